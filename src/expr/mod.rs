@@ -1,0 +1,1 @@
+//! Expression languages and value syntaxes that dialects share.

@@ -1,0 +1,3 @@
+//! usher, a Kubernetes admission controller.
+
+mod expr;
