@@ -1,1 +1,3 @@
 //! Expression languages and value syntaxes that dialects share.
+
+pub mod regex;

@@ -1,0 +1,151 @@
+//! `usher check`: will these policies run, and if not, why.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde::Serialize;
+
+use super::Verdict;
+use super::report::{Case, CaseResult, Format, Page, Report};
+use crate::model::dialect::Settings;
+use crate::model::json::Arena;
+use crate::model::policy::Policy;
+use crate::model::snapshot::Snapshot;
+use crate::model::spec::Severity;
+use crate::model::text::count;
+use crate::store;
+
+const EXAMPLES: &str = "\
+Examples:
+  usher check policies/
+  kubectl get policies.fleet.cattle.io -A -o yaml | usher check -
+  usher check policies/ -o junit > check.xml";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Check {
+    /// Files or folders of policies, or - for standard input
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// The form of the report
+    #[arg(short, long, value_name = "FORMAT", env = "USHER_OUTPUT", default_value = "text")]
+    output: Format,
+}
+
+impl Check {
+    pub fn run(self) -> anyhow::Result<Verdict> {
+        let arena = Arena::new();
+        let (policies, others) = store::load_files(&arena, &self.paths)?;
+        require_policies(policies.len(), &self.paths)?;
+        let snapshot = store::link(policies.clone(), &Settings::default());
+        let policies: Vec<_> =
+            policies.iter().map(|policy| CheckedPolicy::new(policy, &snapshot)).collect();
+        let valid = policies.iter().filter(|policy| policy.valid).count();
+        let summary =
+            Summary { valid, invalid: policies.len() - valid, other_documents: others.len() };
+        let verdict = Verdict::failed_if(summary.invalid > 0);
+        CheckReport { policies, summary }.print(self.output)?;
+        Ok(verdict)
+    }
+}
+
+/// A mistyped path must not look like a clean bill of health.
+pub fn require_policies(found: usize, paths: &[PathBuf]) -> anyhow::Result<()> {
+    let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+    anyhow::ensure!(found > 0, "no policy found in {}", paths.join(", "));
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct CheckReport {
+    policies: Vec<CheckedPolicy>,
+    summary: Summary,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Summary {
+    valid: usize,
+    invalid: usize,
+    other_documents: usize,
+}
+
+#[derive(Serialize)]
+pub struct CheckedPolicy {
+    dialect: &'static str,
+    kind: String,
+    namespace: String,
+    name: String,
+    file: String,
+    line: usize,
+    valid: bool,
+    pub problems: Vec<Problem>,
+    #[serde(skip)]
+    title: String,
+    #[serde(skip)]
+    pub broken: bool,
+}
+
+#[derive(Serialize)]
+pub struct Problem {
+    severity: &'static str,
+    line: usize,
+    path: String,
+    message: String,
+}
+
+impl CheckedPolicy {
+    pub fn new(policy: &Policy, snapshot: &Snapshot) -> Self {
+        let (file, line) = policy.origin.clone().unwrap_or_default();
+        let diagnostics = store::diagnose(policy, &snapshot.policies);
+        let worst = diagnostics.iter().map(|found| found.severity).max();
+        let problems = diagnostics.into_iter().map(|found| Problem {
+            severity: if found.severity == Severity::Warning { "warning" } else { "error" },
+            line: found.line.unwrap_or(line),
+            path: found.path,
+            message: found.message,
+        });
+        Self {
+            dialect: policy.id.voice.name,
+            kind: policy.id.kind.to_string(),
+            namespace: policy.id.namespace.to_string(),
+            name: policy.id.name.to_string(),
+            file: file.to_string(),
+            line,
+            valid: worst < Some(Severity::Refused),
+            problems: problems.collect(),
+            title: policy.id.to_string(),
+            broken: worst == Some(Severity::Broken),
+        }
+    }
+
+    /// One line to each problem, in the form that editors and CI systems link to.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        self.problems.iter().map(|Problem { severity, line, path, message }| {
+            let path = if path.is_empty() { String::new() } else { format!("{path}: ") };
+            format!("{}:{line}: {severity}: {}: {path}{message}", self.file, self.title)
+        })
+    }
+
+    pub fn case(&self) -> Case {
+        let result = match self.valid {
+            true => CaseResult::Passed,
+            false => CaseResult::Failed(self.lines().collect::<Vec<_>>().join("\n")),
+        };
+        Case { file: self.file.clone(), name: self.title.clone(), result }
+    }
+}
+
+impl Report for CheckReport {
+    const COMMAND: &str = "usher check";
+
+    fn text(&self, page: &mut Page) {
+        self.policies.iter().flat_map(CheckedPolicy::lines).for_each(|line| page.line(line));
+        let total = count(self.policies.len(), "policy", "policies");
+        page.line(format_args!("{} of {total} will run", self.summary.valid));
+    }
+
+    fn cases(&self) -> Vec<Case> {
+        self.policies.iter().map(CheckedPolicy::case).collect()
+    }
+}

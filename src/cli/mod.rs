@@ -1,0 +1,124 @@
+//! The command line. Each subcommand has a file; this one holds what they share.
+
+mod apply;
+mod check;
+mod report;
+mod serve;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use crate::model::dialect::Settings;
+use crate::runtime;
+
+const EXAMPLES: &str = "\
+Examples:
+  usher check policies/
+  usher apply policies/ --resource app.yaml
+  usher serve --policies policies/
+
+Exit codes: 0 all is well, 1 something was denied or failed, 2 bad usage or unreadable input.";
+
+/// A Kubernetes admission controller that runs the policies a cluster already has.
+#[derive(Parser)]
+#[command(name = "usher", version, after_help = EXAMPLES, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the admission webhook
+    Serve(serve::Serve),
+    /// Show what the policies would do to manifests
+    Apply(apply::Apply),
+    /// Tell whether policies will run, and if not, why
+    Check(check::Check),
+    /// Write a throwaway CA and serving pair for development
+    Certs {
+        /// The folder for ca.crt, tls.crt and tls.key
+        #[arg(default_value = "certs")]
+        folder: PathBuf,
+    },
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(usher completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The flags that change a verdict, and so are the same for every command that gives one.
+#[derive(Args)]
+struct SettingsArgs {
+    /// A user whose GitRepos, HelmOps and Bundles are neither defaulted nor checked (exact name)
+    #[arg(long, value_name = "USERNAME", env = "USHER_FLEET_EXEMPT_USER", value_delimiter = ',')]
+    fleet_exempt_user: Vec<String>,
+}
+
+impl SettingsArgs {
+    fn into_settings(self) -> Settings {
+        let named = self.fleet_exempt_user.into_iter().filter(|user| !user.is_empty());
+        Settings { fleet_exempt_users: named.collect() }
+    }
+}
+
+/// How a command ended that could read its input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Well,
+    Failed,
+}
+
+impl Verdict {
+    fn failed_if(failed: bool) -> Self {
+        if failed { Self::Failed } else { Self::Well }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let thread =
+        std::thread::Builder::new().stack_size(runtime::STACK_BYTES).spawn(|| run(command));
+    match thread.map(std::thread::JoinHandle::join) {
+        Ok(Ok(Ok(Verdict::Well))) => ExitCode::SUCCESS,
+        Ok(Ok(Ok(Verdict::Failed))) => ExitCode::from(1),
+        Ok(Ok(Err(error))) => {
+            complain(format_args!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+        Ok(Err(_)) | Err(_) => ExitCode::from(2),
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<Verdict> {
+    match command {
+        Command::Serve(serve) => serve.run(),
+        Command::Apply(apply) => apply.run(),
+        Command::Check(check) => check.run(),
+        Command::Certs { folder } => {
+            runtime::certificates::generate(&folder)?;
+            print(&format!("wrote ca.crt, tls.crt and tls.key to {}\n", folder.display()))?;
+            Ok(Verdict::Well)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "usher", &mut script);
+            print(&String::from_utf8_lossy(&script))?;
+            Ok(Verdict::Well)
+        }
+    }
+}
+
+/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> std::io::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+fn complain(line: std::fmt::Arguments<'_>) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

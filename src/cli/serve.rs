@@ -1,0 +1,88 @@
+//! `usher serve`: the flags of the webhook.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{SettingsArgs, Verdict};
+use crate::cluster;
+use crate::runtime::certificates::PairFiles;
+use crate::runtime::logging::{self, LogFormat};
+use crate::runtime::{self, Exit};
+
+const EXAMPLES: &str = "\
+Examples:
+  usher serve --policies policies/ --listen 127.0.0.1:8443
+  usher serve --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Serve {
+    /// A file or folder of policies, reloaded when it changes
+    #[arg(long, value_name = "PATH", env = "USHER_POLICIES", value_delimiter = ',')]
+    policies: Vec<PathBuf>,
+    /// Watch the policies of this cluster. Inside a Pod, its own cluster is watched
+    #[arg(long, value_name = "FILE", env = "USHER_KUBECONFIG")]
+    kubeconfig: Option<PathBuf>,
+    /// Where to serve /validate and /mutate over HTTPS
+    #[arg(long, value_name = "ADDR", env = "USHER_LISTEN", default_value = "0.0.0.0:8443", value_parser = address)]
+    listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics over HTTP
+    #[arg(long, value_name = "ADDR", env = "USHER_ADMIN_LISTEN", default_value = "0.0.0.0:8080", value_parser = address)]
+    admin_listen: SocketAddr,
+    /// The serving certificate in PEM, reloaded when it changes [default: one made under certs/]
+    #[arg(long, value_name = "FILE", env = "USHER_TLS_CERT", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key in PEM
+    #[arg(long, value_name = "FILE", env = "USHER_TLS_KEY", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Evaluations that may run at once [default: the cores available, and at least 3]
+    #[arg(long, value_name = "N", env = "USHER_MAX_CONCURRENCY")]
+    max_concurrency: Option<NonZeroU16>,
+    /// How long to keep serving, unready, after SIGTERM [default: 5s in a Pod, else 0s]
+    #[arg(long, value_name = "DURATION", env = "USHER_SHUTDOWN_DELAY", value_parser = humantime::parse_duration)]
+    shutdown_delay: Option<Duration>,
+    /// The form of log lines
+    #[arg(long, value_name = "FORMAT", env = "USHER_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// The least severe level to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", env = "USHER_LOG_LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+/// `host:port`, or `:port` for every interface.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let found = full.to_socket_addrs().ok().and_then(|addresses| addresses.min());
+    found.ok_or_else(|| "expected an address such as 127.0.0.1:8443 or :8443".to_owned())
+}
+
+impl Serve {
+    pub fn run(self) -> anyhow::Result<Verdict> {
+        let _logs = logging::start(self.log_format, self.log_level);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let default_delay = Duration::from_secs(if cluster::inside_pod() { 5 } else { 0 });
+        let exit = runtime::serve(runtime::Options {
+            policies: self.policies,
+            kubeconfig: self.kubeconfig,
+            listen: self.listen,
+            admin_listen: self.admin_listen,
+            tls: self
+                .tls_cert
+                .zip(self.tls_key)
+                .map(|(certificate, key)| PairFiles { certificate, key }),
+            max_concurrency: self.max_concurrency.map_or(cores.max(3), |given| given.get().into()),
+            shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
+            settings: self.settings.into_settings(),
+        })?;
+        if let Exit::Failed(error) = &exit {
+            tracing::error!(cause = format!("{error:#}"), "exiting");
+        }
+        Ok(Verdict::failed_if(matches!(exit, Exit::Failed(_))))
+    }
+}

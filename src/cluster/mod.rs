@@ -1,0 +1,49 @@
+//! The Kubernetes API server, as usher uses it. No type of the kube client leaves this module.
+
+mod watch;
+
+use std::path::Path;
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+pub use watch::Change;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("cannot use the kubeconfig: {0}")]
+    Kubeconfig(#[from] kube::config::KubeconfigError),
+    #[error("cannot use the Pod's service account: {0}")]
+    InCluster(#[from] kube::config::InClusterError),
+    #[error("cannot set up the API client: {0}")]
+    Client(#[from] kube::Error),
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+}
+
+pub fn inside_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
+}
+
+impl Cluster {
+    /// The cluster of `kubeconfig`, else the one whose Pod this is, else none. `KUBECONFIG` and
+    /// `~/.kube/config` are never read: a server on a laptop must not find production by itself.
+    pub async fn connect(kubeconfig: Option<&Path>) -> Result<Option<Self>, ConnectError> {
+        let mut config = match kubeconfig {
+            Some(path) => {
+                let file = Kubeconfig::read_from(path)?;
+                kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
+            }
+            None if inside_pod() => kube::Config::incluster()?,
+            None => return Ok(None),
+        };
+        config.connect_timeout = Some(Duration::from_secs(5));
+        // Longer than any watch, so it ends only connections that have silently died.
+        config.read_timeout = Some(Duration::from_secs(u64::from(watch::WATCH_SECONDS) + 10));
+        // Each caller retries for itself, and must know soon that the server is away.
+        config.default_retry = false;
+        Ok(Some(Self { client: config.try_into()? }))
+    }
+}

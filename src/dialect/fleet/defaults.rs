@@ -1,0 +1,40 @@
+//! The mutating phase: fills an empty service account or secret name.
+//!
+//! It never denies. The validating phase checks a default like a value that the user wrote.
+
+use std::sync::Arc;
+
+use super::merged::Merged;
+use super::subject::{Kind, text_at};
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::outcome::{Outcome, Status};
+use crate::model::program::{Context, Evaluate};
+
+pub struct Defaults(pub Arc<Merged>);
+
+impl Evaluate for Defaults {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        let Some(kind) = Kind::governed(&self.0, cx) else { return Ok(()) };
+        let mut object = cx.object;
+        for default in kind.defaults() {
+            let keys = ["spec", default.key];
+            let Some(entry) = self.0.list(kind, default.rule).first() else { continue };
+            if text_at(object, &keys) == Ok("") {
+                object = object.with_path(cx.arena, &keys, Json::String(&entry.text));
+                outcomes.push(Outcome {
+                    message: cx
+                        .format(format_args!("defaulted {} to {}", default.key, entry.text))?,
+                    path: cx.format(format_args!("spec.{}", default.key))?,
+                    mutated: Some(object),
+                    ..Outcome::new(&entry.policy, entry.field, Status::Pass)
+                });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Fleet's Policy and GitRepoRestriction: defaults for and checks of GitRepos, HelmOps and Bundles.
+//!
+//! Each document compiles to [`rules::Rules`]. Those of one namespace merge into
+//! [`merged::Merged`], which one mutating and one validating program share.
+
+mod advice;
+mod checks;
+mod defaults;
+mod merged;
+mod rules;
+mod subject;
+
+use std::sync::Arc;
+
+use crate::model::dialect::{Dialect, Settings};
+use crate::model::kinds::Scope;
+use crate::model::outcome::{Action, list_violations};
+use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
+use crate::model::program::{Evaluate, FailurePolicy, HookClass, Phase, Program, Target};
+use crate::model::spec::{Diagnostic, Field};
+
+pub struct Fleet;
+
+const GROUP: &str = "fleet.cattle.io";
+
+static VOICE: Voice =
+    Voice { name: "fleet", code: 403, reason: "Forbidden", denial: list_violations };
+
+static KINDS: &[PolicyKind] = &[
+    PolicyKind { group: GROUP, versions: &["v1alpha1"], kind: "Policy", scope: Scope::Namespaced },
+    PolicyKind {
+        group: GROUP,
+        versions: &["v1alpha1"],
+        kind: "GitRepoRestriction",
+        scope: Scope::Namespaced,
+    },
+];
+
+impl Dialect for Fleet {
+    fn voice(&self) -> &'static Voice {
+        &VOICE
+    }
+
+    fn kinds(&self) -> &'static [PolicyKind] {
+        KINDS
+    }
+
+    fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
+        Arc::new(rules::Rules::compile(id, document))
+    }
+
+    fn link(&self, policies: &[Arc<Policy>], settings: &Settings) -> Vec<Program> {
+        let targets: Arc<[Target]> =
+            ["GitRepo", "HelmOp", "Bundle"].map(|kind| Target::writes(GROUP, kind)).into();
+        let exempt_users: Arc<[String]> = settings.fleet_exempt_users.as_slice().into();
+        let mut programs = Vec::new();
+        for members in policies.chunk_by(|a, b| a.id.namespace == b.id.namespace) {
+            let Some(first) = members.first() else { continue };
+            let merged = Arc::new(merged::Merged::new(members.iter().map(|m| &**m), &exempt_users));
+            let program = |phase, evaluator: Box<dyn Evaluate>| Program {
+                policy: Arc::clone(&first.id),
+                class: HookClass { phase, failure_policy: FailurePolicy::Fail },
+                namespace: Some(Arc::clone(&first.id.namespace)),
+                targets: Arc::clone(&targets),
+                action: Action::Deny,
+                evaluator,
+            };
+            if merged.has_defaults() {
+                programs.push(program(
+                    Phase::Mutate,
+                    Box::new(defaults::Defaults(Arc::clone(&merged))),
+                ));
+            }
+            programs.push(program(Phase::Validate, Box::new(checks::Checks(merged))));
+        }
+        programs
+    }
+
+    fn advise(&self, candidate: &Policy, peers: &[&Policy]) -> Vec<Diagnostic> {
+        advice::defaults_outside_lists(candidate, peers)
+    }
+}

@@ -1,0 +1,8 @@
+//! The policy languages. Each is a folder and one line of [`ALL`], and none imports another.
+
+mod fleet;
+mod unsupported;
+
+use crate::model::dialect::Dialect;
+
+pub static ALL: &[&dyn Dialect] = &[&fleet::Fleet, &unsupported::Unsupported];

@@ -1,0 +1,78 @@
+//! Evaluates one request against one snapshot. The webhook and every command call [`evaluate`]
+//! and then [`Answer::new`], so they cannot disagree.
+
+mod answer;
+
+pub use answer::{Answer, Denial};
+
+use crate::model::budget::{Budget, Halt};
+use crate::model::json::{Arena, Json};
+use crate::model::outcome::{Outcome, Status};
+use crate::model::program::{Context, FailurePolicy, Phase};
+use crate::model::request::{Operation, Request};
+use crate::model::snapshot::Snapshot;
+
+/// The hook classes that one call runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub phase: Phase,
+    /// Absent for every class of the phase.
+    pub failure_policy: Option<FailurePolicy>,
+}
+
+impl Hook {
+    pub fn all(phase: Phase) -> Self {
+        Self { phase, failure_policy: None }
+    }
+}
+
+pub struct Evaluation<'a> {
+    pub request: &'a Request<'a>,
+    pub outcomes: Vec<Outcome<'a>>,
+    /// The positions of the errors that a failure policy of `Ignore` covers, ascending.
+    ignored: Vec<usize>,
+    /// The object after every mutation.
+    pub object: Json<'a>,
+}
+
+/// Runs every program that the request selects, each on the object that the last one left.
+pub fn evaluate<'a>(
+    snapshot: &'a Snapshot,
+    hook: Hook,
+    request: &'a Request<'a>,
+    arena: &'a Arena,
+    budget: &'a Budget<'a>,
+) -> Result<Evaluation<'a>, Halt> {
+    let mut cx = Context { arena, budget, request, object: request.object };
+    let programs = snapshot.select(hook.phase, request);
+    let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
+    for program in programs {
+        if hook.failure_policy.is_some_and(|only| only != program.class.failure_policy) {
+            continue;
+        }
+        let first = outcomes.len();
+        budget.start_policy();
+        match program.evaluator.evaluate(&cx, &mut outcomes) {
+            Ok(()) => {}
+            // What the program found before it ran out still counts.
+            Err(limit @ Halt::Limit(_)) => outcomes.push(Outcome {
+                action: program.action,
+                message: arena.alloc_str(&limit.to_string()),
+                ..Outcome::new(&program.policy, "", Status::Error)
+            }),
+            Err(halt) => return Err(halt),
+        }
+        for (position, outcome) in outcomes.iter().enumerate().skip(first) {
+            if outcome.status == Status::Error
+                && program.class.failure_policy == FailurePolicy::Ignore
+            {
+                ignored.push(position);
+            }
+            // The API server fails a DELETE that is answered with a patch.
+            if hook.phase == Phase::Mutate && request.operation != Operation::Delete {
+                cx.object = outcome.mutated.unwrap_or(cx.object);
+            }
+        }
+    }
+    Ok(Evaluation { request, outcomes, ignored, object: cx.object })
+}

@@ -1,0 +1,33 @@
+//! What a policy language implements to plug into usher.
+
+use std::sync::Arc;
+
+use super::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
+use super::program::Program;
+use super::spec::{Diagnostic, Field};
+
+/// What the operator has set that changes a verdict.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub fleet_exempt_users: Vec<String>,
+}
+
+pub trait Dialect: Sync {
+    fn voice(&self) -> &'static Voice;
+
+    fn kinds(&self) -> &'static [PolicyKind];
+
+    /// Does all the work that depends on one document alone. It always gives a body: mistakes go
+    /// to `document`, and `link` decides what a broken policy does to requests.
+    fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body;
+
+    /// Does the work that depends on several documents. `policies` are all of this dialect's,
+    /// ordered by namespace and then name.
+    fn link(&self, policies: &[Arc<Policy>], settings: &Settings) -> Vec<Program>;
+
+    /// Warnings about `candidate` that depend on `peers`: the other policies of this dialect in its
+    /// namespace, in the same order.
+    fn advise(&self, _candidate: &Policy, _peers: &[&Policy]) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+}

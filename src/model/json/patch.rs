@@ -1,0 +1,138 @@
+//! The difference between two values, as RFC 6902 operations.
+//!
+//! Applied in order to the first value they give exactly the second, and they name nothing that
+//! is equal in both.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+
+use super::{Json, Member, MemberIndex};
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(tag = "op", rename_all = "lowercase")]
+pub enum PatchOperation<'a> {
+    Add { path: String, value: Json<'a> },
+    Replace { path: String, value: Json<'a> },
+    Remove { path: String },
+}
+
+pub fn diff<'a>(from: Json<'a>, to: Json<'a>) -> Vec<PatchOperation<'a>> {
+    let mut differ = Differ { path: String::new(), operations: Vec::new() };
+    differ.values(from, to);
+    differ.operations
+}
+
+struct Differ<'a> {
+    path: String,
+    operations: Vec<PatchOperation<'a>>,
+}
+
+impl<'a> Differ<'a> {
+    fn values(&mut self, from: Json<'a>, to: Json<'a>) {
+        match (from, to) {
+            (Json::Object(from), Json::Object(to)) if !std::ptr::eq(from, to) => {
+                self.objects(from, to);
+            }
+            (Json::Array(from), Json::Array(to)) if !std::ptr::eq(from, to) => {
+                self.arrays(from, to)
+            }
+            _ if from == to => {}
+            _ => {
+                self.operations.push(PatchOperation::Replace { path: self.path.clone(), value: to })
+            }
+        }
+    }
+
+    /// Compares what stands at the current path on each side, then leaves that path's last step.
+    fn child(&mut self, parent: usize, from: Option<Json<'a>>, to: Option<Json<'a>>) {
+        match (from, to) {
+            (Some(from), Some(to)) => self.values(from, to),
+            (None, Some(value)) => {
+                self.operations.push(PatchOperation::Add { path: self.path.clone(), value });
+            }
+            (Some(_), None) => {
+                self.operations.push(PatchOperation::Remove { path: self.path.clone() })
+            }
+            (None, None) => {}
+        }
+        self.path.truncate(parent);
+    }
+
+    fn member(&mut self, key: &str, from: Option<Json<'a>>, to: Option<Json<'a>>) {
+        let parent = self.path.len();
+        self.path.push('/');
+        for character in key.chars() {
+            match character {
+                '~' => self.path.push_str("~0"),
+                '/' => self.path.push_str("~1"),
+                other => self.path.push(other),
+            }
+        }
+        self.child(parent, from, to);
+    }
+
+    fn item(&mut self, index: usize, from: Option<Json<'a>>, to: Option<Json<'a>>) {
+        let parent = self.path.len();
+        // Writing to a string cannot fail.
+        let _ = write!(self.path, "/{index}");
+        self.child(parent, from, to);
+    }
+
+    fn objects(&mut self, from: &'a [Member<'a>], to: &'a [Member<'a>]) {
+        let (old, new) = (MemberIndex::new(from), MemberIndex::new(to));
+        for (key, value) in from.iter().filter(|(key, _)| new.get(key).is_none()) {
+            self.member(key, Some(*value), None);
+        }
+        for (key, _) in to {
+            self.member(key, old.get(key), new.get(key));
+        }
+    }
+
+    fn arrays(&mut self, from: &'a [Json<'a>], to: &'a [Json<'a>]) {
+        let head = from.iter().zip(to).take_while(|(a, b)| a == b).count();
+        let (from, to) = (from.split_at(head).1, to.split_at(head).1);
+        let tail = from.iter().rev().zip(to.iter().rev()).take_while(|(a, b)| a == b).count();
+        let (from, to) = (from.split_at(from.len() - tail).0, to.split_at(to.len() - tail).0);
+        for offset in 0..from.len().max(to.len()) {
+            let index = head + offset.min(to.len());
+            self.item(index, from.get(offset).copied(), to.get(offset).copied());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Arena;
+    use super::super::testing::{random, yaml};
+    use super::*;
+
+    #[test]
+    fn names_only_what_changed() {
+        let arena = Arena::new();
+        for (from, to, patch) in [
+            ("{a: 1, b: null}", "{b: null, a: 1}", "[]"),
+            ("{m: {}}", "{m: {a/b~: 1}}", r#"[{"op":"add","path":"/m/a~1b~0","value":1}]"#),
+            ("[a, b]", "[x, a, b]", r#"[{"op":"add","path":"/0","value":"x"}]"#),
+            ("[a, b, c]", "[a, c]", r#"[{"op":"remove","path":"/1"}]"#),
+            ("[{a: 1}]", "[{a: 2}]", r#"[{"op":"replace","path":"/0/a","value":2}]"#),
+        ] {
+            let operations = diff(yaml(&arena, from), yaml(&arena, to));
+            assert_eq!(serde_json::to_string(&operations).unwrap(), patch);
+        }
+    }
+
+    #[test]
+    fn the_patch_turns_one_value_into_the_other() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..5000 {
+            let arena = Arena::new();
+            let (from, to) = (random(&arena, &mut rng, 3), random(&arena, &mut rng, 3));
+            let patch: json_patch::Patch =
+                serde_json::from_value(serde_json::to_value(diff(from, to)).unwrap()).unwrap();
+            let mut value = serde_json::to_value(from).unwrap();
+            json_patch::patch(&mut value, &patch).unwrap();
+            assert_eq!(value, serde_json::to_value(to).unwrap(), "{from} -> {to}");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Turns the paths of a command line into files, and a file into Kubernetes objects.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use walkdir::{DirEntry, WalkDir};
+
+use super::{Document, ReadError};
+use crate::model::json::Arena;
+
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+/// A file to read. The path `-` is standard input.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Input {
+    pub path: PathBuf,
+    /// Found by searching a folder, where files of other tools may lie too.
+    in_folder: bool,
+}
+
+/// The files that `paths` name, each once, in a stable order. Folders are searched for `.yaml`,
+/// `.yml` and `.json`. Hidden entries are left out, which also passes over the second copy of
+/// each file in a mounted ConfigMap.
+pub fn find_inputs(paths: &[PathBuf]) -> Result<Vec<Input>, ReadError> {
+    let mut inputs = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            inputs.push(Input::named(path));
+            continue;
+        }
+        let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+        let visible = |entry: &DirEntry| entry.depth() == 0 || !is_hidden(entry.path());
+        for entry in walk.filter_entry(visible) {
+            match entry {
+                Ok(entry) if entry.file_type().is_file() && has_manifest_suffix(entry.path()) => {
+                    inputs.push(Input { path: entry.into_path(), in_folder: true });
+                }
+                Ok(_) => {}
+                // An editor's lock file is a hidden link to nothing.
+                Err(error) if error.path().is_some_and(|at| at != path && is_hidden(at)) => {}
+                Err(error) => {
+                    let file = error.path().unwrap_or(path).display().to_string();
+                    let cause = error.io_error().map_or(error.to_string(), ToString::to_string);
+                    return Err(ReadError::of_file(file, cause));
+                }
+            }
+        }
+    }
+    let mut seen = foldhash::HashSet::default();
+    inputs.retain(|input| seen.insert(input.path.canonicalize().unwrap_or(input.path.clone())));
+    Ok(inputs)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn has_manifest_suffix(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|found| ["yaml", "yml", "json"].iter().any(|s| found.eq_ignore_ascii_case(s)))
+}
+
+impl Input {
+    pub fn named(path: &Path) -> Self {
+        Self { path: path.to_owned(), in_folder: false }
+    }
+
+    pub fn is_stdin(&self) -> bool {
+        self.path.as_os_str() == "-"
+    }
+
+    /// The Kubernetes objects of this file. A file in a folder may hold none, but one that holds
+    /// any may hold nothing else: a stray `---` must not cut off half of a policy unnoticed.
+    pub fn read<'a>(&self, arena: &'a Arena) -> Result<Vec<Document<'a>>, ReadError> {
+        let documents = self.read_any(arena)?;
+        if self.in_folder && !documents.iter().any(Document::resembles_a_manifest) {
+            return Ok(Vec::new());
+        }
+        for document in &documents {
+            if let (Some((path, cause)), Some(place)) = (document.defect(), &document.place) {
+                return Err(place.error(path, cause));
+            }
+        }
+        Ok(documents)
+    }
+
+    /// The documents of this file, whatever they hold.
+    pub fn read_any<'a>(&self, arena: &'a Arena) -> Result<Vec<Document<'a>>, ReadError> {
+        let name = if self.is_stdin() { "<stdin>".into() } else { self.path.to_string_lossy() };
+        let bytes = self.bytes().map_err(|error| ReadError::of_file(&name, error))?;
+        // This drops a byte order mark, and reads UTF-16 where the mark says so.
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if malformed {
+            let line = text.split('\u{fffd}').next().map(|sound| sound.split('\n').count());
+            return Err(ReadError { line, ..ReadError::of_file(name, "the text is not UTF-8") });
+        }
+        super::parse(arena, arena.alloc_str(&name), arena.alloc_str(&text))
+    }
+
+    fn bytes(&self) -> std::io::Result<Vec<u8>> {
+        let reader: Box<dyn Read> = match self.is_stdin() {
+            true => Box::new(std::io::stdin()),
+            false => Box::new(std::fs::File::open(&self.path)?),
+        };
+        let mut bytes = Vec::new();
+        if reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+            return Err(std::io::Error::other("the file is past the limit of 256 MiB"));
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,294 @@
+//! Reads Kubernetes manifests from text as `kubectl` does: YAML 1.1 or JSON, many documents to a
+//! file, and lists unwrapped. Every error names the file, the line and the cause.
+
+mod files;
+mod lines;
+
+use std::fmt;
+use std::rc::Rc;
+
+pub use files::{Input, find_inputs};
+use serde::de::DeserializeSeed;
+
+use super::json::{self, Arena, InArena, Json};
+use super::text::one_line;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct ReadError {
+    pub file: String,
+    pub line: Option<usize>,
+    pub cause: String,
+}
+
+impl ReadError {
+    fn of_file(file: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self { file: file.to_string(), line: None, cause: cause.to_string() }
+    }
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        write!(f, "{}{line}: {}", one_line(&self.file), one_line(&self.cause))
+    }
+}
+
+/// One Kubernetes object, and where it was read.
+#[derive(Clone)]
+pub struct Document<'a> {
+    pub json: Json<'a>,
+    /// Absent for an object from a cluster or a request.
+    pub place: Option<Place<'a>>,
+}
+
+/// Enough of a file to find the line of any field again.
+#[derive(Clone)]
+pub struct Place<'a> {
+    pub file: &'a str,
+    chunk: Rc<lines::Chunk<'a>>,
+    /// The path from the top of the chunk, such as `items[3]`.
+    within: &'a str,
+}
+
+impl Place<'_> {
+    /// The line of the field at `path`, or of its nearest parent that exists.
+    pub fn line_of(&self, path: &str) -> usize {
+        self.chunk.line_of(&format!("{}.{path}", self.within))
+    }
+
+    pub fn error(&self, path: &str, cause: impl Into<String>) -> ReadError {
+        ReadError {
+            file: self.file.to_owned(),
+            line: Some(self.line_of(path)),
+            cause: cause.into(),
+        }
+    }
+}
+
+impl<'a> Document<'a> {
+    pub fn unplaced(json: Json<'a>) -> Self {
+        Self { json, place: None }
+    }
+
+    pub fn api_version(&self) -> &'a str {
+        self.json.at("apiVersion").text()
+    }
+
+    pub fn group_and_version(&self) -> (&'a str, &'a str) {
+        super::kinds::split_api_version(self.api_version())
+    }
+
+    pub fn kind(&self) -> &'a str {
+        self.json.at("kind").text()
+    }
+
+    pub fn name(&self) -> &'a str {
+        self.json.at_path(&["metadata", "name"]).text()
+    }
+
+    pub fn namespace(&self) -> &'a str {
+        self.json.at_path(&["metadata", "namespace"]).text()
+    }
+
+    /// The field that keeps this from being a Kubernetes object, and why.
+    fn defect(&self) -> Option<(&'static str, String)> {
+        if !matches!(self.json, Json::Object(_)) {
+            let found = self.json.type_name();
+            return Some(("", format!("expected a Kubernetes object, found {found}")));
+        }
+        for field in ["apiVersion", "kind"] {
+            if self.json.at(field).text().is_empty() {
+                return Some((field, format!("the document has no {field}")));
+            }
+        }
+        let metadata = self.json.at("metadata");
+        if !matches!(metadata, Json::Null | Json::Object(_)) {
+            return Some(("metadata", format!("metadata is {}, not a map", metadata.type_name())));
+        }
+        [("metadata.name", "name"), ("metadata.namespace", "namespace")].into_iter().find_map(
+            |(path, key)| match metadata.at(key) {
+                Json::Null | Json::String(_) => None,
+                other => Some((path, format!("{path} is {}; put it in quotes", other.type_name()))),
+            },
+        )
+    }
+
+    /// Whether this was meant as a Kubernetes object, unlike a values file or a `Chart.yaml`.
+    fn resembles_a_manifest(&self) -> bool {
+        let has = |key| self.json.get(key).is_some();
+        has("metadata") || (has("apiVersion") && has("kind"))
+    }
+}
+
+/// Every document of `text`, whatever it holds, less the empty ones.
+pub fn parse<'a>(
+    arena: &'a Arena,
+    file: &'a str,
+    text: &'a str,
+) -> Result<Vec<Document<'a>>, ReadError> {
+    let mut documents = Vec::new();
+    let mut add = |json: Json<'a>, text: &'a str, line: usize| {
+        let chunk = Rc::new(lines::Chunk::new(text, line));
+        unwrap_lists(arena, json, Place { file, chunk, within: "" }, &mut documents);
+    };
+    for (chunk, line) in split(text) {
+        if let Some(values) = json_stream(arena, chunk, line) {
+            values.into_iter().for_each(|(json, text, line)| add(json, text, line));
+            continue;
+        }
+        let json = parse_yaml(arena, chunk).map_err(|(offset, cause)| ReadError {
+            file: file.to_owned(),
+            line: Some(line + offset),
+            cause,
+        })?;
+        add(json, chunk, line);
+    }
+    Ok(documents)
+}
+
+/// The documents of `text` with the line where each starts. As in Kubernetes, a line that starts
+/// with `---` always separates two.
+fn split(text: &str) -> Vec<(&str, usize)> {
+    let mut chunks = Vec::new();
+    let (mut start, mut first_line, mut offset) = (0, 1, 0);
+    for (index, line) in text.split_inclusive('\n').enumerate() {
+        let rest = line.trim_start_matches('\u{feff}').strip_prefix("---");
+        if let Some(rest) = rest.filter(|rest| rest.chars().next().is_none_or(char::is_whitespace))
+        {
+            chunks.push((text.get(start..offset).unwrap_or_default(), first_line));
+            let bare = rest.trim().is_empty() || rest.trim().starts_with('#');
+            start = offset + line.len() - if bare { 0 } else { rest.len() };
+            first_line = index + 1 + usize::from(bare);
+        }
+        offset += line.len();
+    }
+    chunks.push((text.get(start..).unwrap_or_default(), first_line));
+    // A directive such as `%YAML 1.1` stands before the separator of its document.
+    let holds_nothing = |line: &str| line.starts_with('%') || line.trim_start().starts_with('#');
+    chunks
+        .into_iter()
+        .map(|(chunk, line)| (chunk.trim_start_matches('\u{feff}'), line))
+        .filter(|(chunk, _)| !chunk.lines().all(|l| l.trim().is_empty() || holds_nothing(l)))
+        .collect()
+}
+
+/// The values of a chunk that is JSON through and through, each with its text and first line.
+fn json_stream<'a>(
+    arena: &'a Arena,
+    mut rest: &'a str,
+    mut line: usize,
+) -> Option<Vec<(Json<'a>, &'a str, usize)>> {
+    let mut values = Vec::new();
+    while rest.trim_start().starts_with(['{', '[']) {
+        let (json, length) = json::parse_first(arena, rest).ok()?;
+        let (text, tail) = rest.split_at(length);
+        values.push((json, text, line));
+        line += text.matches('\n').count();
+        rest = tail;
+    }
+    rest.trim().is_empty().then_some(values)
+}
+
+fn yaml_options() -> serde_saphyr::Options {
+    let mut budget = serde_saphyr::Budget::default();
+    budget.max_depth = json::MAX_DEPTH;
+    budget.max_nodes = 4_000_000;
+    budget.max_events = 8_000_000;
+    budget.enforce_alias_anchor_ratio = false;
+    let mut options = serde_saphyr::Options::default();
+    options.budget = Some(budget);
+    options.legacy_octal_numbers = true;
+    options.emit_comments = false;
+    // A snippet could show a Secret's data.
+    options.with_snippet = false;
+    options
+}
+
+/// Parses one YAML document. An error is the number of lines before the mistake, and the cause.
+pub fn parse_yaml<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, (usize, String)> {
+    serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |yaml| {
+        InArena(arena).deserialize(yaml)
+    })
+    .map_err(|error| {
+        let line = error.location().map_or(1, |location| location.line() as usize);
+        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        // The parser counts lines from the start of the document, not of the file.
+        let cause = message.split(" at line ").next().unwrap_or_default();
+        (line.saturating_sub(1), format!("invalid YAML: {cause}"))
+    })
+}
+
+fn unwrap_lists<'a>(
+    arena: &'a Arena,
+    json: Json<'a>,
+    place: Place<'a>,
+    out: &mut Vec<Document<'a>>,
+) {
+    let item_kind = json.at("kind").text().strip_suffix("List");
+    let (key, items) = match (json, json.get("items")) {
+        (Json::Null, _) => return,
+        (Json::Array(items), _) => ("", items),
+        (_, Some(items @ (Json::Array(_) | Json::Null))) if item_kind.is_some() => {
+            (".items", items.items())
+        }
+        _ => return out.push(Document { json, place: Some(place) }),
+    };
+    for (index, mut item) in items.iter().copied().enumerate() {
+        // The API server leaves the type out of the items of a list such as PodList.
+        if let (Some(kind), Json::Object(_), None) = (item_kind, item, item.get("kind")) {
+            item = item.with(arena, "apiVersion", json.at("apiVersion"));
+            item = item.with(arena, "kind", Json::String(kind));
+        }
+        let within = arena.alloc_str(&format!("{}{key}[{index}]", place.within));
+        unwrap_lists(arena, item, Place { within, ..place.clone() }, out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Vec<String>, String> {
+        let arena = Arena::new();
+        let documents = parse(&arena, "f.yaml", text).map_err(|error| error.to_string())?;
+        let line = |document: &Document<'_>| document.place.as_ref().unwrap().line_of("a");
+        Ok(documents
+            .iter()
+            .map(|document| format!("{} {}", line(document), document.json))
+            .collect())
+    }
+
+    #[test]
+    fn reads_files_as_people_save_them() {
+        for (text, expected) in [
+            ("", &[][..]),
+            ("---\n# only a comment\n---\n\n---\nnull\n", &[]),
+            ("a: 1\r\n--- # two\r\n\r\na: 2\r\n", &[r#"1 {"a":1}"#, r#"4 {"a":2}"#]),
+            ("%YAML 1.1\n--- {a: 1}\n...\n---\n\u{feff}a: 2", &[r#"2 {"a":1}"#, r#"5 {"a":2}"#]),
+            ("{\n\t\"a\": \"\\ud83d\\ude00\"\n}\n{\"a\": 2}", &[r#"2 {"a":"😀"}"#, r#"4 {"a":2}"#]),
+            (
+                "kind: List\nitems:\n- {kind: A}\n- kind: B\n  a: 1",
+                &[r#"3 {"kind":"A"}"#, r#"5 {"kind":"B","a":1}"#],
+            ),
+            (
+                "apiVersion: v1\nkind: PodList\nitems: [{a: 1}]",
+                &[r#"3 {"a":1,"apiVersion":"v1","kind":"Pod"}"#],
+            ),
+            (
+                "a: [yes, off, 0644, 1.0, '1', 1e3, 2024-01-01, ~]",
+                &[r#"1 {"a":[true,false,420,1,"1",1000,"2024-01-01",null]}"#],
+            ),
+            ("b: &b {80: x}\na: {<<: *b}", &[r#"2 {"b":{"80":"x"},"a":{"80":"x"}}"#]),
+        ] {
+            assert_eq!(read(text).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn errors_name_the_line_in_the_file() {
+        let error = read("a: 1\n---\nb: 1\nb: 2\n").unwrap_err();
+        assert!(error.starts_with("f.yaml:4: invalid YAML: duplicate mapping key"), "{error}");
+        let error = read(&"[".repeat(100_000)).unwrap_err();
+        assert!(error.starts_with("f.yaml:1: invalid YAML: "), "{error}");
+    }
+}

@@ -1,0 +1,15 @@
+//! The vocabulary that every other module shares: documents, requests, compiled policies and
+//! outcomes. Nothing here knows a dialect, HTTP or a cluster.
+
+pub mod budget;
+pub mod dialect;
+pub mod json;
+pub mod kinds;
+pub mod manifest;
+pub mod outcome;
+pub mod policy;
+pub mod program;
+pub mod request;
+pub mod snapshot;
+pub mod spec;
+pub mod text;

@@ -1,0 +1,74 @@
+//! The one result type of every dialect: what one rule made of one request.
+
+use super::json::Json;
+use super::policy::PolicyId;
+use super::request::Request;
+use super::text::one_line;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Pass,
+    Fail,
+    /// The rule matched the request but does not apply to it.
+    Skip,
+    /// The rule could not be evaluated.
+    Error,
+}
+
+impl Status {
+    pub const ALL: [Self; 4] = [Self::Pass, Self::Fail, Self::Skip, Self::Error];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Fail => "fail",
+            Self::Skip => "skip",
+            Self::Error => "error",
+        }
+    }
+}
+
+/// What a rule asks for when it fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    /// Allow, and tell the client.
+    Warn,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome<'a> {
+    pub policy: &'a PolicyId,
+    pub rule: &'a str,
+    pub status: Status,
+    pub action: Action,
+    /// In upstream's words, where upstream has any.
+    pub message: &'a str,
+    /// The field of the object that is at fault, such as `spec.repo`.
+    pub path: &'a str,
+    /// The whole object after this rule, if the rule changed it.
+    pub mutated: Option<Json<'a>>,
+}
+
+impl<'a> Outcome<'a> {
+    pub fn new(policy: &'a PolicyId, rule: &'a str, status: Status) -> Self {
+        Self { policy, rule, status, action: Action::Deny, message: "", path: "", mutated: None }
+    }
+
+    /// The message, followed by where it came from and what it is about.
+    pub fn describe(&self) -> String {
+        let mut text = format!("{} ({}", self.message, self.policy);
+        for (label, value) in [(", rule ", self.rule), (", field ", self.path)] {
+            if !value.is_empty() {
+                text.extend([label, value]);
+            }
+        }
+        text + ")"
+    }
+}
+
+/// Words a denial as one line to each violation.
+pub fn list_violations(_: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
+    let line = |outcome: &&Outcome<'_>| one_line(&outcome.describe()).into_owned();
+    outcomes.iter().map(line).collect::<Vec<_>>().join("\n")
+}

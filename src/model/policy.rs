@@ -1,0 +1,105 @@
+//! One policy document after compilation, sound or not, and the identity that its outcomes carry.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::kinds::Scope;
+use super::outcome::{Outcome, Status};
+use super::request::Request;
+use super::spec::{Diagnostic, Severity};
+
+/// A kind of document that a dialect reads.
+#[derive(Debug, PartialEq, Eq)]
+pub struct PolicyKind {
+    pub group: &'static str,
+    /// The preferred one first. Empty means any.
+    pub versions: &'static [&'static str],
+    pub kind: &'static str,
+    pub scope: Scope,
+}
+
+/// How a dialect appears to users.
+#[derive(Debug)]
+pub struct Voice {
+    /// In metrics and reports.
+    pub name: &'static str,
+    /// The HTTP code and the reason of its denials.
+    pub code: u16,
+    pub reason: &'static str,
+    /// Words the outcomes that deny a request.
+    pub denial: fn(&Request<'_>, &[&Outcome<'_>]) -> String,
+}
+
+/// Which policy an outcome came from.
+#[derive(Debug)]
+pub struct PolicyId {
+    pub voice: &'static Voice,
+    pub kind: Box<str>,
+    /// Empty for a cluster-scoped policy.
+    pub namespace: Arc<str>,
+    pub name: Box<str>,
+    /// Results so far. They live here so that counting one needs neither a lock nor a search.
+    tally: [AtomicU64; Status::ALL.len()],
+}
+
+impl PolicyId {
+    pub fn new(voice: &'static Voice, kind: &str, namespace: &str, name: &str) -> Arc<Self> {
+        let (kind, namespace, name) = (kind.into(), namespace.into(), name.into());
+        Arc::new(Self { voice, kind, namespace, name, tally: Default::default() })
+    }
+
+    pub fn count(&self, status: Status) {
+        if let Some(counter) = self.tally.get(status as usize) {
+            counter.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    pub fn counted(&self, status: Status) -> u64 {
+        self.tally.get(status as usize).map_or(0, |counter| counter.load(Ordering::Relaxed))
+    }
+
+    /// What makes two documents the same object.
+    pub fn key(&self) -> (&str, &str, &str, &str) {
+        (self.voice.name, &self.namespace, &self.name, &self.kind)
+    }
+}
+
+/// `Kind namespace/name`.
+impl fmt::Display for PolicyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// What a dialect makes of one document. Only that dialect knows the type.
+pub type Body = Arc<dyn Any + Send + Sync>;
+
+pub struct Policy {
+    pub id: Arc<PolicyId>,
+    /// The file and line; absent for a policy from a cluster.
+    pub origin: Option<(Arc<str>, usize)>,
+    pub diagnostics: Vec<Diagnostic>,
+    pub body: Body,
+}
+
+impl Policy {
+    pub fn body<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        Arc::clone(&self.body).downcast().ok()
+    }
+
+    /// `file:line` of a diagnostic, for a policy from a file.
+    pub fn place_of(&self, diagnostic: &Diagnostic) -> Option<String> {
+        let (file, line) = self.origin.as_ref()?;
+        Some(format!("{file}:{}", diagnostic.line.unwrap_or(*line)))
+    }
+
+    /// Why this policy cannot run, if it cannot.
+    pub fn breakage(&self) -> Option<String> {
+        let broken = self.diagnostics.iter().filter(|found| found.severity == Severity::Broken);
+        let causes: Vec<String> = broken.map(ToString::to_string).collect();
+        (!causes.is_empty()).then(|| format!("the policy does not compile: {}", causes.join("; ")))
+    }
+}

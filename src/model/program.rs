@@ -1,0 +1,160 @@
+//! The compiled form that every dialect lowers to: which requests, in which hook, run what.
+
+use std::sync::Arc;
+
+use super::budget::{Budget, Halt};
+use super::json::{Arena, Json};
+use super::outcome::{Action, Outcome, Status};
+use super::policy::PolicyId;
+use super::request::{Operations, Request};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Mutate,
+    Validate,
+}
+
+impl Phase {
+    pub const ALL: [Self; 2] = [Self::Mutate, Self::Validate];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Mutate => "mutate",
+            Self::Validate => "validate",
+        }
+    }
+}
+
+/// What happens to a request that a policy could not be evaluated for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FailurePolicy {
+    Fail,
+    Ignore,
+}
+
+impl FailurePolicy {
+    /// As policies spell it.
+    pub const NAMES: [(&str, Self); 2] = [("Fail", Self::Fail), ("Ignore", Self::Ignore)];
+}
+
+/// Programs of one class can share one webhook registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HookClass {
+    pub phase: Phase,
+    pub failure_policy: FailurePolicy,
+}
+
+/// One name, or any.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Name {
+    #[default]
+    Any,
+    Is(Box<str>),
+}
+
+impl Name {
+    /// Text with a wildcard stands for any name; the program narrows that itself if it must.
+    pub fn new(text: &str) -> Self {
+        if text.contains(['*', '?']) { Self::Any } else { Self::Is(text.into()) }
+    }
+
+    fn admits(&self, name: &str) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Is(only) => **only == *name,
+        }
+    }
+}
+
+/// Requests that a program must see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The group of the resource.
+    pub group: Name,
+    pub kind: Name,
+    pub resource: Name,
+    /// The empty name is the main resource.
+    pub subresource: Name,
+    pub operations: Operations,
+}
+
+impl Target {
+    /// CREATE and UPDATE of the main resource of a kind.
+    pub fn writes(group: &str, kind: &str) -> Self {
+        Self {
+            group: Name::new(group),
+            kind: Name::new(kind),
+            resource: Name::Any,
+            subresource: Name::new(""),
+            operations: Operations::WRITES,
+        }
+    }
+
+    pub fn admits(&self, request: &Request<'_>) -> bool {
+        let main = request.subresource.is_empty();
+        self.operations.contains(request.operation)
+            && self.kind.admits(request.kind.name)
+            && self.resource.admits(request.resource.name)
+            && self.subresource.admits(request.subresource)
+            && self.group.admits(if main { request.kind.group } else { request.resource.group })
+    }
+}
+
+/// All that an evaluation may use.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub arena: &'a Arena,
+    pub budget: &'a Budget<'a>,
+    pub request: &'a Request<'a>,
+    /// The request's object, with the changes of the programs that ran before.
+    pub object: Json<'a>,
+}
+
+impl<'a> Context<'a> {
+    /// Formats text that lives as long as the request, and charges for its length.
+    pub fn format(&self, arguments: std::fmt::Arguments<'_>) -> Result<&'a str, Halt> {
+        let text = arguments.to_string();
+        self.budget.charge(text.len())?;
+        Ok(self.arena.alloc_str(&text))
+    }
+}
+
+/// A synchronous function of its context: the same context always gives the same outcomes.
+pub trait Evaluate: Send + Sync {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt>;
+}
+
+pub struct Program {
+    /// The policy that orders this program and answers for it. Outcomes may name others.
+    pub policy: Arc<PolicyId>,
+    pub class: HookClass,
+    /// The only namespace whose requests it sees, if there is one.
+    pub namespace: Option<Arc<str>>,
+    pub targets: Arc<[Target]>,
+    /// The strongest action of its rules.
+    pub action: Action,
+    pub evaluator: Box<dyn Evaluate>,
+}
+
+/// Stands in for a policy that cannot run: every request that it sees is an error.
+pub struct Broken {
+    pub policy: Arc<PolicyId>,
+    pub action: Action,
+    pub cause: String,
+}
+
+impl Evaluate for Broken {
+    fn evaluate<'a>(
+        &'a self,
+        _: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        let error = Outcome::new(&self.policy, "", Status::Error);
+        outcomes.push(Outcome { action: self.action, message: &self.cause, ..error });
+        Ok(())
+    }
+}

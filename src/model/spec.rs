@@ -1,0 +1,212 @@
+//! Reads a policy document field by field, and collects every mistake with its path.
+//!
+//! A getter that finds the wrong type records that and returns nothing, so one pass reports all
+//! that is wrong. Null counts as absent, as it does in Kubernetes.
+
+use std::cell::RefCell;
+
+use super::json::Json;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// Legal, but probably not what the author meant.
+    Warning,
+    /// Refused when the policy is applied. A policy that is already stored runs as upstream runs it.
+    Refused,
+    /// Refused when the policy is applied, and it cannot run: the requests that it matches follow
+    /// its failure policy.
+    Broken,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    /// Such as `spec.rules[0].name`; empty for the whole document.
+    pub path: String,
+    pub message: String,
+    pub line: Option<usize>,
+}
+
+impl std::fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.path.as_str() {
+            "" => f.write_str(&self.message),
+            path => write!(f, "{path}: {}", self.message),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Diagnostics(RefCell<Vec<Diagnostic>>);
+
+impl Diagnostics {
+    /// Of each severity, so that a flood of warnings cannot hide a mistake.
+    const LIMIT: usize = 100;
+
+    pub fn into_vec(self) -> Vec<Diagnostic> {
+        self.0.into_inner()
+    }
+}
+
+/// A place in a document. The value there may be absent.
+#[derive(Clone)]
+pub struct Field<'a> {
+    pub json: Json<'a>,
+    path: String,
+    diagnostics: &'a Diagnostics,
+}
+
+impl<'a> Field<'a> {
+    pub fn root(json: Json<'a>, diagnostics: &'a Diagnostics) -> Self {
+        Self { json, path: String::new(), diagnostics }
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn is_set(&self) -> bool {
+        !self.json.is_null()
+    }
+
+    pub fn report(&self, severity: Severity, message: impl Into<String>) {
+        let found =
+            Diagnostic { severity, path: self.path.clone(), message: message.into(), line: None };
+        let mut all = self.diagnostics.0.borrow_mut();
+        let alike = all.iter().filter(|known| known.severity == severity).count();
+        if alike < Diagnostics::LIMIT && !all.contains(&found) {
+            all.push(found);
+        }
+    }
+
+    /// Records a mistake that keeps the policy from running.
+    pub fn fail(&self, message: impl Into<String>) {
+        self.report(Severity::Broken, message);
+    }
+
+    fn expected<T>(&self, what: &str) -> Option<T> {
+        if self.is_set() {
+            self.fail(format!("expected {what}, found {}", self.json.type_name()));
+        }
+        None
+    }
+
+    fn child(&self, key: &str, json: Json<'a>) -> Self {
+        let dot = if self.path.is_empty() { "" } else { "." };
+        Self { json, path: format!("{}{dot}{key}", self.path), diagnostics: self.diagnostics }
+    }
+
+    pub fn get(&self, key: &str) -> Self {
+        if !matches!(self.json, Json::Object(_)) {
+            self.expected::<()>("a map");
+        }
+        self.child(key, self.json.at(key))
+    }
+
+    /// The members of a map with keys of the author's choice.
+    pub fn members(&self) -> Vec<(&'a str, Self)> {
+        if !matches!(self.json, Json::Object(_)) {
+            self.expected::<()>("a map");
+        }
+        self.json.members().iter().map(|(key, value)| (*key, self.child(key, *value))).collect()
+    }
+
+    /// Requires every key to be one of `known`: a misspelt restriction must not vanish.
+    pub fn only(&self, known: &[&str]) -> &Self {
+        for (key, field) in self.members().into_iter().filter(|(key, _)| !known.contains(key)) {
+            match nearest(key, known.iter().copied()) {
+                Some(name) => field.fail(format!("unknown field; did you mean {name}?")),
+                None => field.fail("unknown field"),
+            }
+        }
+        self
+    }
+
+    pub fn items(&self) -> Vec<Self> {
+        if !matches!(self.json, Json::Array(_)) {
+            self.expected::<()>("a list");
+        }
+        let item = |(index, json): (usize, &Json<'a>)| Self {
+            json: *json,
+            path: format!("{}[{index}]", self.path),
+            diagnostics: self.diagnostics,
+        };
+        self.json.items().iter().enumerate().map(item).collect()
+    }
+
+    pub fn string(&self) -> Option<&'a str> {
+        self.json.as_str().or_else(|| self.expected("a string"))
+    }
+
+    /// A string that must be there and not be empty.
+    pub fn required_string(&self) -> &'a str {
+        if !self.is_set() || self.json.as_str() == Some("") {
+            self.fail("a value is required");
+        }
+        self.string().unwrap_or_default()
+    }
+
+    /// The items of a list of strings. A null item is the empty string, as Go decodes it.
+    pub fn strings(&self) -> Vec<&'a str> {
+        self.items().iter().map(|item| item.string().unwrap_or_default()).collect()
+    }
+
+    pub fn boolean(&self) -> Option<bool> {
+        match self.json {
+            Json::Bool(value) => Some(value),
+            _ => self.expected("true or false"),
+        }
+    }
+
+    /// The value that goes with the word that stands here.
+    pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        let word = self.string()?;
+        let found = choices.iter().find(|(name, _)| *name == word).map(|(_, value)| *value);
+        if found.is_none() {
+            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+            self.fail(format!("expected one of {}, found {word:?}", names.join(", ")));
+        }
+        found
+    }
+}
+
+/// The name that `typed` is most likely a slip for.
+pub fn nearest<'n>(typed: &str, names: impl IntoIterator<Item = &'n str>) -> Option<&'n str> {
+    let typed = typed.to_ascii_lowercase();
+    names
+        .into_iter()
+        .filter(|name| name.len().abs_diff(typed.len()) <= 2)
+        .map(|name| (strsim::osa_distance(&typed, &name.to_ascii_lowercase()), name))
+        .filter(|(distance, name)| *distance <= (name.len() / 4).clamp(1, 2))
+        .min()
+        .map(|(_, name)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::json::Arena;
+    use super::super::json::testing::yaml;
+    use super::*;
+
+    #[test]
+    fn one_pass_reports_every_mistake_once() {
+        let (arena, diagnostics) = (Arena::new(), Diagnostics::default());
+        let root =
+            Field::root(yaml(&arena, "{nmaes: [], list: [a, 1], map: x, mode: Up}"), &diagnostics);
+        root.only(&["names", "list", "map", "mode"]);
+        assert_eq!(root.get("list").strings(), ["a", ""]);
+        assert_eq!(root.get("map").get("a").boolean(), None);
+        assert_eq!(root.get("map").get("b").string(), None);
+        assert_eq!(root.get("mode").one_of(&[("On", 1), ("Off", 0)]), None);
+        let messages: Vec<_> = diagnostics.into_vec().iter().map(ToString::to_string).collect();
+        assert_eq!(
+            messages,
+            [
+                "nmaes: unknown field; did you mean names?",
+                "list[1]: expected a string, found a number",
+                "map: expected a map, found a string",
+                "mode: expected one of On, Off, found \"Up\"",
+            ]
+        );
+    }
+}

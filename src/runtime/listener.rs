@@ -1,0 +1,190 @@
+//! Accepts connections and serves HTTP/1.1 and HTTP/2 on them, with a limit on every wait that a
+//! client controls.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, interval_at, timeout};
+use tokio_rustls::TlsAcceptor;
+
+const MAX_CONNECTIONS: usize = 4096;
+/// For the handshake, and again for the headers of a request.
+const STALL_SECONDS: u64 = 5;
+/// Longer than the 90 s after which Go's client drops an idle connection. Were usher the one to
+/// close it, a request could be sent just then, and fail.
+const IDLE_SECONDS: u64 = 300;
+/// Longer than any request may take.
+const DRAIN: Duration = Duration::from_secs(30);
+
+/// Serves until `stop` resolves, then lets the requests in progress finish.
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    stop: impl Future<Output = ()>,
+) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let (draining, drain) = watch::channel(false);
+    let mut stop = pin!(stop);
+    loop {
+        let accepted = tokio::select! {
+            () = &mut stop => break,
+            accepted = listener.accept() => accepted,
+        };
+        let stream = match accepted {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                // Out of file descriptors, most likely, which passes as connections close.
+                tracing::warn!(cause = error.to_string(), "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else { continue };
+        let connection = connect(stream, tls.clone(), router.clone(), drain.clone());
+        tokio::spawn(async move {
+            if let Err(error) = connection.await {
+                tracing::debug!(cause = error.to_string(), "connection closed");
+            }
+            drop(slot);
+        });
+    }
+    drop((listener, drain));
+    draining.send_replace(true);
+    let _ = timeout(DRAIN, draining.closed()).await;
+}
+
+async fn connect(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    drain: watch::Receiver<bool>,
+) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let Some(tls) = tls else { return converse(stream, false, router, drain).await };
+    let stream = timeout(Duration::from_secs(STALL_SECONDS), tls.accept(stream)).await??;
+    let multiplexed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    converse(stream, multiplexed, router, drain).await
+}
+
+/// What a connection has done so far. It is looked at once a second, which costs a request far
+/// less than a timer of its own would.
+#[derive(Default)]
+struct Activity {
+    started: AtomicU64,
+    ended: AtomicU64,
+    reads: AtomicU64,
+    /// The count of reads when the last request ended.
+    reads_answered: AtomicU64,
+}
+
+/// Marks the end of a request, also of one whose client has gone.
+struct Request(Arc<Activity>);
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        self.0.reads_answered.store(self.0.reads.load(Ordering::Relaxed), Ordering::Relaxed);
+        self.0.ended.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    multiplexed: bool,
+    router: Router,
+    mut drain: watch::Receiver<bool>,
+) -> io::Result<()> {
+    let activity = Arc::new(Activity::default());
+    let (router, counted) = (TowerToHyperService::new(router), Arc::clone(&activity));
+    let service = service_fn(move |request| {
+        counted.started.fetch_add(1, Ordering::Relaxed);
+        let (running, response) = (Request(Arc::clone(&counted)), router.call(request));
+        async move {
+            let _running = running;
+            response.await
+        }
+    });
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(64 << 10);
+    builder.http2().max_concurrent_streams(250);
+    let stream = TokioIo::new(Metered { stream, activity: Arc::clone(&activity) });
+    let mut connection = pin!(builder.serve_connection(stream, service));
+
+    let second = Duration::from_secs(1);
+    let mut ticks = interval_at(Instant::now() + second, second);
+    let (mut last_ended, mut quiet, mut stalled, mut closing) = (0, 0, 0, false);
+    loop {
+        tokio::select! {
+            biased;
+            ended = &mut connection => return ended.map_err(io::Error::other),
+            _ = drain.changed(), if !closing => {
+                closing = true;
+                connection.as_mut().graceful_shutdown();
+            }
+            _ = ticks.tick() => {
+                let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+                let ended = load(&activity.ended);
+                let busy = load(&activity.started) != ended || ended != last_ended;
+                // HTTP/2 sends frames between requests; in HTTP/1.1 any byte starts the next one.
+                let expecting = ended == 0 || closing || !multiplexed && load(&activity.reads) != load(&activity.reads_answered);
+                last_ended = ended;
+                quiet = if busy { 0 } else { quiet + 1 };
+                stalled = if busy || !expecting { 0 } else { stalled + 1 };
+                // The API server may dial a connection and find that it does not need it yet.
+                let unused = load(&activity.reads) == 0 && !closing;
+                if quiet >= IDLE_SECONDS || stalled >= STALL_SECONDS && !unused {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+            }
+        }
+    }
+}
+
+/// Counts the reads that brought data.
+struct Metered<S> {
+    stream: S,
+    activity: Arc<Activity>,
+}
+
+type Poll<T> = std::task::Poll<io::Result<T>>;
+type Context<'c> = std::task::Context<'c>;
+
+impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<()> {
+        let before = buffer.filled().len();
+        let poll = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        if buffer.filled().len() > before {
+            self.activity.reads.fetch_add(1, Ordering::Relaxed);
+        }
+        poll
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Metered<S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<usize> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,73 @@
+//! Checks a policy when it is applied, with the compiler that will load it.
+
+use std::sync::{Arc, LazyLock};
+
+use crate::model::budget::{Halt, Lane};
+use crate::model::json::Json;
+use crate::model::manifest::Document;
+use crate::model::outcome::{Action, Outcome, Status};
+use crate::model::policy::{Policy, PolicyId, Voice};
+use crate::model::program::{Context, Evaluate, FailurePolicy, HookClass, Phase, Program, Target};
+use crate::model::request::Request;
+use crate::model::spec::Severity;
+use crate::model::text::one_line;
+
+static VOICE: Voice = Voice { name: "usher", code: 422, reason: "Invalid", denial };
+static ID: LazyLock<Arc<PolicyId>> =
+    LazyLock::new(|| PolicyId::new(&VOICE, "usher", "", "policy-check"));
+
+fn denial(request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
+    let mistake = |outcome: &&Outcome<'_>| format!("{}: {}", outcome.path, outcome.message);
+    let mistakes: Vec<String> = outcomes.iter().map(mistake).collect();
+    one_line(&format!("{request} is invalid: {}", mistakes.join("; "))).into_owned()
+}
+
+pub fn program(policies: &Arc<[Arc<Policy>]>) -> Program {
+    Program {
+        policy: Arc::clone(&ID),
+        class: HookClass { phase: Phase::Validate, failure_policy: FailurePolicy::Fail },
+        namespace: None,
+        targets: super::watched_kinds().map(|kind| Target::writes(kind.group, kind.kind)).collect(),
+        action: Action::Deny,
+        evaluator: Box::new(PolicyCheck(Arc::clone(policies))),
+    }
+}
+
+struct PolicyCheck(Arc<[Arc<Policy>]>);
+
+impl Evaluate for PolicyCheck {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        // A broken policy that is already stored must be able to lose its finalizer.
+        if !cx.request.old_object.is_null() && rules(cx.request.old_object).eq(rules(cx.object)) {
+            return Ok(());
+        }
+        cx.budget.require(Lane::Compile)?;
+        let namespace = Json::String(cx.request.namespace);
+        let json = cx.object.with_path(cx.arena, &["metadata", "namespace"], namespace);
+        let Some(policy) = super::compile(&Document::unplaced(json)) else { return Ok(()) };
+        for diagnostic in super::diagnose(&policy, &self.0) {
+            outcomes.push(Outcome {
+                action: if diagnostic.severity == Severity::Warning {
+                    Action::Warn
+                } else {
+                    Action::Deny
+                },
+                message: cx.arena.alloc_str(&diagnostic.message),
+                path: cx.arena.alloc_str(&diagnostic.path),
+                ..Outcome::new(&ID, "", Status::Fail)
+            });
+        }
+        Ok(())
+    }
+}
+
+/// The parts of a policy that say what it does.
+pub fn rules<'a>(policy: Json<'a>) -> impl Iterator<Item = (&'a str, Json<'a>)> {
+    let fields = policy.members().iter().copied();
+    let fields = fields.filter(|(key, _)| !matches!(*key, "metadata" | "status"));
+    fields.chain([("annotations", policy.at_path(&["metadata", "annotations"]))])
+}

@@ -1,0 +1,200 @@
+//! Policies from files and folders, and their reloading.
+//!
+//! Changes are found by polling, which also sees a mounted ConfigMap swap its symlink. A file that
+//! can no longer be read leaves its last good version in force.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::model::json::Arena;
+use crate::model::manifest::{Document, Input, ReadError, find_inputs};
+use crate::model::policy::Policy;
+
+/// Compiles the policies below `paths` once, and returns the other documents beside them.
+pub fn load_files<'a>(
+    arena: &'a Arena,
+    paths: &[PathBuf],
+) -> Result<(Vec<Arc<Policy>>, Vec<Document<'a>>), ReadError> {
+    let (mut policies, mut others) = (Vec::new(), Vec::new());
+    for input in find_inputs(paths)? {
+        for document in input.read(arena)? {
+            match super::compile(&document) {
+                Some(policy) => policies.push(Arc::new(policy)),
+                None => others.push(document),
+            }
+        }
+    }
+    Ok((policies, others))
+}
+
+fn compile_file(input: &Input) -> Result<Vec<Arc<Policy>>, ReadError> {
+    let arena = Arena::new();
+    Ok(input.read(&arena)?.iter().filter_map(super::compile).map(Arc::new).collect())
+}
+
+/// Differs whenever the content may have changed. Absent for a file that cannot be found.
+type Stamp = Option<(u64, Option<SystemTime>, [i64; 3])>;
+
+fn stamp(path: &Path) -> Stamp {
+    let metadata = path.metadata().ok()?;
+    // A pipe can be read only once.
+    if !metadata.is_file() {
+        return Some(Default::default());
+    }
+    #[cfg(unix)]
+    let identity = {
+        use std::os::unix::fs::MetadataExt;
+        [metadata.ino() as i64, metadata.ctime(), metadata.ctime_nsec()]
+    };
+    #[cfg(not(unix))]
+    let identity = [0; 3];
+    Some((metadata.len(), metadata.modified().ok(), identity))
+}
+
+type Stamps = BTreeMap<Input, Stamp>;
+
+pub struct FileSource {
+    paths: Vec<PathBuf>,
+    policies: BTreeMap<Input, Vec<Arc<Policy>>>,
+    /// What was last read, and what the last poll saw.
+    loaded: Stamps,
+    seen: Stamps,
+    /// The files that could not be read, so that an older version of each is in force.
+    stale: BTreeMap<Input, ReadError>,
+    unlisted: Option<ReadError>,
+}
+
+/// What one poll found.
+#[derive(Default)]
+pub struct Reload {
+    pub changed: bool,
+    pub compiled: Vec<Arc<Policy>>,
+    pub errors: Vec<ReadError>,
+}
+
+impl FileSource {
+    /// At the start there is no older version to fall back on, so every file must be readable.
+    pub fn open(paths: Vec<PathBuf>) -> Result<Self, ReadError> {
+        let seen = stamps(&paths)?;
+        let compiled = seen.keys().map(|input| Ok((input.clone(), compile_file(input)?)));
+        let policies = compiled.collect::<Result<_, ReadError>>()?;
+        Ok(Self {
+            paths,
+            policies,
+            loaded: seen.clone(),
+            seen,
+            stale: BTreeMap::new(),
+            unlisted: None,
+        })
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.policies.values().flatten()
+    }
+
+    /// How many files or folders cannot be read as they now are.
+    pub fn unreadable(&self) -> usize {
+        self.stale.len() + usize::from(self.unlisted.is_some())
+    }
+
+    /// Reads what has changed. A change counts once two polls in a row agree on it, so that a file
+    /// is not read halfway through being written.
+    pub fn poll(&mut self) -> Reload {
+        let mut reload = Reload::default();
+        let now = match stamps(&self.paths) {
+            Ok(now) => now,
+            Err(error) => {
+                reload
+                    .errors
+                    .extend((self.unlisted.as_ref() != Some(&error)).then(|| error.clone()));
+                self.unlisted = Some(error);
+                return reload;
+            }
+        };
+        self.unlisted = None;
+        let before = std::mem::replace(&mut self.seen, now);
+        for (input, stamp) in &self.seen {
+            if before.get(input) != Some(stamp) || self.loaded.get(input) == Some(stamp) {
+                continue;
+            }
+            self.loaded.insert(input.clone(), *stamp);
+            match compile_file(input) {
+                Ok(policies) => {
+                    reload.changed = true;
+                    reload.compiled.extend(policies.iter().cloned());
+                    self.policies.insert(input.clone(), policies);
+                    self.stale.remove(input);
+                }
+                Err(error) => {
+                    reload.errors.push(error.clone());
+                    self.stale.insert(input.clone(), error);
+                }
+            }
+        }
+        // When a whole folder has vanished, its mount has more likely failed than been emptied.
+        let lost = |input: &Input| {
+            self.seen
+                .iter()
+                .any(|(root, stamp)| stamp.is_none() && input.path.starts_with(&root.path))
+        };
+        let present = |input: &Input| {
+            self.seen.contains_key(input) || before.contains_key(input) || lost(input)
+        };
+        let count = self.policies.len();
+        self.policies.retain(|input, _| present(input));
+        self.loaded.retain(|input, _| present(input));
+        self.stale.retain(|input, _| present(input));
+        reload.changed |= self.policies.len() != count;
+        reload
+    }
+}
+
+fn stamps(paths: &[PathBuf]) -> Result<Stamps, ReadError> {
+    let stamped = |input: Input| {
+        let stamp = if input.is_stdin() { Some(Default::default()) } else { stamp(&input.path) };
+        (input, stamp)
+    };
+    Ok(find_inputs(paths)?.into_iter().map(stamped).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn policy(name: &str) -> String {
+        format!(
+            "{{apiVersion: fleet.cattle.io/v1alpha1, kind: Policy, metadata: {{name: {name}}}}}"
+        )
+    }
+
+    fn settle(source: &mut FileSource) -> (Vec<String>, usize) {
+        assert!(!source.poll().changed, "a change must be seen twice");
+        source.poll();
+        (source.policies().map(|policy| policy.id.name.to_string()).collect(), source.unreadable())
+    }
+
+    #[test]
+    fn only_a_sound_change_replaces_what_is_in_force() {
+        let temporary = tempfile::tempdir().unwrap();
+        let folder = temporary.path().join("policies");
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("a.yaml"), policy("one")).unwrap();
+        fs::write(folder.join("values.yaml"), "replicas: 2").unwrap();
+        let mut source = FileSource::open(vec![folder.clone()]).unwrap();
+
+        fs::write(folder.join("a.yaml"), "kind: [").unwrap();
+        assert_eq!(settle(&mut source), (vec!["one".into()], 1));
+        fs::write(folder.join("a.yaml"), policy("second")).unwrap();
+        assert_eq!(settle(&mut source), (vec!["second".into()], 0));
+        fs::rename(folder.join("a.yaml"), folder.join("b.yml")).unwrap();
+        assert_eq!(settle(&mut source), (vec!["second".into()], 0));
+        fs::remove_dir_all(&folder).unwrap();
+        assert_eq!(settle(&mut source), (vec!["second".into()], 1));
+        fs::create_dir(&folder).unwrap();
+        assert_eq!(settle(&mut source), (vec![], 0));
+    }
+}

@@ -1,0 +1,109 @@
+//! The compiled policies of one watched kind.
+//!
+//! A relist takes effect whole when it ends; until then the policies of the last one stay.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::model::json::Json;
+use crate::model::manifest::Document;
+use crate::model::policy::Policy;
+
+/// By `namespace/name`, with a hash of what was compiled.
+type Policies = HashMap<Box<str>, (u64, Arc<Policy>)>;
+
+#[derive(Default)]
+pub struct Mirror {
+    /// Absent until the first list has ended.
+    current: Option<Policies>,
+    relist: Option<Policies>,
+    hasher: RandomState,
+}
+
+fn key(object: Json<'_>) -> Box<str> {
+    let document = Document::unplaced(object);
+    format!("{}/{}", document.namespace(), document.name()).into()
+}
+
+impl Mirror {
+    pub fn policies(&self) -> Option<impl Iterator<Item = &Arc<Policy>>> {
+        Some(self.current.as_ref()?.values().map(|(_, policy)| policy))
+    }
+
+    pub fn is_relisting(&self) -> bool {
+        self.relist.is_some()
+    }
+
+    pub fn start_relist(&mut self) {
+        self.relist = Some(Policies::default());
+    }
+
+    pub fn end_relist(&mut self) {
+        self.current = self.relist.take().or(self.current.take());
+    }
+
+    /// Stores an object, and returns its policy if that had to be compiled. A write that leaves
+    /// the rules alone, such as one to the status, costs no compilation.
+    pub fn apply(&mut self, object: Json<'_>) -> Option<Arc<Policy>> {
+        let rules: Vec<_> = super::admission::rules(object).collect();
+        let (key, hash) = (key(object), self.hasher.hash_one(Json::Object(&rules).to_string()));
+        let known = self.current.as_ref().and_then(|current| current.get(&key));
+        let (policy, compiled) = match known.filter(|(known, _)| *known == hash) {
+            Some((_, policy)) => (Arc::clone(policy), false),
+            None => (Arc::new(super::compile(&Document::unplaced(object))?), true),
+        };
+        self.relist.as_mut().or(self.current.as_mut())?.insert(key, (hash, Arc::clone(&policy)));
+        compiled.then_some(policy)
+    }
+
+    pub fn delete(&mut self, object: Json<'_>) {
+        if let Some(current) = &mut self.current {
+            current.remove(&key(object));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::json::Arena;
+    use crate::model::json::testing::yaml;
+
+    fn policy<'a>(arena: &'a Arena, name: &str) -> Json<'a> {
+        yaml(
+            arena,
+            &format!(
+                "{{apiVersion: fleet.cattle.io/v1alpha1, kind: Policy, metadata: {{name: {name}}}}}"
+            ),
+        )
+    }
+
+    fn names(mirror: &Mirror) -> Option<Vec<String>> {
+        let mut names: Vec<_> =
+            mirror.policies()?.map(|policy| policy.id.name.to_string()).collect();
+        names.sort();
+        Some(names)
+    }
+
+    #[test]
+    fn a_relist_swaps_in_whole_and_recompiles_only_what_changed() {
+        let (arena, mut mirror) = (Arena::new(), Mirror::default());
+        mirror.start_relist();
+        assert!(mirror.apply(policy(&arena, "a")).is_some());
+        assert_eq!(names(&mirror), None);
+        mirror.end_relist();
+        mirror.apply(policy(&arena, "b"));
+
+        mirror.start_relist();
+        assert!(mirror.apply(policy(&arena, "b")).is_none());
+        assert!(mirror.apply(policy(&arena, "c")).is_some());
+        assert_eq!(names(&mirror).unwrap(), ["a", "b"]);
+        mirror.end_relist();
+        assert_eq!(names(&mirror).unwrap(), ["b", "c"]);
+
+        mirror.delete(policy(&arena, "b"));
+        assert_eq!(names(&mirror).unwrap(), ["c"]);
+    }
+}

@@ -1,0 +1,133 @@
+//! Turns documents into a [`Snapshot`]: compiles each when it changes, and links them all.
+
+mod admission;
+mod files;
+mod mirror;
+
+use std::sync::Arc;
+
+pub use files::{FileSource, load_files};
+pub use mirror::Mirror;
+
+use crate::dialect;
+use crate::model::dialect::{Dialect, Settings};
+use crate::model::kinds::Scope;
+use crate::model::manifest::Document;
+use crate::model::policy::{Policy, PolicyId, PolicyKind};
+use crate::model::snapshot::Snapshot;
+use crate::model::spec::{Diagnostic, Diagnostics, Field, Severity, nearest};
+
+fn all_kinds() -> impl Iterator<Item = (&'static dyn Dialect, &'static PolicyKind)> {
+    dialect::ALL.iter().flat_map(|dialect| dialect.kinds().iter().map(|kind| (*dialect, kind)))
+}
+
+/// The kinds that usher reads from a cluster.
+pub fn watched_kinds() -> impl Iterator<Item = &'static PolicyKind> {
+    all_kinds().map(|(_, kind)| kind).filter(|kind| !kind.versions.is_empty())
+}
+
+/// The kind of policy that a document is or, by a slip in its group or kind, is meant to be.
+fn recognize(document: &Document<'_>) -> Option<(&'static dyn Dialect, &'static PolicyKind)> {
+    let ((group, version), name) = (document.group_and_version(), document.kind());
+    let close = |typed, known| nearest(typed, [known]).is_some();
+    let exact =
+        all_kinds().find(|(_, kind)| kind.group == group && [name, "*"].contains(&kind.kind));
+    exact.or_else(|| {
+        all_kinds().filter(|(_, kind)| !kind.versions.is_empty()).find(|(_, kind)| {
+            let group_slipped = close(group, kind.group) || version == kind.group;
+            (kind.group == group && close(name, kind.kind)) || (kind.kind == name && group_slipped)
+        })
+    })
+}
+
+/// Compiles a document if it is a policy. One with mistakes compiles too, and carries them.
+pub fn compile(document: &Document<'_>) -> Option<Policy> {
+    let (dialect, kind) = recognize(document)?;
+    let namespace = match (kind.scope, document.namespace()) {
+        (Scope::Cluster, _) => "",
+        (Scope::Namespaced, "") => "default",
+        (Scope::Namespaced, namespace) => namespace,
+    };
+    let kind_name = if kind.kind == "*" { document.kind() } else { kind.kind };
+    let name = match document.name() {
+        "" => document.json.at_path(&["metadata", "generateName"]).text(),
+        name => name,
+    };
+    let id = PolicyId::new(dialect.voice(), kind_name, namespace, name);
+
+    let diagnostics = Diagnostics::default();
+    let root = Field::root(document.json, &diagnostics);
+    let (group, version) = document.group_and_version();
+    if let Some(preferred) = kind.versions.first()
+        && (group != kind.group || !kind.versions.contains(&version))
+    {
+        let found = document.api_version();
+        root.get("apiVersion").fail(format!("expected {}/{preferred}, found {found}", kind.group));
+    }
+    if document.kind() != kind_name {
+        root.get("kind")
+            .fail(format!("unknown kind {}; did you mean {kind_name}?", document.kind()));
+    }
+    if name.is_empty() {
+        root.get("metadata").get("name").required_string();
+    }
+    let body = dialect.compile(&id, &root);
+
+    let mut diagnostics = diagnostics.into_vec();
+    for diagnostic in &mut diagnostics {
+        diagnostic.line = document.place.as_ref().map(|place| place.line_of(&diagnostic.path));
+    }
+    diagnostics.sort_by_key(|diagnostic| diagnostic.line);
+    let origin = document.place.as_ref().map(|place| (place.file.into(), place.line_of("")));
+    Some(Policy { id, origin, diagnostics, body })
+}
+
+pub fn link(mut policies: Vec<Arc<Policy>>, settings: &Settings) -> Snapshot {
+    policies.sort_by(|a, b| a.id.key().cmp(&b.id.key()));
+    let policies: Arc<[Arc<Policy>]> = policies.into();
+    let mut programs = vec![admission::program(&policies)];
+    for dialect in dialect::ALL {
+        let own = span(&policies, |id| id.voice.name.cmp(dialect.voice().name));
+        programs.extend(dialect.link(own, settings));
+    }
+    Snapshot::new(policies, programs)
+}
+
+/// The run of sorted `policies` for which `order` is equal.
+fn span(
+    policies: &[Arc<Policy>],
+    order: impl Fn(&PolicyId) -> std::cmp::Ordering,
+) -> &[Arc<Policy>] {
+    let start = policies.partition_point(|policy| order(&policy.id).is_lt());
+    let end = policies.partition_point(|policy| order(&policy.id).is_le());
+    policies.get(start..end).unwrap_or_default()
+}
+
+/// All that is to be said about `candidate` among the sorted `policies` of a snapshot, where it
+/// takes the place of any with its name.
+pub fn diagnose(candidate: &Policy, policies: &[Arc<Policy>]) -> Vec<Diagnostic> {
+    let id = &candidate.id;
+    let neighbours = span(policies, |other| {
+        (other.voice.name, &other.namespace).cmp(&(id.voice.name, &id.namespace))
+    });
+    let (namesakes, peers): (Vec<&Policy>, Vec<&Policy>) =
+        neighbours.iter().map(|policy| &**policy).partition(|policy| policy.id.key() == id.key());
+    let mut diagnostics = candidate.diagnostics.clone();
+    for dialect in dialect::ALL.iter().filter(|dialect| dialect.voice().name == id.voice.name) {
+        diagnostics.extend(dialect.advise(candidate, &peers));
+    }
+    let earlier = namesakes.first().filter(|first| !Arc::ptr_eq(&first.id, id));
+    if let (Some((file, line)), Some(_)) =
+        (earlier.and_then(|first| first.origin.as_ref()), &candidate.origin)
+    {
+        diagnostics.push(Diagnostic {
+            severity: Severity::Warning,
+            path: "metadata.name".to_owned(),
+            message: format!(
+                "{file}:{line} has the same name; usher runs both, a cluster keeps one"
+            ),
+            line: None,
+        });
+    }
+    diagnostics
+}

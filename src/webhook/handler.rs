@@ -1,0 +1,162 @@
+//! The life of one admission request: bound the body, take a permit, parse, evaluate, answer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{HeaderMap, HeaderValue, header};
+use axum::response::{IntoResponse, Response};
+use tokio::time::{Instant, timeout_at};
+
+use super::Webhook;
+use super::body::{Held, LARGE_BODY};
+use super::permits::Counted;
+use super::refusal::Refusal;
+use super::review::Review;
+use crate::engine::{self, Answer, Hook};
+use crate::model::budget::{Budget, Halt, Lane};
+use crate::model::json::Arena;
+use crate::model::snapshot::Snapshot;
+
+pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
+    let started = Instant::now();
+    let (_in_flight, _) = Counted::new(&webhook.metrics.in_flight);
+    match answer(&webhook, hook, request, started).await {
+        Ok(body) => {
+            webhook.metrics.answered(hook.phase, started.elapsed());
+            let mut response = Response::new(Body::from(body));
+            response
+                .headers_mut()
+                .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            response
+        }
+        Err(refusal) => {
+            webhook.metrics.refused(&refusal);
+            refusal.into_response()
+        }
+    }
+}
+
+async fn answer(
+    webhook: &Arc<Webhook>,
+    hook: Hook,
+    request: Request,
+    started: Instant,
+) -> Result<Vec<u8>, Refusal> {
+    if !is_json(request.headers()) {
+        return Err(Refusal::ContentType);
+    }
+    let deadline = started + patience(request.uri().query());
+    let body = webhook.bodies.read(request.into_body(), deadline).await?;
+    let mut lane = if body.bytes.len() > LARGE_BODY { Lane::Blocking } else { Lane::Inline };
+    let snapshot = webhook.snapshot.load_full().ok_or(Refusal::Unsynced)?;
+    let mut call = Call { hook, body, snapshot };
+    loop {
+        let asked = Instant::now();
+        let permit = webhook.permits.acquire(lane, deadline).await?;
+        webhook.metrics.permit_wait.observe(asked.elapsed());
+        let progress = if lane == Lane::Inline {
+            call.run(webhook, &Budget::new(lane, None))
+        } else {
+            let (webhook, abandon) = (Arc::clone(webhook), Abandon::default());
+            let abandoned = Arc::clone(&abandon.0);
+            // The permit goes with the work, which may outlive a client that has left.
+            let work = tokio::task::spawn_blocking(move || {
+                let _permit = permit;
+                (call.run(&webhook, &Budget::new(lane, Some(&abandoned))), call)
+            });
+            let joined = timeout_at(deadline, work).await.map_err(|_| Refusal::Deadline)?;
+            let progress;
+            (progress, call) = joined.map_err(|_| Refusal::Internal)?;
+            progress
+        };
+        match progress? {
+            Progress::Answered(body) => return Ok(body),
+            Progress::Halted(Halt::Move(heavier)) => lane = heavier,
+            Progress::Halted(Halt::Abandoned | Halt::Limit(_)) => return Err(Refusal::Deadline),
+        }
+    }
+}
+
+/// Tells work on another thread to stop once nobody waits for it.
+#[derive(Default)]
+struct Abandon(Arc<AtomicBool>);
+
+impl Drop for Abandon {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// All that an evaluation needs, so that it can start again elsewhere with the same result.
+struct Call {
+    hook: Hook,
+    body: Held,
+    snapshot: Arc<Snapshot>,
+}
+
+enum Progress {
+    Answered(Vec<u8>),
+    Halted(Halt),
+}
+
+impl Call {
+    fn run(&self, webhook: &Webhook, budget: &Budget<'_>) -> Result<Progress, Refusal> {
+        let arena = Arena::with_capacity(4 * self.body.bytes.len().min(LARGE_BODY));
+        let review = Review::read(&arena, &self.body.bytes)?;
+        let evaluation =
+            match engine::evaluate(&self.snapshot, self.hook, &review.request, &arena, budget) {
+                Ok(evaluation) => evaluation,
+                Err(halt) => return Ok(Progress::Halted(halt)),
+            };
+        let answer = Answer::new(&evaluation);
+        webhook.metrics.decided(self.hook.phase, &evaluation, &answer);
+        if let Some(denial) = &answer.denial {
+            webhook.denials.record(&review.request, denial, &webhook.metrics);
+        }
+        review.respond(&answer).map(Progress::Answered).map_err(|_| Refusal::Internal)
+    }
+}
+
+fn is_json(headers: &HeaderMap) -> bool {
+    let value = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let media_type = value.and_then(|value| value.split(';').next());
+    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/json"))
+}
+
+/// How long a request may take. The API server rounds its `?timeout=` up to whole seconds, so up to
+/// one second of that may not exist.
+fn patience(query: Option<&str>) -> Duration {
+    let timeout = query.into_iter().flat_map(|query| query.split('&')).find_map(|pair| {
+        let value = pair.strip_prefix("timeout=")?;
+        match value.strip_suffix("ms") {
+            Some(millis) => Some(Duration::from_millis(millis.parse().ok()?)),
+            None => Duration::try_from_secs_f64(value.strip_suffix('s')?.parse().ok()?).ok(),
+        }
+    });
+    let timeout = timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::from_secs(10));
+    let timeout = timeout.min(Duration::from_secs(30));
+    timeout - (timeout / 4).min(Duration::from_secs(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_gives_up_shortly_before_its_timeout() {
+        for (query, millis) in [
+            (None, 9000),
+            (Some("timeout=1s"), 750),
+            (Some("a=b&timeout=5s"), 4000),
+            (Some("timeout=200ms"), 150),
+            (Some("timeout=999s"), 29_000),
+            (Some("timeout=-1s"), 9000),
+            (Some("timeout=soon"), 9000),
+        ] {
+            assert_eq!(patience(query), Duration::from_millis(millis), "{query:?}");
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The HTTP surface: the admission routes and the admin routes. It reads, bounds and answers;
+//! every decision is the engine's.
+
+mod admin;
+mod body;
+mod denials;
+mod handler;
+mod metrics;
+mod permits;
+mod refusal;
+mod review;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+pub use admin::admin_router;
+use arc_swap::ArcSwapOption;
+use axum::Router;
+use axum::extract::Request;
+use axum::routing::post;
+
+use crate::engine::Hook;
+use crate::model::program::{FailurePolicy, Phase};
+use crate::model::snapshot::Snapshot;
+
+/// What the routes share with each other and with the runtime.
+pub struct Webhook {
+    /// Absent until every policy source has synced.
+    pub snapshot: ArcSwapOption<Snapshot>,
+    /// Set at shutdown. Requests are still answered, but `/readyz` fails.
+    pub draining: AtomicBool,
+    pub metrics: metrics::Metrics,
+    permits: permits::Permits,
+    bodies: body::Allowance,
+    denials: denials::DenialLog,
+}
+
+impl Webhook {
+    pub fn new(max_concurrency: usize) -> Arc<Self> {
+        Arc::new(Self {
+            snapshot: ArcSwapOption::empty(),
+            draining: AtomicBool::new(false),
+            metrics: metrics::Metrics::default(),
+            permits: permits::Permits::new(max_concurrency),
+            bodies: body::Allowance::default(),
+            denials: denials::DenialLog::default(),
+        })
+    }
+}
+
+/// `/validate` and `/mutate` run every hook class, and each class has a path below them.
+pub fn router(webhook: &Arc<Webhook>) -> Router {
+    let classes = [
+        ("", None),
+        ("/fail", Some(FailurePolicy::Fail)),
+        ("/ignore", Some(FailurePolicy::Ignore)),
+    ];
+    let mut router = Router::new();
+    for phase in Phase::ALL {
+        for (suffix, failure_policy) in classes {
+            let (webhook, hook) = (Arc::clone(webhook), Hook { phase, failure_policy });
+            let handler = move |request: Request| handler::admit(webhook, hook, request);
+            router = router.route(&format!("/{}{suffix}", phase.as_str()), post(handler));
+        }
+    }
+    let unknown =
+        (axum::http::StatusCode::NOT_FOUND, "no such route; POST to /validate or /mutate\n");
+    router.fallback(move || async move { unknown })
+}

@@ -1,0 +1,117 @@
+//! AdmissionReview on the wire, in `v1` and `v1beta1`.
+
+use base64::Engine;
+use serde::Serialize;
+
+use super::refusal::Refusal;
+use crate::engine::Answer;
+use crate::model::json::{self, Arena};
+use crate::model::request::Request;
+
+const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
+
+pub struct Review<'a> {
+    api_version: &'a str,
+    pub request: Request<'a>,
+}
+
+impl<'a> Review<'a> {
+    pub fn read(arena: &'a Arena, body: &'a [u8]) -> Result<Self, Refusal> {
+        let malformed =
+            |cause: &dyn std::fmt::Display| Refusal::Malformed(format!("invalid JSON: {cause}"));
+        let text = str::from_utf8(body).map_err(|error| malformed(&error))?;
+        let json = json::parse(arena, text.trim_start_matches('\u{feff}'))
+            .map_err(|error| malformed(&error))?;
+        let api_version = json.at("apiVersion").text();
+        if json.at("kind").text() != "AdmissionReview" || !VERSIONS.contains(&api_version) {
+            let expected =
+                "expected an AdmissionReview of admission.k8s.io/v1 or v1beta1 with a request";
+            return Err(Refusal::Malformed(expected.to_owned()));
+        }
+        let request = Request::read(json.at("request"))
+            .map_err(|error| Refusal::Malformed(error.to_string()))?;
+        Ok(Self { api_version, request })
+    }
+
+    /// The answer in the version that was asked. `patch` and `patchType` come together or not at all.
+    pub fn respond(&self, answer: &Answer<'_>) -> serde_json::Result<Vec<u8>> {
+        let patch =
+            (!answer.patch.is_empty()).then(|| serde_json::to_vec(&answer.patch)).transpose()?;
+        let status = answer.denial.as_ref().map(|denial| Status {
+            status: "Failure",
+            message: &denial.message,
+            reason: denial.reason,
+            code: denial.code,
+            details: Details {
+                group: self.request.kind.group,
+                kind: self.request.kind.name,
+                name: self.request.object_name(),
+                causes: denial
+                    .causes
+                    .iter()
+                    .map(|(field, message)| Cause { field, message })
+                    .collect(),
+            },
+        });
+        let response = Response {
+            uid: self.request.uid,
+            allowed: status.is_none(),
+            status,
+            patch_type: patch.as_ref().map(|_| "JSONPatch"),
+            patch: patch.map(|patch| base64::engine::general_purpose::STANDARD.encode(patch)),
+            warnings: &answer.warnings,
+        };
+        let mut body = Vec::with_capacity(256);
+        serde_json::to_writer(
+            &mut body,
+            &Envelope { api_version: self.api_version, kind: "AdmissionReview", response },
+        )?;
+        Ok(body)
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    response: Response<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Status<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    warnings: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Status<'a> {
+    status: &'a str,
+    message: &'a str,
+    reason: &'a str,
+    code: u16,
+    details: Details<'a>,
+}
+
+#[derive(Serialize)]
+struct Details<'a> {
+    group: &'a str,
+    kind: &'a str,
+    name: &'a str,
+    causes: Vec<Cause<'a>>,
+}
+
+#[derive(Serialize)]
+struct Cause<'a> {
+    field: &'a str,
+    message: &'a str,
+}
