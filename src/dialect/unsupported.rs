@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::model::dialect::{Dialect, Settings};
 use crate::model::json::Json;
 use crate::model::kinds::Scope::{self, Cluster, Namespaced};
-use crate::model::outcome::{Action, list_violations};
+use crate::model::outcome::{Action, describe, list_violations};
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
 use crate::model::program::{Broken, FailurePolicy, HookClass, Name, Phase, Program, Target};
 use crate::model::request::{Operation, Operations};
@@ -16,8 +16,13 @@ use crate::model::spec::Field;
 
 pub struct Unsupported;
 
-static VOICE: Voice =
-    Voice { name: "unsupported", code: 403, reason: "Forbidden", denial: list_violations };
+static VOICE: Voice = Voice {
+    name: "unsupported",
+    code: 403,
+    reason: "Forbidden",
+    denial: list_violations,
+    warning: describe,
+};
 
 /// In any version. None is watched: in a cluster, its own engine answers for it.
 const fn kind(group: &'static str, kind: &'static str, scope: Scope) -> PolicyKind {
@@ -74,10 +79,11 @@ impl Dialect for Unsupported {
         Arc::new(Reach {
             targets: targets(spec).into(),
             action: if background || audits { Action::Warn } else { Action::Deny },
-            failure_policy: match spec.at("failurePolicy").text() {
-                "Ignore" => FailurePolicy::Ignore,
-                _ => FailurePolicy::Fail,
-            },
+            failure_policy: document
+                .get("spec")
+                .get("failurePolicy")
+                .one_of(&FailurePolicy::NAMES)
+                .unwrap_or(FailurePolicy::Fail),
         })
     }
 

@@ -42,8 +42,11 @@ impl<'a> Answer<'a> {
             match action {
                 Action::Deny => denying.push(outcome),
                 Action::Warn if warnings.len() < MAX_WARNINGS => {
-                    let warning =
-                        shorten(&one_line(&outcome.describe()), MAX_LINE_BYTES).into_owned();
+                    let warning = shorten(
+                        &one_line(&(outcome.policy.voice.warning)(outcome)),
+                        MAX_LINE_BYTES,
+                    )
+                    .into_owned();
                     if !warnings.contains(&warning) {
                         warnings.push(warning);
                     }

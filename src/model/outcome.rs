@@ -54,21 +54,21 @@ impl<'a> Outcome<'a> {
     pub fn new(policy: &'a PolicyId, rule: &'a str, status: Status) -> Self {
         Self { policy, rule, status, action: Action::Deny, message: "", path: "", mutated: None }
     }
+}
 
-    /// The message, followed by where it came from and what it is about.
-    pub fn describe(&self) -> String {
-        let mut text = format!("{} ({}", self.message, self.policy);
-        for (label, value) in [(", rule ", self.rule), (", field ", self.path)] {
-            if !value.is_empty() {
-                text.extend([label, value]);
-            }
+/// The message, followed by where it came from and what it is about.
+pub fn describe(outcome: &Outcome<'_>) -> String {
+    let mut text = format!("{} ({}", outcome.message, outcome.policy);
+    for (label, value) in [(", rule ", outcome.rule), (", field ", outcome.path)] {
+        if !value.is_empty() {
+            text.extend([label, value]);
         }
-        text + ")"
     }
+    text + ")"
 }
 
 /// Words a denial as one line to each violation.
 pub fn list_violations(_: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
-    let line = |outcome: &&Outcome<'_>| one_line(&outcome.describe()).into_owned();
+    let line = |outcome: &&Outcome<'_>| one_line(&describe(outcome)).into_owned();
     outcomes.iter().map(line).collect::<Vec<_>>().join("\n")
 }

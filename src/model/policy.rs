@@ -30,6 +30,8 @@ pub struct Voice {
     pub reason: &'static str,
     /// Words the outcomes that deny a request.
     pub denial: fn(&Request<'_>, &[&Outcome<'_>]) -> String,
+    /// Words one outcome that only warns.
+    pub warning: fn(&Outcome<'_>) -> String,
 }
 
 /// Which policy an outcome came from.

@@ -61,10 +61,6 @@ impl<'a> Field<'a> {
         Self { json, path: String::new(), diagnostics }
     }
 
-    pub fn path(&self) -> &str {
-        &self.path
-    }
-
     pub fn is_set(&self) -> bool {
         !self.json.is_null()
     }

@@ -12,13 +12,17 @@ use crate::model::request::Request;
 use crate::model::spec::Severity;
 use crate::model::text::one_line;
 
-static VOICE: Voice = Voice { name: "usher", code: 422, reason: "Invalid", denial };
+static VOICE: Voice =
+    Voice { name: "usher", code: 422, reason: "Invalid", denial, warning: mistake };
 static ID: LazyLock<Arc<PolicyId>> =
     LazyLock::new(|| PolicyId::new(&VOICE, "usher", "", "policy-check"));
 
+fn mistake(outcome: &Outcome<'_>) -> String {
+    format!("{}: {}", outcome.path, outcome.message)
+}
+
 fn denial(request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
-    let mistake = |outcome: &&Outcome<'_>| format!("{}: {}", outcome.path, outcome.message);
-    let mistakes: Vec<String> = outcomes.iter().map(mistake).collect();
+    let mistakes: Vec<String> = outcomes.iter().map(|outcome| mistake(outcome)).collect();
     one_line(&format!("{request} is invalid: {}", mistakes.join("; "))).into_owned()
 }
 

@@ -137,6 +137,7 @@ impl FileSource {
         let lost = |input: &Input| {
             self.seen
                 .iter()
+                .chain(&before)
                 .any(|(root, stamp)| stamp.is_none() && input.path.starts_with(&root.path))
         };
         let present = |input: &Input| {

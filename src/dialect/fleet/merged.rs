@@ -87,7 +87,7 @@ fn refusal_by<'l>(
         }
         match entry.pattern.as_deref() {
             Some(Ok(matcher)) => {
-                budget.charge(value.len() * (1 + entry.text.len() / 16))?;
+                budget.charge(matcher.cost(value))?;
                 if matcher.is_match(value) {
                     return Ok(None);
                 }

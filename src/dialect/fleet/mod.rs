@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use crate::model::dialect::{Dialect, Settings};
 use crate::model::kinds::Scope;
-use crate::model::outcome::{Action, list_violations};
+use crate::model::outcome::{Action, describe, list_violations};
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
 use crate::model::program::{Evaluate, FailurePolicy, HookClass, Phase, Program, Target};
 use crate::model::spec::{Diagnostic, Field};
@@ -23,8 +23,13 @@ pub struct Fleet;
 
 const GROUP: &str = "fleet.cattle.io";
 
-static VOICE: Voice =
-    Voice { name: "fleet", code: 403, reason: "Forbidden", denial: list_violations };
+static VOICE: Voice = Voice {
+    name: "fleet",
+    code: 403,
+    reason: "Forbidden",
+    denial: list_violations,
+    warning: describe,
+};
 
 static KINDS: &[PolicyKind] = &[
     PolicyKind { group: GROUP, versions: &["v1alpha1"], kind: "Policy", scope: Scope::Namespaced },

@@ -6,6 +6,10 @@ use crate::expr::regex::Matcher;
 use crate::model::policy::PolicyId;
 use crate::model::spec::{Field, Severity};
 
+const MAX_PATTERN_BYTES: usize = 4096;
+/// For one document. Counted repetition lets a short pattern compile to megabytes.
+const MAX_COMPILED_BYTES: usize = 4 << 20;
+
 /// A field of a Policy or a GitRepoRestriction that restricts or defaults something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -78,7 +82,7 @@ impl Rules {
             _ => (Source::Restriction, RESTRICTION_FIELDS),
         };
         refuse_unknown_fields(source, fields, document);
-        let mut entries = Vec::new();
+        let (mut entries, mut compiled_bytes) = (Vec::new(), 0);
         for &(field, rule) in fields {
             let value = field.split('.').fold(document.clone(), |parent, key| parent.get(key));
             let mut add = |text: &str, pattern: Option<Result<Matcher, String>>| {
@@ -110,9 +114,18 @@ impl Rules {
                 Rule::GitRepos | Rule::HelmRepos | Rule::HelmCharts => {
                     for item in value.items() {
                         let text = item.string().unwrap_or_default();
+                        if text.len() > MAX_PATTERN_BYTES {
+                            item.fail("the pattern is past the limit of 4096 bytes");
+                            continue;
+                        }
+                        if compiled_bytes > MAX_COMPILED_BYTES {
+                            value.fail("the compiled patterns are past the limit of 4 MiB");
+                            break;
+                        }
                         let pattern = compile_pattern(source, text);
-                        if let Err(message) = &pattern {
-                            item.report(Severity::Refused, message);
+                        match &pattern {
+                            Ok(matcher) => compiled_bytes += matcher.footprint(),
+                            Err(message) => item.report(Severity::Refused, message),
                         }
                         add(text, Some(pattern));
                     }

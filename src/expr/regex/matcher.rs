@@ -57,9 +57,16 @@ impl Matcher {
         }
     }
 
+    /// An upper bound on the steps that [`Self::is_match`] takes on `text`.
+    pub fn cost(&self, text: &str) -> usize {
+        match &self.start {
+            Start::Anchored(literal) if !text.starts_with(&**literal) => 1,
+            _ => (text.len() + 1).saturating_mul(1 + self.steps.len() / 4),
+        }
+    }
+
     /// The bytes held, less the allocator's overhead.
-    #[cfg(test)]
-    pub(super) fn footprint(&self) -> usize {
+    pub fn footprint(&self) -> usize {
         let (Start::Anchored(literal) | Start::Anywhere(literal)) = &self.start;
         let ranges: usize = self.classes.iter().map(|ranges| size_of_val(&**ranges)).sum();
         let tables = size_of_val(&*self.steps) + size_of_val(&*self.classes);

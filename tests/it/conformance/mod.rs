@@ -1,0 +1,70 @@
+//! The public corpus in `CORPUS`, read in place. Each test prints one row of the table that
+//! `make conformance` shows, and fails if a case does.
+
+mod regressions;
+mod reviews;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+/// A folder of the corpus. Without the corpus, says so and gives nothing.
+fn corpus(folder: &str) -> Option<PathBuf> {
+    let root = std::env::var("CORPUS").unwrap_or_else(|_| "../shared/corpus".to_owned());
+    let path = crate::support::repo_path(&root).join(folder);
+    if !path.is_dir() {
+        println!(
+            "\nconformance: skipping {folder}, since {} is no folder; set CORPUS",
+            path.display()
+        );
+        return None;
+    }
+    Some(path)
+}
+
+/// The entries of a folder, by name.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+fn read(path: &Path) -> String {
+    std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+#[derive(Default)]
+struct Tally {
+    passed: usize,
+    failures: Vec<String>,
+    /// By reason.
+    skipped: BTreeMap<String, usize>,
+}
+
+impl Tally {
+    fn check(&mut self, passed: bool, failure: impl FnOnce() -> String) {
+        if passed {
+            self.passed += 1;
+        } else {
+            self.failures.push(failure());
+        }
+    }
+
+    fn skip(&mut self, reason: &str) {
+        *self.skipped.entry(reason.to_owned()).or_default() += 1;
+    }
+
+    /// `at_least` keeps passes from turning into skips unnoticed.
+    fn finish(self, name: &str, at_least: usize) {
+        let (passed, failed, skipped) =
+            (self.passed, self.failures.len(), self.skipped.values().sum::<usize>());
+        println!("\nconformance: {name} {passed} passed, {failed} failed, {skipped} skipped");
+        for (reason, count) in &self.skipped {
+            println!("conformance: skipped {count} of {name}: {reason}");
+        }
+        assert!(self.failures.is_empty(), "{}", self.failures.join("\n"));
+        assert!(
+            passed >= at_least,
+            "only {passed} cases of {name} passed, where {at_least} did before"
+        );
+    }
+}
