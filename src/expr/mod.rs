@@ -1,3 +1,9 @@
 //! Expression languages and value syntaxes that dialects share.
 
+pub mod duration;
+pub mod golang;
+pub mod image;
+pub mod quantity;
 pub mod regex;
+pub mod semver;
+pub mod wildcard;

@@ -1,0 +1,159 @@
+//! Semantic versions and ranges of them, as `blang/semver` v4 reads them: three numbers, no `v`.
+
+use std::cmp::Ordering;
+
+/// Build metadata is checked and dropped, since it has no part in the order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Version {
+    numbers: [u64; 3],
+    prerelease: Vec<Identifier>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Identifier {
+    Number(u64),
+    Word(String),
+}
+
+fn is_numeric(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+fn number(text: &str) -> Option<u64> {
+    (is_numeric(text) && (text == "0" || !text.starts_with('0'))).then(|| text.parse().ok())?
+}
+
+impl Version {
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.splitn(3, '.');
+        let (major, minor) = (number(parts.next()?)?, number(parts.next()?)?);
+        let rest = parts.next()?;
+        let rest = match rest.split_once('+') {
+            Some((rest, build)) => build.split('.').all(is_word).then_some(rest)?,
+            None => rest,
+        };
+        let identifier = |text: &str| match is_numeric(text) {
+            true => number(text).map(Identifier::Number),
+            false => is_word(text).then(|| Identifier::Word(text.to_owned())),
+        };
+        let (patch, prerelease) = match rest.split_once('-') {
+            Some((patch, tail)) => (patch, tail.split('.').map(identifier).collect::<Option<_>>()?),
+            None => (rest, Vec::new()),
+        };
+        Some(Self { numbers: [major, minor, number(patch)?], prerelease })
+    }
+
+    /// Whether this version is in a range such as `>=1.2.0 <2.0.0 || 3.x`. `None` if the range is
+    /// malformed anywhere.
+    pub fn satisfies(&self, range: &str) -> Option<bool> {
+        let mut any = false;
+        for alternative in terms(range).split(|term| term == "||") {
+            let mut all = (!alternative.is_empty()).then_some(true)?;
+            for term in alternative {
+                all &= self.meets(term)?;
+            }
+            any |= all;
+        }
+        Some(any)
+    }
+
+    fn meets(&self, term: &str) -> Option<bool> {
+        let (operator, version) = term.split_at(term.find(|c: char| c.is_ascii_digit())?);
+        let operator = operator.trim();
+        if !term.contains('x') {
+            let order = self.cmp(&Self::parse(version)?);
+            return match operator {
+                "" | "=" | "==" => Some(order.is_eq()),
+                "!" | "!=" => Some(order.is_ne()),
+                ">" => Some(order.is_gt()),
+                ">=" => Some(order.is_ge()),
+                "<" => Some(order.is_lt()),
+                "<=" => Some(order.is_le()),
+                _ => None,
+            };
+        }
+        let mut lowest = version.replacen(".x.x", ".x", 1).replacen(".x", ".0", 1);
+        if lowest.split('.').count() == 2 {
+            lowest.push_str(".0");
+        }
+        let lowest = Self::parse(&lowest)?;
+        // The first version past the wildcard. Upstream reads `1.x.x` as `1.0.x`.
+        let past = || {
+            let mut next = lowest.clone();
+            let position = version.strip_suffix(".x")?.matches('.').count();
+            let raised = next.numbers.get_mut(position).filter(|_| position < 2)?;
+            *raised = raised.checked_add(1)?;
+            Some(next)
+        };
+        Some(match operator {
+            ">=" => *self >= lowest,
+            "<" => *self < lowest,
+            ">" => *self >= past()?,
+            "<=" => *self < past()?,
+            "" | "=" | "==" => *self < past()? && *self >= lowest,
+            // Upstream requires both sides of the gap at once, which nothing meets.
+            "!" | "!=" => past().map(|_| false)?,
+            _ => *self == lowest,
+        })
+    }
+}
+
+/// Splits at spaces, except after an operator. Upstream drops terms of one character.
+fn terms(range: &str) -> Vec<String> {
+    let mut terms: Vec<String> = Vec::new();
+    for word in range.split(' ').filter(|word| !word.is_empty()) {
+        match terms.last_mut().filter(|last| last.ends_with(['<', '>', '='])) {
+            Some(last) => last.push_str(word),
+            None => terms.push(word.to_owned()),
+        }
+    }
+    terms.retain(|term| term.len() > 1);
+    terms
+}
+
+impl Ord for Version {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |version: &Self| (version.numbers, version.prerelease.is_empty());
+        key(self).cmp(&key(other)).then_with(|| self.prerelease.cmp(&other.prerelease))
+    }
+}
+
+impl PartialOrd for Version {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_strict_and_ordered() {
+        let rising = ["1.0.0-2", "1.0.0-10", "1.0.0-a", "1.0.0-a.1", "1.0.0+b", "1.2.0", "1.10.0"];
+        assert!(rising.map(|text| Version::parse(text).unwrap()).is_sorted_by(|a, b| a < b));
+        for text in ["", "1.2", "v1.2.3", "01.2.3", "1.2.3-", "1.2.3-01", "1.2.3+", "1.2.3.4"] {
+            assert_eq!(Version::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn ranges() {
+        let version = Version::parse("1.4.2").unwrap();
+        for (range, expected) in [
+            (">= 1.4.0 <2.0.0", Some(true)),
+            ("<1.0.0 || 1.4.x", Some(true)),
+            (">1.x", Some(false)),
+            ("<=1.x !1.4.2", Some(false)),
+            ("1.4.2 ||", None),
+            ("1.4.2 || ~1.0.0", None),
+            ("", None),
+        ] {
+            assert_eq!(version.satisfies(range), expected, "{range}");
+        }
+    }
+}
