@@ -37,7 +37,7 @@ impl Check {
         let arena = Arena::new();
         let (policies, others) = store::load_files(&arena, &self.paths)?;
         require_policies(policies.len(), &self.paths)?;
-        let snapshot = store::link(policies.clone(), &Settings::default());
+        let snapshot = store::link(policies.clone(), Default::default(), &Settings::default());
         let policies: Vec<_> =
             policies.iter().map(|policy| CheckedPolicy::new(policy, &snapshot)).collect();
         let valid = policies.iter().filter(|policy| policy.valid).count();

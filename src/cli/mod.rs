@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::model::dialect::Settings;
+use crate::model::dialect::{Mode, Settings};
 use crate::runtime;
 
 const EXAMPLES: &str = "\
@@ -55,12 +55,35 @@ struct SettingsArgs {
     /// A user whose GitRepos, HelmOps and Bundles are neither defaulted nor checked (exact name)
     #[arg(long, value_name = "USERNAME", env = "USHER_FLEET_EXEMPT_USER", value_delimiter = ',')]
     fleet_exempt_user: Vec<String>,
+    /// Kyverno's ConfigMap, for its filters and exclusions
+    #[arg(long, value_name = "NS/NAME", env = "USHER_KYVERNO_CONFIG", default_value = "kyverno/kyverno", value_parser = namespaced_name)]
+    kyverno_config: (String, String),
+    /// A namespace whose PolicyExceptions count, or * [default: none in serve, else *]
+    #[arg(long, value_name = "NS", env = "USHER_EXCEPTION_NAMESPACE", value_delimiter = ',')]
+    exception_namespace: Vec<String>,
+}
+
+fn namespaced_name(text: &str) -> Result<(String, String), &'static str> {
+    let parts =
+        text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+    parts
+        .map(|(namespace, name)| (namespace.to_owned(), name.to_owned()))
+        .ok_or("expected namespace/name")
 }
 
 impl SettingsArgs {
-    fn into_settings(self) -> Settings {
+    fn into_settings(self, mode: Mode) -> Settings {
         let named = self.fleet_exempt_user.into_iter().filter(|user| !user.is_empty());
-        Settings { fleet_exempt_users: named.collect() }
+        let mut exception_namespaces = self.exception_namespace;
+        if exception_namespaces.is_empty() && mode == Mode::Offline {
+            exception_namespaces.push("*".to_owned());
+        }
+        Settings {
+            fleet_exempt_users: named.collect(),
+            kyverno_config: self.kyverno_config,
+            exception_namespaces,
+            mode,
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use clap::Args;
 
 use super::{SettingsArgs, Verdict};
 use crate::cluster;
+use crate::model::dialect::Mode;
 use crate::runtime::certificates::PairFiles;
 use crate::runtime::logging::{self, LogFormat};
 use crate::runtime::{self, Exit};
@@ -78,7 +79,7 @@ impl Serve {
                 .map(|(certificate, key)| PairFiles { certificate, key }),
             max_concurrency: self.max_concurrency.map_or(cores.max(3), |given| given.get().into()),
             shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
-            settings: self.settings.into_settings(),
+            settings: self.settings.into_settings(Mode::Serve),
         })?;
         if let Exit::Failed(error) = &exit {
             tracing::error!(cause = format!("{error:#}"), "exiting");

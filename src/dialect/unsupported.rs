@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::model::dialect::{Dialect, Settings};
 use crate::model::json::Json;
 use crate::model::kinds::Scope::{self, Cluster, Namespaced};
+use crate::model::library::Library;
 use crate::model::outcome::{Action, describe, list_violations};
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
 use crate::model::program::{Broken, FailurePolicy, HookClass, Name, Phase, Program, Target};
@@ -87,7 +88,7 @@ impl Dialect for Unsupported {
         })
     }
 
-    fn link(&self, policies: &[Arc<Policy>], _: &Settings) -> Vec<Program> {
+    fn link(&self, policies: &[Arc<Policy>], _: &Library, _: &Settings) -> Vec<Program> {
         let program = |policy: &Arc<Policy>| {
             let (reach, id) = (policy.body::<Reach>()?, &policy.id);
             let broken =
@@ -97,6 +98,7 @@ impl Dialect for Unsupported {
                 class: HookClass { phase: Phase::Validate, failure_policy: reach.failure_policy },
                 namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                 targets: Arc::clone(&reach.targets),
+                guard: None,
                 action: reach.action,
                 evaluator: Box::new(broken),
             })

@@ -51,7 +51,7 @@ impl<'a> Answer<'a> {
                         warnings.push(warning);
                     }
                 }
-                Action::Warn => {}
+                Action::Warn | Action::Audit => {}
             }
         }
         let denial = Denial::new(evaluation, denying);

@@ -2,11 +2,14 @@
 //! and then [`Answer::new`], so they cannot disagree.
 
 mod answer;
+mod secrets;
+
+use std::sync::Arc;
 
 pub use answer::{Answer, Denial};
 
-use crate::model::budget::{Budget, Halt};
-use crate::model::json::{Arena, Json};
+use crate::model::budget::Halt;
+use crate::model::json::Json;
 use crate::model::outcome::{Outcome, Status};
 use crate::model::program::{Context, FailurePolicy, Phase};
 use crate::model::request::{Operation, Request};
@@ -39,27 +42,38 @@ pub struct Evaluation<'a> {
 pub fn evaluate<'a>(
     snapshot: &'a Snapshot,
     hook: Hook,
-    request: &'a Request<'a>,
-    arena: &'a Arena,
-    budget: &'a Budget<'a>,
+    mut cx: Context<'a>,
 ) -> Result<Evaluation<'a>, Halt> {
-    let mut cx = Context { arena, budget, request, object: request.object };
+    let request = cx.request;
     let programs = snapshot.select(hook.phase, request);
     let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
+    let (mut last_guard, mut suspended) = (None, false);
     for program in programs {
         if hook.failure_policy.is_some_and(|only| only != program.class.failure_policy) {
             continue;
         }
         let first = outcomes.len();
-        budget.start_policy();
+        cx.budget.start_policy();
+        if let Some(guard) = &program.guard {
+            let admitted = match last_guard {
+                Some((last, admitted)) if Arc::ptr_eq(last, guard) => admitted,
+                _ => guard.admits(&cx)?,
+            };
+            last_guard = Some((guard, admitted));
+            if !admitted {
+                continue;
+            }
+        }
         match program.evaluator.evaluate(&cx, &mut outcomes) {
             Ok(()) => {}
             // What the program found before it ran out still counts.
             Err(limit @ Halt::Limit(_)) => outcomes.push(Outcome {
                 action: program.action,
-                message: arena.alloc_str(&limit.to_string()),
+                message: cx.arena.alloc_str(&limit.to_string()),
                 ..Outcome::new(&program.policy, "", Status::Error)
             }),
+            // Validations are independent, so one round can gather what all of them need.
+            Err(Halt::Suspended) if hook.phase == Phase::Validate => suspended = true,
             Err(halt) => return Err(halt),
         }
         for (position, outcome) in outcomes.iter().enumerate().skip(first) {
@@ -74,5 +88,9 @@ pub fn evaluate<'a>(
             }
         }
     }
+    if suspended {
+        return Err(Halt::Suspended);
+    }
+    secrets::redact(cx.arena, request, &mut outcomes);
     Ok(Evaluation { request, outcomes, ignored, object: cx.object })
 }

@@ -3,7 +3,9 @@
 pub mod duration;
 pub mod golang;
 pub mod image;
+pub mod pod_controller;
 pub mod quantity;
 pub mod regex;
+pub mod selector;
 pub mod semver;
 pub mod wildcard;

@@ -28,6 +28,8 @@ pub enum Lane {
 pub enum Halt {
     #[error("the evaluation must start again in another lane")]
     Move(Lane),
+    #[error("the evaluation must start again once a lookup is answered")]
+    Suspended,
     #[error("nobody waits for the answer any more")]
     Abandoned,
     /// The engine turns this into an error of the policy that ran.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::library::Library;
 use super::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
 use super::program::Program;
 use super::spec::{Diagnostic, Field};
@@ -10,6 +11,19 @@ use super::spec::{Diagnostic, Field};
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub fleet_exempt_users: Vec<String>,
+    /// The namespace and name of Kyverno's ConfigMap.
+    pub kyverno_config: (String, String),
+    /// The namespaces, with wildcards, whose PolicyExceptions count.
+    pub exception_namespaces: Vec<String>,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// A command on files: every policy runs, and nothing is filtered unless a document says so.
+    #[default]
+    Offline,
+    Serve,
 }
 
 pub trait Dialect: Sync {
@@ -23,7 +37,12 @@ pub trait Dialect: Sync {
 
     /// Does the work that depends on several documents. `policies` are all of this dialect's,
     /// ordered by namespace and then name.
-    fn link(&self, policies: &[Arc<Policy>], settings: &Settings) -> Vec<Program>;
+    fn link(
+        &self,
+        policies: &[Arc<Policy>],
+        library: &Library,
+        settings: &Settings,
+    ) -> Vec<Program>;
 
     /// Warnings about `candidate` that depend on `peers`: the other policies of this dialect in its
     /// namespace, in the same order.

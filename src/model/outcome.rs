@@ -31,6 +31,8 @@ impl Status {
 /// What a rule asks for when it fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Action {
+    /// Allow, and only count it.
+    Audit,
     /// Allow, and tell the client.
     Warn,
     Deny,
@@ -46,13 +48,24 @@ pub struct Outcome<'a> {
     pub message: &'a str,
     /// The field of the object that is at fault, such as `spec.repo`.
     pub path: &'a str,
+    /// What was found at each field at fault, where the message does not say.
+    pub findings: &'a [&'a str],
     /// The whole object after this rule, if the rule changed it.
     pub mutated: Option<Json<'a>>,
 }
 
 impl<'a> Outcome<'a> {
     pub fn new(policy: &'a PolicyId, rule: &'a str, status: Status) -> Self {
-        Self { policy, rule, status, action: Action::Deny, message: "", path: "", mutated: None }
+        Self {
+            policy,
+            rule,
+            status,
+            action: Action::Deny,
+            message: "",
+            path: "",
+            findings: &[],
+            mutated: None,
+        }
     }
 }
 

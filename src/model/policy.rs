@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::kinds::Scope;
 use super::outcome::{Outcome, Status};
 use super::request::Request;
-use super::spec::{Diagnostic, Severity};
+use super::spec::{Diagnostic, breakage};
 
 /// A kind of document that a dialect reads.
 #[derive(Debug, PartialEq, Eq)]
@@ -100,8 +100,6 @@ impl Policy {
 
     /// Why this policy cannot run, if it cannot.
     pub fn breakage(&self) -> Option<String> {
-        let broken = self.diagnostics.iter().filter(|found| found.severity == Severity::Broken);
-        let causes: Vec<String> = broken.map(ToString::to_string).collect();
-        (!causes.is_empty()).then(|| format!("the policy does not compile: {}", causes.join("; ")))
+        breakage(&self.diagnostics)
     }
 }

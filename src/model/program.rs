@@ -1,9 +1,12 @@
 //! The compiled form that every dialect lowers to: which requests, in which hook, run what.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::budget::{Budget, Halt};
 use super::json::{Arena, Json};
+use super::lookup::Lookup;
+use super::moment::Moment;
 use super::outcome::{Action, Outcome, Status};
 use super::policy::PolicyId;
 use super::request::{Operations, Request};
@@ -106,11 +109,33 @@ pub struct Context<'a> {
     pub arena: &'a Arena,
     pub budget: &'a Budget<'a>,
     pub request: &'a Request<'a>,
+    pub lookup: &'a dyn Lookup,
+    pub moment: &'a Moment,
+    /// How many random values have been drawn from the moment's seed.
+    pub draws: &'a Cell<u64>,
     /// The request's object, with the changes of the programs that ran before.
     pub object: Json<'a>,
 }
 
 impl<'a> Context<'a> {
+    pub fn new(
+        arena: &'a Arena,
+        budget: &'a Budget<'a>,
+        request: &'a Request<'a>,
+        lookup: &'a dyn Lookup,
+        moment: &'a Moment,
+    ) -> Self {
+        Self {
+            arena,
+            budget,
+            request,
+            lookup,
+            moment,
+            draws: arena.alloc(Cell::new(0)),
+            object: request.object,
+        }
+    }
+
     /// Formats text that lives as long as the request, and charges for its length.
     pub fn format(&self, arguments: std::fmt::Arguments<'_>) -> Result<&'a str, Halt> {
         let text = arguments.to_string();
@@ -128,6 +153,11 @@ pub trait Evaluate: Send + Sync {
     ) -> Result<(), Halt>;
 }
 
+/// A test that many programs share. A request takes it once for all that run in a row.
+pub trait Guard: Send + Sync {
+    fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt>;
+}
+
 pub struct Program {
     /// The policy that orders this program and answers for it. Outcomes may name others.
     pub policy: Arc<PolicyId>,
@@ -135,6 +165,7 @@ pub struct Program {
     /// The only namespace whose requests it sees, if there is one.
     pub namespace: Option<Arc<str>>,
     pub targets: Arc<[Target]>,
+    pub guard: Option<Arc<dyn Guard>>,
     /// The strongest action of its rules.
     pub action: Action,
     pub evaluator: Box<dyn Evaluate>,

@@ -72,6 +72,8 @@ pub struct Request<'a> {
     pub user_info: Json<'a>,
     pub object: Json<'a>,
     pub old_object: Json<'a>,
+    /// The whole `request`, as it was sent.
+    pub json: Json<'a>,
 }
 
 /// Why a document is no admission request.
@@ -112,6 +114,7 @@ impl<'a> Request<'a> {
             user_info: json.at("userInfo"),
             object: json.at("object"),
             old_object: json.at("oldObject"),
+            json,
         };
         if request.kind.name.is_empty() {
             return Err(RequestError::Field("kind.kind", "the name of a kind"));
@@ -133,6 +136,14 @@ impl<'a> Request<'a> {
     /// The object that the request is about: the old one for a DELETE.
     pub fn subject(&self) -> Json<'a> {
         if self.object.is_null() { self.old_object } else { self.object }
+    }
+
+    pub fn is_about_a_secret(&self) -> bool {
+        (self.kind.group, self.kind.name) == ("", "Secret")
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
+        self.user_info.at("groups").items().iter().map(|group| group.text())
     }
 
     pub fn username(&self) -> &'a str {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::library::Library;
 use super::policy::Policy;
 use super::program::{Name, Phase, Program};
 use super::request::Request;
@@ -12,6 +13,7 @@ use super::request::Request;
 pub struct Snapshot {
     /// Ordered by dialect, namespace and name.
     pub policies: Arc<[Arc<Policy>]>,
+    pub library: Library,
     /// In the order in which they run: hook class, dialect, namespace, name.
     programs: Vec<Program>,
     mutate: Index,
@@ -33,7 +35,7 @@ struct Scoped {
 }
 
 impl Snapshot {
-    pub fn new(policies: Arc<[Arc<Policy>]>, mut programs: Vec<Program>) -> Self {
+    pub fn new(policies: Arc<[Arc<Policy>]>, library: Library, mut programs: Vec<Program>) -> Self {
         programs.sort_by(|a, b| (a.class, a.policy.key()).cmp(&(b.class, b.policy.key())));
         let (mut mutate, mut validate) = (Index::default(), Index::default());
         for (position, program) in (0..).zip(&programs) {
@@ -42,7 +44,7 @@ impl Snapshot {
                 Phase::Validate => validate.insert(position, program),
             }
         }
-        Self { policies, programs, mutate, validate }
+        Self { policies, library, programs, mutate, validate }
     }
 
     /// The programs that must see `request`, in order. The cost does not depend on how many there

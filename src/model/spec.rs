@@ -3,7 +3,7 @@
 //! A getter that finds the wrong type records that and returns nothing, so one pass reports all
 //! that is wrong. Null counts as absent, as it does in Kubernetes.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use super::json::Json;
 
@@ -36,15 +36,26 @@ impl std::fmt::Display for Diagnostic {
     }
 }
 
+/// Why a policy with these diagnostics cannot run, if it cannot.
+pub fn breakage<'d>(diagnostics: impl IntoIterator<Item = &'d Diagnostic>) -> Option<String> {
+    let broken = diagnostics.into_iter().filter(|found| found.severity == Severity::Broken);
+    let causes: Vec<String> = broken.map(ToString::to_string).collect();
+    (!causes.is_empty()).then(|| format!("the policy does not compile: {}", causes.join("; ")))
+}
+
 #[derive(Default)]
-pub struct Diagnostics(RefCell<Vec<Diagnostic>>);
+pub struct Diagnostics {
+    found: RefCell<Vec<Diagnostic>>,
+    /// How often a mistake broke the policy, repeats and those past the limit included.
+    failures: Cell<usize>,
+}
 
 impl Diagnostics {
     /// Of each severity, so that a flood of warnings cannot hide a mistake.
     const LIMIT: usize = 100;
 
     pub fn into_vec(self) -> Vec<Diagnostic> {
-        self.0.into_inner()
+        self.found.into_inner()
     }
 }
 
@@ -61,6 +72,29 @@ impl<'a> Field<'a> {
         Self { json, path: String::new(), diagnostics }
     }
 
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// Runs `read`, and returns beside its result the mistakes that keep what it read from running.
+    pub fn watch<T>(&self, read: impl FnOnce() -> T) -> (T, Option<String>) {
+        let (known, failures) =
+            (self.diagnostics.found.borrow().len(), self.diagnostics.failures.get());
+        let result = read();
+        let found = self.diagnostics.found.borrow();
+        let cause = (self.diagnostics.failures.get() > failures)
+            .then(|| breakage(found.iter().skip(known)));
+        (
+            result,
+            cause.map(|cause| cause.unwrap_or_else(|| "the policy does not compile".to_owned())),
+        )
+    }
+
+    /// The same place with another value, such as one parsed from the text that stands here.
+    pub fn holding(&self, json: Json<'a>) -> Self {
+        Self { json, ..self.clone() }
+    }
+
     pub fn is_set(&self) -> bool {
         !self.json.is_null()
     }
@@ -68,7 +102,8 @@ impl<'a> Field<'a> {
     pub fn report(&self, severity: Severity, message: impl Into<String>) {
         let found =
             Diagnostic { severity, path: self.path.clone(), message: message.into(), line: None };
-        let mut all = self.diagnostics.0.borrow_mut();
+        self.diagnostics.failures.update(|count| count + usize::from(severity == Severity::Broken));
+        let mut all = self.diagnostics.found.borrow_mut();
         let alike = all.iter().filter(|known| known.severity == severity).count();
         if alike < Diagnostics::LIMIT && !all.contains(&found) {
             all.push(found);
@@ -78,6 +113,18 @@ impl<'a> Field<'a> {
     /// Records a mistake that keeps the policy from running.
     pub fn fail(&self, message: impl Into<String>) {
         self.report(Severity::Broken, message);
+    }
+
+    /// Records a mistake that upstream refuses a policy for, although the policy can run.
+    pub fn refuse(&self, message: impl Into<String>) {
+        self.report(Severity::Refused, message);
+    }
+
+    /// Records that the feature which stands here, if one does, is not implemented.
+    pub fn unsupported(&self, feature: &str) {
+        if !matches!(self.json, Json::Null | Json::Array([]) | Json::Object([])) {
+            self.fail(format!("usher does not support {feature}"));
+        }
     }
 
     fn expected<T>(&self, what: &str) -> Option<T> {
@@ -145,6 +192,17 @@ impl<'a> Field<'a> {
     /// The items of a list of strings. A null item is the empty string, as Go decodes it.
     pub fn strings(&self) -> Vec<&'a str> {
         self.items().iter().map(|item| item.string().unwrap_or_default()).collect()
+    }
+
+    pub fn owned_strings(&self) -> Vec<Box<str>> {
+        self.strings().into_iter().map(Box::from).collect()
+    }
+
+    pub fn integer(&self) -> Option<i64> {
+        match self.json {
+            Json::Int(value) => Some(value),
+            _ => self.expected("a whole number"),
+        }
     }
 
     pub fn boolean(&self) -> Option<bool> {

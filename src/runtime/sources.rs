@@ -136,7 +136,7 @@ impl Sources {
             self.watched.iter().map(|watched| watched.mirror.policies()).collect();
         let (true, Some(synced)) = (self.changed, synced) else { return };
         let policies = self.files.policies().chain(synced.into_iter().flatten()).cloned().collect();
-        let snapshot = Arc::new(store::link(policies, &self.settings));
+        let snapshot = Arc::new(store::link(policies, Default::default(), &self.settings));
         self.webhook.snapshot.store(Some(Arc::clone(&snapshot)));
         self.changed = false;
 

@@ -32,6 +32,7 @@ pub fn program(policies: &Arc<[Arc<Policy>]>) -> Program {
         class: HookClass { phase: Phase::Validate, failure_policy: FailurePolicy::Fail },
         namespace: None,
         targets: super::watched_kinds().map(|kind| Target::writes(kind.group, kind.kind)).collect(),
+        guard: None,
         action: Action::Deny,
         evaluator: Box::new(PolicyCheck(Arc::clone(policies))),
     }

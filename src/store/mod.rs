@@ -12,6 +12,7 @@ pub use mirror::Mirror;
 use crate::dialect;
 use crate::model::dialect::{Dialect, Settings};
 use crate::model::kinds::Scope;
+use crate::model::library::Library;
 use crate::model::manifest::Document;
 use crate::model::policy::{Policy, PolicyId, PolicyKind};
 use crate::model::snapshot::Snapshot;
@@ -82,15 +83,15 @@ pub fn compile(document: &Document<'_>) -> Option<Policy> {
     Some(Policy { id, origin, diagnostics, body })
 }
 
-pub fn link(mut policies: Vec<Arc<Policy>>, settings: &Settings) -> Snapshot {
+pub fn link(mut policies: Vec<Arc<Policy>>, library: Library, settings: &Settings) -> Snapshot {
     policies.sort_by(|a, b| a.id.key().cmp(&b.id.key()));
     let policies: Arc<[Arc<Policy>]> = policies.into();
     let mut programs = vec![admission::program(&policies)];
     for dialect in dialect::ALL {
         let own = span(&policies, |id| id.voice.name.cmp(dialect.voice().name));
-        programs.extend(dialect.link(own, settings));
+        programs.extend(dialect.link(own, &library, settings));
     }
-    Snapshot::new(policies, programs)
+    Snapshot::new(policies, library, programs)
 }
 
 /// The run of sorted `policies` for which `order` is equal.

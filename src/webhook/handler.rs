@@ -18,6 +18,8 @@ use super::review::Review;
 use crate::engine::{self, Answer, Hook};
 use crate::model::budget::{Budget, Halt, Lane};
 use crate::model::json::Arena;
+use crate::model::moment::Moment;
+use crate::model::program::Context;
 use crate::model::snapshot::Snapshot;
 
 pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
@@ -52,7 +54,7 @@ async fn answer(
     let body = webhook.bodies.read(request.into_body(), deadline).await?;
     let mut lane = if body.bytes.len() > LARGE_BODY { Lane::Blocking } else { Lane::Inline };
     let snapshot = webhook.snapshot.load_full().ok_or(Refusal::Unsynced)?;
-    let mut call = Call { hook, body, snapshot };
+    let mut call = Call { hook, body, snapshot, moment: Moment::now() };
     loop {
         let asked = Instant::now();
         let permit = webhook.permits.acquire(lane, deadline).await?;
@@ -75,7 +77,9 @@ async fn answer(
         match progress? {
             Progress::Answered(body) => return Ok(body),
             Progress::Halted(Halt::Move(heavier)) => lane = heavier,
-            Progress::Halted(Halt::Abandoned | Halt::Limit(_)) => return Err(Refusal::Deadline),
+            Progress::Halted(Halt::Abandoned | Halt::Suspended | Halt::Limit(_)) => {
+                return Err(Refusal::Deadline);
+            }
         }
     }
 }
@@ -95,6 +99,7 @@ struct Call {
     hook: Hook,
     body: Held,
     snapshot: Arc<Snapshot>,
+    moment: Moment,
 }
 
 enum Progress {
@@ -106,11 +111,14 @@ impl Call {
     fn run(&self, webhook: &Webhook, budget: &Budget<'_>) -> Result<Progress, Refusal> {
         let arena = Arena::with_capacity(4 * self.body.bytes.len().min(LARGE_BODY));
         let review = Review::read(&arena, &self.body.bytes)?;
-        let evaluation =
-            match engine::evaluate(&self.snapshot, self.hook, &review.request, &arena, budget) {
-                Ok(evaluation) => evaluation,
-                Err(halt) => return Ok(Progress::Halted(halt)),
-            };
+        let evaluation = match engine::evaluate(
+            &self.snapshot,
+            self.hook,
+            Context::new(&arena, budget, &review.request, &self.snapshot.library, &self.moment),
+        ) {
+            Ok(evaluation) => evaluation,
+            Err(halt) => return Ok(Progress::Halted(halt)),
+        };
         let answer = Answer::new(&evaluation);
         webhook.metrics.decided(self.hook.phase, &evaluation, &answer);
         if let Some(denial) = &answer.denial {

@@ -97,6 +97,7 @@ struct Response<'a> {
 struct Status<'a> {
     status: &'a str,
     message: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
     reason: &'a str,
     code: u16,
     details: Details<'a>,

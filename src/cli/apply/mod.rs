@@ -13,10 +13,12 @@ use super::report::{Format, Report};
 use super::{SettingsArgs, Verdict};
 use crate::engine::{self, Answer, Hook};
 use crate::model::budget::Budget;
+use crate::model::dialect::Mode;
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::{Kinds, Scope};
 use crate::model::manifest::{Document, find_inputs};
-use crate::model::program::Phase;
+use crate::model::moment::Moment;
+use crate::model::program::{Context, Phase};
 use crate::model::request::{Draft, Operation, Request};
 use crate::model::snapshot::Snapshot;
 use crate::store;
@@ -68,7 +70,12 @@ impl Apply {
 
         let mut kinds = Kinds::default();
         others.iter().chain(&manifests).for_each(|document| kinds.learn(document.json));
-        let snapshot = store::link(policies.clone(), &self.settings.into_settings());
+        let library =
+            crate::model::library::Library::new(others.iter().chain(&manifests).map(|document| {
+                std::sync::Arc::new(crate::model::json::OwnedJson::new(document.json))
+            }));
+        let snapshot =
+            store::link(policies.clone(), library, &self.settings.into_settings(Mode::Offline));
         let username = self.username.as_deref().map(|name| ("username", Json::String(name)));
         let user_info = Json::object(&arena, username.as_slice());
         let cluster =
@@ -92,7 +99,7 @@ struct Simulation<'s> {
 
 impl Simulation<'_> {
     fn create(&self, manifest: &Document<'_>) -> anyhow::Result<Resource> {
-        let (arena, budget) = (&Arena::new(), Budget::offline());
+        let (arena, budget, moment) = (&Arena::new(), Budget::offline(), Moment::now());
         let (resource, scope) =
             self.kinds.resource(manifest.group_and_version().0, manifest.kind());
         let mut object = manifest.json;
@@ -111,8 +118,11 @@ impl Simulation<'_> {
         let mut result = Resource::new(manifest, &sent);
         for phase in Phase::ALL {
             let request = arena.alloc(Request { object, ..sent });
-            let evaluation =
-                engine::evaluate(self.snapshot, Hook::all(phase), request, arena, &budget)?;
+            let evaluation = engine::evaluate(
+                self.snapshot,
+                Hook::all(phase),
+                Context::new(arena, &budget, request, &self.snapshot.library, &moment),
+            )?;
             result.add(phase, &evaluation, Answer::new(&evaluation))?;
             if !result.allowed {
                 break;

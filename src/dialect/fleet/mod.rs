@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use crate::model::dialect::{Dialect, Settings};
 use crate::model::kinds::Scope;
+use crate::model::library::Library;
 use crate::model::outcome::{Action, describe, list_violations};
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
 use crate::model::program::{Evaluate, FailurePolicy, HookClass, Phase, Program, Target};
@@ -54,7 +55,7 @@ impl Dialect for Fleet {
         Arc::new(rules::Rules::compile(id, document))
     }
 
-    fn link(&self, policies: &[Arc<Policy>], settings: &Settings) -> Vec<Program> {
+    fn link(&self, policies: &[Arc<Policy>], _: &Library, settings: &Settings) -> Vec<Program> {
         let targets: Arc<[Target]> =
             ["GitRepo", "HelmOp", "Bundle"].map(|kind| Target::writes(GROUP, kind)).into();
         let exempt_users: Arc<[String]> = settings.fleet_exempt_users.as_slice().into();
@@ -67,6 +68,7 @@ impl Dialect for Fleet {
                 class: HookClass { phase, failure_policy: FailurePolicy::Fail },
                 namespace: Some(Arc::clone(&first.id.namespace)),
                 targets: Arc::clone(&targets),
+                guard: None,
                 action: Action::Deny,
                 evaluator,
             };

@@ -38,6 +38,10 @@ impl<'a> Json<'a> {
         Json::Object(arena.alloc_slice_copy(members))
     }
 
+    pub fn array(arena: &'a Arena, items: &[Json<'a>]) -> Self {
+        Json::Array(arena.alloc_slice_copy(items))
+    }
+
     /// The member named `key`. Of repeated keys the last counts, as in Go.
     #[inline]
     pub fn get(self, key: &str) -> Option<Json<'a>> {
@@ -120,6 +124,14 @@ impl<'a> Json<'a> {
             [] => value,
             [key, rest @ ..] => self.with(arena, key, self.at(key).with_path(arena, rest, value)),
         }
+    }
+
+    /// This value with `other` laid over it: maps merge at every depth, and anything else replaces.
+    pub fn overlaid(self, arena: &'a Arena, other: Json<'a>) -> Json<'a> {
+        let (Json::Object(_), Json::Object(members)) = (self, other) else { return other };
+        members.iter().fold(self, |map, (key, value)| {
+            map.with(arena, key, map.at(key).overlaid(arena, *value))
+        })
     }
 
     /// A copy that borrows from `arena` alone.

@@ -1,0 +1,37 @@
+//! Keeps the data of a Secret out of what is said about it.
+
+use base64::Engine;
+
+use crate::model::json::Arena;
+use crate::model::outcome::Outcome;
+use crate::model::request::Request;
+
+/// Replacing anything shorter would garble the message, and show the value by what is missing.
+const SHORTEST: usize = 3;
+
+/// Replaces each value of the Secret, encoded or not, wherever a policy has put it into a message.
+pub fn redact<'a>(arena: &'a Arena, request: &Request<'a>, outcomes: &mut [Outcome<'a>]) {
+    if !request.is_about_a_secret() || outcomes.iter().all(|outcome| outcome.message.is_empty()) {
+        return;
+    }
+    let mut values = Vec::new();
+    for object in [request.object, request.old_object] {
+        for (_, value) in
+            object.at("data").members().iter().chain(object.at("stringData").members())
+        {
+            let decoded = base64::engine::general_purpose::STANDARD.decode(value.text()).ok();
+            values.extend(decoded.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()));
+            values.push(value.text().to_owned());
+        }
+    }
+    values.retain(|value| value.len() >= SHORTEST);
+    // One value may hold another.
+    values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+    for outcome in outcomes {
+        for value in &values {
+            if outcome.message.contains(value) {
+                outcome.message = arena.alloc_str(&outcome.message.replace(value, "[redacted]"));
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What an evaluation may ask about the world outside its request.
+//!
+//! Asking never blocks. A source that does not have the answer at hand takes note of the need and
+//! halts the evaluation with [`Halt::Suspended`]; the caller fetches the answer and starts again.
+
+use std::time::Duration;
+
+use super::budget::Halt;
+use super::json::Json;
+use super::policy::PolicyId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Need<'n> {
+    /// The labels of a Namespace, as a map.
+    NamespaceLabels(&'n str),
+    /// A whole ConfigMap. A `templated` name comes from a request, so nothing may be kept for it.
+    ConfigMap { namespace: &'n str, name: &'n str, templated: bool },
+    /// `{roles, clusterRoles}`: what the bindings give the user of the request. A role is
+    /// `namespace:name`.
+    Roles { username: &'n str, groups: &'n [&'n str] },
+    /// The name of the kind that a resource holds.
+    KindOf { group: &'n str, version: &'n str, resource: &'n str },
+    /// The JSON that a call answers.
+    Call(Call<'n>),
+    /// What the cluster keeps at hand under a name for all policies.
+    Shared { name: &'n str, source: Shared<'n> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shared<'n> {
+    /// Every object of a resource, as a list. An empty namespace means all.
+    Objects { group: &'n str, version: &'n str, resource: &'n str, namespace: &'n str },
+    /// The answer to a call, which may be as old as `refresh`.
+    Call { call: Call<'n>, refresh: Duration },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Call<'n> {
+    pub destination: Destination<'n>,
+    /// The JSON to POST. Without one, the call is a GET.
+    pub body: Option<&'n str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Destination<'n> {
+    /// A path and query of the API server, already checked and safe to send as it is.
+    ApiServer(&'n str),
+    /// Any other server. The source must hold it against the allow-list.
+    Service { url: &'n str, headers: &'n [(&'n str, &'n str)], ca_bundle: &'n str },
+}
+
+/// The value, or why it could not be had.
+pub type Found<'a> = Result<Json<'a>, &'a str>;
+
+pub trait Lookup {
+    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt>;
+
+    /// Variables that a test sets for one rule, as a map. They stand in for what the rule would
+    /// look up, and are laid over `request`.
+    fn presets<'a>(&'a self, _policy: &PolicyId, _rule: &str) -> Json<'a> {
+        Json::Null
+    }
+
+    /// The value that a test gives to a shared entry, which then needs no definition.
+    fn preset_shared<'a>(&'a self, _name: &str) -> Option<Json<'a>> {
+        None
+    }
+}
