@@ -1,8 +1,9 @@
 //! The policy languages. Each is a folder and one line of [`ALL`], and none imports another.
 
 mod fleet;
+mod kyverno;
 mod unsupported;
 
 use crate::model::dialect::Dialect;
 
-pub static ALL: &[&dyn Dialect] = &[&fleet::Fleet, &unsupported::Unsupported];
+pub static ALL: &[&dyn Dialect] = &[&fleet::Fleet, &kyverno::Kyverno, &unsupported::Unsupported];

@@ -38,8 +38,6 @@ static KINDS: &[PolicyKind] = &[
     kind("templates.gatekeeper.sh", "ConstraintTemplate", Cluster),
     kind("kyverno.io", "CleanupPolicy", Namespaced),
     kind("kyverno.io", "ClusterCleanupPolicy", Cluster),
-    kind("kyverno.io", "ClusterPolicy", Cluster),
-    kind("kyverno.io", "Policy", Namespaced),
     kind("policies.kyverno.io", "DeletingPolicy", Cluster),
     kind("policies.kyverno.io", "GeneratingPolicy", Cluster),
     kind("policies.kyverno.io", "ImageValidatingPolicy", Cluster),

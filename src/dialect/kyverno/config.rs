@@ -1,0 +1,115 @@
+//! Kyverno's ConfigMap: the resources and users that no policy sees, and the default registry.
+
+use super::fault::{Explain, Result};
+use super::kinds::KindSelector;
+use super::selection::{any_matches, roles_of};
+use crate::expr::wildcard::matches;
+use crate::model::budget::Halt;
+use crate::model::dialect::{Mode, Settings};
+use crate::model::json::Json;
+use crate::model::library::Library;
+use crate::model::program::{Context, Guard};
+
+/// What Kyverno's chart sets, less the filters for Kyverno's own objects.
+const CHART_DEFAULTS: Json<'static> = Json::Object(&[
+    ("excludeGroups", Json::String("system:nodes")),
+    (
+        "resourceFilters",
+        Json::String(
+            "[*/*,kube-system,*] [*/*,kube-public,*] [*/*,kube-node-lease,*] [Event,*,*] [Node/*,*,*] \
+             [APIService/*,*,*] [TokenReview,*,*] [SubjectAccessReview,*,*] [SelfSubjectAccessReview,*,*] \
+             [Binding,*,*] [Pod/binding,*,*] [ReplicaSet/*,*,*] [EphemeralReport,*,*] [ClusterEphemeralReport,*,*]",
+        ),
+    ),
+]);
+
+pub struct Config {
+    pub default_registry: String,
+    /// Whether an image without a registry is given the default one.
+    pub registry_mutation: bool,
+    /// Kind, namespace and name.
+    filters: Vec<(KindSelector, Box<str>, Box<str>)>,
+    excluded: Users,
+    /// Written with `!`. These win.
+    included: Users,
+}
+
+/// Patterns for usernames, groups, roles and cluster roles.
+struct Users([Vec<Box<str>>; 4]);
+
+impl Config {
+    /// From the ConfigMap that the settings name or, failing that, any with `resourceFilters`.
+    pub fn find(library: &Library, settings: &Settings) -> Self {
+        let (namespace, name) = &settings.kyverno_config;
+        let named = || library.of_kind("ConfigMap").find(|map| map.at_path(&["metadata", "name"]).text() == name && has_settings(*map));
+        let alike = || library.of_kind("ConfigMap").find(|map| map.at("data").get("resourceFilters").is_some());
+        let found = library.get("ConfigMap", namespace, name).or_else(named).or_else(alike);
+        let fallback = if settings.mode == Mode::Serve { CHART_DEFAULTS } else { Json::Null };
+        Self::new(found.map_or(fallback, |map| map.at("data")))
+    }
+
+    fn new(data: Json<'_>) -> Self {
+        let filter = |text: &str| {
+            let mut parts = text.split_once(']')?.0.split(',').map(str::trim);
+            Some((KindSelector::new(parts.next()?), parts.next().unwrap_or_default().into(), parts.next().unwrap_or_default().into()))
+        };
+        let users = |negated: bool| {
+            Users(USER_KEYS.map(|key| {
+                let words = data.at(key).text().split(',').map(str::trim).filter(|word| word.starts_with('!') == negated);
+                words.map(|word| word.trim_start_matches('!').trim()).filter(|word| !word.is_empty()).map(Box::from).collect()
+            }))
+        };
+        let registry = data.at("defaultRegistry").as_str().filter(|registry| !registry.is_empty());
+        Self {
+            default_registry: registry.unwrap_or("docker.io").to_owned(),
+            registry_mutation: !["false", "False", "FALSE", "f", "F", "0"].contains(&data.at("enableDefaultRegistryMutation").text()),
+            filters: data.at("resourceFilters").text().split('[').skip(1).filter_map(filter).collect(),
+            excluded: users(false),
+            included: users(true),
+        }
+    }
+
+    fn leaves_out(&self, cx: &Context<'_>) -> Result<bool> {
+        let request = cx.request;
+        let name = request.subject().at_path(&["metadata", "name"]).as_str().unwrap_or(request.name);
+        let is_namespace = (request.kind.group, request.kind.name) == ("", "Namespace");
+        for (kind, namespace_pattern, name_pattern) in &self.filters {
+            let here = match is_namespace {
+                true => matches(namespace_pattern, name) || matches(namespace_pattern, "") && matches(name_pattern, name),
+                false => matches(namespace_pattern, request.namespace) && matches(name_pattern, name),
+            };
+            if here && kind.selects(cx).caught()? == Ok(true) {
+                return Ok(true);
+            }
+        }
+        Ok(self.excluded.include(cx)? && !self.included.include(cx)?)
+    }
+}
+
+const USER_KEYS: [&str; 4] = ["excludeUsernames", "excludeGroups", "excludeRoles", "excludeClusterRoles"];
+
+fn has_settings(map: Json<'_>) -> bool {
+    USER_KEYS.iter().chain(&["defaultRegistry", "enableDefaultRegistryMutation"]).any(|key| map.at("data").get(key).is_some())
+}
+
+impl Users {
+    fn include(&self, cx: &Context<'_>) -> Result<bool> {
+        let [usernames, groups, roles, cluster_roles] = &self.0;
+        if any_matches(usernames, cx.request.username()) || cx.request.groups().any(|group| any_matches(groups, group)) {
+            return Ok(true);
+        }
+        for (key, patterns) in [("roles", roles), ("clusterRoles", cluster_roles)] {
+            if !patterns.is_empty() && roles_of(cx)?.at(key).items().iter().any(|role| any_matches(patterns, role.text())) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Guard for Config {
+    /// A request that cannot be shown to be left out is not.
+    fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt> {
+        Ok(self.leaves_out(cx).caught()? != Ok(true))
+    }
+}

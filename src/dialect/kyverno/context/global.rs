@@ -1,0 +1,99 @@
+//! GlobalContextEntry: objects or the answer to a call, kept at hand for every policy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::api_path::is_name;
+use super::call::CallSpec;
+use crate::dialect::kyverno::fault::{Explain, Result};
+use crate::dialect::kyverno::variables::{Query, Scope};
+use crate::expr::duration;
+use crate::model::json::Json;
+use crate::model::lookup::{Need, Shared};
+use crate::model::policy::Policy;
+use crate::model::spec::Field;
+
+pub struct Global {
+    source: Source,
+    projections: Vec<(Box<str>, Query)>,
+}
+
+enum Source {
+    /// Group, version, resource and namespace.
+    Objects([Box<str>; 4]),
+    Call(Box<CallSpec>, Duration),
+}
+
+impl Global {
+    pub fn compile(spec: &Field<'_>) -> Self {
+        let (objects, call) = (spec.only(&["kubernetesResource", "apiCall", "projections"]).get("kubernetesResource"), spec.get("apiCall"));
+        if objects.is_set() == call.is_set() {
+            spec.fail("exactly one of kubernetesResource and apiCall is required");
+        }
+        let source = if call.is_set() {
+            call.get("retryLimit").integer();
+            let interval = call.get("refreshInterval");
+            let nanos = duration::parse(interval.string().unwrap_or("10m")).and_then(|nanos| u64::try_from(nanos).ok()).unwrap_or(0);
+            if nanos == 0 {
+                interval.fail("expected a duration greater than 0, such as 10m");
+            }
+            Source::Call(Box::new(CallSpec::compile(&call, &["refreshInterval", "retryLimit"])), Duration::from_nanos(nanos))
+        } else {
+            const KEYS: [&str; 4] = ["group", "version", "resource", "namespace"];
+            objects.only(&KEYS);
+            Source::Objects(KEYS.map(|key| {
+                let part = objects.get(key);
+                let text = if matches!(key, "version" | "resource") { part.required_string() } else { part.string().unwrap_or_default() };
+                if !text.is_empty() && !is_name(text) {
+                    part.fail("that is no valid name");
+                }
+                text.into()
+            }))
+        };
+        let projection = |item: &Field<'_>| {
+            let path = item.only(&["name", "jmesPath"]).get("jmesPath");
+            (item.get("name").required_string().into(), Query::compile(path.required_string(), &path))
+        };
+        Self { source, projections: spec.get("projections").items().iter().map(projection).collect() }
+    }
+}
+
+/// By name, each or the reason why it cannot be used.
+#[derive(Default)]
+pub struct Globals(foldhash::HashMap<Box<str>, Result<Arc<Global>, String>>);
+
+impl Globals {
+    pub fn new(policies: &[Arc<Policy>]) -> Self {
+        let entry = |policy: &Arc<Policy>| {
+            let global = policy.body::<Global>()?;
+            Some((policy.id.name.clone(), policy.breakage().map_or(Ok(global), Err)))
+        };
+        Self(policies.iter().filter_map(entry).collect())
+    }
+
+    /// `reference` is the name of an entry, or `name.projection`.
+    pub fn get<'a>(&'a self, scope: &Scope<'_, 'a>, reference: &str) -> Result<Json<'a>> {
+        let (cx, confined_to) = (scope.cx(), scope.subject.confined_to);
+        if let Some(preset) = cx.lookup.preset_shared(reference) {
+            return Ok(preset);
+        }
+        let (name, projection) = reference.split_once('.').unwrap_or((reference, ""));
+        let global = self.0.get(name).ok_or_else(|| format!("failed to fetch entry key={name}"))?;
+        let global = global.as_ref().map_err(String::clone).during(format_args!("GlobalContextEntry {name}"))?;
+        let source = match &global.source {
+            Source::Objects([group, version, resource, namespace]) => {
+                if let Some(own) = confined_to.filter(|own| **own != **namespace) {
+                    return Err(format!("GlobalContextEntry {name} holds more than the policy namespace {own}").into());
+                }
+                Shared::Objects { group, version, resource, namespace }
+            }
+            Source::Call(call, refresh) => Shared::Call { call: call.prepare(scope, confined_to)?, refresh: *refresh },
+        };
+        let data = cx.lookup.get(&Need::Shared { name, source })?.map_err(str::to_owned)?;
+        match global.projections.iter().find(|(known, _)| **known == *projection) {
+            Some((_, query)) => query.search(scope, data),
+            None if projection.is_empty() => Ok(data),
+            None => Err(format!("GlobalContextEntry {name} has no projection {projection}").into()),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! PolicyException: requests that named rules leave alone.
+
+use std::sync::Arc;
+
+use super::conditions::Conditions;
+use super::fault::{Explain, Result};
+use super::selection::{Candidate, Role, Selection, any_matches};
+use super::variables::Scope;
+use crate::expr::pod_security::Exclusion;
+use crate::model::policy::PolicyId;
+use crate::model::spec::Field;
+
+pub struct Exception {
+    pub id: Arc<PolicyId>,
+    /// Each policy as `name` or `namespace/name`, with patterns for its rules.
+    pub rules: Vec<(Box<str>, Vec<Box<str>>)>,
+    matching: Selection,
+    conditions: Conditions,
+    /// With these, a `podSecurity` rule still runs and excuses only what they name.
+    pub pod_security: Vec<Exclusion>,
+}
+
+impl Exception {
+    pub fn compile(id: &Arc<PolicyId>, spec: &Field<'_>) -> Self {
+        spec.only(&["background", "conditions", "exceptions", "match", "podSecurity"]).get("background").boolean();
+        let rules = |item: &Field<'_>| {
+            let policy = item.only(&["policyName", "ruleNames"]).get("policyName").required_string();
+            (policy.into(), item.get("ruleNames").owned_strings())
+        };
+        if spec.get("exceptions").items().is_empty() {
+            spec.get("exceptions").refuse("a value is required");
+        }
+        Self {
+            id: Arc::clone(id),
+            rules: spec.get("exceptions").items().iter().map(rules).collect(),
+            matching: Selection::compile(&spec.get("match"), Role::Exception),
+            conditions: Conditions::compile(&spec.get("conditions")),
+            pod_security: spec.get("podSecurity").items().iter().map(Exclusion::compile).collect(),
+        }
+    }
+
+    pub fn names(&self, policy: &str, rule: &str) -> bool {
+        self.rules.iter().any(|(name, rules)| **name == *policy && any_matches(rules, rule))
+    }
+
+    /// One whose conditions cannot be evaluated excuses nothing.
+    pub fn applies<'a>(&'a self, candidate: &Candidate<'_, 'a>, scope: &Scope<'_, 'a>) -> Result<bool> {
+        if !self.matching.matches(candidate, Role::Exception)? {
+            return Ok(false);
+        }
+        Ok(matches!(self.conditions.evaluate(scope).caught()?, Ok((true, _))))
+    }
+}

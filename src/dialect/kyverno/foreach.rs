@@ -1,0 +1,70 @@
+//! The head of a `foreach`: its list, and the context and preconditions of each element.
+
+use super::conditions::Conditions;
+use super::context::Entry;
+use super::fault::Result;
+use super::variables::{Element, Query, Scope};
+use crate::model::json::Json;
+use crate::model::spec::Field;
+
+const MAX_DEPTH: usize = 8;
+
+pub struct Loop {
+    list: Query,
+    context: Vec<Entry>,
+    pub preconditions: Conditions,
+    /// Whether patterns apply to the element. By default they do if it is a map.
+    element_scope: Option<bool>,
+    depth: usize,
+}
+
+impl Loop {
+    /// `body` are the fields that the caller reads itself.
+    pub fn compile(field: &Field<'_>, body: &[&str], depth: usize) -> Self {
+        let list = field.only(&[&["list", "context", "preconditions", "elementScope"], body].concat()).get("list");
+        if depth >= MAX_DEPTH {
+            field.fail(format!("foreach is nested past the limit of {MAX_DEPTH} levels"));
+        }
+        Self {
+            list: Query::compile(list.required_string(), &list),
+            context: Entry::compile_all(&field.get("context")),
+            preconditions: Conditions::compile(&field.get("preconditions")),
+            element_scope: field.get("elementScope").boolean(),
+            depth,
+        }
+    }
+
+    /// A value that is no list is a list of itself, and nulls are left out.
+    pub fn elements<'a>(&self, scope: &Scope<'_, 'a>) -> Result<impl DoubleEndedIterator<Item = Element<'a>> + use<'a>> {
+        let (cx, depth) = (scope.cx(), self.depth);
+        let items = match self.list.evaluate(scope)? {
+            Json::Array(items) => items,
+            other => cx.arena.alloc([other]),
+        };
+        cx.budget.charge(16 * items.len())?;
+        Ok(items.iter().enumerate().filter(|(_, value)| !value.is_null()).map(move |(index, value)| Element { value: *value, index, depth }))
+    }
+
+    pub fn enter<'a, T>(&'a self, scope: &Scope<'_, 'a>, element: Element<'a>, body: impl FnOnce(&Scope<'_, 'a>) -> T) -> T {
+        scope.enter(Some(element), &self.context, body)
+    }
+
+    pub fn has_lookups(&self) -> bool {
+        self.context.iter().any(Entry::is_lookup)
+    }
+
+    /// The element, if patterns apply to it.
+    pub fn scoped<'a>(&self, element: Json<'a>) -> Result<Option<Json<'a>>, String> {
+        match (self.element_scope, element) {
+            (Some(false), _) => Ok(None),
+            (_, Json::Object(_)) => Ok(Some(element)),
+            (None, _) => Ok(None),
+            (Some(true), _) => Err("cannot use elementScope=true foreach rules for elements that are not maps".to_owned()),
+        }
+    }
+
+    /// How a finding names an element.
+    pub fn label(&self, element: Element<'_>) -> String {
+        format!("item {} of {}", element.index, self.list.source)
+    }
+}

@@ -1,0 +1,124 @@
+//! Kyverno's `kyverno.io` kinds: ClusterPolicy, Policy, PolicyException and GlobalContextEntry.
+//!
+//! [`policy`] and [`rule`] compile a policy, and [`run`] evaluates it. Linking gives each policy
+//! the configuration, the exceptions that name it and the global entries.
+
+mod action;
+mod anchor;
+mod autogen;
+mod conditions;
+mod config;
+mod context;
+mod exception;
+mod fault;
+mod foreach;
+mod kinds;
+mod operators;
+mod pattern;
+mod policy;
+mod rule;
+mod run;
+mod selection;
+mod validate;
+mod variables;
+mod wording;
+
+use std::sync::Arc;
+
+use self::config::Config;
+use self::context::{Global, Globals};
+use self::exception::Exception;
+use self::policy::Compiled;
+use self::run::Runner;
+use crate::expr::wildcard;
+use crate::model::dialect::{Dialect, Mode, Settings};
+use crate::model::kinds::Scope;
+use crate::model::library::Library;
+use crate::model::outcome::Action;
+use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
+use crate::model::program::{FailurePolicy, Guard, HookClass, Phase, Program};
+use crate::model::spec::Field;
+
+pub struct Kyverno;
+
+/// Upstream gives neither code nor reason, which the API server turns into this.
+static VOICE: Voice = Voice { name: "kyverno", code: 400, reason: "", denial: wording::denial, warning: wording::warning };
+
+const fn kind(kind: &'static str, versions: &'static [&'static str], scope: Scope) -> PolicyKind {
+    PolicyKind { group: "kyverno.io", versions, kind, scope }
+}
+
+static KINDS: &[PolicyKind] = &[
+    kind("ClusterPolicy", &["v1", "v2beta1", "v1alpha1"], Scope::Cluster),
+    kind("Policy", &["v1", "v2beta1"], Scope::Namespaced),
+    kind("PolicyException", &["v2", "v2beta1", "v2alpha1"], Scope::Namespaced),
+    kind("GlobalContextEntry", &["v2", "v2beta1", "v2alpha1"], Scope::Cluster),
+];
+
+impl Dialect for Kyverno {
+    fn voice(&self) -> &'static Voice {
+        &VOICE
+    }
+
+    fn kinds(&self) -> &'static [PolicyKind] {
+        KINDS
+    }
+
+    fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
+        match &*id.kind {
+            "PolicyException" => Arc::new(Exception::compile(id, &document.get("spec"))),
+            "GlobalContextEntry" => Arc::new(Global::compile(&document.get("spec"))),
+            _ => Arc::new(Compiled::compile(document)),
+        }
+    }
+
+    fn link(&self, policies: &[Arc<Policy>], library: &Library, settings: &Settings) -> Vec<Program> {
+        let (config, globals) = (Arc::new(Config::find(library, settings)), Arc::new(Globals::new(policies)));
+        let exceptions = exceptions_by_policy(policies, settings);
+        let mut programs = Vec::new();
+        for policy in policies {
+            let Some(compiled) = policy.body::<Compiled>().filter(|compiled| compiled.admission || settings.mode == Mode::Offline) else { continue };
+            let id = &policy.id;
+            let key = if id.namespace.is_empty() { id.name.to_string() } else { format!("{}/{}", id.namespace, id.name) };
+            for phase in Phase::ALL.into_iter().filter(|phase| !compiled.targets(*phase).is_empty()) {
+                let runner = Runner {
+                    id: Arc::clone(id),
+                    policy: Arc::clone(&compiled),
+                    phase,
+                    config: Arc::clone(&config),
+                    globals: Arc::clone(&globals),
+                    exceptions: exceptions.get(&key).cloned().unwrap_or_default(),
+                    key: key.clone(),
+                };
+                let enforces = compiled.rules_of(phase).any(|rule| rule.action.may_enforce());
+                programs.push(Program {
+                    policy: Arc::clone(id),
+                    // A policy that only audits must not block, not even when usher is down.
+                    class: HookClass { phase, failure_policy: if enforces { compiled.failure_policy } else { FailurePolicy::Ignore } },
+                    namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
+                    targets: Arc::clone(compiled.targets(phase)),
+                    guard: Some(Arc::clone(&config) as Arc<dyn Guard>),
+                    action: if enforces { Action::Deny } else { runner.audit_action() },
+                    evaluator: Box::new(runner),
+                });
+            }
+        }
+        programs
+    }
+}
+
+/// An exception with a mistake, or from a namespace that is not trusted with them, excuses nothing.
+fn exceptions_by_policy(policies: &[Arc<Policy>], settings: &Settings) -> foldhash::HashMap<String, Vec<Arc<Exception>>> {
+    let mut by_policy = foldhash::HashMap::<_, Vec<Arc<Exception>>>::default();
+    for policy in policies {
+        let Some(exception) = policy.body::<Exception>() else { continue };
+        let trusted = settings.exception_namespaces.iter().any(|pattern| wildcard::matches(pattern, &policy.id.namespace));
+        for (name, _) in exception.rules.iter().filter(|_| trusted && policy.breakage().is_none()) {
+            let list = by_policy.entry(name.to_string()).or_default();
+            if list.last().is_none_or(|last| !Arc::ptr_eq(last, &exception)) {
+                list.push(Arc::clone(&exception));
+            }
+        }
+    }
+    by_policy
+}

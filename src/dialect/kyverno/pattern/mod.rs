@@ -1,0 +1,164 @@
+//! Patterns: a document that an object must resemble, with anchors on its keys.
+//!
+//! Compiling parses every key and value and puts the keys in the order in which upstream tries
+//! them, which decides the path in a message. [`walk`] then compares.
+
+pub mod leaf;
+mod walk;
+
+pub use walk::{Mismatch, Verdict};
+
+use self::leaf::Leaf;
+use super::anchor::Anchor;
+use super::fault::Result;
+use super::variables::{Scope, Tree};
+use crate::expr::wildcard;
+use crate::model::json::Json;
+use crate::model::spec::Field;
+
+pub enum Node {
+    Leaf(Leaf),
+    List(Vec<Node>),
+    Map(Map),
+}
+
+pub struct Map {
+    /// Those with an anchor that can decide whether the rest applies.
+    anchors: Vec<Key>,
+    others: Vec<Key>,
+    /// Whether an anchor stands here or anywhere below.
+    has_anchors: bool,
+    /// Whether a key here has a conditional or an existence anchor.
+    has_conditions: bool,
+}
+
+struct Key {
+    anchor: Anchor,
+    name: Box<str>,
+    /// A label or annotation with a wildcard, which stands for every key that it matches.
+    is_wildcard: bool,
+    /// The plain pattern `*`, which any value but null meets.
+    is_any: bool,
+    value: Node,
+}
+
+/// Where wildcards in keys count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Elsewhere,
+    Metadata,
+    Labels,
+}
+
+impl Node {
+    pub fn new(pattern: Json<'_>) -> Self {
+        Self::at(pattern, Place::Elsewhere)
+    }
+
+    fn at(pattern: Json<'_>, place: Place) -> Self {
+        match pattern {
+            Json::Array(items) => Self::List(items.iter().map(|item| Self::new(*item)).collect()),
+            Json::Object(members) => Self::Map(Map::new(members, place)),
+            leaf => Self::Leaf(Leaf::new(leaf)),
+        }
+    }
+
+    fn has_anchors(&self) -> bool {
+        match self {
+            Self::Leaf(_) => false,
+            Self::List(items) => items.iter().any(Self::has_anchors),
+            Self::Map(map) => map.has_anchors,
+        }
+    }
+}
+
+impl Map {
+    fn new(members: &[(&str, Json<'_>)], place: Place) -> Self {
+        let mut sorted = members.to_vec();
+        sorted.sort_by_key(|(key, _)| *key);
+        let (mut anchors, mut early, mut late) = (Vec::new(), Vec::new(), Vec::new());
+        for (written, value) in sorted {
+            let (anchor, name) = match Anchor::split(written) {
+                (Anchor::AddIfAbsent, _) => (Anchor::None, written),
+                split => split,
+            };
+            let below = match (place, name) {
+                (_, "metadata") => Place::Metadata,
+                (Place::Metadata, "labels" | "annotations") => Place::Labels,
+                _ => Place::Elsewhere,
+            };
+            let key = Key {
+                anchor,
+                name: name.into(),
+                is_wildcard: place == Place::Labels && wildcard::has_wildcard(name),
+                is_any: anchor == Anchor::None && value == Json::String("*"),
+                value: Node::at(value, below),
+            };
+            match anchor {
+                Anchor::Global => early.push(key),
+                Anchor::None if key.value.has_anchors() => early.push(key),
+                Anchor::None => late.push(key),
+                _ => anchors.push(key),
+            }
+        }
+        let has_anchors = !anchors.is_empty() || !early.is_empty();
+        let has_conditions = anchors.iter().any(|key| matches!(key.anchor, Anchor::Condition | Anchor::Existence));
+        // Keys that may turn out to skip the pattern go first, and those in reverse.
+        early.reverse();
+        early.append(&mut late);
+        Self { anchors, others: early, has_anchors, has_conditions }
+    }
+}
+
+/// A pattern of a rule. One with variables is compiled for each request, after they are filled in.
+pub enum Pattern {
+    Fixed(Node),
+    Templated(Tree),
+}
+
+impl Pattern {
+    pub fn compile(field: &Field<'_>) -> Self {
+        check_anchors(field);
+        let tree = Tree::compile(field);
+        tree.constant().map(Node::new).map_or(Self::Templated(tree), Self::Fixed)
+    }
+
+    /// Fails if a variable has no value.
+    pub fn render<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<()> {
+        match self {
+            Self::Fixed(_) => Ok(()),
+            Self::Templated(tree) => tree.render(scope).map(drop),
+        }
+    }
+
+    /// Compares what stands below the keys `within` in `object`.
+    pub fn check<'a>(&'a self, scope: &Scope<'_, 'a>, object: Json<'a>, within: &[&str]) -> Result<Verdict<'a>> {
+        match self {
+            Self::Fixed(node) => Ok(walk::compare(scope.cx(), node, object, within)?),
+            Self::Templated(tree) => {
+                let pattern = tree.render(scope)?;
+                scope.charge_for(pattern)?;
+                Ok(walk::compare(scope.cx(), &Node::new(pattern), object, within)?)
+            }
+        }
+    }
+}
+
+fn check_anchors(field: &Field<'_>) {
+    match field.json {
+        Json::Array(_) => field.items().iter().for_each(check_anchors),
+        Json::Object(_) => {
+            for (key, value) in field.members() {
+                match (Anchor::split(key).0, value.json) {
+                    (Anchor::AddIfAbsent, _) => value.refuse(format!("unsupported anchor {key}")),
+                    (Anchor::Existence, Json::Array([])) => value.refuse("existence anchor: should have at least one value"),
+                    (Anchor::Existence, Json::Array(_)) => {}
+                    (Anchor::Existence, _) => value.refuse("existence anchor should have value of type list"),
+                    _ => {}
+                }
+                check_anchors(&value);
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,120 @@
+//! A ClusterPolicy or a Policy, compiled.
+
+use std::sync::Arc;
+
+use super::action::FailureAction;
+use super::autogen;
+use super::rule::{Effect, Rule};
+use crate::model::program::{FailurePolicy, Phase, Target};
+use crate::model::request::Operations;
+use crate::model::spec::Field;
+
+pub struct Compiled {
+    pub rules: Vec<Rule>,
+    pub failure_policy: FailurePolicy,
+    /// Whether the policy runs at admission, or in the background only.
+    pub admission: bool,
+    /// `applyRules: One`
+    pub stops_at_first: bool,
+    pub emits_warnings: bool,
+    /// By phase.
+    targets: [Arc<[Target]>; 2],
+}
+
+const SPEC_FIELDS: [&str; 15] = [
+    "rules",
+    "admission",
+    "applyRules",
+    "background",
+    "emitWarning",
+    "failurePolicy",
+    "generateExisting",
+    "generateExistingOnPolicyUpdate",
+    "mutateExistingOnPolicyUpdate",
+    "schemaValidation",
+    "useServerSideApply",
+    "validationFailureAction",
+    "validationFailureActionOverrides",
+    "webhookConfiguration",
+    "webhookTimeoutSeconds",
+];
+
+impl Compiled {
+    pub fn compile(document: &Field<'_>) -> Self {
+        let spec = document.get("spec");
+        let ((mut policy, action), broken) = document.watch(|| Self::read_settings(document, &spec));
+        let fields = spec.get("rules").items();
+        policy.rules = fields.iter().map(|rule| Rule::compile(rule, &action)).collect();
+        let mut names = foldhash::HashSet::default();
+        for name in fields.iter().map(|rule| rule.get("name")).filter(|name| !names.insert(name.json.text())) {
+            name.refuse(format!("Duplicate rule name: '{}'", name.json.text()));
+        }
+
+        let controllers = autogen::controllers(document.json, policy.rules.iter().flat_map(|rule| &rule.variants));
+        // Older releases of Kyverno stored the rules that they generated.
+        let is_stored = |rule: &Rule| rule.variants.iter().any(|variant| variant.name.starts_with("autogen-"));
+        let generated: Vec<_> = policy.rules.iter().map(|rule| rule.variants.first().map(|original| autogen::variants(original, &controllers)).unwrap_or_default()).collect();
+        let mut rules: Vec<_> = std::mem::take(&mut policy.rules).into_iter().zip(generated).collect();
+        if rules.iter().any(|(_, generated)| !generated.is_empty()) {
+            rules.retain(|(rule, _)| !is_stored(rule));
+        }
+        for (mut rule, generated) in rules {
+            rule.variants.extend(generated);
+            if let Some(cause) = &broken {
+                rule.effect = Effect::Broken(cause.clone());
+            }
+            policy.rules.push(rule);
+        }
+        policy.targets = Phase::ALL.map(|phase| policy.find_targets(phase));
+        policy
+    }
+
+    fn read_settings(document: &Field<'_>, spec: &Field<'_>) -> (Self, FailureAction) {
+        document.only(&["apiVersion", "kind", "metadata", "spec", "status"]);
+        let webhook = spec.only(&SPEC_FIELDS).get("webhookConfiguration");
+        webhook.only(&["failurePolicy", "matchConditions", "timeoutSeconds"]).get("matchConditions").unsupported("matchConditions");
+        for timeout in [webhook.get("timeoutSeconds"), spec.get("webhookTimeoutSeconds")] {
+            if timeout.integer().is_some_and(|seconds| !(1..=30).contains(&seconds)) {
+                timeout.refuse("the timeout value must be between 1 and 30 seconds");
+            }
+        }
+        let flag = |key| spec.get(key).boolean();
+        for key in ["generateExisting", "generateExistingOnPolicyUpdate", "mutateExistingOnPolicyUpdate", "schemaValidation", "useServerSideApply"] {
+            flag(key);
+        }
+        if (flag("admission"), flag("background")) == (Some(false), Some(false)) {
+            spec.get("admission").refuse("disabling both admission and background processing is not allowed");
+        }
+        let failure_policies = [&webhook, spec].map(|parent| parent.get("failurePolicy").one_of(&FailurePolicy::NAMES));
+        let policy = Self {
+            rules: Vec::new(),
+            failure_policy: failure_policies.into_iter().flatten().next().unwrap_or(FailurePolicy::Fail),
+            admission: flag("admission").unwrap_or(true),
+            stops_at_first: spec.get("applyRules").one_of(&[("All", false), ("One", true)]).unwrap_or(false),
+            emits_warnings: flag("emitWarning").unwrap_or(false),
+            targets: Default::default(),
+        };
+        let overrides = spec.get("validationFailureActionOverrides");
+        (policy, FailureAction::compile(&spec.get("validationFailureAction"), &overrides, &FailureAction::default()))
+    }
+
+    fn find_targets(&self, phase: Phase) -> Arc<[Target]> {
+        let operations = if phase == Phase::Mutate { Operations::WRITES } else { Operations::ALL };
+        let mut targets = Vec::new();
+        for variant in self.rules_of(phase).flat_map(|rule| &rule.variants) {
+            for target in variant.matching.targets(operations) {
+                targets.extend((!targets.contains(&target)).then_some(target));
+            }
+        }
+        targets.into()
+    }
+
+    pub fn rules_of(&self, phase: Phase) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| rule.phase == phase)
+    }
+
+    pub fn targets(&self, phase: Phase) -> &Arc<[Target]> {
+        let [mutate, validate] = &self.targets;
+        if phase == Phase::Mutate { mutate } else { validate }
+    }
+}

@@ -1,0 +1,133 @@
+//! One compiled rule, and the variants of it that run for Pods and for their controllers.
+
+use super::action::FailureAction;
+use super::conditions::Conditions;
+use super::context::Entry;
+use super::fault::{Explain, Result};
+use super::selection::{Candidate, Role, Selection};
+use super::validate::Validation;
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::outcome::Status;
+use crate::model::program::{Context, Phase};
+use crate::model::spec::Field;
+
+pub struct Rule {
+    /// The rule as it was written comes first.
+    pub variants: Vec<Variant>,
+    pub context: Vec<Entry>,
+    pub preconditions: Conditions,
+    pub action: FailureAction,
+    pub phase: Phase,
+    pub effect: Effect,
+}
+
+pub enum Effect {
+    Validate(Validation),
+    /// The rule cannot run, for this reason. Each request that it matches is an error.
+    Broken(String),
+}
+
+pub struct Variant {
+    pub name: Box<str>,
+    pub matching: Selection,
+    pub excluding: Selection,
+    /// The keys of the Pod template; none in the rule as it was written.
+    pub template: &'static [&'static str],
+    /// The message of a pass.
+    pub passed: Box<str>,
+}
+
+/// What a rule made of a request.
+#[derive(Clone, Copy)]
+pub struct Judged<'a> {
+    pub status: Status,
+    pub message: &'a str,
+    pub path: &'a str,
+    pub findings: &'a [&'a str],
+    pub mutated: Option<Json<'a>>,
+}
+
+impl<'a> Judged<'a> {
+    pub fn new(status: Status, message: &'a str) -> Self {
+        Self { status, message, path: "", findings: &[], mutated: None }
+    }
+
+    /// Turns an error into a result of that status.
+    pub fn or_error(cx: &Context<'a>, result: Result<Option<Self>>) -> Result<Option<Self>, Halt> {
+        Ok(result.caught()?.unwrap_or_else(|cause| Some(Self::new(Status::Error, cx.arena.alloc_str(&cause)))))
+    }
+}
+
+impl Variant {
+    pub fn new(name: &str, matching: Selection, excluding: Selection, template: &'static [&'static str]) -> Self {
+        Self { name: name.into(), matching, excluding, template, passed: format!("validation rule '{name}' passed.").into() }
+    }
+
+    pub fn selects(&self, candidate: &Candidate<'_, '_>) -> Result<bool> {
+        Ok(self.matching.matches(candidate, Role::Match)? && !self.excluding.matches(candidate, Role::Exclude)?)
+    }
+}
+
+const EFFECTS: [&str; 4] = ["validate", "mutate", "generate", "verifyImages"];
+const FIELDS: [&str; 9] = [
+    "name",
+    "match",
+    "exclude",
+    "context",
+    "preconditions",
+    "celPreconditions",
+    "imageExtractors",
+    "reportProperties",
+    "skipBackgroundRequests",
+];
+
+impl Rule {
+    pub fn compile(field: &Field<'_>, inherited: &FailureAction) -> Self {
+        let (mut rule, broken) = field.watch(|| Self::read(field, inherited));
+        if let Some(cause) = broken {
+            rule.effect = Effect::Broken(cause);
+        }
+        rule
+    }
+
+    fn read(field: &Field<'_>, inherited: &FailureAction) -> Self {
+        let name = field.only(&[&FIELDS[..], &EFFECTS].concat()).get("name").required_string();
+        field.get("skipBackgroundRequests").boolean();
+        field.get("celPreconditions").unsupported("celPreconditions");
+        field.get("verifyImages").unsupported("verifyImages");
+        field.get("generate").unsupported("generate");
+        field.get("mutate").unsupported("mutate");
+        let is_given = |key: &&str| !matches!(field.get(key).json, Json::Null | Json::Array([]) | Json::Object([]));
+        let given: Vec<_> = EFFECTS.into_iter().filter(is_given).collect();
+        match given.len() {
+            0 => field.fail("one of validate, mutate, generate and verifyImages is required"),
+            1 => {}
+            _ => field.fail(format!("a rule has one operation, and this has {}", given.join(" and "))),
+        }
+
+        let validate = field.get("validate");
+        let (phase, action) = match given.first().copied() {
+            Some("mutate") => (Phase::Mutate, FailureAction::always()),
+            // What is generated after admission never holds a request up.
+            Some("generate") => (Phase::Validate, FailureAction::default()),
+            Some("verifyImages") => {
+                let items = field.get("verifyImages").items();
+                let actions = items.iter().map(|item| FailureAction::compile(&item.get("failureAction"), &item.get("overrides"), inherited));
+                (Phase::Validate, actions.max_by_key(FailureAction::may_enforce).unwrap_or_default())
+            }
+            _ => (Phase::Validate, FailureAction::compile(&validate.get("failureAction"), &validate.get("failureActionOverrides"), inherited)),
+        };
+        let effect = given.contains(&"validate").then(|| Validation::compile(&validate)).flatten().map(Effect::Validate);
+        let excluding = field.get("exclude");
+        let excluding = if excluding.is_set() { Selection::compile(&excluding, Role::Exclude) } else { Selection::default() };
+        Self {
+            variants: vec![Variant::new(name, Selection::compile(&field.get("match"), Role::Match), excluding, &[])],
+            context: Entry::compile_all(&field.get("context")),
+            preconditions: Conditions::compile(&field.get("preconditions")),
+            action,
+            phase,
+            effect: effect.unwrap_or(Effect::Broken(String::new())),
+        }
+    }
+}

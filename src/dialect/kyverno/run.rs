@@ -1,0 +1,182 @@
+//! Runs the rules of one policy on one request: selection, preconditions, exceptions, the effect.
+
+use std::sync::Arc;
+
+use super::config::Config;
+use super::context::Globals;
+use super::exception::Exception;
+use super::fault::{Explain, Result};
+use super::policy::Compiled;
+use super::rule::{Effect, Judged, Rule, Variant};
+use super::selection::{Candidate, User};
+use super::validate::Validation;
+use super::variables::{Scope, Subject};
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::outcome::{Action, Outcome, Status};
+use crate::model::policy::PolicyId;
+use crate::model::program::{Context, Evaluate, Phase};
+use crate::model::request::Operation;
+
+pub struct Runner {
+    pub id: Arc<PolicyId>,
+    pub policy: Arc<Compiled>,
+    pub phase: Phase,
+    pub config: Arc<Config>,
+    pub globals: Arc<Globals>,
+    /// Those that name this policy, and the name that they know it by.
+    pub exceptions: Vec<Arc<Exception>>,
+    pub key: String,
+}
+
+impl Evaluate for Runner {
+    fn evaluate<'a>(&'a self, cx: &Context<'a>, outcomes: &mut Vec<Outcome<'a>>) -> Result<(), Halt> {
+        // A Namespace is not inside itself, so its own Policies do not govern it.
+        if !self.id.namespace.is_empty() && (cx.request.kind.group, cx.request.kind.name) == ("", "Namespace") {
+            return Ok(());
+        }
+        let mut cx = *cx;
+        // Under `applyRules: One`, whether a rule that audits and one that enforces have applied.
+        let (mut audited, mut enforced) = (false, false);
+        for rule in self.policy.rules_of(self.phase) {
+            for variant in &rule.variants {
+                let object = if cx.object.is_null() { cx.request.old_object } else { cx.object };
+                let candidate = Candidate { cx: &cx, object, operation: cx.request.operation, user: User::OfRequest };
+                if variant.template.len() > 1 && cx.request.kind.name == "Pod" {
+                    continue;
+                }
+                let selected = variant.selects(&candidate).caught()?;
+                if selected == Ok(false) {
+                    continue;
+                }
+                let enforces = rule.action.enforces_for(&cx).caught()?;
+                let denies = *enforces.as_ref().unwrap_or(&rule.action.may_enforce());
+                let applied = if denies { &mut enforced } else { &mut audited };
+                if *applied && self.policy.stops_at_first {
+                    continue;
+                }
+                let result = selected.map_err(Into::into).and_then(|_| self.judge(rule, variant, &candidate));
+                let Some(mut judged) = Judged::or_error(&cx, result)? else { continue };
+                if let (Err(cause), Status::Fail) = (enforces, judged.status) {
+                    judged = Judged::new(Status::Error, cx.format(format_args!("{cause}: {}", judged.message))?);
+                }
+                *applied |= matches!(judged.status, Status::Pass | Status::Fail);
+                let Judged { status, message, path, findings, mutated } = judged;
+                let action = if denies { Action::Deny } else { self.audit_action() };
+                outcomes.push(Outcome { policy: &self.id, rule: &variant.name, status, action, message, path, findings, mutated });
+                cx.object = mutated.unwrap_or(cx.object);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Runner {
+    pub fn audit_action(&self) -> Action {
+        if self.policy.emits_warnings { Action::Warn } else { Action::Audit }
+    }
+
+    fn subject<'a>(&'a self, cx: &Context<'a>, variant: &Variant, operation: Operation, [object, old_object]: [Json<'a>; 2]) -> Subject<'a> {
+        Subject {
+            cx: *cx,
+            config: &self.config,
+            globals: &self.globals,
+            confined_to: Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty()),
+            template: variant.template,
+            operation,
+            object,
+            old_object,
+            presets: cx.lookup.presets(&self.id, &variant.name),
+            memo: Default::default(),
+        }
+    }
+
+    fn judge<'a>(&'a self, rule: &'a Rule, variant: &'a Variant, candidate: &Candidate<'_, 'a>) -> Result<Option<Judged<'a>>> {
+        let cx = candidate.cx;
+        let subject = self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]);
+        Scope::new(&subject).enter(None, &rule.context, |scope| {
+            if !matches!(rule.effect, Effect::Broken(_))
+                && let Some(skipped) = unmet_preconditions(rule, scope)?
+            {
+                return Ok(Some(skipped));
+            }
+            let exceptions = self.exceptions_for(rule, variant, candidate)?;
+            let partial = |validation: &Validation| validation.is_pod_security() && exceptions.iter().all(|exception| !exception.pod_security.is_empty());
+            let excepted = || {
+                let names: Vec<_> = exceptions.iter().map(|exception| format!("{}/{}", exception.id.namespace, exception.id.name)).collect();
+                Ok(Some(Judged::new(Status::Skip, cx.format(format_args!("rule is skipped due to policy exceptions {}", names.join(", ")))?)))
+            };
+            match &rule.effect {
+                Effect::Validate(validation) if exceptions.is_empty() || partial(validation) => {
+                    let judged = validation.evaluate(scope, variant, &[])?;
+                    if judged.is_none_or(|judged| judged.status != Status::Fail) {
+                        return Ok(judged);
+                    }
+                    let excused: Vec<_> = exceptions.iter().flat_map(|exception| &exception.pod_security).collect();
+                    let judged = if excused.is_empty() { judged } else { validation.evaluate(scope, variant, &excused)? };
+                    if judged.is_some_and(|judged| judged.status == Status::Pass) {
+                        return excepted();
+                    }
+                    if validation.allows_existing && rule.action.enforces && self.failed_before(rule, validation, variant, cx, &excused)? {
+                        return Ok(Some(Judged::new(Status::Skip, "skipping the rule evaluation as pre-existing violations are allowed")));
+                    }
+                    Ok(judged)
+                }
+                Effect::Broken(cause) if exceptions.is_empty() => Ok(Some(Judged::new(Status::Error, cause))),
+                _ => excepted(),
+            }
+        })
+    }
+
+    /// Conditions of an exception see the object as it is, also under a generated rule.
+    fn exceptions_for<'a>(&'a self, rule: &'a Rule, variant: &Variant, candidate: &Candidate<'_, 'a>) -> Result<Vec<&'a Exception>> {
+        let (cx, mut found) = (candidate.cx, Vec::new());
+        for exception in self.exceptions.iter().filter(|exception| exception.names(&self.key, &variant.name)) {
+            let subject = Subject { template: &[], ..self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]) };
+            if Scope::new(&subject).enter(None, &rule.context, |scope| exception.applies(candidate, scope))? {
+                found.push(&**exception);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether the old object of an update would have failed this rule when it was created. It is
+    /// judged with a context of its own, and an error in that is no failure.
+    fn failed_before<'a>(
+        &'a self,
+        rule: &'a Rule,
+        validation: &'a Validation,
+        variant: &'a Variant,
+        cx: &Context<'a>,
+        excused: &[&crate::expr::pod_security::Exclusion],
+    ) -> Result<bool, Halt> {
+        let old = cx.request.old_object;
+        if cx.request.operation != Operation::Update || old.is_null() {
+            return Ok(false);
+        }
+        let candidate = Candidate { cx, object: old, operation: Operation::Create, user: User::Unknown };
+        let subject = self.subject(cx, variant, Operation::Create, [old, Json::Null]);
+        let judged = Scope::new(&subject).enter(None, &rule.context, |scope| {
+            if !variant.selects(&candidate)? || !rule.preconditions.evaluate(scope)?.0 {
+                return Ok(None);
+            }
+            validation.evaluate(scope, variant, excused)
+        });
+        Ok(matches!(judged.caught()?, Ok(Some(Judged { status: Status::Fail, .. }))))
+    }
+}
+
+/// The skip, if the preconditions of the rule do not hold.
+fn unmet_preconditions<'a>(rule: &'a Rule, scope: &Scope<'_, 'a>) -> Result<Option<Judged<'a>>> {
+    let (met, decisive) = rule.preconditions.evaluate(scope).during(format_args!("failed to evaluate preconditions"))?;
+    if met {
+        return Ok(None);
+    }
+    let mut message = "preconditions not met";
+    for (condition, _) in &decisive {
+        if let Ok(text) = condition.message.text(scope).caught()? && !text.is_empty() {
+            message = scope.cx().format(format_args!("{message}; {text}"))?;
+        }
+    }
+    Ok(Some(Judged::new(Status::Skip, message)))
+}

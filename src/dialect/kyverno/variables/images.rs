@@ -1,0 +1,45 @@
+//! The `images` variable: the image of each container of a Pod or a Pod controller, taken apart.
+
+use crate::dialect::kyverno::config::Config;
+use crate::dialect::kyverno::fault::Result;
+use crate::expr::image::Image;
+use crate::expr::pod_controller::pod_path;
+use crate::model::json::Json;
+use crate::model::program::Context;
+
+/// By list of containers and then by name. Absent where there is no image.
+pub fn images<'a>(cx: &Context<'a>, config: &Config, object: Json<'a>) -> Result<Option<Json<'a>>> {
+    let Some(path) = pod_path(cx.request.kind.name) else { return Ok(None) };
+    let prefix: String = path.iter().flat_map(|key| ["/", key]).collect();
+    let mut lists = Vec::new();
+    for list in ["containers", "ephemeralContainers", "initContainers"] {
+        let mut by_name = Vec::new();
+        for (index, container) in object.at_path(path).at("spec").at(list).items().iter().enumerate() {
+            let name = container.at("name").as_str().ok_or_else(|| "invalid key".to_owned())?;
+            let reference = container.at("image").text();
+            if reference.trim().is_empty() {
+                continue;
+            }
+            cx.budget.charge(200 + 8 * reference.len())?;
+            let image = Image::parse(reference, &config.default_registry, config.registry_mutation)
+                .map_err(|cause| format!("invalid image '{reference}' ({cause})"))?;
+            let fields = [
+                ("digest", &image.digest),
+                ("jsonPointer", &format!("{prefix}/spec/{list}/{index}/image")),
+                ("name", &image.name),
+                ("path", &image.path),
+                ("reference", &image.reference),
+                ("referenceWithTag", &image.reference_with_tag),
+                ("registry", &image.registry),
+                ("tag", &image.tag),
+            ];
+            let present = fields.into_iter().filter(|(_, value)| !value.is_empty());
+            let members: Vec<_> = present.map(|(key, value)| (key, Json::String(cx.arena.alloc_str(value)))).collect();
+            by_name.push((name, Json::object(cx.arena, &members)));
+        }
+        if !by_name.is_empty() {
+            lists.push((list, Json::object(cx.arena, &by_name)));
+        }
+    }
+    Ok((!lists.is_empty()).then(|| Json::object(cx.arena, &lists)))
+}

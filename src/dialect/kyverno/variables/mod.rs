@@ -1,0 +1,15 @@
+//! `{{ }}` variables and `$()` references: their syntax, and the names that they can read.
+//!
+//! Text is split and its expressions are parsed when the policy is compiled. What a variable gives
+//! is data: text from a request is never searched for variables.
+
+mod images;
+mod reference;
+mod scan;
+mod scope;
+mod template;
+mod tree;
+
+pub use scope::{Element, Scope, Subject};
+pub use template::{Query, Template};
+pub use tree::Tree;

@@ -1,0 +1,252 @@
+//! The names that an expression can read: context entries, elements, and what comes from the request.
+//!
+//! A scope is immutable and points to its parent, so leaving a `foreach` restores nothing. Each
+//! entry is evaluated when it is first read, and sees only the entries before it.
+
+use std::cell::{Cell, OnceCell};
+
+use super::images::images;
+use crate::dialect::kyverno::config::Config;
+use crate::dialect::kyverno::context::{Entry, Globals};
+use crate::dialect::kyverno::fault::{Explain, Fault, Result};
+use crate::dialect::kyverno::selection::roles_of;
+use crate::expr::jmespath::{self, Env, Expression, Root};
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::program::Context;
+use crate::model::request::Operation;
+
+/// One rule's view of one request.
+pub struct Subject<'a> {
+    pub cx: Context<'a>,
+    pub config: &'a Config,
+    pub globals: &'a Globals,
+    /// The namespace that a namespaced policy is confined to.
+    pub confined_to: Option<&'a str>,
+    /// For a generated rule, the keys of the Pod template. It then stands in for the object.
+    pub template: &'static [&'static str],
+    pub operation: Operation,
+    pub object: Json<'a>,
+    pub old_object: Json<'a>,
+    /// What a test has set.
+    pub presets: Json<'a>,
+    pub memo: Memo<'a>,
+}
+
+#[derive(Default)]
+pub struct Memo<'a> {
+    request: OnceCell<Json<'a>>,
+    images: OnceCell<Option<Json<'a>>>,
+    /// Whether a lookup has failed. Upstream passes over some errors; these it must not.
+    pub lookup_failed: Cell<bool>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Element<'a> {
+    pub value: Json<'a>,
+    pub index: usize,
+    /// How many `foreach` enclose its own.
+    pub depth: usize,
+}
+
+pub type Slot<'a> = OnceCell<Result<Json<'a>, String>>;
+
+#[derive(Clone, Copy)]
+pub struct Scope<'s, 'a> {
+    pub subject: &'s Subject<'a>,
+    parent: Option<&'s Scope<'s, 'a>>,
+    entries: &'a [Entry],
+    /// The value of each entry, once it is known.
+    slots: &'s [Slot<'a>],
+    element: Option<Element<'a>>,
+    /// In a `{{ }}` on a DELETE, `request.object` means the old object.
+    in_variable: bool,
+    reads_roles: bool,
+}
+
+impl<'s, 'a> Scope<'s, 'a> {
+    pub fn new(subject: &'s Subject<'a>) -> Self {
+        Self { subject, parent: None, entries: &[], slots: &[], element: None, in_variable: false, reads_roles: false }
+    }
+
+    /// Runs `body` in a scope that adds an element and entries to this one.
+    pub fn enter<T>(&self, element: Option<Element<'a>>, entries: &'a [Entry], body: impl FnOnce(&Scope<'_, 'a>) -> T) -> T {
+        let slots: Vec<Slot<'a>> = entries.iter().map(|_| OnceCell::new()).collect();
+        body(&Scope { parent: Some(self), entries, slots: &slots, element, ..Scope::new(self.subject) })
+    }
+
+    pub fn cx(&self) -> &'s Context<'a> {
+        &self.subject.cx
+    }
+
+    pub fn env(&self) -> Env<'a> {
+        let Subject { cx, config, .. } = self.subject;
+        Env {
+            arena: cx.arena,
+            budget: cx.budget,
+            now: cx.moment.now,
+            seed: &cx.moment.seed,
+            draws: cx.draws,
+            default_registry: &config.default_registry,
+            registry_mutation: config.registry_mutation,
+        }
+    }
+
+    pub(super) fn for_variables(&self) -> Self {
+        Self { in_variable: true, ..*self }
+    }
+
+    pub(super) fn query(&self, expression: &Expression, reads_roles: bool) -> Result<Json<'a>> {
+        match expression.evaluate(&self.env(), &Self { reads_roles, ..*self }) {
+            Err(jmespath::Error::Load(cause)) => Err(Fault::Error(cause)),
+            result => result.during(format_args!("JMESPath query failed")),
+        }
+    }
+
+    /// Charges for visiting all of `value`, which may repeat one subtree very many times.
+    pub fn charge_for(&self, value: Json<'_>) -> Result<(), Halt> {
+        self.cx().budget.charge(1 + value.text().len())?;
+        value.items().iter().try_for_each(|item| self.charge_for(*item))?;
+        value.members().iter().try_for_each(|(key, value)| {
+            self.cx().budget.charge(key.len())?;
+            self.charge_for(*value)
+        })
+    }
+
+    fn chain(&self) -> impl Iterator<Item = &Scope<'s, 'a>> {
+        std::iter::successors(Some(self), |scope| scope.parent)
+    }
+
+    /// Whether `name` can hold only what an author of policies wrote.
+    pub(super) fn is_authored(&self, name: &str) -> bool {
+        let mut entries = self.chain().flat_map(|scope| scope.entries.iter().rev());
+        entries.find(|entry| *entry.name == *name).is_some_and(Entry::is_authored)
+    }
+
+    /// Whether any name here can hold what the user of the request may not be allowed to read.
+    pub fn holds_lookups(&self) -> bool {
+        self.chain().any(|scope| scope.entries.iter().any(Entry::is_lookup))
+    }
+
+    fn variable(&self, name: &str) -> Result<Option<Json<'a>>> {
+        let preset = self.subject.presets.get(name);
+        for scope in self.chain() {
+            let mut entries = scope.entries.iter().zip(scope.slots).enumerate().rev();
+            if let Some((position, (entry, slot))) = entries.find(|(_, (entry, _))| *entry.name == *name) {
+                if preset.is_some() && entry.is_lookup() {
+                    return Ok(preset);
+                }
+                if slot.get().is_none() {
+                    let earlier = Scope { entries: scope.entries.split_at(position).0, in_variable: false, ..*scope };
+                    let _ = slot.set(entry.load(&earlier).caught()?);
+                }
+                return Ok(slot.get().cloned().transpose()?);
+            }
+            if let Some(value) = scope.element.and_then(|element| element.named(name)) {
+                return Ok(Some(value));
+            }
+        }
+        let built_in = self.built_in(name)?;
+        Ok(preset.map(|preset| built_in.unwrap_or_default().overlaid(self.cx().arena, preset)).or(built_in))
+    }
+
+    fn built_in(&self, name: &str) -> Result<Option<Json<'a>>> {
+        let Subject { cx, config, memo, object, .. } = self.subject;
+        let account = |part: usize| {
+            let account = cx.request.username().strip_prefix("system:serviceaccount:");
+            let parts = account.and_then(|account| account.split_once(':')).unwrap_or_default();
+            Some(Json::String(if part == 0 { parts.0 } else { parts.1 }))
+        };
+        Ok(match name {
+            "request" => Some(self.request()?),
+            "serviceAccountNamespace" => account(0),
+            "serviceAccountName" => account(1),
+            "images" => match memo.images.get() {
+                Some(known) => *known,
+                None => {
+                    let found = images(cx, config, *object)?;
+                    *memo.images.get_or_init(|| found)
+                }
+            },
+            _ => None,
+        })
+    }
+
+    fn request(&self) -> Result<Json<'a>> {
+        let (subject, arena) = (self.subject, self.cx().arena);
+        let mut request = *subject.memo.request.get_or_init(|| subject.request());
+        if self.in_variable && subject.operation == Operation::Delete {
+            request = request.with(arena, "object", request.at("oldObject"));
+        }
+        if self.reads_roles {
+            let roles = roles_of(self.cx()).inspect_err(|_| subject.memo.lookup_failed.set(true))?;
+            for (key, names) in roles.members().iter().filter(|(_, names)| !names.items().is_empty()) {
+                request = request.with(arena, key, *names);
+            }
+        }
+        Ok(request)
+    }
+}
+
+impl<'a> Subject<'a> {
+    fn request(&self) -> Json<'a> {
+        let (sent, arena) = (self.cx.request, self.cx.arena);
+        let mut request = sent.json;
+        for (key, object) in [("object", self.object), ("oldObject", self.old_object)] {
+            let object = self.as_pod(object);
+            if !request.get(key).is_some_and(|sent| std::ptr::eq(sent.members(), object.members()) || sent.is_null() && object.is_null()) {
+                request = request.with(arena, key, object);
+            }
+        }
+        if self.operation != sent.operation {
+            request = request.with(arena, "operation", Json::String(self.operation.as_str()));
+        }
+        request
+    }
+
+    /// A controller with the `spec` and `metadata` of its template. The namespace stays its own,
+    /// since that is where its Pods will be.
+    fn as_pod(&self, object: Json<'a>) -> Json<'a> {
+        if self.template.is_empty() || object.is_null() {
+            return object;
+        }
+        let (arena, template) = (self.cx.arena, object.at_path(self.template));
+        let metadata = template.at("metadata").with(arena, "namespace", Json::String(self.cx.request.namespace));
+        object.with(arena, "spec", template.at("spec")).with(arena, "metadata", metadata)
+    }
+}
+
+impl<'a> Element<'a> {
+    /// `element` and `elementIndex`, also with this element's depth after them.
+    fn named(&self, name: &str) -> Option<Json<'a>> {
+        let rest = name.strip_prefix("element")?;
+        let (value, depth) = match rest.strip_prefix("Index") {
+            Some(depth) => (Json::Int(self.index as i64), depth),
+            None => (self.value, rest),
+        };
+        (depth.is_empty() || depth.parse() == Ok(self.depth)).then_some(value)
+    }
+}
+
+impl<'a> Root<'a> for Scope<'_, 'a> {
+    fn get(&self, name: &str) -> Result<Option<Json<'a>>, jmespath::Error> {
+        self.variable(name).map_err(|fault| match fault {
+            Fault::Error(cause) => jmespath::Error::Load(cause),
+            Fault::Halt(halt) => jmespath::Error::Halt(halt),
+        })
+    }
+
+    /// The entries are left out unless they have been read, so that this loads none of them.
+    fn whole(&self) -> Result<Json<'a>, jmespath::Error> {
+        let slots = self.chain().flat_map(|scope| scope.entries.iter().zip(scope.slots));
+        let loaded = slots.filter(|(_, slot)| matches!(slot.get(), Some(Ok(_)))).map(|(entry, _)| &*entry.name);
+        let fixed = ["request", "serviceAccountName", "serviceAccountNamespace", "element", "elementIndex"];
+        let mut whole = Json::Object(&[]);
+        for name in fixed.into_iter().chain(loaded) {
+            if let Some(value) = self.get(name)? {
+                whole = whole.with(self.cx().arena, name, value);
+            }
+        }
+        Ok(whole)
+    }
+}

@@ -1,0 +1,230 @@
+//! Text with variables in it, and the JMESPath expressions that those hold.
+
+use std::borrow::Cow;
+
+use super::Scope;
+use super::scan::{Piece, scan};
+use crate::dialect::kyverno::fault::{Explain, Result};
+use crate::expr::golang::Marshal;
+use crate::expr::jmespath::Expression;
+use crate::model::json::Json;
+use crate::model::spec::{Field, Severity};
+
+/// How often text from a ConfigMap may bring in further variables.
+const MAX_EXPANSIONS: usize = 8;
+/// For an expression that is put together during a request.
+const MAX_BUILT_BYTES: usize = 64 << 10;
+
+/// One JMESPath expression.
+pub struct Query {
+    pub source: Box<str>,
+    /// Upstream finds a syntax error only when the expression is used.
+    expression: Result<Expression, String>,
+    /// Whether it may read the user's roles, which take a lookup.
+    reads_roles: bool,
+}
+
+impl Query {
+    pub fn new(source: &str) -> Self {
+        let source = source.trim();
+        let expression = match source {
+            "" => Err("invalid query (nil)".to_owned()),
+            _ => Expression::compile(source).map_err(|error| format!("incorrect query {source}: {error}")),
+        };
+        let reads_roles = source.contains("request") && (source.contains("roles") || source.contains("clusterRoles"));
+        Self { source: source.into(), expression, reads_roles }
+    }
+
+    pub fn compile(source: &str, field: &Field<'_>) -> Self {
+        let query = Self::new(source);
+        query.report(field);
+        query
+    }
+
+    /// Parses text that was put together during a request.
+    pub fn build(source: &str, scope: &Scope<'_, '_>) -> Result<Self> {
+        if source.len() > MAX_BUILT_BYTES {
+            return Err("the expression is past the limit of 64 KiB".to_owned().into());
+        }
+        scope.cx().budget.charge(200 + 20 * source.len())?;
+        Ok(Self::new(source))
+    }
+
+    fn report(&self, field: &Field<'_>) {
+        match &self.expression {
+            Ok(expression) => expression.problems().into_iter().for_each(|problem| field.report(Severity::Warning, problem)),
+            Err(message) => field.refuse(message),
+        }
+    }
+
+    pub fn root_names(&self) -> Vec<&str> {
+        self.expression.as_ref().map(Expression::root_names).unwrap_or_default()
+    }
+
+    /// Evaluates it on the variables of `scope`.
+    pub fn evaluate<'a>(&self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
+        scope.query(self.expression.as_ref().map_err(String::clone)?, self.reads_roles)
+    }
+
+    /// Evaluates it on `data` alone.
+    pub fn search<'a>(&self, scope: &Scope<'_, 'a>, data: Json<'a>) -> Result<Json<'a>> {
+        Ok(self.expression.as_ref().map_err(String::clone)?.search(&scope.env(), data)?)
+    }
+}
+
+pub struct Template(Vec<Part>);
+
+enum Part {
+    Text(Box<str>),
+    Variable {
+        expression: Source,
+        /// `{{- }}`: never look for variables in the value.
+        shallow: bool,
+    },
+}
+
+enum Source {
+    Fixed(Query),
+    /// The text of the expression holds variables itself.
+    Nested(Template),
+}
+
+impl Template {
+    /// `own_path` is what `{{ @ }}` stands for here, if it stands for anything.
+    pub fn compile(text: &str, field: &Field<'_>, own_path: &dyn Fn() -> Option<String>) -> Self {
+        let template = Self::parse(text, own_path).unwrap_or_else(|message| {
+            field.fail(message);
+            Self(Vec::new())
+        });
+        template.queries().into_iter().for_each(|query| query.report(field));
+        template
+    }
+
+    /// Compiles the string that stands at `field`. An absent one is empty.
+    pub fn read(field: &Field<'_>) -> Self {
+        Self::compile(field.string().unwrap_or_default(), field, &|| None)
+    }
+
+    fn parse(text: &str, own_path: &dyn Fn() -> Option<String>) -> Result<Self, String> {
+        Ok(Self::from_pieces(&scan(text).map_err(|error| error.to_string())?, own_path))
+    }
+
+    fn from_pieces(pieces: &[Piece<'_>], own_path: &dyn Fn() -> Option<String>) -> Self {
+        let mut parts = Vec::new();
+        for piece in pieces {
+            let part = match (piece, parts.last_mut()) {
+                (Piece::Text(text), Some(Part::Text(last))) => {
+                    *last = format!("{last}{text}").into();
+                    continue;
+                }
+                (Piece::Text(text), _) => Part::Text((*text).into()),
+                (Piece::Variable { source, inner }, _) => {
+                    let inner = Self::from_pieces(inner, own_path);
+                    let expression = match inner.literal().map(without_shallow_mark) {
+                        Some("@") => Source::Fixed(Query::new(&own_path().unwrap_or_else(|| "request.object".to_owned()))),
+                        Some(source) => Source::Fixed(Query::new(source)),
+                        None => Source::Nested(inner),
+                    };
+                    Part::Variable { expression, shallow: source.trim_start().starts_with('-') }
+                }
+            };
+            parts.push(part);
+        }
+        Self(parts)
+    }
+
+    /// The text, if it holds no variable.
+    pub fn literal(&self) -> Option<&str> {
+        match self.0.as_slice() {
+            [] => Some(""),
+            [Part::Text(text)] => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The expression, if the text is one variable and nothing else.
+    pub fn sole_query(&self) -> Option<&Query> {
+        match self.0.as_slice() {
+            [Part::Variable { expression: Source::Fixed(query), .. }] => Some(query),
+            _ => None,
+        }
+    }
+
+    /// The expressions that are known before a request.
+    pub fn queries(&self) -> Vec<&Query> {
+        let mut queries = Vec::new();
+        for part in &self.0 {
+            match part {
+                Part::Text(_) => {}
+                Part::Variable { expression: Source::Fixed(query), .. } => queries.push(query),
+                Part::Variable { expression: Source::Nested(inner), .. } => queries.extend(inner.queries()),
+            }
+        }
+        queries
+    }
+
+    /// The value of a sole variable, with its type; otherwise the text.
+    pub fn value<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
+        match self.0.as_slice() {
+            [Part::Variable { expression, .. }] => expression.evaluate(scope, 0),
+            _ => self.text(scope).map(Json::String),
+        }
+    }
+
+    /// The text, with each value that is no string written as JSON.
+    pub fn text<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<&'a str> {
+        match self.literal() {
+            Some(text) => Ok(text),
+            None => Ok(scope.cx().arena.alloc_str(&self.render(scope, 0)?)),
+        }
+    }
+
+    fn render(&self, scope: &Scope<'_, '_>, expansions: usize) -> Result<String> {
+        let mut rendered = String::new();
+        for part in &self.0 {
+            let piece: Cow<'_, str> = match part {
+                Part::Text(text) => (&**text).into(),
+                Part::Variable { expression, shallow } => match expression.evaluate(scope, expansions)? {
+                    Json::String(text) if !shallow && text.contains("{{") && expression.is_authored(scope) => {
+                        if expansions == MAX_EXPANSIONS {
+                            return Err(format!("variables refer to each other more than {MAX_EXPANSIONS} times").into());
+                        }
+                        scope.cx().budget.charge(100 * text.len())?;
+                        Self::parse(text, &|| None)?.render(scope, expansions + 1)?.into()
+                    }
+                    Json::String(text) => text.into(),
+                    other => {
+                        scope.charge_for(other)?;
+                        Marshal(other).to_string().into()
+                    }
+                },
+            };
+            scope.cx().budget.charge(1 + piece.len())?;
+            rendered.push_str(&piece);
+        }
+        Ok(rendered)
+    }
+}
+
+fn without_shallow_mark(source: &str) -> &str {
+    source.trim().strip_prefix('-').unwrap_or(source).trim()
+}
+
+impl Source {
+    fn evaluate<'a>(&self, scope: &Scope<'_, 'a>, expansions: usize) -> Result<Json<'a>> {
+        let built;
+        let query = match self {
+            Self::Fixed(query) => query,
+            Self::Nested(inner) => {
+                built = Query::build(without_shallow_mark(&inner.render(scope, expansions)?), scope)?;
+                &built
+            }
+        };
+        query.evaluate(&scope.for_variables()).during(format_args!("failed to resolve {} at path ", query.source))
+    }
+
+    /// Whether the value can only be text that an author of policies wrote.
+    fn is_authored(&self, scope: &Scope<'_, '_>) -> bool {
+        matches!(self, Self::Fixed(query) if query.root_names().iter().all(|name| scope.is_authored(name)) && !query.root_names().is_empty())
+    }
+}

@@ -1,0 +1,137 @@
+//! A part of a policy whose keys and strings may hold variables and references.
+
+use super::{Query, Scope, Template, reference};
+use crate::dialect::kyverno::anchor::Anchor;
+use crate::dialect::kyverno::fault::Result;
+use crate::model::json::{Arena, Json, OwnedJson};
+use crate::model::spec::Field;
+
+pub enum Tree {
+    /// Holds no variable at any depth.
+    Constant(OwnedJson),
+    Text(Template),
+    List(Vec<Tree>),
+    Map(Vec<(Template, Tree)>),
+    /// A reference that leads nowhere. Upstream finds that out on each request.
+    Unresolved(String),
+}
+
+impl Tree {
+    pub fn compile(field: &Field<'_>) -> Self {
+        Compiler { document: field.json, path: Vec::new() }.tree(field)
+    }
+
+    pub fn constant(&self) -> Option<Json<'_>> {
+        match self {
+            Self::Constant(json) => Some(json.get()),
+            _ => None,
+        }
+    }
+
+    pub fn sole_query(&self) -> Option<&Query> {
+        match self {
+            Self::Text(template) => template.sole_query(),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn render<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
+        match self {
+            Self::Constant(json) => Ok(json.get()),
+            Self::Text(template) => template.value(scope),
+            _ => self.render_parts(scope),
+        }
+    }
+
+    fn render_parts<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
+        let cx = scope.cx();
+        match self {
+            Self::List(items) => {
+                cx.budget.charge(8 * items.len())?;
+                let items = items.iter().map(|item| item.render(scope));
+                Ok(Json::array(cx.arena, &items.collect::<Result<Vec<_>>>()?))
+            }
+            Self::Map(members) => {
+                cx.budget.charge(8 * members.len())?;
+                let mut rendered = Vec::with_capacity(members.len());
+                for (key, value) in members {
+                    let Json::String(key) = key.value(scope)? else {
+                        return Err("expected string after substituting variables in key".to_owned().into());
+                    };
+                    rendered.push((key, value.render(scope)?));
+                }
+                Ok(Json::object(cx.arena, &rendered))
+            }
+            Self::Unresolved(message) => Err(message.clone().into()),
+            Self::Constant(_) | Self::Text(_) => self.render(scope),
+        }
+    }
+}
+
+struct Compiler<'d> {
+    document: Json<'d>,
+    path: Vec<String>,
+}
+
+/// Whether any key or string below `json` could hold a variable, a reference or an escaped one.
+fn has_syntax(json: Json<'_>) -> bool {
+    let in_text = |text: &str| text.contains("{{") || text.contains("$(");
+    in_text(json.text())
+        || json.items().iter().any(|item| has_syntax(*item))
+        || json.members().iter().any(|(key, value)| in_text(key) || has_syntax(*value))
+}
+
+impl Compiler<'_> {
+    fn tree(&mut self, field: &Field<'_>) -> Tree {
+        let arena = Arena::new();
+        let constant = |json| Tree::Constant(OwnedJson::new(json));
+        match field.json {
+            json if !has_syntax(json) => constant(json),
+            Json::Array(_) => {
+                let items = field.items().into_iter().enumerate();
+                let items: Vec<_> = items.map(|(index, item)| self.below(index.to_string(), &item)).collect();
+                let constants: Option<Vec<_>> = items.iter().map(Tree::constant).collect();
+                let folded = constants.map(|items| Tree::Constant(OwnedJson::new(Json::array(&arena, &items))));
+                folded.unwrap_or(Tree::List(items))
+            }
+            Json::Object(_) => {
+                let mut members = Vec::new();
+                for (key, value) in field.members() {
+                    match self.template(key, &value) {
+                        Ok(template) => members.push((template, self.below(key.to_owned(), &value))),
+                        Err(message) => return Tree::Unresolved(message),
+                    }
+                }
+                let constants: Option<Vec<_>> = members.iter().map(|(key, value)| key.literal().zip(value.constant())).collect();
+                let folded = constants.map(|members| Tree::Constant(OwnedJson::new(Json::object(&arena, &members))));
+                folded.unwrap_or(Tree::Map(members))
+            }
+            json => match self.template(json.text(), field) {
+                Ok(template) => template.literal().map(|text| Tree::Constant(OwnedJson::new(Json::String(text)))).unwrap_or(Tree::Text(template)),
+                Err(message) => Tree::Unresolved(message),
+            },
+        }
+    }
+
+    fn below(&mut self, step: String, field: &Field<'_>) -> Tree {
+        self.path.push(step);
+        let tree = self.tree(field);
+        self.path.pop();
+        tree
+    }
+
+    fn template(&self, text: &str, field: &Field<'_>) -> Result<Template, String> {
+        let resolved = reference::resolve(text, self.document, &self.path).inspect_err(|message| field.refuse(message))?;
+        Ok(Template::compile(&resolved, field, &|| Some(self.own_path())))
+    }
+
+    /// The field of the object that stands where this value stands in its pattern.
+    fn own_path(&self) -> String {
+        let step = |step: &String| match step.parse::<usize>() {
+            Ok(index) => format!("[{index}]"),
+            Err(_) => format!(".{}", Json::String(Anchor::split(step).1)),
+        };
+        self.path.iter().map(step).fold("request.object".to_owned(), |path, step| path + &step)
+    }
+}

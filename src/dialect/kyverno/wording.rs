@@ -1,0 +1,52 @@
+//! Denials and warnings as Kyverno words them, followed by what was found.
+
+use std::borrow::Cow;
+
+use crate::model::json::Json;
+use crate::model::outcome::Outcome;
+use crate::model::request::Request;
+use crate::model::text::one_line;
+
+/// A YAML map of policies to rules to messages. The findings follow it as comments, so that the
+/// text still starts with upstream's and still parses.
+pub fn denial(request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
+    let mut outcomes = outcomes.to_vec();
+    outcomes.sort_by_key(|outcome| (&outcome.policy.name, outcome.rule));
+    let namespace = if request.kind.name == "Namespace" { "" } else { request.namespace };
+    let resource = format!("{}/{namespace}/{}", request.kind.name, request.object_name());
+    let mut text = format!("\n\nresource {} was blocked due to the following policies \n\n", one_line(&resource));
+    for group in outcomes.chunk_by(|a, b| a.policy.name == b.policy.name) {
+        text.extend(group.first().map(|first| format!("{}:\n", scalar(&first.policy.name))));
+        for outcome in group {
+            text.extend(["  ", &scalar(outcome.rule), ": ", &scalar(outcome.message), "\n"]);
+        }
+    }
+    for outcome in outcomes {
+        for finding in outcome.findings {
+            text.extend(["# ", &one_line(&outcome.policy.name), "/", &one_line(outcome.rule), ": ", &one_line(finding), "\n"]);
+        }
+    }
+    text
+}
+
+pub fn warning(outcome: &Outcome<'_>) -> String {
+    format!("policy {}.{}: {}", outcome.policy.name, outcome.rule, outcome.message.trim_end())
+}
+
+/// `text` as the value of a rule, quoted only where YAML needs it.
+fn scalar(text: &str) -> Cow<'_, str> {
+    if text.contains(|c: char| c.is_control() && c != '\n') || text.starts_with([' ', '\n']) && text.contains('\n') {
+        return Json::String(text).to_string().into();
+    }
+    if text.contains('\n') {
+        let lines = text.trim_end_matches('\n').split('\n').map(|line| if line.is_empty() { "\n".to_owned() } else { format!("\n    {line}") });
+        return format!("{}{}", if text.ends_with('\n') { "|" } else { "|-" }, lines.collect::<String>()).into();
+    }
+    let plain = !text.is_empty()
+        && !text.starts_with(|c| " #,[]{}&*!|>'\"%@`".contains(c))
+        && !text.starts_with("- ")
+        && !text.ends_with([' ', ':'])
+        && !text.contains(": ")
+        && !text.contains(" #");
+    if plain { text.into() } else { format!("'{}'", text.replace('\'', "''")).into() }
+}
