@@ -1,0 +1,57 @@
+//! With usher down the webhooks fail closed, yet nobody is locked out of repairing the cluster.
+
+use serde_json::json;
+
+use super::{bare_repo, registered, requiring_account};
+use crate::support::kubectl::Kubectl;
+
+const CALL_FAILED: &str = "failed calling webhook";
+
+#[tokio::test]
+async fn an_outage_blocks_writes_and_never_the_way_out() {
+    let Some((plane, usher)) = registered().await else { return };
+    let kubectl = &plane.kubectl;
+    for mut object in [bare_repo("default"), requiring_account("default")] {
+        object["metadata"]["finalizers"] = json!(["example.test/a", "example.test/b"]);
+        object["metadata"]["labels"] = json!({"team": "shop"});
+        kubectl.submit("create", &object).await.succeeds();
+    }
+    drop(usher);
+
+    kubectl.dry_run(&bare_repo("kube-public")).await.fails_with(CALL_FAILED);
+    kubectl.dry_run(&requiring_account("kube-public")).await.fails_with(CALL_FAILED);
+
+    kubectl.apply(&bare_repo("usher")).await.succeeds();
+    kubectl.apply(&requiring_account("usher")).await.succeeds();
+
+    only_finalizers_can_be_removed(kubectl, "gitrepo/app", r#""spec":{"repo":null}"#).await;
+    only_finalizers_can_be_removed(kubectl, "policy/require", r#""requireServiceAccount":null"#)
+        .await;
+}
+
+/// `edit` removes a field that is no metadata. The object ends up deleted.
+async fn only_finalizers_can_be_removed(kubectl: &Kubectl, object: &str, edit: &str) {
+    let patch = async |patch: &str| {
+        kubectl.run(&format!("patch {object} -n default --type=merge -p {patch}")).await
+    };
+    for more_than_a_removal in [
+        &format!(r#"{{"metadata":{{"finalizers":null}},{edit}}}"#),
+        r#"{"metadata":{"finalizers":null},"added":true}"#,
+        r#"{"metadata":{"finalizers":null,"labels":null}}"#,
+        r#"{"metadata":{"finalizers":null,"annotations":{"a":"b"}}}"#,
+        r#"{"metadata":{"finalizers":["example.test/c"]}}"#,
+        r#"{"metadata":{"labels":{"team":"other"}}}"#,
+    ] {
+        patch(more_than_a_removal).await.fails_with(CALL_FAILED);
+    }
+
+    patch(r#"{"metadata":{"finalizers":["example.test/b"]}}"#).await.succeeds();
+    kubectl.run(&format!("delete {object} -n default --wait=false")).await.succeeds();
+
+    // A controller removes its finalizer by writing the whole object back.
+    let get = format!("get {object} -n default -o json");
+    let mut whole = kubectl.run(&get).await.json();
+    whole["metadata"]["finalizers"] = json!([]);
+    kubectl.submit("replace", &whole).await.succeeds();
+    kubectl.run(&get).await.fails_with("NotFound");
+}

@@ -1,0 +1,14 @@
+//! The one integration test binary. Each module uses usher the way its users do.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    reason = "a panic is how a test fails"
+)]
+
+mod cluster;
+mod server;
+#[path = "../support/mod.rs"]
+mod support;

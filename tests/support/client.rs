@@ -1,0 +1,162 @@
+//! An HTTP client that leaves protocol and connection reuse to its caller.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::{http1, http2};
+use hyper::{HeaderMap, Request};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+pub const JSON: &str = "application/json";
+
+/// The API server speaks HTTP/1.1 to a Service, and HTTP/2 to a loopback URL.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protocol {
+    Http1,
+    Http2,
+}
+
+/// An HTTPS server and what to verify of it.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub address: SocketAddr,
+    /// The one trusted CA, as PEM.
+    pub ca: String,
+    /// The name that the certificate must hold.
+    pub name: String,
+}
+
+impl Endpoint {
+    pub fn new(address: SocketAddr, ca: &str) -> Self {
+        Self { address, ca: ca.into(), name: "localhost".into() }
+    }
+
+    /// A bare stream, for a caller that writes its own bytes.
+    pub async fn handshake(&self, protocol: Protocol) -> io::Result<TlsStream<TcpStream>> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(self.ca.as_bytes()).unwrap()).unwrap();
+        let mut config = ClientConfig::builder_with_provider(super::pki::provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        config.alpn_protocols = match protocol {
+            Protocol::Http1 => vec![b"http/1.1".into()],
+            Protocol::Http2 => vec![b"h2".into()],
+        };
+        let tcp = TcpStream::connect(self.address).await?;
+        tcp.set_nodelay(true)?;
+        let name = ServerName::try_from(self.name.clone()).unwrap();
+        TlsConnector::from(Arc::new(config)).connect(name, tcp).await
+    }
+
+    pub async fn connect(&self, protocol: Protocol) -> io::Result<Connection> {
+        let stream = self.handshake(protocol).await?;
+        if protocol == Protocol::Http2 {
+            assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
+        }
+        Connection::over(stream, protocol).await
+    }
+}
+
+/// One connection, kept alive between requests.
+pub enum Connection {
+    Http1(http1::SendRequest<Full<Bytes>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
+}
+
+impl Connection {
+    /// HTTP/1.1 without TLS.
+    pub async fn plain(address: SocketAddr) -> io::Result<Self> {
+        Self::over(TcpStream::connect(address).await?, Protocol::Http1).await
+    }
+
+    async fn over<S>(stream: S, protocol: Protocol) -> io::Result<Self>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let stream = TokioIo::new(stream);
+        Ok(match protocol {
+            Protocol::Http1 => {
+                let (sender, driver) = http1::handshake(stream).await.map_err(io::Error::other)?;
+                tokio::spawn(driver);
+                Self::Http1(sender)
+            }
+            Protocol::Http2 => {
+                let handshake = http2::handshake(TokioExecutor::new(), stream);
+                let (sender, driver) = handshake.await.map_err(io::Error::other)?;
+                tokio::spawn(driver);
+                Self::Http2(sender)
+            }
+        })
+    }
+
+    pub async fn get(&mut self, path: &str) -> io::Result<Reply> {
+        self.send("GET", path, None, Bytes::new()).await
+    }
+
+    /// Posts JSON.
+    pub async fn post(&mut self, path: &str, body: impl Into<Bytes>) -> io::Result<Reply> {
+        self.send("POST", path, Some(JSON), body.into()).await
+    }
+
+    pub async fn send(
+        &mut self,
+        method: &str,
+        path: &str,
+        content_type: Option<&str>,
+        body: Bytes,
+    ) -> io::Result<Reply> {
+        let mut request = Request::builder().method(method);
+        if let Some(content_type) = content_type {
+            request = request.header("content-type", content_type);
+        }
+        let exchange = async {
+            let body = Full::new(body);
+            let response = match self {
+                Self::Http1(sender) => {
+                    sender.ready().await?;
+                    let request = request.uri(path).header("host", "localhost");
+                    sender.send_request(request.body(body).unwrap()).await?
+                }
+                Self::Http2(sender) => {
+                    sender.ready().await?;
+                    let request = request.uri(format!("https://localhost{path}"));
+                    sender.send_request(request.body(body).unwrap()).await?
+                }
+            };
+            let (head, body) = response.into_parts();
+            let body = body.collect().await?.to_bytes();
+            hyper::Result::Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+        };
+        exchange.await.map_err(io::Error::other)
+    }
+}
+
+/// A whole HTTP response.
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Reply {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}

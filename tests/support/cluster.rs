@@ -1,0 +1,86 @@
+//! Installing usher into a control plane from the manifests in `deploy/`.
+
+use std::fs;
+use std::net::SocketAddr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::control_plane::ControlPlane;
+use super::usher::{Launch, Usher};
+use super::{repo_path, wait};
+
+/// Minimal CRDs for the Fleet kinds.
+pub const FLEET_CRDS: &str = "tests/fixtures/fleet-crds.yaml";
+
+/// The documents of a YAML file in this repository.
+pub fn manifests(relative: &str) -> Vec<Value> {
+    let text = fs::read_to_string(repo_path(relative));
+    serde_saphyr::from_multiple(&text.unwrap_or_else(|error| panic!("{relative}: {error}")))
+        .unwrap()
+}
+
+/// Several objects as one input for kubectl.
+pub fn list(items: Vec<Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": items})
+}
+
+impl ControlPlane {
+    /// Applies a file of CRDs and waits until their kinds are served.
+    pub async fn install_crds(&self, relative: &str) {
+        let crds = manifests(relative);
+        self.kubectl.apply(&list(crds.clone())).await.succeeds();
+        let names: Vec<_> =
+            crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str()).collect();
+        let get = format!("get {} --all-namespaces", names.join(","));
+        wait::until_ok("the new kinds", async || self.kubectl.run(&get).await.into_result()).await;
+    }
+
+    pub async fn create_namespace(&self, name: &str) {
+        self.kubectl.run(&format!("create namespace {name}")).await.succeeds();
+    }
+
+    /// An usher that watches this cluster with no more rights than `deploy/rbac.yaml` grants.
+    pub async fn usher(&self) -> Launch {
+        self.usher_through(self.endpoint.address).await
+    }
+
+    /// As [`Self::usher`], with the API server reached through a relay at `server`.
+    pub async fn usher_through(&self, server: SocketAddr) -> Launch {
+        self.kubectl.apply(&list(manifests("deploy/rbac.yaml"))).await.succeeds();
+        let token = self.kubectl.run("create token usher -n usher --duration=720h").await;
+        let kubeconfig = self.write_kubeconfig("usher", token.succeeds().trim(), server);
+        Usher::launch().args(["--kubeconfig"]).args([kubeconfig])
+    }
+
+    /// Registers `deploy/webhooks.yaml`, and waits until the creation of `probe` calls both hooks.
+    pub async fn register(&self, usher: &Usher, probe: &Value) {
+        // An ExternalName takes production's path (HTTP/1.1, the Service's name in the
+        // certificate) and stays on loopback. The API server would really dial a ClusterIP.
+        let service = json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": "usher", "namespace": "usher"},
+            "spec": {"type": "ExternalName", "externalName": "localhost"},
+        });
+        self.kubectl.apply(&service).await.succeeds();
+
+        let mut configurations = manifests("deploy/webhooks.yaml");
+        for configuration in &mut configurations {
+            for webhook in configuration["webhooks"].as_array_mut().unwrap() {
+                let client = &mut webhook["clientConfig"];
+                client["caBundle"] = BASE64_STANDARD.encode(&usher.webhook.ca).into();
+                client["service"]["port"] = usher.webhook.address.port().into();
+            }
+        }
+        self.kubectl.apply(&list(configurations)).await.succeeds();
+
+        let calls = async || usher.metrics().await.count("usher_admission_requests_total", &[]);
+        wait::until_ok("calls to both webhooks", async || {
+            let before = calls().await;
+            let output = self.kubectl.dry_run(probe).await;
+            if calls().await >= before + 2 { Ok(()) } else { Err(output.stderr) }
+        })
+        .await;
+    }
+}

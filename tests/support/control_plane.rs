@@ -1,0 +1,161 @@
+//! A real etcd and kube-apiserver on loopback, which know nothing of usher.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::client::{Connection, Endpoint, Protocol};
+use super::kubectl::Kubectl;
+use super::pki::Pki;
+use super::process::{Process, free_address};
+use super::review::new_uid;
+use super::wait;
+
+/// The folder with the binaries: `KUBEBUILDER_ASSETS`, or where `make test` installs them.
+fn assets() -> Option<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    variable("KUBEBUILDER_ASSETS").or_else(|| {
+        let cache = variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));
+        Some(cache?.join("usher/control-plane/bin")).filter(|dir| dir.join("etcd").exists())
+    })
+}
+
+/// Stopped and erased on drop.
+pub struct ControlPlane {
+    /// Acts as the cluster's administrator.
+    pub kubectl: Kubectl,
+    pub endpoint: Endpoint,
+    api_server: Option<Process>,
+    etcd: Process,
+    etcd_address: SocketAddr,
+    assets: PathBuf,
+    dir: TempDir,
+}
+
+impl ControlPlane {
+    /// `None` if the binaries are missing, which is a failure with `CI=true`.
+    pub async fn start() -> Option<Self> {
+        let Some(assets) = assets() else {
+            let advice = "no etcd and kube-apiserver: run `make test` or set KUBEBUILDER_ASSETS";
+            assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{advice}");
+            eprintln!("{advice}");
+            return None;
+        };
+        let dir = TempDir::with_prefix("usher-cluster-").unwrap();
+        let pki = Pki::generate();
+        pki.write(dir.path());
+        let signing_key = rcgen::KeyPair::generate().unwrap();
+        fs::write(dir.path().join("accounts.key"), signing_key.serialize_pem()).unwrap();
+        fs::write(dir.path().join("accounts.pub"), signing_key.public_key_pem()).unwrap();
+        let token = new_uid();
+        fs::write(dir.path().join("tokens.csv"), format!("{token},admin,1,system:masters\n"))
+            .unwrap();
+
+        let etcd_address = free_address();
+        let mut plane = Self {
+            kubectl: Kubectl {
+                binary: assets.join("kubectl"),
+                kubeconfig: dir.path().join("admin.kubeconfig"),
+            },
+            endpoint: Endpoint::new(free_address(), &pki.ca),
+            api_server: None,
+            etcd: spawn_etcd(&assets, dir.path(), etcd_address),
+            etcd_address,
+            assets,
+            dir,
+        };
+        plane.write_kubeconfig("admin", &token, plane.endpoint.address);
+        plane.start_api_server().await;
+        Some(plane)
+    }
+
+    /// Writes `NAME.kubeconfig` for the API server, or for a relay to it, at `server`.
+    pub fn write_kubeconfig(&self, name: &str, token: &str, server: SocketAddr) -> PathBuf {
+        let cluster = json!({
+            "server": format!("https://{server}"),
+            "certificate-authority": self.dir.path().join("ca.crt"),
+        });
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "local", "cluster": cluster}],
+            "users": [{"name": name, "user": {"token": token}}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": name}}],
+            "current-context": "local",
+        });
+        let path = self.dir.path().join(format!("{name}.kubeconfig"));
+        fs::write(&path, config.to_string()).unwrap();
+        path
+    }
+
+    /// Kills the API server, as a crash would. etcd keeps the cluster's state.
+    pub fn stop_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    /// Starts the API server, on the same port each time, and waits until it is ready.
+    pub async fn start_api_server(&mut self) {
+        self.stop_api_server();
+        let mut command = Command::new(self.assets.join("kube-apiserver"));
+        command.current_dir(self.dir.path()).args([
+            &format!("--etcd-servers=http://{}", self.etcd_address),
+            &format!("--secure-port={}", self.endpoint.address.port()),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--cert-dir=.",
+            "--tls-cert-file=tls.crt",
+            "--tls-private-key-file=tls.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://localhost",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+            // No controller manager runs to create each namespace's default account.
+            "--disable-admission-plugins=ServiceAccount",
+        ]);
+        // Webhook calls must go straight to loopback, whatever proxy the user has.
+        command.env("NO_PROXY", "*");
+        let api_server = Process::spawn("kube-apiserver", &mut command);
+        wait::until("the API server's readiness", async || {
+            self.etcd.assert_running();
+            api_server.assert_running();
+            let Ok(mut connection) = self.endpoint.connect(Protocol::Http1).await else {
+                return false;
+            };
+            connection.get("/readyz").await.is_ok_and(|reply| reply.status == 200)
+        })
+        .await;
+        self.api_server = Some(api_server);
+    }
+
+    /// Discards etcd's history, so that no watch can resume from an earlier revision.
+    pub async fn compact(&self) {
+        let mut etcd = Connection::plain(self.etcd_address).await.unwrap();
+        let status = etcd.post("/v3/maintenance/status", "{}").await.unwrap().json();
+        let request = json!({"revision": status["header"]["revision"], "physical": true});
+        let reply = etcd.post("/v3/kv/compaction", request.to_string()).await.unwrap();
+        assert_eq!(reply.status, 200, "{}", reply.text());
+    }
+}
+
+fn spawn_etcd(assets: &Path, dir: &Path, address: SocketAddr) -> Process {
+    let peer = free_address();
+    let mut command = Command::new(assets.join("etcd"));
+    command.current_dir(dir).args([
+        "--data-dir=etcd",
+        "--unsafe-no-fsync",
+        "--log-level=warn",
+        &format!("--listen-client-urls=http://{address}"),
+        &format!("--advertise-client-urls=http://{address}"),
+        &format!("--listen-peer-urls=http://{peer}"),
+        &format!("--initial-advertise-peer-urls=http://{peer}"),
+        &format!("--initial-cluster=default=http://{peer}"),
+    ]);
+    Process::spawn("etcd", &mut command)
+}

@@ -1,0 +1,27 @@
+//! Drives the real `usher` binary and a real control plane from outside, on loopback.
+//!
+//! The integration tests, the dev cluster and the benchmark each include this module by path.
+//! Whatever goes wrong here is a panic that says what was expected.
+
+#![allow(dead_code, reason = "each of the three including targets uses a different part")]
+
+pub mod client;
+pub mod cluster;
+pub mod control_plane;
+pub mod fleet;
+pub mod kubectl;
+pub mod metrics;
+pub mod pki;
+pub mod process;
+pub mod raw;
+pub mod relay;
+pub mod review;
+pub mod usher;
+pub mod wait;
+
+use std::path::{Path, PathBuf};
+
+/// The absolute path of a file in this repository.
+pub fn repo_path(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+}
