@@ -1,0 +1,86 @@
+//! A server under measurement, and what Linux's `/proc` says that it has used.
+
+use std::fs;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::floor::{Floor, LISTENING};
+use crate::support::client::Endpoint;
+use crate::support::pki::Pki;
+use crate::support::process::Process;
+use crate::support::usher::Usher;
+
+static TICKS_PER_SECOND: LazyLock<u32> = LazyLock::new(|| {
+    let output = Command::new("getconf").arg("CLK_TCK").output().unwrap();
+    String::from_utf8_lossy(&output.stdout).trim().parse().unwrap()
+});
+
+pub enum Server {
+    Floor(Floor),
+    /// With its default settings, on one file of YAML.
+    Usher {
+        policies: fn() -> String,
+    },
+}
+
+pub struct Running {
+    pub endpoint: Endpoint,
+    pid: u32,
+    /// Stops the server when dropped.
+    _owner: Box<dyn std::any::Any>,
+}
+
+impl Running {
+    pub async fn start(server: &Server) -> Self {
+        match server {
+            Server::Floor(floor) => {
+                let (dir, pki) = (TempDir::new().unwrap(), Pki::generate());
+                pki.write(dir.path());
+                let process = Process::spawn("the floor server", &mut floor.command(dir.path()));
+                let line = process.wait_for_line(&[LISTENING]).await;
+                let address = line.trim_start_matches(LISTENING).parse().unwrap();
+                let endpoint = Endpoint::new(address, &pki.ca);
+                Self { endpoint, pid: process.pid(), _owner: Box::new(process) }
+            }
+            Server::Usher { policies } => {
+                let usher = Usher::launch().policies(&policies()).start().await;
+                let broken = usher.metrics().await.count("usher_policies", &[("state", "broken")]);
+                assert_eq!(broken, 0, "some policies did not compile");
+                let (endpoint, pid) = (usher.webhook.clone(), usher.process.pid());
+                Self { endpoint, pid, _owner: Box::new(usher) }
+            }
+        }
+    }
+
+    /// User and system time of all its threads, those that have ended included.
+    pub fn cpu_time(&self) -> Duration {
+        let stat = self.read("stat");
+        // The name before the last bracket may hold spaces. utime and stime are fields 14 and 15.
+        let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
+        let ticks = fields.skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum();
+        Duration::from_secs(ticks) / *TICKS_PER_SECOND
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.status_bytes("VmRSS:")
+    }
+
+    /// The most that was ever resident, start-up included.
+    pub fn peak_bytes(&self) -> u64 {
+        self.status_bytes("VmHWM:")
+    }
+
+    fn status_bytes(&self, field: &str) -> u64 {
+        let status = self.read("status");
+        let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        value.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    }
+
+    fn read(&self, file: &str) -> String {
+        let path = format!("/proc/{}/{file}", self.pid);
+        fs::read_to_string(&path).unwrap_or_else(|error| panic!("cannot read {path}: {error}"))
+    }
+}
