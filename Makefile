@@ -1,0 +1,46 @@
+CARGO ?= cargo
+CORPUS ?= ../shared/corpus
+WORKLOADS ?=
+LISTEN ?= 127.0.0.1:8443
+ADMIN_LISTEN ?= 127.0.0.1:8080
+
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+USHER := $(TARGET_DIR)/debug/usher
+
+.PHONY: help build run test lint conformance bench certs dev
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build:
+	$(CARGO) build
+
+run: build ## Serve examples/policies on loopback, with no cluster
+	@printf '\nTo get a denial, run this from another terminal in the same folder:\n\n  %s %s\n\n' \
+		"curl --cacert certs/ca.crt -H 'Content-Type: application/json'" \
+		"-d @examples/reviews/gitrepo-denied.json https://$(LISTEN)/validate"
+	@$(USHER) serve --policies examples/policies --listen $(LISTEN) --admin-listen $(ADMIN_LISTEN)
+
+test: ## Run the tests, some against a throwaway etcd and kube-apiserver
+	$(CARGO) test --lib
+	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
+		$(CARGO) test --test it -- --skip conformance:: $$([ -n "$$assets" ] || echo --skip cluster::)
+
+lint: ## Check formatting, clippy and the shell scripts
+	$(CARGO) fmt --check
+	$(CARGO) clippy --all-targets -- -D warnings
+	shellcheck .ci/run scripts/*.sh
+
+conformance: ## Run the cases in CORPUS and print a table
+	CORPUS="$(CORPUS)" $(CARGO) test --test it conformance:: -- --nocapture
+
+bench: ## Measure a release build; WORKLOADS picks some by name
+	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)
+
+certs: build ## Make a throwaway CA and serving pair under certs/
+	$(USHER) certs certs
+
+dev: ## Start a throwaway etcd and kube-apiserver with usher registered
+	$(CARGO) build --bin usher --example dev
+	@assets=$$(scripts/control-plane.sh) && [ -n "$$assets" ] && \
+		KUBEBUILDER_ASSETS="$$assets" exec $(TARGET_DIR)/debug/examples/dev
