@@ -19,6 +19,25 @@ pub fn parse(text: &str) -> Option<i64> {
     }
 }
 
+/// What Go says of a text that [`parse`] refuses.
+pub fn mistake(text: &str) -> String {
+    let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);
+    while let Some((_, after)) = term(rest) {
+        rest = after;
+    }
+    let numeric = |c: char| c == '.' || c.is_ascii_digit();
+    let (whole, rest) = split_digits(rest);
+    let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), split_digits);
+    let unit = rest.split(numeric).next().unwrap_or_default();
+    if whole.is_empty() && fraction.is_empty() || term(&format!("1{unit}")).is_some() {
+        format!("time: invalid duration {text:?}")
+    } else if unit.is_empty() {
+        format!("time: missing unit in duration {text:?}")
+    } else {
+        format!("time: unknown unit {unit:?} in duration {text:?}")
+    }
+}
+
 fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }

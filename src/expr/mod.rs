@@ -3,6 +3,7 @@
 pub mod duration;
 pub mod golang;
 pub mod image;
+pub mod jmespath;
 pub mod quantity;
 pub mod regex;
 pub mod semver;

@@ -3,6 +3,7 @@
 //! A pattern is accepted when Go's `regexp.Compile` accepts it, is refused with the same words,
 //! and matches the same texts. [`parse`] lowers a pattern to a `regex_syntax` tree, and
 //! [`Matcher`] compiles that tree to a program of a few hundred bytes.
+//! [`Regex`] is larger and faster, and also finds where the matches are.
 //!
 //! Known differences from Go 1.26:
 //! - Classes and case folding follow the Unicode version of `regex_syntax`; Go's is 15.0.
@@ -16,6 +17,7 @@
 mod class;
 mod cursor;
 mod error;
+mod full;
 mod matcher;
 mod node;
 mod parser;
@@ -25,5 +27,6 @@ mod tests;
 mod unicode;
 
 pub use error::Error;
+pub use full::Regex;
 pub use matcher::Matcher;
 pub(crate) use parser::parse;

@@ -1,0 +1,152 @@
+//! Matching and replacing on `regex_automata`, with every piece of work charged to a budget.
+
+use regex_automata::meta;
+use regex_automata::util::captures::Captures;
+use regex_syntax::hir::{Class, Hir, HirKind};
+
+use super::error::Problem;
+use super::{Error, parse};
+use crate::model::budget::{Budget, Halt};
+
+const MAX_PATTERN_BYTES: usize = 64 << 10;
+const MAX_PROGRAM_BYTES: usize = 4 << 20;
+/// Each thread that searches keeps a cache of up to this size.
+const CACHE_BYTES: usize = 256 << 10;
+
+#[derive(Debug)]
+pub struct Regex {
+    engine: meta::Regex,
+    /// The steps for 16 bytes of text, should the search have to follow many paths at once.
+    rate: usize,
+    longest_match: usize,
+}
+
+/// The size of `hir` with its counted repetitions written out.
+fn size(hir: &Hir, of_class: fn(usize) -> usize) -> usize {
+    let inner = hir.kind().subs().iter().map(|sub| size(sub, of_class));
+    let inner = inner.fold(0, usize::saturating_add);
+    match hir.kind() {
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Class(Class::Unicode(class)) => of_class(class.ranges().len()),
+        HirKind::Repetition(repeat) => {
+            inner.saturating_mul(repeat.max.unwrap_or(repeat.min).max(1) as usize)
+        }
+        _ => inner.saturating_add(1),
+    }
+}
+
+impl Regex {
+    /// Parses a pattern that may come from a request.
+    pub fn parse(pattern: &str, budget: &Budget<'_>) -> Result<Result<Hir, Error>, Halt> {
+        if pattern.len() > MAX_PATTERN_BYTES {
+            return Err(Halt::Limit("65,536 bytes in a regular expression"));
+        }
+        // A Unicode class is a few bytes to write and hundreds of ranges to build.
+        let tables = pattern.matches("\\p").count() + pattern.matches("\\P").count();
+        budget.charge(pattern.len() * 20 + tables * 10_000)?;
+        Ok(parse(pattern))
+    }
+
+    pub fn new(pattern: &str, budget: &Budget<'_>) -> Result<Result<Self, Error>, Halt> {
+        let hir = match Self::parse(pattern, budget)? {
+            Ok(hir) => hir,
+            Err(error) => return Ok(Err(error)),
+        };
+        budget.charge(2000 + size(&hir, |ranges| ranges).min(MAX_PROGRAM_BYTES / 16) * 40)?;
+        let config = meta::Config::new()
+            .nfa_size_limit(Some(MAX_PROGRAM_BYTES))
+            .hybrid_cache_capacity(CACHE_BYTES);
+        let built = meta::Builder::new().configure(config).build_from_hir(&hir);
+        Ok(built.map_err(|_| Problem::TooLarge.at(pattern)).map(|engine| Self {
+            engine,
+            rate: 4 + size(&hir, |_| 1),
+            longest_match: hir.properties().maximum_len().unwrap_or(usize::MAX),
+        }))
+    }
+
+    fn cost(&self, bytes: usize) -> usize {
+        4 + bytes.saturating_mul(self.rate) / 16
+    }
+
+    pub fn is_match(&self, text: &str, budget: &Budget<'_>) -> Result<bool, Halt> {
+        budget.charge(self.cost(text.len()))?;
+        Ok(self.engine.is_match(text))
+    }
+
+    /// Gives `emit` the pieces of `text` with each match replaced. Under `expand`, `$1` and
+    /// `${name}` in the replacement stand for groups, as in Go's `ReplaceAll`.
+    pub fn replace_all(
+        &self,
+        text: &str,
+        replacement: &str,
+        expand: bool,
+        budget: &Budget<'_>,
+        emit: &mut dyn FnMut(&str) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
+        budget.charge(self.cost(text.len()))?;
+        let mut copied = 0;
+        for captures in self.engine.captures_iter(text) {
+            let Some(found) = captures.get_match() else { break };
+            // A search may read far past the match that it settles on.
+            let overrun = self.longest_match.min(text.len() - found.end());
+            budget.charge(self.cost(overrun / 32) + captures.group_len() + replacement.len())?;
+            emit(text.get(copied..found.start()).unwrap_or_default())?;
+            let mut rest = replacement;
+            while let Some((before, after)) = rest.split_once('$').filter(|_| expand) {
+                emit(before)?;
+                let (piece, after) = reference(after, text, &captures)
+                    .unwrap_or(("$", after.strip_prefix('$').unwrap_or(after)));
+                emit(piece)?;
+                rest = after;
+            }
+            emit(rest)?;
+            copied = found.end();
+        }
+        emit(text.get(copied..).unwrap_or_default())
+    }
+}
+
+/// The text of the group that `template` starts by naming, and the rest of the template.
+fn reference<'t>(
+    template: &'t str,
+    text: &'t str,
+    captures: &Captures,
+) -> Option<(&'t str, &'t str)> {
+    let braced = template.strip_prefix('{');
+    let body = braced.unwrap_or(template);
+    let end = body.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(body.len());
+    let (name, rest) = body.split_at(end);
+    let rest = if braced.is_some() { rest.strip_prefix('}')? } else { rest };
+    let span = match name.parse() {
+        Ok(index) if name == "0" || !name.starts_with('0') => {
+            (index < captures.group_len()).then(|| captures.get_group(index)).flatten()
+        }
+        _ => captures.get_group_by_name(name),
+    };
+    (!name.is_empty()).then(|| (span.and_then(|span| text.get(span.range())).unwrap_or(""), rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replaces_as_go_does() {
+        let budget = Budget::offline();
+        for (pattern, text, replacement, expected) in [
+            ("a(x*)b", "-ab-axxb-", "${1}W", "-W-xxW-"),
+            ("a(x*)b", "-ab-axxb-", "$1W", "---"),
+            ("(?P<n>é)", "aé", "$n$$ $ ${n $9$01", "aé$ $ ${n "),
+            ("a*", "baaé", "-", "-b-é-"),
+            ("(a){0}(b)", "b", "[$1$2]", "[b]"),
+        ] {
+            let (regex, mut out) = (Regex::new(pattern, &budget).unwrap().unwrap(), String::new());
+            let mut emit = |piece: &str| {
+                out.push_str(piece);
+                Ok(())
+            };
+            regex.replace_all(text, replacement, true, &budget, &mut emit).unwrap();
+            assert_eq!(out, expected, "{pattern}");
+        }
+    }
+}
