@@ -4,6 +4,7 @@ pub mod duration;
 pub mod golang;
 pub mod image;
 pub mod pod_controller;
+pub mod jmespath;
 pub mod quantity;
 pub mod regex;
 pub mod selector;
