@@ -6,7 +6,8 @@ use crate::expr::selector::Selector;
 use crate::model::program::Context;
 use crate::model::spec::Field;
 
-const ENFORCES: [(&str, bool); 4] = [("Enforce", true), ("Audit", false), ("enforce", true), ("audit", false)];
+const ENFORCES: [(&str, bool); 4] =
+    [("Enforce", true), ("Audit", false), ("enforce", true), ("audit", false)];
 
 #[derive(Clone, Default)]
 pub struct FailureAction {
@@ -28,7 +29,9 @@ impl FailureAction {
         // A word that is neither must not turn a broken policy into one that only audits.
         let read = |field: &Field<'_>| field.one_of(&ENFORCES).or(field.is_set().then_some(true));
         let one = |item: &Field<'_>| {
-            item.only(&["action", "namespaces", "namespaceSelector"]).get("action").required_string();
+            item.only(&["action", "namespaces", "namespaceSelector"])
+                .get("action")
+                .required_string();
             Override {
                 enforces: read(&item.get("action")).unwrap_or(true),
                 namespaces: item.get("namespaces").owned_strings(),
@@ -53,10 +56,13 @@ impl FailureAction {
     /// The first override that applies decides.
     pub fn enforces_for(&self, cx: &Context<'_>) -> Result<bool> {
         for entry in &self.overrides {
-            if !entry.namespaces.is_empty() && !any_matches(&entry.namespaces, cx.request.namespace) {
+            if !entry.namespaces.is_empty() && !any_matches(&entry.namespaces, cx.request.namespace)
+            {
                 continue;
             }
-            if entry.selector.as_ref().map_or(Ok(true), |selector| namespace_labels(cx).map(|labels| selects(selector, labels)))? {
+            if entry.selector.as_ref().map_or(Ok(true), |selector| {
+                namespace_labels(cx).map(|labels| selects(selector, labels))
+            })? {
                 return Ok(entry.enforces);
             }
         }

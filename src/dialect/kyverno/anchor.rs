@@ -22,7 +22,9 @@ impl Anchor {
     /// The anchor of a key, and the key without it.
     pub fn split(key: &str) -> (Self, &str) {
         let parts = key.trim().strip_suffix(')').and_then(|key| key.split_once('('));
-        let Some((mark, inner)) = parts.filter(|(_, inner)| !inner.is_empty()) else { return (Self::None, key) };
+        let Some((mark, inner)) = parts.filter(|(_, inner)| !inner.is_empty()) else {
+            return (Self::None, key);
+        };
         let anchor = match mark {
             "" => Self::Condition,
             "<" => Self::Global,

@@ -25,7 +25,8 @@ pub type Decisive<'a> = bumpalo::collections::Vec<'a, (&'a Condition, Json<'a>)>
 
 impl Conditions {
     pub fn compile(field: &Field<'_>) -> Self {
-        let list = |field: &Field<'_>| field.items().iter().filter_map(Condition::compile).collect();
+        let list =
+            |field: &Field<'_>| field.items().iter().filter_map(Condition::compile).collect();
         match field.json {
             Json::Array(_) => Self { any: None, all: list(field) },
             _ => {
@@ -76,17 +77,27 @@ impl Condition {
         if key.sole_query().is_some_and(|query| &*query.source == "request.operation")
             && let Some(value) = value.constant()
         {
-            let known = |word: &Json<'_>| ["CREATE", "UPDATE", "DELETE", "CONNECT"].contains(&word.text());
+            let known =
+                |word: &Json<'_>| ["CREATE", "UPDATE", "DELETE", "CONNECT"].contains(&word.text());
             if !known(&value) && (value.items().is_empty() || !value.items().iter().all(known)) {
-                field.get("value").report(Severity::Warning, "request.operation is always CREATE, UPDATE, DELETE or CONNECT");
+                field.get("value").report(
+                    Severity::Warning,
+                    "request.operation is always CREATE, UPDATE, DELETE or CONNECT",
+                );
             }
         }
         Some(Self { key, operator, value, message: Template::read(&field.get("message")) })
     }
 
     fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<(bool, Json<'a>)> {
-        let key = self.key.render(scope).during(format_args!("failed to substitute variables in condition key"))?;
-        let value = self.value.render(scope).during(format_args!("failed to substitute variables in condition value"))?;
+        let key = self
+            .key
+            .render(scope)
+            .during(format_args!("failed to substitute variables in condition key"))?;
+        let value = self
+            .value
+            .render(scope)
+            .during(format_args!("failed to substitute variables in condition value"))?;
         scope.charge_for(key)?;
         if self.value.constant().is_none() {
             scope.charge_for(value)?;

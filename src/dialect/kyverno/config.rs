@@ -41,8 +41,14 @@ impl Config {
     /// From the ConfigMap that the settings name or, failing that, any with `resourceFilters`.
     pub fn find(library: &Library, settings: &Settings) -> Self {
         let (namespace, name) = &settings.kyverno_config;
-        let named = || library.of_kind("ConfigMap").find(|map| map.at_path(&["metadata", "name"]).text() == name && has_settings(*map));
-        let alike = || library.of_kind("ConfigMap").find(|map| map.at("data").get("resourceFilters").is_some());
+        let named = || {
+            library
+                .of_kind("ConfigMap")
+                .find(|map| map.at_path(&["metadata", "name"]).text() == name && has_settings(*map))
+        };
+        let alike = || {
+            library.of_kind("ConfigMap").find(|map| map.at("data").get("resourceFilters").is_some())
+        };
         let found = library.get("ConfigMap", namespace, name).or_else(named).or_else(alike);
         let fallback = if settings.mode == Mode::Serve { CHART_DEFAULTS } else { Json::Null };
         Self::new(found.map_or(fallback, |map| map.at("data")))
@@ -51,19 +57,39 @@ impl Config {
     fn new(data: Json<'_>) -> Self {
         let filter = |text: &str| {
             let mut parts = text.split_once(']')?.0.split(',').map(str::trim);
-            Some((KindSelector::new(parts.next()?), parts.next().unwrap_or_default().into(), parts.next().unwrap_or_default().into()))
+            Some((
+                KindSelector::new(parts.next()?),
+                parts.next().unwrap_or_default().into(),
+                parts.next().unwrap_or_default().into(),
+            ))
         };
         let users = |negated: bool| {
             Users(USER_KEYS.map(|key| {
-                let words = data.at(key).text().split(',').map(str::trim).filter(|word| word.starts_with('!') == negated);
-                words.map(|word| word.trim_start_matches('!').trim()).filter(|word| !word.is_empty()).map(Box::from).collect()
+                let words = data
+                    .at(key)
+                    .text()
+                    .split(',')
+                    .map(str::trim)
+                    .filter(|word| word.starts_with('!') == negated);
+                words
+                    .map(|word| word.trim_start_matches('!').trim())
+                    .filter(|word| !word.is_empty())
+                    .map(Box::from)
+                    .collect()
             }))
         };
         let registry = data.at("defaultRegistry").as_str().filter(|registry| !registry.is_empty());
         Self {
             default_registry: registry.unwrap_or("docker.io").to_owned(),
-            registry_mutation: !["false", "False", "FALSE", "f", "F", "0"].contains(&data.at("enableDefaultRegistryMutation").text()),
-            filters: data.at("resourceFilters").text().split('[').skip(1).filter_map(filter).collect(),
+            registry_mutation: !["false", "False", "FALSE", "f", "F", "0"]
+                .contains(&data.at("enableDefaultRegistryMutation").text()),
+            filters: data
+                .at("resourceFilters")
+                .text()
+                .split('[')
+                .skip(1)
+                .filter_map(filter)
+                .collect(),
             excluded: users(false),
             included: users(true),
         }
@@ -71,12 +97,18 @@ impl Config {
 
     fn leaves_out(&self, cx: &Context<'_>) -> Result<bool> {
         let request = cx.request;
-        let name = request.subject().at_path(&["metadata", "name"]).as_str().unwrap_or(request.name);
+        let name =
+            request.subject().at_path(&["metadata", "name"]).as_str().unwrap_or(request.name);
         let is_namespace = (request.kind.group, request.kind.name) == ("", "Namespace");
         for (kind, namespace_pattern, name_pattern) in &self.filters {
             let here = match is_namespace {
-                true => matches(namespace_pattern, name) || matches(namespace_pattern, "") && matches(name_pattern, name),
-                false => matches(namespace_pattern, request.namespace) && matches(name_pattern, name),
+                true => {
+                    matches(namespace_pattern, name)
+                        || matches(namespace_pattern, "") && matches(name_pattern, name)
+                }
+                false => {
+                    matches(namespace_pattern, request.namespace) && matches(name_pattern, name)
+                }
             };
             if here && kind.selects(cx).caught()? == Ok(true) {
                 return Ok(true);
@@ -86,20 +118,32 @@ impl Config {
     }
 }
 
-const USER_KEYS: [&str; 4] = ["excludeUsernames", "excludeGroups", "excludeRoles", "excludeClusterRoles"];
+const USER_KEYS: [&str; 4] =
+    ["excludeUsernames", "excludeGroups", "excludeRoles", "excludeClusterRoles"];
 
 fn has_settings(map: Json<'_>) -> bool {
-    USER_KEYS.iter().chain(&["defaultRegistry", "enableDefaultRegistryMutation"]).any(|key| map.at("data").get(key).is_some())
+    USER_KEYS
+        .iter()
+        .chain(&["defaultRegistry", "enableDefaultRegistryMutation"])
+        .any(|key| map.at("data").get(key).is_some())
 }
 
 impl Users {
     fn include(&self, cx: &Context<'_>) -> Result<bool> {
         let [usernames, groups, roles, cluster_roles] = &self.0;
-        if any_matches(usernames, cx.request.username()) || cx.request.groups().any(|group| any_matches(groups, group)) {
+        if any_matches(usernames, cx.request.username())
+            || cx.request.groups().any(|group| any_matches(groups, group))
+        {
             return Ok(true);
         }
         for (key, patterns) in [("roles", roles), ("clusterRoles", cluster_roles)] {
-            if !patterns.is_empty() && roles_of(cx)?.at(key).items().iter().any(|role| any_matches(patterns, role.text())) {
+            if !patterns.is_empty()
+                && roles_of(cx)?
+                    .at(key)
+                    .items()
+                    .iter()
+                    .any(|role| any_matches(patterns, role.text()))
+            {
                 return Ok(true);
             }
         }

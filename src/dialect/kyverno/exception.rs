@@ -22,9 +22,12 @@ pub struct Exception {
 
 impl Exception {
     pub fn compile(id: &Arc<PolicyId>, spec: &Field<'_>) -> Self {
-        spec.only(&["background", "conditions", "exceptions", "match", "podSecurity"]).get("background").boolean();
+        spec.only(&["background", "conditions", "exceptions", "match", "podSecurity"])
+            .get("background")
+            .boolean();
         let rules = |item: &Field<'_>| {
-            let policy = item.only(&["policyName", "ruleNames"]).get("policyName").required_string();
+            let policy =
+                item.only(&["policyName", "ruleNames"]).get("policyName").required_string();
             (policy.into(), item.get("ruleNames").owned_strings())
         };
         if spec.get("exceptions").items().is_empty() {
@@ -44,7 +47,11 @@ impl Exception {
     }
 
     /// One whose conditions cannot be evaluated excuses nothing.
-    pub fn applies<'a>(&'a self, candidate: &Candidate<'_, 'a>, scope: &Scope<'_, 'a>) -> Result<bool> {
+    pub fn applies<'a>(
+        &'a self,
+        candidate: &Candidate<'_, 'a>,
+        scope: &Scope<'_, 'a>,
+    ) -> Result<bool> {
         if !self.matching.matches(candidate, Role::Exception)? {
             return Ok(false);
         }

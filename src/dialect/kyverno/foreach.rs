@@ -21,7 +21,9 @@ pub struct Loop {
 impl Loop {
     /// `body` are the fields that the caller reads itself.
     pub fn compile(field: &Field<'_>, body: &[&str], depth: usize) -> Self {
-        let list = field.only(&[&["list", "context", "preconditions", "elementScope"], body].concat()).get("list");
+        let list = field
+            .only(&[&["list", "context", "preconditions", "elementScope"], body].concat())
+            .get("list");
         if depth >= MAX_DEPTH {
             field.fail(format!("foreach is nested past the limit of {MAX_DEPTH} levels"));
         }
@@ -35,17 +37,29 @@ impl Loop {
     }
 
     /// A value that is no list is a list of itself, and nulls are left out.
-    pub fn elements<'a>(&self, scope: &Scope<'_, 'a>) -> Result<impl DoubleEndedIterator<Item = Element<'a>> + use<'a>> {
+    pub fn elements<'a>(
+        &self,
+        scope: &Scope<'_, 'a>,
+    ) -> Result<impl DoubleEndedIterator<Item = Element<'a>> + use<'a>> {
         let (cx, depth) = (scope.cx(), self.depth);
         let items = match self.list.evaluate(scope)? {
             Json::Array(items) => items,
             other => cx.arena.alloc([other]),
         };
         cx.budget.charge(16 * items.len())?;
-        Ok(items.iter().enumerate().filter(|(_, value)| !value.is_null()).map(move |(index, value)| Element { value: *value, index, depth }))
+        Ok(items
+            .iter()
+            .enumerate()
+            .filter(|(_, value)| !value.is_null())
+            .map(move |(index, value)| Element { value: *value, index, depth }))
     }
 
-    pub fn enter<'a, T>(&'a self, scope: &Scope<'_, 'a>, element: Element<'a>, body: impl FnOnce(&Scope<'_, 'a>) -> T) -> T {
+    pub fn enter<'a, T>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        element: Element<'a>,
+        body: impl FnOnce(&Scope<'_, 'a>) -> T,
+    ) -> T {
         scope.enter(Some(element), &self.context, body)
     }
 
@@ -59,7 +73,10 @@ impl Loop {
             (Some(false), _) => Ok(None),
             (_, Json::Object(_)) => Ok(Some(element)),
             (None, _) => Ok(None),
-            (Some(true), _) => Err("cannot use elementScope=true foreach rules for elements that are not maps".to_owned()),
+            (Some(true), _) => {
+                Err("cannot use elementScope=true foreach rules for elements that are not maps"
+                    .to_owned())
+            }
         }
     }
 

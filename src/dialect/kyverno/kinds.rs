@@ -30,7 +30,11 @@ pub struct KindSelector {
 }
 
 fn is_version(text: &str) -> bool {
-    let Some(rest) = text.strip_prefix('v').filter(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) else { return text == "*" };
+    let Some(rest) =
+        text.strip_prefix('v').filter(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+    else {
+        return text == "*";
+    };
     matches!(rest.trim_matches(|c: char| c.is_ascii_digit()), "" | "alpha" | "beta")
 }
 
@@ -41,10 +45,14 @@ impl KindSelector {
         parts.extend(last.split('.'));
         match parts[..] {
             [kind] => Self::of("*", "*", kind, ""),
-            ["*", subresource] if subresource == subresource.to_lowercase() => Self::of("*", "*", "*", subresource),
+            ["*", subresource] if subresource == subresource.to_lowercase() => {
+                Self::of("*", "*", "*", subresource)
+            }
             [version, kind] if is_version(version) => Self::of("*", version, kind, ""),
             [kind, subresource] => Self::of("*", "*", kind, subresource),
-            [version, kind, subresource] if is_version(version) => Self::of("*", version, kind, subresource),
+            [version, kind, subresource] if is_version(version) => {
+                Self::of("*", version, kind, subresource)
+            }
             [group, version, kind] => Self::of(group, version, kind, ""),
             [group, version, kind, subresource] => Self::of(group, version, kind, subresource),
             _ => Self::of("", "", "", ""),
@@ -52,7 +60,12 @@ impl KindSelector {
     }
 
     pub fn of(group: &str, version: &str, kind: &str, subresource: &str) -> Self {
-        Self { group: group.into(), version: version.into(), kind: kind.into(), subresource: subresource.into() }
+        Self {
+            group: group.into(),
+            version: version.into(),
+            kind: kind.into(),
+            subresource: subresource.into(),
+        }
     }
 
     pub fn targets(&self, operations: Operations) -> Vec<Target> {
@@ -82,7 +95,8 @@ impl KindSelector {
     /// As in a rule, where whatever selects Pods also selects their ephemeral containers.
     pub fn any_selects(selectors: &[Self], cx: &Context<'_>) -> Result<bool> {
         let request = cx.request;
-        let debugging = request.subresource == "ephemeralcontainers" && (request.resource.group, request.resource.name) == ("", "pods");
+        let debugging = request.subresource == "ephemeralcontainers"
+            && (request.resource.group, request.resource.name) == ("", "pods");
         for selector in selectors {
             if if debugging { selector.selects_parent(cx)? } else { selector.selects(cx)? } {
                 return Ok(true);
@@ -95,20 +109,34 @@ impl KindSelector {
         let (request, resource) = (cx.request, cx.request.resource);
         if request.subresource.is_empty() {
             let kind = request.kind;
-            return Ok(matches(&self.kind, kind.name) && matches(&self.group, kind.group) && matches(&self.version, kind.version));
+            return Ok(matches(&self.kind, kind.name)
+                && matches(&self.group, kind.group)
+                && matches(&self.version, kind.version));
         }
         if !matches(&self.group, resource.group) || !matches(&self.version, resource.version) {
             return Ok(false);
         }
-        let built_in = PARENTS.iter().find(|(group, name, _)| (*group, *name) == (resource.group, resource.name));
+        let built_in = PARENTS
+            .iter()
+            .find(|(group, name, _)| (*group, *name) == (resource.group, resource.name));
         let kind = match built_in {
             Some((_, _, kind)) => kind,
             // The body of `status`, for one, is the object itself.
-            None if request.kind.group == resource.group && request.kind.name != "Scale" => request.kind.name,
-            None if &*self.kind == "*" || !has_wildcard(&self.kind) && plural(&self.kind) == resource.name => return Ok(true),
+            None if request.kind.group == resource.group && request.kind.name != "Scale" => {
+                request.kind.name
+            }
+            None if &*self.kind == "*"
+                || !has_wildcard(&self.kind) && plural(&self.kind) == resource.name =>
+            {
+                return Ok(true);
+            }
             None if PARENTS.iter().any(|(_, _, kind)| **kind == *self.kind) => return Ok(false),
             None => {
-                let need = Need::KindOf { group: resource.group, version: resource.version, resource: resource.name };
+                let need = Need::KindOf {
+                    group: resource.group,
+                    version: resource.version,
+                    resource: resource.name,
+                };
                 let found = cx.lookup.get(&need)?.map_err(str::to_owned);
                 found.during(format_args!("failed to find the kind of {}", resource.name))?.text()
             }
@@ -134,7 +162,11 @@ mod tests {
             ("a.b/v1beta1/K", ["a.b", "v1beta1", "K", ""]),
             ("apps/*/Deployment/scale", ["apps", "*", "Deployment", "scale"]),
         ] {
-            assert_eq!(KindSelector::new(text), KindSelector::of(group, version, kind, subresource), "{text}");
+            assert_eq!(
+                KindSelector::new(text),
+                KindSelector::of(group, version, kind, subresource),
+                "{text}"
+            );
         }
     }
 }

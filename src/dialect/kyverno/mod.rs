@@ -42,7 +42,13 @@ use crate::model::spec::Field;
 pub struct Kyverno;
 
 /// Upstream gives neither code nor reason, which the API server turns into this.
-static VOICE: Voice = Voice { name: "kyverno", code: 400, reason: "", denial: wording::denial, warning: wording::warning };
+static VOICE: Voice = Voice {
+    name: "kyverno",
+    code: 400,
+    reason: "",
+    denial: wording::denial,
+    warning: wording::warning,
+};
 
 const fn kind(kind: &'static str, versions: &'static [&'static str], scope: Scope) -> PolicyKind {
     PolicyKind { group: "kyverno.io", versions, kind, scope }
@@ -72,15 +78,31 @@ impl Dialect for Kyverno {
         }
     }
 
-    fn link(&self, policies: &[Arc<Policy>], library: &Library, settings: &Settings) -> Vec<Program> {
-        let (config, globals) = (Arc::new(Config::find(library, settings)), Arc::new(Globals::new(policies)));
+    fn link(
+        &self,
+        policies: &[Arc<Policy>],
+        library: &Library,
+        settings: &Settings,
+    ) -> Vec<Program> {
+        let (config, globals) =
+            (Arc::new(Config::find(library, settings)), Arc::new(Globals::new(policies)));
         let exceptions = exceptions_by_policy(policies, settings);
         let mut programs = Vec::new();
         for policy in policies {
-            let Some(compiled) = policy.body::<Compiled>().filter(|compiled| compiled.admission || settings.mode == Mode::Offline) else { continue };
+            let Some(compiled) = policy
+                .body::<Compiled>()
+                .filter(|compiled| compiled.admission || settings.mode == Mode::Offline)
+            else {
+                continue;
+            };
             let id = &policy.id;
-            let key = if id.namespace.is_empty() { id.name.to_string() } else { format!("{}/{}", id.namespace, id.name) };
-            for phase in Phase::ALL.into_iter().filter(|phase| !compiled.targets(*phase).is_empty()) {
+            let key = if id.namespace.is_empty() {
+                id.name.to_string()
+            } else {
+                format!("{}/{}", id.namespace, id.name)
+            };
+            for phase in Phase::ALL.into_iter().filter(|phase| !compiled.targets(*phase).is_empty())
+            {
                 let runner = Runner {
                     id: Arc::clone(id),
                     policy: Arc::clone(&compiled),
@@ -94,7 +116,14 @@ impl Dialect for Kyverno {
                 programs.push(Program {
                     policy: Arc::clone(id),
                     // A policy that only audits must not block, not even when usher is down.
-                    class: HookClass { phase, failure_policy: if enforces { compiled.failure_policy } else { FailurePolicy::Ignore } },
+                    class: HookClass {
+                        phase,
+                        failure_policy: if enforces {
+                            compiled.failure_policy
+                        } else {
+                            FailurePolicy::Ignore
+                        },
+                    },
                     namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                     targets: Arc::clone(compiled.targets(phase)),
                     guard: Some(Arc::clone(&config) as Arc<dyn Guard>),
@@ -108,11 +137,17 @@ impl Dialect for Kyverno {
 }
 
 /// An exception with a mistake, or from a namespace that is not trusted with them, excuses nothing.
-fn exceptions_by_policy(policies: &[Arc<Policy>], settings: &Settings) -> foldhash::HashMap<String, Vec<Arc<Exception>>> {
+fn exceptions_by_policy(
+    policies: &[Arc<Policy>],
+    settings: &Settings,
+) -> foldhash::HashMap<String, Vec<Arc<Exception>>> {
     let mut by_policy = foldhash::HashMap::<_, Vec<Arc<Exception>>>::default();
     for policy in policies {
         let Some(exception) = policy.body::<Exception>() else { continue };
-        let trusted = settings.exception_namespaces.iter().any(|pattern| wildcard::matches(pattern, &policy.id.namespace));
+        let trusted = settings
+            .exception_namespaces
+            .iter()
+            .any(|pattern| wildcard::matches(pattern, &policy.id.namespace));
         for (name, _) in exception.rules.iter().filter(|_| trusted && policy.breakage().is_none()) {
             let list = by_policy.entry(name.to_string()).or_default();
             if list.last().is_none_or(|last| !Arc::ptr_eq(last, &exception)) {

@@ -67,8 +67,11 @@ impl Operator {
             Self::Set(set) => set.holds(cx, key, value)?.unwrap_or(false),
             Self::Compare(order) => compare(key, value).is_some_and(|found| order.accepts(found)),
             Self::CompareDurations(order) => {
-                let nanos = |side: Json<'_>| side.as_str().map_or_else(|| seconds(side), duration::parse);
-                nanos(key).zip(nanos(value)).is_some_and(|(key, value)| order.accepts(key.cmp(&value)))
+                let nanos =
+                    |side: Json<'_>| side.as_str().map_or_else(|| seconds(side), duration::parse);
+                nanos(key)
+                    .zip(nanos(value))
+                    .is_some_and(|(key, value)| order.accepts(key.cmp(&value)))
             }
         })
     }
@@ -85,12 +88,15 @@ fn number(value: Json<'_>) -> Option<f64> {
 
 /// A number as whole seconds, in nanoseconds.
 fn seconds(value: Json<'_>) -> Option<i64> {
-    number(value).filter(|_| value.as_str().is_none()).map(|value| (value as i64).saturating_mul(duration::SECOND))
+    number(value)
+        .filter(|_| value.as_str().is_none())
+        .map(|value| (value as i64).saturating_mul(duration::SECOND))
 }
 
 /// The order of two durations. One side may be a number of seconds.
 fn compare_durations(key: Json<'_>, value: Json<'_>) -> Option<Ordering> {
-    let written = |side: Json<'_>| side.as_str().filter(|text| *text != "0").and_then(duration::parse);
+    let written =
+        |side: Json<'_>| side.as_str().filter(|text| *text != "0").and_then(duration::parse);
     match (written(key), written(value)) {
         (None, None) => None,
         (a, b) => Some(a.or_else(|| seconds(key))?.cmp(&b.or_else(|| seconds(value))?)),
@@ -103,7 +109,9 @@ fn equal(key: Json<'_>, value: Json<'_>) -> bool {
             (Some(order), _) => order.is_eq(),
             (None, None) => false,
             (None, Some(expected)) => match Quantity::parse(text) {
-                Some(quantity) => Quantity::parse(expected).is_some_and(|other| other.cmp(&quantity).is_eq()),
+                Some(quantity) => {
+                    Quantity::parse(expected).is_some_and(|other| other.cmp(&quantity).is_eq())
+                }
                 None => wildcard::matches(expected, text),
             },
         },
@@ -114,7 +122,8 @@ fn equal(key: Json<'_>, value: Json<'_>) -> bool {
 
 /// As durations, quantities, numbers or versions: the first that fits.
 fn compare(key: Json<'_>, value: Json<'_>) -> Option<Ordering> {
-    let quantities = || Some(Quantity::parse(key.as_str()?)?.cmp(&Quantity::parse(value.as_str()?)?));
+    let quantities =
+        || Some(Quantity::parse(key.as_str()?)?.cmp(&Quantity::parse(value.as_str()?)?));
     compare_durations(key, value).or_else(quantities).or_else(|| match number(key) {
         Some(key) => key.partial_cmp(&number(value)?),
         None => Some(Version::parse(key.as_str()?)?.cmp(&Version::parse(value.as_str()?)?)),
@@ -130,7 +139,10 @@ fn resembles(cx: &Context<'_>, key: &str, values: &[Json<'_>]) -> Result<bool, H
     let key_is_pattern = wildcard::has_wildcard(key);
     for value in values {
         let value = word(*value);
-        cx.budget.charge(wildcard::cost(&value, key) + if key_is_pattern { wildcard::cost(key, &value) } else { 0 })?;
+        cx.budget.charge(
+            wildcard::cost(&value, key)
+                + if key_is_pattern { wildcard::cost(key, &value) } else { 0 },
+        )?;
         if wildcard::matches(&value, key) || key_is_pattern && wildcard::matches(key, &value) {
             return Ok(true);
         }
@@ -148,22 +160,42 @@ impl Set {
     }
 
     /// Absent if the operands do not fit.
-    fn holds<'a>(self, cx: &Context<'a>, key: Json<'a>, value: Json<'a>) -> Result<Option<bool>, Halt> {
+    fn holds<'a>(
+        self,
+        cx: &Context<'a>,
+        key: Json<'a>,
+        value: Json<'a>,
+    ) -> Result<Option<bool>, Halt> {
         let keys = match key {
             Json::Object(_) => return Ok(None),
             Json::Array(keys) => keys,
-            _ => return Ok(self.contains(cx, &word(key), value)?.map(|found| found != self.is_negative())),
+            _ => {
+                return Ok(self
+                    .contains(cx, &word(key), value)?
+                    .map(|found| found != self.is_negative()));
+            }
         };
         let single = [value];
         let values = match value {
             Json::Array(values) => values,
-            Json::String(_) if keys == single => return Ok(Some(self.is_deprecated() || !self.is_negative())),
-            Json::String(text) => match (Test::range(text).filter(|_| !self.is_deprecated()), self.list_in(cx, text)) {
-                (Some(range), _) => return self.quantify(keys, |key| Ok(self.in_range(&range, key))).map(Some),
-                (None, Some(values)) => values,
-                (None, None) => return Ok(None),
-            },
-            Json::Int(_) | Json::Float(_) | Json::Bool(_) if matches!(self, Self::AnyIn | Self::AnyNotIn) => &single,
+            Json::String(_) if keys == single => {
+                return Ok(Some(self.is_deprecated() || !self.is_negative()));
+            }
+            Json::String(text) => {
+                match (Test::range(text).filter(|_| !self.is_deprecated()), self.list_in(cx, text))
+                {
+                    (Some(range), _) => {
+                        return self.quantify(keys, |key| Ok(self.in_range(&range, key))).map(Some);
+                    }
+                    (None, Some(values)) => values,
+                    (None, None) => return Ok(None),
+                }
+            }
+            Json::Int(_) | Json::Float(_) | Json::Bool(_)
+                if matches!(self, Self::AnyIn | Self::AnyNotIn) =>
+            {
+                &single
+            }
             _ => return Ok(None),
         };
         if !self.is_deprecated() {
@@ -182,7 +214,11 @@ impl Set {
         range.matches(Json::String(key)) || self == Self::AnyNotIn && !comparable()
     }
 
-    fn quantify(self, keys: &[Json<'_>], mut is_member: impl FnMut(&str) -> Result<bool, Halt>) -> Result<bool, Halt> {
+    fn quantify(
+        self,
+        keys: &[Json<'_>],
+        mut is_member: impl FnMut(&str) -> Result<bool, Halt>,
+    ) -> Result<bool, Halt> {
         // The answer is settled by the first key whose membership is `decisive`.
         let (decisive, answer) = match self {
             Self::AnyIn => (true, true),
@@ -198,9 +234,16 @@ impl Set {
         Ok(!answer)
     }
 
-    fn contains<'a>(self, cx: &Context<'a>, key: &str, value: Json<'a>) -> Result<Option<bool>, Halt> {
+    fn contains<'a>(
+        self,
+        cx: &Context<'a>,
+        key: &str,
+        value: Json<'a>,
+    ) -> Result<Option<bool>, Halt> {
         let Json::String(text) = value else {
-            return matches!(value, Json::Array(_)).then(|| resembles(cx, key, value.items())).transpose();
+            return matches!(value, Json::Array(_))
+                .then(|| resembles(cx, key, value.items()))
+                .transpose();
         };
         cx.budget.charge(wildcard::cost(text, key))?;
         Ok(match Test::range(text).filter(|_| !self.is_deprecated()) {
@@ -214,7 +257,9 @@ impl Set {
     fn list_in<'a>(self, cx: &Context<'a>, text: &'a str) -> Option<&'a [Json<'a>]> {
         match json::parse(cx.arena, text) {
             Ok(Json::Null) => Some(&[]),
-            Ok(Json::Array(items)) => items.iter().all(|item| item.as_str().is_some()).then_some(items),
+            Ok(Json::Array(items)) => {
+                items.iter().all(|item| item.as_str().is_some()).then_some(items)
+            }
             Err(_) if !self.is_deprecated() => Some(cx.arena.alloc([Json::String(text)])),
             _ => None,
         }

@@ -42,19 +42,38 @@ const SPEC_FIELDS: [&str; 15] = [
 impl Compiled {
     pub fn compile(document: &Field<'_>) -> Self {
         let spec = document.get("spec");
-        let ((mut policy, action), broken) = document.watch(|| Self::read_settings(document, &spec));
+        let ((mut policy, action), broken) =
+            document.watch(|| Self::read_settings(document, &spec));
         let fields = spec.get("rules").items();
         policy.rules = fields.iter().map(|rule| Rule::compile(rule, &action)).collect();
         let mut names = foldhash::HashSet::default();
-        for name in fields.iter().map(|rule| rule.get("name")).filter(|name| !names.insert(name.json.text())) {
+        for name in fields
+            .iter()
+            .map(|rule| rule.get("name"))
+            .filter(|name| !names.insert(name.json.text()))
+        {
             name.refuse(format!("Duplicate rule name: '{}'", name.json.text()));
         }
 
-        let controllers = autogen::controllers(document.json, policy.rules.iter().flat_map(|rule| &rule.variants));
+        let controllers = autogen::controllers(
+            document.json,
+            policy.rules.iter().flat_map(|rule| &rule.variants),
+        );
         // Older releases of Kyverno stored the rules that they generated.
-        let is_stored = |rule: &Rule| rule.variants.iter().any(|variant| variant.name.starts_with("autogen-"));
-        let generated: Vec<_> = policy.rules.iter().map(|rule| rule.variants.first().map(|original| autogen::variants(original, &controllers)).unwrap_or_default()).collect();
-        let mut rules: Vec<_> = std::mem::take(&mut policy.rules).into_iter().zip(generated).collect();
+        let is_stored =
+            |rule: &Rule| rule.variants.iter().any(|variant| variant.name.starts_with("autogen-"));
+        let generated: Vec<_> = policy
+            .rules
+            .iter()
+            .map(|rule| {
+                rule.variants
+                    .first()
+                    .map(|original| autogen::variants(original, &controllers))
+                    .unwrap_or_default()
+            })
+            .collect();
+        let mut rules: Vec<_> =
+            std::mem::take(&mut policy.rules).into_iter().zip(generated).collect();
         if rules.iter().any(|(_, generated)| !generated.is_empty()) {
             rules.retain(|(rule, _)| !is_stored(rule));
         }
@@ -72,30 +91,55 @@ impl Compiled {
     fn read_settings(document: &Field<'_>, spec: &Field<'_>) -> (Self, FailureAction) {
         document.only(&["apiVersion", "kind", "metadata", "spec", "status"]);
         let webhook = spec.only(&SPEC_FIELDS).get("webhookConfiguration");
-        webhook.only(&["failurePolicy", "matchConditions", "timeoutSeconds"]).get("matchConditions").unsupported("matchConditions");
+        webhook
+            .only(&["failurePolicy", "matchConditions", "timeoutSeconds"])
+            .get("matchConditions")
+            .unsupported("matchConditions");
         for timeout in [webhook.get("timeoutSeconds"), spec.get("webhookTimeoutSeconds")] {
             if timeout.integer().is_some_and(|seconds| !(1..=30).contains(&seconds)) {
                 timeout.refuse("the timeout value must be between 1 and 30 seconds");
             }
         }
         let flag = |key| spec.get(key).boolean();
-        for key in ["generateExisting", "generateExistingOnPolicyUpdate", "mutateExistingOnPolicyUpdate", "schemaValidation", "useServerSideApply"] {
+        for key in [
+            "generateExisting",
+            "generateExistingOnPolicyUpdate",
+            "mutateExistingOnPolicyUpdate",
+            "schemaValidation",
+            "useServerSideApply",
+        ] {
             flag(key);
         }
         if (flag("admission"), flag("background")) == (Some(false), Some(false)) {
-            spec.get("admission").refuse("disabling both admission and background processing is not allowed");
+            spec.get("admission")
+                .refuse("disabling both admission and background processing is not allowed");
         }
-        let failure_policies = [&webhook, spec].map(|parent| parent.get("failurePolicy").one_of(&FailurePolicy::NAMES));
+        let failure_policies = [&webhook, spec]
+            .map(|parent| parent.get("failurePolicy").one_of(&FailurePolicy::NAMES));
         let policy = Self {
             rules: Vec::new(),
-            failure_policy: failure_policies.into_iter().flatten().next().unwrap_or(FailurePolicy::Fail),
+            failure_policy: failure_policies
+                .into_iter()
+                .flatten()
+                .next()
+                .unwrap_or(FailurePolicy::Fail),
             admission: flag("admission").unwrap_or(true),
-            stops_at_first: spec.get("applyRules").one_of(&[("All", false), ("One", true)]).unwrap_or(false),
+            stops_at_first: spec
+                .get("applyRules")
+                .one_of(&[("All", false), ("One", true)])
+                .unwrap_or(false),
             emits_warnings: flag("emitWarning").unwrap_or(false),
             targets: Default::default(),
         };
         let overrides = spec.get("validationFailureActionOverrides");
-        (policy, FailureAction::compile(&spec.get("validationFailureAction"), &overrides, &FailureAction::default()))
+        (
+            policy,
+            FailureAction::compile(
+                &spec.get("validationFailureAction"),
+                &overrides,
+                &FailureAction::default(),
+            ),
+        )
     }
 
     fn find_targets(&self, phase: Phase) -> Arc<[Target]> {

@@ -55,17 +55,31 @@ impl<'a> Judged<'a> {
 
     /// Turns an error into a result of that status.
     pub fn or_error(cx: &Context<'a>, result: Result<Option<Self>>) -> Result<Option<Self>, Halt> {
-        Ok(result.caught()?.unwrap_or_else(|cause| Some(Self::new(Status::Error, cx.arena.alloc_str(&cause)))))
+        Ok(result
+            .caught()?
+            .unwrap_or_else(|cause| Some(Self::new(Status::Error, cx.arena.alloc_str(&cause)))))
     }
 }
 
 impl Variant {
-    pub fn new(name: &str, matching: Selection, excluding: Selection, template: &'static [&'static str]) -> Self {
-        Self { name: name.into(), matching, excluding, template, passed: format!("validation rule '{name}' passed.").into() }
+    pub fn new(
+        name: &str,
+        matching: Selection,
+        excluding: Selection,
+        template: &'static [&'static str],
+    ) -> Self {
+        Self {
+            name: name.into(),
+            matching,
+            excluding,
+            template,
+            passed: format!("validation rule '{name}' passed.").into(),
+        }
     }
 
     pub fn selects(&self, candidate: &Candidate<'_, '_>) -> Result<bool> {
-        Ok(self.matching.matches(candidate, Role::Match)? && !self.excluding.matches(candidate, Role::Exclude)?)
+        Ok(self.matching.matches(candidate, Role::Match)?
+            && !self.excluding.matches(candidate, Role::Exclude)?)
     }
 }
 
@@ -98,12 +112,15 @@ impl Rule {
         field.get("verifyImages").unsupported("verifyImages");
         field.get("generate").unsupported("generate");
         field.get("mutate").unsupported("mutate");
-        let is_given = |key: &&str| !matches!(field.get(key).json, Json::Null | Json::Array([]) | Json::Object([]));
+        let is_given = |key: &&str| {
+            !matches!(field.get(key).json, Json::Null | Json::Array([]) | Json::Object([]))
+        };
         let given: Vec<_> = EFFECTS.into_iter().filter(is_given).collect();
         match given.len() {
             0 => field.fail("one of validate, mutate, generate and verifyImages is required"),
             1 => {}
-            _ => field.fail(format!("a rule has one operation, and this has {}", given.join(" and "))),
+            _ => field
+                .fail(format!("a rule has one operation, and this has {}", given.join(" and "))),
         }
 
         let validate = field.get("validate");
@@ -113,16 +130,45 @@ impl Rule {
             Some("generate") => (Phase::Validate, FailureAction::default()),
             Some("verifyImages") => {
                 let items = field.get("verifyImages").items();
-                let actions = items.iter().map(|item| FailureAction::compile(&item.get("failureAction"), &item.get("overrides"), inherited));
-                (Phase::Validate, actions.max_by_key(FailureAction::may_enforce).unwrap_or_default())
+                let actions = items.iter().map(|item| {
+                    FailureAction::compile(
+                        &item.get("failureAction"),
+                        &item.get("overrides"),
+                        inherited,
+                    )
+                });
+                (
+                    Phase::Validate,
+                    actions.max_by_key(FailureAction::may_enforce).unwrap_or_default(),
+                )
             }
-            _ => (Phase::Validate, FailureAction::compile(&validate.get("failureAction"), &validate.get("failureActionOverrides"), inherited)),
+            _ => (
+                Phase::Validate,
+                FailureAction::compile(
+                    &validate.get("failureAction"),
+                    &validate.get("failureActionOverrides"),
+                    inherited,
+                ),
+            ),
         };
-        let effect = given.contains(&"validate").then(|| Validation::compile(&validate)).flatten().map(Effect::Validate);
+        let effect = given
+            .contains(&"validate")
+            .then(|| Validation::compile(&validate))
+            .flatten()
+            .map(Effect::Validate);
         let excluding = field.get("exclude");
-        let excluding = if excluding.is_set() { Selection::compile(&excluding, Role::Exclude) } else { Selection::default() };
+        let excluding = if excluding.is_set() {
+            Selection::compile(&excluding, Role::Exclude)
+        } else {
+            Selection::default()
+        };
         Self {
-            variants: vec![Variant::new(name, Selection::compile(&field.get("match"), Role::Match), excluding, &[])],
+            variants: vec![Variant::new(
+                name,
+                Selection::compile(&field.get("match"), Role::Match),
+                excluding,
+                &[],
+            )],
             context: Entry::compile_all(&field.get("context")),
             preconditions: Conditions::compile(&field.get("preconditions")),
             action,

@@ -11,6 +11,7 @@ use super::rule::{Effect, Judged, Rule, Variant};
 use super::selection::{Candidate, User};
 use super::validate::Validation;
 use super::variables::{Scope, Subject};
+use crate::expr::pod_security::Exclusion;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::outcome::{Action, Outcome, Status};
@@ -30,9 +31,15 @@ pub struct Runner {
 }
 
 impl Evaluate for Runner {
-    fn evaluate<'a>(&'a self, cx: &Context<'a>, outcomes: &mut Vec<Outcome<'a>>) -> Result<(), Halt> {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
         // A Namespace is not inside itself, so its own Policies do not govern it.
-        if !self.id.namespace.is_empty() && (cx.request.kind.group, cx.request.kind.name) == ("", "Namespace") {
+        if !self.id.namespace.is_empty()
+            && (cx.request.kind.group, cx.request.kind.name) == ("", "Namespace")
+        {
             return Ok(());
         }
         let mut cx = *cx;
@@ -41,7 +48,12 @@ impl Evaluate for Runner {
         for rule in self.policy.rules_of(self.phase) {
             for variant in &rule.variants {
                 let object = if cx.object.is_null() { cx.request.old_object } else { cx.object };
-                let candidate = Candidate { cx: &cx, object, operation: cx.request.operation, user: User::OfRequest };
+                let candidate = Candidate {
+                    cx: &cx,
+                    object,
+                    operation: cx.request.operation,
+                    user: User::OfRequest,
+                };
                 if variant.template.len() > 1 && cx.request.kind.name == "Pod" {
                     continue;
                 }
@@ -55,15 +67,29 @@ impl Evaluate for Runner {
                 if *applied && self.policy.stops_at_first {
                     continue;
                 }
-                let result = selected.map_err(Into::into).and_then(|_| self.judge(rule, variant, &candidate));
+                let result = selected
+                    .map_err(Into::into)
+                    .and_then(|_| self.judge(rule, variant, &candidate));
                 let Some(mut judged) = Judged::or_error(&cx, result)? else { continue };
                 if let (Err(cause), Status::Fail) = (enforces, judged.status) {
-                    judged = Judged::new(Status::Error, cx.format(format_args!("{cause}: {}", judged.message))?);
+                    judged = Judged::new(
+                        Status::Error,
+                        cx.format(format_args!("{cause}: {}", judged.message))?,
+                    );
                 }
                 *applied |= matches!(judged.status, Status::Pass | Status::Fail);
                 let Judged { status, message, path, findings, mutated } = judged;
                 let action = if denies { Action::Deny } else { self.audit_action() };
-                outcomes.push(Outcome { policy: &self.id, rule: &variant.name, status, action, message, path, findings, mutated });
+                outcomes.push(Outcome {
+                    policy: &self.id,
+                    rule: &variant.name,
+                    status,
+                    action,
+                    message,
+                    path,
+                    findings,
+                    mutated,
+                });
                 cx.object = mutated.unwrap_or(cx.object);
             }
         }
@@ -76,7 +102,13 @@ impl Runner {
         if self.policy.emits_warnings { Action::Warn } else { Action::Audit }
     }
 
-    fn subject<'a>(&'a self, cx: &Context<'a>, variant: &Variant, operation: Operation, [object, old_object]: [Json<'a>; 2]) -> Subject<'a> {
+    fn subject<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        variant: &Variant,
+        operation: Operation,
+        [object, old_object]: [Json<'a>; 2],
+    ) -> Subject<'a> {
         Subject {
             cx: *cx,
             config: &self.config,
@@ -91,9 +123,15 @@ impl Runner {
         }
     }
 
-    fn judge<'a>(&'a self, rule: &'a Rule, variant: &'a Variant, candidate: &Candidate<'_, 'a>) -> Result<Option<Judged<'a>>> {
+    fn judge<'a>(
+        &'a self,
+        rule: &'a Rule,
+        variant: &'a Variant,
+        candidate: &Candidate<'_, 'a>,
+    ) -> Result<Option<Judged<'a>>> {
         let cx = candidate.cx;
-        let subject = self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]);
+        let subject =
+            self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]);
         Scope::new(&subject).enter(None, &rule.context, |scope| {
             if !matches!(rule.effect, Effect::Broken(_))
                 && let Some(skipped) = unmet_preconditions(rule, scope)?
@@ -101,10 +139,22 @@ impl Runner {
                 return Ok(Some(skipped));
             }
             let exceptions = self.exceptions_for(rule, variant, candidate)?;
-            let partial = |validation: &Validation| validation.is_pod_security() && exceptions.iter().all(|exception| !exception.pod_security.is_empty());
+            let partial = |validation: &Validation| {
+                validation.is_pod_security()
+                    && exceptions.iter().all(|exception| !exception.pod_security.is_empty())
+            };
             let excepted = || {
-                let names: Vec<_> = exceptions.iter().map(|exception| format!("{}/{}", exception.id.namespace, exception.id.name)).collect();
-                Ok(Some(Judged::new(Status::Skip, cx.format(format_args!("rule is skipped due to policy exceptions {}", names.join(", ")))?)))
+                let names: Vec<_> = exceptions
+                    .iter()
+                    .map(|exception| format!("{}/{}", exception.id.namespace, exception.id.name))
+                    .collect();
+                Ok(Some(Judged::new(
+                    Status::Skip,
+                    cx.format(format_args!(
+                        "rule is skipped due to policy exceptions {}",
+                        names.join(", ")
+                    ))?,
+                )))
             };
             match &rule.effect {
                 Effect::Validate(validation) if exceptions.is_empty() || partial(validation) => {
@@ -112,28 +162,58 @@ impl Runner {
                     if judged.is_none_or(|judged| judged.status != Status::Fail) {
                         return Ok(judged);
                     }
-                    let excused: Vec<_> = exceptions.iter().flat_map(|exception| &exception.pod_security).collect();
-                    let judged = if excused.is_empty() { judged } else { validation.evaluate(scope, variant, &excused)? };
+                    let excused: Vec<_> =
+                        exceptions.iter().flat_map(|exception| &exception.pod_security).collect();
+                    let judged = if excused.is_empty() {
+                        judged
+                    } else {
+                        validation.evaluate(scope, variant, &excused)?
+                    };
                     if judged.is_some_and(|judged| judged.status == Status::Pass) {
                         return excepted();
                     }
-                    if validation.allows_existing && rule.action.enforces && self.failed_before(rule, validation, variant, cx, &excused)? {
-                        return Ok(Some(Judged::new(Status::Skip, "skipping the rule evaluation as pre-existing violations are allowed")));
+                    if validation.allows_existing
+                        && rule.action.enforces
+                        && self.failed_before(rule, validation, variant, cx, &excused)?
+                    {
+                        return Ok(Some(Judged::new(
+                            Status::Skip,
+                            "skipping the rule evaluation as pre-existing violations are allowed",
+                        )));
                     }
                     Ok(judged)
                 }
-                Effect::Broken(cause) if exceptions.is_empty() => Ok(Some(Judged::new(Status::Error, cause))),
+                Effect::Broken(cause) if exceptions.is_empty() => {
+                    Ok(Some(Judged::new(Status::Error, cause)))
+                }
                 _ => excepted(),
             }
         })
     }
 
     /// Conditions of an exception see the object as it is, also under a generated rule.
-    fn exceptions_for<'a>(&'a self, rule: &'a Rule, variant: &Variant, candidate: &Candidate<'_, 'a>) -> Result<Vec<&'a Exception>> {
+    fn exceptions_for<'a>(
+        &'a self,
+        rule: &'a Rule,
+        variant: &Variant,
+        candidate: &Candidate<'_, 'a>,
+    ) -> Result<Vec<&'a Exception>> {
         let (cx, mut found) = (candidate.cx, Vec::new());
-        for exception in self.exceptions.iter().filter(|exception| exception.names(&self.key, &variant.name)) {
-            let subject = Subject { template: &[], ..self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]) };
-            if Scope::new(&subject).enter(None, &rule.context, |scope| exception.applies(candidate, scope))? {
+        for exception in
+            self.exceptions.iter().filter(|exception| exception.names(&self.key, &variant.name))
+        {
+            let subject = Subject {
+                template: &[],
+                ..self.subject(
+                    cx,
+                    variant,
+                    cx.request.operation,
+                    [cx.object, cx.request.old_object],
+                )
+            };
+            if Scope::new(&subject)
+                .enter(None, &rule.context, |scope| exception.applies(candidate, scope))?
+            {
                 found.push(&**exception);
             }
         }
@@ -148,13 +228,14 @@ impl Runner {
         validation: &'a Validation,
         variant: &'a Variant,
         cx: &Context<'a>,
-        excused: &[&crate::expr::pod_security::Exclusion],
+        excused: &[&Exclusion],
     ) -> Result<bool, Halt> {
         let old = cx.request.old_object;
         if cx.request.operation != Operation::Update || old.is_null() {
             return Ok(false);
         }
-        let candidate = Candidate { cx, object: old, operation: Operation::Create, user: User::Unknown };
+        let candidate =
+            Candidate { cx, object: old, operation: Operation::Create, user: User::Unknown };
         let subject = self.subject(cx, variant, Operation::Create, [old, Json::Null]);
         let judged = Scope::new(&subject).enter(None, &rule.context, |scope| {
             if !variant.selects(&candidate)? || !rule.preconditions.evaluate(scope)?.0 {
@@ -168,13 +249,18 @@ impl Runner {
 
 /// The skip, if the preconditions of the rule do not hold.
 fn unmet_preconditions<'a>(rule: &'a Rule, scope: &Scope<'_, 'a>) -> Result<Option<Judged<'a>>> {
-    let (met, decisive) = rule.preconditions.evaluate(scope).during(format_args!("failed to evaluate preconditions"))?;
+    let (met, decisive) = rule
+        .preconditions
+        .evaluate(scope)
+        .during(format_args!("failed to evaluate preconditions"))?;
     if met {
         return Ok(None);
     }
     let mut message = "preconditions not met";
     for (condition, _) in &decisive {
-        if let Ok(text) = condition.message.text(scope).caught()? && !text.is_empty() {
+        if let Ok(text) = condition.message.text(scope).caught()?
+            && !text.is_empty()
+        {
             message = scope.cx().format(format_args!("{message}; {text}"))?;
         }
     }

@@ -64,7 +64,8 @@ const FILTER_FIELDS: [&str; 4] = ["resources", "subjects", "roles", "clusterRole
 impl Selection {
     pub fn compile(field: &Field<'_>, role: Role) -> Self {
         field.only(&[&FILTER_FIELDS[..], &["any", "all"]].concat());
-        let (any, all, flat) = (field.get("any").items(), field.get("all").items(), Filter::compile(field));
+        let (any, all, flat) =
+            (field.get("any").items(), field.get("all").items(), Filter::compile(field));
         if !any.is_empty() && !all.is_empty() {
             field.refuse("can't specify any and all together");
         }
@@ -73,7 +74,8 @@ impl Selection {
         if !listed.is_empty() && !flat.is_empty() {
             field.refuse("can't specify any/all together with resources, subjects or roles");
         }
-        let mut filters: Vec<_> = listed.iter().map(|item| Filter::compile(item.only(&FILTER_FIELDS))).collect();
+        let mut filters: Vec<_> =
+            listed.iter().map(|item| Filter::compile(item.only(&FILTER_FIELDS))).collect();
         if filters.is_empty() {
             filters.push(flat);
         }
@@ -101,7 +103,9 @@ impl Selection {
         let mut targets = Vec::new();
         for filter in filters {
             let kinds = if filter.kinds.is_empty() { &everything[..] } else { &filter.kinds };
-            targets.extend(kinds.iter().flat_map(|kind| kind.targets(filter.operations.unwrap_or(operations))));
+            targets.extend(
+                kinds.iter().flat_map(|kind| kind.targets(filter.operations.unwrap_or(operations))),
+            );
         }
         targets
     }
@@ -119,18 +123,32 @@ impl Selection {
 impl Filter {
     fn compile(field: &Field<'_>) -> Self {
         let resources = field.get("resources");
-        resources.only(&["kinds", "operations", "name", "names", "namespaces", "annotations", "selector", "namespaceSelector"]);
+        resources.only(&[
+            "kinds",
+            "operations",
+            "name",
+            "names",
+            "namespaces",
+            "annotations",
+            "selector",
+            "namespaceSelector",
+        ]);
         let words = Operation::ALL.map(|operation| (operation.as_str(), operation));
         let operations = resources.get("operations").items();
-        let annotation = |(key, value): (&str, Field<'_>)| (key.into(), value.string().unwrap_or_default().into());
+        let annotation = |(key, value): (&str, Field<'_>)| {
+            (key.into(), value.string().unwrap_or_default().into())
+        };
         let annotations = resources.get("annotations");
         let mut filter = Self {
             kinds: resources.get("kinds").strings().into_iter().map(KindSelector::new).collect(),
-            operations: (!operations.is_empty()).then(|| operations.iter().filter_map(|word| word.one_of(&words)).collect()),
+            operations: (!operations.is_empty())
+                .then(|| operations.iter().filter_map(|word| word.one_of(&words)).collect()),
             name: resources.get("name").string().filter(|name| !name.is_empty()).map(Box::from),
             names: resources.get("names").owned_strings(),
             namespaces: resources.get("namespaces").owned_strings(),
-            annotations: annotations.is_set().then(|| annotations.members().into_iter().map(annotation).collect()),
+            annotations: annotations
+                .is_set()
+                .then(|| annotations.members().into_iter().map(annotation).collect()),
             selector: Selector::compile(&resources.get("selector")),
             namespace_selector: Selector::compile(&resources.get("namespaceSelector")),
             roles: field.get("roles").owned_strings(),
@@ -138,7 +156,10 @@ impl Filter {
             ..Self::default()
         };
         for subject in field.get("subjects").items() {
-            let name = subject.only(&["apiGroup", "kind", "name", "namespace"]).get("name").required_string();
+            let name = subject
+                .only(&["apiGroup", "kind", "name", "namespace"])
+                .get("name")
+                .required_string();
             match subject.get("kind").required_string() {
                 "User" => filter.users.push(name.into()),
                 "Group" => filter.groups.push(name.into()),
@@ -147,23 +168,34 @@ impl Filter {
                     filter.users.push(format!("system:serviceaccount:{namespace}:{name}").into());
                 }
                 "" => {}
-                other => subject.get("kind").fail(format!("expected one of User, Group, ServiceAccount, found {other:?}")),
+                other => subject
+                    .get("kind")
+                    .fail(format!("expected one of User, Group, ServiceAccount, found {other:?}")),
             }
         }
         filter
     }
 
     fn names_a_user(&self) -> bool {
-        [&self.users, &self.groups, &self.roles, &self.cluster_roles].iter().any(|list| !list.is_empty())
+        [&self.users, &self.groups, &self.roles, &self.cluster_roles]
+            .iter()
+            .any(|list| !list.is_empty())
     }
 
     /// Whether it picks objects by their own name, labels or annotations.
     pub fn names_objects(&self) -> bool {
-        self.name.is_some() || !self.names.is_empty() || self.selector.is_some() || self.annotations.is_some()
+        self.name.is_some()
+            || !self.names.is_empty()
+            || self.selector.is_some()
+            || self.annotations.is_some()
     }
 
     fn names_resources(&self) -> bool {
-        !self.kinds.is_empty() || self.operations.is_some() || !self.namespaces.is_empty() || self.namespace_selector.is_some() || self.names_objects()
+        !self.kinds.is_empty()
+            || self.operations.is_some()
+            || !self.namespaces.is_empty()
+            || self.namespace_selector.is_some()
+            || self.names_objects()
     }
 
     fn is_empty(&self) -> bool {
@@ -173,14 +205,21 @@ impl Filter {
     fn matches(&self, candidate: &Candidate<'_, '_>, role: Role) -> Result<bool> {
         let (cx, request) = (candidate.cx, candidate.cx.request);
         // Offline there may be no user at all, and `match` then asks only about the resource.
-        let asks_user = self.names_a_user() && !(role == Role::Match && candidate.user == User::OfRequest && request.user_info.members().is_empty());
-        if !asks_user && !self.names_resources() || self.operations.is_some_and(|listed| !listed.contains(candidate.operation)) {
+        let asks_user = self.names_a_user()
+            && !(role == Role::Match
+                && candidate.user == User::OfRequest
+                && request.user_info.members().is_empty());
+        if !asks_user && !self.names_resources()
+            || self.operations.is_some_and(|listed| !listed.contains(candidate.operation))
+        {
             return Ok(false);
         }
         if !self.kinds.is_empty() && !KindSelector::any_selects(&self.kinds, cx)? {
             return Ok(false);
         }
-        if !self.namespaces.is_empty() && !any_matches(&self.namespaces, namespace_of(cx, candidate.object)) {
+        if !self.namespaces.is_empty()
+            && !any_matches(&self.namespaces, namespace_of(cx, candidate.object))
+        {
             return Ok(false);
         }
         if self.names_objects() && !self.matches_metadata(candidate.object.at("metadata")) {
@@ -197,16 +236,27 @@ impl Filter {
     }
 
     fn matches_metadata(&self, metadata: Json<'_>) -> bool {
-        let name = metadata.at("name").as_str().filter(|name| !name.is_empty()).unwrap_or(metadata.at("generateName").text());
+        let name = metadata
+            .at("name")
+            .as_str()
+            .filter(|name| !name.is_empty())
+            .unwrap_or(metadata.at("generateName").text());
         self.name.as_ref().is_none_or(|pattern| matches(pattern, name))
             && (self.names.is_empty() || any_matches(&self.names, name))
-            && self.annotations.as_ref().is_none_or(|pairs| has_all(pairs, metadata.at("annotations")))
-            && self.selector.as_ref().is_none_or(|selector| selects(selector, metadata.at("labels")))
+            && self
+                .annotations
+                .as_ref()
+                .is_none_or(|pairs| has_all(pairs, metadata.at("annotations")))
+            && self
+                .selector
+                .as_ref()
+                .is_none_or(|selector| selects(selector, metadata.at("labels")))
     }
 
     fn matches_user(&self, cx: &Context<'_>) -> Result<bool> {
-        let is_subject = any_matches(&self.users, cx.request.username()) || cx.request.groups().any(|group| any_matches(&self.groups, group));
-        if !is_subject && !(self.users.is_empty() && self.groups.is_empty()) {
+        let is_subject = any_matches(&self.users, cx.request.username())
+            || cx.request.groups().any(|group| any_matches(&self.groups, group));
+        if !(is_subject || self.users.is_empty() && self.groups.is_empty()) {
             return Ok(false);
         }
         for (key, listed) in [("roles", &self.roles), ("clusterRoles", &self.cluster_roles)] {
@@ -225,7 +275,9 @@ pub fn any_matches(patterns: &[Box<str>], text: &str) -> bool {
 
 /// Whether each pair of patterns matches some key and its value.
 fn has_all(pairs: &[(Box<str>, Box<str>)], map: Json<'_>) -> bool {
-    pairs.iter().all(|(key, value)| map.members().iter().any(|(name, found)| matches(key, name) && matches(value, found.text())))
+    pairs.iter().all(|(key, value)| {
+        map.members().iter().any(|(name, found)| matches(key, name) && matches(value, found.text()))
+    })
 }
 
 /// A label selector, with wildcards in `matchLabels`.
@@ -235,7 +287,11 @@ pub fn selects(selector: &Selector, labels: Json<'_>) -> bool {
 
 /// A Namespace counts as being in itself.
 fn namespace_of<'a>(cx: &Context<'a>, object: Json<'a>) -> &'a str {
-    if cx.request.kind.name == "Namespace" { object.at_path(&["metadata", "name"]).text() } else { cx.request.namespace }
+    if cx.request.kind.name == "Namespace" {
+        object.at_path(&["metadata", "name"]).text()
+    } else {
+        cx.request.namespace
+    }
 }
 
 /// None for a cluster-scoped object.
@@ -245,7 +301,9 @@ pub fn namespace_labels<'a>(cx: &Context<'a>) -> Result<Json<'a>> {
         return Ok(Json::Null);
     }
     let found = cx.lookup.get(&Need::NamespaceLabels(namespace))?;
-    found.map_err(str::to_owned).during(format_args!("failed to get the labels of namespace {namespace}"))
+    found
+        .map_err(str::to_owned)
+        .during(format_args!("failed to get the labels of namespace {namespace}"))
 }
 
 /// `{roles, clusterRoles}` of the user of the request.

@@ -7,7 +7,7 @@ use super::foreach::Loop;
 use super::pattern::{Mismatch, Pattern, Verdict};
 use super::rule::{Judged, Variant};
 use super::variables::{Scope, Template};
-use crate::expr::pod_security::{self, Exclusion, Standard};
+use crate::expr::pod_security::{Exclusion, Standard, Violation};
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::outcome::Status;
@@ -37,13 +37,23 @@ const CHECKS: [&str; 4] = ["deny", "pattern", "anyPattern", "foreach"];
 
 impl Validation {
     pub fn compile(field: &Field<'_>) -> Option<Self> {
-        let own = ["message", "failureAction", "failureActionOverrides", "allowExistingViolations", "podSecurity"];
+        let own = [
+            "message",
+            "failureAction",
+            "failureActionOverrides",
+            "allowExistingViolations",
+            "podSecurity",
+        ];
         let unsupported = ["cel", "manifests", "assert"];
         field.only(&[&CHECKS[..], &own, &unsupported].concat());
-        let (_, lacking) = field.watch(|| unsupported.map(|key| field.get(key).unsupported(&format!("validate.{key}"))));
+        let (_, lacking) = field.watch(|| {
+            unsupported.map(|key| field.get(key).unsupported(&format!("validate.{key}")))
+        });
         let check = match field.get("podSecurity") {
             _ if lacking.is_some() => None,
-            standard if standard.is_set() => Some(Check::PodSecurity(Box::new(Standard::compile(&standard)))),
+            standard if standard.is_set() => {
+                Some(Check::PodSecurity(Box::new(Standard::compile(&standard))))
+            }
             _ => Check::compile(field, 0),
         };
         Some(Self {
@@ -58,7 +68,12 @@ impl Validation {
     }
 
     /// Nothing if the rule has nothing to say, as for a `foreach` over no elements.
-    pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>, variant: &'a Variant, excused: &[&Exclusion]) -> Result<Option<Judged<'a>>> {
+    pub fn evaluate<'a>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        variant: &'a Variant,
+        excused: &[&Exclusion],
+    ) -> Result<Option<Judged<'a>>> {
         Run { validation: self, variant, excused }.check(&self.check, scope, None)
     }
 }
@@ -74,9 +89,13 @@ impl Check {
             return None;
         };
         let value = field.get(key);
-        let each = |item: &Field<'_>| Some((Loop::compile(item, &CHECKS, depth), Self::compile(item, depth + 1)?));
+        let each = |item: &Field<'_>| {
+            Some((Loop::compile(item, &CHECKS, depth), Self::compile(item, depth + 1)?))
+        };
         Some(match *key {
-            "deny" => Self::Deny(Conditions::compile(&value.only(&["conditions"]).get("conditions"))),
+            "deny" => {
+                Self::Deny(Conditions::compile(&value.only(&["conditions"]).get("conditions")))
+            }
             "pattern" => Self::Pattern(Pattern::compile(&value)),
             "anyPattern" => Self::AnyPattern(value.items().iter().map(Pattern::compile).collect()),
             _ => Self::ForEach(value.items().iter().filter_map(each).collect()),
@@ -94,7 +113,12 @@ struct Run<'r, 'a> {
 type Scoped<'a> = Option<Json<'a>>;
 
 impl<'a> Run<'_, 'a> {
-    fn check(&self, check: &'a Check, scope: &Scope<'_, 'a>, element: Scoped<'a>) -> Result<Option<Judged<'a>>> {
+    fn check(
+        &self,
+        check: &'a Check,
+        scope: &Scope<'_, 'a>,
+        element: Scoped<'a>,
+    ) -> Result<Option<Judged<'a>>> {
         let deleting = scope.subject.operation == Operation::Delete;
         match check {
             Check::Deny(conditions) => self.deny(conditions, scope).map(Some),
@@ -110,31 +134,57 @@ impl<'a> Run<'_, 'a> {
         Judged::new(Status::Pass, &self.variant.passed)
     }
 
-    fn compare(&self, pattern: &'a Pattern, scope: &Scope<'_, 'a>, element: Scoped<'a>) -> Result<Verdict<'a>> {
+    fn compare(
+        &self,
+        pattern: &'a Pattern,
+        scope: &Scope<'_, 'a>,
+        element: Scoped<'a>,
+    ) -> Result<Verdict<'a>> {
         // Upstream moves a rule's own pattern into the template, and none inside a `foreach`.
-        let within = if matches!(self.validation.check, Check::ForEach(_)) { &[] } else { self.variant.template };
-        pattern.check(scope, element.unwrap_or(scope.subject.object), within).during(format_args!("variable substitution failed"))
+        let within = if matches!(self.validation.check, Check::ForEach(_)) {
+            &[]
+        } else {
+            self.variant.template
+        };
+        pattern
+            .check(scope, element.unwrap_or(scope.subject.object), within)
+            .during(format_args!("variable substitution failed"))
     }
 
     /// The rule's message as a sentence and a space, or upstream's words for one that has no value.
     fn lead(&self, scope: &Scope<'_, 'a>) -> Result<Result<String, String>, Halt> {
         Ok(match self.validation.message.text(scope).caught()? {
             Ok("") => Ok("validation error: ".to_owned()),
-            Ok(text) => Ok(format!("validation error: {text}{} ", if text.ends_with('.') { "" } else { "." })),
-            Err(_) => Err(format!("validation error: variables substitution error in rule {} execution error: ", self.variant.name)),
+            Ok(text) => Ok(format!(
+                "validation error: {text}{} ",
+                if text.ends_with('.') { "" } else { "." }
+            )),
+            Err(_) => Err(format!(
+                "validation error: variables substitution error in rule {} execution error: ",
+                self.variant.name
+            )),
         })
     }
 
-    fn pattern(&self, pattern: &'a Pattern, scope: &Scope<'_, 'a>, element: Scoped<'a>) -> Result<Judged<'a>> {
+    fn pattern(
+        &self,
+        pattern: &'a Pattern,
+        scope: &Scope<'_, 'a>,
+        element: Scoped<'a>,
+    ) -> Result<Judged<'a>> {
         let (cx, name) = (scope.cx(), &self.variant.name);
         let mismatch = match self.compare(pattern, scope, element)? {
             Verdict::Match => return Ok(self.passed()),
-            Verdict::Skip(cause) => return Ok(Judged::new(Status::Skip, cx.arena.alloc_str(&cause))),
+            Verdict::Skip(cause) => {
+                return Ok(Judged::new(Status::Skip, cx.arena.alloc_str(&cause)));
+            }
             Verdict::Mismatch(mismatch) => mismatch,
         };
         let Mismatch { path, cause, .. } = &*mismatch;
         let message = match self.lead(scope)? {
-            Ok(lead) if path.is_empty() => cx.format(format_args!("{lead}rule {name} execution error: {cause}")),
+            Ok(lead) if path.is_empty() => {
+                cx.format(format_args!("{lead}rule {name} execution error: {cause}"))
+            }
             Ok(lead) => cx.format(format_args!("{lead}rule {name} failed at path {path}")),
             Err(lead) => cx.format(format_args!("{lead}{cause}")),
         }?;
@@ -142,17 +192,33 @@ impl<'a> Run<'_, 'a> {
         Ok(located(Judged::new(status, message), scope, element, &mismatch.places)?)
     }
 
-    fn any_pattern(&self, patterns: &'a [Pattern], scope: &Scope<'_, 'a>, element: Scoped<'a>) -> Result<Judged<'a>> {
+    fn any_pattern(
+        &self,
+        patterns: &'a [Pattern],
+        scope: &Scope<'_, 'a>,
+        element: Scoped<'a>,
+    ) -> Result<Judged<'a>> {
         let (cx, name) = (scope.cx(), &self.variant.name);
         let (mut skips, mut mismatches) = (Vec::new(), Vec::new());
         for (index, pattern) in patterns.iter().enumerate() {
             match self.compare(pattern, scope, element)? {
                 Verdict::Match => {
                     // Upstream fills in the variables of all patterns before it tries any.
-                    patterns.iter().skip(index + 1).try_for_each(|later| later.render(scope)).during(format_args!("variable substitution failed"))?;
-                    return Ok(Judged::new(Status::Pass, cx.format(format_args!("validation rule '{name}' anyPattern[{index}] passed."))?));
+                    patterns
+                        .iter()
+                        .skip(index + 1)
+                        .try_for_each(|later| later.render(scope))
+                        .during(format_args!("variable substitution failed"))?;
+                    return Ok(Judged::new(
+                        Status::Pass,
+                        cx.format(format_args!(
+                            "validation rule '{name}' anyPattern[{index}] passed."
+                        ))?,
+                    ));
                 }
-                Verdict::Skip(cause) => skips.push(format!("rule {name}[{index}] skipped: {cause}")),
+                Verdict::Skip(cause) => {
+                    skips.push(format!("rule {name}[{index}] skipped: {cause}"))
+                }
                 Verdict::Mismatch(mismatch) => mismatches.push((index, mismatch)),
             }
         }
@@ -160,65 +226,101 @@ impl<'a> Run<'_, 'a> {
             let status = if skips.is_empty() { Status::Pass } else { Status::Skip };
             return Ok(Judged::new(status, cx.arena.alloc_str(&skips.join(" "))));
         }
-        let failure = |(index, mismatch): &(usize, Box<Mismatch<'_>>)| match mismatch.path.as_str() {
+        let failure = |(index, mismatch): &(usize, Box<Mismatch<'_>>)| match mismatch.path.as_str()
+        {
             "" => format!("rule {name}[{index}] failed: {}", mismatch.cause),
             path => format!("rule {name}[{index}] failed at path {path}"),
         };
         let failures = mismatches.iter().map(failure).collect::<Vec<_>>().join(" ");
         let lead = self.lead(scope)?.unwrap_or_else(|lead| lead);
-        let places: Vec<_> = mismatches.into_iter().flat_map(|(_, mismatch)| mismatch.places).collect();
-        Ok(located(Judged::new(Status::Fail, cx.format(format_args!("{lead}{failures}"))?), scope, element, &places)?)
+        let places: Vec<_> =
+            mismatches.into_iter().flat_map(|(_, mismatch)| mismatch.places).collect();
+        Ok(located(
+            Judged::new(Status::Fail, cx.format(format_args!("{lead}{failures}"))?),
+            scope,
+            element,
+            &places,
+        )?)
     }
 
     fn deny(&self, conditions: &'a Conditions, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
-        let (denied, decisive) = conditions.evaluate(scope).during(format_args!("failed to check deny conditions"))?;
+        let (denied, decisive) =
+            conditions.evaluate(scope).during(format_args!("failed to check deny conditions"))?;
         if !denied {
             return Ok(self.passed());
         }
         let mut parts = Vec::new();
-        for message in [&self.validation.message].into_iter().chain(decisive.iter().map(|(condition, _)| &condition.message)) {
+        for message in [&self.validation.message]
+            .into_iter()
+            .chain(decisive.iter().map(|(condition, _)| &condition.message))
+        {
             parts.extend(message.text(scope).caught()?.ok().filter(|text| !text.is_empty()));
         }
         let message = match parts[..] {
-            [] => scope.cx().format(format_args!("validation error: rule {} failed", self.variant.name))?,
+            [] => scope
+                .cx()
+                .format(format_args!("validation error: rule {} failed", self.variant.name))?,
             [only] => only,
             _ => scope.cx().format(format_args!("{}", parts.join("; ")))?,
         };
         Ok(Judged { findings: keys_found(scope, &decisive)?, ..Judged::new(Status::Fail, message) })
     }
 
-    fn for_each(&self, loops: &'a [(Loop, Check)], scope: &Scope<'_, 'a>, outer: Scoped<'a>) -> Result<Option<Judged<'a>>> {
+    fn for_each(
+        &self,
+        loops: &'a [(Loop, Check)],
+        scope: &Scope<'_, 'a>,
+        outer: Scoped<'a>,
+    ) -> Result<Option<Judged<'a>>> {
         let (cx, mut applied, mut list_error) = (scope.cx(), false, None);
         for (each, check) in loops {
             let elements = match each.elements(scope).caught()? {
                 Ok(elements) => elements,
-                Err(cause) if scope.subject.memo.lookup_failed.get() => return Err(format!("failed to evaluate list: {cause}").into()),
+                Err(cause) if scope.subject.memo.lookup_failed.get() => {
+                    return Err(format!("failed to evaluate list: {cause}").into());
+                }
                 Err(cause) => {
-                    list_error = list_error.or(Some(cause).filter(|cause| !cause.contains("Unknown key")));
+                    list_error =
+                        list_error.or(Some(cause).filter(|cause| !cause.contains("Unknown key")));
                     continue;
                 }
             };
             // The first element that fails gives the verdict, and later ones only add findings.
             let mut failed: Option<Judged<'a>> = None;
             for element in elements {
-                let scoped = each.scoped(element.value).during(format_args!("failed to process foreach"))?.or(outer);
-                let judged = each.enter(scope, element, |scope| match each.preconditions.evaluate(scope).caught()? {
-                    Ok((true, _)) => self.check(check, scope, scoped),
-                    Err(cause) if scope.subject.memo.lookup_failed.get() => Err(format!("failed to evaluate preconditions: {cause}").into()),
-                    // Upstream passes over an element whose preconditions cannot be evaluated.
-                    Ok((false, _)) | Err(_) => Ok(None),
+                let scoped = each
+                    .scoped(element.value)
+                    .during(format_args!("failed to process foreach"))?
+                    .or(outer);
+                let judged = each.enter(scope, element, |scope| {
+                    match each.preconditions.evaluate(scope).caught()? {
+                        Ok((true, _)) => self.check(check, scope, scoped),
+                        Err(cause) if scope.subject.memo.lookup_failed.get() => {
+                            Err(format!("failed to evaluate preconditions: {cause}").into())
+                        }
+                        // Upstream passes over an element whose preconditions cannot be evaluated.
+                        Ok((false, _)) | Err(_) => Ok(None),
+                    }
                 });
                 let Some(mut judged) = Judged::or_error(cx, judged)? else { continue };
                 applied |= judged.status == Status::Pass;
                 if matches!(judged.status, Status::Fail | Status::Error) {
                     let label = each.label(element);
-                    let findings = judged.findings.iter().map(|finding| cx.format(format_args!("{label}: {finding}")));
+                    let findings = judged
+                        .findings
+                        .iter()
+                        .map(|finding| cx.format(format_args!("{label}: {finding}")));
                     let mut findings = findings.collect::<Result<Vec<_>, _>>()?;
-                    judged.message = cx.format(format_args!("validation failure: {}", judged.message))?;
+                    judged.message =
+                        cx.format(format_args!("validation failure: {}", judged.message))?;
                     let first = failed.get_or_insert(Judged { findings: &[], ..judged });
                     findings.splice(0..0, first.findings.iter().copied());
                     first.findings = cx.arena.alloc_slice_copy(&findings);
-                    if findings.is_empty() || findings.len() >= MAX_FINDINGS || scope.holds_lookups() || each.has_lookups() {
+                    if findings.is_empty()
+                        || findings.len() >= MAX_FINDINGS
+                        || scope.holds_lookups()
+                        || each.has_lookups()
+                    {
                         break;
                     }
                 }
@@ -234,12 +336,38 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn pod_security(&self, standard: &Standard, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
-        PODSEC
+        let (cx, name) = (scope.cx(), &self.variant.name);
+        let checked = standard.evaluate(
+            cx.request.kind.name,
+            scope.subject.object,
+            self.excused,
+            cx.budget,
+        )?;
+        let violations = checked.during(format_args!("Error while getting new resource"))?;
+        if violations.is_empty() {
+            return Ok(Judged::new(
+                Status::Pass,
+                cx.format(format_args!("Validation rule '{name}' passed."))?,
+            ));
+        }
+        let path =
+            cx.arena.alloc_str(violations.iter().find_map(Violation::path).unwrap_or_default());
+        Ok(Judged {
+            path,
+            ..Judged::new(
+                Status::Fail,
+                cx.format(format_args!("{}", standard.message(name, &violations)))?,
+            )
+        })
     }
 }
 
 /// `field is value`. The values of a Secret are never shown.
-fn finding<'a>(scope: &Scope<'_, 'a>, field: &str, found: Option<Json<'_>>) -> Result<&'a str, Halt> {
+fn finding<'a>(
+    scope: &Scope<'_, 'a>,
+    field: &str,
+    found: Option<Json<'_>>,
+) -> Result<&'a str, Halt> {
     let cx = scope.cx();
     match found {
         None => cx.format(format_args!("{field} is not set")),
@@ -252,8 +380,16 @@ fn finding<'a>(scope: &Scope<'_, 'a>, field: &str, found: Option<Json<'_>>) -> R
 }
 
 /// Adds where a pattern failed. What a lookup gave is not shown: the user may have no right to it.
-fn located<'a>(judged: Judged<'a>, scope: &Scope<'_, 'a>, element: Scoped<'a>, places: &[(String, Option<Json<'a>>)]) -> Result<Judged<'a>, Halt> {
-    let Some((first, _)) = places.first().filter(|_| element.is_none() || !scope.holds_lookups()) else { return Ok(judged) };
+fn located<'a>(
+    judged: Judged<'a>,
+    scope: &Scope<'_, 'a>,
+    element: Scoped<'a>,
+    places: &[(String, Option<Json<'a>>)],
+) -> Result<Judged<'a>, Halt> {
+    let Some((first, _)) = places.first().filter(|_| element.is_none() || !scope.holds_lookups())
+    else {
+        return Ok(judged);
+    };
     let arena = scope.cx().arena;
     let mut findings = Vec::new();
     for (field, found) in places.iter().take(MAX_FINDINGS) {
@@ -268,9 +404,16 @@ fn located<'a>(judged: Judged<'a>, scope: &Scope<'_, 'a>, element: Scoped<'a>, p
 fn keys_found<'a>(scope: &Scope<'_, 'a>, decisive: &Decisive<'a>) -> Result<&'a [&'a str], Halt> {
     let mut findings = Vec::new();
     for (condition, key) in decisive {
-        let shown = |names: Vec<&str>| !scope.holds_lookups() || names.iter().all(|name| *name == "request");
-        let operand = [(&condition.key, Some(*key)), (&condition.value, None)].into_iter().find_map(|(tree, known)| Some((tree, tree.sole_query()?, known)));
-        let Some((tree, query, known)) = operand.filter(|(_, query, _)| shown(query.root_names())) else { continue };
+        let shown = |names: Vec<&str>| {
+            !scope.holds_lookups() || names.iter().all(|name| *name == "request")
+        };
+        let operand = [(&condition.key, Some(*key)), (&condition.value, None)]
+            .into_iter()
+            .find_map(|(tree, known)| Some((tree, tree.sole_query()?, known)));
+        let Some((tree, query, known)) = operand.filter(|(_, query, _)| shown(query.root_names()))
+        else {
+            continue;
+        };
         let value = match known {
             Some(value) => Some(value),
             None => tree.render(scope).caught()?.ok(),

@@ -14,7 +14,10 @@ pub fn denial(request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
     outcomes.sort_by_key(|outcome| (&outcome.policy.name, outcome.rule));
     let namespace = if request.kind.name == "Namespace" { "" } else { request.namespace };
     let resource = format!("{}/{namespace}/{}", request.kind.name, request.object_name());
-    let mut text = format!("\n\nresource {} was blocked due to the following policies \n\n", one_line(&resource));
+    let mut text = format!(
+        "\n\nresource {} was blocked due to the following policies \n\n",
+        one_line(&resource)
+    );
     for group in outcomes.chunk_by(|a, b| a.policy.name == b.policy.name) {
         text.extend(group.first().map(|first| format!("{}:\n", scalar(&first.policy.name))));
         for outcome in group {
@@ -23,7 +26,15 @@ pub fn denial(request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
     }
     for outcome in outcomes {
         for finding in outcome.findings {
-            text.extend(["# ", &one_line(&outcome.policy.name), "/", &one_line(outcome.rule), ": ", &one_line(finding), "\n"]);
+            text.extend([
+                "# ",
+                &one_line(&outcome.policy.name),
+                "/",
+                &one_line(outcome.rule),
+                ": ",
+                &one_line(finding),
+                "\n",
+            ]);
         }
     }
     text
@@ -35,12 +46,22 @@ pub fn warning(outcome: &Outcome<'_>) -> String {
 
 /// `text` as the value of a rule, quoted only where YAML needs it.
 fn scalar(text: &str) -> Cow<'_, str> {
-    if text.contains(|c: char| c.is_control() && c != '\n') || text.starts_with([' ', '\n']) && text.contains('\n') {
+    if text.contains(|c: char| c.is_control() && c != '\n')
+        || text.starts_with([' ', '\n']) && text.contains('\n')
+    {
         return Json::String(text).to_string().into();
     }
     if text.contains('\n') {
-        let lines = text.trim_end_matches('\n').split('\n').map(|line| if line.is_empty() { "\n".to_owned() } else { format!("\n    {line}") });
-        return format!("{}{}", if text.ends_with('\n') { "|" } else { "|-" }, lines.collect::<String>()).into();
+        let lines = text
+            .trim_end_matches('\n')
+            .split('\n')
+            .map(|line| if line.is_empty() { "\n".to_owned() } else { format!("\n    {line}") });
+        return format!(
+            "{}{}",
+            if text.ends_with('\n') { "|" } else { "|-" },
+            lines.collect::<String>()
+        )
+        .into();
     }
     let plain = !text.is_empty()
         && !text.starts_with(|c| " #,[]{}&*!|>'\"%@`".contains(c))

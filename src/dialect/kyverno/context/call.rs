@@ -25,14 +25,26 @@ impl CallSpec {
     pub fn compile(field: &Field<'_>, extra: &[&str]) -> Self {
         field.only(&[&["urlPath", "service", "method", "data"], extra].concat());
         let (path, service) = (field.get("urlPath"), field.get("service"));
-        if path.string().is_some_and(|path| !path.is_empty()) == service.only(&["url", "caBundle", "headers"]).is_set() {
+        if path.string().is_some_and(|path| !path.is_empty())
+            == service.only(&["url", "caBundle", "headers"]).is_set()
+        {
             field.fail("exactly one of urlPath and service is required");
         }
         let pairs = |field: Field<'_>| -> Vec<(Template, Tree)> {
-            let pair = |item: &Field<'_>| (Template::read(&item.only(&["key", "value"]).get("key")), Tree::compile(&item.get("value")));
+            let pair = |item: &Field<'_>| {
+                (
+                    Template::read(&item.only(&["key", "value"]).get("key")),
+                    Tree::compile(&item.get("value")),
+                )
+            };
             field.items().iter().map(pair).collect()
         };
-        let header = |item: &Field<'_>| (Template::read(&item.only(&["key", "value"]).get("key")), Template::read(&item.get("value")));
+        let header = |item: &Field<'_>| {
+            (
+                Template::read(&item.only(&["key", "value"]).get("key")),
+                Template::read(&item.get("value")),
+            )
+        };
         let posts = field.get("method").one_of(&[("GET", false), ("POST", true)]) == Some(true);
         Self {
             address: Template::read(&if service.is_set() { service.get("url") } else { path }),
@@ -45,16 +57,22 @@ impl CallSpec {
     }
 
     /// The call with its variables filled in, if the policy may make it.
-    pub fn prepare<'a>(&'a self, scope: &Scope<'_, 'a>, confined_to: Option<&str>) -> Result<Call<'a>> {
+    pub fn prepare<'a>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        confined_to: Option<&str>,
+    ) -> Result<Call<'a>> {
         let arena = scope.cx().arena;
         let address = self.address.text(scope)?;
         let destination = match &self.service {
             None => {
-                let checked = api_path::check(address, confined_to).inspect_err(|_| scope.subject.memo.lookup_failed.set(true));
+                let checked = api_path::check(address, confined_to)
+                    .inspect_err(|_| scope.subject.memo.lookup_failed.set(true));
                 Destination::ApiServer(arena.alloc_str(&checked?))
             }
             Some(Service { headers, ca_bundle }) => {
-                let headers = headers.iter().map(|(key, value)| Ok((key.text(scope)?, value.text(scope)?)));
+                let headers =
+                    headers.iter().map(|(key, value)| Ok((key.text(scope)?, value.text(scope)?)));
                 let headers = arena.alloc_slice_copy(&headers.collect::<Result<Vec<_>>>()?);
                 Destination::Service { url: address, headers, ca_bundle: ca_bundle.text(scope)? }
             }
@@ -71,7 +89,9 @@ impl CallSpec {
         let call = self.prepare(scope, scope.subject.confined_to)?;
         let method = if call.body.is_some() { "POST" } else { "GET" };
         Ok(scope.cx().lookup.get(&Need::Call(call))?.map_err(|cause| match call.destination {
-            Destination::ApiServer(path) => format!("failed to {method} resource with raw url: {path}: {cause}"),
+            Destination::ApiServer(path) => {
+                format!("failed to {method} resource with raw url: {path}: {cause}")
+            }
             Destination::Service { .. } => format!("failed to execute HTTP request: {cause}"),
         }))
     }

@@ -26,24 +26,36 @@ enum Source {
 
 impl Global {
     pub fn compile(spec: &Field<'_>) -> Self {
-        let (objects, call) = (spec.only(&["kubernetesResource", "apiCall", "projections"]).get("kubernetesResource"), spec.get("apiCall"));
+        let (objects, call) = (
+            spec.only(&["kubernetesResource", "apiCall", "projections"]).get("kubernetesResource"),
+            spec.get("apiCall"),
+        );
         if objects.is_set() == call.is_set() {
             spec.fail("exactly one of kubernetesResource and apiCall is required");
         }
         let source = if call.is_set() {
             call.get("retryLimit").integer();
             let interval = call.get("refreshInterval");
-            let nanos = duration::parse(interval.string().unwrap_or("10m")).and_then(|nanos| u64::try_from(nanos).ok()).unwrap_or(0);
+            let nanos = duration::parse(interval.string().unwrap_or("10m"))
+                .and_then(|nanos| u64::try_from(nanos).ok())
+                .unwrap_or(0);
             if nanos == 0 {
                 interval.fail("expected a duration greater than 0, such as 10m");
             }
-            Source::Call(Box::new(CallSpec::compile(&call, &["refreshInterval", "retryLimit"])), Duration::from_nanos(nanos))
+            Source::Call(
+                Box::new(CallSpec::compile(&call, &["refreshInterval", "retryLimit"])),
+                Duration::from_nanos(nanos),
+            )
         } else {
             const KEYS: [&str; 4] = ["group", "version", "resource", "namespace"];
             objects.only(&KEYS);
             Source::Objects(KEYS.map(|key| {
                 let part = objects.get(key);
-                let text = if matches!(key, "version" | "resource") { part.required_string() } else { part.string().unwrap_or_default() };
+                let text = if matches!(key, "version" | "resource") {
+                    part.required_string()
+                } else {
+                    part.string().unwrap_or_default()
+                };
                 if !text.is_empty() && !is_name(text) {
                     part.fail("that is no valid name");
                 }
@@ -52,9 +64,15 @@ impl Global {
         };
         let projection = |item: &Field<'_>| {
             let path = item.only(&["name", "jmesPath"]).get("jmesPath");
-            (item.get("name").required_string().into(), Query::compile(path.required_string(), &path))
+            (
+                item.get("name").required_string().into(),
+                Query::compile(path.required_string(), &path),
+            )
         };
-        Self { source, projections: spec.get("projections").items().iter().map(projection).collect() }
+        Self {
+            source,
+            projections: spec.get("projections").items().iter().map(projection).collect(),
+        }
     }
 }
 
@@ -79,15 +97,23 @@ impl Globals {
         }
         let (name, projection) = reference.split_once('.').unwrap_or((reference, ""));
         let global = self.0.get(name).ok_or_else(|| format!("failed to fetch entry key={name}"))?;
-        let global = global.as_ref().map_err(String::clone).during(format_args!("GlobalContextEntry {name}"))?;
+        let global = global
+            .as_ref()
+            .map_err(String::clone)
+            .during(format_args!("GlobalContextEntry {name}"))?;
         let source = match &global.source {
             Source::Objects([group, version, resource, namespace]) => {
                 if let Some(own) = confined_to.filter(|own| **own != **namespace) {
-                    return Err(format!("GlobalContextEntry {name} holds more than the policy namespace {own}").into());
+                    return Err(format!(
+                        "GlobalContextEntry {name} holds more than the policy namespace {own}"
+                    )
+                    .into());
                 }
                 Shared::Objects { group, version, resource, namespace }
             }
-            Source::Call(call, refresh) => Shared::Call { call: call.prepare(scope, confined_to)?, refresh: *refresh },
+            Source::Call(call, refresh) => {
+                Shared::Call { call: call.prepare(scope, confined_to)?, refresh: *refresh }
+            }
         };
         let data = cx.lookup.get(&Need::Shared { name, source })?.map_err(str::to_owned)?;
         match global.projections.iter().find(|(known, _)| **known == *projection) {

@@ -27,7 +27,10 @@ pub struct Entry {
 enum Source {
     /// Without a value, the path reads the rule's variables.
     Variable(Option<Tree>),
-    ConfigMap { namespace: Template, name: Template },
+    ConfigMap {
+        namespace: Template,
+        name: Template,
+    },
     Call(CallSpec),
     Global(Template),
 }
@@ -49,12 +52,21 @@ impl Path {
     }
 
     /// On `data`, or else on the variables. The inner error is that of the finished expression.
-    fn apply<'a>(&'a self, scope: &Scope<'_, 'a>, data: Option<Json<'a>>) -> Result<Result<Json<'a>, String>> {
+    fn apply<'a>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        data: Option<Json<'a>>,
+    ) -> Result<Result<Json<'a>, String>> {
         let built;
         let query = match self {
             Self::Fixed(query) => query,
             Self::Templated(template) => {
-                built = Query::build(template.text(scope).during(format_args!("failed to substitute variables in jmesPath"))?, scope)?;
+                built = Query::build(
+                    template
+                        .text(scope)
+                        .during(format_args!("failed to substitute variables in jmesPath"))?,
+                    scope,
+                )?;
                 &built
             }
         };
@@ -72,9 +84,11 @@ impl Entry {
     }
 
     fn compile(field: &Field<'_>) -> Option<Self> {
-        const SOURCES: [&str; 5] = ["variable", "configMap", "apiCall", "globalReference", "imageRegistry"];
+        const SOURCES: [&str; 5] =
+            ["variable", "configMap", "apiCall", "globalReference", "imageRegistry"];
         let name = field.only(&[&SOURCES[..], &["name"]].concat()).get("name").required_string();
-        let given: Vec<_> = SOURCES.into_iter().filter(|source| field.get(source).is_set()).collect();
+        let given: Vec<_> =
+            SOURCES.into_iter().filter(|source| field.get(source).is_set()).collect();
         let [kind] = given[..] else {
             field.fail(format!("exactly one of {} is required", SOURCES.join(", ")));
             return None;
@@ -87,12 +101,17 @@ impl Entry {
         };
         let source = match kind {
             "variable" => {
-                if !spec.only(&["value", "jmesPath", "default"]).get("value").is_set() && !spec.get("jmesPath").is_set() {
+                if !spec.only(&["value", "jmesPath", "default"]).get("value").is_set()
+                    && !spec.get("jmesPath").is_set()
+                {
                     spec.refuse("a variable must define a value or a jmesPath expression");
                 }
                 Source::Variable(tree("value"))
             }
-            "configMap" => Source::ConfigMap { namespace: Template::read(&spec.only(&["name", "namespace"]).get("namespace")), name: named() },
+            "configMap" => Source::ConfigMap {
+                namespace: Template::read(&spec.only(&["name", "namespace"]).get("namespace")),
+                name: named(),
+            },
             "apiCall" => Source::Call(CallSpec::compile(&spec, &["jmesPath", "default"])),
             "globalReference" => {
                 spec.only(&["name", "jmesPath"]);
@@ -103,7 +122,12 @@ impl Entry {
                 return None;
             }
         };
-        Some(Self { name: name.into(), source, path: Path::compile(&spec.get("jmesPath")), default: tree("default") })
+        Some(Self {
+            name: name.into(),
+            source,
+            path: Path::compile(&spec.get("jmesPath")),
+            default: tree("default"),
+        })
     }
 
     pub fn is_lookup(&self) -> bool {
@@ -113,8 +137,13 @@ impl Entry {
     /// Whether no request has a say in the value.
     pub fn is_authored(&self) -> bool {
         match &self.source {
-            Source::Variable(value) => value.as_ref().is_some_and(|value| value.constant().is_some()) && self.path.is_none(),
-            Source::ConfigMap { namespace, name } => namespace.literal().is_some() && name.literal().is_some(),
+            Source::Variable(value) => {
+                value.as_ref().is_some_and(|value| value.constant().is_some())
+                    && self.path.is_none()
+            }
+            Source::ConfigMap { namespace, name } => {
+                namespace.literal().is_some() && name.literal().is_some()
+            }
             Source::Call(_) | Source::Global(_) => false,
         }
     }
@@ -123,18 +152,29 @@ impl Entry {
         let name = &self.name;
         let found = match &self.source {
             Source::Variable(value) => return self.variable(scope, value.as_ref()),
-            Source::ConfigMap { namespace, name: map } => {
-                config_map(scope, namespace, map).during(format_args!("failed to retrieve config map for context entry {name}"))?
-            }
-            Source::Call(call) => match (call.send(scope).during(format_args!("failed to fetch data for APICall {name}"))?, &self.default) {
+            Source::ConfigMap { namespace, name: map } => config_map(scope, namespace, map)
+                .during(format_args!("failed to retrieve config map for context entry {name}"))?,
+            Source::Call(call) => match (
+                call.send(scope).during(format_args!("failed to fetch data for APICall {name}"))?,
+                &self.default,
+            ) {
                 (Err(_), Some(default)) => return default.render(scope),
-                (found, _) => found.map_err(|cause| format!("failed to fetch data for APICall: {cause}")),
+                (found, _) => {
+                    found.map_err(|cause| format!("failed to fetch data for APICall: {cause}"))
+                }
             },
-            Source::Global(entry) => scope.subject.globals.get(scope, entry.text(scope)?).during(format_args!("failed to load context entry {name}")).caught()?,
+            Source::Global(entry) => scope
+                .subject
+                .globals
+                .get(scope, entry.text(scope)?)
+                .during(format_args!("failed to load context entry {name}"))
+                .caught()?,
         };
         let data = found.inspect_err(|_| scope.subject.memo.lookup_failed.set(true))?;
         match &self.path {
-            Some(path) => path.apply(scope, Some(data))?.during(format_args!("failed to store data for context entry {name}")),
+            Some(path) => path
+                .apply(scope, Some(data))?
+                .during(format_args!("failed to store data for context entry {name}")),
             None => Ok(data),
         }
     }
@@ -154,14 +194,21 @@ impl Entry {
             Some(Ok(found)) => found,
         };
         if output.is_null() {
-            return Err(format!("failed to add context entry for variable {name} since it evaluated to nil").into());
+            return Err(format!(
+                "failed to add context entry for variable {name} since it evaluated to nil"
+            )
+            .into());
         }
         Ok(output)
     }
 }
 
 /// The outer error is the policy's or the request's, and the inner one the lookup's.
-fn config_map<'a>(scope: &Scope<'_, 'a>, namespace: &'a Template, name: &'a Template) -> Result<Result<Json<'a>, String>> {
+fn config_map<'a>(
+    scope: &Scope<'_, 'a>,
+    namespace: &'a Template,
+    name: &'a Template,
+) -> Result<Result<Json<'a>, String>> {
     let (cx, confined_to) = (scope.cx(), scope.subject.confined_to);
     let templated = namespace.literal().is_none() || name.literal().is_none();
     let text = |template: &'a Template| match template.value(scope)? {
@@ -169,14 +216,24 @@ fn config_map<'a>(scope: &Scope<'_, 'a>, namespace: &'a Template, name: &'a Temp
         other => Err(format!("expected string, got {}", other.type_name()).into()),
     };
     let name = text(name)?;
-    let namespace = Some(text(namespace)?).filter(|namespace| !namespace.is_empty()).or(confined_to).unwrap_or("default");
+    let namespace = Some(text(namespace)?)
+        .filter(|namespace| !namespace.is_empty())
+        .or(confined_to)
+        .unwrap_or("default");
     let found = match confined_to {
-        Some(own) if own != namespace => Err(format!("configMap namespace {namespace:?} is different from policy namespace {own:?}")),
-        _ if !api_path::is_name(namespace) || !api_path::is_name(name) => Err("that is no valid name".to_owned()),
+        Some(own) if own != namespace => Err(format!(
+            "configMap namespace {namespace:?} is different from policy namespace {own:?}"
+        )),
+        _ if !api_path::is_name(namespace) || !api_path::is_name(name) => {
+            Err("that is no valid name".to_owned())
+        }
         _ => cx.lookup.get(&Need::ConfigMap { namespace, name, templated })?.map_err(str::to_owned),
     };
     Ok(match found {
-        Ok(map) => Ok(Json::object(cx.arena, &[("data", map.at("data")), ("metadata", map.at("metadata"))])),
+        Ok(map) => Ok(Json::object(
+            cx.arena,
+            &[("data", map.at("data")), ("metadata", map.at("metadata"))],
+        )),
         Err(cause) => Err(format!("failed to get configmap {namespace}/{name} : {cause}")),
     })
 }

@@ -15,7 +15,10 @@ pub enum Leaf {
     Int(i64),
     Float(f64),
     /// Any of the alternatives, each of which is all of its tests.
-    Text { source: Box<str>, alternatives: Vec<Vec<Test>> },
+    Text {
+        source: Box<str>,
+        alternatives: Vec<Vec<Test>>,
+    },
 }
 
 pub enum Test {
@@ -62,7 +65,9 @@ impl Leaf {
             Json::Int(value) => Self::Int(value),
             Json::Float(value) => Self::Float(value),
             Json::String(text) => {
-                let all = |tests: &str| tests.split('&').map(|test| Test::new(test.trim_matches(' '))).collect();
+                let all = |tests: &str| {
+                    tests.split('&').map(|test| Test::new(test.trim_matches(' '))).collect()
+                };
                 Self::Text { source: text.into(), alternatives: text.split('|').map(all).collect() }
             }
             _ => Self::Null,
@@ -81,7 +86,10 @@ impl Leaf {
 
     pub fn matches(&self, value: Json<'_>, budget: &Budget<'_>) -> Result<bool, Halt> {
         Ok(match (self, value) {
-            (Self::Null, _) => matches!(value, Json::Null | Json::Bool(false) | Json::String("")) || value == Json::Int(0),
+            (Self::Null, _) => {
+                matches!(value, Json::Null | Json::Bool(false) | Json::String(""))
+                    || value == Json::Int(0)
+            }
             (Self::Int(expected), Json::String(text)) => text.parse() == Ok(*expected),
             (Self::Float(expected), Json::String(text)) => text.parse() == Ok(*expected),
             (Self::Text { source, .. }, Json::String(text)) if **source == *text => true,
@@ -103,12 +111,17 @@ impl Test {
             ("<", Operator::Less),
             ("!", Operator::NotEqual),
         ];
-        let signed = signs.into_iter().find_map(|(sign, operator)| Some((operator, text.strip_prefix(sign)?)));
+        let signed = signs
+            .into_iter()
+            .find_map(|(sign, operator)| Some((operator, text.strip_prefix(sign)?)));
         if let Some((operator, rest)) = signed.filter(|_| text.len() > 1) {
             return Self::Compare(Comparison::new(operator, rest));
         }
         if let Some((low, high)) = bounds(text, "!-") {
-            return Self::Outside(Comparison::new(Operator::Less, low), Comparison::new(Operator::More, high));
+            return Self::Outside(
+                Comparison::new(Operator::Less, low),
+                Comparison::new(Operator::More, high),
+            );
         }
         Self::range(text).unwrap_or_else(|| Self::Compare(Comparison::new(Operator::Equal, text)))
     }
@@ -116,7 +129,10 @@ impl Test {
     /// The test for a range such as `1-10` or `128Mi-1Gi`, if `text` is one.
     pub fn range(text: &str) -> Option<Self> {
         let (low, high) = bounds(text, "-")?;
-        Some(Self::Within(Comparison::new(Operator::MoreOrEqual, low), Comparison::new(Operator::LessOrEqual, high)))
+        Some(Self::Within(
+            Comparison::new(Operator::MoreOrEqual, low),
+            Comparison::new(Operator::LessOrEqual, high),
+        ))
     }
 
     pub fn matches(&self, value: Json<'_>) -> bool {
@@ -131,8 +147,13 @@ impl Test {
 /// The two numbers, each with any unit, that stand around `separator`.
 fn bounds<'t>(text: &'t str, separator: &str) -> Option<(&'t str, &'t str)> {
     let is_bound = |bound: &str| {
-        let number = bound.strip_prefix(['-', '+']).unwrap_or(bound).trim_end_matches(|c: char| c.is_ascii_alphabetic());
-        number.splitn(2, '.').all(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+        let number = bound
+            .strip_prefix(['-', '+'])
+            .unwrap_or(bound)
+            .trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        number
+            .splitn(2, '.')
+            .all(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
     };
     let at = text.get(1..)?.find(separator)? + 1;
     let (low, high) = (text.get(..at)?, text.get(at + separator.len()..)?);
@@ -142,7 +163,12 @@ fn bounds<'t>(text: &'t str, separator: &str) -> Option<(&'t str, &'t str)> {
 impl Comparison {
     fn new(operator: Operator, text: &str) -> Self {
         let text = text.trim();
-        Self { operator, text: text.into(), duration: duration::parse(text), quantity: Quantity::parse(text) }
+        Self {
+            operator,
+            text: text.into(),
+            duration: duration::parse(text),
+            quantity: Quantity::parse(text),
+        }
     }
 
     /// As durations if both sides are, else as quantities, else as text.
@@ -156,7 +182,8 @@ impl Comparison {
             _ => None,
         };
         let order = amount.and_then(|amount| {
-            let as_durations = self.duration.and_then(|expected| Some(duration::parse(&amount)?.cmp(&expected)));
+            let as_durations =
+                self.duration.and_then(|expected| Some(duration::parse(&amount)?.cmp(&expected)));
             as_durations.or_else(|| Some(Quantity::parse(&amount)?.cmp(&self.quantity?)))
         });
         if let Some(order) = order {
@@ -201,7 +228,11 @@ mod tests {
             let leaf = Leaf::new(yaml(&arena, pattern));
             for (values, expected) in [(accepted, true), (refused, false)] {
                 for value in yaml(&arena, values).items() {
-                    assert_eq!(leaf.matches(*value, &Budget::offline()), Ok(expected), "{pattern} on {value}");
+                    assert_eq!(
+                        leaf.matches(*value, &Budget::offline()),
+                        Ok(expected),
+                        "{pattern} on {value}"
+                    );
                 }
             }
         }

@@ -102,7 +102,8 @@ impl Map {
             }
         }
         let has_anchors = !anchors.is_empty() || !early.is_empty();
-        let has_conditions = anchors.iter().any(|key| matches!(key.anchor, Anchor::Condition | Anchor::Existence));
+        let has_conditions =
+            anchors.iter().any(|key| matches!(key.anchor, Anchor::Condition | Anchor::Existence));
         // Keys that may turn out to skip the pattern go first, and those in reverse.
         early.reverse();
         early.append(&mut late);
@@ -132,7 +133,12 @@ impl Pattern {
     }
 
     /// Compares what stands below the keys `within` in `object`.
-    pub fn check<'a>(&'a self, scope: &Scope<'_, 'a>, object: Json<'a>, within: &[&str]) -> Result<Verdict<'a>> {
+    pub fn check<'a>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        object: Json<'a>,
+        within: &[&str],
+    ) -> Result<Verdict<'a>> {
         match self {
             Self::Fixed(node) => Ok(walk::compare(scope.cx(), node, object, within)?),
             Self::Templated(tree) => {
@@ -151,9 +157,13 @@ fn check_anchors(field: &Field<'_>) {
             for (key, value) in field.members() {
                 match (Anchor::split(key).0, value.json) {
                     (Anchor::AddIfAbsent, _) => value.refuse(format!("unsupported anchor {key}")),
-                    (Anchor::Existence, Json::Array([])) => value.refuse("existence anchor: should have at least one value"),
+                    (Anchor::Existence, Json::Array([])) => {
+                        value.refuse("existence anchor: should have at least one value")
+                    }
                     (Anchor::Existence, Json::Array(_)) => {}
-                    (Anchor::Existence, _) => value.refuse("existence anchor should have value of type list"),
+                    (Anchor::Existence, _) => {
+                        value.refuse("existence anchor should have value of type list")
+                    }
                     _ => {}
                 }
                 check_anchors(&value);

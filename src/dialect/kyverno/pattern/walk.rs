@@ -34,14 +34,22 @@ pub struct Mismatch<'a> {
 
 enum Stop<'a> {
     /// `direct` if it comes straight from an anchor, and no map or list has gathered it yet.
-    Skip { direct: bool, cause: String },
+    Skip {
+        direct: bool,
+        cause: String,
+    },
     Mismatch(Box<Mismatch<'a>>),
     Halt(Halt),
 }
 
 type Walked<'a> = Result<(), Stop<'a>>;
 
-pub fn compare<'a>(cx: &Context<'a>, pattern: &Node, object: Json<'a>, within: &[&str]) -> Result<Verdict<'a>, Halt> {
+pub fn compare<'a>(
+    cx: &Context<'a>,
+    pattern: &Node,
+    object: Json<'a>,
+    within: &[&str],
+) -> Result<Verdict<'a>, Halt> {
     let mut walk = Walk { cx, conditions: Vec::new(), gathering: true };
     match walk.descend(pattern, object, within, &Path::Root) {
         Ok(()) => Ok(Verdict::Match),
@@ -108,19 +116,29 @@ impl<'w, 'a> Walk<'w, 'a> {
             return Stop::Halt(halt);
         }
         let complete = self.conditions.iter().all(|(_, seen)| *seen);
-        let places = self.gathering.then(|| (path.field(), Some(found).filter(|found| !found.is_null())));
+        let places =
+            self.gathering.then(|| (path.field(), Some(found).filter(|found| !found.is_null())));
         let path = if complete { path.to_string() } else { String::new() };
         Stop::Mismatch(Box::new(Mismatch { path, cause, places: places.into_iter().collect() }))
     }
 
     fn not_a_map(&self, path: &Path<'_>, found: Json<'a>) -> Stop<'a> {
         let types = format_args!("Expected map[string]interface {{}}, found {}", go_type(found));
-        self.mismatch(path, found, format_args!("pattern and resource have different structures. Path: {path}. {types}"))
+        self.mismatch(
+            path,
+            found,
+            format_args!("pattern and resource have different structures. Path: {path}. {types}"),
+        )
     }
 
     /// Adds to a first mismatch the places of those that follow it.
     #[cold]
-    fn gather(&mut self, first: Stop<'a>, rest: usize, mut next: impl FnMut(&mut Self, usize) -> Walked<'a>) -> Stop<'a> {
+    fn gather(
+        &mut self,
+        first: Stop<'a>,
+        rest: usize,
+        mut next: impl FnMut(&mut Self, usize) -> Walked<'a>,
+    ) -> Stop<'a> {
         let Stop::Mismatch(mut first) = first else { return first };
         for index in 0..if self.gathering { rest } else { 0 } {
             if first.places.len() >= MAX_PLACES {
@@ -142,10 +160,18 @@ impl<'w, 'a> Walk<'w, 'a> {
         walked
     }
 
-    fn descend(&mut self, pattern: &'w Node, value: Json<'a>, keys: &[&str], path: &Path<'_>) -> Walked<'a> {
+    fn descend(
+        &mut self,
+        pattern: &'w Node,
+        value: Json<'a>,
+        keys: &[&str],
+        path: &Path<'_>,
+    ) -> Walked<'a> {
         match (keys, value) {
             ([], _) => self.node(pattern, value, path),
-            ([key, rest @ ..], Json::Object(_)) => self.descend(pattern, value.at(key), rest, &Path::Key(path, key)),
+            ([key, rest @ ..], Json::Object(_)) => {
+                self.descend(pattern, value.at(key), rest, &Path::Key(path, key))
+            }
             _ => Err(self.not_a_map(path, value)),
         }
     }
@@ -159,13 +185,19 @@ impl<'w, 'a> Walk<'w, 'a> {
                 None => Err(self.mismatch(path, value, format_args!("pattern Array empty"))),
                 Some(Node::Leaf(leaf)) => self.leaf(leaf, value, path),
                 Some(first @ Node::Map(_)) => self.items(items, |_| Some(first), path),
-                Some(Node::List(_)) if items.len() < patterns.len() => {
-                    Err(self.mismatch(path, value, format_args!("validate Array failed, array length mismatch")))
+                Some(Node::List(_)) if items.len() < patterns.len() => Err(self.mismatch(
+                    path,
+                    value,
+                    format_args!("validate Array failed, array length mismatch"),
+                )),
+                Some(Node::List(_)) => {
+                    self.items(items.split_at(patterns.len()).0, |index| patterns.get(index), path)
                 }
-                Some(Node::List(_)) => self.items(items.split_at(patterns.len()).0, |index| patterns.get(index), path),
             },
             (Node::List(_), _) => {
-                let cause = format_args!("validation rule failed at path {path}, resource does not satisfy the expected overlay pattern");
+                let cause = format_args!(
+                    "validation rule failed at path {path}, resource does not satisfy the expected overlay pattern"
+                );
                 Err(self.mismatch(path, value, cause))
             }
         }
@@ -173,18 +205,30 @@ impl<'w, 'a> Walk<'w, 'a> {
 
     /// Against a list, a single value must match every item.
     fn leaf(&self, leaf: &Leaf, value: Json<'a>, path: &Path<'_>) -> Walked<'a> {
-        let values = if let Json::Array(items) = value { items } else { std::slice::from_ref(&value) };
+        let values =
+            if let Json::Array(items) = value { items } else { std::slice::from_ref(&value) };
         for item in values {
             if !leaf.matches(*item, self.cx.budget).map_err(Stop::Halt)? {
                 let (found, expected) = (Value(value), Value(leaf.source()));
-                return Err(self.mismatch(path, value, format_args!("resource value '{found}' does not match '{expected}' at path {path}")));
+                return Err(self.mismatch(
+                    path,
+                    value,
+                    format_args!(
+                        "resource value '{found}' does not match '{expected}' at path {path}"
+                    ),
+                ));
             }
         }
         Ok(())
     }
 
     /// An item that an anchor skips does not count. If all are skipped, so is the list.
-    fn items(&mut self, items: &'a [Json<'a>], pattern: impl Fn(usize) -> Option<&'w Node>, path: &Path<'_>) -> Walked<'a> {
+    fn items(
+        &mut self,
+        items: &'a [Json<'a>],
+        pattern: impl Fn(usize) -> Option<&'w Node>,
+        path: &Path<'_>,
+    ) -> Walked<'a> {
         let item = |walk: &mut Self, index: usize| match pattern(index).zip(items.get(index)) {
             Some((pattern, item)) => walk.node(pattern, *item, &Path::Index(path, index)),
             None => Ok(()),
@@ -194,7 +238,11 @@ impl<'w, 'a> Walk<'w, 'a> {
             match item(self, index) {
                 Ok(()) => {}
                 Err(Stop::Skip { cause, .. }) => skips.push(cause),
-                Err(stop) => return Err(self.gather(stop, items.len() - index - 1, |walk, next| item(walk, index + 1 + next))),
+                Err(stop) => {
+                    return Err(self.gather(stop, items.len() - index - 1, |walk, next| {
+                        item(walk, index + 1 + next)
+                    }));
+                }
             }
         }
         if !skips.is_empty() && skips.len() == items.len() {
@@ -210,8 +258,12 @@ impl<'w, 'a> Walk<'w, 'a> {
             self.note_conditions(map, object);
         }
         let rest = |walk: &mut Self, stop, done: usize| {
-            let nth = |index| map.anchors.get(index).or_else(|| map.others.get(index - map.anchors.len()));
-            walk.gather(stop, keys - done, |walk, next| nth(done + next).map_or(Ok(()), |key| walk.key(key, object, path)))
+            let nth = |index| {
+                map.anchors.get(index).or_else(|| map.others.get(index - map.anchors.len()))
+            };
+            walk.gather(stop, keys - done, |walk, next| {
+                nth(done + next).map_or(Ok(()), |key| walk.key(key, object, path))
+            })
         };
         let (mut skips, mut ruled_out) = (Vec::new(), false);
         for (index, key) in map.anchors.iter().enumerate() {
@@ -229,15 +281,24 @@ impl<'w, 'a> Walk<'w, 'a> {
             return Err(Stop::Skip { direct: false, cause: skips.join("; ") });
         }
         for (index, key) in map.others.iter().enumerate() {
-            self.key(key, object, path).map_err(|stop| rest(self, stop, map.anchors.len() + index + 1))?;
+            self.key(key, object, path)
+                .map_err(|stop| rest(self, stop, map.anchors.len() + index + 1))?;
         }
         Ok(())
     }
 
     fn note_conditions(&mut self, map: &'w Map, object: Json<'a>) {
-        for key in map.anchors.iter().filter(|key| matches!(key.anchor, Anchor::Condition | Anchor::Existence)) {
+        for key in map
+            .anchors
+            .iter()
+            .filter(|key| matches!(key.anchor, Anchor::Condition | Anchor::Existence))
+        {
             let there = key.matching(object).next().is_some();
-            match self.conditions.iter_mut().find(|(known, _)| known.anchor == key.anchor && known.name == key.name) {
+            match self
+                .conditions
+                .iter_mut()
+                .find(|(known, _)| known.anchor == key.anchor && known.name == key.name)
+            {
                 Some((_, seen)) => *seen |= there,
                 None => self.conditions.push((key, there)),
             }
@@ -258,20 +319,34 @@ impl<'w, 'a> Walk<'w, 'a> {
         matching.try_for_each(|(name, value)| self.member(key, name, Some(value), path))
     }
 
-    fn member(&mut self, key: &'w Key, name: &str, value: Option<Json<'a>>, parent: &Path<'_>) -> Walked<'a> {
+    fn member(
+        &mut self,
+        key: &'w Key,
+        name: &str,
+        value: Option<Json<'a>>,
+        parent: &Path<'_>,
+    ) -> Walked<'a> {
         let path = &Path::Key(parent, name);
-        let skip = |kind: &str, cause: &str| Stop::Skip { direct: true, cause: format!("{kind} anchor mismatch: {cause}") };
+        let skip = |kind: &str, cause: &str| Stop::Skip {
+            direct: true,
+            cause: format!("{kind} anchor mismatch: {cause}"),
+        };
         match (key.anchor, value) {
             (Anchor::None | Anchor::AddIfAbsent, None | Some(Json::Null)) if key.is_any => {
-                let mut stop = self.mismatch(parent, Json::Null, format_args!("{parent}/{name} not found"));
+                let mut stop =
+                    self.mismatch(parent, Json::Null, format_args!("{parent}/{name} not found"));
                 if let Stop::Mismatch(mismatch) = &mut stop {
                     mismatch.places.iter_mut().for_each(|(field, _)| *field = path.field());
                 }
                 Err(stop)
             }
             (Anchor::None, _) if key.is_any => Ok(()),
-            (Anchor::None | Anchor::AddIfAbsent, _) | (Anchor::Equality, Some(_)) => self.node(&key.value, value.unwrap_or_default(), path),
-            (Anchor::Condition, None) => Err(skip("conditional", "conditional anchor key doesn't exist in the resource")),
+            (Anchor::None | Anchor::AddIfAbsent, _) | (Anchor::Equality, Some(_)) => {
+                self.node(&key.value, value.unwrap_or_default(), path)
+            }
+            (Anchor::Condition, None) => {
+                Err(skip("conditional", "conditional anchor key doesn't exist in the resource"))
+            }
             (_, None) => Ok(()),
             (Anchor::Condition | Anchor::Global, Some(value)) => {
                 let kind = if key.anchor == Anchor::Global { "global" } else { "conditional" };
@@ -282,7 +357,11 @@ impl<'w, 'a> Walk<'w, 'a> {
                 })
             }
             (Anchor::Negation, Some(value)) => {
-                let mut stop = self.mismatch(path, value, format_args!("negation anchor matched in resource: {path} is not allowed"));
+                let mut stop = self.mismatch(
+                    path,
+                    value,
+                    format_args!("negation anchor matched in resource: {path} is not allowed"),
+                );
                 if let Stop::Mismatch(mismatch) = &mut stop {
                     mismatch.path = path.to_string();
                 }
@@ -295,18 +374,27 @@ impl<'w, 'a> Walk<'w, 'a> {
     /// Each pattern of the list must match some item.
     fn existence(&mut self, patterns: &'w Node, value: Json<'a>, path: &Path<'_>) -> Walked<'a> {
         let (Node::List(patterns), Json::Array(items)) = (patterns, value) else {
-            let cause = format_args!("invalid resource type {}: Existence ^ () anchor can be used only on list/array type resource", go_type(value));
+            let cause = format_args!(
+                "invalid resource type {}: Existence ^ () anchor can be used only on list/array type resource",
+                go_type(value)
+            );
             return Err(self.mismatch(path, value, cause));
         };
         'patterns: for pattern in patterns {
-            for (index, item) in items.iter().enumerate().filter(|_| matches!(pattern, Node::Map(_))) {
+            for (index, item) in
+                items.iter().enumerate().filter(|_| matches!(pattern, Node::Map(_)))
+            {
                 match self.quietly(pattern, *item, &Path::Index(path, index)) {
                     Ok(()) => continue 'patterns,
                     Err(Stop::Halt(halt)) => return Err(Stop::Halt(halt)),
                     Err(_) => {}
                 }
             }
-            return Err(self.mismatch(path, value, format_args!("existence anchor validation failed at path {path}")));
+            return Err(self.mismatch(
+                path,
+                value,
+                format_args!("existence anchor validation failed at path {path}"),
+            ));
         }
         Ok(())
     }
@@ -314,7 +402,9 @@ impl<'w, 'a> Walk<'w, 'a> {
 
 impl Key {
     fn matching<'a>(&self, object: Json<'a>) -> impl Iterator<Item = (&'a str, Json<'a>)> {
-        let named = |name: &str| if self.is_wildcard { wildcard::matches(&self.name, name) } else { *self.name == *name };
+        let named = |name: &str| {
+            if self.is_wildcard { wildcard::matches(&self.name, name) } else { *self.name == *name }
+        };
         object.members().iter().copied().filter(move |(name, _)| named(name))
     }
 }

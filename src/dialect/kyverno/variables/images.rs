@@ -14,7 +14,9 @@ pub fn images<'a>(cx: &Context<'a>, config: &Config, object: Json<'a>) -> Result
     let mut lists = Vec::new();
     for list in ["containers", "ephemeralContainers", "initContainers"] {
         let mut by_name = Vec::new();
-        for (index, container) in object.at_path(path).at("spec").at(list).items().iter().enumerate() {
+        for (index, container) in
+            object.at_path(path).at("spec").at(list).items().iter().enumerate()
+        {
             let name = container.at("name").as_str().ok_or_else(|| "invalid key".to_owned())?;
             let reference = container.at("image").text();
             if reference.trim().is_empty() {
@@ -34,7 +36,9 @@ pub fn images<'a>(cx: &Context<'a>, config: &Config, object: Json<'a>) -> Result
                 ("tag", &image.tag),
             ];
             let present = fields.into_iter().filter(|(_, value)| !value.is_empty());
-            let members: Vec<_> = present.map(|(key, value)| (key, Json::String(cx.arena.alloc_str(value)))).collect();
+            let members: Vec<_> = present
+                .map(|(key, value)| (key, Json::String(cx.arena.alloc_str(value))))
+                .collect();
             by_name.push((name, Json::object(cx.arena, &members)));
         }
         if !by_name.is_empty() {

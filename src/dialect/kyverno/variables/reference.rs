@@ -7,7 +7,11 @@ use crate::dialect::kyverno::anchor::Anchor;
 use crate::model::json::Json;
 
 /// `text` with its references replaced. It stands at `path` in `document`.
-pub fn resolve<'t>(text: &'t str, document: Json<'_>, path: &[String]) -> Result<Cow<'t, str>, String> {
+pub fn resolve<'t>(
+    text: &'t str,
+    document: Json<'_>,
+    path: &[String],
+) -> Result<Cow<'t, str>, String> {
     if !text.contains("$(") {
         return Ok(Cow::Borrowed(text));
     }
@@ -15,7 +19,8 @@ pub fn resolve<'t>(text: &'t str, document: Json<'_>, path: &[String]) -> Result
     while let Some((before, after)) = rest.split_once("$(") {
         // A reference runs to the last parenthesis before a space.
         let word = after.split(' ').next().unwrap_or_default();
-        let reference = word.rsplit_once(')').map(|(inside, _)| inside).filter(|inside| !inside.is_empty());
+        let reference =
+            word.rsplit_once(')').map(|(inside, _)| inside).filter(|inside| !inside.is_empty());
         match (before.strip_suffix('\\'), reference) {
             (None, Some(reference)) => {
                 resolved.extend([before, &follow(reference, document, path)?]);
@@ -33,7 +38,11 @@ pub fn resolve<'t>(text: &'t str, document: Json<'_>, path: &[String]) -> Result
 fn follow(reference: &str, document: Json<'_>, from: &[String]) -> Result<String, String> {
     let target = reference.trim_start_matches(['<', '>', '=', '!']);
     let operator = reference.strip_suffix(target).unwrap_or_default();
-    let mut steps: Vec<&str> = if target.starts_with('/') { Vec::new() } else { from.iter().map(String::as_str).collect() };
+    let mut steps: Vec<&str> = if target.starts_with('/') {
+        Vec::new()
+    } else {
+        from.iter().map(String::as_str).collect()
+    };
     for step in target.split('/') {
         match step {
             "" | "." => {}
@@ -51,7 +60,9 @@ fn follow(reference: &str, document: Json<'_>, from: &[String]) -> Result<String
     match found {
         Some(Json::String(text)) => Ok(format!("{operator}{text}")),
         Some(number @ (Json::Int(_) | Json::Float(_))) => Ok(format!("{operator}{number}")),
-        _ => Err(format!("the reference $({reference}) names no text or number; to keep it as it is, write \\$({reference})")),
+        _ => Err(format!(
+            "the reference $({reference}) names no text or number; to keep it as it is, write \\$({reference})"
+        )),
     }
 }
 
@@ -69,6 +80,8 @@ mod tests {
         let resolved = |text| resolve(text, document, &path).map(Cow::into_owned);
         assert_eq!(resolved("$(<=./../limit) | $(>/port)").unwrap(), "<=2Gi | >80");
         assert_eq!(resolved(r"echo \$(HOME) $( a").unwrap(), "echo $(HOME) $( a");
-        assert!(resolved("$(HOME)").unwrap_err().starts_with("the reference $(HOME) names no text"));
+        assert!(
+            resolved("$(HOME)").unwrap_err().starts_with("the reference $(HOME) names no text")
+        );
     }
 }

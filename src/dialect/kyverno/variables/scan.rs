@@ -44,7 +44,8 @@ impl<'t> Scanner<'t> {
     fn pieces(&mut self, mut at: usize, depth: usize, quotes: Quotes) -> Scanned<'t> {
         let (text, mut pieces, mut start) = (self.text, Vec::new(), at);
         let (mut quote, mut braces) = (None, 0usize);
-        let literal = |range| text.get(range).filter(|text: &&str| !text.is_empty()).map(Piece::Text);
+        let literal =
+            |range| text.get(range).filter(|text: &&str| !text.is_empty()).map(Piece::Text);
         loop {
             self.fuel = self.fuel.checked_sub(usize::from(at < text.len())).ok_or(TooComplex)?;
             match text.as_bytes().get(at..).unwrap_or_default() {
@@ -59,7 +60,10 @@ impl<'t> Scanner<'t> {
                 [b'{', b'{', ..] => {
                     if let Some((inner, end)) = self.variable(at + 2, depth + 1)? {
                         pieces.extend(literal(start..at));
-                        pieces.push(Piece::Variable { source: text.get(at + 2..end).unwrap_or_default(), inner });
+                        pieces.push(Piece::Variable {
+                            source: text.get(at + 2..end).unwrap_or_default(),
+                            inner,
+                        });
                         start = end + 2;
                         at = end + 1;
                     }

@@ -66,13 +66,32 @@ pub struct Scope<'s, 'a> {
 
 impl<'s, 'a> Scope<'s, 'a> {
     pub fn new(subject: &'s Subject<'a>) -> Self {
-        Self { subject, parent: None, entries: &[], slots: &[], element: None, in_variable: false, reads_roles: false }
+        Self {
+            subject,
+            parent: None,
+            entries: &[],
+            slots: &[],
+            element: None,
+            in_variable: false,
+            reads_roles: false,
+        }
     }
 
     /// Runs `body` in a scope that adds an element and entries to this one.
-    pub fn enter<T>(&self, element: Option<Element<'a>>, entries: &'a [Entry], body: impl FnOnce(&Scope<'_, 'a>) -> T) -> T {
+    pub fn enter<T>(
+        &self,
+        element: Option<Element<'a>>,
+        entries: &'a [Entry],
+        body: impl FnOnce(&Scope<'_, 'a>) -> T,
+    ) -> T {
         let slots: Vec<Slot<'a>> = entries.iter().map(|_| OnceCell::new()).collect();
-        body(&Scope { parent: Some(self), entries, slots: &slots, element, ..Scope::new(self.subject) })
+        body(&Scope {
+            parent: Some(self),
+            entries,
+            slots: &slots,
+            element,
+            ..Scope::new(self.subject)
+        })
     }
 
     pub fn cx(&self) -> &'s Context<'a> {
@@ -132,12 +151,18 @@ impl<'s, 'a> Scope<'s, 'a> {
         let preset = self.subject.presets.get(name);
         for scope in self.chain() {
             let mut entries = scope.entries.iter().zip(scope.slots).enumerate().rev();
-            if let Some((position, (entry, slot))) = entries.find(|(_, (entry, _))| *entry.name == *name) {
+            if let Some((position, (entry, slot))) =
+                entries.find(|(_, (entry, _))| *entry.name == *name)
+            {
                 if preset.is_some() && entry.is_lookup() {
                     return Ok(preset);
                 }
                 if slot.get().is_none() {
-                    let earlier = Scope { entries: scope.entries.split_at(position).0, in_variable: false, ..*scope };
+                    let earlier = Scope {
+                        entries: scope.entries.split_at(position).0,
+                        in_variable: false,
+                        ..*scope
+                    };
                     let _ = slot.set(entry.load(&earlier).caught()?);
                 }
                 return Ok(slot.get().cloned().transpose()?);
@@ -147,7 +172,9 @@ impl<'s, 'a> Scope<'s, 'a> {
             }
         }
         let built_in = self.built_in(name)?;
-        Ok(preset.map(|preset| built_in.unwrap_or_default().overlaid(self.cx().arena, preset)).or(built_in))
+        Ok(preset
+            .map(|preset| built_in.unwrap_or_default().overlaid(self.cx().arena, preset))
+            .or(built_in))
     }
 
     fn built_in(&self, name: &str) -> Result<Option<Json<'a>>> {
@@ -179,8 +206,11 @@ impl<'s, 'a> Scope<'s, 'a> {
             request = request.with(arena, "object", request.at("oldObject"));
         }
         if self.reads_roles {
-            let roles = roles_of(self.cx()).inspect_err(|_| subject.memo.lookup_failed.set(true))?;
-            for (key, names) in roles.members().iter().filter(|(_, names)| !names.items().is_empty()) {
+            let roles =
+                roles_of(self.cx()).inspect_err(|_| subject.memo.lookup_failed.set(true))?;
+            for (key, names) in
+                roles.members().iter().filter(|(_, names)| !names.items().is_empty())
+            {
                 request = request.with(arena, key, *names);
             }
         }
@@ -194,7 +224,9 @@ impl<'a> Subject<'a> {
         let mut request = sent.json;
         for (key, object) in [("object", self.object), ("oldObject", self.old_object)] {
             let object = self.as_pod(object);
-            if !request.get(key).is_some_and(|sent| std::ptr::eq(sent.members(), object.members()) || sent.is_null() && object.is_null()) {
+            if !request.get(key).is_some_and(|sent| {
+                std::ptr::eq(sent.members(), object.members()) || sent.is_null() && object.is_null()
+            }) {
                 request = request.with(arena, key, object);
             }
         }
@@ -211,7 +243,11 @@ impl<'a> Subject<'a> {
             return object;
         }
         let (arena, template) = (self.cx.arena, object.at_path(self.template));
-        let metadata = template.at("metadata").with(arena, "namespace", Json::String(self.cx.request.namespace));
+        let metadata = template.at("metadata").with(
+            arena,
+            "namespace",
+            Json::String(self.cx.request.namespace),
+        );
         object.with(arena, "spec", template.at("spec")).with(arena, "metadata", metadata)
     }
 }
@@ -239,8 +275,11 @@ impl<'a> Root<'a> for Scope<'_, 'a> {
     /// The entries are left out unless they have been read, so that this loads none of them.
     fn whole(&self) -> Result<Json<'a>, jmespath::Error> {
         let slots = self.chain().flat_map(|scope| scope.entries.iter().zip(scope.slots));
-        let loaded = slots.filter(|(_, slot)| matches!(slot.get(), Some(Ok(_)))).map(|(entry, _)| &*entry.name);
-        let fixed = ["request", "serviceAccountName", "serviceAccountNamespace", "element", "elementIndex"];
+        let loaded = slots
+            .filter(|(_, slot)| matches!(slot.get(), Some(Ok(_))))
+            .map(|(entry, _)| &*entry.name);
+        let fixed =
+            ["request", "serviceAccountName", "serviceAccountNamespace", "element", "elementIndex"];
         let mut whole = Json::Object(&[]);
         for name in fixed.into_iter().chain(loaded) {
             if let Some(value) = self.get(name)? {

@@ -29,9 +29,11 @@ impl Query {
         let source = source.trim();
         let expression = match source {
             "" => Err("invalid query (nil)".to_owned()),
-            _ => Expression::compile(source).map_err(|error| format!("incorrect query {source}: {error}")),
+            _ => Expression::compile(source)
+                .map_err(|error| format!("incorrect query {source}: {error}")),
         };
-        let reads_roles = source.contains("request") && (source.contains("roles") || source.contains("clusterRoles"));
+        let reads_roles = source.contains("request")
+            && (source.contains("roles") || source.contains("clusterRoles"));
         Self { source: source.into(), expression, reads_roles }
     }
 
@@ -52,7 +54,10 @@ impl Query {
 
     fn report(&self, field: &Field<'_>) {
         match &self.expression {
-            Ok(expression) => expression.problems().into_iter().for_each(|problem| field.report(Severity::Warning, problem)),
+            Ok(expression) => expression
+                .problems()
+                .into_iter()
+                .for_each(|problem| field.report(Severity::Warning, problem)),
             Err(message) => field.refuse(message),
         }
     }
@@ -121,7 +126,9 @@ impl Template {
                 (Piece::Variable { source, inner }, _) => {
                     let inner = Self::from_pieces(inner, own_path);
                     let expression = match inner.literal().map(without_shallow_mark) {
-                        Some("@") => Source::Fixed(Query::new(&own_path().unwrap_or_else(|| "request.object".to_owned()))),
+                        Some("@") => Source::Fixed(Query::new(
+                            &own_path().unwrap_or_else(|| "request.object".to_owned()),
+                        )),
                         Some(source) => Source::Fixed(Query::new(source)),
                         None => Source::Nested(inner),
                     };
@@ -157,7 +164,9 @@ impl Template {
             match part {
                 Part::Text(_) => {}
                 Part::Variable { expression: Source::Fixed(query), .. } => queries.push(query),
-                Part::Variable { expression: Source::Nested(inner), .. } => queries.extend(inner.queries()),
+                Part::Variable { expression: Source::Nested(inner), .. } => {
+                    queries.extend(inner.queries())
+                }
             }
         }
         queries
@@ -184,20 +193,27 @@ impl Template {
         for part in &self.0 {
             let piece: Cow<'_, str> = match part {
                 Part::Text(text) => (&**text).into(),
-                Part::Variable { expression, shallow } => match expression.evaluate(scope, expansions)? {
-                    Json::String(text) if !shallow && text.contains("{{") && expression.is_authored(scope) => {
-                        if expansions == MAX_EXPANSIONS {
-                            return Err(format!("variables refer to each other more than {MAX_EXPANSIONS} times").into());
+                Part::Variable { expression, shallow } => {
+                    match expression.evaluate(scope, expansions)? {
+                        Json::String(text)
+                            if !shallow && text.contains("{{") && expression.is_authored(scope) =>
+                        {
+                            if expansions == MAX_EXPANSIONS {
+                                return Err(format!(
+                                    "variables refer to each other more than {MAX_EXPANSIONS} times"
+                                )
+                                .into());
+                            }
+                            scope.cx().budget.charge(100 * text.len())?;
+                            Self::parse(text, &|| None)?.render(scope, expansions + 1)?.into()
                         }
-                        scope.cx().budget.charge(100 * text.len())?;
-                        Self::parse(text, &|| None)?.render(scope, expansions + 1)?.into()
+                        Json::String(text) => text.into(),
+                        other => {
+                            scope.charge_for(other)?;
+                            Marshal(other).to_string().into()
+                        }
                     }
-                    Json::String(text) => text.into(),
-                    other => {
-                        scope.charge_for(other)?;
-                        Marshal(other).to_string().into()
-                    }
-                },
+                }
             };
             scope.cx().budget.charge(1 + piece.len())?;
             rendered.push_str(&piece);
@@ -216,11 +232,14 @@ impl Source {
         let query = match self {
             Self::Fixed(query) => query,
             Self::Nested(inner) => {
-                built = Query::build(without_shallow_mark(&inner.render(scope, expansions)?), scope)?;
+                built =
+                    Query::build(without_shallow_mark(&inner.render(scope, expansions)?), scope)?;
                 &built
             }
         };
-        query.evaluate(&scope.for_variables()).during(format_args!("failed to resolve {} at path ", query.source))
+        query
+            .evaluate(&scope.for_variables())
+            .during(format_args!("failed to resolve {} at path ", query.source))
     }
 
     /// Whether the value can only be text that an author of policies wrote.

@@ -57,7 +57,9 @@ impl Tree {
                 let mut rendered = Vec::with_capacity(members.len());
                 for (key, value) in members {
                     let Json::String(key) = key.value(scope)? else {
-                        return Err("expected string after substituting variables in key".to_owned().into());
+                        return Err("expected string after substituting variables in key"
+                            .to_owned()
+                            .into());
                     };
                     rendered.push((key, value.render(scope)?));
                 }
@@ -90,25 +92,36 @@ impl Compiler<'_> {
             json if !has_syntax(json) => constant(json),
             Json::Array(_) => {
                 let items = field.items().into_iter().enumerate();
-                let items: Vec<_> = items.map(|(index, item)| self.below(index.to_string(), &item)).collect();
+                let items: Vec<_> =
+                    items.map(|(index, item)| self.below(index.to_string(), &item)).collect();
                 let constants: Option<Vec<_>> = items.iter().map(Tree::constant).collect();
-                let folded = constants.map(|items| Tree::Constant(OwnedJson::new(Json::array(&arena, &items))));
+                let folded = constants
+                    .map(|items| Tree::Constant(OwnedJson::new(Json::array(&arena, &items))));
                 folded.unwrap_or(Tree::List(items))
             }
             Json::Object(_) => {
                 let mut members = Vec::new();
                 for (key, value) in field.members() {
                     match self.template(key, &value) {
-                        Ok(template) => members.push((template, self.below(key.to_owned(), &value))),
+                        Ok(template) => {
+                            members.push((template, self.below(key.to_owned(), &value)))
+                        }
                         Err(message) => return Tree::Unresolved(message),
                     }
                 }
-                let constants: Option<Vec<_>> = members.iter().map(|(key, value)| key.literal().zip(value.constant())).collect();
-                let folded = constants.map(|members| Tree::Constant(OwnedJson::new(Json::object(&arena, &members))));
+                let constants: Option<Vec<_>> = members
+                    .iter()
+                    .map(|(key, value)| key.literal().zip(value.constant()))
+                    .collect();
+                let folded = constants
+                    .map(|members| Tree::Constant(OwnedJson::new(Json::object(&arena, &members))));
                 folded.unwrap_or(Tree::Map(members))
             }
             json => match self.template(json.text(), field) {
-                Ok(template) => template.literal().map(|text| Tree::Constant(OwnedJson::new(Json::String(text)))).unwrap_or(Tree::Text(template)),
+                Ok(template) => template
+                    .literal()
+                    .map(|text| Tree::Constant(OwnedJson::new(Json::String(text))))
+                    .unwrap_or(Tree::Text(template)),
                 Err(message) => Tree::Unresolved(message),
             },
         }
@@ -122,7 +135,8 @@ impl Compiler<'_> {
     }
 
     fn template(&self, text: &str, field: &Field<'_>) -> Result<Template, String> {
-        let resolved = reference::resolve(text, self.document, &self.path).inspect_err(|message| field.refuse(message))?;
+        let resolved = reference::resolve(text, self.document, &self.path)
+            .inspect_err(|message| field.refuse(message))?;
         Ok(Template::compile(&resolved, field, &|| Some(self.own_path())))
     }
 
