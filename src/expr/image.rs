@@ -69,15 +69,15 @@ fn has_registry(reference: &str) -> bool {
 }
 
 /// A reference as it is written, with no defaults.
-pub(super) struct Parts<'a> {
-    pub registry: &'a str,
-    pub path: &'a str,
-    pub tag: &'a str,
-    pub digest: &'a str,
+struct Parts<'a> {
+    registry: &'a str,
+    path: &'a str,
+    tag: &'a str,
+    digest: &'a str,
 }
 
 impl<'a> Parts<'a> {
-    pub fn parse(text: &'a str) -> Result<Self, &'static str> {
+    fn parse(text: &'a str) -> Result<Self, &'static str> {
         let Some(parts) = Self::split(text) else {
             return Err(match Parts::split(&text.to_lowercase()) {
                 Some(_) => "repository name must be lowercase",

@@ -209,7 +209,8 @@ impl fmt::Display for Quantity {
         write!(f, "{digits}{:0<width$}", "", width = zeros as usize)?;
         match (format, exponent - zeros) {
             (_, 0) => Ok(()),
-            (Format::Exponent, power) => write!(f, "e{power}"),
+            // A binary value gets here with such a power only if it is too large to divide.
+            (Format::Exponent, power) | (Format::Binary, power @ 6..) => write!(f, "e{power}"),
             // Beyond its suffixes apimachinery writes none.
             (_, power) => {
                 let index = usize::try_from((power - NANO) / 3).ok();
@@ -252,7 +253,7 @@ mod tests {
     #[test]
     fn orders_by_value() {
         let rising = ["-1e99", "-1", "0", "1n", "999m", "1", "1G", "1Gi", "1e40", "1e2000000000"];
-        assert!(rising.map(quantity).is_sorted_by(|a, b| a < b && b > a));
+        assert!(rising.map(quantity).is_sorted_by(|a, b| a < b && b.cmp(a).is_gt()));
         assert_eq!(quantity("1Ki"), quantity("1024000m"));
     }
 

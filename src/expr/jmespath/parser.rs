@@ -2,6 +2,7 @@
 //! entries without commas between them, and bounds the height of the tree.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::mem;
 
 use super::SyntaxError;
@@ -9,18 +10,17 @@ use super::functions::Call;
 use super::lexer::{Kind, Token, tokenize};
 use super::tree::{Comparison, Items, Node, Projection, Step};
 use super::value::parse_json;
-use crate::model::budget::{Budget, Lane};
 use crate::model::json::{Arena, Json, OwnedJson};
 
 const MAX_HEIGHT: usize = 128;
+const PATTERN_STEPS: usize = 1_000_000;
 
 type Parsed<T = Node> = Result<T, SyntaxError>;
 
 pub fn parse(text: &str) -> Parsed {
     let mut tokens = tokenize(text)?;
     tokens.reverse();
-    let mut parser =
-        Parser { tokens, depth: 0, height: 0, patterns: Budget::new(Lane::Inline, None) };
+    let mut parser = Parser { tokens, depth: 0, height: 0, patterns: Cell::new(PATTERN_STEPS) };
     let node = parser.expression(0)?;
     match parser.peek(0) {
         Kind::Eof => Ok(node),
@@ -60,7 +60,7 @@ struct Parser<'t> {
     height: usize,
     /// An expression may be compiled during a request, so the work on its regular expressions is
     /// bounded. Those past the bound are compiled when they run, on the request's budget.
-    patterns: Budget<'static>,
+    patterns: Cell<usize>,
 }
 
 impl<'t> Parser<'t> {

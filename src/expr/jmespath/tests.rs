@@ -189,6 +189,7 @@ fn random_follows_its_pattern_and_its_seed() {
 fn names_and_problems_are_known_before_running() {
     let text = "lenght(a.b[?c].d) || map(&e, f | g) || regex_match('[', a) || trim(h)";
     let expression = Expression::compile(text).unwrap();
+    let _: &(dyn Send + Sync) = &expression;
     assert_eq!(expression.root_names(), ["a", "f", "h"]);
     assert_eq!(
         expression.problems(),

@@ -13,6 +13,9 @@ const MAX_PROGRAM_BYTES: usize = 4 << 20;
 /// Each thread that searches keeps a cache of up to this size.
 const CACHE_BYTES: usize = 256 << 10;
 
+/// Pays for steps of compiling, or refuses them.
+type Charge<'c> = &'c dyn Fn(usize) -> Result<(), Halt>;
+
 #[derive(Debug)]
 pub struct Regex {
     engine: meta::Regex,
@@ -37,22 +40,22 @@ fn size(hir: &Hir, of_class: fn(usize) -> usize) -> usize {
 
 impl Regex {
     /// Parses a pattern that may come from a request.
-    pub fn parse(pattern: &str, budget: &Budget<'_>) -> Result<Result<Hir, Error>, Halt> {
+    pub fn parse(pattern: &str, charge: Charge<'_>) -> Result<Result<Hir, Error>, Halt> {
         if pattern.len() > MAX_PATTERN_BYTES {
             return Err(Halt::Limit("65,536 bytes in a regular expression"));
         }
         // A Unicode class is a few bytes to write and hundreds of ranges to build.
         let tables = pattern.matches("\\p").count() + pattern.matches("\\P").count();
-        budget.charge(pattern.len() * 20 + tables * 10_000)?;
+        charge(pattern.len() * 20 + tables * 10_000)?;
         Ok(parse(pattern))
     }
 
-    pub fn new(pattern: &str, budget: &Budget<'_>) -> Result<Result<Self, Error>, Halt> {
-        let hir = match Self::parse(pattern, budget)? {
+    pub fn new(pattern: &str, charge: Charge<'_>) -> Result<Result<Self, Error>, Halt> {
+        let hir = match Self::parse(pattern, charge)? {
             Ok(hir) => hir,
             Err(error) => return Ok(Err(error)),
         };
-        budget.charge(2000 + size(&hir, |ranges| ranges).min(MAX_PROGRAM_BYTES / 16) * 40)?;
+        charge(2000 + size(&hir, |ranges| ranges).min(MAX_PROGRAM_BYTES / 16) * 40)?;
         let config = meta::Config::new()
             .nfa_size_limit(Some(MAX_PROGRAM_BYTES))
             .hybrid_cache_capacity(CACHE_BYTES);
@@ -140,7 +143,8 @@ mod tests {
             ("a*", "baaé", "-", "-b-é-"),
             ("(a){0}(b)", "b", "[$1$2]", "[b]"),
         ] {
-            let (regex, mut out) = (Regex::new(pattern, &budget).unwrap().unwrap(), String::new());
+            let (regex, mut out) =
+                (Regex::new(pattern, &|_| Ok(())).unwrap().unwrap(), String::new());
             let mut emit = |piece: &str| {
                 out.push_str(piece);
                 Ok(())

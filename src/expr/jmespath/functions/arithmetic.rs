@@ -139,7 +139,7 @@ fn modulo<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
 fn round<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     match whole(args.number(1)) {
         None => Err(args.error("Non-integer argument(s) passed for round off")),
-        Some(..0) => Err(args.error("2 argument is out of bounds (0)")),
+        Some(..0) => Err(args.error("argument #2 is out of bounds")),
         Some(places) => {
             let unit = 10f64.powi(places.min(400) as i32);
             Ok(number((args.number(0) * unit).round() / unit))

@@ -14,6 +14,7 @@ mod strings;
 mod time;
 mod x509;
 
+use std::cell::Cell;
 use std::fmt::Display;
 
 use super::eval::{Evaluator, Scope};
@@ -21,7 +22,7 @@ use super::tree::Node;
 use super::value::{as_number, failure_showing};
 use super::{Env, Error};
 use crate::expr::regex::{self, Regex};
-use crate::model::budget::Budget;
+use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::spec::nearest;
 
@@ -118,10 +119,15 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(name: &str, arguments: Vec<Node>, patterns: &Budget<'_>) -> Self {
+    /// A regular expression is compiled now if `allowance` has the steps for it.
+    pub fn new(name: &str, arguments: Vec<Node>, allowance: &Cell<usize>) -> Self {
+        let charge = |steps| {
+            let left = allowance.get().checked_sub(steps);
+            left.map(|left| allowance.set(left)).ok_or(Halt::Limit("compiling ahead"))
+        };
         let regex = match arguments.first() {
             Some(Node::Text(pattern)) if name.starts_with("regex_") => {
-                Regex::new(pattern, patterns).ok()
+                Regex::new(pattern, &charge).ok()
             }
             _ => None,
         };
@@ -199,6 +205,7 @@ impl Call {
 fn wrong_type(env: &Env<'_>, value: Json<'_>, allowed: Parameter) -> Error {
     let names: Vec<_> = allowed.iter().map(|kind| format!("{:?}", kind.name())).collect();
     let expected = format!(", expected: []jmespath.JpType{{{}}}", names.join(", "));
+    let value = as_number(value).map_or(value, Json::Float);
     failure_showing(env, "Invalid type for: ", value, &expected)
 }
 

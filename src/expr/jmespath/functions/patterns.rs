@@ -32,7 +32,7 @@ fn with_regex<'a>(
 ) -> Outcome<'a> {
     match &args.call.regex {
         Some(compiled) => run(compiled.as_ref()),
-        None => run(Regex::new(args.text(0), args.env.budget)?.as_ref()),
+        None => run(Regex::new(args.text(0), &|steps| args.env.budget.charge(steps))?.as_ref()),
     }
 }
 
@@ -63,7 +63,8 @@ fn random<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     if args.text(0).is_empty() {
         return Err(failed("no pattern provided"));
     }
-    let pattern = Regex::parse(args.text(0), args.env.budget)?.map_err(failed)?;
+    let pattern =
+        Regex::parse(args.text(0), &|steps| args.env.budget.charge(steps))?.map_err(failed)?;
     let key = hmac::Key::new(hmac::HMAC_SHA256, args.env.seed);
     let mut generator = Generator { env: args.env, key, out: args.env.text() };
     generator.write(&pattern)?;

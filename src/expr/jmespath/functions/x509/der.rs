@@ -29,7 +29,7 @@ impl<'d> Reader<'d> {
     pub fn any(&mut self) -> Option<Element<'d>> {
         let (&[tag, first], rest) = self.0.split_first_chunk()?;
         let (length, rest) = match first {
-            ..0x80 => (usize::from(first), rest),
+            ..=0x7f => (usize::from(first), rest),
             0x81..=0x84 => {
                 let (bytes, rest) = rest.split_at_checked(usize::from(first & 0x7f))?;
                 (bytes.iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte)), rest)
