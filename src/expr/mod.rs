@@ -4,6 +4,7 @@ pub mod duration;
 pub mod golang;
 pub mod image;
 pub mod jmespath;
+pub mod pod_security;
 pub mod quantity;
 pub mod regex;
 pub mod semver;

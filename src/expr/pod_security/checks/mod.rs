@@ -1,0 +1,148 @@
+//! The registry of checks. Each says in its own comment what it reads and what it allows.
+
+mod capabilities;
+mod host;
+mod privileges;
+mod profiles;
+mod volumes;
+
+use super::pod::Pod;
+use super::violation::{Findings, Violation};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Baseline,
+    Restricted,
+}
+
+#[derive(Debug)]
+pub struct Check {
+    pub level: Level,
+    /// The name by which a policy excludes it, if Kyverno has one.
+    pub control: Option<&'static str>,
+    pub reason: &'static str,
+    inspect: fn(&Pod<'_>, &mut Findings),
+}
+
+/// In the order of Kyverno's messages.
+pub static CHECKS: [Check; 18] = [
+    Check {
+        level: Level::Restricted,
+        control: Some("Privilege Escalation"),
+        reason: "allowPrivilegeEscalation != false",
+        inspect: privileges::escalation,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("AppArmor"),
+        reason: "forbidden AppArmor profile",
+        inspect: profiles::app_armor,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("Capabilities"),
+        reason: "non-default capabilities",
+        inspect: capabilities::baseline,
+    },
+    Check {
+        level: Level::Restricted,
+        control: Some("Capabilities"),
+        reason: "unrestricted capabilities",
+        inspect: capabilities::restricted,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("Host Namespaces"),
+        reason: "host namespaces",
+        inspect: host::namespaces,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("HostPath Volumes"),
+        reason: "hostPath volumes",
+        inspect: volumes::host_paths,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("Host Ports"),
+        reason: "hostPort",
+        inspect: host::ports,
+    },
+    Check {
+        level: Level::Baseline,
+        control: None,
+        reason: host::PROBE_REASON,
+        inspect: host::probes,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("Privileged Containers"),
+        reason: "privileged",
+        inspect: privileges::privileged,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("/proc Mount Type"),
+        reason: "procMount",
+        inspect: privileges::proc_mount,
+    },
+    Check {
+        level: Level::Restricted,
+        control: Some("Volume Types"),
+        reason: "restricted volume types",
+        inspect: volumes::types,
+    },
+    Check {
+        level: Level::Restricted,
+        control: Some("Running as Non-root"),
+        reason: "runAsNonRoot != true",
+        inspect: privileges::non_root,
+    },
+    Check {
+        level: Level::Restricted,
+        control: Some("Running as Non-root user"),
+        reason: "runAsUser=0",
+        inspect: privileges::user,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("SELinux"),
+        reason: "seLinuxOptions",
+        inspect: profiles::se_linux,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("Seccomp"),
+        reason: "seccompProfile",
+        inspect: profiles::seccomp_baseline,
+    },
+    Check {
+        level: Level::Restricted,
+        control: Some("Seccomp"),
+        reason: "seccompProfile",
+        inspect: profiles::seccomp_restricted,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("Sysctls"),
+        reason: "forbidden sysctls",
+        inspect: host::sysctls,
+    },
+    Check {
+        level: Level::Baseline,
+        control: Some("HostProcess"),
+        reason: "hostProcess",
+        inspect: host::process,
+    },
+];
+
+impl Check {
+    pub fn run(&'static self, pod: &Pod<'_>) -> Option<Violation> {
+        let mut findings = Findings::default();
+        (self.inspect)(pod, &mut findings);
+        let Findings { faults, reason } = findings;
+        let reason = reason.or((!faults.is_empty()).then_some(self.reason))?;
+        pod.afford(faults.iter().flat_map(|fault| fault.found.values()).map(String::len).sum());
+        Some(Violation { check: self, reason, faults })
+    }
+}
