@@ -5,6 +5,7 @@ pub mod golang;
 pub mod image;
 pub mod pod_controller;
 pub mod jmespath;
+pub mod pod_security;
 pub mod quantity;
 pub mod regex;
 pub mod selector;
