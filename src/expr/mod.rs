@@ -3,8 +3,8 @@
 pub mod duration;
 pub mod golang;
 pub mod image;
-pub mod pod_controller;
 pub mod jmespath;
+pub mod pod_controller;
 pub mod pod_security;
 pub mod quantity;
 pub mod regex;
