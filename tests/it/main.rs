@@ -8,7 +8,11 @@
     reason = "a panic is how a test fails"
 )]
 
+mod cli;
 mod cluster;
+mod conformance;
+mod fleet;
+mod layers;
 mod server;
 #[path = "../support/mod.rs"]
 mod support;
