@@ -16,8 +16,8 @@ pub enum Need<'n> {
     /// A whole ConfigMap. A `templated` name comes from a request, so nothing may be kept for it.
     ConfigMap { namespace: &'n str, name: &'n str, templated: bool },
     /// `{roles, clusterRoles}`: what the bindings give the user of the request. A role is
-    /// `namespace:name`.
-    Roles { username: &'n str, groups: &'n [&'n str] },
+    /// `namespace:name`. A RoleBinding to a ClusterRole counts only in the request's `namespace`.
+    Roles { username: &'n str, groups: &'n [&'n str], namespace: &'n str },
     /// The name of the kind that a resource holds.
     KindOf { group: &'n str, version: &'n str, resource: &'n str },
     /// The JSON that a call answers.

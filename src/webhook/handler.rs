@@ -111,10 +111,11 @@ impl Call {
     fn run(&self, webhook: &Webhook, budget: &Budget<'_>) -> Result<Progress, Refusal> {
         let arena = Arena::with_capacity(4 * self.body.bytes.len().min(LARGE_BODY));
         let review = Review::read(&arena, &self.body.bytes)?;
+        let lookup = self.snapshot.library.offline(&arena);
         let evaluation = match engine::evaluate(
             &self.snapshot,
             self.hook,
-            Context::new(&arena, budget, &review.request, &self.snapshot.library, &self.moment),
+            Context::new(&arena, budget, &review.request, &lookup, &self.moment),
         ) {
             Ok(evaluation) => evaluation,
             Err(halt) => return Ok(Progress::Halted(halt)),

@@ -15,7 +15,7 @@ use crate::engine::{self, Answer, Hook};
 use crate::model::budget::Budget;
 use crate::model::dialect::Mode;
 use crate::model::json::{Arena, Json};
-use crate::model::kinds::{Kinds, Scope};
+use crate::model::kinds::Scope;
 use crate::model::manifest::{Document, find_inputs};
 use crate::model::moment::Moment;
 use crate::model::program::{Context, Phase};
@@ -68,8 +68,6 @@ impl Apply {
         // An empty pipe usually means that the command before it failed.
         anyhow::ensure!(!manifests.is_empty(), "no manifest found in what --resource names");
 
-        let mut kinds = Kinds::default();
-        others.iter().chain(&manifests).for_each(|document| kinds.learn(document.json));
         let library =
             crate::model::library::Library::new(others.iter().chain(&manifests).map(|document| {
                 std::sync::Arc::new(crate::model::json::OwnedJson::new(document.json))
@@ -78,8 +76,7 @@ impl Apply {
             store::link(policies.clone(), library, &self.settings.into_settings(Mode::Offline));
         let username = self.username.as_deref().map(|name| ("username", Json::String(name)));
         let user_info = Json::object(&arena, username.as_slice());
-        let cluster =
-            Simulation { snapshot: &snapshot, kinds, namespace: &self.namespace, user_info };
+        let cluster = Simulation { snapshot: &snapshot, namespace: &self.namespace, user_info };
 
         let checked = policies.iter().map(|policy| CheckedPolicy::new(policy, &snapshot));
         let resources = manifests.iter().map(|manifest| cluster.create(manifest));
@@ -92,7 +89,6 @@ impl Apply {
 /// As much of a cluster as admission needs.
 struct Simulation<'s> {
     snapshot: &'s Snapshot,
-    kinds: Kinds,
     namespace: &'s str,
     user_info: Json<'s>,
 }
@@ -101,7 +97,7 @@ impl Simulation<'_> {
     fn create(&self, manifest: &Document<'_>) -> anyhow::Result<Resource> {
         let (arena, budget, moment) = (&Arena::new(), Budget::offline(), Moment::now());
         let (resource, scope) =
-            self.kinds.resource(manifest.group_and_version().0, manifest.kind());
+            self.snapshot.library.kinds().resource(manifest.group_and_version().0, manifest.kind());
         let mut object = manifest.json;
         if scope == Scope::Namespaced && manifest.namespace().is_empty() {
             object =
@@ -114,6 +110,7 @@ impl Simulation<'_> {
             object,
             old_object: Json::Null,
         };
+        let lookup = self.snapshot.library.offline(arena);
         let sent = draft.into_request(arena)?;
         let mut result = Resource::new(manifest, &sent);
         for phase in Phase::ALL {
@@ -121,7 +118,7 @@ impl Simulation<'_> {
             let evaluation = engine::evaluate(
                 self.snapshot,
                 Hook::all(phase),
-                Context::new(arena, &budget, request, &self.snapshot.library, &moment),
+                Context::new(arena, &budget, request, &lookup, &moment),
             )?;
             result.add(phase, &evaluation, Answer::new(&evaluation))?;
             if !result.allowed {

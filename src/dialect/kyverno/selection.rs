@@ -309,6 +309,10 @@ pub fn namespace_labels<'a>(cx: &Context<'a>) -> Result<Json<'a>> {
 /// `{roles, clusterRoles}` of the user of the request.
 pub fn roles_of<'a>(cx: &Context<'a>) -> Result<Json<'a>> {
     let groups: Vec<&str> = cx.request.groups().collect();
-    let found = cx.lookup.get(&Need::Roles { username: cx.request.username(), groups: &groups })?;
+    let found = cx.lookup.get(&Need::Roles {
+        username: cx.request.username(),
+        groups: &groups,
+        namespace: cx.request.namespace,
+    })?;
     found.map_err(str::to_owned).during(format_args!("failed to get the roles of the user"))
 }

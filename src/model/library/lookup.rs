@@ -1,0 +1,88 @@
+//! Answers lookups from the documents.
+//!
+//! [`Library::answer`] tells what the documents know, for a caller that can ask a cluster next.
+//! [`Offline`] takes them for the whole world.
+
+use super::api::Address;
+use super::{Library, NAME_LABEL, roles};
+use crate::model::budget::Halt;
+use crate::model::json::{Arena, Json};
+use crate::model::lookup::{Call, Destination, Found, Lookup, Need, Shared};
+
+impl Library {
+    /// The value, or nothing if the documents do not have it. A list is known once any object of
+    /// its resource is among them, and roles once a binding names the user.
+    pub fn answer<'a>(&'a self, arena: &'a Arena, need: &Need<'_>) -> Option<Json<'a>> {
+        if self.documents.is_empty() {
+            return None;
+        }
+        match *need {
+            Need::NamespaceLabels(name) => {
+                Some(self.get("Namespace", "", name)?.at_path(&["metadata", "labels"]))
+            }
+            Need::ConfigMap { namespace, name, .. } => self.get("ConfigMap", namespace, name),
+            Need::Roles { username, groups, namespace } => {
+                roles::of_user(self, arena, username, groups, namespace)
+            }
+            Need::KindOf { group, resource, .. } => {
+                let defines = |spec: &Json<'_>| {
+                    spec.at("group").text() == group
+                        && spec.at_path(&["names", "plural"]).text() == resource
+                };
+                let mut specs = self.of_kind("CustomResourceDefinition").map(|crd| crd.at("spec"));
+                let defined = specs.find(defines).map(|spec| spec.at("names"));
+                Some(defined.or_else(|| self.of_resource(group, resource).pop())?.at("kind"))
+            }
+            Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {
+                address(&call).ok()?.read(self, arena)
+            }
+            Need::Shared { source: Shared::Objects { group, resource, namespace, .. }, .. } => {
+                let mut objects = self.of_resource(group, resource);
+                objects.first()?;
+                objects.retain(|json| namespace.is_empty() || super::key(*json).1 == namespace);
+                Some(Json::array(arena, &objects))
+            }
+        }
+    }
+
+    /// A lookup over these documents alone. What it computes lives in `arena`.
+    pub fn offline<'l>(&'l self, arena: &'l Arena) -> Offline<'l> {
+        Offline { library: self, arena }
+    }
+}
+
+fn address(call: &Call<'_>) -> Result<Address, &'static str> {
+    match (call.destination, call.body) {
+        (Destination::ApiServer(path), None) => Address::parse(path),
+        (Destination::ApiServer(_), Some(_)) => Err("there is no cluster to ask"),
+        (Destination::Service { .. }, _) => Err("no service is called without a cluster"),
+    }
+}
+
+/// A cluster that holds the documents and nothing else, except that every namespace exists.
+#[derive(Clone, Copy)]
+pub struct Offline<'l> {
+    library: &'l Library,
+    arena: &'l Arena,
+}
+
+impl Lookup for Offline<'_> {
+    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
+        const ABSENT: &str = "not found among the documents given";
+        let arena = self.arena;
+        if let Some(found) = self.library.answer(arena, need) {
+            return Ok(Ok(found));
+        }
+        Ok(match *need {
+            Need::NamespaceLabels(name) => {
+                Ok(Json::object(arena, &[(NAME_LABEL, Json::String(arena.alloc_str(name)))]))
+            }
+            Need::Roles { .. } => Ok(Json::Object(&[])),
+            Need::ConfigMap { .. } | Need::KindOf { .. } => Err(ABSENT),
+            Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {
+                address(&call).and_then(|address| address.in_empty_cluster(arena).ok_or(ABSENT))
+            }
+            Need::Shared { source: Shared::Objects { .. }, .. } => Ok(Json::Array(&[])),
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! Label and field selectors as a URL spells them: `a=b,c!=d,e in (f,g),!h`.
+
+pub struct Requirement {
+    pub key: String,
+    /// Absent where only the presence of the key counts.
+    values: Option<Vec<String>>,
+    negated: bool,
+}
+
+impl Requirement {
+    /// Nothing if any part is malformed.
+    pub fn parse_all(text: &str) -> Option<Vec<Self>> {
+        if text.trim().is_empty() {
+            return Some(Vec::new());
+        }
+        let mut in_set = false;
+        let separates = |character| {
+            in_set = character == '(' || in_set && character != ')';
+            character == ',' && !in_set
+        };
+        text.split(separates).map(|part| Self::parse(part.trim())).collect()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (key, values, negated) = if let Some((head, set)) = text.split_once('(') {
+            let (key, word) = head.trim_end().rsplit_once(' ')?;
+            let negated = ["in", "notin"].contains(&word).then_some(word == "notin")?;
+            (key, Some(set.strip_suffix(')')?), negated)
+        } else if let Some((key, value)) = text.split_once("!=") {
+            (key, Some(value), true)
+        } else if let Some((key, value)) = text.split_once("==").or(text.split_once('=')) {
+            (key, Some(value), false)
+        } else {
+            (text.strip_prefix('!').unwrap_or(text), None, text.starts_with('!'))
+        };
+        let key = key.trim();
+        let is_key = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        let values = values.map(|list| list.split(',').map(|one| one.trim().to_owned()).collect());
+        (is_key && !key.is_empty()).then(|| Self { key: key.to_owned(), values, negated })
+    }
+
+    pub fn admits(&self, found: Option<&str>) -> bool {
+        let is_listed =
+            |found| self.values.as_ref().is_none_or(|all| all.iter().any(|one| one == found));
+        found.is_some_and(is_listed) != self.negated
+    }
+}
