@@ -72,10 +72,6 @@ impl<'a> Field<'a> {
         Self { json, path: String::new(), diagnostics }
     }
 
-    pub fn path(&self) -> &str {
-        &self.path
-    }
-
     /// Runs `read`, and returns beside its result the mistakes that keep what it read from running.
     pub fn watch<T>(&self, read: impl FnOnce() -> T) -> (T, Option<String>) {
         let (known, failures) =
@@ -88,11 +84,6 @@ impl<'a> Field<'a> {
             result,
             cause.map(|cause| cause.unwrap_or_else(|| "the policy does not compile".to_owned())),
         )
-    }
-
-    /// The same place with another value, such as one parsed from the text that stands here.
-    pub fn holding(&self, json: Json<'a>) -> Self {
-        Self { json, ..self.clone() }
     }
 
     pub fn is_set(&self) -> bool {

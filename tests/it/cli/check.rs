@@ -56,8 +56,8 @@ fn warnings_do_not_fail_the_check() {
         format!("{HEAD}allowedServiceAccounts: [ci]\ngitRepo: {{defaultServiceAccount: ops}}\n");
     let output = Scratch::new().file("a.yaml", &clash).file("b.yaml", HEAD).run("check .");
     let expected = "\
-./a.yaml:5: warning: Policy default/a: gitRepo.defaultServiceAccount: a GitRepo that gets the default serviceAccount will be denied: ops not in allowed set [ci]
-./b.yaml:3: warning: Policy default/a: metadata.name: ./a.yaml:1 has the same name; usher runs both, a cluster keeps one
+./a.yaml:1: warning: Policy default/a: gitRepo.defaultServiceAccount: a GitRepo that gets the default serviceAccount will be denied: ops not in allowed set [ci]
+./b.yaml:1: warning: Policy default/a: metadata.name: ./a.yaml:1 has the same name; usher runs both, a cluster keeps one
 2 of 2 policies will run
 ";
     assert_eq!((output.code, output.stdout.as_str()), (0, expected));
