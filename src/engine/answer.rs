@@ -1,7 +1,11 @@
 //! The one place that turns outcomes, actions and failure policies into allow, deny or patch.
 
-use super::Evaluation;
-use crate::model::json::{PatchOperation, diff};
+use std::borrow::Cow;
+
+use serde::Serialize;
+
+use super::{Evaluation, immutable};
+use crate::model::json::{Json, PatchOperation, diff};
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::text::{one_line, shorten};
 
@@ -14,10 +18,14 @@ const MAX_LINE_BYTES: usize = 4096;
 
 pub struct Answer<'a> {
     pub denial: Option<Denial<'a>>,
+    /// The object as the patch leaves it.
+    pub object: Json<'a>,
     /// Empty when the request is denied.
     pub patch: Vec<PatchOperation<'a>>,
     /// Distinct and without control characters, or the API server would drop them.
     pub warnings: Vec<String>,
+    /// For the API server's audit log.
+    pub unenforced: Vec<Unenforced<'a>>,
 }
 
 pub struct Denial<'a> {
@@ -28,38 +36,60 @@ pub struct Denial<'a> {
     pub causes: Vec<(&'a str, String)>,
 }
 
+/// A failure or an error that did not deny the request.
+#[derive(Serialize)]
+pub struct Unenforced<'a> {
+    policy: String,
+    rule: &'a str,
+    result: &'static str,
+    message: Cow<'a, str>,
+}
+
 impl<'a> Answer<'a> {
     pub fn new(evaluation: &Evaluation<'a>) -> Self {
-        let (mut denying, mut warnings) = (Vec::new(), Vec::new());
+        let (mut denying, mut warnings, mut unenforced) = (Vec::new(), Vec::new(), Vec::new());
         for (position, outcome) in evaluation.outcomes.iter().enumerate() {
             let action = match outcome.status {
+                // A policy may ask that the client is told of each mutation.
+                Status::Pass if outcome.mutated.is_some() && outcome.action == Action::Warn => {
+                    Action::Warn
+                }
                 Status::Pass | Status::Skip => continue,
                 Status::Error if evaluation.ignored.binary_search(&position).is_ok() => {
                     outcome.action.min(Action::Warn)
                 }
                 Status::Fail | Status::Error => outcome.action,
             };
-            match action {
-                Action::Deny => denying.push(outcome),
-                Action::Warn if warnings.len() < MAX_WARNINGS => {
-                    let warning = shorten(
-                        &one_line(&(outcome.policy.voice.warning)(outcome)),
-                        MAX_LINE_BYTES,
-                    )
-                    .into_owned();
-                    if !warnings.contains(&warning) {
-                        warnings.push(warning);
-                    }
-                }
-                Action::Warn | Action::Audit => {}
+            if action == Action::Deny {
+                denying.push(outcome);
+                continue;
+            }
+            if action == Action::Warn && warnings.len() < MAX_WARNINGS {
+                let warning = (outcome.policy.voice.warning)(outcome);
+                let warning = shorten(&one_line(&warning), MAX_LINE_BYTES).into_owned();
+                warnings.extend((!warnings.contains(&warning)).then_some(warning));
+            }
+            // The check of a policy that is being applied has no rule, and is no finding of an audit.
+            if outcome.status != Status::Pass
+                && !outcome.rule.is_empty()
+                && unenforced.len() < MAX_WARNINGS
+            {
+                let (policy, message) =
+                    (outcome.policy.to_string(), shorten(outcome.message, MAX_LINE_BYTES));
+                unenforced.push(Unenforced {
+                    policy,
+                    rule: outcome.rule,
+                    result: outcome.status.as_str(),
+                    message,
+                });
             }
         }
-        let denial = Denial::new(evaluation, denying);
-        let patch = match denial {
-            Some(_) => Vec::new(),
-            None => diff(evaluation.request.object, evaluation.object),
+        let (request, denial) = (evaluation.request, Denial::new(evaluation, denying));
+        let object = match denial {
+            Some(_) => request.object,
+            None => immutable::protect(evaluation.arena, request, evaluation.object),
         };
-        Self { denial, patch, warnings }
+        Self { denial, object, patch: diff(request.object, object), warnings, unenforced }
     }
 }
 
@@ -72,7 +102,13 @@ impl<'a> Denial<'a> {
         denying.truncate(MAX_VIOLATIONS);
         let parts: Vec<String> = denying
             .chunk_by(|a, b| a.policy.voice.name == b.policy.voice.name)
-            .filter_map(|part| Some((part.first()?.policy.voice.denial)(evaluation.request, part)))
+            .filter_map(|part| {
+                Some((part.first()?.policy.voice.denial)(
+                    evaluation.phase,
+                    evaluation.request,
+                    part,
+                ))
+            })
             .collect();
         let mut message = shorten(&parts.join("\n"), MAX_MESSAGE_BYTES).into_owned();
         if unlisted > 0 {

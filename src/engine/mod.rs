@@ -2,6 +2,7 @@
 //! and then [`Answer::new`], so they cannot disagree.
 
 mod answer;
+mod immutable;
 mod secrets;
 
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 pub use answer::{Answer, Denial};
 
 use crate::model::budget::Halt;
-use crate::model::json::Json;
+use crate::model::json::{Arena, Json};
 use crate::model::outcome::{Outcome, Status};
 use crate::model::program::{Context, FailurePolicy, Phase};
 use crate::model::request::{Operation, Request};
@@ -31,10 +32,12 @@ impl Hook {
 
 pub struct Evaluation<'a> {
     pub request: &'a Request<'a>,
+    phase: Phase,
+    arena: &'a Arena,
     pub outcomes: Vec<Outcome<'a>>,
     /// The positions of the errors that a failure policy of `Ignore` covers, ascending.
     ignored: Vec<usize>,
-    /// The object after every mutation.
+    /// The object after every mutation. [`Answer::object`] is what a cluster would get.
     pub object: Json<'a>,
 }
 
@@ -92,5 +95,12 @@ pub fn evaluate<'a>(
         return Err(Halt::Suspended);
     }
     secrets::redact(cx.arena, request, &mut outcomes);
-    Ok(Evaluation { request, outcomes, ignored, object: cx.object })
+    Ok(Evaluation {
+        request,
+        phase: hook.phase,
+        arena: cx.arena,
+        outcomes,
+        ignored,
+        object: cx.object,
+    })
 }

@@ -4,6 +4,8 @@ pub mod duration;
 pub mod golang;
 pub mod image;
 pub mod jmespath;
+pub mod json_patch;
+pub mod merge_keys;
 pub mod pod_controller;
 pub mod pod_security;
 pub mod quantity;

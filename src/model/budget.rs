@@ -6,6 +6,8 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::json::Json;
+
 /// Steps that a request may take on an async worker: about a millisecond.
 const INLINE_STEPS: u64 = 100_000;
 /// Steps that one policy may take for one request.
@@ -68,6 +70,16 @@ impl<'a> Budget<'a> {
         let total = self.steps.get().saturating_add(steps as u64);
         self.steps.set(total);
         if total < self.next_check.get() { Ok(()) } else { self.check() }
+    }
+
+    /// Charges for visiting all of `value`, which may repeat one subtree very many times.
+    pub fn charge_for(&self, value: Json<'_>) -> Result<(), Halt> {
+        self.charge(1 + value.text().len())?;
+        value.items().iter().try_for_each(|item| self.charge_for(*item))?;
+        value.members().iter().try_for_each(|(key, value)| {
+            self.charge(key.len())?;
+            self.charge_for(*value)
+        })
     }
 
     #[cold]

@@ -2,6 +2,7 @@
 
 use super::json::Json;
 use super::policy::PolicyId;
+use super::program::Phase;
 use super::request::Request;
 use super::text::one_line;
 
@@ -81,7 +82,7 @@ pub fn describe(outcome: &Outcome<'_>) -> String {
 }
 
 /// Words a denial as one line to each violation.
-pub fn list_violations(_: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
+pub fn list_violations(_: Phase, _: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
     let line = |outcome: &&Outcome<'_>| one_line(&describe(outcome)).into_owned();
     outcomes.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::kinds::Scope;
 use super::outcome::{Outcome, Status};
+use super::program::Phase;
 use super::request::Request;
 use super::spec::{Diagnostic, breakage};
 
@@ -29,7 +30,7 @@ pub struct Voice {
     pub code: u16,
     pub reason: &'static str,
     /// Words the outcomes that deny a request.
-    pub denial: fn(&Request<'_>, &[&Outcome<'_>]) -> String,
+    pub denial: fn(Phase, &Request<'_>, &[&Outcome<'_>]) -> String,
     /// Words one outcome that only warns.
     pub warning: fn(&Outcome<'_>) -> String,
 }

@@ -21,7 +21,7 @@ fn mistake(outcome: &Outcome<'_>) -> String {
     format!("{}: {}", outcome.path, outcome.message)
 }
 
-fn denial(request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
+fn denial(_: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
     let mistakes: Vec<String> = outcomes.iter().map(|outcome| mistake(outcome)).collect();
     one_line(&format!("{request} is invalid: {}", mistakes.join("; "))).into_owned()
 }

@@ -60,6 +60,10 @@ impl<'a> Review<'a> {
             patch_type: patch.as_ref().map(|_| "JSONPatch"),
             patch: patch.map(|patch| base64::engine::general_purpose::STANDARD.encode(patch)),
             warnings: &answer.warnings,
+            audit_annotations: match answer.unenforced.as_slice() {
+                [] => None,
+                results => Some(AuditAnnotations { unenforced: serde_json::to_string(results)? }),
+            },
         };
         let mut body = Vec::with_capacity(256);
         serde_json::to_writer(
@@ -91,6 +95,14 @@ struct Response<'a> {
     patch: Option<String>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     warnings: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audit_annotations: Option<AuditAnnotations>,
+}
+
+/// The API server puts the name of the webhook and a slash before each key.
+#[derive(Serialize)]
+struct AuditAnnotations {
+    unenforced: String,
 }
 
 #[derive(Serialize)]

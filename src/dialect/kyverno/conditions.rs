@@ -98,9 +98,9 @@ impl Condition {
             .value
             .render(scope)
             .during(format_args!("failed to substitute variables in condition value"))?;
-        scope.charge_for(key)?;
+        scope.cx().budget.charge_for(key)?;
         if self.value.constant().is_none() {
-            scope.charge_for(value)?;
+            scope.cx().budget.charge_for(value)?;
         }
         Ok((self.operator.holds(scope.cx(), key, value)?, key))
     }

@@ -13,6 +13,7 @@ mod exception;
 mod fault;
 mod foreach;
 mod kinds;
+mod mutate;
 mod operators;
 mod pattern;
 mod policy;
@@ -112,7 +113,7 @@ impl Dialect for Kyverno {
                     exceptions: exceptions.get(&key).cloned().unwrap_or_default(),
                     key: key.clone(),
                 };
-                let enforces = compiled.rules_of(phase).any(|rule| rule.action.may_enforce());
+                let enforces = compiled.may_enforce(phase);
                 programs.push(Program {
                     policy: Arc::clone(id),
                     // A policy that only audits must not block, not even when usher is down.

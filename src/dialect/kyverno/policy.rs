@@ -17,9 +17,13 @@ pub struct Compiled {
     /// `applyRules: One`
     pub stops_at_first: bool,
     pub emits_warnings: bool,
+    /// Whether its mutations are only reported.
+    pub audits_mutations: bool,
     /// By phase.
     targets: [Arc<[Target]>; 2],
 }
+
+const MUTATION_ACTION: &str = "usher/mutation-action";
 
 const SPEC_FIELDS: [&str; 15] = [
     "rules",
@@ -45,7 +49,7 @@ impl Compiled {
         let ((mut policy, action), broken) =
             document.watch(|| Self::read_settings(document, &spec));
         let fields = spec.get("rules").items();
-        policy.rules = fields.iter().map(|rule| Rule::compile(rule, &action)).collect();
+        policy.rules = fields.iter().flat_map(|rule| Rule::compile(rule, &action)).collect();
         let mut names = foldhash::HashSet::default();
         for name in fields
             .iter()
@@ -129,6 +133,12 @@ impl Compiled {
                 .one_of(&[("All", false), ("One", true)])
                 .unwrap_or(false),
             emits_warnings: flag("emitWarning").unwrap_or(false),
+            audits_mutations: document
+                .get("metadata")
+                .get("annotations")
+                .get(MUTATION_ACTION)
+                .one_of(&[("Enforce", false), ("Audit", true)])
+                .unwrap_or(false),
             targets: Default::default(),
         };
         let overrides = spec.get("validationFailureActionOverrides");
@@ -155,6 +165,12 @@ impl Compiled {
 
     pub fn rules_of(&self, phase: Phase) -> impl Iterator<Item = &Rule> {
         self.rules.iter().filter(move |rule| rule.phase == phase)
+    }
+
+    /// Whether any rule of the phase can deny a request.
+    pub fn may_enforce(&self, phase: Phase) -> bool {
+        !(phase == Phase::Mutate && self.audits_mutations)
+            && self.rules_of(phase).any(|rule| rule.action.may_enforce())
     }
 
     pub fn targets(&self, phase: Phase) -> &Arc<[Target]> {

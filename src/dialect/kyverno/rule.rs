@@ -4,6 +4,7 @@ use super::action::FailureAction;
 use super::conditions::Conditions;
 use super::context::Entry;
 use super::fault::{Explain, Result};
+use super::mutate::Mutation;
 use super::selection::{Candidate, Role, Selection};
 use super::validate::Validation;
 use crate::model::budget::Halt;
@@ -24,6 +25,7 @@ pub struct Rule {
 
 pub enum Effect {
     Validate(Validation),
+    Mutate(Mutation),
     /// The rule cannot run, for this reason. Each request that it matches is an error.
     Broken(String),
 }
@@ -97,65 +99,73 @@ const FIELDS: [&str; 9] = [
 ];
 
 impl Rule {
-    pub fn compile(field: &Field<'_>, inherited: &FailureAction) -> Self {
-        let (mut rule, broken) = field.watch(|| Self::read(field, inherited));
-        if let Some(cause) = broken {
-            rule.effect = Effect::Broken(cause);
+    /// Usually one. A rule of Kyverno 1.1 may both mutate and validate, and is then two.
+    pub fn compile(field: &Field<'_>, inherited: &FailureAction) -> Vec<Self> {
+        let is_given = |key: &&str| {
+            !matches!(field.json.at(key), Json::Null | Json::Array([]) | Json::Object([]))
+        };
+        let mut given: Vec<_> = EFFECTS.into_iter().filter(is_given).collect();
+        if given.is_empty() {
+            given.push("");
         }
-        rule
+        let is_old =
+            ["overlay", "patches"].iter().any(|key| field.json.at("mutate").get(key).is_some());
+        if given.len() > 1 && !is_old {
+            field.refuse(format!("a rule has one operation, and this has {}", given.join(" and ")));
+        }
+        let compile = |effect| {
+            let (mut rule, broken) = field.watch(|| Self::read(field, effect, inherited));
+            if let Some(cause) = broken {
+                rule.effect = Effect::Broken(cause);
+            }
+            rule
+        };
+        given.into_iter().map(compile).collect()
     }
 
-    fn read(field: &Field<'_>, inherited: &FailureAction) -> Self {
+    fn read(field: &Field<'_>, key: &str, inherited: &FailureAction) -> Self {
         let name = field.only(&[&FIELDS[..], &EFFECTS].concat()).get("name").required_string();
         field.get("skipBackgroundRequests").boolean();
         field.get("celPreconditions").unsupported("celPreconditions");
-        field.get("verifyImages").unsupported("verifyImages");
-        field.get("generate").unsupported("generate");
-        field.get("mutate").unsupported("mutate");
-        let is_given = |key: &&str| {
-            !matches!(field.get(key).json, Json::Null | Json::Array([]) | Json::Object([]))
+        let body = field.get(key);
+        let action_of = |body: &Field<'_>| {
+            FailureAction::compile(
+                &body.get("failureAction"),
+                &body.get("failureActionOverrides"),
+                inherited,
+            )
         };
-        let given: Vec<_> = EFFECTS.into_iter().filter(is_given).collect();
-        match given.len() {
-            0 => field.fail("one of validate, mutate, generate and verifyImages is required"),
-            1 => {}
-            _ => field
-                .fail(format!("a rule has one operation, and this has {}", given.join(" and "))),
-        }
-
-        let validate = field.get("validate");
-        let (phase, action) = match given.first().copied() {
-            Some("mutate") => (Phase::Mutate, FailureAction::always()),
-            // What is generated after admission never holds a request up.
-            Some("generate") => (Phase::Validate, FailureAction::default()),
-            Some("verifyImages") => {
-                let items = field.get("verifyImages").items();
-                let actions = items.iter().map(|item| {
-                    FailureAction::compile(
-                        &item.get("failureAction"),
-                        &item.get("overrides"),
-                        inherited,
-                    )
-                });
-                (
-                    Phase::Validate,
-                    actions.max_by_key(FailureAction::may_enforce).unwrap_or_default(),
-                )
-            }
-            _ => (
+        // What happens after admission never holds a request up.
+        let later = FailureAction::default();
+        let (phase, action, effect) = match key {
+            "validate" => (
                 Phase::Validate,
-                FailureAction::compile(
-                    &validate.get("failureAction"),
-                    &validate.get("failureActionOverrides"),
-                    inherited,
-                ),
+                action_of(&body),
+                Validation::compile(&body).map(Effect::Validate),
             ),
+            "mutate" => {
+                let action = if body.get("targets").items().is_empty() {
+                    FailureAction::always()
+                } else {
+                    later
+                };
+                (Phase::Mutate, action, Some(Effect::Mutate(Mutation::compile(&body))))
+            }
+            "verifyImages" => {
+                body.unsupported(key);
+                let strongest =
+                    body.items().iter().map(action_of).max_by_key(FailureAction::may_enforce);
+                (Phase::Validate, strongest.unwrap_or_default(), None)
+            }
+            "generate" => {
+                body.unsupported(key);
+                (Phase::Validate, later, None)
+            }
+            _ => {
+                field.fail("one of validate, mutate, generate and verifyImages is required");
+                (Phase::Validate, inherited.clone(), None)
+            }
         };
-        let effect = given
-            .contains(&"validate")
-            .then(|| Validation::compile(&validate))
-            .flatten()
-            .map(Effect::Validate);
         let excluding = field.get("exclude");
         let excluding = if excluding.is_set() {
             Selection::compile(&excluding, Role::Exclude)

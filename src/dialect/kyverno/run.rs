@@ -13,7 +13,7 @@ use super::validate::Validation;
 use super::variables::{Scope, Subject};
 use crate::expr::pod_security::Exclusion;
 use crate::model::budget::Halt;
-use crate::model::json::Json;
+use crate::model::json::{Json, PatchOperation, diff};
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, Phase};
@@ -78,19 +78,8 @@ impl Evaluate for Runner {
                     );
                 }
                 *applied |= matches!(judged.status, Status::Pass | Status::Fail);
-                let Judged { status, message, path, findings, mutated } = judged;
-                let action = if denies { Action::Deny } else { self.audit_action() };
-                outcomes.push(Outcome {
-                    policy: &self.id,
-                    rule: &variant.name,
-                    status,
-                    action,
-                    message,
-                    path,
-                    findings,
-                    mutated,
-                });
-                cx.object = mutated.unwrap_or(cx.object);
+                outcomes.push(self.outcome(&cx, variant, judged, denies)?);
+                cx.object = judged.mutated.unwrap_or(cx.object);
             }
         }
         Ok(())
@@ -100,6 +89,46 @@ impl Evaluate for Runner {
 impl Runner {
     pub fn audit_action(&self) -> Action {
         if self.policy.emits_warnings { Action::Warn } else { Action::Audit }
+    }
+
+    fn outcome<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        variant: &'a Variant,
+        judged: Judged<'a>,
+        denies: bool,
+    ) -> Result<Outcome<'a>, Halt> {
+        let Judged { status, message, path, findings, mutated } = judged;
+        let action = if denies { Action::Deny } else { self.audit_action() };
+        let outcome = Outcome {
+            policy: &self.id,
+            rule: &variant.name,
+            status,
+            action,
+            message,
+            path,
+            findings,
+            mutated,
+        };
+        Ok(match mutated {
+            _ if self.phase == Phase::Validate => outcome,
+            Some(mutated) if self.policy.audits_mutations => {
+                let message = cx.format(format_args!(
+                    "would patch the object: {}",
+                    describe_patch(cx, mutated)
+                ))?;
+                Outcome {
+                    status: Status::Fail,
+                    action: Action::Warn,
+                    message,
+                    mutated: None,
+                    ..outcome
+                }
+            }
+            Some(_) if self.policy.emits_warnings => Outcome { action: Action::Warn, ..outcome },
+            None if self.policy.audits_mutations => Outcome { action: Action::Warn, ..outcome },
+            _ => outcome,
+        })
     }
 
     fn subject<'a>(
@@ -116,7 +145,7 @@ impl Runner {
             confined_to: Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty()),
             template: variant.template,
             operation,
-            object,
+            object: object.into(),
             old_object,
             presets: cx.lookup.presets(&self.id, &variant.name),
             memo: Default::default(),
@@ -182,6 +211,10 @@ impl Runner {
                         )));
                     }
                     Ok(judged)
+                }
+                Effect::Mutate(_) if cx.request.operation == Operation::Delete => Ok(None),
+                Effect::Mutate(mutation) if exceptions.is_empty() => {
+                    mutation.evaluate(scope).map(Some)
                 }
                 Effect::Broken(cause) if exceptions.is_empty() => {
                     Ok(Some(Judged::new(Status::Error, cause)))
@@ -265,4 +298,16 @@ fn unmet_preconditions<'a>(rule: &'a Rule, scope: &Scope<'_, 'a>) -> Result<Opti
         }
     }
     Ok(Some(Judged::new(Status::Skip, message)))
+}
+
+/// The JSONPatch to `mutated`; for a Secret, without its values.
+fn describe_patch(cx: &Context<'_>, mutated: Json<'_>) -> String {
+    let mut patch = diff(cx.object, mutated);
+    for operation in patch.iter_mut().filter(|_| cx.request.is_about_a_secret()) {
+        if let PatchOperation::Add { value, .. } | PatchOperation::Replace { value, .. } = operation
+        {
+            *value = Json::String("[redacted]");
+        }
+    }
+    serde_json::to_string(&patch).unwrap_or_default()
 }

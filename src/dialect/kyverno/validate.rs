@@ -147,7 +147,7 @@ impl<'a> Run<'_, 'a> {
             self.variant.template
         };
         pattern
-            .check(scope, element.unwrap_or(scope.subject.object), within)
+            .check(scope, element.unwrap_or(scope.subject.object.get()), within)
             .during(format_args!("variable substitution failed"))
     }
 
@@ -339,7 +339,7 @@ impl<'a> Run<'_, 'a> {
         let (cx, name) = (scope.cx(), &self.variant.name);
         let checked = standard.evaluate(
             cx.request.kind.name,
-            scope.subject.object,
+            scope.subject.object.get(),
             self.excused,
             cx.budget,
         )?;
@@ -373,7 +373,7 @@ fn finding<'a>(
         None => cx.format(format_args!("{field} is not set")),
         Some(_) if cx.request.is_about_a_secret() => cx.format(format_args!("{field} is set")),
         Some(value) => {
-            scope.charge_for(value)?;
+            scope.cx().budget.charge_for(value)?;
             cx.format(format_args!("{field} is {}", shorten(&value.to_string(), MAX_FOUND_BYTES)))
         }
     }

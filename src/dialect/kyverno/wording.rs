@@ -4,12 +4,24 @@ use std::borrow::Cow;
 
 use crate::model::json::Json;
 use crate::model::outcome::Outcome;
+use crate::model::program::Phase;
 use crate::model::request::Request;
 use crate::model::text::one_line;
 
+pub fn denial(phase: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
+    if phase == Phase::Validate {
+        return blocked(request, outcomes);
+    }
+    let line = |outcome: &&Outcome<'_>| {
+        let (policy, rule, cause) = (&outcome.policy.name, outcome.rule, outcome.message);
+        one_line(&format!("mutation policy {policy} error: failed to apply policy {policy} rules [{rule}: {cause}]")).into_owned()
+    };
+    outcomes.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
 /// A YAML map of policies to rules to messages. The findings follow it as comments, so that the
 /// text still starts with upstream's and still parses.
-pub fn denial(request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
+fn blocked(request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
     let mut outcomes = outcomes.to_vec();
     outcomes.sort_by_key(|outcome| (&outcome.policy.name, outcome.rule));
     let namespace = if request.kind.name == "Namespace" { "" } else { request.namespace };

@@ -118,6 +118,11 @@ impl<'a> Json<'a> {
         }))
     }
 
+    pub fn without(self, arena: &'a Arena, key: &str) -> Json<'a> {
+        let kept = self.members().iter().copied().filter(|(name, _)| *name != key);
+        Json::Object(bumpalo::collections::Vec::from_iter_in(kept, arena).into_bump_slice())
+    }
+
     /// This object with the value below a chain of keys set, and missing parents made.
     pub fn with_path(self, arena: &'a Arena, keys: &[&'a str], value: Json<'a>) -> Json<'a> {
         match keys {

@@ -94,11 +94,33 @@ impl<'a> Differ<'a> {
         let (from, to) = (from.split_at(head).1, to.split_at(head).1);
         let tail = from.iter().rev().zip(to.iter().rev()).take_while(|(a, b)| a == b).count();
         let (from, to) = (from.split_at(from.len() - tail).0, to.split_at(to.len() - tail).0);
-        for offset in 0..from.len().max(to.len()) {
-            let index = head + offset.min(to.len());
-            self.item(index, from.get(offset).copied(), to.get(offset).copied());
+        let (mut from, mut to, mut index) = (from, to, head);
+        while !from.is_empty() || !to.is_empty() {
+            let (old, new) = match (from.first(), to.first()) {
+                (Some(old), Some(new)) if is_same_item(old, new) => (Some(*old), Some(*new)),
+                (Some(old), Some(new)) if comes_up(old, to) => (None, Some(*new)),
+                (Some(old), Some(new)) if comes_up(new, from) => (Some(*old), None),
+                (old, new) => (old.copied(), new.copied()),
+            };
+            self.item(index, old, new);
+            from = from.split_at(usize::from(old.is_some())).1;
+            to = to.split_at(usize::from(new.is_some())).1;
+            index += usize::from(new.is_some());
         }
     }
+}
+
+/// Whether one is the other, perhaps changed. Most lists of Kubernetes name their items.
+fn is_same_item(a: &Json<'_>, b: &Json<'_>) -> bool {
+    match (a.get("name"), b.get("name")) {
+        (Some(a), Some(b)) => a == b,
+        _ => a == b,
+    }
+}
+
+/// Looking only so far ahead keeps the time linear. Beyond it the patch is longer, never wrong.
+fn comes_up(item: &Json<'_>, items: &[Json<'_>]) -> bool {
+    items.iter().take(64).any(|other| is_same_item(item, other))
 }
 
 #[cfg(test)]
@@ -114,6 +136,11 @@ mod tests {
             ("{a: 1, b: null}", "{b: null, a: 1}", "[]"),
             ("{m: {}}", "{m: {a/b~: 1}}", r#"[{"op":"add","path":"/m/a~1b~0","value":1}]"#),
             ("[a, b]", "[x, a, b]", r#"[{"op":"add","path":"/0","value":"x"}]"#),
+            (
+                "[{name: a}, {name: b}]",
+                "[{name: x}, {name: a, k: 1}]",
+                r#"[{"op":"add","path":"/0","value":{"name":"x"}},{"op":"add","path":"/1/k","value":1},{"op":"remove","path":"/2"}]"#,
+            ),
             ("[a, b, c]", "[a, c]", r#"[{"op":"remove","path":"/1"}]"#),
             ("[{a: 1}]", "[{a: 2}]", r#"[{"op":"replace","path":"/0/a","value":2}]"#),
         ] {

@@ -80,7 +80,7 @@ impl CallSpec {
         let Some(data) = &self.data else { return Ok(Call { destination, body: None }) };
         let members = data.iter().map(|(key, value)| Ok((key.text(scope)?, value.render(scope)?)));
         let body = Json::object(arena, &members.collect::<Result<Vec<_>>>()?);
-        scope.charge_for(body)?;
+        scope.cx().budget.charge_for(body)?;
         Ok(Call { destination, body: Some(arena.alloc_str(&body.to_string())) })
     }
 

@@ -13,7 +13,9 @@ use super::anchor::Anchor;
 use super::fault::Result;
 use super::variables::{Scope, Tree};
 use crate::expr::wildcard;
+use crate::model::budget::Halt;
 use crate::model::json::Json;
+use crate::model::program::Context;
 use crate::model::spec::Field;
 
 pub enum Node {
@@ -53,6 +55,10 @@ enum Place {
 impl Node {
     pub fn new(pattern: Json<'_>) -> Self {
         Self::at(pattern, Place::Elsewhere)
+    }
+
+    pub fn compare<'a>(&self, cx: &Context<'a>, value: Json<'a>) -> Result<Verdict<'a>, Halt> {
+        walk::compare(cx, self, value, &[])
     }
 
     fn at(pattern: Json<'_>, place: Place) -> Self {
@@ -143,7 +149,7 @@ impl Pattern {
             Self::Fixed(node) => Ok(walk::compare(scope.cx(), node, object, within)?),
             Self::Templated(tree) => {
                 let pattern = tree.render(scope)?;
-                scope.charge_for(pattern)?;
+                scope.cx().budget.charge_for(pattern)?;
                 Ok(walk::compare(scope.cx(), &Node::new(pattern), object, within)?)
             }
         }

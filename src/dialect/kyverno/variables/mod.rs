@@ -9,6 +9,7 @@ mod scan;
 mod scope;
 mod template;
 mod tree;
+mod yaml;
 
 pub use scope::{Element, Scope, Subject};
 pub use template::{Query, Template};

@@ -5,7 +5,7 @@
 
 const MAX_NESTING: usize = 8;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece<'t> {
     Text(&'t str),
     Variable {

@@ -11,7 +11,6 @@ use crate::dialect::kyverno::context::{Entry, Globals};
 use crate::dialect::kyverno::fault::{Explain, Fault, Result};
 use crate::dialect::kyverno::selection::roles_of;
 use crate::expr::jmespath::{self, Env, Expression, Root};
-use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::program::Context;
 use crate::model::request::Operation;
@@ -26,7 +25,8 @@ pub struct Subject<'a> {
     /// For a generated rule, the keys of the Pod template. It then stands in for the object.
     pub template: &'static [&'static str],
     pub operation: Operation,
-    pub object: Json<'a>,
+    /// A mutation moves this on between its steps.
+    pub object: Cell<Json<'a>>,
     pub old_object: Json<'a>,
     /// What a test has set.
     pub presets: Json<'a>,
@@ -35,7 +35,7 @@ pub struct Subject<'a> {
 
 #[derive(Default)]
 pub struct Memo<'a> {
-    request: OnceCell<Json<'a>>,
+    request: Cell<Option<Json<'a>>>,
     images: OnceCell<Option<Json<'a>>>,
     /// Whether a lookup has failed. Upstream passes over some errors; these it must not.
     pub lookup_failed: Cell<bool>,
@@ -122,16 +122,6 @@ impl<'s, 'a> Scope<'s, 'a> {
         }
     }
 
-    /// Charges for visiting all of `value`, which may repeat one subtree very many times.
-    pub fn charge_for(&self, value: Json<'_>) -> Result<(), Halt> {
-        self.cx().budget.charge(1 + value.text().len())?;
-        value.items().iter().try_for_each(|item| self.charge_for(*item))?;
-        value.members().iter().try_for_each(|(key, value)| {
-            self.cx().budget.charge(key.len())?;
-            self.charge_for(*value)
-        })
-    }
-
     fn chain(&self) -> impl Iterator<Item = &Scope<'s, 'a>> {
         std::iter::successors(Some(self), |scope| scope.parent)
     }
@@ -191,7 +181,7 @@ impl<'s, 'a> Scope<'s, 'a> {
             "images" => match memo.images.get() {
                 Some(known) => *known,
                 None => {
-                    let found = images(cx, config, *object)?;
+                    let found = images(cx, config, object.get())?;
                     *memo.images.get_or_init(|| found)
                 }
             },
@@ -201,7 +191,8 @@ impl<'s, 'a> Scope<'s, 'a> {
 
     fn request(&self) -> Result<Json<'a>> {
         let (subject, arena) = (self.subject, self.cx().arena);
-        let mut request = *subject.memo.request.get_or_init(|| subject.request());
+        let mut request = subject.memo.request.get().unwrap_or_else(|| subject.request());
+        subject.memo.request.set(Some(request));
         if self.in_variable && subject.operation == Operation::Delete {
             request = request.with(arena, "object", request.at("oldObject"));
         }
@@ -219,10 +210,15 @@ impl<'s, 'a> Scope<'s, 'a> {
 }
 
 impl<'a> Subject<'a> {
+    pub fn set_object(&self, object: Json<'a>) {
+        self.object.set(object);
+        self.memo.request.set(None);
+    }
+
     fn request(&self) -> Json<'a> {
         let (sent, arena) = (self.cx.request, self.cx.arena);
         let mut request = sent.json;
-        for (key, object) in [("object", self.object), ("oldObject", self.old_object)] {
+        for (key, object) in [("object", self.object.get()), ("oldObject", self.old_object)] {
             let object = self.as_pod(object);
             if !request.get(key).is_some_and(|sent| {
                 std::ptr::eq(sent.members(), object.members()) || sent.is_null() && object.is_null()

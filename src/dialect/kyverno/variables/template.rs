@@ -105,6 +105,12 @@ impl Template {
         template
     }
 
+    pub(super) fn compile_pieces(pieces: &[Piece<'_>], field: &Field<'_>) -> Self {
+        let template = Self::from_pieces(pieces, &|| None);
+        template.queries().into_iter().for_each(|query| query.report(field));
+        template
+    }
+
     /// Compiles the string that stands at `field`. An absent one is empty.
     pub fn read(field: &Field<'_>) -> Self {
         Self::compile(field.string().unwrap_or_default(), field, &|| None)
@@ -209,7 +215,7 @@ impl Template {
                         }
                         Json::String(text) => text.into(),
                         other => {
-                            scope.charge_for(other)?;
+                            scope.cx().budget.charge_for(other)?;
                             Marshal(other).to_string().into()
                         }
                     }

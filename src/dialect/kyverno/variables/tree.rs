@@ -10,6 +10,10 @@ pub enum Tree {
     /// Holds no variable at any depth.
     Constant(OwnedJson),
     Text(Template),
+    /// In YAML text, a scalar in quotes, which is a string whatever its variables hold.
+    Quoted(Template),
+    /// In YAML text, a scalar without quotes, which has the type that its text spells.
+    Bare(Template),
     List(Vec<Tree>),
     Map(Vec<(Template, Tree)>),
     /// A reference that leads nowhere. Upstream finds that out on each request.
@@ -65,6 +69,14 @@ impl Tree {
                 }
                 Ok(Json::object(cx.arena, &rendered))
             }
+            Self::Quoted(template) => template.text(scope).map(Json::String),
+            Self::Bare(template) => Ok(match template.value(scope)? {
+                Json::String(text) => {
+                    cx.budget.charge(8 * text.len())?;
+                    super::yaml::typed(cx.arena, text)
+                }
+                other => other,
+            }),
             Self::Unresolved(message) => Err(message.clone().into()),
             Self::Constant(_) | Self::Text(_) => self.render(scope),
         }

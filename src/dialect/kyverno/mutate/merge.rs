@@ -1,0 +1,354 @@
+//! `patchStrategicMerge`, and the `overlay` of Kyverno 1.1.
+//!
+//! The items of a list keep their order. An item of the patch with anchors changes each item that
+//! it matches in place, and any other is matched by the list's merge keys or else added.
+
+use crate::dialect::kyverno::anchor::Anchor;
+use crate::dialect::kyverno::fault::Fault;
+use crate::dialect::kyverno::pattern::{Node, Verdict};
+use crate::expr::merge_keys::Position;
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::program::Context;
+
+const DIRECTIVE: &str = "$patch";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Strategic,
+    /// Every condition in a list must be met by some item, and lists without keys are appended to.
+    Overlay,
+}
+
+pub struct Merger<'m, 'a> {
+    pub cx: &'m Context<'a>,
+    pub style: Style,
+}
+
+enum Stop {
+    /// A conditional anchor is not met: the enclosing item of a list is left alone.
+    Condition,
+    /// A global anchor is not met: nothing is changed.
+    Global,
+    Fault(Fault),
+}
+
+impl From<Halt> for Stop {
+    fn from(halt: Halt) -> Self {
+        Self::Fault(halt.into())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Change<'a> {
+    Keep,
+    Set(Json<'a>),
+    Remove,
+}
+
+type Merged<'a> = Result<Change<'a>, Stop>;
+
+/// Whether any key at or below `patch` has an anchor that `wanted` accepts.
+fn has_anchor(patch: Json<'_>, wanted: fn(Anchor) -> bool) -> bool {
+    patch.items().iter().any(|item| has_anchor(*item, wanted))
+        || patch
+            .members()
+            .iter()
+            .any(|(key, value)| wanted(Anchor::split(key).0) || has_anchor(*value, wanted))
+}
+
+fn is_mutation_anchor(anchor: Anchor) -> bool {
+    matches!(anchor, Anchor::Condition | Anchor::Global | Anchor::AddIfAbsent)
+}
+
+fn adds_directly(patch: Json<'_>) -> bool {
+    patch.members().iter().any(|(key, _)| Anchor::split(key).0 == Anchor::AddIfAbsent)
+}
+
+fn directive(patch: Json<'_>) -> Result<&str, Stop> {
+    match patch.get(DIRECTIVE).map(Json::text) {
+        None => Ok("merge"),
+        Some(word @ ("merge" | "replace" | "delete")) => Ok(word),
+        Some(other) => Err(Stop::Fault(format!("unknown patch strategy '{other}'").into())),
+    }
+}
+
+impl<'a> Merger<'_, 'a> {
+    /// `object` with `patch` merged into what stands below the keys `within`.
+    pub fn apply(
+        &self,
+        patch: Json<'a>,
+        object: Json<'a>,
+        within: &[&'a str],
+    ) -> Result<Json<'a>, Fault> {
+        let position = within
+            .iter()
+            .fold(Position::default().entering(object), |position, key| position.below(key));
+        match self.merge(patch, object.at_path(within), position) {
+            Ok(Change::Set(merged)) => Ok(object.with_path(self.cx.arena, within, merged)),
+            Ok(Change::Remove) => Err("the patch removes the whole object".to_owned().into()),
+            Ok(Change::Keep) | Err(Stop::Condition | Stop::Global) => Ok(object),
+            Err(Stop::Fault(fault)) => Err(fault),
+        }
+    }
+
+    /// A `target` of null is absent.
+    fn merge(&self, patch: Json<'a>, target: Json<'a>, position: Position<'a>) -> Merged<'a> {
+        self.cx.budget.charge(4 + target.items().len() + target.members().len())?;
+        let is_plain = |value| !matches!(value, Json::Array(_) | Json::Object(_));
+        match (patch, target) {
+            (Json::Null, _) => Ok(Change::Remove),
+            (Json::Object(_), Json::Object(_) | Json::Null) => {
+                self.map(patch, target, position.entering(target))
+            }
+            (Json::Array(items), Json::Array(_) | Json::Null) => self.list(items, target, position),
+            _ if is_plain(patch) && is_plain(target) => {
+                Ok(if patch == target { Change::Keep } else { Change::Set(patch) })
+            }
+            // Upstream takes an empty map out of the patch before it merges.
+            (Json::Object([]), _) => Ok(Change::Keep),
+            _ => {
+                let (field, expected, found) =
+                    (position.field(), patch.type_name(), target.type_name());
+                Err(Stop::Fault(
+                    format!(
+                        "wrong node kind: the patch has {expected} for {field}, which is {found}"
+                    )
+                    .into(),
+                ))
+            }
+        }
+    }
+
+    fn meets(&self, pattern: Json<'a>, value: Option<Json<'a>>) -> Result<bool, Halt> {
+        // Upstream compares a plain value as text.
+        let as_text = |value: Json<'a>| match value {
+            Json::String(_) | Json::Array(_) | Json::Object(_) => value,
+            other => Json::String(self.cx.arena.alloc_str(&other.to_string())),
+        };
+        Ok(match value {
+            None => false,
+            Some(_) if adds_directly(pattern) => true,
+            Some(value) => matches!(
+                Node::new(as_text(pattern)).compare(self.cx, as_text(value))?,
+                Verdict::Match
+            ),
+        })
+    }
+
+    fn map(&self, patch: Json<'a>, original: Json<'a>, position: Position<'a>) -> Merged<'a> {
+        let (arena, members) = (self.cx.arena, patch.members());
+        for (wanted, stop) in [(Anchor::Global, Stop::Global), (Anchor::Condition, Stop::Condition)]
+        {
+            for (key, pattern) in members {
+                let (anchor, name) = Anchor::split(key);
+                if anchor == wanted && !self.meets(*pattern, original.get(name))? {
+                    return Err(stop);
+                }
+            }
+        }
+        let (mut target, mut changed) = match directive(patch)? {
+            "delete" => return Ok(Change::Remove),
+            "replace" => (Json::Object(&[]), true),
+            _ => (original, false),
+        };
+        for (key, value) in members.iter().filter(|(key, _)| *key != DIRECTIVE) {
+            let name = match Anchor::split(key) {
+                (Anchor::AddIfAbsent, name) if original.get(name).is_some() => continue,
+                (Anchor::Condition | Anchor::Global, _) if !adds_directly(*value) => continue,
+                (anchor, name) if is_mutation_anchor(anchor) => name,
+                _ => key,
+            };
+            let value = match *value {
+                // Kyverno 1.1 spares the author the quotes.
+                Json::Bool(_) | Json::Int(_)
+                    if self.style == Style::Overlay && position.field() == "annotations" =>
+                {
+                    Json::String(arena.alloc_str(&value.to_string()))
+                }
+                value => value,
+            };
+            target = match self.merge(value, target.at(name), position.below(name))? {
+                Change::Set(value) => target.with(arena, name, value),
+                Change::Remove if target.get(name).is_some() => target.without(arena, name),
+                Change::Keep | Change::Remove => continue,
+            };
+            self.cx.budget.charge(8 * target.members().len())?;
+            changed = true;
+        }
+        Ok(if changed { Change::Set(target) } else { Change::Keep })
+    }
+
+    fn list(&self, patch: &'a [Json<'a>], target: Json<'a>, position: Position<'a>) -> Merged<'a> {
+        let (mut anchored, mut plain, mut keys) = (Vec::new(), Vec::new(), position.keys());
+        let mut replaces = keys.is_none() && self.style == Style::Strategic;
+        for item in patch {
+            match item.members() {
+                [(DIRECTIVE, _)] => match directive(*item)? {
+                    "delete" => return Ok(Change::Remove),
+                    "replace" => (replaces, keys) = (true, None),
+                    _ => {}
+                },
+                _ if has_anchor(*item, is_mutation_anchor) => anchored.push(*item),
+                _ => plain.push(*item),
+            }
+        }
+        let mut items = target.items().to_vec();
+        let mut matched = vec![false; items.len()];
+        for entry in &anchored {
+            self.anchored_entry(*entry, target.items(), &mut items, &mut matched, position)?;
+        }
+        if replaces && (!plain.is_empty() || anchored.is_empty()) {
+            let kept =
+                items.iter().zip(matched).filter(|(_, matched)| *matched).map(|(item, _)| *item);
+            items = plain.iter().filter_map(|item| self.literal(*item)).chain(kept).collect();
+        } else {
+            self.join(&plain, &mut items, keys, position)?;
+        }
+        // An anchored entry that deletes leaves null in its place, so that positions hold meanwhile.
+        if !anchored.is_empty() && !target.items().contains(&Json::Null) {
+            items.retain(|item| !item.is_null());
+        }
+        let unchanged = items == target.items() && !(patch.is_empty() && target.is_null());
+        Ok(if unchanged { Change::Keep } else { Change::Set(Json::array(self.cx.arena, &items)) })
+    }
+
+    /// Conditions are held against the `original` items, so one entry never hides an item from the next.
+    fn anchored_entry(
+        &self,
+        entry: Json<'a>,
+        original: &[Json<'a>],
+        items: &mut [Json<'a>],
+        matched: &mut [bool],
+        position: Position<'a>,
+    ) -> Result<(), Stop> {
+        let is_gate = has_anchor(entry, |anchor| anchor == Anchor::Global);
+        let (mut met, mut global_unmet) = (false, is_gate && original.is_empty());
+        for ((original, item), matched) in original.iter().zip(items).zip(matched) {
+            // The item keeps its own name, whatever the entry says.
+            let entry = if entry.get("name").is_some() {
+                entry.without(self.cx.arena, "name")
+            } else {
+                entry
+            };
+            let change = match self.merge(entry, *original, position) {
+                Ok(change) => change,
+                Err(Stop::Condition) => continue,
+                Err(Stop::Global) => {
+                    global_unmet = true;
+                    continue;
+                }
+                Err(fault) => return Err(fault),
+            };
+            met = true;
+            // Upstream changes only items that have a name, and none through an entry with a global anchor.
+            if is_gate
+                || item.is_null()
+                || self.style == Style::Strategic && original.at("name").is_null()
+            {
+                continue;
+            }
+            *matched = true;
+            let untouched = std::ptr::eq(original.members(), item.members());
+            let change = if untouched {
+                change
+            } else {
+                self.merge(self.unconditional(entry), *item, position).or_else(skipped)?
+            };
+            match change {
+                Change::Set(changed) => *item = changed,
+                Change::Remove => *item = Json::Null,
+                Change::Keep => {}
+            }
+        }
+        match self.style {
+            _ if met => Ok(()),
+            _ if global_unmet => Err(Stop::Global),
+            Style::Overlay if has_anchor(entry, |anchor| anchor == Anchor::Condition) => {
+                Err(Stop::Condition)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `entry` without the conditions that it has directly.
+    fn unconditional(&self, entry: Json<'a>) -> Json<'a> {
+        let is_condition =
+            |key, value| Anchor::split(key).0 == Anchor::Condition && !adds_directly(value);
+        let members: Vec<_> = entry
+            .members()
+            .iter()
+            .copied()
+            .filter(|(key, value)| !is_condition(key, *value))
+            .collect();
+        Json::object(self.cx.arena, &members)
+    }
+
+    /// Merges each of `entries` into the item with its keys. A new one goes after the entry before
+    /// it, and so the first to the front, where upstream puts it.
+    fn join(
+        &self,
+        entries: &[Json<'a>],
+        items: &mut Vec<Json<'a>>,
+        keys: Option<&[&str]>,
+        position: Position<'a>,
+    ) -> Result<(), Stop> {
+        let (mut next, was_empty) =
+            (if self.style == Style::Overlay { items.len() } else { 0 }, items.is_empty());
+        for entry in entries {
+            self.cx.budget.charge(items.len())?;
+            let found = match keys {
+                Some([first, ..]) if entry.at(first).is_null() && !was_empty => continue,
+                Some([first, others @ ..]) => items.iter().position(|item| {
+                    let agrees = |key: &&str| {
+                        item.at(key).is_null()
+                            || entry.at(key).is_null()
+                            || item.at(key) == entry.at(key)
+                    };
+                    item.at(first) == entry.at(first) && others.iter().all(agrees)
+                }),
+                _ => items.iter().position(|item| item == entry),
+            };
+            let existing = found.and_then(|index| items.get(index).copied());
+            match (self.merge(*entry, existing.unwrap_or_default(), position)?, found) {
+                (Change::Set(new), Some(index)) => drop(items.splice(index..=index, [new])),
+                (Change::Set(new), None) => {
+                    items.insert(next, new);
+                    next += 1;
+                }
+                (Change::Remove, Some(index)) => {
+                    items.remove(index);
+                    next -= usize::from(index < next);
+                    continue;
+                }
+                _ => {}
+            }
+            next = found
+                .filter(|_| self.style == Style::Strategic)
+                .map_or(next, |index| next.max(index + 1));
+        }
+        Ok(())
+    }
+
+    /// An item of a list that replaces another, less the empty maps that upstream drops.
+    fn literal(&self, value: Json<'a>) -> Option<Json<'a>> {
+        match value {
+            Json::Object(members) => {
+                let members: Vec<_> = members
+                    .iter()
+                    .filter_map(|(key, value)| Some((*key, self.literal(*value)?)))
+                    .collect();
+                (!members.is_empty()).then(|| Json::object(self.cx.arena, &members))
+            }
+            Json::Array(items @ [_, ..]) => {
+                let items: Vec<_> = items.iter().filter_map(|item| self.literal(*item)).collect();
+                (!items.is_empty()).then(|| Json::array(self.cx.arena, &items))
+            }
+            plain => Some(plain),
+        }
+    }
+}
+
+fn skipped<'a>(stop: Stop) -> Merged<'a> {
+    if let Stop::Fault(_) = stop { Err(stop) } else { Ok(Change::Keep) }
+}

@@ -1,0 +1,217 @@
+//! The `mutate` block of a rule. It gives a new object or an error, never a part of a change.
+
+mod merge;
+
+use self::merge::{Merger, Style};
+use super::fault::{Explain, Fault, Result};
+use super::foreach::Loop;
+use super::rule::Judged;
+use super::variables::{Scope, Tree};
+use crate::expr::json_patch::{self, OPERATIONS, Patcher};
+use crate::model::json::{Json, MAX_DEPTH};
+use crate::model::outcome::Status;
+use crate::model::spec::Field;
+
+/// The steps run in order.
+pub struct Mutation(Vec<Step>);
+
+enum Step {
+    Merge(Tree, Style),
+    /// A list of RFC 6902 operations.
+    Patch(Tree),
+    /// With whether the elements are taken last to first.
+    ForEach(Box<Loop>, bool, Mutation),
+}
+
+const FORMS: [&str; 5] =
+    ["foreach", "patchStrategicMerge", "patchesJson6902", "overlay", "patches"];
+
+impl Mutation {
+    pub fn compile(field: &Field<'_>) -> Self {
+        field.only(&[&FORMS[..], &["targets", "mutateExistingOnPolicyUpdate"]].concat());
+        field.get("targets").unsupported("mutate.targets");
+        field.get("mutateExistingOnPolicyUpdate").boolean();
+        Self::steps(field, 0)
+    }
+
+    fn steps(field: &Field<'_>, depth: usize) -> Self {
+        let is_given = |key: &&str| {
+            !matches!(field.get(key).json, Json::Null | Json::String("") | Json::Array([]))
+        };
+        let mut given: Vec<_> = FORMS.into_iter().filter(is_given).collect();
+        if given.is_empty() {
+            field.fail("one of patchStrategicMerge, patchesJson6902 and foreach is required");
+        } else if given.len() > 1 && given != ["overlay", "patches"] {
+            field.refuse(
+                "only one of `foreach`, `patchStrategicMerge`, or `patchesJson6902` is allowed",
+            );
+            given.truncate(1);
+        }
+        let mut steps = Vec::new();
+        for key in given {
+            let value = field.get(key);
+            match key {
+                "foreach" => steps.extend(value.items().iter().map(|item| {
+                    let each = Loop::compile(item, &[&FORMS[..], &["order"]].concat(), depth);
+                    // Each new item goes to the front of its list, so going backwards keeps their order.
+                    let backwards =
+                        item.get("order").one_of(&[("Ascending", false), ("Descending", true)]);
+                    let backwards = backwards.unwrap_or(item.get("patchStrategicMerge").is_set());
+                    Step::ForEach(Box::new(each), backwards, Self::steps(item, depth + 1))
+                })),
+                "patchStrategicMerge" => {
+                    steps.push(Step::Merge(Tree::compile(&value), Style::Strategic))
+                }
+                "overlay" => steps.push(Step::Merge(Tree::compile(&value), Style::Overlay)),
+                _ => {
+                    let operations = if key == "patches" {
+                        Tree::compile(&value)
+                    } else {
+                        Tree::compile_yaml(&value)
+                    };
+                    check_operations(&operations, &value);
+                    steps.push(Step::Patch(operations));
+                }
+            }
+        }
+        Self(steps)
+    }
+
+    pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
+        let (cx, original) = (scope.cx(), scope.subject.object.get());
+        let mutated = self.apply(scope, original)?;
+        if mutated == original {
+            return Ok(Judged::new(Status::Skip, "no patches applied"));
+        }
+        let (kind, name) = (cx.request.kind.name, cx.request.object_name());
+        let message = match cx.request.namespace {
+            namespace if namespace.is_empty() || kind == "Namespace" => {
+                cx.format(format_args!("mutated {kind}/{name}"))
+            }
+            namespace => cx.format(format_args!("mutated {kind}/{name} in namespace {namespace}")),
+        };
+        Ok(Judged { mutated: Some(mutated), ..Judged::new(Status::Pass, message?) })
+    }
+
+    fn apply<'a>(&'a self, scope: &Scope<'_, 'a>, mut object: Json<'a>) -> Result<Json<'a>> {
+        let seen = scope.subject.object.get();
+        for (index, step) in self.0.iter().enumerate() {
+            // Each `foreach` reads the result of the one before it, and no element that of another.
+            if index > 0 {
+                scope.subject.set_object(object);
+            }
+            object = step.apply(scope, object)?;
+        }
+        if self.0.len() > 1 {
+            scope.subject.set_object(seen);
+        }
+        Ok(object)
+    }
+}
+
+impl Step {
+    fn apply<'a>(&'a self, scope: &Scope<'_, 'a>, mut object: Json<'a>) -> Result<Json<'a>> {
+        let cx = scope.cx();
+        let render = |tree: &'a Tree| {
+            let patch = tree.render(scope).during(format_args!("variable substitution failed"))?;
+            cx.budget.charge_for(patch)?;
+            Result::<_>::Ok(patch)
+        };
+        let patched = match self {
+            Self::Merge(patch, style) => {
+                Merger { cx, style: *style }.apply(render(patch)?, object, scope.subject.template)
+            }
+            Self::Patch(operations) => patch(scope, render(operations)?, object),
+            Self::ForEach(each, backwards, body) => {
+                let mut elements: Vec<_> =
+                    each.elements(scope).during(format_args!("failed to evaluate list"))?.collect();
+                if *backwards {
+                    elements.reverse();
+                }
+                for element in elements {
+                    let mutated = each.enter(scope, element, |scope| {
+                        let met = each.preconditions.evaluate(scope);
+                        let (met, _) = met.during(format_args!(
+                            "failed to evaluate mutate.foreach[{}].preconditions",
+                            element.index
+                        ))?;
+                        if met { body.apply(scope, object) } else { Ok(object) }
+                    });
+                    object = mutated.during(format_args!("failed to mutate elements"))?;
+                }
+                return Ok(object);
+            }
+        };
+        let patched = patched.and_then(|patched| check_result(object, patched));
+        patched.during(format_args!("failed to patch resource"))
+    }
+}
+
+fn patch<'a>(scope: &Scope<'_, 'a>, operations: Json<'a>, object: Json<'a>) -> Result<Json<'a>> {
+    let Json::Array(operations) = operations else {
+        return Err(format!(
+            "failed to decode patches: expected a list, found {}",
+            operations.type_name()
+        )
+        .into());
+    };
+    let patcher = Patcher { arena: scope.cx().arena, budget: scope.cx().budget };
+    operations.iter().try_fold(object, |object, operation| {
+        match patcher.apply(object, *operation) {
+            Ok(patched) => check_result(object, patched),
+            Err(json_patch::Error::Failed(cause)) => Err(Fault::Error(cause)),
+            Err(json_patch::Error::Halt(halt)) => Err(Fault::Halt(halt)),
+        }
+    })
+}
+
+/// A result that the API server could not decode fails the request even under `Ignore`.
+fn check_result<'a>(before: Json<'a>, after: Json<'a>) -> Result<Json<'a>> {
+    if !matches!(after, Json::Object(_))
+        || ["apiVersion", "kind"].iter().any(|key| before.at(key) != after.at(key))
+    {
+        return Err("the patch changes the type of the object".to_owned().into());
+    }
+    if nests_past(before, after, MAX_DEPTH) {
+        return Err(
+            format!("the patched object is nested past the limit of {MAX_DEPTH} levels").into()
+        );
+    }
+    Ok(after)
+}
+
+/// Looks only at what `after` does not share with `before`.
+fn nests_past(before: Json<'_>, after: Json<'_>, levels: usize) -> bool {
+    let below = |before, after| levels == 0 || nests_past(before, after, levels - 1);
+    match (before, after) {
+        (Json::Object(old), Json::Object(new)) if std::ptr::eq(old, new) => false,
+        (Json::Array(old), Json::Array(new)) if std::ptr::eq(old, new) => false,
+        (_, Json::Object(new)) => new.iter().enumerate().any(|(index, (_, value))| {
+            below(before.members().get(index).map_or(Json::Null, |(_, old)| *old), *value)
+        }),
+        (_, Json::Array(new)) => new.iter().enumerate().any(|(index, item)| {
+            below(before.items().get(index).copied().unwrap_or_default(), *item)
+        }),
+        _ => false,
+    }
+}
+
+/// Reports what is wrong with the operations that hold no variable.
+fn check_operations(operations: &Tree, field: &Field<'_>) {
+    let constants = match operations {
+        Tree::Constant(list) if !matches!(list.get(), Json::Array(_)) => {
+            return field.fail("expected a list of operations");
+        }
+        Tree::Constant(list) => list.get().items().to_vec(),
+        Tree::List(items) => items.iter().filter_map(Tree::constant).collect(),
+        _ => return,
+    };
+    for operation in constants {
+        let (op, path) = (operation.at("op").text(), operation.at("path").text());
+        if !OPERATIONS.contains(&op) {
+            field.fail(format!("unexpected kind of operation {op:?}"));
+        } else if !path.starts_with('/') {
+            field.fail(format!("path must begin with a forward slash: {path:?}"));
+        }
+    }
+}

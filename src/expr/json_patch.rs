@@ -1,0 +1,212 @@
+//! Applies RFC 6902 operations, as leniently as Kyverno does: `add` makes missing parents, `remove`
+//! of nothing is no error, and a negative index counts from the end.
+
+use std::borrow::Cow;
+
+use crate::model::budget::{Budget, Halt};
+use crate::model::json::{Arena, Json, MAX_DEPTH};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Error {
+    Failed(String),
+    Halt(Halt),
+}
+
+#[derive(Clone, Copy)]
+enum Edit<'a> {
+    Add(Json<'a>),
+    Replace(Json<'a>),
+    Remove,
+}
+
+pub const OPERATIONS: [&str; 6] = ["add", "remove", "replace", "move", "copy", "test"];
+
+pub struct Patcher<'a> {
+    pub arena: &'a Arena,
+    pub budget: &'a Budget<'a>,
+}
+
+fn steps(pointer: &str) -> Result<Vec<Cow<'_, str>>, Error> {
+    let failed = |cause| Err(Error::Failed(format!("path {pointer} {cause}")));
+    let steps = pointer.split('/').skip(1);
+    if !pointer.is_empty() && !pointer.starts_with('/') {
+        return failed("must begin with a forward slash");
+    }
+    if steps.clone().count() > MAX_DEPTH {
+        return failed("is nested too deeply");
+    }
+    Ok(steps
+        .map(|step| {
+            if step.contains('~') {
+                step.replace("~1", "/").replace("~0", "~").into()
+            } else {
+                step.into()
+            }
+        })
+        .collect())
+}
+
+/// The position that `step` names among `count` of them.
+fn index(step: &str, count: usize) -> Option<usize> {
+    let index: isize = step.parse().ok()?;
+    if index < 0 { count.checked_add_signed(index) } else { Some(index as usize) }
+        .filter(|index| *index < count)
+}
+
+fn child<'a>(parent: Json<'a>, step: &str) -> Option<Json<'a>> {
+    match parent {
+        Json::Array(items) => items.get(index(step, items.len())?).copied(),
+        _ => parent.get(step),
+    }
+}
+
+impl<'a> Patcher<'a> {
+    /// `operation` is one item of a patch.
+    pub fn apply(&self, document: Json<'a>, operation: Json<'a>) -> Result<Json<'a>, Error> {
+        let lacks = |key: &str| Error::Failed(format!("the operation has no {key}"));
+        let text = |key| operation.at(key).as_str().ok_or_else(|| lacks(key));
+        let (op, path) = (text("op")?, text("path")?);
+        let missing = |path| {
+            Error::Failed(format!("{op} operation does not apply: doc is missing path: {path}"))
+        };
+        let read =
+            |path| Ok(steps(path)?.iter().try_fold(document, |parent, step| child(parent, step)));
+        let edit = |document, path, edit| {
+            self.edit(document, &steps(path)?, edit)?.ok_or_else(|| missing(path))
+        };
+        let value = || operation.get("value").ok_or_else(|| lacks("value"));
+        match op {
+            "add" => edit(document, path, Edit::Add(value()?)),
+            "replace" => edit(document, path, Edit::Replace(value()?)),
+            "remove" if read(path)?.is_none() => Ok(document),
+            "remove" => edit(document, path, Edit::Remove),
+            "move" | "copy" => {
+                let from = text("from")?;
+                let moved = read(from)?.ok_or_else(|| missing(from))?;
+                // A copy shares its source, so a few of them could describe a huge document.
+                self.budget.charge_for(moved).map_err(Error::Halt)?;
+                edit(
+                    if op == "move" { edit(document, from, Edit::Remove)? } else { document },
+                    path,
+                    Edit::Add(moved),
+                )
+            }
+            "test" if read(path)?.unwrap_or_default() == operation.at("value") => Ok(document),
+            "test" => Err(Error::Failed(format!("testing value {path} failed: test failed"))),
+            _ => Err(Error::Failed(format!("unsupported operation {op}"))),
+        }
+    }
+
+    /// Nothing if the path leads nowhere.
+    fn edit(
+        &self,
+        parent: Json<'a>,
+        steps: &[Cow<'_, str>],
+        edit: Edit<'a>,
+    ) -> Result<Option<Json<'a>>, Error> {
+        let [step, rest @ ..] = steps else {
+            return Ok(if let Edit::Add(value) | Edit::Replace(value) = edit {
+                Some(value)
+            } else {
+                None
+            });
+        };
+        self.budget
+            .charge(8 * (1 + parent.items().len() + parent.members().len()))
+            .map_err(Error::Halt)?;
+        let adds = matches!(edit, Edit::Add(_));
+        let parent = match parent {
+            Json::Null if adds && (step == "-" || step.parse::<usize>().is_ok()) => {
+                Json::Array(&[])
+            }
+            Json::Null if adds => Json::Object(&[]),
+            parent => parent,
+        };
+        let old = child(parent, step);
+        if old.is_none() && !adds {
+            return Ok(None);
+        }
+        let new = match self.edit(old.unwrap_or_default(), rest, edit)? {
+            None if !rest.is_empty() => return Ok(None),
+            new => new,
+        };
+        Ok(match (parent, new) {
+            (Json::Object(_), Some(new)) => {
+                Some(parent.with(self.arena, self.arena.alloc_str(step), new))
+            }
+            (Json::Object(_), None) => Some(parent.without(self.arena, step)),
+            (Json::Array(items), _) => {
+                let inserts = adds && (rest.is_empty() || old.is_none());
+                let at = if step == "-" {
+                    Some(items.len())
+                } else {
+                    index(step, items.len() + usize::from(inserts))
+                };
+                at.map(|at| {
+                    let (before, after) = items.split_at(at);
+                    let after = after.iter().skip(usize::from(!inserts));
+                    Json::array(
+                        self.arena,
+                        &before.iter().chain(&new).chain(after).copied().collect::<Vec<_>>(),
+                    )
+                })
+            }
+            _ => None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::json::diff;
+    use crate::model::json::testing::{random, yaml};
+
+    #[test]
+    fn is_lenient_where_upstream_is() {
+        let (arena, budget) = (&Arena::new(), &Budget::offline());
+        let document = yaml(arena, "{l: [a, b], m: {k: v}}");
+        let missing = |op: &str, path: &str| {
+            Err(format!("{op} operation does not apply: doc is missing path: {path}"))
+        };
+        for (operation, expected) in [
+            ("{op: add, path: /x/a~1b/-, value: 1}", Ok("{l: [a, b], m: {k: v}, x: {a/b: [1]}}")),
+            ("{op: add, path: /x/0/k, value: 1}", Ok("{l: [a, b], m: {k: v}, x: [{k: 1}]}")),
+            ("{op: add, path: /l/-1, value: c}", Ok("{l: [a, b, c], m: {k: v}}")),
+            ("{op: add, path: /l/0, value: c}", Ok("{l: [c, a, b], m: {k: v}}")),
+            ("{op: remove, path: /l/-1}", Ok("{l: [a], m: {k: v}}")),
+            ("{op: remove, path: /x/y}", Ok("{l: [a, b], m: {k: v}}")),
+            ("{op: move, from: /m/k, path: /l/1}", Ok("{l: [a, v, b], m: {}}")),
+            ("{op: add, path: /l/3, value: c}", missing("add", "/l/3")),
+            ("{op: add, path: /m/k/deeper, value: c}", missing("add", "/m/k/deeper")),
+            ("{op: replace, path: /m/x, value: c}", missing("replace", "/m/x")),
+            (
+                "{op: test, path: /m/k, value: w}",
+                Err("testing value /m/k failed: test failed".to_owned()),
+            ),
+        ] {
+            let expected = expected.map(|text| yaml(arena, text)).map_err(Error::Failed);
+            assert_eq!(
+                Patcher { arena, budget }.apply(document, yaml(arena, operation)),
+                expected,
+                "{operation}"
+            );
+        }
+    }
+
+    #[test]
+    fn applies_any_diff() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..2000 {
+            let (arena, budget) = (&Arena::new(), &Budget::offline());
+            let (from, to) = (random(arena, &mut rng, 3), random(arena, &mut rng, 3));
+            let text = arena.alloc_str(&serde_json::to_string(&diff(from, to)).unwrap());
+            let mut operations = crate::model::json::parse(arena, text).unwrap().items().iter();
+            assert_eq!(
+                operations.try_fold(from, |value, operation| Patcher { arena, budget }
+                    .apply(value, *operation)),
+                Ok(to)
+            );
+        }
+    }
+}
