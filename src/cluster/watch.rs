@@ -83,20 +83,33 @@ impl Cluster {
 
 impl<F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'_, F> {
     async fn discover(&self, versions: &[&str]) -> Result<Option<ApiResource>, kube::Error> {
+        // A server that is starting leaves groups out of its list, but answers 503 for each of
+        // their versions. So the known versions are asked for whether or not they are listed.
+        let mut candidates: Vec<String> = versions.iter().map(ToString::to_string).collect();
         let groups = self.client.list_api_groups().await?.groups;
-        let group = groups.into_iter().filter(|group| group.name == self.group);
-        let mut served: Vec<_> = group.flat_map(|group| group.versions).collect();
+        let listed = groups
+            .into_iter()
+            .filter(|group| group.name == self.group)
+            .flat_map(|group| group.versions);
         // An unknown version comes last: its objects are then broken policies, not missing ones.
-        served.sort_by_key(|served| {
-            versions.iter().position(|v| *v == served.version).unwrap_or(usize::MAX)
-        });
-        for version in served {
-            let resources =
-                self.client.list_api_group_resources(&version.group_version).await?.resources;
+        candidates.extend(
+            listed
+                .map(|served| served.version)
+                .filter(|version| !versions.contains(&version.as_str())),
+        );
+        for version in candidates {
+            let resources = match self
+                .client
+                .list_api_group_resources(&format!("{}/{version}", self.group))
+                .await
+            {
+                Err(kube::Error::Api(status)) if status.code == 404 => continue,
+                answer => answer?.resources,
+            };
             if let Some(found) =
                 resources.iter().find(|r| r.kind == self.kind && !r.name.contains('/'))
             {
-                let kind = GroupVersionKind::gvk(self.group, &version.version, self.kind);
+                let kind = GroupVersionKind::gvk(self.group, &version, self.kind);
                 return Ok(Some(ApiResource::from_gvk_with_plural(&kind, &found.name)));
             }
         }

@@ -116,6 +116,9 @@ async fn converse(
         }
     });
     let mut builder = Builder::new(TokioExecutor::new());
+    if multiplexed {
+        builder = builder.http2_only();
+    }
     builder.http1().max_buf_size(64 << 10);
     builder.http2().max_concurrent_streams(250);
     let stream = TokioIo::new(Metered { stream, activity: Arc::clone(&activity) });

@@ -244,7 +244,8 @@ impl Page<'_> {
         series: impl IntoIterator<Item = (Labels, &'h Histogram)>,
     ) -> fmt::Result {
         self.family((name, help, MetricType::Histogram), series, |metric, histogram| {
-            let bounds = BUCKET_MICROS.iter().map(|micros| *micros as f64 / 1e6).chain([f64::MAX]);
+            let bounds =
+                BUCKET_MICROS.iter().map(|micros| *micros as f64 / 1e6).chain([f64::INFINITY]);
             let buckets: Vec<(f64, u64)> = bounds.zip(histogram.counts.iter().map(load)).collect();
             let count = buckets.iter().map(|(_, count)| count).sum();
             metric.encode_histogram::<NoLabelSet>(

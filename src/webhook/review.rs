@@ -30,6 +30,9 @@ impl<'a> Review<'a> {
         }
         let request = Request::read(json.at("request"))
             .map_err(|error| Refusal::Malformed(error.to_string()))?;
+        if request.uid.is_empty() {
+            return Err(Refusal::Malformed("request.uid is required".to_owned()));
+        }
         Ok(Self { api_version, request })
     }
 

@@ -125,7 +125,7 @@ async fn creations_get_upstreams_verdict_from_the_webhook_and_the_command() {
         rows().map(|(namespace, row)| subject(row.1, &namespace, row.2)).collect();
     let usher = Usher::launch().policies(&policies).start().await;
     let scratch =
-        Scratch::new().file("p.yaml", &policies).file("r.json", &json!(subjects).to_string());
+        Scratch::new().file("p.yaml", &policies).file("r.json", json!(subjects).to_string());
     let applied = scratch.run("apply p.yaml --resource r.json -o json").json();
 
     for (index, (namespace, (objects, kind, spec, expect))) in rows().enumerate() {

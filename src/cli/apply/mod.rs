@@ -120,11 +120,12 @@ impl Simulation<'_> {
                 Hook::all(phase),
                 Context::new(arena, &budget, request, &lookup, &moment),
             )?;
-            result.add(phase, &evaluation, Answer::new(&evaluation))?;
+            let answer = Answer::new(&evaluation);
+            object = answer.object;
+            result.add(phase, &evaluation, answer)?;
             if !result.allowed {
                 break;
             }
-            object = evaluation.object;
         }
         Ok(result)
     }

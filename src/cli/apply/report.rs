@@ -111,8 +111,8 @@ impl Resource {
         }));
         if !answer.patch.is_empty() {
             self.patch = Some(serde_json::to_value(&answer.patch)?);
-            self.patched = Some(serde_json::to_value(evaluation.object)?);
-            self.diff = diff(evaluation.request.object, evaluation.object)?;
+            self.patched = Some(serde_json::to_value(answer.object)?);
+            self.diff = diff(evaluation.request.object, answer.object)?;
         }
         self.warnings.extend(answer.warnings);
         self.message = answer.denial.map(|denial| denial.message);
