@@ -4,6 +4,8 @@ mod apply;
 mod check;
 mod report;
 mod serve;
+mod simulation;
+mod test;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -18,6 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   usher check policies/
   usher apply policies/ --resource app.yaml
+  usher test policies/
   usher serve --policies policies/
 
 Exit codes: 0 all is well, 1 something was denied or failed, 2 bad usage or unreadable input.";
@@ -36,6 +39,8 @@ enum Command {
     Serve(serve::Serve),
     /// Show what the policies would do to manifests
     Apply(apply::Apply),
+    /// Run kyverno-test.yaml suites
+    Test(test::Test),
     /// Tell whether policies will run, and if not, why
     Check(check::Check),
     /// Write a throwaway CA and serving pair for development
@@ -92,6 +97,8 @@ impl SettingsArgs {
 enum Verdict {
     Well,
     Failed,
+    /// The report has said why.
+    Code(u8),
 }
 
 impl Verdict {
@@ -107,6 +114,7 @@ pub fn main() -> ExitCode {
     match thread.map(std::thread::JoinHandle::join) {
         Ok(Ok(Ok(Verdict::Well))) => ExitCode::SUCCESS,
         Ok(Ok(Ok(Verdict::Failed))) => ExitCode::from(1),
+        Ok(Ok(Ok(Verdict::Code(code)))) => ExitCode::from(code),
         Ok(Ok(Err(error))) => {
             complain(format_args!("error: {error:#}"));
             ExitCode::from(2)
@@ -119,6 +127,7 @@ fn run(command: Command) -> anyhow::Result<Verdict> {
     match command {
         Command::Serve(serve) => serve.run(),
         Command::Apply(apply) => apply.run(),
+        Command::Test(test) => test.run(),
         Command::Check(check) => check.run(),
         Command::Certs { folder } => {
             runtime::certificates::generate(&folder)?;

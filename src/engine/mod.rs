@@ -8,6 +8,7 @@ mod secrets;
 use std::sync::Arc;
 
 pub use answer::{Answer, Denial};
+pub use secrets::secret_values;
 
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 
-use crate::model::json::Arena;
+use crate::model::json::{Arena, Json};
 use crate::model::outcome::Outcome;
 use crate::model::request::Request;
 
@@ -14,8 +14,20 @@ pub fn redact<'a>(arena: &'a Arena, request: &Request<'a>, outcomes: &mut [Outco
     if !request.is_about_a_secret() || outcomes.iter().all(|outcome| outcome.message.is_empty()) {
         return;
     }
+    let values = secret_values([request.object, request.old_object]);
+    for outcome in outcomes {
+        for value in &values {
+            if outcome.message.contains(value) {
+                outcome.message = arena.alloc_str(&outcome.message.replace(value, "[redacted]"));
+            }
+        }
+    }
+}
+
+/// The values that two versions of a Secret hold, encoded and not, the longest first.
+pub fn secret_values(versions: [Json<'_>; 2]) -> Vec<String> {
     let mut values = Vec::new();
-    for object in [request.object, request.old_object] {
+    for object in versions {
         for (_, value) in
             object.at("data").members().iter().chain(object.at("stringData").members())
         {
@@ -27,11 +39,5 @@ pub fn redact<'a>(arena: &'a Arena, request: &Request<'a>, outcomes: &mut [Outco
     values.retain(|value| value.len() >= SHORTEST);
     // One value may hold another.
     values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-    for outcome in outcomes {
-        for value in &values {
-            if outcome.message.contains(value) {
-                outcome.message = arena.alloc_str(&outcome.message.replace(value, "[redacted]"));
-            }
-        }
-    }
+    values
 }

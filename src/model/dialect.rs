@@ -44,6 +44,11 @@ pub trait Dialect: Sync {
         settings: &Settings,
     ) -> Vec<Program>;
 
+    /// The names that the outcomes of `policy` may carry, if its kind has named rules.
+    fn rule_names(&self, _policy: &Policy) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Warnings about `candidate` that depend on `peers`: the other policies of this dialect in its
     /// namespace, in the same order.
     fn advise(&self, _candidate: &Policy, _peers: &[&Policy]) -> Vec<Diagnostic> {

@@ -57,6 +57,11 @@ impl Diagnostics {
     pub fn into_vec(self) -> Vec<Diagnostic> {
         self.found.into_inner()
     }
+
+    /// Those found so far, while fields still refer to this.
+    pub fn take(&self) -> Vec<Diagnostic> {
+        self.found.take()
+    }
 }
 
 /// A place in a document. The value there may be absent.
@@ -72,6 +77,10 @@ impl<'a> Field<'a> {
         Self { json, path: String::new(), diagnostics }
     }
 
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
     /// Runs `read`, and returns beside its result the mistakes that keep what it read from running.
     pub fn watch<T>(&self, read: impl FnOnce() -> T) -> (T, Option<String>) {
         let (known, failures) =
@@ -84,6 +93,11 @@ impl<'a> Field<'a> {
             result,
             cause.map(|cause| cause.unwrap_or_else(|| "the policy does not compile".to_owned())),
         )
+    }
+
+    /// The same place with another value.
+    pub fn holding(&self, json: Json<'a>) -> Self {
+        Self { json, ..self.clone() }
     }
 
     pub fn is_set(&self) -> bool {

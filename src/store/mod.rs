@@ -94,6 +94,11 @@ pub fn link(mut policies: Vec<Arc<Policy>>, library: Library, settings: &Setting
     Snapshot::new(policies, library, programs)
 }
 
+/// The rules of `policy`, the generated ones included.
+pub fn rule_names(policy: &Policy) -> Vec<String> {
+    dialect::ALL.iter().flat_map(|dialect| dialect.rule_names(policy)).collect()
+}
+
 /// The run of sorted `policies` for which `order` is equal.
 fn span(
     policies: &[Arc<Policy>],

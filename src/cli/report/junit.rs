@@ -11,6 +11,7 @@ pub struct Case {
 pub enum CaseResult {
     Passed,
     Failed(String),
+    Skipped(String),
 }
 
 /// Escapes markup, and spells out the characters that XML cannot hold at all.
@@ -30,7 +31,11 @@ fn escape(text: &str) -> String {
 
 pub fn render(suite: &str, cases: &[Case]) -> String {
     let failures = cases.iter().filter(|case| matches!(case.result, CaseResult::Failed(_))).count();
-    let totals = format!(r#"name="{suite}" tests="{}" failures="{failures}""#, cases.len());
+    let skipped = cases.iter().filter(|case| matches!(case.result, CaseResult::Skipped(_))).count();
+    let totals = format!(
+        r#"name="{suite}" tests="{}" failures="{failures}" skipped="{skipped}""#,
+        cases.len()
+    );
     let mut xml = format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n  <testsuite {totals}>\n"
     );
@@ -42,6 +47,9 @@ pub fn render(suite: &str, cases: &[Case]) -> String {
         );
         xml += &match &case.result {
             CaseResult::Passed => "/>\n".to_owned(),
+            CaseResult::Skipped(reason) => {
+                format!(">\n      <skipped message=\"{}\"/>\n    </testcase>\n", escape(reason))
+            }
             CaseResult::Failed(message) => {
                 let message = escape(message);
                 format!(

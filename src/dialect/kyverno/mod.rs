@@ -79,6 +79,12 @@ impl Dialect for Kyverno {
         }
     }
 
+    fn rule_names(&self, policy: &Policy) -> Vec<String> {
+        let compiled = policy.body::<Compiled>();
+        let rules = compiled.iter().flat_map(|compiled| &compiled.rules);
+        rules.flat_map(|rule| &rule.variants).map(|variant| variant.name.to_string()).collect()
+    }
+
     fn link(
         &self,
         policies: &[Arc<Policy>],

@@ -8,6 +8,8 @@ mod selector;
 
 use std::sync::Arc;
 
+pub use lookup::Offline;
+
 use super::json::{Arena, Json, OwnedJson};
 use super::kinds::{Kinds, Scope};
 use super::manifest::Document;

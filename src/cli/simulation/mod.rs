@@ -1,0 +1,148 @@
+//! As much of a cluster as admission needs, for `usher apply` and `usher test`: it builds the
+//! request that an API server would send, and runs the engine on it.
+
+mod input;
+mod mocks;
+mod object;
+mod values;
+
+use std::sync::Arc;
+
+pub use input::{
+    Policies, Source, read_context, read_fields, read_manifests, read_settings, with_keys,
+};
+pub use mocks::{Mocks, User};
+pub use object::{as_sent, conceal, diff_as_yaml, without_empty};
+pub use values::{Values, parse_assignment};
+
+use self::mocks::World;
+use crate::engine::{self, Evaluation, Hook};
+use crate::model::budget::Budget;
+use crate::model::dialect::Settings;
+use crate::model::json::{Arena, Json, OwnedJson};
+use crate::model::library::Library;
+use crate::model::manifest::Document;
+use crate::model::moment::Moment;
+use crate::model::program::{Context, Phase};
+use crate::model::request::{Draft, Operation, Request};
+use crate::model::snapshot::Snapshot;
+use crate::store;
+
+/// What stands in for the parts of a cluster that are no documents.
+#[derive(Default)]
+pub struct Setup<'s> {
+    pub values: Values<'s>,
+    pub user: User<'s>,
+    pub mocks: Mocks<'s>,
+}
+
+pub struct Simulation<'s> {
+    pub snapshot: Snapshot,
+    pub setup: Setup<'s>,
+    /// Of manifests that name none.
+    namespace: &'s str,
+}
+
+/// One write of a manifest.
+#[derive(Clone, Copy)]
+pub struct Write<'a> {
+    pub manifest: Json<'a>,
+    /// Absent for the one that the values give, or else CREATE.
+    pub operation: Option<Operation>,
+    /// The policy whose values for this manifest shape the request. Absent for those of all.
+    pub policy: Option<&'a str>,
+}
+
+/// Both phases of one write. Validation runs even where a mutation has denied it.
+pub struct Admission<'a> {
+    pub mutation: Evaluation<'a>,
+    pub validation: Evaluation<'a>,
+}
+
+impl<'s> Simulation<'s> {
+    /// `documents` answer lookups. Of two with one name, the later counts.
+    pub fn new(
+        policies: &Policies<'_>,
+        documents: &[Json<'_>],
+        setup: Setup<'s>,
+        namespace: &'s str,
+        settings: &Settings,
+    ) -> Self {
+        let (arena, mut kinds) = (Arena::new(), crate::model::kinds::Kinds::default());
+        let beside = policies.others.iter().map(|document| document.json);
+        let all =
+            beside.chain(documents.iter().copied()).chain(setup.values.namespaces.iter().copied());
+        all.clone().for_each(|json| kinds.learn(json));
+        let stored =
+            all.map(|json| Arc::new(OwnedJson::new(as_sent(&arena, &kinds, json, namespace))));
+        let compiled = policies.sources.iter().map(|source| Arc::clone(&source.policy)).collect();
+        let snapshot = store::link(compiled, Library::new(stored), settings);
+        Self { snapshot, setup, namespace }
+    }
+
+    /// `manifest` as an API server would pass it on.
+    pub fn as_sent<'a>(&'a self, arena: &'a Arena, manifest: Json<'a>) -> Json<'a> {
+        as_sent(arena, self.snapshot.library.kinds(), manifest, self.namespace)
+    }
+
+    pub fn admit<'a>(
+        &'a self,
+        arena: &'a Arena,
+        write: Write<'a>,
+    ) -> anyhow::Result<Admission<'a>> {
+        let (budget, moment) = (&*arena.alloc(Budget::offline()), &*arena.alloc(Moment::now()));
+        let sent = self.request(arena, write)?;
+        let world = &*arena.alloc(World {
+            arena,
+            documents: self.snapshot.library.offline(arena),
+            setup: &self.setup,
+            resource: Document::unplaced(write.manifest).name(),
+        });
+        let run = |phase, object| {
+            let json = sent.json.with(arena, "object", object);
+            let request = arena.alloc(Request { object, json, ..sent });
+            let cx = Context::new(arena, budget, request, world, moment);
+            engine::evaluate(&self.snapshot, Hook::all(phase), cx)
+        };
+        let mutation = run(Phase::Mutate, sent.object)?;
+        Ok(Admission { validation: run(Phase::Validate, mutation.object)?, mutation })
+    }
+
+    fn request<'a>(&'a self, arena: &'a Arena, write: Write<'a>) -> anyhow::Result<Request<'a>> {
+        let (values, document) = (&self.setup.values, Document::unplaced(write.manifest));
+        let set = values.for_resource(arena, write.policy, document.name()).at("request");
+        let operation = write.operation.or(Operation::parse(set.at("operation").text()));
+        let operation = operation.unwrap_or(Operation::Create);
+        let stored = self.as_sent(arena, write.manifest);
+        let edited = |key, object: Json<'a>| {
+            set.get(key).map_or(object, |edit| object.overlaid(arena, edit))
+        };
+        let existed = matches!(operation, Operation::Update | Operation::Delete);
+        let kinds = self.snapshot.library.kinds();
+        let draft = Draft {
+            operation,
+            resource: arena
+                .alloc_str(&kinds.resource(document.group_and_version().0, document.kind()).0),
+            user_info: self.setup.user.info,
+            object: if operation == Operation::Delete {
+                Json::Null
+            } else {
+                edited("object", stored)
+            },
+            old_object: edited("oldObject", if existed { stored } else { Json::Null }),
+        };
+        let mut json = draft.into_request(arena)?.json;
+        if let Some((parent, subresource)) = values.parent_of(&document) {
+            json = json.with(arena, "resource", parent);
+            json = json.with(arena, "subResource", Json::String(subresource));
+        }
+        for (key, value) in [
+            ("requestKind", json.at("kind")),
+            ("requestResource", json.at("resource")),
+            ("dryRun", Json::Bool(false)),
+        ] {
+            json = json.with(arena, key, value);
+        }
+        Ok(Request::read(json)?)
+    }
+}

@@ -1,0 +1,225 @@
+//! Holds what a suite expects against what the engine did.
+//!
+//! A case fails if its result differs, or if it names a policy or a rule that does not exist. A
+//! resource that the rule does not match satisfies `pass` and `skip`, and nothing else.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::suite::Expectation;
+use crate::cli::simulation::{Admission, Policies, Source, diff_as_yaml, without_empty};
+use crate::model::json::{Arena, Json};
+use crate::model::manifest::Document;
+use crate::model::outcome::{Outcome, Status};
+use crate::model::spec::{Diagnostic, Severity, nearest};
+use crate::store;
+
+const UNSUPPORTED: &str = "usher does not support ";
+/// Kyverno cuts the names of the rules that it generates to this length.
+const MAX_RULE_NAME: usize = 63;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Grade {
+    Passed,
+    Failed,
+    Skipped,
+}
+
+#[derive(Clone)]
+pub struct Judgement {
+    pub grade: Grade,
+    /// The result of the rule, `unmatched`, or nothing where it was not run.
+    pub found: &'static str,
+    /// Why the case failed or was skipped.
+    pub reason: String,
+    /// What the rule said.
+    pub message: String,
+    pub diff: String,
+}
+
+impl Judgement {
+    fn new(grade: Grade, reason: impl Into<String>) -> Self {
+        Self {
+            grade,
+            found: "",
+            reason: reason.into(),
+            message: String::new(),
+            diff: String::new(),
+        }
+    }
+
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self::new(Grade::Failed, reason)
+    }
+
+    /// A skip, if `message` says that a feature is missing.
+    fn unsupported(message: &str) -> Option<Self> {
+        let feature = message.split_once(UNSUPPORTED)?.1.split(';').next()?;
+        Some(Self::new(Grade::Skipped, format!("{UNSUPPORTED}{feature}")))
+    }
+}
+
+/// The rule that an entry of `results` names.
+pub struct Target<'t> {
+    source: &'t Source<'t>,
+    /// Empty for every rule.
+    rule: &'t str,
+}
+
+/// Whether `name` is `rule`, or a rule that was generated from it.
+fn stems_from(name: &str, rule: &str) -> bool {
+    ["", "autogen-", "autogen-cronjob-"].iter().filter_map(|prefix| name.strip_prefix(prefix)).any(
+        |rest| {
+            rest == rule
+                || name.len() == MAX_RULE_NAME && rest.len() < name.len() && rule.starts_with(rest)
+        },
+    )
+}
+
+impl<'t> Target<'t> {
+    /// The error is the judgement of every case of an entry that cannot be run.
+    pub fn find(policies: &'t Policies<'t>, wanted: &Expectation<'t>) -> Result<Self, Judgement> {
+        let (namespace, name) = wanted.policy.split_once('/').unwrap_or(("", wanted.policy));
+        let candidates =
+            policies.sources.iter().filter(|source| &*source.policy.id.kind != "PolicyException");
+        let named = candidates.clone().filter(|source| *source.policy.id.name == *name);
+        let Some(source) = named.min_by_key(|source| *source.policy.id.namespace != *namespace)
+        else {
+            let names = candidates.map(|source| &*source.policy.id.name);
+            return Err(Judgement::failed(format!(
+                "the suite has no such policy{}",
+                hint(name, names)
+            )));
+        };
+        let rules = store::rule_names(&source.policy);
+        // A kind of policy without rules has one result, whatever a suite calls it.
+        let target = Self { source, rule: if rules.is_empty() { "" } else { wanted.rule } };
+        let mut broken =
+            source.policy.diagnostics.iter().filter(|found| target.is_broken_by(found));
+        if let Some(skipped) =
+            broken.clone().find_map(|found| Judgement::unsupported(&found.message))
+        {
+            return Err(skipped);
+        }
+        if let Some(mistake) = broken.next().filter(|_| wanted.result != "error") {
+            let place = source.policy.place_of(mistake).unwrap_or_default();
+            return Err(Judgement::failed(format!(
+                "the policy does not compile: {place}: {mistake}"
+            )));
+        }
+        if !target.rule.is_empty() && !rules.iter().any(|rule| stems_from(rule, target.rule)) {
+            let hint = hint(target.rule, rules.iter().map(String::as_str));
+            return Err(Judgement::failed(format!("the policy has no such rule{hint}")));
+        }
+        Ok(target)
+    }
+
+    pub fn policy_name(&self) -> &'t str {
+        &self.source.policy.id.name
+    }
+
+    /// A mistake in another rule leaves this one running.
+    fn is_broken_by(&self, found: &Diagnostic) -> bool {
+        let index = found.path.strip_prefix("spec.rules[").and_then(|rest| rest.split_once(']'));
+        let rules = self.source.json.at_path(&["spec", "rules"]).items();
+        let rule = index.and_then(|(index, _)| rules.get(index.parse::<usize>().ok()?));
+        let is_own =
+            |rule: &Json<'_>| self.rule.is_empty() || stems_from(self.rule, rule.at("name").text());
+        found.severity == Severity::Broken && rule.is_none_or(is_own)
+    }
+
+    fn owns(&self, outcome: &Outcome<'_>) -> bool {
+        std::ptr::eq(outcome.policy, Arc::as_ptr(&self.source.policy.id))
+    }
+
+    fn result_of(&self, outcome: &Outcome<'_>) -> &'static str {
+        if outcome.status == Status::Fail && !self.source.is_scored() {
+            "warn"
+        } else {
+            outcome.status.as_str()
+        }
+    }
+
+    /// `patched` are the objects of the entry's `patchedResources`.
+    pub fn judge<'a>(
+        &self,
+        arena: &'a Arena,
+        expected: &str,
+        admission: &Admission<'a>,
+        patched: Option<&[Json<'a>]>,
+    ) -> anyhow::Result<Judgement> {
+        let mutations = &admission.mutation.outcomes;
+        let is_named = |outcome: &&Outcome<'_>| {
+            self.owns(outcome)
+                && (self.rule.is_empty()
+                    || outcome.rule.is_empty()
+                    || stems_from(outcome.rule, self.rule))
+        };
+        let named = mutations.iter().chain(&admission.validation.outcomes).filter(is_named);
+        let telling = named.min_by_key(|outcome| self.result_of(outcome) == expected);
+        let found = telling.map_or("unmatched", |outcome| self.result_of(outcome));
+        let mut judgement = match (telling, patched) {
+            (None, _) if !matches!(expected, "pass" | "skip") => Judgement::failed(format!(
+                "expected {expected}, but the rule does not match the resource"
+            )),
+            (Some(_), _) if found != expected => {
+                Judgement::failed(format!("expected {expected}, found {found}"))
+            }
+            (_, Some(patched)) => compare(arena, self.object_after(admission), patched)?,
+            (_, None) => Judgement::new(Grade::Passed, ""),
+        };
+        // A mutation that usher cannot make may be why the result differs.
+        let errors = mutations.iter().filter(|outcome| outcome.status == Status::Error);
+        if judgement.grade == Grade::Failed
+            && let Some(skipped) =
+                errors.filter_map(|error| Judgement::unsupported(error.message)).next()
+        {
+            return Ok(skipped);
+        }
+        judgement.found = found;
+        if let Some(outcome) = telling {
+            let lines = [outcome.message].into_iter().chain(outcome.findings.iter().copied());
+            judgement.message = lines.collect::<Vec<_>>().join("\n");
+        }
+        Ok(judgement)
+    }
+
+    /// The object once this policy has run, which later policies may still change.
+    fn object_after<'a>(&self, admission: &Admission<'a>) -> Json<'a> {
+        let outcomes = &admission.mutation.outcomes;
+        let end = outcomes
+            .iter()
+            .rposition(|outcome| self.owns(outcome))
+            .map_or(outcomes.len(), |last| last + 1);
+        let changed = outcomes.iter().take(end).filter_map(|outcome| outcome.mutated).next_back();
+        changed.unwrap_or(admission.mutation.request.subject())
+    }
+}
+
+fn compare<'a>(
+    arena: &'a Arena,
+    found: Json<'a>,
+    patched: &[Json<'a>],
+) -> anyhow::Result<Judgement> {
+    let identity = |json| {
+        let document = Document::unplaced(json);
+        (document.kind(), document.namespace(), document.name())
+    };
+    let Some(expected) = patched.iter().find(|json| identity(**json) == identity(found)) else {
+        return Ok(Judgement::failed(
+            "patchedResources has no object of this kind, namespace and name",
+        ));
+    };
+    let versions @ [expected, found] = [*expected, found].map(|json| without_empty(arena, json));
+    if expected == found {
+        return Ok(Judgement::new(Grade::Passed, ""));
+    }
+    let differs = Judgement::failed("the patched resource differs (- expected, + found)");
+    Ok(Judgement { diff: diff_as_yaml(arena, versions)?, ..differs })
+}
+
+fn hint<'n>(typed: &str, names: impl IntoIterator<Item = &'n str>) -> String {
+    nearest(typed, names).map(|name| format!("; did you mean {name}?")).unwrap_or_default()
+}

@@ -1,0 +1,137 @@
+//! `usher test`: runs the suites that were written for `kyverno test`, on every core.
+
+mod judge;
+mod report;
+mod run;
+mod selector;
+mod suite;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::Context;
+use clap::Args;
+use walkdir::{DirEntry, WalkDir};
+
+use self::report::TestReport;
+use self::selector::Selector;
+use super::report::{Format, Report};
+use super::{SettingsArgs, Verdict};
+use crate::model::dialect::Mode;
+use crate::runtime::STACK_BYTES;
+
+const EXAMPLES: &str = "\
+Examples:
+  usher test .
+  usher test policies/ -t 'policy=require-*,resource=web'
+  usher test policies/ -o junit > test.xml";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Test {
+    /// Folders to search for suites, or files of suites
+    #[arg(value_name = "DIR", required = true)]
+    folders: Vec<PathBuf>,
+    /// The name of the files that hold suites
+    #[arg(
+        short,
+        long,
+        value_name = "NAME",
+        env = "USHER_FILE_NAME",
+        default_value = "kyverno-test.yaml"
+    )]
+    file_name: String,
+    /// Run only some cases: policy=P,rule=R,resource=N, each with wildcards
+    #[arg(short, long, value_name = "SELECTOR", env = "USHER_TEST_CASE_SELECTOR", value_parser = Selector::parse)]
+    test_case_selector: Option<Selector>,
+    /// List every case with its message, not only those that fail
+    #[arg(long, env = "USHER_DETAILED_RESULTS")]
+    detailed_results: bool,
+    /// The form of the report
+    #[arg(
+        short,
+        long,
+        alias = "output-format",
+        value_name = "FORMAT",
+        env = "USHER_OUTPUT",
+        default_value = "text"
+    )]
+    output: Format,
+    #[command(flatten)]
+    settings: SettingsArgs,
+    #[command(flatten)]
+    _implied: Implied,
+}
+
+/// Flags of `kyverno test` that ask for what usher does anyway.
+#[derive(Args)]
+struct Implied {
+    #[arg(long, hide = true)]
+    fail_only: bool,
+    #[arg(long, hide = true)]
+    remove_color: bool,
+    #[arg(long, hide = true)]
+    require_tests: bool,
+}
+
+impl Test {
+    pub fn run(self) -> anyhow::Result<Verdict> {
+        let files = find_suites(&self.folders, &self.file_name)?;
+        let settings = self.settings.into_settings(Mode::Offline);
+        let selector = self.test_case_selector.unwrap_or_default();
+        let suites = in_parallel(&files, |file| run::file(file, &selector, &settings))?;
+        let report = TestReport::new(suites.into_iter().flatten().collect(), self.detailed_results);
+        anyhow::ensure!(!report.is_empty(), "no test case was found or selected");
+        report.print(self.output)?;
+        Ok(report.verdict())
+    }
+}
+
+/// Hidden folders are searched too, since suites usually lie in `.kyverno-test`.
+fn find_suites(folders: &[PathBuf], file_name: &str) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for folder in folders {
+        let (known, shown) = (files.len(), folder.display());
+        anyhow::ensure!(
+            !folder.to_string_lossy().contains("://"),
+            "{shown}: usher reads local folders only; clone it first"
+        );
+        folder.metadata().with_context(|| shown.to_string())?;
+        let walk = WalkDir::new(folder).sort_by_file_name().into_iter();
+        for entry in walk.filter_entry(|entry: &DirEntry| entry.file_name() != ".git") {
+            let entry = entry?;
+            if (entry.depth() == 0 || entry.file_name() == file_name) && entry.path().is_file() {
+                files.push(entry.into_path());
+            }
+        }
+        anyhow::ensure!(files.len() > known, "no {file_name} found in {shown}");
+    }
+    let mut seen = foldhash::HashSet::default();
+    files.retain(|file| seen.insert(file.canonicalize().unwrap_or(file.clone())));
+    Ok(files)
+}
+
+/// The results are in the order of `files`.
+fn in_parallel<T: Send>(
+    files: &[PathBuf],
+    run: impl Fn(&Path) -> T + Sync,
+) -> anyhow::Result<Vec<T>> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        claims.map_while(|index| Some((index, run(files.get(index)?)))).collect::<Vec<_>>()
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut done = std::thread::scope(|scope| {
+        let spawn =
+            |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let helpers = (1..cores.min(files.len())).map(spawn).collect::<Result<Vec<_>, _>>()?;
+        let mut done = work();
+        for helper in helpers {
+            done.extend(helper.join().ok().context("a suite stopped unexpectedly")?);
+        }
+        anyhow::Ok(done)
+    })?;
+    done.sort_by_key(|(index, _)| *index);
+    Ok(done.into_iter().map(|(_, result)| result).collect())
+}

@@ -1,0 +1,183 @@
+//! What `usher test` prints.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::judge::{Grade, Judgement};
+use super::suite::Expectation;
+use crate::cli::Verdict;
+use crate::cli::report::{Case, CaseResult, Page, Report};
+use crate::model::text::count;
+
+#[derive(Serialize)]
+pub struct TestReport {
+    suites: Vec<SuiteReport>,
+    summary: Summary,
+    #[serde(skip)]
+    detailed: bool,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    passed: usize,
+    /// A suite that cannot be read counts as one.
+    failed: usize,
+    skipped: usize,
+}
+
+#[derive(Default, Serialize)]
+pub struct SuiteReport {
+    pub name: String,
+    pub file: String,
+    /// Why the suite, or the rest of it, could not be run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub cases: Vec<CaseReport>,
+}
+
+#[derive(Serialize)]
+pub struct CaseReport {
+    policy: String,
+    rule: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    kind: String,
+    resource: String,
+    status: Grade,
+    expected: &'static str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    found: &'static str,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reason: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    message: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    diff: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<usize>,
+}
+
+impl CaseReport {
+    /// Finding a line means parsing the suite again, so only a failure has one.
+    pub fn new(
+        wanted: &Expectation<'_>,
+        kind: &str,
+        resource: String,
+        judgement: Judgement,
+        line: impl FnOnce() -> Option<usize>,
+    ) -> Self {
+        let Judgement { grade: status, found, reason, message, diff } = judgement;
+        Self {
+            policy: wanted.policy.to_owned(),
+            rule: wanted.rule.to_owned(),
+            kind: kind.to_owned(),
+            resource,
+            status,
+            expected: wanted.result,
+            found,
+            reason,
+            message,
+            diff,
+            line: (status == Grade::Failed).then(line).flatten(),
+        }
+    }
+
+    /// `policy/rule on Kind name`.
+    fn title(&self) -> String {
+        let joined = |parts: [&str; 2], separator| {
+            parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
+        };
+        joined(
+            [&joined([&self.policy, &self.rule], "/"), &joined([&self.kind, &self.resource], " ")],
+            " on ",
+        )
+    }
+
+    fn details(&self) -> impl Iterator<Item = &str> {
+        self.message.lines().chain(self.diff.lines()).filter(|line| !line.is_empty())
+    }
+}
+
+impl TestReport {
+    pub fn new(mut suites: Vec<SuiteReport>, detailed: bool) -> Self {
+        suites.retain(|suite| suite.error.is_some() || !suite.cases.is_empty());
+        let graded = |grade| {
+            suites.iter().flat_map(|suite| &suite.cases).filter(|case| case.status == grade).count()
+        };
+        let unreadable = suites.iter().filter(|suite| suite.error.is_some()).count();
+        let summary = Summary {
+            passed: graded(Grade::Passed),
+            failed: graded(Grade::Failed) + unreadable,
+            skipped: graded(Grade::Skipped),
+        };
+        Self { suites, summary, detailed }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.suites.is_empty()
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self.suites.iter().any(|suite| suite.error.is_some()) {
+            true => Verdict::Code(2),
+            false => Verdict::failed_if(self.summary.failed > 0),
+        }
+    }
+}
+
+impl Report for TestReport {
+    const COMMAND: &str = "usher test";
+
+    fn text(&self, page: &mut Page) {
+        let mut skips = BTreeMap::<&str, usize>::new();
+        for SuiteReport { file, error, cases, .. } in &self.suites {
+            for case in cases {
+                let (word, said) = match case.status {
+                    Grade::Passed => ("passed", case.found),
+                    Grade::Failed => ("failed", &*case.reason),
+                    Grade::Skipped => {
+                        *skips.entry(&case.reason).or_default() += 1;
+                        ("skipped", &*case.reason)
+                    }
+                };
+                if self.detailed || case.status == Grade::Failed {
+                    let line = case.line.map(|line| format!(":{line}")).unwrap_or_default();
+                    page.line(format_args!("{file}{line}: {word}: {}: {said}", case.title()));
+                    case.details().for_each(|line| page.line(format_args!("  {line}")));
+                }
+            }
+            match error {
+                Some(error) if error.starts_with(file) => page.line(format_args!("error: {error}")),
+                Some(error) => page.line(format_args!("error: {file}: {error}")),
+                None => {}
+            }
+        }
+        for (reason, cases) in skips {
+            page.line(format_args!("skipped {}: {reason}", count(cases, "case", "cases")));
+        }
+        let Summary { passed, failed, skipped } = self.summary;
+        page.line(format_args!("{passed} passed, {failed} failed, {skipped} skipped"));
+    }
+
+    fn cases(&self) -> Vec<Case> {
+        let mut all = Vec::new();
+        for suite in &self.suites {
+            let mut add = |name, result| all.push(Case { file: suite.file.clone(), name, result });
+            for case in &suite.cases {
+                let said = || {
+                    [&*case.reason].into_iter().chain(case.details()).collect::<Vec<_>>().join("\n")
+                };
+                let result = match case.status {
+                    Grade::Passed => CaseResult::Passed,
+                    Grade::Failed => CaseResult::Failed(said()),
+                    Grade::Skipped => CaseResult::Skipped(said()),
+                };
+                add(case.title(), result);
+            }
+            if let Some(error) = &suite.error {
+                add("the suite can be read".to_owned(), CaseResult::Failed(error.clone()));
+            }
+        }
+        all
+    }
+}
