@@ -61,7 +61,33 @@ pub struct Scope<'s, 'a> {
     element: Option<Element<'a>>,
     /// In a `{{ }}` on a DELETE, `request.object` means the old object.
     in_variable: bool,
-    reads_roles: bool,
+    reads: Reads,
+}
+
+/// What the spelling of an expression asks of `request`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reads {
+    /// The user's roles, which take a lookup.
+    roles: bool,
+    /// The controller itself under a generated rule. Upstream generates rules by replacing text,
+    /// and documents quotes, as in `request."object".metadata`, as the way to prevent that.
+    controller: bool,
+}
+
+impl Reads {
+    pub(super) fn of(source: &str) -> Self {
+        let names_a_part = |text: &str| {
+            let parts = ["object.spec", "object.metadata", "oldObject.spec", "oldObject.metadata"];
+            text.split("request.")
+                .skip(1)
+                .any(|rest| parts.iter().any(|part| rest.starts_with(part)))
+        };
+        Self {
+            roles: source.contains("request")
+                && (source.contains("roles") || source.contains("clusterRoles")),
+            controller: !names_a_part(source) && names_a_part(&source.replace('"', "")),
+        }
+    }
 }
 
 impl<'s, 'a> Scope<'s, 'a> {
@@ -73,7 +99,7 @@ impl<'s, 'a> Scope<'s, 'a> {
             slots: &[],
             element: None,
             in_variable: false,
-            reads_roles: false,
+            reads: Reads::default(),
         }
     }
 
@@ -115,8 +141,8 @@ impl<'s, 'a> Scope<'s, 'a> {
         Self { in_variable: true, ..*self }
     }
 
-    pub(super) fn query(&self, expression: &Expression, reads_roles: bool) -> Result<Json<'a>> {
-        match expression.evaluate(&self.env(), &Self { reads_roles, ..*self }) {
+    pub(super) fn query(&self, expression: &Expression, reads: Reads) -> Result<Json<'a>> {
+        match expression.evaluate(&self.env(), &Self { reads, ..*self }) {
             Err(jmespath::Error::Load(cause)) => Err(Fault::Error(cause)),
             result => result.during(format_args!("JMESPath query failed")),
         }
@@ -193,10 +219,14 @@ impl<'s, 'a> Scope<'s, 'a> {
         let (subject, arena) = (self.subject, self.cx().arena);
         let mut request = subject.memo.request.get().unwrap_or_else(|| subject.request());
         subject.memo.request.set(Some(request));
+        if self.reads.controller {
+            request = request.with(arena, "object", subject.object.get());
+            request = request.with(arena, "oldObject", subject.old_object);
+        }
         if self.in_variable && subject.operation == Operation::Delete {
             request = request.with(arena, "object", request.at("oldObject"));
         }
-        if self.reads_roles {
+        if self.reads.roles {
             let roles =
                 roles_of(self.cx()).inspect_err(|_| subject.memo.lookup_failed.set(true))?;
             for (key, names) in

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::Scope;
 use super::scan::{Piece, scan};
+use super::scope::Reads;
 use crate::dialect::kyverno::fault::{Explain, Result};
 use crate::expr::golang::Marshal;
 use crate::expr::jmespath::Expression;
@@ -20,8 +21,7 @@ pub struct Query {
     pub source: Box<str>,
     /// Upstream finds a syntax error only when the expression is used.
     expression: Result<Expression, String>,
-    /// Whether it may read the user's roles, which take a lookup.
-    reads_roles: bool,
+    reads: Reads,
 }
 
 impl Query {
@@ -32,9 +32,7 @@ impl Query {
             _ => Expression::compile(source)
                 .map_err(|error| format!("incorrect query {source}: {error}")),
         };
-        let reads_roles = source.contains("request")
-            && (source.contains("roles") || source.contains("clusterRoles"));
-        Self { source: source.into(), expression, reads_roles }
+        Self { source: source.into(), expression, reads: Reads::of(source) }
     }
 
     pub fn compile(source: &str, field: &Field<'_>) -> Self {
@@ -68,7 +66,7 @@ impl Query {
 
     /// Evaluates it on the variables of `scope`.
     pub fn evaluate<'a>(&self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
-        scope.query(self.expression.as_ref().map_err(String::clone)?, self.reads_roles)
+        scope.query(self.expression.as_ref().map_err(String::clone)?, self.reads)
     }
 
     /// Evaluates it on `data` alone.
