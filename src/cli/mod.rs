@@ -55,8 +55,8 @@ enum Command {
 }
 
 /// The flags that change a verdict, and so are the same for every command that gives one.
-#[derive(Args)]
-struct SettingsArgs {
+#[derive(Args, Clone)]
+pub struct SettingsArgs {
     /// A user whose GitRepos, HelmOps and Bundles are neither defaulted nor checked (exact name)
     #[arg(long, value_name = "USERNAME", env = "USHER_FLEET_EXEMPT_USER", value_delimiter = ',')]
     fleet_exempt_user: Vec<String>,

@@ -2,15 +2,13 @@
 
 use serde_json::Value;
 
-use crate::cli::Scratch;
+use crate::cli::{Scratch, policy};
 
 /// The report on `resource` under a policy with this one rule for Pods.
 fn apply(rule: &str, resource: &str) -> Value {
-    let policy = format!(
-        "{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}},
-          spec: {{rules: [{{name: r, match: {{resources: {{kinds: [Pod]}}}}, {rule}}}]}}}}"
-    );
-    let output = Scratch::new().file("p.yaml", policy).pipe(resource, "apply p.yaml -r - -o json");
+    let output = Scratch::new()
+        .file("p.yaml", policy("Pod", rule))
+        .pipe(resource, "apply p.yaml -r - -o json");
     output.json()["resources"][0].take()
 }
 

@@ -1,132 +1,125 @@
 //! `usher apply`: what would happen to these manifests. Each is mutated and then validated, as a
 //! cluster would do when it is created.
 
+mod flags;
+mod manifests;
+mod policy_report;
 mod report;
+mod resource;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::Args;
+pub use flags::Apply;
 
-use self::report::{ApplyReport, Resource};
+use self::flags::Output;
+use self::policy_report::PolicyReport;
+use self::report::{ApplyReport, Layout};
+use self::resource::{Grading, Resource};
+use super::Verdict;
 use super::check::{CheckedPolicy, require_policies};
-use super::report::{Format, Report};
-use super::{SettingsArgs, Verdict};
-use crate::engine::{self, Answer, Hook};
-use crate::model::budget::Budget;
+use super::report::{Format, Report, render_data};
+use super::simulation::{
+    Policies, Setup, Simulation, User, Values, Write, read_context, read_manifests, read_settings,
+};
 use crate::model::dialect::Mode;
 use crate::model::json::{Arena, Json};
-use crate::model::kinds::Scope;
-use crate::model::manifest::{Document, find_inputs};
-use crate::model::moment::Moment;
-use crate::model::program::{Context, Phase};
-use crate::model::request::{Draft, Operation, Request};
-use crate::model::snapshot::Snapshot;
-use crate::store;
-
-const EXAMPLES: &str = "\
-Examples:
-  usher apply policies/ --resource app.yaml
-  helm template ./chart | usher apply policies/ --resource - --namespace shop
-  usher apply policies/ --resource manifests/ -o junit > apply.xml";
-
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Apply {
-    /// Files or folders of policies, or - for standard input
-    #[arg(value_name = "POLICY", required = true)]
-    policies: Vec<PathBuf>,
-    /// Files or folders of manifests, or - for standard input
-    #[arg(short, long, value_name = "FILE", env = "USHER_RESOURCE", required = true, num_args = 1.., value_delimiter = ',')]
-    resource: Vec<PathBuf>,
-    /// The namespace of manifests that name none
-    #[arg(short, long, value_name = "NS", env = "USHER_NAMESPACE", default_value = "default")]
-    namespace: String,
-    /// The user who creates the manifests
-    #[arg(long, value_name = "NAME", env = "USHER_USERNAME")]
-    username: Option<String>,
-    /// The form of the report
-    #[arg(short, long, value_name = "FORMAT", env = "USHER_OUTPUT", default_value = "text")]
-    output: Format,
-    #[command(flatten)]
-    settings: SettingsArgs,
-}
+use crate::model::manifest::Document;
 
 impl Apply {
     pub fn run(self) -> anyhow::Result<Verdict> {
+        self.foreign.refuse()?;
         let reads_stdin = |paths: &[PathBuf]| paths.iter().any(|path| path.as_os_str() == "-");
         anyhow::ensure!(
             !(reads_stdin(&self.policies) && reads_stdin(&self.resource)),
             "standard input can give the policies or the resources, not both"
         );
         let arena = Arena::new();
-        let (policies, others) = store::load_files(&arena, &self.policies)?;
-        require_policies(policies.len(), &self.policies)?;
-        let mut manifests = Vec::new();
-        for input in find_inputs(&self.resource)? {
-            manifests.extend(input.read(&arena)?);
+        let (policies, manifests) = self.read_documents(&arena)?;
+        let mut documents: Vec<_> = manifests.iter().map(|manifest| manifest.json).collect();
+        for path in &self.inputs.context_file {
+            documents.extend(read_context(&arena, path, path.parent().unwrap_or(Path::new("")))?);
         }
+        let settings = self.settings.clone().into_settings(Mode::Offline);
+        let cluster =
+            Simulation::new(&policies, &documents, self.setup(&arena)?, &self.namespace, &settings);
+
+        let grading = Grading::new(&policies, self.audit_warn);
+        let keeps_objects = self.stdin || matches!(self.output, Output::Path(_));
+        let admit = |manifest: &Document<'_>| {
+            let arena = Arena::new();
+            let admission = cluster
+                .admit(&arena, Write { manifest: manifest.json, operation: None, policy: None })?;
+            Resource::new(&arena, manifest, &admission, &grading, keeps_objects)
+        };
+        let resources = manifests.iter().map(admit).collect::<anyhow::Result<_>>()?;
+        let checked = policies
+            .sources
+            .iter()
+            .map(|source| CheckedPolicy::new(&source.policy, &cluster.snapshot));
+        let layout = Layout { table: self.table, detailed: self.detailed_results };
+        let report = ApplyReport::new(checked, resources, layout);
+        self.print(&report)?;
+        Ok(if report.has_failures() {
+            Verdict::Failed
+        } else if report.count("warn") > 0 || self.warn_no_pass && report.count("pass") == 0 {
+            Verdict::Code(self.warn_exit_code)
+        } else {
+            Verdict::Well
+        })
+    }
+
+    fn read_documents<'a>(
+        &self,
+        arena: &'a Arena,
+    ) -> anyhow::Result<(Policies<'a>, Vec<Document<'a>>)> {
+        let mut policies = Policies::read(arena, &self.policies)?;
+        require_policies(policies.sources.len(), &self.policies)?;
+        let mut exceptions = read_manifests(arena, &self.inputs.exception)?;
+        let mut manifests = read_manifests(arena, &self.resource)?;
         // An empty pipe usually means that the command before it failed.
         anyhow::ensure!(!manifests.is_empty(), "no manifest found in what --resource names");
-
-        let library =
-            crate::model::library::Library::new(others.iter().chain(&manifests).map(|document| {
-                std::sync::Arc::new(crate::model::json::OwnedJson::new(document.json))
-            }));
-        let snapshot =
-            store::link(policies.clone(), library, &self.settings.into_settings(Mode::Offline));
-        let username = self.username.as_deref().map(|name| ("username", Json::String(name)));
-        let user_info = Json::object(&arena, username.as_slice());
-        let cluster = Simulation { snapshot: &snapshot, namespace: &self.namespace, user_info };
-
-        let checked = policies.iter().map(|policy| CheckedPolicy::new(policy, &snapshot));
-        let resources = manifests.iter().map(|manifest| cluster.create(manifest));
-        let report = ApplyReport::new(checked, resources.collect::<anyhow::Result<_>>()?);
-        report.print(self.output)?;
-        Ok(Verdict::failed_if(report.has_failures()))
+        if self.inputs.exceptions_within_resources {
+            exceptions
+                .extend(manifests.extract_if(.., |manifest| manifest.kind() == "PolicyException"));
+        }
+        exceptions.into_iter().for_each(|document| policies.add(document));
+        Ok((policies, manifests))
     }
-}
 
-/// As much of a cluster as admission needs.
-struct Simulation<'s> {
-    snapshot: &'s Snapshot,
-    namespace: &'s str,
-    user_info: Json<'s>,
-}
-
-impl Simulation<'_> {
-    fn create(&self, manifest: &Document<'_>) -> anyhow::Result<Resource> {
-        let (arena, budget, moment) = (&Arena::new(), Budget::offline(), Moment::now());
-        let (resource, scope) =
-            self.snapshot.library.kinds().resource(manifest.group_and_version().0, manifest.kind());
-        let mut object = manifest.json;
-        if scope == Scope::Namespaced && manifest.namespace().is_empty() {
-            object =
-                object.with_path(arena, &["metadata", "namespace"], Json::String(self.namespace));
+    fn setup<'a>(&'a self, arena: &'a Arena) -> anyhow::Result<Setup<'a>> {
+        let (mut setup, inputs) = (Setup::default(), &self.inputs);
+        if let Some(path) = &inputs.values_file {
+            setup.values = read_settings(arena, path, |root| Values::read(arena, root))?;
         }
-        let draft = Draft {
-            operation: Operation::Create,
-            resource: &resource,
-            user_info: self.user_info,
-            object,
-            old_object: Json::Null,
-        };
-        let lookup = self.snapshot.library.offline(arena);
-        let sent = draft.into_request(arena)?;
-        let mut result = Resource::new(manifest, &sent);
-        for phase in Phase::ALL {
-            let request = arena.alloc(Request { object, ..sent });
-            let evaluation = engine::evaluate(
-                self.snapshot,
-                Hook::all(phase),
-                Context::new(arena, &budget, request, &lookup, &moment),
-            )?;
-            let answer = Answer::new(&evaluation);
-            object = answer.object;
-            result.add(phase, &evaluation, answer)?;
-            if !result.allowed {
-                break;
+        inputs.set.iter().for_each(|(name, value)| setup.values.assign(arena, name, value));
+        if let Some(path) = &inputs.userinfo {
+            setup.user = read_settings(arena, path, |root| User::read(arena, root))?;
+        }
+        if let Some(name) = &inputs.username {
+            setup.user.info = setup.user.info.with(arena, "username", Json::String(name));
+        }
+        Ok(setup)
+    }
+
+    fn print(&self, report: &ApplyReport) -> anyhow::Result<()> {
+        let format = match &self.output {
+            Output::Format(format) => *format,
+            Output::Path(path) => {
+                manifests::write(path, &report.resources)?;
+                Format::Text
             }
+        };
+        let format = self.output_format.unwrap_or(format);
+        if self.policy_report {
+            anyhow::ensure!(format != Format::Junit, "a policy report is YAML or JSON");
+            // The report has no place for these, and they decide the exit code.
+            report.problem_lines().for_each(|line| super::complain(format_args!("{line}")));
+            Ok(super::print(&render_data(&PolicyReport::new(report), format)?)?)
+        } else if self.stdin {
+            super::complain(format_args!("{}", report.render(format)?.trim_end()));
+            Ok(super::print(&manifests::stream(report.resources.iter().filter(|one| one.allowed)))?)
+        } else {
+            report.print(format)
         }
-        Ok(result)
     }
 }

@@ -2,182 +2,180 @@
 
 use serde::Serialize;
 
+use super::resource::{Resource, RuleResult};
 use crate::cli::check::CheckedPolicy;
 use crate::cli::report::{Case, CaseResult, Page, Report};
-use crate::engine::{Answer, Evaluation};
-use crate::model::json::Json;
-use crate::model::manifest::Document;
-use crate::model::program::Phase;
-use crate::model::request::Request;
+use crate::model::text::count;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ApplyReport {
-    resources: Vec<Resource>,
+    pub resources: Vec<Resource>,
     /// The policies that `usher check` has something to say about.
     policy_problems: Vec<CheckedPolicy>,
     summary: Summary,
+    #[serde(skip)]
+    layout: Layout,
 }
 
-#[derive(Serialize)]
+/// How the text form is laid out.
+pub struct Layout {
+    pub table: bool,
+    pub detailed: bool,
+}
+
+#[derive(Default, Serialize)]
 struct Summary {
     allowed: usize,
     /// Of the allowed ones.
     patched: usize,
     denied: usize,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Resource {
-    api_version: String,
-    kind: String,
-    namespace: String,
-    name: String,
-    file: String,
-    line: usize,
-    pub allowed: bool,
-    /// The denial, as the API server would pass it on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    message: Option<String>,
-    warnings: Vec<String>,
-    results: Vec<RuleResult>,
-    /// RFC 6902, from the manifest to `patched`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patched: Option<serde_json::Value>,
-    #[serde(skip)]
-    diff: String,
-    #[serde(skip)]
-    title: String,
-}
-
-#[derive(Serialize)]
-struct RuleResult {
-    phase: &'static str,
-    dialect: &'static str,
-    policy: PolicyName,
-    rule: String,
-    result: &'static str,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    message: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    path: String,
-}
-
-#[derive(Serialize)]
-struct PolicyName {
-    kind: String,
-    namespace: String,
-    name: String,
-}
-
-impl Resource {
-    pub fn new(manifest: &Document<'_>, request: &Request<'_>) -> Self {
-        let place = manifest.place.as_ref();
-        Self {
-            api_version: manifest.api_version().to_owned(),
-            kind: manifest.kind().to_owned(),
-            namespace: Document::unplaced(request.subject()).namespace().to_owned(),
-            name: request.object_name().to_owned(),
-            file: place.map_or("", |place| place.file).to_owned(),
-            line: place.map_or(0, |place| place.line_of("")),
-            allowed: true,
-            title: request.to_string(),
-            ..Self::default()
-        }
-    }
-
-    /// Takes in one phase of admission.
-    pub fn add(
-        &mut self,
-        phase: Phase,
-        evaluation: &Evaluation<'_>,
-        answer: Answer<'_>,
-    ) -> anyhow::Result<()> {
-        self.results.extend(evaluation.outcomes.iter().map(|outcome| RuleResult {
-            phase: phase.as_str(),
-            dialect: outcome.policy.voice.name,
-            policy: PolicyName {
-                kind: outcome.policy.kind.to_string(),
-                namespace: outcome.policy.namespace.to_string(),
-                name: outcome.policy.name.to_string(),
-            },
-            rule: outcome.rule.to_owned(),
-            result: outcome.status.as_str(),
-            message: outcome.message.to_owned(),
-            path: outcome.path.to_owned(),
-        }));
-        if !answer.patch.is_empty() {
-            self.patch = Some(serde_json::to_value(&answer.patch)?);
-            self.patched = Some(serde_json::to_value(answer.object)?);
-            self.diff = diff(evaluation.request.object, answer.object)?;
-        }
-        self.warnings.extend(answer.warnings);
-        self.message = answer.denial.map(|denial| denial.message);
-        self.allowed = self.message.is_none();
-        Ok(())
-    }
-}
-
-/// A unified diff of the two as YAML.
-fn diff(before: Json<'_>, after: Json<'_>) -> anyhow::Result<String> {
-    let (before, after) = (serde_saphyr::to_string(&before)?, serde_saphyr::to_string(&after)?);
-    Ok(similar::TextDiff::from_lines(&before, &after).unified_diff().to_string())
+    /// Results of rules, whether or not they denied.
+    pass: usize,
+    fail: usize,
+    warn: usize,
+    error: usize,
+    skip: usize,
 }
 
 impl ApplyReport {
-    pub fn new(policies: impl Iterator<Item = CheckedPolicy>, resources: Vec<Resource>) -> Self {
-        let allowed = resources.iter().filter(|resource| resource.allowed);
-        let summary = Summary {
-            patched: allowed.clone().filter(|resource| resource.patch.is_some()).count(),
-            denied: resources.len() - allowed.clone().count(),
-            allowed: allowed.count(),
-        };
+    pub fn new(
+        policies: impl Iterator<Item = CheckedPolicy>,
+        resources: Vec<Resource>,
+        layout: Layout,
+    ) -> Self {
         let policy_problems = policies.filter(|policy| !policy.problems.is_empty()).collect();
-        Self { resources, policy_problems, summary }
+        let mut report = Self { resources, policy_problems, summary: Summary::default(), layout };
+        let allowed = report.resources.iter().filter(|resource| resource.allowed);
+        report.summary = Summary {
+            patched: allowed.clone().filter(|resource| resource.patch.is_some()).count(),
+            denied: report.resources.len() - allowed.clone().count(),
+            allowed: allowed.count(),
+            pass: report.count("pass"),
+            fail: report.count("fail"),
+            warn: report.count("warn"),
+            error: report.count("error"),
+            skip: report.count("skip"),
+        };
+        report
+    }
+
+    pub fn rule_results(&self) -> impl Iterator<Item = (&Resource, &RuleResult)> {
+        self.resources
+            .iter()
+            .flat_map(|resource| resource.results.iter().map(move |result| (resource, result)))
+    }
+
+    /// How many rules had this result.
+    pub fn count(&self, word: &str) -> usize {
+        self.rule_results().filter(|(_, result)| result.result == word).count()
     }
 
     /// A policy that cannot run fails the command, whether or not a manifest came its way.
     pub fn has_failures(&self) -> bool {
-        self.summary.denied > 0 || self.policy_problems.iter().any(|policy| policy.broken)
+        let Summary { denied, fail, error, .. } = self.summary;
+        denied + fail + error > 0 || self.policy_problems.iter().any(|policy| policy.broken)
     }
+
+    pub fn problem_lines(&self) -> impl Iterator<Item = String> {
+        self.policy_problems.iter().flat_map(CheckedPolicy::lines)
+    }
+
+    fn list(&self, resource: &Resource, page: &mut Page) {
+        let verdict = match (resource.allowed, &resource.patch) {
+            (false, _) => "denied ",
+            (true, Some(_)) => "patched",
+            (true, None) => "allowed",
+        };
+        page.line(format_args!(
+            "{verdict} {} ({}:{})",
+            resource.title, resource.file, resource.line
+        ));
+        let denial = resource.message.iter().flat_map(|message| message.lines());
+        let warnings = resource.warnings.iter().map(|warning| format!("warning: {warning}"));
+        // The denial and the warnings leave out what a client would not be told.
+        let untold = |result: &&RuleResult| match result.result {
+            "pass" | "skip" => self.layout.detailed,
+            _ => result.action == "audit",
+        };
+        let said =
+            resource.diff.lines().chain(denial).filter(|line| !line.is_empty()).map(str::to_owned);
+        for line in
+            said.chain(warnings).chain(resource.results.iter().filter(untold).flat_map(lines))
+        {
+            page.line(format_args!("  {line}"));
+        }
+    }
+
+    fn table(&self, page: &mut Page) {
+        let heading =
+            ["POLICY", "RULE", "RESOURCE", "RESULT", "ACTION", "MESSAGE"].map(str::to_owned);
+        let row = |(resource, result): (&Resource, &RuleResult)| {
+            let (policy, said) =
+                (result.policy.to_string(), result.said().collect::<Vec<_>>().join("; "));
+            [&policy, &result.rule, &resource.title, result.result, result.action, &said]
+                .map(str::to_owned)
+        };
+        let rows = [heading].into_iter().chain(self.rule_results().map(row));
+        let columns = if self.layout.detailed { 6 } else { 5 };
+        page.table(&rows.map(|row| row.into_iter().take(columns).collect()).collect::<Vec<_>>());
+    }
+}
+
+fn lines(result: &RuleResult) -> Vec<String> {
+    let label = match result.result {
+        "fail" => "audit",
+        "warn" => "warning",
+        word => word,
+    };
+    let (mut said, slash) = (result.said(), if result.rule.is_empty() { "" } else { "/" });
+    let first = format!(
+        "{label}: {}{slash}{}: {}",
+        result.policy,
+        result.rule,
+        said.next().unwrap_or_default()
+    );
+    [first].into_iter().chain(said.map(|line| format!("  {line}"))).collect()
 }
 
 impl Report for ApplyReport {
     const COMMAND: &str = "usher apply";
 
     fn text(&self, page: &mut Page) {
-        self.policy_problems.iter().flat_map(CheckedPolicy::lines).for_each(|line| page.line(line));
-        for resource in &self.resources {
-            let verdict = match (resource.allowed, &resource.patch) {
-                (false, _) => "denied ",
-                (true, Some(_)) => "patched",
-                (true, None) => "allowed",
-            };
-            page.line(format_args!(
-                "{verdict} {} ({}:{})",
-                resource.title, resource.file, resource.line
-            ));
-            let denial = resource.message.iter().flat_map(|message| message.lines());
-            for line in resource.diff.lines().chain(denial).filter(|line| !line.is_empty()) {
-                page.line(format_args!("  {line}"));
-            }
-            for warning in &resource.warnings {
-                page.line(format_args!("  warning: {warning}"));
-            }
+        self.problem_lines().for_each(|line| page.line(line));
+        if self.layout.table {
+            self.table(page);
+        } else {
+            self.resources.iter().for_each(|resource| self.list(resource, page));
         }
-        let Summary { allowed, patched, denied } = self.summary;
-        page.line(format_args!("{allowed} allowed ({patched} patched), {denied} denied"));
+        let Summary { allowed, patched, denied, warn, error, .. } = self.summary;
+        let audits = self
+            .rule_results()
+            .filter(|(_, result)| result.result == "fail" && result.action != "deny");
+        let mut line = format!("{allowed} allowed ({patched} patched), {denied} denied");
+        for (number, one, many) in [
+            (audits.count(), "audit failure", "audit failures"),
+            (error, "error", "errors"),
+            (warn, "warning", "warnings"),
+        ] {
+            line.extend((number > 0).then(|| format!(", {}", count(number, one, many))));
+        }
+        page.line(line);
     }
 
     fn cases(&self) -> Vec<Case> {
         let broken = self.policy_problems.iter().filter(|policy| policy.broken);
-        let resources = self.resources.iter().map(|resource| Case {
-            file: resource.file.clone(),
-            name: resource.title.clone(),
-            result: resource.message.clone().map_or(CaseResult::Passed, CaseResult::Failed),
+        let resources = self.resources.iter().map(|resource| {
+            let failures = resource.results.iter().filter(|result| result.is_failure());
+            let others = failures.filter(|result| resource.allowed || result.action != "deny");
+            let said: Vec<_> =
+                resource.message.iter().cloned().chain(others.flat_map(lines)).collect();
+            let result = if said.is_empty() {
+                CaseResult::Passed
+            } else {
+                CaseResult::Failed(said.join("\n"))
+            };
+            Case { file: resource.file.clone(), name: resource.title.clone(), result }
         });
         broken.map(CheckedPolicy::case).chain(resources).collect()
     }

@@ -26,19 +26,29 @@ pub trait Report: Serialize {
 
     fn cases(&self) -> Vec<Case>;
 
-    fn print(&self, format: Format) -> anyhow::Result<()> {
-        let text = match format {
+    fn render(&self, format: Format) -> anyhow::Result<String> {
+        match format {
             Format::Text => {
                 let mut page = Page::default();
                 self.text(&mut page);
-                page.0
+                Ok(page.0)
             }
-            Format::Json => serde_json::to_string_pretty(self)? + "\n",
-            Format::Yaml => serde_saphyr::to_string(&self)?,
-            Format::Junit => junit::render(Self::COMMAND, &self.cases()),
-        };
-        Ok(super::print(&text)?)
+            Format::Json | Format::Yaml => render_data(&self, format),
+            Format::Junit => Ok(junit::render(Self::COMMAND, &self.cases())),
+        }
     }
+
+    fn print(&self, format: Format) -> anyhow::Result<()> {
+        Ok(super::print(&self.render(format)?)?)
+    }
+}
+
+/// As JSON if that is the format, and else as YAML.
+pub fn render_data(data: &impl Serialize, format: Format) -> anyhow::Result<String> {
+    Ok(match format {
+        Format::Json => serde_json::to_string_pretty(data)? + "\n",
+        _ => serde_saphyr::to_string(data)?,
+    })
 }
 
 /// Text for a terminal. Nothing in a line can start another or control the terminal.
@@ -49,5 +59,22 @@ impl Page {
     pub fn line(&mut self, text: impl std::fmt::Display) {
         // Writing to a string cannot fail.
         let _ = writeln!(self.0, "{}", one_line(&text.to_string()));
+    }
+
+    /// Each column is as wide as its widest cell.
+    pub fn table(&mut self, rows: &[Vec<String>]) {
+        let width = |column| {
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(|cell: &String| cell.chars().count())
+                .max()
+        };
+        let widths: Vec<_> = (0..).map_while(width).collect();
+        for row in rows {
+            let pad = |(cell, width): (&String, &usize)| {
+                cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
+            };
+            self.line(row.iter().zip(&widths).map(pad).collect::<String>().trim_end());
+        }
     }
 }

@@ -118,7 +118,10 @@ pub fn read_context<'a>(
     folder: &Path,
 ) -> Result<Vec<Json<'a>>, ReadError> {
     let mut objects = Vec::new();
-    for document in Input::named(path).read_any(arena)? {
+    let inputs = find_inputs(&[path.to_owned()])?;
+    let documents =
+        inputs.iter().map(|input| input.read_any(arena)).collect::<Result<Vec<_>, _>>()?;
+    for document in documents.into_iter().flatten() {
         if !document.kind().is_empty() && document.group_and_version().0 != "cli.kyverno.io" {
             objects.push(document.json);
             continue;

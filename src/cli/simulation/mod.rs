@@ -16,10 +16,11 @@ pub use object::{as_sent, conceal, diff_as_yaml, without_empty};
 pub use values::{Values, parse_assignment};
 
 use self::mocks::World;
-use crate::engine::{self, Evaluation, Hook};
+use crate::engine::{self, Answer, Evaluation, Hook};
 use crate::model::budget::Budget;
 use crate::model::dialect::Settings;
 use crate::model::json::{Arena, Json, OwnedJson};
+use crate::model::kinds::Kinds;
 use crate::model::library::Library;
 use crate::model::manifest::Document;
 use crate::model::moment::Moment;
@@ -68,7 +69,7 @@ impl<'s> Simulation<'s> {
         namespace: &'s str,
         settings: &Settings,
     ) -> Self {
-        let (arena, mut kinds) = (Arena::new(), crate::model::kinds::Kinds::default());
+        let (arena, mut kinds) = (Arena::new(), Kinds::default());
         let beside = policies.others.iter().map(|document| document.json);
         let all =
             beside.chain(documents.iter().copied()).chain(setup.values.namespaces.iter().copied());
@@ -105,7 +106,9 @@ impl<'s> Simulation<'s> {
             engine::evaluate(&self.snapshot, Hook::all(phase), cx)
         };
         let mutation = run(Phase::Mutate, sent.object)?;
-        Ok(Admission { validation: run(Phase::Validate, mutation.object)?, mutation })
+        let answer = Answer::new(&mutation);
+        let stored = if answer.denial.is_some() { mutation.object } else { answer.object };
+        Ok(Admission { validation: run(Phase::Validate, stored)?, mutation })
     }
 
     fn request<'a>(&'a self, arena: &'a Arena, write: Write<'a>) -> anyhow::Result<Request<'a>> {

@@ -27,11 +27,6 @@ pub fn without_empty<'a>(arena: &'a Arena, json: Json<'a>) -> Json<'a> {
     pruned(arena, json, |value| !matches!(value, Json::Null | Json::Array([]) | Json::Object([])))
 }
 
-fn without<'a>(arena: &'a Arena, map: Json<'a>, key: &str) -> Json<'a> {
-    let rest = map.members().iter().copied().filter(|(name, _)| *name != key);
-    Json::object(arena, &rest.collect::<Vec<_>>())
-}
-
 fn is_secret(object: Json<'_>) -> bool {
     (object.at("apiVersion").text(), object.at("kind").text()) == ("v1", "Secret")
 }
@@ -48,10 +43,10 @@ pub fn as_sent<'a>(
     let document = Document::unplaced(object);
     let scope = kinds.resource(document.group_and_version().0, document.kind()).1;
     if scope == Scope::Cluster && !document.namespace().is_empty() {
-        object = object.with(arena, "metadata", without(arena, object.at("metadata"), "namespace"));
+        object = object.with(arena, "metadata", object.at("metadata").without(arena, "namespace"));
     }
     if let Some(plain) = object.get("stringData").filter(|_| is_secret(object)) {
-        object = without(arena, object, "stringData");
+        object = object.without(arena, "stringData");
         for (key, value) in plain.members() {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             let encoded = arena.alloc_str(&base64::engine::general_purpose::STANDARD.encode(text));

@@ -167,7 +167,14 @@ impl<'t> Target<'t> {
             (Some(_), _) if found != expected => {
                 Judgement::failed(format!("expected {expected}, found {found}"))
             }
-            (_, Some(patched)) => compare(arena, self.object_after(admission), patched)?,
+            (_, Some(patched)) => match compare(arena, self.object_after(admission), patched)? {
+                Some(judgement) => judgement,
+                // One name may stand for several resources, of which the rule is for one.
+                None if telling.is_none() => Judgement::new(Grade::Passed, ""),
+                None => Judgement::failed(
+                    "patchedResources has no object of this kind, namespace and name",
+                ),
+            },
             (_, None) => Judgement::new(Grade::Passed, ""),
         };
         // A mutation that usher cannot make may be why the result differs.
@@ -198,26 +205,25 @@ impl<'t> Target<'t> {
     }
 }
 
+/// Nothing if `patched` lacks the object.
 fn compare<'a>(
     arena: &'a Arena,
     found: Json<'a>,
     patched: &[Json<'a>],
-) -> anyhow::Result<Judgement> {
+) -> anyhow::Result<Option<Judgement>> {
     let identity = |json| {
         let document = Document::unplaced(json);
         (document.kind(), document.namespace(), document.name())
     };
     let Some(expected) = patched.iter().find(|json| identity(**json) == identity(found)) else {
-        return Ok(Judgement::failed(
-            "patchedResources has no object of this kind, namespace and name",
-        ));
+        return Ok(None);
     };
     let versions @ [expected, found] = [*expected, found].map(|json| without_empty(arena, json));
     if expected == found {
-        return Ok(Judgement::new(Grade::Passed, ""));
+        return Ok(Some(Judgement::new(Grade::Passed, "")));
     }
     let differs = Judgement::failed("the patched resource differs (- expected, + found)");
-    Ok(Judgement { diff: diff_as_yaml(arena, versions)?, ..differs })
+    Ok(Some(Judgement { diff: diff_as_yaml(arena, versions)?, ..differs }))
 }
 
 fn hint<'n>(typed: &str, names: impl IntoIterator<Item = &'n str>) -> String {

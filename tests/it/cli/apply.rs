@@ -33,7 +33,10 @@ fn every_format_gives_the_same_result() {
     let run = |format| examples().run(&format!("apply p.yaml -r good.yaml bad.yaml -o {format}"));
     let (json, junit) = (run("json"), run("junit"));
     assert_eq!((json.code, junit.code), (1, 1));
-    assert_eq!(json.json()["summary"], json!({"allowed": 1, "patched": 1, "denied": 1}));
+    assert_eq!(
+        ["allowed", "patched", "denied"].map(|key| json.json()["summary"][key].take()),
+        [1, 1, 1]
+    );
     assert_eq!(yaml(&run("yaml").stdout), json.json());
     let xml = roxmltree::Document::parse(&junit.stdout).unwrap();
     let failures: Vec<_> = xml.descendants().filter(|node| node.has_tag_name("failure")).collect();

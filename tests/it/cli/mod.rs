@@ -2,6 +2,9 @@
 
 mod apply;
 mod check;
+mod kyverno_flags;
+mod mocks;
+mod test;
 
 use std::io::Write;
 use std::path::Path;
@@ -19,6 +22,14 @@ pub fn yaml(text: &str) -> Value {
 
 pub fn example(relative: &str) -> String {
     std::fs::read_to_string(repo_path("examples").join(relative)).unwrap()
+}
+
+/// A ClusterPolicy `p` that enforces one rule `r` for `kind`. `rule` holds its other fields.
+pub fn policy(kind: &str, rule: &str) -> String {
+    format!(
+        "{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}}, spec: {{
+          validationFailureAction: Enforce, rules: [{{name: r, match: {{resources: {{kinds: [{kind}]}}}}, {rule}}}]}}}}"
+    )
 }
 
 /// A working directory.
@@ -68,6 +79,10 @@ impl Scratch {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, content).unwrap();
         self
+    }
+
+    pub fn read(&self, relative: &str) -> String {
+        std::fs::read_to_string(self.0.path().join(relative)).unwrap()
     }
 
     pub fn run(&self, line: &str) -> Output {

@@ -1,0 +1,176 @@
+//! The flags of `usher apply`. Those that `kyverno apply` has too are spelt as they are there.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use crate::cli::SettingsArgs;
+use crate::cli::report::Format;
+use crate::cli::simulation::parse_assignment;
+use crate::model::spec::nearest;
+
+const EXAMPLES: &str = "\
+Examples:
+  usher apply policies/ --resource app.yaml
+  helm template ./chart | usher apply policies/ --resource - --namespace shop
+  usher apply policies/ --resource manifests/ --audit-warn -o junit > apply.xml
+  usher apply policies/ --resource app.yaml --stdin | kubectl apply -f -";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Apply {
+    /// Files or folders of policies, or - for standard input
+    #[arg(value_name = "POLICY", required = true)]
+    pub policies: Vec<PathBuf>,
+    /// Files or folders of manifests, or - for standard input
+    #[arg(short, long, alias = "resources", value_name = "FILE", env = "USHER_RESOURCE")]
+    #[arg(required_unless_present = "Foreign", num_args = 1.., value_delimiter = ',')]
+    pub resource: Vec<PathBuf>,
+    /// The namespace of manifests that name none
+    #[arg(short, long, value_name = "NS", env = "USHER_NAMESPACE", default_value = "default")]
+    pub namespace: String,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// Count the failure of a rule that only audits as a warning
+    #[arg(long, env = "USHER_AUDIT_WARN")]
+    pub audit_warn: bool,
+    /// The exit code where there are warnings and no failures
+    #[arg(long, value_name = "CODE", env = "USHER_WARN_EXIT_CODE", default_value_t = 0)]
+    pub warn_exit_code: u8,
+    /// Use that code also where no rule passed
+    #[arg(long, env = "USHER_WARN_NO_PASS")]
+    pub warn_no_pass: bool,
+    /// The form of the report (text, json, yaml or junit), or else a .yaml file or a folder to
+    /// write the mutated manifests to
+    #[arg(short, long, value_name = "FORMAT|PATH", env = "USHER_OUTPUT", default_value = "text", value_parser = Output::parse)]
+    pub output: Output,
+    /// The form of the report, where -o is a path
+    #[arg(long, value_name = "FORMAT", env = "USHER_OUTPUT_FORMAT")]
+    pub output_format: Option<Format>,
+    /// Print a ClusterReport of openreports.io, as YAML or JSON
+    #[arg(short, long, env = "USHER_POLICY_REPORT", conflicts_with_all = ["stdin", "table"])]
+    pub policy_report: bool,
+    /// Print a table with a row for each rule and manifest
+    #[arg(short, long, env = "USHER_TABLE")]
+    pub table: bool,
+    /// Show the message of every rule, also of those that pass
+    #[arg(long, env = "USHER_DETAILED_RESULTS")]
+    pub detailed_results: bool,
+    /// Print the allowed manifests with their mutations, and send the report to standard error
+    #[arg(short = 'i', long, env = "USHER_STDIN")]
+    pub stdin: bool,
+    #[command(flatten)]
+    pub settings: SettingsArgs,
+    #[command(flatten)]
+    pub foreign: Foreign,
+    #[command(flatten)]
+    _implied: Implied,
+}
+
+/// What stands in for the cluster.
+#[derive(Args)]
+pub struct Inputs {
+    /// A Values file of Kyverno's CLI: variables, namespace labels and subresources
+    #[arg(short = 'f', long, value_name = "FILE", env = "USHER_VALUES_FILE")]
+    pub values_file: Option<PathBuf>,
+    /// Set a variable for every rule, such as request.operation=UPDATE
+    #[arg(short, long, value_name = "NAME=VALUE", env = "USHER_SET", value_delimiter = ',', value_parser = parse_assignment)]
+    pub set: Vec<(String, String)>,
+    /// A UserInfo file of Kyverno's CLI: the user, their groups and their roles
+    #[arg(short, long, value_name = "FILE", env = "USHER_USERINFO")]
+    pub userinfo: Option<PathBuf>,
+    /// The user who creates the manifests
+    #[arg(long, value_name = "NAME", env = "USHER_USERNAME")]
+    pub username: Option<String>,
+    /// Files or folders of PolicyExceptions
+    #[arg(
+        short,
+        long,
+        alias = "exceptions",
+        value_name = "FILE",
+        env = "USHER_EXCEPTION",
+        value_delimiter = ','
+    )]
+    pub exception: Vec<PathBuf>,
+    /// Honour the PolicyExceptions among the manifests
+    #[arg(long, alias = "exceptions-with-resources", env = "USHER_EXCEPTIONS_WITHIN_RESOURCES")]
+    pub exceptions_within_resources: bool,
+    /// Objects that only answer lookups: manifests, or a Context file of Kyverno's CLI
+    #[arg(long, value_name = "FILE", env = "USHER_CONTEXT_FILE", value_delimiter = ',')]
+    #[arg(aliases = ["crd-path", "crd-paths", "parameter-resource", "target-resource", "target-resources"])]
+    pub context_file: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+pub enum Output {
+    Format(Format),
+    Path(PathBuf),
+}
+
+impl Output {
+    /// A slip in the name of a format must not make a folder.
+    fn parse(text: &str) -> Result<Self, String> {
+        if let Ok(format) = Format::from_str(text, true) {
+            return Ok(Self::Format(format));
+        }
+        match nearest(text, ["text", "json", "yaml", "junit"])
+            .filter(|_| !text.contains(['/', '.']))
+        {
+            Some(name) => Err(format!("did you mean {name}? For a folder, write ./{text}")),
+            None => Ok(Self::Path(text.into())),
+        }
+    }
+}
+
+/// Flags of `kyverno apply` that ask for what usher does anyway.
+#[derive(Args)]
+struct Implied {
+    #[arg(long, hide = true)]
+    remove_color: bool,
+    #[arg(long, hide = true)]
+    continue_on_fail: bool,
+    #[arg(long, hide = true)]
+    exceptions_within_policies: bool,
+}
+
+/// Flags of `kyverno apply` that have no meaning here. Each gets its reason, not "unknown flag".
+#[derive(Args)]
+pub struct Foreign {
+    #[arg(short, long, alias = "cluster-wide-resources", hide = true)]
+    cluster: bool,
+    #[arg(long, alias = "context", hide = true)]
+    kubeconfig: Option<String>,
+    #[arg(long, hide = true)]
+    registry: bool,
+    #[arg(short = 'b', long, hide = true)]
+    git_branch: Option<String>,
+    #[arg(long, aliases = ["http-payload", "envoy-payload"], hide = true)]
+    json: Vec<String>,
+    #[arg(long, hide = true)]
+    generate_exceptions: bool,
+}
+
+impl Foreign {
+    pub fn refuse(&self) -> anyhow::Result<()> {
+        let reasons = [
+            (
+                self.cluster || self.kubeconfig.is_some(),
+                "usher apply reads no cluster; pipe `kubectl get -o yaml` into --resource -",
+            ),
+            (self.registry, "--registry: usher apply reads no image registry"),
+            (
+                self.git_branch.is_some(),
+                "--git-branch: usher reads local files only; clone the repository first",
+            ),
+            (
+                !self.json.is_empty(),
+                "usher apply takes Kubernetes manifests, not JSON, HTTP or Envoy payloads",
+            ),
+            (self.generate_exceptions, "--generate-exceptions: usher does not write exceptions"),
+        ];
+        reasons
+            .iter()
+            .find(|(given, _)| *given)
+            .map_or(Ok(()), |(_, reason)| Err(anyhow::anyhow!(*reason)))
+    }
+}
