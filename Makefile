@@ -32,7 +32,7 @@ lint: ## Check formatting, clippy and the shell scripts
 	shellcheck .ci/run scripts/*.sh
 
 conformance: ## Run the cases in CORPUS and print a table
-	CORPUS="$(CORPUS)" $(CARGO) test --test it conformance:: -- --nocapture
+	@CORPUS="$(CORPUS)" CARGO="$(CARGO)" scripts/conformance.sh
 
 bench: ## Measure a release build; WORKLOADS picks some by name
 	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)

@@ -1,5 +1,6 @@
 //! Runs JMESPath's compliance suite, with a rule for each way in which Kyverno departs from it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::tests::with_env;
@@ -33,7 +34,7 @@ fn jmespath() {
         println!("conformance: jmespath is skipped: {} has no such corpus", corpus.display());
         return;
     };
-    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+    let (mut passed, mut failed, mut skips) = (0, 0, BTreeMap::<_, usize>::new());
     for path in files.map(|file| file.unwrap().path()) {
         let content = std::fs::read_to_string(&path).unwrap();
         with_env(|env| {
@@ -56,8 +57,7 @@ fn jmespath() {
                     if agrees {
                         passed += 1;
                     } else if let Some(reason) = departure(text, *case, &outcome) {
-                        println!("skipped {text}: {reason}");
-                        skipped += 1;
+                        *skips.entry(reason).or_default() += 1;
                     } else {
                         println!("FAILED {}: {case} gave {outcome:?}", path.display());
                         failed += 1;
@@ -66,6 +66,10 @@ fn jmespath() {
             }
         });
     }
+    for (reason, count) in &skips {
+        println!("conformance: skipped {count} of jmespath: in Kyverno, {reason}");
+    }
+    let skipped: usize = skips.values().sum();
     println!("conformance: jmespath {passed} passed, {failed} failed, {skipped} skipped");
     assert_eq!(failed, 0);
 }

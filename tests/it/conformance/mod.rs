@@ -3,6 +3,8 @@
 
 mod regressions;
 mod reviews;
+mod scenarios;
+mod suites;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -30,6 +32,13 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
 
 fn read(path: &Path) -> String {
     std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// The entries of `known-failures.yaml` for one folder of the corpus.
+fn known_failures(folder: &str) -> Vec<serde_json::Value> {
+    let listed = crate::cli::yaml(include_str!("known-failures.yaml"));
+    let entries = listed.as_array().unwrap().iter();
+    entries.filter(|entry| entry["suite"].as_str().unwrap().starts_with(folder)).cloned().collect()
 }
 
 #[derive(Default)]

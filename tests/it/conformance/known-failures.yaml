@@ -1,0 +1,41 @@
+# Cases that must come out as failed, by the folder or file of their suite. Without `resource`,
+# an entry covers every failure of the suite. `cases` is how many it covers.
+
+- suite: kyverno-library/istio/add-ambient-mode-namespace/.kyverno-test
+  cases: 4
+  reason: the suite names a rule that does not exist
+- suite: kyverno-library/istio/enforce-ambient-mode-namespace/.kyverno-test
+  cases: 5
+  reason: the suite names a rule that does not exist
+
+# The patch holds only nulls for this Pod. Kyverno still adds `limits: {}` and `requests: {}` and
+# calls that a pass. usher's patches are minimal, so the rule is skipped.
+- suite: kyverno-library/karpenter/set-karpenter-non-cpu-limits/.kyverno-test
+  resource: test/test4
+  cases: 1
+  reason: the suite expects pass from a mutation that only adds empty maps
+
+- suite: kyverno-cli/test-fail/missing-policy
+  cases: 1
+  reason: the suite is meant to fail
+- suite: kyverno-cli/test-fail/missing-resource
+  cases: 1
+  reason: the suite is meant to fail
+- suite: kyverno-cli/test-fail/missing-rule
+  cases: 1
+  reason: the suite is meant to fail
+
+# The rule matches and mutates. Kyverno drops the case, as patchedResources lacks the object.
+- suite: kyverno-cli/test/secret
+  resource: secrete-fail-example
+  cases: 1
+  reason: the suite expects fail from a mutation that succeeds
+- suite: kyverno-cli/test/wildcard_mutate
+  resource: wildcard-mutate-fail
+  cases: 1
+  reason: the suite expects fail from a mutation that succeeds
+
+# `level: "*"` against `level: ""`. Kyverno 1.19 passes it too.
+- suite: kyverno-1.1/test/scenarios/other/scenario_validate_selinux_context.yaml
+  cases: 1
+  reason: in Kyverno 1.19, * matches the empty string
