@@ -94,6 +94,12 @@ impl Input {
             let line = text.split('\u{fffd}').next().map(|sound| sound.split('\n').count());
             return Err(ReadError { line, ..ReadError::of_file(name, "the text is not UTF-8") });
         }
+        // YAML takes a carriage return alone for a line break, and documents are split by lines.
+        let text = if text.contains('\r') {
+            text.replace("\r\n", "\n").replace('\r', "\n").into()
+        } else {
+            text
+        };
         super::parse(arena, arena.alloc_str(&name), arena.alloc_str(&text))
     }
 
