@@ -23,7 +23,7 @@ use super::simulation::{
 };
 use crate::model::dialect::Mode;
 use crate::model::json::{Arena, Json};
-use crate::model::manifest::Document;
+use crate::model::manifest::{Document, ReadError};
 
 impl Apply {
     pub fn run(self) -> anyhow::Result<Verdict> {
@@ -78,6 +78,7 @@ impl Apply {
         let mut manifests = read_manifests(arena, &self.resource)?;
         // An empty pipe usually means that the command before it failed.
         anyhow::ensure!(!manifests.is_empty(), "no manifest found in what --resource names");
+        manifests.iter().try_for_each(require_possible_kind)?;
         if self.inputs.exceptions_within_resources {
             exceptions
                 .extend(manifests.extract_if(.., |manifest| manifest.kind() == "PolicyException"));
@@ -121,5 +122,18 @@ impl Apply {
         } else {
             report.print(format)
         }
+    }
+}
+
+/// An API server refuses a kind such as `pod`. Here it would match no rule, and so be allowed.
+fn require_possible_kind(manifest: &Document<'_>) -> Result<(), ReadError> {
+    let (kind, is_custom) = (manifest.kind(), manifest.group_and_version().0.contains('.'));
+    let is_camel_case = kind.starts_with(char::is_uppercase) && kind.contains(char::is_lowercase);
+    let is_word = kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    match &manifest.place {
+        Some(place) if !is_word || !(is_custom || is_camel_case) => {
+            Err(place.error("kind", format!("{} has no kind {kind:?}", manifest.api_version())))
+        }
+        _ => Ok(()),
     }
 }

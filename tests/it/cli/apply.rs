@@ -95,3 +95,22 @@ fn an_unsupported_policy_follows_its_failure_policy() {
         assert_eq!(resources[0]["results"][0]["message"], cause);
     }
 }
+
+#[test]
+fn a_misspelt_kind_does_not_slip_past_the_rules() {
+    for kind in ["pod", "POD", "Pod."] {
+        let output = examples().pipe(&format!("apiVersion: v1\nkind: {kind}"), "apply p.yaml -r -");
+        let message = format!("error: <stdin>:2: v1 has no kind {kind:?}\n");
+        assert_eq!((output.code, output.stderr), (2, message));
+    }
+}
+
+#[test]
+fn any_line_ending_is_read() {
+    let both =
+        [example("resources/gitrepo-defaulted.yaml"), example("resources/gitrepo-denied.yaml")]
+            .join("---\n");
+    let run = |ending| examples().pipe(&both.replace('\n', ending), "apply p.yaml -r -").stdout;
+    assert!(run("\n").ends_with("1 allowed (1 patched), 1 denied\n"));
+    assert_eq!([run("\r\n"), run("\r")], [run("\n"), run("\n")]);
+}
