@@ -19,7 +19,14 @@ const QUERY: &str = "?timeout=10s";
 #[derive(Clone)]
 pub struct Call {
     body: Bytes,
-    answer: Bytes,
+    answer: Option<Bytes>,
+}
+
+impl Call {
+    /// For a server whose answers to one request differ in order.
+    pub fn accept_any_answer(&mut self) {
+        self.answer = None;
+    }
 }
 
 pub struct Round {
@@ -44,11 +51,14 @@ pub async fn verify(
         let allowed = || Answer::read(review, &reply).allowed();
         let right = match verdicts {
             Verdicts::None => reply.status == 200,
+            Verdicts::PatchesAll => {
+                Answer::read(review, &reply).patched(review.object()) != *review.object()
+            }
             Verdicts::AllowsAll => allowed(),
             Verdicts::DeniesViolations => allowed() != *violating,
         };
         assert!(right, "wrong answer {reply:?} to {}", review.0);
-        calls.push(Call { body, answer: Bytes::copy_from_slice(&reply.body) });
+        calls.push(Call { body, answer: Some(Bytes::copy_from_slice(&reply.body)) });
     }
     calls
 }
@@ -77,7 +87,8 @@ pub async fn round(server: &Running, path: &str, calls: &[Call], length: Duratio
                 }
                 let reply = connection.post(&path, call.body.clone()).await.unwrap();
                 latencies.push(sent.elapsed());
-                assert_eq!(reply.body, call.answer, "the answer changed under load");
+                let same = call.answer.as_ref().is_none_or(|answer| *answer == reply.body);
+                assert!(reply.status == 200 && same, "the answer changed under load");
             }
             latencies
         })

@@ -23,8 +23,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use report::Figures;
-use server::Running;
-use workloads::{WORKLOADS, Workload};
+use server::{Running, Server};
+use workloads::{RIVAL, WORKLOADS, Workload};
 
 /// The floor servers run in this binary, and must allocate as usher does.
 #[global_allocator]
@@ -64,16 +64,20 @@ fn main() -> ExitCode {
 async fn measure(workload: &Workload) -> Vec<Figures> {
     let requests = (workload.requests)();
     let mut servers = Vec::new();
-    for contender in workload.contenders {
+    for contender in workload.contenders() {
+        let path = if let Server::Rival { path } = contender.server { path } else { workload.path };
         let server = Running::start(&contender.server).await;
         let idle_bytes = server.resident_bytes();
-        let calls = load::verify(&server, workload.path, &requests, contender.verdicts).await;
-        load::round(&server, workload.path, &calls, WARM_UP).await;
-        servers.push((server, calls, idle_bytes, Vec::new()));
+        let mut calls = load::verify(&server, path, &requests, contender.verdicts).await;
+        if contender.name == RIVAL {
+            calls.iter_mut().for_each(load::Call::accept_any_answer);
+        }
+        load::round(&server, path, &calls, WARM_UP).await;
+        servers.push((server, (path, calls), idle_bytes, Vec::new()));
     }
     for _ in 0..ROUNDS {
-        for (server, calls, _, rounds) in &mut servers {
-            rounds.push(load::round(server, workload.path, calls, ROUND).await);
+        for (server, (path, calls), _, rounds) in &mut servers {
+            rounds.push(load::round(server, path, calls, ROUND).await);
         }
     }
     servers

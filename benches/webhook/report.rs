@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use crate::load::Round;
-use crate::workloads::{Target, Workload};
+use crate::workloads::{RIVAL, Target, Workload};
 
 /// One server's results. Each of the timed ones is the median of the rounds.
 pub struct Figures {
@@ -51,7 +51,7 @@ pub fn print(workload: &Workload, figures: &[Figures]) {
     let headings = ["Requests/s", "p50", "p99", "CPU/request", "Idle memory", "Peak memory"];
     row("Server", headings.map(String::from));
     row(&"-".repeat(24), headings.map(|_| "-".repeat(10) + ":"));
-    for (contender, figures) in workload.contenders.iter().zip(figures) {
+    for (contender, figures) in workload.contenders().zip(figures) {
         let cells = [
             format!("{:.0}", figures.requests_per_second),
             format!("{:.0} µs", figures.p50_micros),
@@ -64,7 +64,17 @@ pub fn print(workload: &Workload, figures: &[Figures]) {
     }
 
     println!();
-    let named = |name| &figures[workload.contenders.iter().position(|c| c.name == name).unwrap()];
+    let find = |name| workload.contenders().position(|c| c.name == name).map(|at| &figures[at]);
+    let named = |name| find(name).unwrap();
+    let against_rival = |what, of, figure: fn(&Figures) -> f64, at_least: f64| {
+        let times = figure(named(RIVAL)) / figure(named(of));
+        (
+            times >= at_least,
+            format!(
+                "`{of}` takes {times:.0} times less {what} than the rival (at least {at_least})"
+            ),
+        )
+    };
     let memory = |what, of, found: f64, under: f64| {
         (found < under, format!("{what} memory of `{of}` is {found:.1} MiB (under {under})"))
     };
@@ -74,6 +84,17 @@ pub fn print(workload: &Workload, figures: &[Figures]) {
                 let ratio = named(of).cpu_micros / named(to).cpu_micros;
                 let text = format!("`{of}` takes {ratio:.2} times the CPU of `{to}`");
                 (ratio <= at_most, format!("{text} (at most {at_most})"))
+            }
+            Target::TimesLessCpu { .. } | Target::TimesLessMemory { .. }
+                if find(RIVAL).is_none() =>
+            {
+                continue;
+            }
+            Target::TimesLessCpu { of, at_least } => {
+                against_rival("CPU", of, |it| it.cpu_micros, at_least)
+            }
+            Target::TimesLessMemory { of, at_least } => {
+                against_rival("memory", of, |it| it.peak_mib, at_least)
             }
             Target::IdleMib { of, under } => memory("idle", of, named(of).idle_mib, under),
             Target::PeakMib { of, under } => memory("peak", of, named(of).peak_mib, under),

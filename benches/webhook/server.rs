@@ -24,6 +24,10 @@ pub enum Server {
     Usher {
         policies: fn() -> String,
     },
+    /// Already running with the same policies. `RIVAL` is `PID,ADDRESS,CA-FILE`.
+    Rival {
+        path: &'static str,
+    },
 }
 
 pub struct Running {
@@ -44,6 +48,16 @@ impl Running {
                 let address = line.trim_start_matches(LISTENING).parse().unwrap();
                 let endpoint = Endpoint::new(address, &pki.ca);
                 Self { endpoint, pid: process.pid(), _owner: Box::new(process) }
+            }
+            Server::Rival { .. } => {
+                let given = std::env::var("RIVAL").unwrap();
+                let [pid, address, ca] = given.split(',').collect::<Vec<_>>()[..] else {
+                    panic!("RIVAL must be PID,ADDRESS,CA-FILE")
+                };
+                let mut endpoint =
+                    Endpoint::new(address.parse().unwrap(), &fs::read_to_string(ca).unwrap());
+                endpoint.name = endpoint.address.ip().to_string();
+                Self { endpoint, pid: pid.parse().unwrap(), _owner: Box::new(()) }
             }
             Server::Usher { policies } => {
                 let usher = Usher::launch().policies(&policies()).start().await;

@@ -27,13 +27,33 @@ pub enum Verdicts {
     None,
     AllowsAll,
     DeniesViolations,
+    PatchesAll,
 }
 
 /// A limit on the figures of the contenders with these names.
 pub enum Target {
-    CpuRatio { of: &'static str, to: &'static str, at_most: f64 },
-    IdleMib { of: &'static str, under: f64 },
-    PeakMib { of: &'static str, under: f64 },
+    CpuRatio {
+        of: &'static str,
+        to: &'static str,
+        at_most: f64,
+    },
+    /// Like the next, it counts only when a rival runs.
+    TimesLessCpu {
+        of: &'static str,
+        at_least: f64,
+    },
+    TimesLessMemory {
+        of: &'static str,
+        at_least: f64,
+    },
+    IdleMib {
+        of: &'static str,
+        under: f64,
+    },
+    PeakMib {
+        of: &'static str,
+        under: f64,
+    },
 }
 
 const READS: Contender = Contender {
@@ -61,6 +81,27 @@ const MANY_POLICIES: Contender = Contender {
     server: Server::Usher { policies: inputs::policies_of_all_tenants },
     verdicts: Verdicts::DeniesViolations,
 };
+
+const KYVERNO_PSS: Contender = Contender {
+    name: "usher, 18 policies",
+    server: Server::Usher { policies: || inputs::corpus_file("../benchmark/kyverno-pss.yaml") },
+    verdicts: Verdicts::DeniesViolations,
+};
+const KYVERNO_MUTATE: Contender = Contender {
+    name: "usher, 8 policies",
+    server: Server::Usher { policies: || inputs::corpus_file("../benchmark/kyverno-mutate.yaml") },
+    verdicts: Verdicts::PatchesAll,
+};
+pub const RIVAL: &str = "rival";
+
+impl Workload {
+    /// Those that can be started, in order.
+    pub fn contenders(&self) -> impl Iterator<Item = &Contender> {
+        let present =
+            |contender: &&Contender| contender.name != RIVAL || std::env::var_os("RIVAL").is_some();
+        self.contenders.iter().filter(present)
+    }
+}
 
 pub const WORKLOADS: &[Workload] = &[
     Workload {
@@ -93,5 +134,45 @@ pub const WORKLOADS: &[Workload] = &[
         requests: inputs::git_repos_of_all_tenants,
         contenders: &[PARSES, MANY_POLICIES],
         targets: &[Target::PeakMib { of: MANY_POLICIES.name, under: 60.0 }],
+    },
+    Workload {
+        name: "kyverno-pss",
+        about: "Pod creations of 8.6 KB under the Pod Security ClusterPolicies, one in ten denied",
+        path: "/validate",
+        requests: inputs::pod_creations,
+        contenders: &[
+            PARSES,
+            KYVERNO_PSS,
+            Contender {
+                name: RIVAL,
+                server: Server::Rival { path: "/validate/fail" },
+                ..KYVERNO_PSS
+            },
+        ],
+        targets: &[
+            Target::CpuRatio { of: KYVERNO_PSS.name, to: PARSES.name, at_most: 3.0 },
+            Target::TimesLessCpu { of: KYVERNO_PSS.name, at_least: 100.0 },
+            Target::TimesLessMemory { of: KYVERNO_PSS.name, at_least: 4.0 },
+        ],
+    },
+    Workload {
+        name: "kyverno-mutate",
+        about: "Pod creations of 8.6 KB, each changed by mutating ClusterPolicies",
+        path: "/mutate",
+        requests: inputs::pod_creations,
+        contenders: &[
+            PARSES,
+            KYVERNO_MUTATE,
+            Contender {
+                name: RIVAL,
+                server: Server::Rival { path: "/mutate/fail" },
+                ..KYVERNO_MUTATE
+            },
+        ],
+        targets: &[
+            Target::CpuRatio { of: KYVERNO_MUTATE.name, to: PARSES.name, at_most: 10.0 },
+            Target::TimesLessCpu { of: KYVERNO_MUTATE.name, at_least: 300.0 },
+            Target::TimesLessMemory { of: KYVERNO_MUTATE.name, at_least: 4.0 },
+        ],
     },
 ];
