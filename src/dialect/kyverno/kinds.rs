@@ -80,7 +80,7 @@ impl KindSelector {
         };
         let mut targets = Vec::new();
         targets.extend((!self.subresource.is_empty()).then(|| below(&self.subresource)));
-        if matches(&self.kind, "Pod") {
+        if matches(&self.kind, "Pod") && self.subresource.is_empty() {
             targets.push(Target { kind: Name::new("Pod"), ..below("ephemeralcontainers") });
         }
         targets.extend(matches(&self.subresource, "").then_some(main));
@@ -98,7 +98,9 @@ impl KindSelector {
         let debugging = request.subresource == "ephemeralcontainers"
             && (request.resource.group, request.resource.name) == ("", "pods");
         for selector in selectors {
-            if if debugging { selector.selects_parent(cx)? } else { selector.selects(cx)? } {
+            if selector.selects(cx)?
+                || debugging && selector.subresource.is_empty() && selector.selects_parent(cx)?
+            {
                 return Ok(true);
             }
         }
