@@ -70,7 +70,7 @@ pub fn variants(original: &Variant, controllers: &[&'static PodController]) -> V
         let first = group.first()?;
         let kinds: Vec<_> = group
             .iter()
-            .map(|controller| KindSelector::of(controller.group, "*", controller.kind, ""))
+            .map(|controller| KindSelector::of(controller.group, "v1", controller.kind, ""))
             .collect();
         let retarget = |selection: &Selection| {
             let mut selection = selection.clone();
