@@ -172,7 +172,7 @@ mod tests {
         for (operation, expected) in [
             ("{op: add, path: /x/a~1b/-, value: 1}", Ok("{l: [a, b], m: {k: v}, x: {a/b: [1]}}")),
             ("{op: add, path: /x/0/k, value: 1}", Ok("{l: [a, b], m: {k: v}, x: [{k: 1}]}")),
-            ("{op: add, path: /x/-1/y/-1, value: 1}", Ok("{l: [a, b], m: {k: v}, x: [{y: [1]}]}")),
+            ("{op: add, path: /x/-1/z/-1, value: 1}", Ok("{l: [a, b], m: {k: v}, x: [{z: [1]}]}")),
             ("{op: add, path: /l/-1, value: c}", Ok("{l: [a, b, c], m: {k: v}}")),
             ("{op: add, path: /l/0, value: c}", Ok("{l: [c, a, b], m: {k: v}}")),
             ("{op: remove, path: /l/-1}", Ok("{l: [a], m: {k: v}}")),

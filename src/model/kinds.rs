@@ -2,6 +2,9 @@
 
 use super::json::Json;
 
+/// Asks Kyverno to delete an object after a time. usher deletes nothing.
+pub const TTL_LABEL: &str = "cleanup.kyverno.io/ttl";
+
 /// Splits `apps/v1` into group and version. The core group is empty.
 pub fn split_api_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))

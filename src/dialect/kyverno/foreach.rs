@@ -10,7 +10,7 @@ use crate::model::spec::Field;
 const MAX_DEPTH: usize = 8;
 
 pub struct Loop {
-    list: Query,
+    pub list: Query,
     context: Vec<Entry>,
     pub preconditions: Conditions,
     /// Whether patterns apply to the element. By default they do if it is a map.

@@ -13,6 +13,7 @@ mod exception;
 mod fault;
 mod foreach;
 mod kinds;
+mod lint;
 mod mutate;
 mod operators;
 mod pattern;

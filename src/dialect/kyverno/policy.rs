@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::action::FailureAction;
-use super::autogen;
 use super::rule::{Effect, Rule};
+use super::{autogen, lint};
+use crate::model::json::Json;
 use crate::model::program::{FailurePolicy, Phase, Target};
 use crate::model::request::Operations;
 use crate::model::spec::Field;
@@ -50,6 +51,13 @@ impl Compiled {
             document.watch(|| Self::read_settings(document, &spec));
         let fields = spec.get("rules").items();
         policy.rules = fields.iter().flat_map(|rule| Rule::compile(rule, &action)).collect();
+        let setting = lint::Setting {
+            namespaced: document.json.at("kind").text() == "Policy",
+            background: spec.json.at("background") != Json::Bool(false),
+            admission: policy.admission,
+            mutates_existing: spec.json.at("mutateExistingOnPolicyUpdate") == Json::Bool(true),
+        };
+        fields.iter().for_each(|rule| lint::check(rule, &setting));
         let mut names = foldhash::HashSet::default();
         for name in fields
             .iter()

@@ -54,7 +54,8 @@ impl Evaluate for Runner {
                     operation: cx.request.operation,
                     user: User::OfRequest,
                 };
-                if variant.template.len() > 1 && cx.request.kind.name == "Pod" {
+                // The commonest request of all need not try the rules for controllers.
+                if !variant.template.is_empty() && cx.request.kind.name == "Pod" {
                     continue;
                 }
                 let selected = variant.selects(&candidate).caught()?;

@@ -198,3 +198,34 @@ async fn a_policy_is_refused_with_the_path_of_each_mistake() {
         ]
     );
 }
+
+#[tokio::test]
+async fn a_rule_that_could_never_work_is_refused_or_draws_a_warning() {
+    let usher = serve(&[]).await;
+    for (rule, allowed, text) in [
+        ("match: {resources: {kinds: [pods]}}", true, "kinds are written like Pod"),
+        (
+            "exclude: {resources: {names: ['{{ request.name }}']}}",
+            false,
+            "variables are not allowed",
+        ),
+        (
+            "preconditions: [{key: '{{ reqest.name }}', operator: Equals}]",
+            false,
+            "did you mean request?",
+        ),
+        (
+            "preconditions: [{key: '{{ element.name }}', operator: Equals}]",
+            true,
+            "element is not defined here",
+        ),
+        ("preconditions: [{key: '{{ lenght(request) }}', operator: Equals}]", true, "lenght"),
+    ] {
+        let answer = usher.validate(&Review::create(denying(rule))).await;
+        assert!(
+            answer.allowed() == allowed && answer.0.to_string().contains(text),
+            "{rule}: {}",
+            answer.0
+        );
+    }
+}

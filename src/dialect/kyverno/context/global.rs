@@ -35,6 +35,9 @@ impl Global {
         }
         let source = if call.is_set() {
             call.get("retryLimit").integer();
+            if call.get("data").is_set() && call.get("method").string() != Some("POST") {
+                call.get("data").refuse("data needs the method POST");
+            }
             let interval = call.get("refreshInterval");
             let nanos = duration::parse(interval.string().unwrap_or("10m"))
                 .and_then(|nanos| u64::try_from(nanos).ok())

@@ -81,7 +81,11 @@ impl Mutation {
         let (cx, original) = (scope.cx(), scope.subject.object.get());
         let mutated = self.apply(scope, original)?;
         if mutated == original {
-            return Ok(Judged::new(Status::Skip, "no patches applied"));
+            let loops = matches!(self.0.first(), Some(Step::ForEach(..)));
+            return Ok(Judged::new(
+                Status::Skip,
+                if loops { "0 elements processed" } else { "no patches applied" },
+            ));
         }
         let (kind, name) = (cx.request.kind.name, cx.request.object_name());
         let message = match cx.request.namespace {
@@ -123,8 +127,10 @@ impl Step {
             }
             Self::Patch(operations) => patch(scope, render(operations)?, object),
             Self::ForEach(each, backwards, body) => {
-                let mut elements: Vec<_> =
-                    each.elements(scope).during(format_args!("failed to evaluate list"))?.collect();
+                let mut elements: Vec<_> = each
+                    .elements(scope)
+                    .during(format_args!("failed to evaluate list {}", each.list.source))?
+                    .collect();
                 if *backwards {
                     elements.reverse();
                 }

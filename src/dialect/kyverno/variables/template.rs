@@ -75,7 +75,12 @@ impl Query {
     }
 }
 
-pub struct Template(Vec<Part>);
+#[derive(Default)]
+pub struct Template {
+    parts: Vec<Part>,
+    /// Where it stands in its pattern or patch, for messages.
+    pub(super) at: Box<str>,
+}
 
 enum Part {
     Text(Box<str>),
@@ -97,7 +102,7 @@ impl Template {
     pub fn compile(text: &str, field: &Field<'_>, own_path: &dyn Fn() -> Option<String>) -> Self {
         let template = Self::parse(text, own_path).unwrap_or_else(|message| {
             field.fail(message);
-            Self(Vec::new())
+            Self::default()
         });
         template.queries().into_iter().for_each(|query| query.report(field));
         template
@@ -114,7 +119,7 @@ impl Template {
         Self::compile(field.string().unwrap_or_default(), field, &|| None)
     }
 
-    fn parse(text: &str, own_path: &dyn Fn() -> Option<String>) -> Result<Self, String> {
+    pub fn parse(text: &str, own_path: &dyn Fn() -> Option<String>) -> Result<Self, String> {
         Ok(Self::from_pieces(&scan(text).map_err(|error| error.to_string())?, own_path))
     }
 
@@ -141,12 +146,12 @@ impl Template {
             };
             parts.push(part);
         }
-        Self(parts)
+        Self { parts, at: Box::default() }
     }
 
     /// The text, if it holds no variable.
     pub fn literal(&self) -> Option<&str> {
-        match self.0.as_slice() {
+        match self.parts.as_slice() {
             [] => Some(""),
             [Part::Text(text)] => Some(text),
             _ => None,
@@ -155,7 +160,7 @@ impl Template {
 
     /// The expression, if the text is one variable and nothing else.
     pub fn sole_query(&self) -> Option<&Query> {
-        match self.0.as_slice() {
+        match self.parts.as_slice() {
             [Part::Variable { expression: Source::Fixed(query), .. }] => Some(query),
             _ => None,
         }
@@ -164,7 +169,7 @@ impl Template {
     /// The expressions that are known before a request.
     pub fn queries(&self) -> Vec<&Query> {
         let mut queries = Vec::new();
-        for part in &self.0 {
+        for part in &self.parts {
             match part {
                 Part::Text(_) => {}
                 Part::Variable { expression: Source::Fixed(query), .. } => queries.push(query),
@@ -178,8 +183,8 @@ impl Template {
 
     /// The value of a sole variable, with its type; otherwise the text.
     pub fn value<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
-        match self.0.as_slice() {
-            [Part::Variable { expression, .. }] => expression.evaluate(scope, 0),
+        match self.parts.as_slice() {
+            [Part::Variable { expression, .. }] => expression.evaluate(scope, &self.at, 0),
             _ => self.text(scope).map(Json::String),
         }
     }
@@ -194,11 +199,11 @@ impl Template {
 
     fn render(&self, scope: &Scope<'_, '_>, expansions: usize) -> Result<String> {
         let mut rendered = String::new();
-        for part in &self.0 {
+        for part in &self.parts {
             let piece: Cow<'_, str> = match part {
                 Part::Text(text) => (&**text).into(),
                 Part::Variable { expression, shallow } => {
-                    match expression.evaluate(scope, expansions)? {
+                    match expression.evaluate(scope, &self.at, expansions)? {
                         Json::String(text)
                             if !shallow && text.contains("{{") && expression.is_authored(scope) =>
                         {
@@ -231,7 +236,7 @@ fn without_shallow_mark(source: &str) -> &str {
 }
 
 impl Source {
-    fn evaluate<'a>(&self, scope: &Scope<'_, 'a>, expansions: usize) -> Result<Json<'a>> {
+    fn evaluate<'a>(&self, scope: &Scope<'_, 'a>, at: &str, expansions: usize) -> Result<Json<'a>> {
         let built;
         let query = match self {
             Self::Fixed(query) => query,
@@ -243,7 +248,7 @@ impl Source {
         };
         query
             .evaluate(&scope.for_variables())
-            .during(format_args!("failed to resolve {} at path ", query.source))
+            .during(format_args!("failed to resolve {} at path {at}", query.source))
     }
 
     /// Whether the value can only be text that an author of policies wrote.

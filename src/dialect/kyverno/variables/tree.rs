@@ -149,7 +149,9 @@ impl Compiler<'_> {
     fn template(&self, text: &str, field: &Field<'_>) -> Result<Template, String> {
         let resolved = reference::resolve(text, self.document, &self.path)
             .inspect_err(|message| field.refuse(message))?;
-        Ok(Template::compile(&resolved, field, &|| Some(self.own_path())))
+        let mut template = Template::compile(&resolved, field, &|| Some(self.own_path()));
+        template.at = self.path.iter().flat_map(|step| ["/", step]).collect();
+        Ok(template)
     }
 
     /// The field of the object that stands where this value stands in its pattern.
