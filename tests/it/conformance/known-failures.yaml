@@ -8,13 +8,6 @@
   cases: 5
   reason: the suite names a rule that does not exist
 
-# The patch holds only nulls for this Pod. Kyverno still adds `limits: {}` and `requests: {}` and
-# calls that a pass. usher's patches are minimal, so the rule is skipped.
-- suite: kyverno-library/karpenter/set-karpenter-non-cpu-limits/.kyverno-test
-  resource: test/test4
-  cases: 1
-  reason: the suite expects pass from a mutation that only adds empty maps
-
 - suite: kyverno-cli/test-fail/missing-policy
   cases: 1
   reason: the suite is meant to fail

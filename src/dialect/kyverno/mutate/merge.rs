@@ -171,6 +171,8 @@ impl<'a> Merger<'_, 'a> {
             target = match self.merge(value, target.at(name), position.below(name))? {
                 Change::Set(value) => target.with(arena, name, value),
                 Change::Remove if target.get(name).is_some() => target.without(arena, name),
+                // Upstream makes the map that a null stands in, even if it then stays empty.
+                Change::Remove if target.is_null() && value.is_null() => Json::Object(&[]),
                 Change::Keep | Change::Remove => continue,
             };
             self.cx.budget.charge(8 * target.members().len())?;
