@@ -1,5 +1,6 @@
 //! Expression languages and value syntaxes that dialects share.
 
+pub mod cel;
 pub mod duration;
 pub mod golang;
 pub mod image;

@@ -1,0 +1,157 @@
+//! The operators, sizes, tests of text, and optional values.
+
+use super::{Check, Function};
+use crate::expr::cel::eval::Site;
+use crate::expr::cel::{Error, Evaluated, Value};
+
+const ORDER: &[&str] = &[
+    "bool bool -> bool",
+    "int int -> bool",
+    "int uint -> bool",
+    "int double -> bool",
+    "uint int -> bool",
+    "uint uint -> bool",
+    "uint double -> bool",
+    "double int -> bool",
+    "double uint -> bool",
+    "double double -> bool",
+    "string string -> bool",
+    "bytes bytes -> bool",
+    "duration duration -> bool",
+    "timestamp timestamp -> bool",
+];
+const NUMBERS: &[&str] = &["int int -> int", "uint uint -> uint", "double double -> double"];
+const TEXT_TEST: &[&str] = &["string . string -> bool"];
+
+pub const FUNCTIONS: &[Function] = &[
+    Function::intrinsic("!_", &["bool -> bool"]),
+    Function::intrinsic("_?_:_", &["bool A A -> A"]),
+    Function::intrinsic("_==_", &["A A -> bool"]),
+    Function::intrinsic("_!=_", &["A A -> bool"]),
+    Function::intrinsic("_<_", ORDER),
+    Function::intrinsic("_<=_", ORDER),
+    Function::intrinsic("_>_", ORDER),
+    Function::intrinsic("_>=_", ORDER),
+    Function::intrinsic("@in", &["A list<A> -> bool", "A map<A,B> -> bool"]),
+    Function::intrinsic("_+_", NUMBERS),
+    Function::intrinsic(
+        "_+_",
+        &[
+            "string string -> string",
+            "bytes bytes -> bytes",
+            "list<A> list<A> -> list<A>",
+            "duration duration -> duration",
+            "duration timestamp -> timestamp",
+            "timestamp duration -> timestamp",
+        ],
+    ),
+    Function::intrinsic("_-_", NUMBERS),
+    Function::intrinsic(
+        "_-_",
+        &[
+            "duration duration -> duration",
+            "timestamp duration -> timestamp",
+            "timestamp timestamp -> duration",
+        ],
+    ),
+    Function::intrinsic("_*_", NUMBERS),
+    Function::intrinsic("_/_", NUMBERS),
+    Function::intrinsic("_%_", &["int int -> int", "uint uint -> uint"]),
+    Function::intrinsic(
+        "_[_]",
+        &[
+            "list<A> int -> A",
+            "map<A,B> A -> B",
+            "optional<list<A>> int -> optional<A>",
+            "optional<map<A,B>> A -> optional<B>",
+        ],
+    ),
+    Function::intrinsic(
+        "_[?_]",
+        &[
+            "list<A> int -> optional<A>",
+            "map<A,B> A -> optional<B>",
+            "optional<list<A>> int -> optional<A>",
+            "optional<map<A,B>> A -> optional<B>",
+        ],
+    ),
+    Function::intrinsic("dyn", &["A -> dyn"]),
+    Function::intrinsic("or", &["optional<A> . optional<A> -> optional<A>"]),
+    Function::intrinsic("orValue", &["optional<A> . A -> A"]),
+    Function::new("-_", &["int -> int", "double -> double"], |_, arguments| match *arguments {
+        [Value::Int(value)] => {
+            value.checked_neg().map(Value::Int).ok_or(Error::Failed("integer overflow"))
+        }
+        [Value::Double(value)] => Ok(Value::Double(-value)),
+        _ => Err(Error::NoOverload),
+    }),
+    Function::new("type", &["A -> type"], |_, arguments| {
+        arguments.first().map(|value| Value::Type(value.type_name())).ok_or(Error::NoOverload)
+    }),
+    Function::new(
+        "size",
+        &[
+            "string -> int",
+            "bytes -> int",
+            "list<A> -> int",
+            "map<A,B> -> int",
+            "string . -> int",
+            "bytes . -> int",
+            "list<A> . -> int",
+            "map<A,B> . -> int",
+        ],
+        |site, arguments| match *arguments {
+            [Value::String(text)] => {
+                site.work(text.len() / 16).map(|()| Value::Int(text.chars().count() as i64))
+            }
+            [Value::Bytes(bytes)] => Ok(Value::Int(bytes.len() as i64)),
+            [value] if value.is_list() || value.is_map() => Ok(Value::Int(value.count() as i64)),
+            _ => Err(Error::NoOverload),
+        },
+    ),
+    Function::new("contains", TEXT_TEST, |site, arguments| {
+        test_text(site, arguments, |text, part| text.contains(part))
+    }),
+    Function::new("startsWith", TEXT_TEST, |site, arguments| {
+        test_text(site, arguments, |text, part| text.starts_with(part))
+    }),
+    Function::new("endsWith", TEXT_TEST, |site, arguments| {
+        test_text(site, arguments, |text, part| text.ends_with(part))
+    }),
+    Function::new(
+        "matches",
+        &["string . string -> bool", "string string -> bool"],
+        |site, arguments| match *arguments {
+            [Value::String(text), Value::String(pattern)] => {
+                site.with_regex(pattern, text, |regex| Ok(Value::Bool(regex.is_match(text, site.cx.budget)?)))
+            }
+            _ => Err(Error::NoOverload),
+        },
+    )
+    .checking(Check::Pattern(1)),
+    Function::new("optional.none", &["-> optional<A>"], |_, _| Ok(Value::Optional(None))),
+    Function::new("optional.of", &["A -> optional<A>"], |site, arguments| {
+        Ok(Value::optional(site.arena(), arguments.first().copied()))
+    }),
+    Function::new("hasValue", &["optional<A> . -> bool"], |_, arguments| match *arguments {
+        [Value::Optional(inner)] => Ok(Value::Bool(inner.is_some())),
+        _ => Err(Error::NoOverload),
+    }),
+    Function::new("value", &["optional<A> . -> A"], |_, arguments| match *arguments {
+        [Value::Optional(inner)] => {
+            inner.copied().ok_or(Error::Failed("optional.none() dereference"))
+        }
+        _ => Err(Error::NoOverload),
+    }),
+];
+
+fn test_text<'a>(
+    site: &Site<'_, 'a>,
+    arguments: &[Value<'a>],
+    test: fn(&str, &str) -> bool,
+) -> Evaluated<'a> {
+    let [Value::String(text), Value::String(part)] = *arguments else {
+        return Err(Error::NoOverload);
+    };
+    site.spend_on_text(text.len()).map(|()| Value::Bool(test(text, part)))
+}
