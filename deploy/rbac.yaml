@@ -1,4 +1,5 @@
-# The account that usher runs as. It can read policies and nothing else.
+# The account that usher runs as. It reads policies and what they commonly look up. It cannot read
+# a Secret, and it can change nothing.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -18,6 +19,31 @@ rules:
   - apiGroups: [fleet.cattle.io]
     resources: [policies, gitreporestrictions]
     verbs: [list, watch]
+  - apiGroups: [kyverno.io]
+    resources: [clusterpolicies, policies, policyexceptions, globalcontextentries]
+    verbs: [list, watch]
+  # Not supported. They are read so that what they forbid does not pass unnoticed.
+  - apiGroups: [policies.kyverno.io]
+    resources:
+      - imagevalidatingpolicies
+      - mutatingpolicies
+      - validatingpolicies
+      - namespacedimagevalidatingpolicies
+      - namespacedmutatingpolicies
+      - namespacedvalidatingpolicies
+    verbs: [list, watch]
+  # For namespaceSelector, `configMap` entries and Kyverno's own ConfigMap.
+  - apiGroups: [""]
+    resources: [namespaces, configmaps]
+    verbs: [get, list, watch]
+  # For `roles` and `clusterRoles`.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings, clusterrolebindings]
+    verbs: [list, watch]
+  # For an `apiCall` that asks what a user may do. A review stores nothing.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   # To notice a policy kind being installed or removed.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -31,6 +57,29 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: usher
+subjects:
+  - kind: ServiceAccount
+    name: usher
+    namespace: usher
+---
+# Whatever else policies read, by `apiCall` or GlobalContextEntry. It starts empty: to add to it,
+# create a ClusterRole with this label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: usher:lookups
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {usher/aggregate-to-lookups: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: usher:lookups
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: usher:lookups
 subjects:
   - kind: ServiceAccount
     name: usher

@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::{SettingsArgs, Verdict};
-use crate::cluster;
+use crate::cluster::{self, ServicePrefix};
 use crate::model::dialect::Mode;
 use crate::runtime::certificates::PairFiles;
 use crate::runtime::logging::{self, LogFormat};
@@ -43,6 +43,9 @@ pub struct Serve {
     /// Evaluations that may run at once [default: the cores available, and at least 3]
     #[arg(long, value_name = "N", env = "USHER_MAX_CONCURRENCY")]
     max_concurrency: Option<NonZeroU16>,
+    /// Let policies call the URLs that start with this scheme, host, port and path [default: none]
+    #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_SERVICE", value_delimiter = ',', value_parser = service_prefix)]
+    allow_service: Vec<Option<ServicePrefix>>,
     /// How long to keep serving, unready, after SIGTERM [default: 5s in a Pod, else 0s]
     #[arg(long, value_name = "DURATION", env = "USHER_SHUTDOWN_DELAY", value_parser = humantime::parse_duration)]
     shutdown_delay: Option<Duration>,
@@ -63,6 +66,11 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| "expected an address such as 127.0.0.1:8443 or :8443".to_owned())
 }
 
+/// An empty variable allows nothing.
+fn service_prefix(text: &str) -> Result<Option<ServicePrefix>, &'static str> {
+    (!text.is_empty()).then(|| text.parse()).transpose()
+}
+
 impl Serve {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let _logs = logging::start(self.log_format, self.log_level);
@@ -78,6 +86,7 @@ impl Serve {
                 .zip(self.tls_key)
                 .map(|(certificate, key)| PairFiles { certificate, key }),
             max_concurrency: self.max_concurrency.map_or(cores.max(3), |given| given.get().into()),
+            allowed_services: self.allow_service.into_iter().flatten().collect(),
             shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
             settings: self.settings.into_settings(Mode::Serve),
         })?;

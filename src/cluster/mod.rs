@@ -1,11 +1,17 @@
-//! The Kubernetes API server, as usher uses it. No type of the kube client leaves this module.
+//! The Kubernetes API server, and the services that policies call. No type of the kube client
+//! leaves this module.
 
+mod backoff;
+mod definitions;
+mod lookup;
 mod watch;
 
 use std::path::Path;
 use std::time::Duration;
 
+pub use definitions::Definitions;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+pub use lookup::{Inquiry, Lookups, ServicePrefix};
 pub use watch::Change;
 
 #[derive(Debug, thiserror::Error)]

@@ -8,21 +8,23 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::{self, Event};
 use serde::de::DeserializeSeed;
 
-use super::Cluster;
+use super::backoff::Backoff;
+use super::{Cluster, Definitions};
 use crate::model::json::{Arena, InArena, Json, OwnedJson};
 use crate::model::kinds::plural;
+use crate::model::policy::PolicyKind;
 
 /// How long one watch request lasts.
 pub const WATCH_SECONDS: u32 = 60;
 /// Short, since policies that changed meanwhile are not in force until the watch is back.
-const RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(8);
 /// How often to ask discovery about an absent kind, besides watching for its definition.
-const REDISCOVER: Duration = Duration::from_secs(30);
+const REDISCOVER: Duration = Duration::from_secs(60);
 
 pub enum Change {
     RelistStarted,
@@ -41,25 +43,30 @@ struct Watch<'w, F> {
     report: F,
     /// The failure that was last logged, while it lasts.
     failure: Option<String>,
+    backoff: Backoff,
 }
 
 impl Cluster {
-    /// Reports the changes to a custom kind, in the first of `versions` that is served. It never
+    /// Reports the changes to a custom kind, in the first of its versions that is served. It never
     /// returns.
     pub async fn watch<F: Future<Output = ()>>(
         &self,
-        group: &str,
-        versions: &[&str],
-        kind: &str,
+        &PolicyKind { group, versions, kind, .. }: &PolicyKind,
+        mut definitions: Definitions,
         report: impl Fn(Change) -> F,
     ) {
-        let mut watch = Watch { client: &self.client, group, kind, report, failure: None };
-        let mut absent = false;
+        let mut watch = Watch::new(&self.client, group, kind, report);
+        let definition = format!("{}.{group}", plural(kind));
+        let (mut absent, mut establishing) = (false, Backoff::up_to(REDISCOVER));
         loop {
-            match watch.discover(versions).await {
+            let seen = definitions.version_of(&definition);
+            match watch.discover(versions, absent && seen.is_none()).await {
                 Ok(Some(resource)) => {
                     absent = false;
-                    watch.follow(&resource).await;
+                    establishing.reset();
+                    let api = Api::all_with(self.client.clone(), &resource);
+                    watch.follow(api, config(), &resource).await;
+                    watch.backoff.after(Some(404)).await;
                 }
                 Ok(None) => {
                     watch.recovered().await;
@@ -72,21 +79,59 @@ impl Cluster {
                         (watch.report)(Change::RelistStarted).await;
                         (watch.report)(Change::RelistEnded).await;
                     }
-                    let _ = tokio::time::timeout(REDISCOVER, watch.definition_appears()).await;
+                    // Discovery lags behind a new definition.
+                    let pause = if seen.is_some() { establishing.next_pause() } else { REDISCOVER };
+                    let change = definitions.change(&definition, seen.as_ref());
+                    if tokio::time::timeout(pause, change).await.is_ok() {
+                        establishing.reset();
+                    }
                 }
-                Err(error) => watch.failed(&error).await,
+                Err(error) => {
+                    watch.failed(&error).await;
+                    watch.backoff.after(api_status(&error)).await;
+                }
             }
-            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    /// Reports the changes to one ConfigMap, which need not exist. It never returns.
+    pub async fn watch_config_map<F: Future<Output = ()>>(
+        &self,
+        namespace: &str,
+        name: &str,
+        report: impl Fn(Change) -> F,
+    ) {
+        let mut watch = Watch::new(&self.client, "", "ConfigMap", report);
+        let resource = ApiResource::erase::<ConfigMap>(&());
+        loop {
+            let api = Api::namespaced_with(self.client.clone(), namespace, &resource);
+            watch.follow(api, config().fields(&format!("metadata.name={name}")), &resource).await;
+            watch.backoff.after(Some(404)).await;
         }
     }
 }
 
-impl<F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'_, F> {
-    async fn discover(&self, versions: &[&str]) -> Result<Option<ApiResource>, kube::Error> {
+pub fn config() -> watcher::Config {
+    watcher::Config::default().timeout(WATCH_SECONDS).page_size(250)
+}
+
+impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
+    fn new(client: &'w kube::Client, group: &'w str, kind: &'w str, report: F) -> Self {
+        Self { client, group, kind, report, failure: None, backoff: Backoff::up_to(LONGEST_RETRY) }
+    }
+
+    async fn discover(
+        &self,
+        versions: &[&str],
+        known_absent: bool,
+    ) -> Result<Option<ApiResource>, kube::Error> {
+        let groups = self.client.list_api_groups().await?.groups;
+        if known_absent && groups.iter().all(|group| group.name != self.group) {
+            return Ok(None);
+        }
         // A server that is starting leaves groups out of its list, but answers 503 for each of
         // their versions. So the known versions are asked for whether or not they are listed.
         let mut candidates: Vec<String> = versions.iter().map(ToString::to_string).collect();
-        let groups = self.client.list_api_groups().await?.groups;
         let listed = groups
             .into_iter()
             .filter(|group| group.name == self.group)
@@ -116,19 +161,13 @@ impl<F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'_, F> {
         Ok(None)
     }
 
-    /// Returns once the definition exists, or at once if usher may not watch for it.
-    async fn definition_appears(&self) {
-        let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(self.client.clone());
-        let name = format!("metadata.name={}.{}", plural(self.kind), self.group);
-        let mut events = pin!(watcher::watcher(api, watcher::Config::default().fields(&name)));
-        while let Some(Ok(Event::Init | Event::InitDone | Event::Delete(_))) = events.next().await {
-        }
-    }
-
     /// Returns when the resource is no longer served.
-    async fn follow(&mut self, resource: &ApiResource) {
-        let api = Api::<DynamicObject>::all_with(self.client.clone(), resource);
-        let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(250);
+    async fn follow(
+        &mut self,
+        api: Api<DynamicObject>,
+        config: watcher::Config,
+        resource: &ApiResource,
+    ) {
         let mut events = pin!(watcher::watcher(api, config));
         loop {
             // The watcher resumes without a word, so silence after a failure is recovery.
@@ -155,9 +194,9 @@ impl<F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'_, F> {
                         Some(404) => return,
                         // The watcher relists by itself.
                         Some(410) => {}
-                        _ => {
+                        status => {
                             self.failed(&error).await;
-                            tokio::time::sleep(RETRY).await;
+                            self.backoff.after(status).await;
                         }
                     }
                     continue;
@@ -181,6 +220,7 @@ impl<F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'_, F> {
     }
 
     async fn recovered(&mut self) {
+        self.backoff.reset();
         if self.failure.take().is_some() {
             tracing::info!(group = self.group, kind = self.kind, "watching again");
             (self.report)(Change::Healthy(true)).await;
@@ -188,18 +228,25 @@ impl<F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'_, F> {
     }
 }
 
-fn status_code(error: &watcher::Error) -> Option<u16> {
+fn api_status(error: &kube::Error) -> Option<u16> {
     match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status))
-        | watcher::Error::WatchStartFailed(kube::Error::Api(status))
-        | watcher::Error::WatchFailed(kube::Error::Api(status))
-        | watcher::Error::WatchError(status) => Some(status.code),
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+pub fn status_code(error: &watcher::Error) -> Option<u16> {
+    match error {
+        watcher::Error::InitialListFailed(error)
+        | watcher::Error::WatchStartFailed(error)
+        | watcher::Error::WatchFailed(error) => api_status(error),
+        watcher::Error::WatchError(status) => Some(status.code),
         _ => None,
     }
 }
 
 /// The object with its type, which the items of a list may lack, and without managed fields.
-fn to_json(mut object: DynamicObject, resource: &ApiResource) -> OwnedJson {
+pub fn to_json(mut object: DynamicObject, resource: &ApiResource) -> OwnedJson {
     object.metadata.managed_fields = None;
     let arena = Arena::new();
     // Neither step can fail on what was itself read from JSON.

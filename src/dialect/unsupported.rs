@@ -25,9 +25,20 @@ static VOICE: Voice = Voice {
     warning: describe,
 };
 
-/// In any version. None is watched: in a cluster, its own engine answers for it.
+/// In any version, and not watched: in a cluster its own engine answers for it, or it takes no
+/// part in admission.
 const fn kind(group: &'static str, kind: &'static str, scope: Scope) -> PolicyKind {
     PolicyKind { group, versions: &[], kind, scope }
+}
+
+/// One that Kyverno enforces at admission. Where usher takes Kyverno's place, nothing else would.
+const fn watched(kind: &'static str, scope: Scope) -> PolicyKind {
+    PolicyKind {
+        group: "policies.kyverno.io",
+        versions: &["v1", "v1beta1", "v1alpha1"],
+        kind,
+        scope,
+    }
 }
 
 static KINDS: &[PolicyKind] = &[
@@ -40,14 +51,14 @@ static KINDS: &[PolicyKind] = &[
     kind("kyverno.io", "ClusterCleanupPolicy", Cluster),
     kind("policies.kyverno.io", "DeletingPolicy", Cluster),
     kind("policies.kyverno.io", "GeneratingPolicy", Cluster),
-    kind("policies.kyverno.io", "ImageValidatingPolicy", Cluster),
-    kind("policies.kyverno.io", "MutatingPolicy", Cluster),
+    watched("ImageValidatingPolicy", Cluster),
+    watched("MutatingPolicy", Cluster),
     kind("policies.kyverno.io", "NamespacedDeletingPolicy", Namespaced),
     kind("policies.kyverno.io", "NamespacedGeneratingPolicy", Namespaced),
-    kind("policies.kyverno.io", "NamespacedImageValidatingPolicy", Namespaced),
-    kind("policies.kyverno.io", "NamespacedMutatingPolicy", Namespaced),
-    kind("policies.kyverno.io", "NamespacedValidatingPolicy", Namespaced),
-    kind("policies.kyverno.io", "ValidatingPolicy", Cluster),
+    watched("NamespacedImageValidatingPolicy", Namespaced),
+    watched("NamespacedMutatingPolicy", Namespaced),
+    watched("NamespacedValidatingPolicy", Namespaced),
+    watched("ValidatingPolicy", Cluster),
 ];
 
 /// As much as can be told about a policy without running it.

@@ -16,7 +16,7 @@ use anyhow::{Context, anyhow};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Lookups, ServicePrefix};
 use crate::model::dialect::Settings;
 use crate::store::FileSource;
 use crate::webhook::{self, Webhook};
@@ -32,6 +32,7 @@ pub struct Options {
     /// Absent for a development pair.
     pub tls: Option<certificates::PairFiles>,
     pub max_concurrency: usize,
+    pub allowed_services: Vec<ServicePrefix>,
     pub shutdown_delay: Duration,
     pub settings: Settings,
 }
@@ -62,7 +63,8 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let (listener, admin) = (bind(options.listen).await?, bind(options.admin_listen).await?);
     let addresses = (listener.local_addr()?.to_string(), admin.local_addr()?.to_string());
 
-    let webhook = Webhook::new(options.max_concurrency);
+    let lookups = Lookups::new(cluster.as_ref(), options.allowed_services);
+    let webhook = Webhook::new(options.max_concurrency, lookups);
     let mut tasks = JoinSet::new();
     sources::start(files, cluster, options.settings, &webhook, &mut tasks);
     tasks.spawn(Arc::clone(&certificate).follow_files());

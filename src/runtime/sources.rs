@@ -12,6 +12,8 @@ use tokio::task::JoinSet;
 
 use crate::cluster::{Change, Cluster};
 use crate::model::dialect::Settings;
+use crate::model::json::OwnedJson;
+use crate::model::library::Library;
 use crate::model::policy::Policy;
 use crate::model::spec::Severity;
 use crate::store::{self, FileSource, Mirror};
@@ -25,6 +27,8 @@ enum Event {
     PollFiles,
     /// A change to the watched kind at this position.
     Cluster(usize, Change),
+    /// A change to Kyverno's ConfigMap.
+    Config(Change),
 }
 
 struct Watched {
@@ -32,8 +36,21 @@ struct Watched {
     healthy: bool,
 }
 
+/// Kyverno's ConfigMap in the cluster.
+#[derive(Default)]
+struct Config {
+    current: Option<Arc<OwnedJson>>,
+    /// What a relist in progress has found.
+    relist: Option<Option<Arc<OwnedJson>>>,
+    synced: bool,
+    failing: bool,
+}
+
 struct Sources {
     files: FileSource,
+    /// The documents of the files that are no policy.
+    library: Library,
+    config: Config,
     watched: Vec<Watched>,
     settings: Settings,
     webhook: Arc<Webhook>,
@@ -53,16 +70,25 @@ pub fn start(
 ) {
     let (sender, mut events) = mpsc::channel(BATCH);
     let mut watched = Vec::new();
-    for (cluster, kind) in cluster
-        .iter()
-        .flat_map(|cluster| store::watched_kinds().map(move |kind| (cluster.clone(), kind)))
-    {
-        let (sender, position) = (sender.clone(), watched.len());
-        watched.push(Watched { mirror: Mirror::default(), healthy: true });
+    if let Some(cluster) = &cluster {
+        let groups = store::watched_kinds().map(|kind| kind.group).collect();
+        let (definitions, follow_definitions) = cluster.definitions(groups);
+        tasks.spawn(follow_definitions);
+        for (position, kind) in store::watched_kinds().enumerate() {
+            watched.push(Watched { mirror: Mirror::default(), healthy: true });
+            let (cluster, definitions, sender) =
+                (cluster.clone(), definitions.clone(), sender.clone());
+            tasks.spawn(async move {
+                let report =
+                    |change| async { drop(sender.send(Event::Cluster(position, change)).await) };
+                cluster.watch(kind, definitions, report).await;
+            });
+        }
+        let (cluster, sender) = (cluster.clone(), sender.clone());
+        let (namespace, name) = settings.kyverno_config.clone();
         tasks.spawn(async move {
-            let report =
-                |change| async { drop(sender.send(Event::Cluster(position, change)).await) };
-            cluster.watch(kind.group, kind.versions, kind.kind, report).await;
+            let report = |change| async { drop(sender.send(Event::Config(change)).await) };
+            cluster.watch_config_map(&namespace, &name, report).await;
         });
     }
     tasks.spawn(async move {
@@ -72,8 +98,16 @@ pub fn start(
     });
 
     let compiled = files.policies().cloned().collect();
-    let mut sources =
-        Sources { files, watched, settings, webhook: Arc::clone(webhook), changed: true, compiled };
+    let mut sources = Sources {
+        library: Library::new(files.others().cloned()),
+        files,
+        config: Config { synced: cluster.is_none(), ..Config::default() },
+        watched,
+        settings,
+        webhook: Arc::clone(webhook),
+        changed: true,
+        compiled,
+    };
     sources.publish();
     tasks.spawn_blocking(move || {
         let mut batch = Vec::new();
@@ -85,11 +119,33 @@ pub fn start(
                     Event::PollFiles if std::mem::replace(&mut polled, true) => {}
                     Event::PollFiles => sources.poll_files(),
                     Event::Cluster(position, change) => sources.apply(position, change),
+                    Event::Config(change) => sources.changed |= sources.config.apply(change),
                 }
             }
             sources.publish();
         }
     });
+}
+
+impl Config {
+    /// Whether the change is in force.
+    fn apply(&mut self, change: Change) -> bool {
+        let before = (self.synced, self.current.clone());
+        match change {
+            Change::Healthy(healthy) => self.failing = !healthy,
+            Change::RelistStarted => self.relist = Some(None),
+            Change::Applied(map) => {
+                *self.relist.as_mut().unwrap_or(&mut self.current) = Some(Arc::new(map));
+            }
+            Change::RelistEnded => {
+                (self.current, self.synced) = (self.relist.take().flatten(), true)
+            }
+            Change::Deleted(_) => self.current = None,
+        }
+        before.0 != self.synced
+            || before.1.as_deref().map(OwnedJson::get)
+                != self.current.as_deref().map(OwnedJson::get)
+    }
 }
 
 impl Sources {
@@ -101,7 +157,10 @@ impl Sources {
                 "cannot reload; the last good version stays in force"
             );
         }
-        self.changed |= reload.changed;
+        if reload.changed {
+            self.library = Library::new(self.files.others().cloned());
+            self.changed = true;
+        }
         self.compiled.extend(reload.compiled);
     }
 
@@ -127,16 +186,25 @@ impl Sources {
     }
 
     fn publish(&mut self) {
-        let failing = self.watched.iter().filter(|watched| !watched.healthy).count();
+        let failing = self.watched.iter().filter(|watched| !watched.healthy).count()
+            + usize::from(self.config.failing);
         self.webhook
             .metrics
             .stale_sources
             .store(failing + self.files.unreadable(), Ordering::Relaxed);
         let synced: Option<Vec<_>> =
             self.watched.iter().map(|watched| watched.mirror.policies()).collect();
-        let (true, Some(synced)) = (self.changed, synced) else { return };
+        let (true, Some(synced)) = (self.changed && self.config.synced, synced) else { return };
         let policies = self.files.policies().chain(synced.into_iter().flatten()).cloned().collect();
-        let snapshot = Arc::new(store::link(policies, Default::default(), &self.settings));
+        let configured = match &self.config.current {
+            // Of two with one name the last stays, so a file wins over the cluster.
+            Some(map) => Library::new([map].into_iter().chain(self.files.others()).cloned()),
+            None => self.library.clone(),
+        };
+        let mut snapshot = store::link(policies, configured, &self.settings);
+        // Among the lookups, that one ConfigMap would pass for the list of all ConfigMaps.
+        snapshot.library = self.library.clone();
+        let snapshot = Arc::new(snapshot);
         self.webhook.snapshot.store(Some(Arc::clone(&snapshot)));
         self.changed = false;
 

@@ -1,4 +1,4 @@
-//! Policies from files and folders, and their reloading.
+//! Policies and other documents from files and folders, and their reloading.
 //!
 //! Changes are found by polling, which also sees a mounted ConfigMap swap its symlink. A file that
 //! can no longer be read leaves its last good version in force.
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::model::json::Arena;
+use crate::model::json::{Arena, OwnedJson};
 use crate::model::manifest::{Document, Input, ReadError, find_inputs};
 use crate::model::policy::Policy;
 
@@ -29,9 +29,22 @@ pub fn load_files<'a>(
     Ok((policies, others))
 }
 
-fn compile_file(input: &Input) -> Result<Vec<Arc<Policy>>, ReadError> {
-    let arena = Arena::new();
-    Ok(input.read(&arena)?.iter().filter_map(super::compile).map(Arc::new).collect())
+/// What one file holds.
+#[derive(Default)]
+struct Contents {
+    policies: Vec<Arc<Policy>>,
+    others: Vec<Arc<OwnedJson>>,
+}
+
+fn compile_file(input: &Input) -> Result<Contents, ReadError> {
+    let (arena, mut contents) = (Arena::new(), Contents::default());
+    for document in input.read(&arena)? {
+        match super::compile(&document) {
+            Some(policy) => contents.policies.push(Arc::new(policy)),
+            None => contents.others.push(Arc::new(OwnedJson::new(document.json))),
+        }
+    }
+    Ok(contents)
 }
 
 /// Differs whenever the content may have changed. Absent for a file that cannot be found.
@@ -57,7 +70,7 @@ type Stamps = BTreeMap<Input, Stamp>;
 
 pub struct FileSource {
     paths: Vec<PathBuf>,
-    policies: BTreeMap<Input, Vec<Arc<Policy>>>,
+    contents: BTreeMap<Input, Contents>,
     /// What was last read, and what the last poll saw.
     loaded: Stamps,
     seen: Stamps,
@@ -79,10 +92,10 @@ impl FileSource {
     pub fn open(paths: Vec<PathBuf>) -> Result<Self, ReadError> {
         let seen = stamps(&paths)?;
         let compiled = seen.keys().map(|input| Ok((input.clone(), compile_file(input)?)));
-        let policies = compiled.collect::<Result<_, ReadError>>()?;
+        let contents = compiled.collect::<Result<_, ReadError>>()?;
         Ok(Self {
             paths,
-            policies,
+            contents,
             loaded: seen.clone(),
             seen,
             stale: BTreeMap::new(),
@@ -91,7 +104,12 @@ impl FileSource {
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
-        self.policies.values().flatten()
+        self.contents.values().flat_map(|contents| &contents.policies)
+    }
+
+    /// The documents that are no policy.
+    pub fn others(&self) -> impl Iterator<Item = &Arc<OwnedJson>> {
+        self.contents.values().flat_map(|contents| &contents.others)
     }
 
     /// How many files or folders cannot be read as they now are.
@@ -121,10 +139,10 @@ impl FileSource {
             }
             self.loaded.insert(input.clone(), *stamp);
             match compile_file(input) {
-                Ok(policies) => {
+                Ok(contents) => {
                     reload.changed = true;
-                    reload.compiled.extend(policies.iter().cloned());
-                    self.policies.insert(input.clone(), policies);
+                    reload.compiled.extend(contents.policies.iter().cloned());
+                    self.contents.insert(input.clone(), contents);
                     self.stale.remove(input);
                 }
                 Err(error) => {
@@ -143,11 +161,11 @@ impl FileSource {
         let present = |input: &Input| {
             self.seen.contains_key(input) || before.contains_key(input) || lost(input)
         };
-        let count = self.policies.len();
-        self.policies.retain(|input, _| present(input));
+        let count = self.contents.len();
+        self.contents.retain(|input, _| present(input));
         self.loaded.retain(|input, _| present(input));
         self.stale.retain(|input, _| present(input));
-        reload.changed |= self.policies.len() != count;
+        reload.changed |= self.contents.len() != count;
         reload
     }
 }

@@ -110,6 +110,11 @@ impl Collector for Exporter {
             "Calls that wait for a permit.",
             self.webhook.permits.queued(),
         )?;
+        let lookups = &self.webhook.lookups;
+        page.gauge("usher_requests_parked", "Calls that wait for a lookup.", lookups.parked())?;
+        page.gauge("usher_lookup_caches", "Caches that answer lookups.", lookups.caches())?;
+        let calls = [(vec![], lookups.calls())];
+        page.counters("usher_lookup_calls", "Calls made for lookups, watches aside.", calls)?;
         let unlogged = [(vec![], load(&metrics.unlogged_denials))];
         page.counters("usher_unlogged_denials", "Denials past the log's rate limit.", unlogged)?;
         let stale = metrics.stale_sources.load(Ordering::Relaxed);

@@ -1,4 +1,6 @@
 //! The life of one admission request: bound the body, take a permit, parse, evaluate, answer.
+//!
+//! An evaluation that needs the network gives its permit back, and starts again with the answers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,6 +17,7 @@ use super::body::{Held, LARGE_BODY};
 use super::permits::Counted;
 use super::refusal::Refusal;
 use super::review::Review;
+use crate::cluster::Inquiry;
 use crate::engine::{self, Answer, Hook};
 use crate::model::budget::{Budget, Halt, Lane};
 use crate::model::json::Arena;
@@ -50,16 +53,19 @@ async fn answer(
     if !is_json(request.headers()) {
         return Err(Refusal::ContentType);
     }
-    let deadline = started + patience(request.uri().query());
+    let patience = patience(request.uri().query());
+    let deadline = started + patience;
     let body = webhook.bodies.read(request.into_body(), deadline).await?;
     let mut lane = if body.bytes.len() > LARGE_BODY { Lane::Blocking } else { Lane::Inline };
     let snapshot = webhook.snapshot.load_full().ok_or(Refusal::Unsynced)?;
-    let mut call = Call { hook, body, snapshot, moment: Moment::now() };
+    let mut call =
+        Call { hook, body, snapshot, moment: Moment::now(), inquiry: Inquiry::default() };
     loop {
         let asked = Instant::now();
         let permit = webhook.permits.acquire(lane, deadline).await?;
         webhook.metrics.permit_wait.observe(asked.elapsed());
         let progress = if lane == Lane::Inline {
+            let _permit = permit;
             call.run(webhook, &Budget::new(lane, None))
         } else {
             let (webhook, abandon) = (Arc::clone(webhook), Abandon::default());
@@ -77,9 +83,15 @@ async fn answer(
         match progress? {
             Progress::Answered(body) => return Ok(body),
             Progress::Halted(Halt::Move(heavier)) => lane = heavier,
-            Progress::Halted(Halt::Abandoned | Halt::Suspended | Halt::Limit(_)) => {
-                return Err(Refusal::Deadline);
+            Progress::Halted(Halt::Suspended) => {
+                // The last tenth is kept for the evaluation that turns a slow lookup into a verdict.
+                let fetch = call.inquiry.fetch(&webhook.lookups, deadline - patience / 10);
+                // Boxed, so that requests without lookups do not carry its state.
+                if !Box::pin(fetch).await {
+                    return Err(Refusal::Internal);
+                }
             }
+            Progress::Halted(Halt::Abandoned | Halt::Limit(_)) => return Err(Refusal::Deadline),
         }
     }
 }
@@ -100,6 +112,7 @@ struct Call {
     body: Held,
     snapshot: Arc<Snapshot>,
     moment: Moment,
+    inquiry: Inquiry,
 }
 
 enum Progress {
@@ -111,7 +124,7 @@ impl Call {
     fn run(&self, webhook: &Webhook, budget: &Budget<'_>) -> Result<Progress, Refusal> {
         let arena = Arena::with_capacity(4 * self.body.bytes.len().min(LARGE_BODY));
         let review = Review::read(&arena, &self.body.bytes)?;
-        let lookup = self.snapshot.library.offline(&arena);
+        let lookup = self.inquiry.lookup(&webhook.lookups, &self.snapshot.library, &arena);
         let evaluation = match engine::evaluate(
             &self.snapshot,
             self.hook,

@@ -19,6 +19,7 @@ use axum::Router;
 use axum::extract::Request;
 use axum::routing::post;
 
+use crate::cluster::Lookups;
 use crate::engine::Hook;
 use crate::model::program::{FailurePolicy, Phase};
 use crate::model::snapshot::Snapshot;
@@ -30,17 +31,19 @@ pub struct Webhook {
     /// Set at shutdown. Requests are still answered, but `/readyz` fails.
     pub draining: AtomicBool,
     pub metrics: metrics::Metrics,
+    lookups: Lookups,
     permits: permits::Permits,
     bodies: body::Allowance,
     denials: denials::DenialLog,
 }
 
 impl Webhook {
-    pub fn new(max_concurrency: usize) -> Arc<Self> {
+    pub fn new(max_concurrency: usize, lookups: Lookups) -> Arc<Self> {
         Arc::new(Self {
             snapshot: ArcSwapOption::empty(),
             draining: AtomicBool::new(false),
             metrics: metrics::Metrics::default(),
+            lookups,
             permits: permits::Permits::new(max_concurrency),
             bodies: body::Allowance::default(),
             denials: denials::DenialLog::default(),

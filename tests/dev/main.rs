@@ -14,7 +14,7 @@ mod support;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use support::cluster::{FLEET_CRDS, list, manifests};
+use support::cluster::{FLEET_CRDS, KYVERNO_CRDS, list, manifests};
 use support::control_plane::ControlPlane;
 use support::review::Review;
 use support::usher::Usher;
@@ -44,6 +44,7 @@ async fn run() {
     eprintln!("starting etcd, kube-apiserver and usher");
     let Some(plane) = ControlPlane::start().await else { return };
     plane.install_crds(FLEET_CRDS).await;
+    plane.install_crds(KYVERNO_CRDS).await;
     plane.kubectl.apply(&list(manifests(POLICIES))).await.succeeds();
     let usher = plane.usher().await.args(["--log-format", "text"]).start().await;
     let denied = manifests(DENIED).remove(0);

@@ -13,6 +13,9 @@ use super::{repo_path, wait};
 /// Minimal CRDs for the Fleet kinds.
 pub const FLEET_CRDS: &str = "tests/fixtures/fleet-crds.yaml";
 
+/// Minimal CRDs for Kyverno's kinds.
+pub const KYVERNO_CRDS: &str = "tests/fixtures/kyverno-crds.yaml";
+
 /// The documents of a YAML file in this repository.
 pub fn manifests(relative: &str) -> Vec<Value> {
     let text = fs::read_to_string(repo_path(relative));
@@ -53,7 +56,7 @@ impl ControlPlane {
         Usher::launch().args(["--kubeconfig"]).args([kubeconfig])
     }
 
-    /// Registers `deploy/webhooks.yaml`, and waits until the creation of `probe` calls both hooks.
+    /// Registers `deploy/webhooks.yaml`, and waits until the creation of `probe` calls all four hooks.
     pub async fn register(&self, usher: &Usher, probe: &Value) {
         // An ExternalName takes production's path (HTTP/1.1, the Service's name in the
         // certificate) and stays on loopback. The API server would really dial a ClusterIP.
@@ -75,11 +78,12 @@ impl ControlPlane {
         }
         self.kubectl.apply(&list(configurations)).await.succeeds();
 
-        let calls = async || usher.metrics().await.count("usher_admission_requests_total", &[]);
-        wait::until_ok("calls to both webhooks", async || {
+        let kind = [("kind", probe["kind"].as_str().unwrap())];
+        let calls = async || usher.metrics().await.count("usher_admission_requests_total", &kind);
+        wait::until_ok("calls to the webhooks", async || {
             let before = calls().await;
             let output = self.kubectl.dry_run(probe).await;
-            if calls().await >= before + 2 { Ok(()) } else { Err(output.stderr) }
+            if calls().await >= before + 4 { Ok(()) } else { Err(output.stderr) }
         })
         .await;
     }

@@ -134,6 +134,18 @@ impl ControlPlane {
         self.api_server = Some(api_server);
     }
 
+    /// Runs the named controllers of kube-controller-manager until the result is dropped.
+    pub fn start_controllers(&self, names: &str) -> Process {
+        let mut command = Command::new(self.assets.join("kube-controller-manager"));
+        command.current_dir(self.dir.path()).env("NO_PROXY", "*").args([
+            "--kubeconfig=admin.kubeconfig",
+            "--leader-elect=false",
+            "--secure-port=0",
+            &format!("--controllers={names}"),
+        ]);
+        Process::spawn("kube-controller-manager", &mut command)
+    }
+
     /// Discards etcd's history, so that no watch can resume from an earlier revision.
     pub async fn compact(&self) {
         let mut etcd = Connection::plain(self.etcd_address).await.unwrap();

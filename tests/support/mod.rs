@@ -10,12 +10,14 @@ pub mod cluster;
 pub mod control_plane;
 pub mod fleet;
 pub mod kubectl;
+pub mod kyverno;
 pub mod metrics;
 pub mod pki;
 pub mod process;
 pub mod raw;
 pub mod relay;
 pub mod review;
+pub mod service;
 pub mod usher;
 pub mod wait;
 

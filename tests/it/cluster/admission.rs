@@ -18,7 +18,7 @@ async fn stored_policies_govern_what_kubectl_applies() {
     policies_are_checked_when_applied(&plane).await;
     a_change_takes_force(&plane, &usher).await;
     an_old_violation_can_be_deleted_but_not_edited(&plane, &usher).await;
-    the_account_can_only_read_policies(&plane).await;
+    the_account_has_few_rights(&plane).await;
 }
 
 async fn every_kind_is_checked(plane: &ControlPlane, usher: &Usher) {
@@ -133,12 +133,13 @@ async fn an_old_violation_can_be_deleted_but_not_edited(plane: &ControlPlane, us
     kubectl.run("get gitrepo app -n old").await.fails_with("NotFound");
 }
 
-async fn the_account_can_only_read_policies(plane: &ControlPlane) {
+async fn the_account_has_few_rights(plane: &ControlPlane) {
     for (request, answer) in [
         ("watch policies.fleet.cattle.io", "yes"),
         ("update policies.fleet.cattle.io", "no"),
         ("list gitrepos.fleet.cattle.io", "no"),
         ("get secrets", "no"),
+        ("update configmaps", "no"),
     ] {
         let line = format!("auth can-i {request} -A --as system:serviceaccount:usher:usher");
         assert_eq!(plane.kubectl.run(&line).await.stdout.trim(), answer, "{request}");

@@ -3,19 +3,26 @@
 use serde_json::json;
 
 use super::{bare_repo, registered, requiring_account};
+use crate::support::cluster::KYVERNO_CRDS;
 use crate::support::kubectl::Kubectl;
+use crate::support::kyverno::{cluster_policy, pod, showing, yaml};
 
 const CALL_FAILED: &str = "failed calling webhook";
 
 #[tokio::test]
 async fn an_outage_blocks_writes_and_never_the_way_out() {
-    let Some((plane, usher)) = registered().await else { return };
+    let Some((mut plane, usher)) = registered().await else { return };
     let kubectl = &plane.kubectl;
     for mut object in [bare_repo("default"), requiring_account("default")] {
         object["metadata"]["finalizers"] = json!(["example.test/a", "example.test/b"]);
         object["metadata"]["labels"] = json!({"team": "shop"});
         kubectl.submit("create", &object).await.succeeds();
     }
+    let mut held = pod("default", "held");
+    held["metadata"]["finalizers"] = json!(["example.test/a"]);
+    kubectl.submit("create", &held).await.succeeds();
+    plane.install_crds(KYVERNO_CRDS).await;
+    kubectl.apply(&cluster_policy("strict", showing("strict", "[]", "no"))).await.succeeds();
     drop(usher);
 
     kubectl.dry_run(&bare_repo("kube-public")).await.fails_with(CALL_FAILED);
@@ -24,9 +31,31 @@ async fn an_outage_blocks_writes_and_never_the_way_out() {
     kubectl.apply(&bare_repo("usher")).await.succeeds();
     kubectl.apply(&requiring_account("usher")).await.succeeds();
 
+    kubectl.dry_run(&pod("default", "app")).await.fails_with(CALL_FAILED);
+    kubectl.dry_run(&pod("kube-system", "app")).await.succeeds();
+    let lease = "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: a}}";
+    kubectl.apply(&yaml(lease)).await.succeeds();
+    kubectl.run("auth can-i get pods").await.succeeds();
+    kubectl
+        .run(r#"patch pod held --type=merge -p {"metadata":{"finalizers":null}}"#)
+        .await
+        .succeeds();
+    kubectl.run("delete clusterpolicy strict").await.succeeds();
+    let node = yaml("{apiVersion: v1, kind: Node, metadata: {name: n1}}");
+    kubectl.dry_run(&node).await.fails_with(CALL_FAILED);
+    let kubelet = "create --as system:node:n1 --as-group system:nodes --as-group system:masters";
+    kubectl.submit(kubelet, &node).await.succeeds();
+
     only_finalizers_can_be_removed(kubectl, "gitrepo/app", r#""spec":{"repo":null}"#).await;
-    only_finalizers_can_be_removed(kubectl, "policy/require", r#""requireServiceAccount":null"#)
-        .await;
+    only_finalizers_can_be_removed(
+        kubectl,
+        "policy.fleet.cattle.io/require",
+        r#""requireServiceAccount":null"#,
+    )
+    .await;
+
+    // The API server writes objects of its own before it is ready.
+    plane.start_api_server().await;
 }
 
 /// `edit` removes a field that is no metadata. The object ends up deleted.

@@ -4,16 +4,21 @@
 //! turn. Each scenario has a namespace of its own.
 
 mod admission;
+mod kyverno;
 mod lockout;
+mod lookups;
+mod mutation;
 mod watches;
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::FLEET_CRDS;
+use crate::support::cluster::{FLEET_CRDS, KYVERNO_CRDS};
 use crate::support::control_plane::ControlPlane;
 use crate::support::fleet::{git_repo, policy};
+use crate::support::kyverno::pod;
 use crate::support::review::Review;
 use crate::support::usher::Usher;
+use crate::support::wait;
 
 /// Part of the denial of [`bare_repo`] under [`requiring_account`].
 const ACCOUNT_REQUIRED: &str = "serviceAccount is required by Policy but is not set";
@@ -33,6 +38,28 @@ async fn registered() -> Option<(ControlPlane, Usher)> {
     let usher = plane.usher().await.start().await;
     plane.register(&usher, &bare_repo("default")).await;
     Some((plane, usher))
+}
+
+/// A control plane with Kyverno's kinds, and usher registered in it.
+async fn with_kyverno(args: &[&str]) -> Option<(ControlPlane, Usher)> {
+    let plane = ControlPlane::start().await?;
+    plane.install_crds(KYVERNO_CRDS).await;
+    let usher = plane.usher().await.args(args).start().await;
+    plane.register(&usher, &pod("default", "probe")).await;
+    Some((plane, usher))
+}
+
+/// Waits until the creation of `object` is refused with `text`.
+async fn until_refused(plane: &ControlPlane, object: &Value, text: &str) {
+    wait::until_ok(text, async || {
+        let output = plane.kubectl.dry_run(object).await;
+        if !output.success && output.stderr.contains(text) { Ok(()) } else { Err(output.stderr) }
+    })
+    .await;
+}
+
+async fn until_admitted(plane: &ControlPlane, object: &Value) {
+    wait::until_ok("admission", async || plane.kubectl.dry_run(object).await.into_result()).await;
 }
 
 /// Stores [`requiring_account`] and waits until it is in force.

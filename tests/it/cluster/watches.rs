@@ -9,11 +9,17 @@ use crate::support::control_plane::ControlPlane;
 use crate::support::relay::Relay;
 use crate::support::review::{Answer, Review};
 use crate::support::usher::Usher;
+use crate::support::wait;
 
 const STALE: &str = "usher_stale_sources";
 
 fn bare(namespace: &str) -> Review {
     Review::create(bare_repo(namespace))
+}
+
+/// Fleet's two kinds and Kyverno's ConfigMap count at once, and an absent kind when it is next due.
+async fn wait_until_stale(usher: &Usher) {
+    wait::until("stale watches", async || usher.metrics().await.count(STALE, &[]) >= 3).await;
 }
 
 #[tokio::test]
@@ -71,7 +77,7 @@ async fn lost_history_means_a_relist(plane: &mut ControlPlane, usher: &Usher, re
     let last_seen = listed["metadata"]["resourceVersion"].as_str().unwrap();
 
     relay.cut().await;
-    usher.wait_for_metric(STALE, 2).await;
+    wait_until_stale(usher).await;
     plane.kubectl.submit("delete", &requiring_account("dropped")).await.succeeds();
     plane.kubectl.apply(&requiring_account("added")).await.succeeds();
     plane.compact().await;
@@ -91,7 +97,7 @@ async fn lost_history_means_a_relist(plane: &mut ControlPlane, usher: &Usher, re
 async fn an_outage_lets_nothing_through(plane: &mut ControlPlane, usher: &Usher) {
     let newcomer = plane.usher().await;
     plane.stop_api_server();
-    usher.wait_for_metric(STALE, 2).await;
+    wait_until_stale(usher).await;
     assert_eq!(usher.probe("/readyz").await.status, 200);
     assert!(!usher.validate(&bare("kept")).await.allowed());
     assert!(usher.validate(&bare("later")).await.allowed());

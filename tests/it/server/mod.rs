@@ -6,6 +6,7 @@ mod files;
 mod lifecycle;
 mod load;
 mod logs;
+mod lookups;
 mod metrics;
 mod stalls;
 mod wire;

@@ -1,0 +1,166 @@
+//! Where each kind of need is answered from: the documents given, a cache, or a call.
+
+use super::Lookups;
+use super::call::Outgoing;
+use super::inquiry::{Inquiry, Wanted};
+use super::roles::Roles;
+use super::source::{RBAC, Resource, Source, View, kind_in, without_managed_fields};
+use crate::model::budget::Halt;
+use crate::model::json::{Arena, Json};
+use crate::model::library::Library;
+use crate::model::lookup::{Found, Lookup, Need, Shared};
+
+pub struct Answers<'l> {
+    pub inquiry: &'l Inquiry,
+    pub lookups: &'l Lookups,
+    pub library: &'l Library,
+    pub arena: &'l Arena,
+}
+
+/// Why a need has no value now.
+enum Miss {
+    Halted(Halt),
+    Failed(String),
+}
+
+impl Lookup for Answers<'_> {
+    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
+        match self.answer(need) {
+            Ok(value) => Ok(Ok(value)),
+            Err(Miss::Failed(cause)) => Ok(Err(self.arena.alloc_str(&cause))),
+            Err(Miss::Halted(halt)) => Err(halt),
+        }
+    }
+}
+
+impl<'l> Answers<'l> {
+    fn answer(&self, need: &Need<'_>) -> Result<Json<'l>, Miss> {
+        let (arena, given) = (self.arena, self.library.answer(self.arena, need));
+        // That the documents hold none of a list says nothing about the cluster.
+        let settles = |found: &Json<'_>| !self.has_cluster() || !is_empty_list(*found);
+        match (*need, given.filter(settles)) {
+            (Need::Roles { username, groups, namespace }, _) => {
+                self.roles(given.unwrap_or_default(), username, groups, namespace)
+            }
+            (_, Some(found)) => Ok(found),
+            (Need::NamespaceLabels(name), _) => self.namespace_labels(name),
+            (Need::ConfigMap { namespace, name, templated }, _) => {
+                self.config_map(namespace, name, templated)
+            }
+            (Need::KindOf { group, version, resource }, _) => {
+                self.kind_of(&checked(group, version, resource, "")?)
+            }
+            (Need::Call(call), _) => Ok(self.fetched(Outgoing::new(&call), None)?.json(arena)),
+            (Need::Shared { source: Shared::Call { call, refresh }, .. }, _) => {
+                let call = Outgoing::new(&call);
+                Ok(self.whole(Source::Call(call.clone(), refresh), || call)?.json(arena))
+            }
+            (
+                Need::Shared {
+                    source: Shared::Objects { group, version, resource, namespace },
+                    ..
+                },
+                _,
+            ) => {
+                let resource = checked(group, version, resource, namespace)?;
+                Ok(self.whole(Source::Objects(resource.clone()), || resource.list())?.json(arena))
+            }
+        }
+    }
+
+    fn namespace_labels(&self, name: &str) -> Result<Json<'l>, Miss> {
+        if let Some(labels) = self.cached(&Source::Namespaces).and_then(|view| view.object(name)) {
+            return Ok(labels);
+        }
+        let call = Resource::new("", "v1", "namespaces", "").get(segment(name)?);
+        let namespace = self.fetched(call, Some(Source::Namespaces))?.json(self.arena);
+        Ok(namespace.at_path(&["metadata", "labels"]))
+    }
+
+    fn config_map(&self, namespace: &str, name: &str, templated: bool) -> Result<Json<'l>, Miss> {
+        let source = (!templated)
+            .then(|| Source::ConfigMap { namespace: namespace.into(), name: name.into() });
+        let view = source.as_ref().and_then(|source| self.cached(source));
+        if let Some(map) = view.and_then(|view| view.object(&format!("{namespace}/{name}"))) {
+            return Ok(map);
+        }
+        let call = Resource::new("", "v1", "configmaps", segment(namespace)?).get(segment(name)?);
+        Ok(without_managed_fields(self.arena, self.fetched(call, source)?.json(self.arena)))
+    }
+
+    fn kind_of(&self, resource: &Resource) -> Result<Json<'l>, Miss> {
+        let source = Source::Discovery(resource.discovery());
+        let find = |view: &'l View| kind_in(view.json(self.arena), &resource.plural);
+        match self.cached(&source).and_then(find) {
+            Some(kind) => Ok(kind),
+            None => find(self.fetched(resource.discovery(), Some(source))?)
+                .ok_or_else(|| Miss::Failed("the cluster does not serve it".to_owned())),
+        }
+    }
+
+    /// What the documents have `given`, and what the cluster's bindings add.
+    fn roles(
+        &self,
+        given: Json<'l>,
+        username: &str,
+        groups: &[&str],
+        namespace: &str,
+    ) -> Result<Json<'l>, Miss> {
+        let mut roles = Roles::from_json(given);
+        if self.has_cluster() {
+            // Both are asked for before either can suspend, so that one round fetches them.
+            let views = [
+                (Source::RoleBindings, "rolebindings"),
+                (Source::ClusterRoleBindings, "clusterrolebindings"),
+            ]
+            .map(|(source, plural)| {
+                self.whole(source, || Resource::new(RBAC, "v1", plural, "").list())
+            });
+            for view in views {
+                if let View::Bindings(bindings) = view? {
+                    bindings.collect(username, groups, namespace, &mut roles);
+                }
+            }
+        }
+        Ok(roles.into_json(self.arena))
+    }
+
+    fn has_cluster(&self) -> bool {
+        self.lookups.caller.cluster.is_some()
+    }
+
+    fn cached(&self, source: &Source) -> Option<&'l View> {
+        self.inquiry.cached(self.lookups, source)
+    }
+
+    fn fetched(&self, call: Outgoing, cache: Option<Source>) -> Result<&'l View, Miss> {
+        let answer = self.inquiry.fetched(self.lookups, Wanted { call, cache });
+        answer.map_err(Miss::Halted)?.map_err(Miss::Failed)
+    }
+
+    /// From a cache that has all of the answer, or else from the call.
+    fn whole(&self, source: Source, call: impl FnOnce() -> Outgoing) -> Result<&'l View, Miss> {
+        self.cached(&source).map_or_else(|| self.fetched(call(), Some(source)), Ok)
+    }
+}
+
+fn is_empty_list(found: Json<'_>) -> bool {
+    let is_list = found.at("kind").text().ends_with("List");
+    matches!(if is_list { found.at("items") } else { found }, Json::Array([]))
+}
+
+/// `name`, if it is safe in a path and in a field selector. It may come from a request.
+fn segment(name: &str) -> Result<&str, Miss> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    match plain && name.len() <= 253 && !matches!(name, "" | "." | "..") {
+        true => Ok(name),
+        false => Err(Miss::Failed("that is no valid name".to_owned())),
+    }
+}
+
+fn checked(group: &str, version: &str, plural: &str, namespace: &str) -> Result<Resource, Miss> {
+    for optional in [group, namespace].into_iter().filter(|part| !part.is_empty()) {
+        segment(optional)?;
+    }
+    Ok(Resource::new(group, segment(version)?, segment(plural)?, namespace))
+}

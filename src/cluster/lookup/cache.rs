@@ -1,0 +1,152 @@
+//! The caches: each starts when a request first misses it, and stops when long unused.
+//!
+//! A request reads one immutable table of views, without a lock. A cache is in that table only
+//! while it is known to be current, so its absence always means "ask the server".
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use foldhash::HashMap;
+use tokio::sync::watch;
+
+use super::call::Caller;
+use super::feed;
+use super::quota::Quota;
+use super::source::{Source, View};
+
+/// Each watch holds a connection to the API server.
+const MAX_CACHES: usize = 128;
+/// A cache stops at the end of the first such period in which nothing has read it.
+const IDLE: Duration = Duration::from_secs(30 * 60);
+
+pub type Views = HashMap<Source, Published>;
+
+#[derive(Clone)]
+pub struct Published {
+    view: Arc<View>,
+    used: Arc<AtomicBool>,
+}
+
+impl Published {
+    pub fn read(&self) -> &Arc<View> {
+        // Cores that only read the flag do not contend for it.
+        if !self.used.load(Ordering::Relaxed) {
+            self.used.store(true, Ordering::Relaxed);
+        }
+        &self.view
+    }
+}
+
+struct Running {
+    used: Arc<AtomicBool>,
+    settled: watch::Receiver<bool>,
+}
+
+pub struct Caches {
+    caller: Arc<Caller>,
+    bytes: Arc<Quota>,
+    views: ArcSwap<Views>,
+    running: Mutex<HashMap<Source, Running>>,
+}
+
+impl Caches {
+    pub fn new(caller: Arc<Caller>) -> Self {
+        let bytes = Quota::new(256 << 20, "256 MiB for all caches");
+        Self { caller, bytes, views: ArcSwap::default(), running: Mutex::default() }
+    }
+
+    pub fn views(&self) -> Arc<Views> {
+        self.views.load_full()
+    }
+
+    /// Starts the cache unless it runs or there are too many. The value turns true when it has
+    /// first synced or failed.
+    pub fn start(self: &Arc<Self>, source: &Source) -> Option<watch::Receiver<bool>> {
+        let mut running = self.running();
+        if let Some(cache) = running.get(source) {
+            cache.used.store(true, Ordering::Relaxed);
+            return Some(cache.settled.clone());
+        }
+        if running.len() >= MAX_CACHES && source.is_one_of_many() {
+            return None;
+        }
+        let (used, (sender, settled)) = (Arc::new(AtomicBool::new(false)), watch::channel(false));
+        running
+            .insert(source.clone(), Running { used: Arc::clone(&used), settled: settled.clone() });
+        // A runtime that is shutting down drops the slot at once, which takes the lock.
+        drop(running);
+        let slot = Slot { caches: Arc::clone(self), source: source.clone(), used, settled: sender };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = feed::run(&slot, &slot.caches.caller, &slot.caches.bytes) => {}
+                () = slot.falls_idle() => {}
+            }
+        });
+        Some(settled)
+    }
+
+    fn running(&self) -> MutexGuard<'_, HashMap<Source, Running>> {
+        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The place of one cache. However its task ends, it leaves no view behind.
+pub struct Slot {
+    caches: Arc<Caches>,
+    pub source: Source,
+    used: Arc<AtomicBool>,
+    settled: watch::Sender<bool>,
+}
+
+impl Slot {
+    pub fn publish(&self, view: Option<View>) {
+        let published = view.map(|view| Published { view: view.into(), used: self.used.clone() });
+        self.caches.views.rcu(|views| {
+            let mut views = Views::clone(views);
+            match &published {
+                Some(published) => views.insert(self.source.clone(), published.clone()),
+                None => views.remove(&self.source),
+            };
+            views
+        });
+        self.settled.send_replace(true);
+    }
+
+    async fn falls_idle(&self) {
+        loop {
+            tokio::time::sleep(IDLE).await;
+            if !self.used.swap(false, Ordering::Relaxed) {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.publish(None);
+        self.caches.running().remove(&self.source);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn caches_are_bounded_and_stop_when_unused() {
+        let caches = Arc::new(Caches::new(Arc::new(Caller::new(None, Vec::new()))));
+        let map = |n: usize| Source::ConfigMap { namespace: "a".into(), name: n.to_string() };
+        assert!((0..MAX_CACHES).all(|n| caches.start(&map(n)).is_some()));
+        assert!(caches.start(&map(MAX_CACHES)).is_none());
+        assert!(caches.start(&Source::Namespaces).is_some());
+
+        caches.start(&map(0));
+        tokio::time::sleep(IDLE + IDLE / 2).await;
+        assert_eq!(caches.running().len(), 1);
+        tokio::time::sleep(IDLE).await;
+        assert_eq!(caches.running().len(), 0);
+    }
+}

@@ -1,0 +1,195 @@
+//! One call on the network, with its answer bounded in size. The caller bounds its time.
+
+use std::error::Error;
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Body;
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use hyper::{Method, Request, StatusCode};
+
+use super::allow::{self, ServicePrefix};
+use super::quota::Share;
+use super::{past_the_limit, service};
+use crate::model::json::{self, Arena, Json};
+use crate::model::lookup::{Call, Destination};
+use crate::model::text::shorten;
+
+const MAX_ANSWER: usize = 16 << 20;
+/// A larger answer is parsed off the async workers.
+const LARGE_ANSWER: usize = 64 << 10;
+pub const NO_CLUSTER: &str = "not found among the documents given, and there is no cluster to ask";
+
+/// A [`Call`] that outlives its evaluation.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Outgoing {
+    /// A path of the API server, or the URL of the service.
+    address: String,
+    service: Option<Service>,
+    body: Option<Bytes>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Service {
+    headers: Vec<(String, String)>,
+    ca_bundle: String,
+}
+
+impl Outgoing {
+    pub fn get(path: String) -> Self {
+        Self { address: path, service: None, body: None }
+    }
+
+    pub fn new(call: &Call<'_>) -> Self {
+        let (address, service) = match call.destination {
+            Destination::ApiServer(path) => (path, None),
+            Destination::Service { url, headers, ca_bundle } => {
+                let headers = headers.iter().map(|&(key, value)| (key.into(), value.into()));
+                (url, Some(Service { headers: headers.collect(), ca_bundle: ca_bundle.into() }))
+            }
+        };
+        let body = call.body.map(|body| Bytes::copy_from_slice(body.as_bytes()));
+        Self { address: address.into(), service, body }
+    }
+
+    /// About the bytes that this holds.
+    pub fn size(&self) -> usize {
+        let service = self.service.iter().map(|Service { headers, ca_bundle }| {
+            let headers = headers.iter().map(|(key, value)| key.len() + value.len());
+            ca_bundle.len() + headers.sum::<usize>()
+        });
+        self.address.len() + self.body.as_ref().map_or(0, Bytes::len) + service.sum::<usize>()
+    }
+
+    fn request<B>(&self, body: B) -> Request<B> {
+        let (mut request, json) =
+            (Request::new(body), HeaderValue::from_static("application/json"));
+        if self.body.is_some() {
+            *request.method_mut() = Method::POST;
+            request.headers_mut().insert(CONTENT_TYPE, json.clone());
+        }
+        request.headers_mut().insert(ACCEPT, json);
+        request
+    }
+}
+
+pub struct Caller {
+    pub cluster: Option<kube::Client>,
+    allowed: Vec<ServicePrefix>,
+    services: service::Clients,
+    pub calls: AtomicU64,
+}
+
+impl Caller {
+    pub fn new(cluster: Option<kube::Client>, allowed: Vec<ServicePrefix>) -> Self {
+        Self { cluster, allowed, services: Default::default(), calls: AtomicU64::new(0) }
+    }
+
+    /// Whether the call has somewhere to go.
+    pub fn permits(&self, call: &Outgoing) -> Result<(), String> {
+        match (&call.service, &self.cluster) {
+            (Some(_), _) => allow::check(&self.allowed, &call.address).map(drop),
+            (None, Some(_)) => Ok(()),
+            (None, None) => Err(NO_CLUSTER.to_owned()),
+        }
+    }
+
+    /// What `keep` makes of the answer, whose bytes are taken from `bytes`.
+    pub async fn send<T: Send + 'static>(
+        &self,
+        call: &Outgoing,
+        bytes: &Share,
+        keep: fn(Json<'_>) -> T,
+    ) -> Result<T, String> {
+        self.calls.fetch_add(1, Ordering::Relaxed);
+        let answer = match &call.service {
+            Some(service) => self.ask_service(call, service, bytes).await?,
+            None => self.ask_api_server(call, bytes).await?,
+        };
+        if answer.len() <= LARGE_ANSWER {
+            return parse(&answer, keep);
+        }
+        let parsed = tokio::task::spawn_blocking(move || parse(&answer, keep)).await;
+        parsed.map_err(|_| "the answer could not be read".to_owned())?
+    }
+
+    async fn ask_api_server(&self, call: &Outgoing, bytes: &Share) -> Result<Vec<u8>, String> {
+        let client = self.cluster.as_ref().ok_or(NO_CLUSTER)?;
+        let mut request = call.request(call.body.clone().unwrap_or_default().into());
+        *request.uri_mut() = call.address.parse().map_err(|_| "the path is not valid")?;
+        let (head, body) = client.send(request).await.map_err(|error| cause(&error))?.into_parts();
+        let answer = read(body, bytes).await?;
+        if head.status.is_success() {
+            return Ok(answer);
+        }
+        // The server's own words name the object that is missing, or the right that is.
+        let status = Some(&answer).filter(|answer| answer.len() <= LARGE_ANSWER);
+        let message = status.and_then(|status| {
+            parse(status, |json| shorten(json.at("message").text(), 1024).into_owned()).ok()
+        });
+        Err(message.filter(|message| !message.is_empty()).unwrap_or_else(|| refusal(head.status)))
+    }
+
+    async fn ask_service(
+        &self,
+        call: &Outgoing,
+        service: &Service,
+        bytes: &Share,
+    ) -> Result<Vec<u8>, String> {
+        let mut request = call.request(Full::new(call.body.clone().unwrap_or_default()));
+        *request.uri_mut() = allow::check(&self.allowed, &call.address)?;
+        request.headers_mut().extend(service::headers(&service.headers)?);
+        let client = self.services.trusting(&service.ca_bundle).await?;
+        let response = client.request(request).await.map_err(|error| cause(&error))?;
+        if !response.status().is_success() {
+            return Err(refusal(response.status()));
+        }
+        read(response.into_body(), bytes).await
+    }
+}
+
+fn refusal(status: StatusCode) -> String {
+    let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
+    format!("HTTP {status}{note}")
+}
+
+/// The innermost error, since the outer ones only name layers of the client.
+fn cause(error: &(dyn Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |&error| error.source()).last();
+    innermost.unwrap_or(error).to_string()
+}
+
+async fn read<B>(body: B, bytes: &Share) -> Result<Vec<u8>, String>
+where
+    B: Body<Data = Bytes, Error: Error + 'static>,
+{
+    let too_large = || Err(past_the_limit("16 MiB for one answer"));
+    if body.size_hint().lower() > MAX_ANSWER as u64 {
+        return too_large();
+    }
+    let (mut body, mut answer) = (pin!(body), Vec::new());
+    let failure = loop {
+        let data = match body.frame().await {
+            None => return Ok(answer),
+            Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+            Some(Err(error)) => break Err(cause(&error)),
+        };
+        if answer.len() + data.len() > MAX_ANSWER {
+            break too_large();
+        }
+        if let Err(limit) = bytes.take(data.len()) {
+            break Err(limit);
+        }
+        answer.extend_from_slice(&data);
+    };
+    bytes.give_back(answer.len());
+    failure
+}
+
+fn parse<T>(answer: &[u8], keep: fn(Json<'_>) -> T) -> Result<T, String> {
+    let arena = Arena::new();
+    let text = str::from_utf8(answer).map_err(|_| "the answer is not UTF-8")?;
+    json::parse(&arena, text).map(keep).map_err(|error| format!("the answer is no JSON: {error}"))
+}

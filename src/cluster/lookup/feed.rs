@@ -1,0 +1,202 @@
+//! Keeps one cache current: by a watch, or by repeating a call.
+//!
+//! At the first failure the view is withdrawn, and it comes back only from a fresh list or answer.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ResourceExt};
+use kube::runtime::watcher::{self, Event};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::cache::Slot;
+use super::call::{Caller, NO_CLUSTER, Outgoing};
+use super::past_the_limit;
+use super::quota::{Quota, Share};
+use super::source::{Objects, RBAC, Resource, Source, View, kind_in};
+use crate::cluster::backoff::Backoff;
+use crate::cluster::watch::{config, to_json};
+use crate::model::json::{Arena, Json, OwnedJson};
+
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const CALL_TIME: Duration = Duration::from_secs(30);
+const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
+const REDISCOVER: Duration = Duration::from_secs(10 * 60);
+/// The least time between two views, each of which costs a pass over the objects.
+const PACE: Duration = Duration::from_millis(20);
+
+/// Never returns.
+pub async fn run(slot: &Slot, caller: &Caller, bytes: &Arc<Quota>) {
+    let (feed, mut backoff) = (Feed { slot, caller, bytes }, Backoff::up_to(LONGEST_RETRY));
+    let mut logged = String::new();
+    loop {
+        let started = Instant::now();
+        let Err(cause) = feed.follow().await;
+        slot.publish(None);
+        if started.elapsed() > LONGEST_RETRY {
+            backoff.reset();
+        }
+        if cause != logged {
+            let cache = name(&slot.source);
+            tracing::warn!(cache, cause, "cannot keep a cache; each request makes its own call");
+            logged = cause;
+        }
+        sleep(backoff.next_pause()).await;
+    }
+}
+
+fn name(source: &Source) -> String {
+    match source {
+        Source::Namespaces => "namespaces".to_owned(),
+        Source::RoleBindings => "rolebindings".to_owned(),
+        Source::ClusterRoleBindings => "clusterrolebindings".to_owned(),
+        Source::ConfigMap { namespace, name } => format!("configmap {namespace}/{name}"),
+        Source::Objects(resource) => resource.plural.clone(),
+        Source::Discovery(_) => "discovery".to_owned(),
+        Source::Call(..) => "shared call".to_owned(),
+    }
+}
+
+struct Feed<'f> {
+    slot: &'f Slot,
+    caller: &'f Caller,
+    bytes: &'f Arc<Quota>,
+}
+
+impl Feed<'_> {
+    async fn follow(&self) -> Result<Infallible, String> {
+        let everywhere = |group, plural| Resource::new(group, "v1", plural, "");
+        match &self.slot.source {
+            Source::Namespaces => self.watch(&everywhere("", "namespaces"), "Namespace", "").await,
+            Source::RoleBindings => {
+                self.watch(&everywhere(RBAC, "rolebindings"), "RoleBinding", "").await
+            }
+            Source::ClusterRoleBindings => {
+                self.watch(&everywhere(RBAC, "clusterrolebindings"), "ClusterRoleBinding", "").await
+            }
+            Source::ConfigMap { namespace, name } => {
+                let resource = Resource::new("", "v1", "configmaps", namespace);
+                self.watch(&resource, "ConfigMap", name).await
+            }
+            Source::Objects(resource) => {
+                let discovery = self.call(&resource.discovery(), &self.share()).await?;
+                let kind = kind_in(discovery.get(), &resource.plural);
+                let kind = kind.ok_or("the cluster does not serve this resource")?;
+                self.watch(resource, kind.text(), "").await
+            }
+            Source::Discovery(call) => self.repeat(call, REDISCOVER).await,
+            Source::Call(call, refresh) => self.repeat(call, SHORTEST_REFRESH.max(*refresh)).await,
+        }
+    }
+
+    fn share(&self) -> Share {
+        self.bytes.share_up_to(64 << 20, "64 MiB for one cache")
+    }
+
+    async fn call(&self, call: &Outgoing, bytes: &Share) -> Result<OwnedJson, String> {
+        let answer = timeout(CALL_TIME, self.caller.send(call, bytes, OwnedJson::new)).await;
+        answer.map_err(|_| past_the_limit("30 s"))?
+    }
+
+    async fn repeat(&self, call: &Outgoing, refresh: Duration) -> Result<Infallible, String> {
+        loop {
+            let bytes = self.share();
+            bytes.take(call.size())?;
+            self.slot.publish(Some(View::Value(self.call(call, &bytes).await?)));
+            sleep(refresh).await;
+        }
+    }
+
+    /// Watches the object of this `name`, or all of them if it is empty.
+    async fn watch(&self, of: &Resource, kind: &str, name: &str) -> Result<Infallible, String> {
+        let client = self.caller.cluster.clone().ok_or(NO_CLUSTER)?;
+        let kind = GroupVersionKind::gvk(&of.group, &of.version, kind);
+        let resource = ApiResource::from_gvk_with_plural(&kind, &of.plural);
+        let api = match &*of.namespace {
+            "" => Api::all_with(client, &resource),
+            namespace => Api::namespaced_with(client, namespace, &resource),
+        };
+        let config = match name {
+            "" => config(),
+            name => config().fields(&format!("metadata.name={name}")),
+        };
+        let mut batches = pin!(watcher::watcher(api, config).ready_chunks(256));
+        let source = self.slot.source.clone();
+        let mut kept =
+            Kept { source, resource, objects: Objects::new(), bytes: self.share(), synced: false };
+        while let Some(batch) = batches.next().await {
+            let work = tokio::task::spawn_blocking(move || (kept.apply(batch), kept));
+            let view;
+            (view, kept) = work.await.map_err(|error| error.to_string())?;
+            if let Some(view) = view? {
+                self.slot.publish(Some(view));
+                sleep(PACE).await;
+            }
+        }
+        Err("the watch ended".to_owned())
+    }
+}
+
+/// The essentials of the objects of one watch.
+struct Kept {
+    source: Source,
+    resource: ApiResource,
+    objects: Objects,
+    bytes: Share,
+    synced: bool,
+}
+
+impl Kept {
+    /// The new view, if there is one.
+    fn apply(
+        &mut self,
+        batch: Vec<watcher::Result<Event<DynamicObject>>>,
+    ) -> Result<Option<View>, String> {
+        let mut changed = false;
+        for event in batch {
+            match event.map_err(|error| error.to_string())? {
+                Event::Init if self.synced => return Err("the watch lost its place".to_owned()),
+                Event::Init => {}
+                Event::InitDone => (self.synced, changed) = (true, true),
+                Event::InitApply(object) | Event::Apply(object) => {
+                    changed |= self.insert(object)?
+                }
+                Event::Delete(object) => changed |= self.remove(&key(&object)),
+            }
+        }
+        Ok((changed && self.synced).then(|| self.source.view(&self.objects)))
+    }
+
+    fn insert(&mut self, object: DynamicObject) -> Result<bool, String> {
+        let (key, whole, arena) = (key(&object), to_json(object, &self.resource), Arena::new());
+        let essentials = self.source.essentials(&arena, whole.get());
+        if self.objects.get(&*key).is_some_and(|known| known.get() == essentials) {
+            return Ok(false);
+        }
+        self.remove(&key);
+        self.bytes.take(size(essentials))?;
+        self.objects.insert(key.into(), Arc::new(OwnedJson::new(essentials)));
+        Ok(true)
+    }
+
+    fn remove(&mut self, key: &str) -> bool {
+        self.objects.remove(key).map(|old| self.bytes.give_back(size(old.get()))).is_some()
+    }
+}
+
+fn key(object: &DynamicObject) -> String {
+    match object.namespace() {
+        Some(namespace) => format!("{namespace}/{}", object.name_any()),
+        None => object.name_any(),
+    }
+}
+
+/// About the bytes that a value takes.
+fn size(value: Json<'_>) -> usize {
+    let members = value.members().iter().map(|(key, value)| size(Json::String(key)) + size(*value));
+    let items = value.items().iter().map(|item| size(*item));
+    size_of::<Json<'_>>() + value.text().len() + members.chain(items).sum::<usize>()
+}

@@ -1,0 +1,143 @@
+//! The lookups of one request, across the rounds of its evaluation.
+//!
+//! Each need is fetched once and keeps its answer. Every limit ends as the error of a lookup, not
+//! of the request, so that the failure policy of the policy that asked decides.
+
+use std::cell::{OnceCell, RefCell};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::{Instant, timeout};
+
+use super::answers::Answers;
+use super::cache::Views;
+use super::call::Outgoing;
+use super::quota::Share;
+use super::source::{Source, View};
+use super::{Lookups, past_the_limit};
+use crate::model::budget::Halt;
+use crate::model::json::Arena;
+use crate::model::library::Library;
+use crate::model::lookup::Lookup;
+
+const MAX_ROUNDS: usize = 64;
+const MAX_CALLS: usize = 256;
+/// With less time than this, a call is not begun.
+const SHORTEST_ROUND: Duration = Duration::from_millis(5);
+
+/// A call, and the cache that would have spared it.
+#[derive(PartialEq, Eq)]
+pub struct Wanted {
+    pub call: Outgoing,
+    pub cache: Option<Source>,
+}
+
+/// Empty, and free to make, until a policy asks for something.
+#[derive(Default)]
+pub struct Inquiry {
+    /// The caches as they first were, so that every round takes the same course.
+    views: OnceCell<Arc<Views>>,
+    bytes: OnceCell<Share>,
+    noted: RefCell<Vec<Wanted>>,
+    fetched: Vec<(Wanted, Result<Arc<View>, String>)>,
+    rounds: usize,
+    /// Why nothing more is fetched.
+    exhausted: Option<String>,
+}
+
+impl Inquiry {
+    /// The lookup for one round. What it computes lives in `arena`.
+    pub fn lookup<'l>(
+        &'l self,
+        lookups: &'l Lookups,
+        library: &'l Library,
+        arena: &'l Arena,
+    ) -> impl Lookup {
+        Answers { inquiry: self, lookups, library, arena }
+    }
+
+    pub(super) fn cached(&self, lookups: &Lookups, source: &Source) -> Option<&View> {
+        Some(self.views.get_or_init(|| lookups.caches.views()).get(source)?.read())
+    }
+
+    /// The answer if it has been fetched or never will be. Otherwise the need is noted.
+    pub(super) fn fetched(
+        &self,
+        lookups: &Lookups,
+        wanted: Wanted,
+    ) -> Result<Result<&View, String>, Halt> {
+        if let Some((_, answer)) = self.fetched.iter().find(|(known, _)| *known == wanted) {
+            return Ok(answer.as_deref().map_err(String::clone));
+        }
+        let mut noted = self.noted.borrow_mut();
+        if !noted.contains(&wanted) {
+            if let Err(cause) = self.admit(lookups, &wanted.call, noted.len()) {
+                return Ok(Err(cause));
+            }
+            noted.push(wanted);
+        }
+        Err(Halt::Suspended)
+    }
+
+    fn admit(&self, lookups: &Lookups, call: &Outgoing, noted: usize) -> Result<(), String> {
+        lookups.caller.permits(call)?;
+        self.exhausted.clone().map_or(Ok(()), Err)?;
+        if self.fetched.len() + noted >= MAX_CALLS {
+            return Err(past_the_limit("256 calls for one request"));
+        }
+        let share = || lookups.fetched_bytes.share_up_to(32 << 20, "32 MiB for one request");
+        self.bytes.get_or_init(share).take(call.size())
+    }
+
+    /// Fetches all that was noted, at once, and returns before `end`. False if nothing was noted,
+    /// so that another round would end as the last did.
+    pub async fn fetch(&mut self, lookups: &Lookups, end: Instant) -> bool {
+        let noted = std::mem::take(self.noted.get_mut());
+        let (false, Some(bytes)) = (noted.is_empty(), self.bytes.get()) else { return false };
+        // One call that hangs must leave time for those that other policies have yet to ask for.
+        let time = end.saturating_duration_since(Instant::now()) * 2 / 3;
+        let place = lookups.parked.share();
+        let parked = match time < SHORTEST_ROUND {
+            true => Err(past_the_limit("time under the timeout of the request")),
+            false => place.take(1),
+        };
+        if let Err(cause) = parked {
+            self.exhausted = Some(cause);
+            return true;
+        }
+        let answers = join_all(noted.iter().map(|wanted| async move {
+            timeout(time, fetch_one(lookups, wanted, bytes, time / 2)).await.unwrap_or_else(|_| {
+                let millis = time.as_millis();
+                Err(past_the_limit(&format!("{millis} ms under the timeout of the request")))
+            })
+        }));
+        let answers = answers.await;
+        self.fetched.extend(noted.into_iter().zip(answers));
+        self.rounds += 1;
+        if self.rounds == MAX_ROUNDS {
+            self.exhausted = Some(past_the_limit("64 rounds for one request"));
+        }
+        true
+    }
+}
+
+/// `patience` is how long a cache may take to sync before the call is made in its place.
+async fn fetch_one(
+    lookups: &Lookups,
+    Wanted { call, cache }: &Wanted,
+    bytes: &Share,
+    patience: Duration,
+) -> Result<Arc<View>, String> {
+    if let Some(source) = cache
+        && let Some(mut settled) = lookups.caches.start(source)
+        && source.is_whole()
+    {
+        drop(timeout(patience, settled.wait_for(|settled| *settled)).await);
+        if let Some(published) = lookups.caches.views().get(source) {
+            return Ok(Arc::clone(published.read()));
+        }
+    }
+    let reader = cache.as_ref().map_or(View::of as _, Source::reader);
+    lookups.caller.send(call, bytes, reader).await.map(Arc::new)
+}

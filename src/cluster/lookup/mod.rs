@@ -1,0 +1,65 @@
+//! Answers what policies ask about the world, for the webhook.
+//!
+//! An [`Inquiry`] belongs to one request. It answers from the documents given, then from the
+//! caches, then from what was fetched for it. Anything else suspends the evaluation.
+
+mod allow;
+mod answers;
+mod cache;
+mod call;
+mod feed;
+mod inquiry;
+mod quota;
+mod roles;
+mod service;
+mod source;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+pub use allow::ServicePrefix;
+pub use inquiry::Inquiry;
+
+use self::cache::Caches;
+use self::call::Caller;
+use self::quota::Quota;
+use super::Cluster;
+
+/// What the lookups of all requests share.
+pub struct Lookups {
+    caller: Arc<Caller>,
+    caches: Arc<Caches>,
+    parked: Arc<Quota>,
+    fetched_bytes: Arc<Quota>,
+}
+
+impl Lookups {
+    pub fn new(cluster: Option<&Cluster>, allowed: Vec<ServicePrefix>) -> Self {
+        let caller = Arc::new(Caller::new(cluster.map(|cluster| cluster.client.clone()), allowed));
+        Self {
+            caches: Arc::new(Caches::new(Arc::clone(&caller))),
+            caller,
+            parked: Quota::new(512, "512 requests that wait for lookups"),
+            fetched_bytes: Quota::new(128 << 20, "128 MiB for the lookups of all requests"),
+        }
+    }
+
+    /// The requests that wait for a lookup.
+    pub fn parked(&self) -> usize {
+        self.parked.used()
+    }
+
+    /// The caches that answer now.
+    pub fn caches(&self) -> usize {
+        self.caches.views().len()
+    }
+
+    /// The calls made so far, not counting watches.
+    pub fn calls(&self) -> u64 {
+        self.caller.calls.load(Ordering::Relaxed)
+    }
+}
+
+fn past_the_limit(limit: &str) -> String {
+    format!("the lookup is past the limit of {limit}")
+}

@@ -1,0 +1,168 @@
+//! What a cache follows, and the form in which it or a call answers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::call::Outgoing;
+use super::roles::Bindings;
+use crate::model::json::{Arena, Json, OwnedJson};
+
+/// The name of a cache.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Source {
+    Namespaces,
+    RoleBindings,
+    ClusterRoleBindings,
+    ConfigMap {
+        namespace: String,
+        name: String,
+    },
+    Objects(Resource),
+    /// The resources of one version of a group.
+    Discovery(Outgoing),
+    Call(Outgoing, Duration),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Resource {
+    pub group: String,
+    pub version: String,
+    pub plural: String,
+    /// Empty for all.
+    pub namespace: String,
+}
+
+/// By `namespace/name`, or by name alone, which is the order of a list.
+pub type Objects = BTreeMap<Arc<str>, Arc<OwnedJson>>;
+
+pub enum View {
+    Value(OwnedJson),
+    Objects(Objects),
+    Bindings(Bindings),
+}
+
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+
+impl Resource {
+    pub fn new(group: &str, version: &str, plural: &str, namespace: &str) -> Self {
+        let [group, version, plural, namespace] =
+            [group, version, plural, namespace].map(str::to_owned);
+        Self { group, version, plural, namespace }
+    }
+
+    pub fn discovery(&self) -> Outgoing {
+        Outgoing::get(self.root())
+    }
+
+    pub fn list(&self) -> Outgoing {
+        Outgoing::get(self.path())
+    }
+
+    pub fn get(&self, name: &str) -> Outgoing {
+        Outgoing::get(format!("{}/{name}", self.path()))
+    }
+
+    fn root(&self) -> String {
+        match &*self.group {
+            "" => format!("/api/{}", self.version),
+            group => format!("/apis/{group}/{}", self.version),
+        }
+    }
+
+    fn path(&self) -> String {
+        match &*self.namespace {
+            "" => format!("{}/{}", self.root(), self.plural),
+            namespace => format!("{}/namespaces/{namespace}/{}", self.root(), self.plural),
+        }
+    }
+}
+
+/// The kind of a resource, from the answer to [`Resource::discovery`].
+pub fn kind_in<'a>(discovery: Json<'a>, plural: &str) -> Option<Json<'a>> {
+    let mut resources = discovery.at("resources").items().iter();
+    Some(resources.find(|resource| resource.at("name").text() == plural)?.at("kind"))
+}
+
+impl Source {
+    /// Whether the cache holds all that the call in its place would answer. Such a call is costly,
+    /// so a request rather waits a little for the cache.
+    pub fn is_whole(&self) -> bool {
+        !matches!(self, Self::Namespaces | Self::ConfigMap { .. } | Self::Discovery(_))
+    }
+
+    /// Whether policies can ask for any number of these.
+    pub fn is_one_of_many(&self) -> bool {
+        !matches!(self, Self::Namespaces | Self::RoleBindings | Self::ClusterRoleBindings)
+    }
+
+    /// As much of a watched object as is ever read.
+    pub fn essentials<'a>(&self, arena: &'a Arena, object: Json<'a>) -> Json<'a> {
+        match self {
+            Self::Namespaces => object.at_path(&["metadata", "labels"]),
+            Self::RoleBindings | Self::ClusterRoleBindings => Bindings::essentials(arena, object),
+            _ => object,
+        }
+    }
+
+    /// The view of watched objects.
+    pub fn view(&self, objects: &Objects) -> View {
+        match self {
+            Self::RoleBindings | Self::ClusterRoleBindings => {
+                View::Bindings(Bindings::new(objects.values().map(|binding| binding.get())))
+            }
+            _ => View::Objects(objects.clone()),
+        }
+    }
+
+    /// What turns the answer to the call that stands in for this cache into a view.
+    pub fn reader(&self) -> fn(Json<'_>) -> View {
+        match self {
+            Self::RoleBindings | Self::ClusterRoleBindings => {
+                |list| View::Bindings(Bindings::new(list.at("items").items().iter().copied()))
+            }
+            Self::Objects(_) => as_watched,
+            _ => View::of,
+        }
+    }
+}
+
+/// The items of a list as a watch gives them: with their type, and without managed fields.
+fn as_watched(list: Json<'_>) -> View {
+    let arena = Arena::new();
+    let kind = list.at("kind").text();
+    let kind = Json::String(kind.strip_suffix("List").unwrap_or(kind));
+    let items = list.at("items").items().iter().map(|item| {
+        let typed = item.with(&arena, "apiVersion", list.at("apiVersion"));
+        without_managed_fields(&arena, typed.with(&arena, "kind", item.get("kind").unwrap_or(kind)))
+    });
+    View::of(Json::array(&arena, &items.collect::<Vec<_>>()))
+}
+
+pub fn without_managed_fields<'a>(arena: &'a Arena, object: Json<'a>) -> Json<'a> {
+    object.with(arena, "metadata", object.at("metadata").without(arena, "managedFields"))
+}
+
+impl View {
+    pub fn of(value: Json<'_>) -> Self {
+        Self::Value(OwnedJson::new(value))
+    }
+
+    /// The value, or the objects as a list.
+    pub fn json<'a>(&'a self, arena: &'a Arena) -> Json<'a> {
+        match self {
+            Self::Value(value) => value.get(),
+            Self::Objects(objects) => {
+                Json::Array(arena.alloc_slice_fill_iter(objects.values().map(|one| one.get())))
+            }
+            Self::Bindings(_) => Json::Null,
+        }
+    }
+
+    pub fn object(&self, key: &str) -> Option<Json<'_>> {
+        match self {
+            Self::Objects(objects) => Some(objects.get(key)?.get()),
+            _ => None,
+        }
+    }
+}
