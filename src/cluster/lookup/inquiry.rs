@@ -141,3 +141,35 @@ async fn fetch_one(
     let reader = cache.as_ref().map_or(View::of as _, Source::reader);
     lookups.caller.send(call, bytes, reader).await.map(Arc::new)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::lookup::{Call, Destination};
+
+    /// Nothing here reaches the network: each limit is met before a call is made.
+    #[tokio::test]
+    async fn a_limit_becomes_the_error_of_the_lookup() {
+        let lookups = Lookups::new(None, vec!["http://127.0.0.1:0".parse().unwrap()]);
+        let ask = |inquiry: &Inquiry, n: usize| {
+            let url = &format!("http://127.0.0.1:0/{n}");
+            let destination = Destination::Service { url, headers: &[], ca_bundle: "" };
+            let call = Outgoing::new(&Call { destination, body: None });
+            inquiry.fetched(&lookups, Wanted { call, cache: None }).map(Result::err)
+        };
+        let past = |limit| Ok(Some(past_the_limit(limit)));
+
+        let mut inquiry = Inquiry::default();
+        assert!((0..MAX_CALLS).all(|n| ask(&inquiry, n) == Err(Halt::Suspended)));
+        assert_eq!(ask(&inquiry, MAX_CALLS), past("256 calls for one request"));
+        assert!(inquiry.fetch(&lookups, Instant::now()).await);
+        assert_eq!(ask(&inquiry, 0), past("time under the timeout of the request"));
+
+        let (mut inquiry, others) = (Inquiry::default(), lookups.parked.share());
+        others.take(512).unwrap();
+        assert_eq!(ask(&inquiry, 0), Err(Halt::Suspended));
+        assert!(inquiry.fetch(&lookups, Instant::now() + Duration::from_secs(9)).await);
+        assert_eq!(ask(&inquiry, 0), past("512 requests that wait for lookups"));
+        assert_eq!(lookups.calls(), 0);
+    }
+}

@@ -8,6 +8,7 @@ mod kyverno;
 mod lockout;
 mod lookups;
 mod mutation;
+mod rights;
 mod watches;
 
 use serde_json::{Value, json};
