@@ -80,13 +80,14 @@ impl SettingsArgs {
     fn into_settings(self, mode: Mode) -> Settings {
         let named = self.fleet_exempt_user.into_iter().filter(|user| !user.is_empty());
         let mut exception_namespaces = self.exception_namespace;
-        if exception_namespaces.is_empty() && mode == Mode::Offline {
+        if exception_namespaces.is_empty() && mode != Mode::Serve {
             exception_namespaces.push("*".to_owned());
         }
         Settings {
             fleet_exempt_users: named.collect(),
             kyverno_config: self.kyverno_config,
             exception_namespaces,
+            enforce_native_policies: false,
             mode,
         }
     }

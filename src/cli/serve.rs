@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::{SettingsArgs, Verdict};
 use crate::cluster::{self, ServicePrefix};
-use crate::model::dialect::Mode;
+use crate::model::dialect::{Mode, Settings};
 use crate::runtime::certificates::PairFiles;
 use crate::runtime::logging::{self, LogFormat};
 use crate::runtime::{self, Exit};
@@ -46,6 +46,9 @@ pub struct Serve {
     /// Let policies call the URLs that start with this scheme, host, port and path [default: none]
     #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_SERVICE", value_delimiter = ',', value_parser = service_prefix)]
     allow_service: Vec<Option<ServicePrefix>>,
+    /// Also run the ValidatingAdmissionPolicies and MutatingAdmissionPolicies of the cluster
+    #[arg(long, env = "USHER_ENFORCE_NATIVE_POLICIES")]
+    enforce_native_policies: bool,
     /// How long to keep serving, unready, after SIGTERM [default: 5s in a Pod, else 0s]
     #[arg(long, value_name = "DURATION", env = "USHER_SHUTDOWN_DELAY", value_parser = humantime::parse_duration)]
     shutdown_delay: Option<Duration>,
@@ -88,7 +91,10 @@ impl Serve {
             max_concurrency: self.max_concurrency.map_or(cores.max(3), |given| given.get().into()),
             allowed_services: self.allow_service.into_iter().flatten().collect(),
             shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
-            settings: self.settings.into_settings(Mode::Serve),
+            settings: Settings {
+                enforce_native_policies: self.enforce_native_policies,
+                ..self.settings.into_settings(Mode::Serve)
+            },
         })?;
         if let Exit::Failed(error) = &exit {
             tracing::error!(cause = format!("{error:#}"), "exiting");

@@ -2,8 +2,10 @@
 
 mod fleet;
 mod kyverno;
+mod native;
 mod unsupported;
 
 use crate::model::dialect::Dialect;
 
-pub static ALL: &[&dyn Dialect] = &[&fleet::Fleet, &kyverno::Kyverno, &unsupported::Unsupported];
+pub static ALL: &[&dyn Dialect] =
+    &[&fleet::Fleet, &kyverno::Kyverno, &native::Native, &unsupported::Unsupported];

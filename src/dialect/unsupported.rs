@@ -42,8 +42,6 @@ const fn watched(kind: &'static str, scope: Scope) -> PolicyKind {
 }
 
 static KINDS: &[PolicyKind] = &[
-    kind("admissionregistration.k8s.io", "MutatingAdmissionPolicy", Cluster),
-    kind("admissionregistration.k8s.io", "ValidatingAdmissionPolicy", Cluster),
     kind("constraints.gatekeeper.sh", "*", Cluster),
     kind("mutations.gatekeeper.sh", "*", Cluster),
     kind("templates.gatekeeper.sh", "ConstraintTemplate", Cluster),
@@ -52,13 +50,9 @@ static KINDS: &[PolicyKind] = &[
     kind("policies.kyverno.io", "DeletingPolicy", Cluster),
     kind("policies.kyverno.io", "GeneratingPolicy", Cluster),
     watched("ImageValidatingPolicy", Cluster),
-    watched("MutatingPolicy", Cluster),
     kind("policies.kyverno.io", "NamespacedDeletingPolicy", Namespaced),
     kind("policies.kyverno.io", "NamespacedGeneratingPolicy", Namespaced),
     watched("NamespacedImageValidatingPolicy", Namespaced),
-    watched("NamespacedMutatingPolicy", Namespaced),
-    watched("NamespacedValidatingPolicy", Namespaced),
-    watched("ValidatingPolicy", Cluster),
 ];
 
 /// As much as can be told about a policy without running it.

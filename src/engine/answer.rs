@@ -1,18 +1,20 @@
 //! The one place that turns outcomes, actions and failure policies into allow, deny or patch.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::{Evaluation, immutable};
 use crate::model::json::{Json, PatchOperation, diff};
-use crate::model::outcome::{Action, Outcome, Status};
+use crate::model::outcome::{Action, Outcome, Reason, Status};
 use crate::model::text::{one_line, shorten};
 
 /// A denial lists this many violations, and counts the rest.
 const MAX_VIOLATIONS: usize = 100;
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 const MAX_WARNINGS: usize = 50;
+const MAX_KEY_BYTES: usize = 63;
 /// The API server shows no more than this of a warning or of a cause.
 const MAX_LINE_BYTES: usize = 4096;
 
@@ -26,6 +28,8 @@ pub struct Answer<'a> {
     pub warnings: Vec<String>,
     /// For the API server's audit log.
     pub unenforced: Vec<Unenforced<'a>>,
+    /// For the same, by key: what policies ask to have recorded.
+    pub annotations: BTreeMap<String, String>,
 }
 
 pub struct Denial<'a> {
@@ -69,9 +73,9 @@ impl<'a> Answer<'a> {
                 let warning = shorten(&one_line(&warning), MAX_LINE_BYTES).into_owned();
                 warnings.extend((!warnings.contains(&warning)).then_some(warning));
             }
-            // The check of a policy that is being applied has no rule, and is no finding of an audit.
+            // The check of a policy that is being applied is no finding of an audit.
             if outcome.status != Status::Pass
-                && !outcome.rule.is_empty()
+                && outcome.policy.voice.name != "usher"
                 && unenforced.len() < MAX_WARNINGS
             {
                 let (policy, message) =
@@ -89,8 +93,38 @@ impl<'a> Answer<'a> {
             Some(_) => request.object,
             None => immutable::protect(evaluation.arena, request, evaluation.object),
         };
-        Self { denial, object, patch: diff(request.object, object), warnings, unenforced }
+        Self {
+            denial,
+            object,
+            patch: diff(request.object, object),
+            warnings,
+            unenforced,
+            annotations: annotations(&evaluation.outcomes),
+        }
     }
+}
+
+/// The API server drops a key that is no valid name. Distinct values of one key are joined.
+fn annotations(outcomes: &[Outcome<'_>]) -> BTreeMap<String, String> {
+    let mut all = BTreeMap::<String, String>::new();
+    for outcome in outcomes {
+        for (key, value) in outcome.annotations {
+            let room = MAX_KEY_BYTES.saturating_sub(key.len() + 1);
+            let policy = &outcome.policy.name;
+            let key = format!("{}_{key}", policy.split_at(policy.floor_char_boundary(room)).0);
+            if all.len() == MAX_WARNINGS && !all.contains_key(&key) {
+                continue;
+            }
+            let known = all.entry(key).or_default();
+            if known.len() < MAX_MESSAGE_BYTES
+                && !known.split(", ").any(|part| part == *value)
+                && known != value
+            {
+                known.extend([if known.is_empty() { "" } else { ", " }, value]);
+            }
+        }
+    }
+    all
 }
 
 impl<'a> Denial<'a> {
@@ -98,6 +132,8 @@ impl<'a> Denial<'a> {
     fn new(evaluation: &Evaluation<'a>, mut denying: Vec<&Outcome<'a>>) -> Option<Self> {
         denying.sort_by_key(|outcome| outcome.policy.voice.name);
         let voice = denying.first()?.policy.voice;
+        let reason =
+            denying.first()?.reason.unwrap_or(Reason { code: voice.code, name: voice.reason });
         let unlisted = denying.len().saturating_sub(MAX_VIOLATIONS);
         denying.truncate(MAX_VIOLATIONS);
         let parts: Vec<String> = denying
@@ -118,6 +154,6 @@ impl<'a> Denial<'a> {
             (outcome.path, shorten(outcome.message, MAX_LINE_BYTES).into_owned())
         };
         let causes = denying.iter().map(cause).collect();
-        Some(Self { code: voice.code, reason: voice.reason, message, causes })
+        Some(Self { code: reason.code, reason: reason.name, message, causes })
     }
 }

@@ -1,5 +1,4 @@
-//! Applies RFC 6902 operations, as leniently as Kyverno does: `add` makes missing parents, `remove`
-//! of nothing is no error, and a negative index counts from the end.
+//! Applies RFC 6902 operations. A negative index counts from the end.
 
 use std::borrow::Cow;
 
@@ -21,7 +20,15 @@ enum Edit<'a> {
 
 pub const OPERATIONS: [&str; 6] = ["add", "remove", "replace", "move", "copy", "test"];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Leniency {
+    Strict,
+    /// `add` makes missing parents, and `remove` of nothing is no error.
+    Kyverno,
+}
+
 pub struct Patcher<'a> {
+    pub leniency: Leniency,
     pub arena: &'a Arena,
     pub budget: &'a Budget<'a>,
 }
@@ -78,7 +85,7 @@ impl<'a> Patcher<'a> {
         match op {
             "add" => edit(document, path, Edit::Add(value()?)),
             "replace" => edit(document, path, Edit::Replace(value()?)),
-            "remove" if read(path)?.is_none() => Ok(document),
+            "remove" if self.leniency == Leniency::Kyverno && read(path)?.is_none() => Ok(document),
             "remove" => edit(document, path, Edit::Remove),
             "move" | "copy" => {
                 let from = text("from")?;
@@ -116,6 +123,7 @@ impl<'a> Patcher<'a> {
             .map_err(Error::Halt)?;
         let adds = matches!(edit, Edit::Add(_));
         let parent = match parent {
+            Json::Null if self.leniency == Leniency::Strict => return Ok(None),
             Json::Null if adds && (step == "-" || step.parse::<isize>().is_ok()) => {
                 Json::Array(&[])
             }
@@ -156,6 +164,35 @@ impl<'a> Patcher<'a> {
     }
 }
 
+/// A result that the API server could not decode fails the request even under `Ignore`.
+pub fn check_result<'a>(before: Json<'a>, after: Json<'a>) -> Result<Json<'a>, String> {
+    if !matches!(after, Json::Object(_))
+        || ["apiVersion", "kind"].iter().any(|key| before.at(key) != after.at(key))
+    {
+        return Err("the patch changes the type of the object".to_owned());
+    }
+    if nests_past(before, after, MAX_DEPTH) {
+        return Err(format!("the patched object is nested past the limit of {MAX_DEPTH} levels"));
+    }
+    Ok(after)
+}
+
+/// Looks only at what `after` does not share with `before`.
+fn nests_past(before: Json<'_>, after: Json<'_>, levels: usize) -> bool {
+    let below = |before, after| levels == 0 || nests_past(before, after, levels - 1);
+    match (before, after) {
+        (Json::Object(old), Json::Object(new)) if std::ptr::eq(old, new) => false,
+        (Json::Array(old), Json::Array(new)) if std::ptr::eq(old, new) => false,
+        (_, Json::Object(new)) => new.iter().enumerate().any(|(index, (_, value))| {
+            below(before.members().get(index).map_or(Json::Null, |(_, old)| *old), *value)
+        }),
+        (_, Json::Array(new)) => new.iter().enumerate().any(|(index, item)| {
+            below(before.items().get(index).copied().unwrap_or_default(), *item)
+        }),
+        _ => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -188,7 +225,8 @@ mod tests {
         ] {
             let expected = expected.map(|text| yaml(arena, text)).map_err(Error::Failed);
             assert_eq!(
-                Patcher { arena, budget }.apply(document, yaml(arena, operation)),
+                Patcher { arena, budget, leniency: Leniency::Kyverno }
+                    .apply(document, yaml(arena, operation)),
                 expected,
                 "{operation}"
             );
@@ -204,8 +242,12 @@ mod tests {
             let text = arena.alloc_str(&serde_json::to_string(&diff(from, to)).unwrap());
             let mut operations = crate::model::json::parse(arena, text).unwrap().items().iter();
             assert_eq!(
-                operations.try_fold(from, |value, operation| Patcher { arena, budget }
-                    .apply(value, *operation)),
+                operations.try_fold(from, |value, operation| Patcher {
+                    arena,
+                    budget,
+                    leniency: Leniency::Kyverno
+                }
+                .apply(value, *operation)),
                 Ok(to)
             );
         }

@@ -48,6 +48,15 @@ impl<'a> Position<'a> {
         Self { kind: object.at("kind").as_str().filter(|_| built_in), ..self }
     }
 
+    /// The `metadata` of any object.
+    pub fn metadata() -> Self {
+        Self { kind: Some(""), parent: "", field: "metadata" }
+    }
+
+    pub fn is_built_in(self) -> bool {
+        self.kind.is_some()
+    }
+
     pub fn below(self, field: &'a str) -> Self {
         Self { parent: self.field, field, ..self }
     }

@@ -1,6 +1,7 @@
 //! Expression languages and value syntaxes that dialects share.
 
 pub mod cel;
+pub mod cel_policy;
 pub mod duration;
 pub mod golang;
 pub mod image;

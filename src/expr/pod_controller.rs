@@ -1,5 +1,7 @@
 //! The built-in kinds that hold a Pod template, and where each holds it.
 
+use crate::model::json::{Arena, Json};
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct PodController {
     pub group: &'static str,
@@ -30,4 +32,20 @@ pub static POD_CONTROLLERS: [PodController; 7] = [
 pub fn pod_path(kind: &str) -> Option<&'static [&'static str]> {
     let controller = POD_CONTROLLERS.iter().find(|controller| controller.kind == kind);
     controller.map(|controller| controller.template).or((kind == "Pod").then_some(&[]))
+}
+
+/// A controller with the `spec` and `metadata` of its template. The namespace stays its own, since
+/// that is where its Pods will be.
+pub fn as_pod<'a>(
+    arena: &'a Arena,
+    object: Json<'a>,
+    template: &[&str],
+    namespace: &'a str,
+) -> Json<'a> {
+    if template.is_empty() || object.is_null() {
+        return object;
+    }
+    let template = object.at_path(template);
+    let metadata = template.at("metadata").with(arena, "namespace", Json::String(namespace));
+    object.with(arena, "spec", template.at("spec")).with(arena, "metadata", metadata)
 }

@@ -59,7 +59,16 @@ impl Selector {
         })
     }
 
-    /// Whether `labels` meet `matchExpressions`. A dialect compares `matchLabels` in its own way.
+    pub fn is_empty(&self) -> bool {
+        self.labels.is_empty() && self.expressions.is_empty()
+    }
+
+    pub fn matches(&self, labels: Json<'_>) -> bool {
+        self.labels.iter().all(|(key, value)| labels.at(key).as_str() == Some(value))
+            && self.expressions_match(labels)
+    }
+
+    /// Whether `labels` meet `matchExpressions`. Kyverno compares `matchLabels` in its own way.
     pub fn expressions_match(&self, labels: Json<'_>) -> bool {
         self.expressions.iter().all(|(key, operator, values)| {
             let value = labels.get(key);

@@ -15,6 +15,8 @@ pub struct Settings {
     pub kyverno_config: (String, String),
     /// The namespaces, with wildcards, whose PolicyExceptions count.
     pub exception_namespaces: Vec<String>,
+    /// Whether the admission policies that the API server stores and enforces are run here too.
+    pub enforce_native_policies: bool,
     pub mode: Mode,
 }
 
@@ -23,6 +25,8 @@ pub enum Mode {
     /// A command on files: every policy runs, and nothing is filtered unless a document says so.
     #[default]
     Offline,
+    /// The same, and a policy that acts only through bindings runs without one.
+    Test,
     Serve,
 }
 
@@ -30,6 +34,11 @@ pub trait Dialect: Sync {
     fn voice(&self) -> &'static Voice;
 
     fn kinds(&self) -> &'static [PolicyKind];
+
+    /// Whether the policies that a cluster stores are watched.
+    fn reads_cluster(&self, _settings: &Settings) -> bool {
+        true
+    }
 
     /// Does all the work that depends on one document alone. It always gives a body: mistakes go
     /// to `document`, and `link` decides what a broken policy does to requests.

@@ -20,6 +20,16 @@ pub enum Need<'n> {
     Roles { username: &'n str, groups: &'n [&'n str], namespace: &'n str },
     /// The name of the kind that a resource holds.
     KindOf { group: &'n str, version: &'n str, resource: &'n str },
+    /// `{name, namespaced}` of the resource that holds a kind.
+    ResourceOf { group: &'n str, version: &'n str, kind: &'n str },
+    /// One whole object, or null if there is none.
+    Object {
+        group: &'n str,
+        version: &'n str,
+        resource: &'n str,
+        namespace: &'n str,
+        name: &'n str,
+    },
     /// The JSON that a call answers.
     Call(Call<'n>),
     /// What the cluster keeps at hand under a name for all policies.

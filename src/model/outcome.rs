@@ -39,6 +39,13 @@ pub enum Action {
     Deny,
 }
 
+/// The HTTP code and the reason of a denial.
+#[derive(Clone, Copy, Debug)]
+pub struct Reason {
+    pub code: u16,
+    pub name: &'static str,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome<'a> {
     pub policy: &'a PolicyId,
@@ -53,6 +60,10 @@ pub struct Outcome<'a> {
     pub findings: &'a [&'a str],
     /// The whole object after this rule, if the rule changed it.
     pub mutated: Option<Json<'a>>,
+    /// Absent for the usual one of the dialect.
+    pub reason: Option<Reason>,
+    /// Keys and values for the API server's audit log.
+    pub annotations: &'a [(&'a str, &'a str)],
 }
 
 impl<'a> Outcome<'a> {
@@ -66,6 +77,8 @@ impl<'a> Outcome<'a> {
             path: "",
             findings: &[],
             mutated: None,
+            reason: None,
+            annotations: &[],
         }
     }
 }

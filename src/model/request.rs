@@ -5,6 +5,9 @@ use std::fmt;
 use super::json::{Arena, Json};
 use super::kinds::split_api_version;
 
+/// Stands for the kind where a command is given plain JSON. No real kind has a space.
+pub const PAYLOAD_KIND: &str = "JSON payload";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operation {
     Create,
@@ -140,6 +143,10 @@ impl<'a> Request<'a> {
 
     pub fn is_about_a_secret(&self) -> bool {
         (self.kind.group, self.kind.name) == ("", "Secret")
+    }
+
+    pub fn is_about_a_namespace(&self) -> bool {
+        (self.resource.group, self.resource.name) == ("", "namespaces")
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {

@@ -71,10 +71,10 @@ pub fn start(
     let (sender, mut events) = mpsc::channel(BATCH);
     let mut watched = Vec::new();
     if let Some(cluster) = &cluster {
-        let groups = store::watched_kinds().map(|kind| kind.group).collect();
+        let groups = store::watched_kinds(&settings).map(|kind| kind.group).collect();
         let (definitions, follow_definitions) = cluster.definitions(groups);
         tasks.spawn(follow_definitions);
-        for (position, kind) in store::watched_kinds().enumerate() {
+        for (position, kind) in store::watched_kinds(&settings).enumerate() {
             watched.push(Watched { mirror: Mirror::default(), healthy: true });
             let (cluster, definitions, sender) =
                 (cluster.clone(), definitions.clone(), sender.clone());

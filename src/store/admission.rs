@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use crate::model::budget::{Halt, Lane};
+use crate::model::dialect::Settings;
 use crate::model::json::Json;
 use crate::model::manifest::Document;
 use crate::model::outcome::{Action, Outcome, Status};
@@ -26,12 +27,14 @@ fn denial(_: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String 
     one_line(&format!("{request} is invalid: {}", mistakes.join("; "))).into_owned()
 }
 
-pub fn program(policies: &Arc<[Arc<Policy>]>) -> Program {
+pub fn program(policies: &Arc<[Arc<Policy>]>, settings: &Settings) -> Program {
     Program {
         policy: Arc::clone(&ID),
         class: HookClass { phase: Phase::Validate, failure_policy: FailurePolicy::Fail },
         namespace: None,
-        targets: super::watched_kinds().map(|kind| Target::writes(kind.group, kind.kind)).collect(),
+        targets: super::watched_kinds(settings)
+            .map(|kind| Target::writes(kind.group, kind.kind))
+            .collect(),
         guard: None,
         action: Action::Deny,
         evaluator: Box::new(PolicyCheck(Arc::clone(policies))),

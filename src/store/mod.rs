@@ -23,8 +23,9 @@ fn all_kinds() -> impl Iterator<Item = (&'static dyn Dialect, &'static PolicyKin
 }
 
 /// The kinds that usher reads from a cluster.
-pub fn watched_kinds() -> impl Iterator<Item = &'static PolicyKind> {
-    all_kinds().map(|(_, kind)| kind).filter(|kind| !kind.versions.is_empty())
+pub fn watched_kinds(settings: &Settings) -> impl Iterator<Item = &'static PolicyKind> {
+    let read = all_kinds().filter(|(dialect, _)| dialect.reads_cluster(settings));
+    read.map(|(_, kind)| kind).filter(|kind| !kind.versions.is_empty())
 }
 
 /// The kind of policy that a document is or, by a slip in its group or kind, is meant to be.
@@ -86,7 +87,7 @@ pub fn compile(document: &Document<'_>) -> Option<Policy> {
 pub fn link(mut policies: Vec<Arc<Policy>>, library: Library, settings: &Settings) -> Snapshot {
     policies.sort_by(|a, b| a.id.key().cmp(&b.id.key()));
     let policies: Arc<[Arc<Policy>]> = policies.into();
-    let mut programs = vec![admission::program(&policies)];
+    let mut programs = vec![admission::program(&policies, settings)];
     for dialect in dialect::ALL {
         let own = span(&policies, |id| id.voice.name.cmp(dialect.voice().name));
         programs.extend(dialect.link(own, &library, settings));

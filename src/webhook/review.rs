@@ -1,5 +1,7 @@
 //! AdmissionReview on the wire, in `v1` and `v1beta1`.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use serde::Serialize;
 
@@ -56,6 +58,11 @@ impl<'a> Review<'a> {
                     .collect(),
             },
         });
+        let mut audit_annotations = answer.annotations.clone();
+        if !answer.unenforced.is_empty() {
+            audit_annotations
+                .insert("unenforced".to_owned(), serde_json::to_string(&answer.unenforced)?);
+        }
         let response = Response {
             uid: self.request.uid,
             allowed: status.is_none(),
@@ -63,10 +70,7 @@ impl<'a> Review<'a> {
             patch_type: patch.as_ref().map(|_| "JSONPatch"),
             patch: patch.map(|patch| base64::engine::general_purpose::STANDARD.encode(patch)),
             warnings: &answer.warnings,
-            audit_annotations: match answer.unenforced.as_slice() {
-                [] => None,
-                results => Some(AuditAnnotations { unenforced: serde_json::to_string(results)? }),
-            },
+            audit_annotations,
         };
         let mut body = Vec::with_capacity(256);
         serde_json::to_writer(
@@ -98,14 +102,9 @@ struct Response<'a> {
     patch: Option<String>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     warnings: &'a [String],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    audit_annotations: Option<AuditAnnotations>,
-}
-
-/// The API server puts the name of the webhook and a slash before each key.
-#[derive(Serialize)]
-struct AuditAnnotations {
-    unenforced: String,
+    /// The API server puts the name of the webhook and a slash before each key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    audit_annotations: BTreeMap<String, String>,
 }
 
 #[derive(Serialize)]

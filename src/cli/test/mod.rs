@@ -77,7 +77,7 @@ struct Implied {
 impl Test {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let files = find_suites(&self.folders, &self.file_name)?;
-        let settings = self.settings.into_settings(Mode::Offline);
+        let settings = self.settings.into_settings(Mode::Test);
         let selector = self.test_case_selector.unwrap_or_default();
         let suites = in_parallel(&files, |file| run::file(file, &selector, &settings))?;
         let report = TestReport::new(suites.into_iter().flatten().collect(), self.detailed_results);

@@ -1,14 +1,18 @@
 //! Where each kind of need is answered from: the documents given, a cache, or a call.
 
+use std::time::Duration;
+
 use super::Lookups;
 use super::call::Outgoing;
 use super::inquiry::{Inquiry, Wanted};
 use super::roles::Roles;
-use super::source::{RBAC, Resource, Source, View, kind_in, without_managed_fields};
+use super::source::{RBAC, Resource, Source, View, without_managed_fields};
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
 use crate::model::library::Library;
 use crate::model::lookup::{Found, Lookup, Need, Shared};
+
+const DEFINITION_AGE: Duration = Duration::from_secs(60);
 
 pub struct Answers<'l> {
     pub inquiry: &'l Inquiry,
@@ -47,8 +51,27 @@ impl<'l> Answers<'l> {
             (Need::ConfigMap { namespace, name, templated }, _) => {
                 self.config_map(namespace, name, templated)
             }
-            (Need::KindOf { group, version, resource }, _) => {
-                self.kind_of(&checked(group, version, resource, "")?)
+            (Need::KindOf { group, version, resource }, _) => Ok(self
+                .discovered(&checked(group, version, resource, "")?, |entry| {
+                    entry.at("name").text() == resource
+                })?
+                .at("kind")),
+            // Without a cluster, the documents are all that there is.
+            (Need::ResourceOf { .. } | Need::Object { .. }, _) if !self.has_cluster() => {
+                let offline = &*arena.alloc(self.library.offline(arena));
+                offline
+                    .get(need)
+                    .map_err(Miss::Halted)?
+                    .map_err(|cause| Miss::Failed(cause.to_owned()))
+            }
+            (Need::ResourceOf { group, version, kind }, _) => {
+                let holds_kind = |entry: Json<'_>| {
+                    entry.at("kind").text() == kind && !entry.at("name").text().contains('/')
+                };
+                self.discovered(&checked(group, version, "any", "")?, holds_kind)
+            }
+            (Need::Object { group, version, resource, namespace, name }, _) => {
+                self.object(checked(group, version, resource, namespace)?, name)
             }
             (Need::Call(call), _) => Ok(self.fetched(Outgoing::new(&call), None)?.json(arena)),
             (Need::Shared { source: Shared::Call { call, refresh }, .. }, _) => {
@@ -88,11 +111,52 @@ impl<'l> Answers<'l> {
         Ok(without_managed_fields(self.arena, self.fetched(call, source)?.json(self.arena)))
     }
 
-    fn kind_of(&self, resource: &Resource) -> Result<Json<'l>, Miss> {
+    /// From a watch of all that the resource has in the namespace, so that absence is known too.
+    fn object(&self, resource: Resource, name: &str) -> Result<Json<'l>, Miss> {
+        // Definitions are large, and few of them are ever read.
+        if resource.plural == "customresourcedefinitions" {
+            let call = resource.get(segment(name)?);
+            return Ok(self
+                .whole(Source::Call(call.clone(), DEFINITION_AGE), || call)?
+                .json(self.arena));
+        }
+        let view = self.whole(Source::Objects(resource.clone()), || resource.list())?;
+        let found = match (view, &*resource.namespace) {
+            (View::Value(list), _) => list
+                .get()
+                .items()
+                .iter()
+                .copied()
+                .find(|one| one.at_path(&["metadata", "name"]).text() == name),
+            (_, "") => view.object(name),
+            (_, namespace) => view.object(&format!("{namespace}/{name}")),
+        };
+        match found {
+            // A request can arrive in a new namespace before the watch tells of it.
+            None if resource.plural == "namespaces" => {
+                Ok(self.fetched(resource.get(segment(name)?), None)?.json(self.arena))
+            }
+            found => Ok(found.unwrap_or_default()),
+        }
+    }
+
+    /// The first entry that is `wanted` among the resources in the version of a group.
+    fn discovered(
+        &self,
+        resource: &Resource,
+        wanted: impl Fn(Json<'_>) -> bool,
+    ) -> Result<Json<'l>, Miss> {
         let source = Source::Discovery(resource.discovery());
-        let find = |view: &'l View| kind_in(view.json(self.arena), &resource.plural);
+        let find = |view: &'l View| {
+            view.json(self.arena)
+                .at("resources")
+                .items()
+                .iter()
+                .copied()
+                .find(|entry| wanted(*entry))
+        };
         match self.cached(&source).and_then(find) {
-            Some(kind) => Ok(kind),
+            Some(entry) => Ok(entry),
             None => find(self.fetched(resource.discovery(), Some(source))?)
                 .ok_or_else(|| Miss::Failed("the cluster does not serve it".to_owned())),
         }

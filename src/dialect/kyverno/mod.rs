@@ -1,4 +1,5 @@
-//! Kyverno's `kyverno.io` kinds: ClusterPolicy, Policy, PolicyException and GlobalContextEntry.
+//! Kyverno's kinds: ClusterPolicy, Policy, PolicyException and GlobalContextEntry of `kyverno.io`,
+//! and in [`cel`] those of `policies.kyverno.io`.
 //!
 //! [`policy`] and [`rule`] compile a policy, and [`run`] evaluates it. Linking gives each policy
 //! the configuration, the exceptions that name it and the global entries.
@@ -6,6 +7,7 @@
 mod action;
 mod anchor;
 mod autogen;
+mod cel;
 mod conditions;
 mod config;
 mod context;
@@ -27,6 +29,7 @@ mod wording;
 
 use std::sync::Arc;
 
+use self::cel::{CelException, CelPolicy};
 use self::config::Config;
 use self::context::{Global, Globals};
 use self::exception::Exception;
@@ -56,11 +59,20 @@ const fn kind(kind: &'static str, versions: &'static [&'static str], scope: Scop
     PolicyKind { group: "kyverno.io", versions, kind, scope }
 }
 
+const fn cel_kind(kind: &'static str, scope: Scope) -> PolicyKind {
+    PolicyKind { group: cel::GROUP, versions: &["v1", "v1beta1", "v1alpha1"], kind, scope }
+}
+
 static KINDS: &[PolicyKind] = &[
     kind("ClusterPolicy", &["v1", "v2beta1", "v1alpha1"], Scope::Cluster),
     kind("Policy", &["v1", "v2beta1"], Scope::Namespaced),
     kind("PolicyException", &["v2", "v2beta1", "v2alpha1"], Scope::Namespaced),
     kind("GlobalContextEntry", &["v2", "v2beta1", "v2alpha1"], Scope::Cluster),
+    cel_kind("ValidatingPolicy", Scope::Cluster),
+    cel_kind("MutatingPolicy", Scope::Cluster),
+    cel_kind("NamespacedValidatingPolicy", Scope::Namespaced),
+    cel_kind("NamespacedMutatingPolicy", Scope::Namespaced),
+    cel_kind("PolicyException", Scope::Namespaced),
 ];
 
 impl Dialect for Kyverno {
@@ -74,9 +86,13 @@ impl Dialect for Kyverno {
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
         match &*id.kind {
+            "PolicyException" if document.json.at("apiVersion").text().starts_with(cel::GROUP) => {
+                Arc::new(CelException::compile(id, &document.get("spec")))
+            }
             "PolicyException" => Arc::new(Exception::compile(id, &document.get("spec"))),
             "GlobalContextEntry" => Arc::new(Global::compile(&document.get("spec"))),
-            _ => Arc::new(Compiled::compile(document)),
+            "ClusterPolicy" | "Policy" => Arc::new(Compiled::compile(document)),
+            kind => Arc::new(CelPolicy::compile(kind, document)),
         }
     }
 
@@ -95,11 +111,11 @@ impl Dialect for Kyverno {
         let (config, globals) =
             (Arc::new(Config::find(library, settings)), Arc::new(Globals::new(policies)));
         let exceptions = exceptions_by_policy(policies, settings);
-        let mut programs = Vec::new();
+        let mut programs = cel::link(policies, &config, &globals, settings);
         for policy in policies {
             let Some(compiled) = policy
                 .body::<Compiled>()
-                .filter(|compiled| compiled.admission || settings.mode == Mode::Offline)
+                .filter(|compiled| compiled.admission || settings.mode != Mode::Serve)
             else {
                 continue;
             };
@@ -145,6 +161,11 @@ impl Dialect for Kyverno {
 }
 
 /// An exception with a mistake, or from a namespace that is not trusted with them, excuses nothing.
+fn is_trusted_exception(policy: &Policy, settings: &Settings) -> bool {
+    let is_own = |pattern: &String| wildcard::matches(pattern, &policy.id.namespace);
+    settings.exception_namespaces.iter().any(is_own) && policy.breakage().is_none()
+}
+
 fn exceptions_by_policy(
     policies: &[Arc<Policy>],
     settings: &Settings,
@@ -152,11 +173,7 @@ fn exceptions_by_policy(
     let mut by_policy = foldhash::HashMap::<_, Vec<Arc<Exception>>>::default();
     for policy in policies {
         let Some(exception) = policy.body::<Exception>() else { continue };
-        let trusted = settings
-            .exception_namespaces
-            .iter()
-            .any(|pattern| wildcard::matches(pattern, &policy.id.namespace));
-        for (name, _) in exception.rules.iter().filter(|_| trusted && policy.breakage().is_none()) {
+        for (name, _) in exception.rules.iter().filter(|_| is_trusted_exception(policy, settings)) {
             let list = by_policy.entry(name.to_string()).or_default();
             if list.last().is_none_or(|last| !Arc::ptr_eq(last, &exception)) {
                 list.push(Arc::clone(&exception));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::action::FailureAction;
 use super::rule::{Effect, Rule};
 use super::{autogen, lint};
+use crate::expr::cel_policy::{Expression, Reader, Style};
 use crate::model::json::Json;
 use crate::model::program::{FailurePolicy, Phase, Target};
 use crate::model::request::Operations;
@@ -20,6 +21,8 @@ pub struct Compiled {
     pub emits_warnings: bool,
     /// Whether its mutations are only reported.
     pub audits_mutations: bool,
+    /// Upstream has the API server hold requests against these.
+    pub conditions: Vec<Expression>,
     /// By phase.
     targets: [Arc<[Target]>; 2],
 }
@@ -43,6 +46,11 @@ const SPEC_FIELDS: [&str; 15] = [
     "webhookConfiguration",
     "webhookTimeoutSeconds",
 ];
+
+pub fn audits_mutations(document: &Field<'_>) -> bool {
+    let annotation = document.get("metadata").get("annotations").get(MUTATION_ACTION);
+    annotation.one_of(&[("Enforce", false), ("Audit", true)]).unwrap_or(false)
+}
 
 impl Compiled {
     pub fn compile(document: &Field<'_>) -> Self {
@@ -103,10 +111,7 @@ impl Compiled {
     fn read_settings(document: &Field<'_>, spec: &Field<'_>) -> (Self, FailureAction) {
         document.only(&["apiVersion", "kind", "metadata", "spec", "status"]);
         let webhook = spec.only(&SPEC_FIELDS).get("webhookConfiguration");
-        webhook
-            .only(&["failurePolicy", "matchConditions", "timeoutSeconds"])
-            .get("matchConditions")
-            .unsupported("matchConditions");
+        webhook.only(&["failurePolicy", "matchConditions", "timeoutSeconds"]);
         for timeout in [webhook.get("timeoutSeconds"), spec.get("webhookTimeoutSeconds")] {
             if timeout.integer().is_some_and(|seconds| !(1..=30).contains(&seconds)) {
                 timeout.refuse("the timeout value must be between 1 and 30 seconds");
@@ -141,12 +146,9 @@ impl Compiled {
                 .one_of(&[("All", false), ("One", true)])
                 .unwrap_or(false),
             emits_warnings: flag("emitWarning").unwrap_or(false),
-            audits_mutations: document
-                .get("metadata")
-                .get("annotations")
-                .get(MUTATION_ACTION)
-                .one_of(&[("Enforce", false), ("Audit", true)])
-                .unwrap_or(false),
+            audits_mutations: audits_mutations(document),
+            conditions: Reader::new(Style::Kubernetes { has_params: false }, false)
+                .conditions(&webhook.get("matchConditions")),
             targets: Default::default(),
         };
         let overrides = spec.get("validationFailureActionOverrides");

@@ -9,7 +9,8 @@ use super::selection::{Candidate, Role, Selection};
 use super::validate::Validation;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
-use crate::model::outcome::Status;
+use crate::model::outcome::{Action, Outcome, Status};
+use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Phase};
 use crate::model::spec::Field;
 
@@ -48,11 +49,28 @@ pub struct Judged<'a> {
     pub path: &'a str,
     pub findings: &'a [&'a str],
     pub mutated: Option<Json<'a>>,
+    pub annotations: &'a [(&'a str, &'a str)],
 }
 
 impl<'a> Judged<'a> {
     pub fn new(status: Status, message: &'a str) -> Self {
-        Self { status, message, path: "", findings: &[], mutated: None }
+        Self { status, message, path: "", findings: &[], mutated: None, annotations: &[] }
+    }
+
+    pub fn outcome(self, policy: &'a PolicyId, rule: &'a str, action: Action) -> Outcome<'a> {
+        let Self { status, message, path, findings, mutated, annotations } = self;
+        Outcome {
+            policy,
+            rule,
+            status,
+            action,
+            message,
+            path,
+            findings,
+            mutated,
+            reason: None,
+            annotations,
+        }
     }
 
     /// Turns an error into a result of that status.
@@ -126,7 +144,7 @@ impl Rule {
     fn read(field: &Field<'_>, key: &str, inherited: &FailureAction) -> Self {
         let name = field.only(&[&FIELDS[..], &EFFECTS].concat()).get("name").required_string();
         field.get("skipBackgroundRequests").boolean();
-        field.get("celPreconditions").unsupported("celPreconditions");
+
         let body = field.get(key);
         let action_of = |body: &Field<'_>| {
             FailureAction::compile(
@@ -141,7 +159,7 @@ impl Rule {
             "validate" => (
                 Phase::Validate,
                 action_of(&body),
-                Validation::compile(&body).map(Effect::Validate),
+                Validation::compile(field).map(Effect::Validate),
             ),
             "mutate" => {
                 let action = if body.get("targets").items().is_empty() {

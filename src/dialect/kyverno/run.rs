@@ -11,6 +11,7 @@ use super::rule::{Effect, Judged, Rule, Variant};
 use super::selection::{Candidate, User};
 use super::validate::Validation;
 use super::variables::{Scope, Subject};
+use crate::expr::cel_policy::{Frame, Inputs, NO_VARIABLES};
 use crate::expr::pod_security::Exclusion;
 use crate::model::budget::Halt;
 use crate::model::json::{Json, PatchOperation, diff};
@@ -41,6 +42,22 @@ impl Evaluate for Runner {
             && (cx.request.kind.group, cx.request.kind.name) == ("", "Namespace")
         {
             return Ok(());
+        }
+        if !self.policy.conditions.is_empty() {
+            let inputs = Inputs { hides_namespace: true, ..Inputs::of(cx) };
+            match Frame::new(cx, &NO_VARIABLES, inputs).meets(&self.policy.conditions)? {
+                Ok(true) => {}
+                Ok(false) => return Ok(()),
+                Err(cause) => {
+                    let action = if self.policy.may_enforce(self.phase) {
+                        Action::Deny
+                    } else {
+                        self.audit_action()
+                    };
+                    outcomes.push(Judged::new(Status::Error, cause).outcome(&self.id, "", action));
+                    return Ok(());
+                }
+            }
         }
         let mut cx = *cx;
         // Under `applyRules: One`, whether a rule that audits and one that enforces have applied.
@@ -99,35 +116,12 @@ impl Runner {
         judged: Judged<'a>,
         denies: bool,
     ) -> Result<Outcome<'a>, Halt> {
-        let Judged { status, message, path, findings, mutated } = judged;
         let action = if denies { Action::Deny } else { self.audit_action() };
-        let outcome = Outcome {
-            policy: &self.id,
-            rule: &variant.name,
-            status,
-            action,
-            message,
-            path,
-            findings,
-            mutated,
-        };
-        Ok(match mutated {
+        let outcome = judged.outcome(&self.id, &variant.name, action);
+        Ok(match judged.mutated {
             _ if self.phase == Phase::Validate => outcome,
-            Some(mutated) if self.policy.audits_mutations => {
-                let message = cx.format(format_args!(
-                    "would patch the object: {}",
-                    describe_patch(cx, mutated)
-                ))?;
-                Outcome {
-                    status: Status::Fail,
-                    action: Action::Warn,
-                    message,
-                    mutated: None,
-                    ..outcome
-                }
-            }
+            _ if self.policy.audits_mutations => withheld(cx, outcome)?,
             Some(_) if self.policy.emits_warnings => Outcome { action: Action::Warn, ..outcome },
-            None if self.policy.audits_mutations => Outcome { action: Action::Warn, ..outcome },
             _ => outcome,
         })
     }
@@ -139,17 +133,14 @@ impl Runner {
         operation: Operation,
         [object, old_object]: [Json<'a>; 2],
     ) -> Subject<'a> {
+        let confined_to = Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty());
         Subject {
-            cx: *cx,
-            config: &self.config,
-            globals: &self.globals,
-            confined_to: Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty()),
             template: variant.template,
             operation,
             object: object.into(),
             old_object,
             presets: cx.lookup.presets(&self.id, &variant.name),
-            memo: Default::default(),
+            ..Subject::new(cx, &self.config, &self.globals, confined_to)
         }
     }
 
@@ -299,6 +290,15 @@ fn unmet_preconditions<'a>(rule: &'a Rule, scope: &Scope<'_, 'a>) -> Result<Opti
         }
     }
     Ok(Some(Judged::new(Status::Skip, message)))
+}
+
+/// The outcome as a warning, with any patch told instead of made.
+pub fn withheld<'a>(cx: &Context<'a>, outcome: Outcome<'a>) -> Result<Outcome<'a>, Halt> {
+    let outcome = Outcome { action: Action::Warn, ..outcome };
+    let Some(mutated) = outcome.mutated else { return Ok(outcome) };
+    let message =
+        cx.format(format_args!("would patch the object: {}", describe_patch(cx, mutated)))?;
+    Ok(Outcome { status: Status::Fail, message, mutated: None, ..outcome })
 }
 
 /// The JSONPatch to `mutated`; for a Secret, without its values.

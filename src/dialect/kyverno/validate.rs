@@ -1,6 +1,7 @@
 //! The `validate` block of a rule: `pattern`, `anyPattern`, `deny`, `foreach` and `podSecurity`,
 //! with upstream's messages.
 
+use super::cel::CelCheck;
 use super::conditions::{Conditions, Decisive};
 use super::fault::{Explain, Result};
 use super::foreach::Loop;
@@ -31,20 +32,24 @@ enum Check {
     Deny(Conditions),
     ForEach(Vec<(Loop, Check)>),
     PodSecurity(Box<Standard>),
+    Cel(Box<CelCheck>),
 }
 
+const ONLY_ONE: &str = "only one of pattern, anyPattern, deny, foreach, cel can be specified";
 const CHECKS: [&str; 4] = ["deny", "pattern", "anyPattern", "foreach"];
 
 impl Validation {
-    pub fn compile(field: &Field<'_>) -> Option<Self> {
+    pub fn compile(rule: &Field<'_>) -> Option<Self> {
+        let field = &rule.get("validate");
         let own = [
+            "cel",
             "message",
             "failureAction",
             "failureActionOverrides",
             "allowExistingViolations",
             "podSecurity",
         ];
-        let unsupported = ["cel", "manifests", "assert"];
+        let unsupported = ["manifests", "assert"];
         field.only(&[&CHECKS[..], &own, &unsupported].concat());
         let (_, lacking) = field.watch(|| {
             unsupported.map(|key| field.get(key).unsupported(&format!("validate.{key}")))
@@ -53,6 +58,12 @@ impl Validation {
             _ if lacking.is_some() => None,
             standard if standard.is_set() => {
                 Some(Check::PodSecurity(Box::new(Standard::compile(&standard))))
+            }
+            _ if field.get("cel").is_set() => {
+                if CHECKS.iter().any(|key| field.get(key).is_set()) {
+                    field.refuse(ONLY_ONE);
+                }
+                Some(Check::Cel(Box::new(CelCheck::compile(rule))))
             }
             _ => Check::compile(field, 0),
         };
@@ -82,7 +93,7 @@ impl Check {
     fn compile(field: &Field<'_>, depth: usize) -> Option<Self> {
         let given: Vec<_> = CHECKS.into_iter().filter(|key| field.get(key).is_set()).collect();
         if given.len() > 1 {
-            field.refuse("only one of pattern, anyPattern, deny, foreach, cel can be specified");
+            field.refuse(ONLY_ONE);
         }
         let Some(key) = given.first() else {
             field.fail("one of pattern, anyPattern, deny, foreach, cel must be specified");
@@ -123,6 +134,7 @@ impl<'a> Run<'_, 'a> {
         match check {
             Check::Deny(conditions) => self.deny(conditions, scope).map(Some),
             Check::ForEach(loops) => self.for_each(loops, scope, element),
+            Check::Cel(cel) => cel.evaluate(scope, self.variant).map(Some),
             _ if deleting && element.is_none() => Ok(None),
             Check::Pattern(pattern) => self.pattern(pattern, scope, element).map(Some),
             Check::AnyPattern(patterns) => self.any_pattern(patterns, scope, element).map(Some),

@@ -3,12 +3,40 @@
 use std::borrow::Cow;
 
 use crate::model::json::Json;
-use crate::model::outcome::Outcome;
+use crate::model::outcome::{Outcome, Status};
 use crate::model::program::Phase;
 use crate::model::request::Request;
 use crate::model::text::one_line;
 
 pub fn denial(phase: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
+    let (cel, rules): (Vec<&Outcome<'_>>, Vec<_>) =
+        outcomes.iter().partition(|outcome| is_cel(outcome));
+    let mut parts = Vec::from_iter((!rules.is_empty()).then(|| of_rules(phase, request, &rules)));
+    parts.extend(
+        (!cel.is_empty())
+            .then(|| cel.iter().map(|outcome| of_cel(outcome)).collect::<Vec<_>>().join("; ")),
+    );
+    for outcome in cel {
+        parts.extend(
+            outcome
+                .findings
+                .iter()
+                .map(|finding| of_cel(&Outcome { message: finding, ..*outcome })),
+        );
+    }
+    parts.join("\n")
+}
+
+fn is_cel(outcome: &Outcome<'_>) -> bool {
+    !matches!(&*outcome.policy.kind, "ClusterPolicy" | "Policy")
+}
+
+fn of_cel(outcome: &Outcome<'_>) -> String {
+    let verb = if outcome.status == Status::Error { "error" } else { "failed" };
+    one_line(&format!("Policy {} {verb}: {}", outcome.policy.name, outcome.message)).into_owned()
+}
+
+fn of_rules(phase: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
     if phase == Phase::Validate {
         return blocked(request, outcomes);
     }
@@ -53,6 +81,9 @@ fn blocked(request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
 }
 
 pub fn warning(outcome: &Outcome<'_>) -> String {
+    if is_cel(outcome) {
+        return of_cel(outcome);
+    }
     format!("policy {}.{}: {}", outcome.policy.name, outcome.rule, outcome.message.trim_end())
 }
 

@@ -51,6 +51,15 @@ impl Program {
     }
 }
 
+/// [`Machine::visit`] for a value that an expression has given.
+pub fn visit<'a>(
+    cx: &Context<'a>,
+    activation: &dyn Activation<'a>,
+    value: Value<'a>,
+) -> Result<(), Error<'a>> {
+    Machine { cx, activation, locals: &[], cost: Cell::new(0), charged: Cell::new(0) }.visit(value)
+}
+
 impl<'a> Machine<'_, 'a> {
     pub fn arena(&self) -> &'a Arena {
         self.cx.arena

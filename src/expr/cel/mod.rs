@@ -14,7 +14,7 @@ mod value;
 
 use std::fmt;
 
-pub use eval::Activation;
+pub use eval::{Activation, visit};
 pub use types::{Record, Type};
 pub use value::Value;
 

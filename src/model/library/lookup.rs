@@ -7,7 +7,9 @@ use super::api::Address;
 use super::{Library, NAME_LABEL, roles};
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
+use crate::model::kinds::Scope;
 use crate::model::lookup::{Call, Destination, Found, Lookup, Need, Shared};
+use crate::model::manifest::Document;
 
 impl Library {
     /// The value, or nothing if the documents do not have it. A list is known once any object of
@@ -33,6 +35,15 @@ impl Library {
                 let defined = specs.find(defines).map(|spec| spec.at("names"));
                 Some(defined.or_else(|| self.of_resource(group, resource).pop())?.at("kind"))
             }
+            Need::ResourceOf { group, kind, .. } => {
+                let is_given =
+                    |json: Json<'_>| Document::unplaced(json).group_and_version().0 == group;
+                self.of_kind(kind).any(is_given).then(|| self.resource_of(arena, group, kind))
+            }
+            Need::Object { group, resource, namespace, name, .. } => {
+                let mut objects = self.of_resource(group, resource).into_iter();
+                objects.find(|json| (super::key(*json).1, super::key(*json).2) == (namespace, name))
+            }
             Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {
                 address(&call).ok()?.read(self, arena)
             }
@@ -43,6 +54,17 @@ impl Library {
                 Some(Json::array(arena, &objects))
             }
         }
+    }
+
+    fn resource_of<'a>(&self, arena: &'a Arena, group: &str, kind: &str) -> Json<'a> {
+        let (name, scope) = self.kinds.resource(group, kind);
+        Json::object(
+            arena,
+            &[
+                ("name", Json::String(arena.alloc_str(&name))),
+                ("namespaced", Json::Bool(scope == Scope::Namespaced)),
+            ],
+        )
     }
 
     /// A lookup over these documents alone. What it computes lives in `arena`.
@@ -77,6 +99,22 @@ impl Lookup for Offline<'_> {
             Need::NamespaceLabels(name) => {
                 Ok(Json::object(arena, &[(NAME_LABEL, Json::String(arena.alloc_str(name)))]))
             }
+            Need::ResourceOf { group, kind, .. } => {
+                Ok(self.library.resource_of(arena, group, kind))
+            }
+            Need::Object { group: "", resource: "namespaces", name, .. } => {
+                let bare = Json::Object(&[
+                    ("apiVersion", Json::String("v1")),
+                    ("kind", Json::String("Namespace")),
+                ]);
+                let named = bare.with_path(
+                    arena,
+                    &["metadata", "name"],
+                    Json::String(arena.alloc_str(name)),
+                );
+                Ok(super::as_stored(arena, &self.library.kinds, named, ""))
+            }
+            Need::Object { .. } => Ok(Json::Null),
             Need::Roles { .. } => Ok(Json::Object(&[])),
             Need::ConfigMap { .. } | Need::KindOf { .. } => Err(ABSENT),
             Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {

@@ -94,11 +94,24 @@ impl Globals {
 
     /// `reference` is the name of an entry, or `name.projection`.
     pub fn get<'a>(&'a self, scope: &Scope<'_, 'a>, reference: &str) -> Result<Json<'a>> {
+        let (name, projection) = reference.split_once('.').unwrap_or((reference, ""));
+        self.project(scope, name, projection)
+    }
+
+    /// An empty projection is the whole entry.
+    pub fn project<'a>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        name: &str,
+        projection: &str,
+    ) -> Result<Json<'a>> {
         let (cx, confined_to) = (scope.cx(), scope.subject.confined_to);
-        if let Some(preset) = cx.lookup.preset_shared(reference) {
+        let dot = if projection.is_empty() { "" } else { "." };
+        if let Some(preset) =
+            cx.lookup.preset_shared(cx.format(format_args!("{name}{dot}{projection}"))?)
+        {
             return Ok(preset);
         }
-        let (name, projection) = reference.split_once('.').unwrap_or((reference, ""));
         let global = self.0.get(name).ok_or_else(|| format!("failed to fetch entry key={name}"))?;
         let global = global
             .as_ref()

@@ -7,8 +7,8 @@ use super::fault::{Explain, Fault, Result};
 use super::foreach::Loop;
 use super::rule::Judged;
 use super::variables::{Scope, Tree};
-use crate::expr::json_patch::{self, OPERATIONS, Patcher};
-use crate::model::json::{Json, MAX_DEPTH};
+use crate::expr::json_patch::{self, Leniency, OPERATIONS, Patcher, check_result};
+use crate::model::json::Json;
 use crate::model::outcome::Status;
 use crate::model::spec::Field;
 
@@ -148,7 +148,7 @@ impl Step {
                 return Ok(object);
             }
         };
-        let patched = patched.and_then(|patched| check_result(object, patched));
+        let patched = patched.and_then(|patched| Ok(check_result(object, patched)?));
         patched.during(format_args!("failed to patch resource"))
     }
 }
@@ -161,45 +161,15 @@ fn patch<'a>(scope: &Scope<'_, 'a>, operations: Json<'a>, object: Json<'a>) -> R
         )
         .into());
     };
-    let patcher = Patcher { arena: scope.cx().arena, budget: scope.cx().budget };
+    let patcher =
+        Patcher { arena: scope.cx().arena, budget: scope.cx().budget, leniency: Leniency::Kyverno };
     operations.iter().try_fold(object, |object, operation| {
         match patcher.apply(object, *operation) {
-            Ok(patched) => check_result(object, patched),
+            Ok(patched) => Ok(check_result(object, patched)?),
             Err(json_patch::Error::Failed(cause)) => Err(Fault::Error(cause)),
             Err(json_patch::Error::Halt(halt)) => Err(Fault::Halt(halt)),
         }
     })
-}
-
-/// A result that the API server could not decode fails the request even under `Ignore`.
-fn check_result<'a>(before: Json<'a>, after: Json<'a>) -> Result<Json<'a>> {
-    if !matches!(after, Json::Object(_))
-        || ["apiVersion", "kind"].iter().any(|key| before.at(key) != after.at(key))
-    {
-        return Err("the patch changes the type of the object".to_owned().into());
-    }
-    if nests_past(before, after, MAX_DEPTH) {
-        return Err(
-            format!("the patched object is nested past the limit of {MAX_DEPTH} levels").into()
-        );
-    }
-    Ok(after)
-}
-
-/// Looks only at what `after` does not share with `before`.
-fn nests_past(before: Json<'_>, after: Json<'_>, levels: usize) -> bool {
-    let below = |before, after| levels == 0 || nests_past(before, after, levels - 1);
-    match (before, after) {
-        (Json::Object(old), Json::Object(new)) if std::ptr::eq(old, new) => false,
-        (Json::Array(old), Json::Array(new)) if std::ptr::eq(old, new) => false,
-        (_, Json::Object(new)) => new.iter().enumerate().any(|(index, (_, value))| {
-            below(before.members().get(index).map_or(Json::Null, |(_, old)| *old), *value)
-        }),
-        (_, Json::Array(new)) => new.iter().enumerate().any(|(index, item)| {
-            below(before.items().get(index).copied().unwrap_or_default(), *item)
-        }),
-        _ => false,
-    }
 }
 
 /// Reports what is wrong with the operations that hold no variable.

@@ -11,6 +11,7 @@ use crate::dialect::kyverno::context::{Entry, Globals};
 use crate::dialect::kyverno::fault::{Explain, Fault, Result};
 use crate::dialect::kyverno::selection::roles_of;
 use crate::expr::jmespath::{self, Env, Expression, Root};
+use crate::expr::pod_controller::as_pod;
 use crate::model::json::Json;
 use crate::model::program::Context;
 use crate::model::request::Operation;
@@ -31,6 +32,31 @@ pub struct Subject<'a> {
     /// What a test has set.
     pub presets: Json<'a>,
     pub memo: Memo<'a>,
+}
+
+impl<'a> Subject<'a> {
+    /// The request as it is.
+    pub fn new(
+        cx: &Context<'a>,
+        config: &'a Config,
+        globals: &'a Globals,
+        confined_to: Option<&'a str>,
+    ) -> Self {
+        let (operation, object, old_object) =
+            (cx.request.operation, cx.object.into(), cx.request.old_object);
+        Self {
+            cx: *cx,
+            config,
+            globals,
+            confined_to,
+            template: &[],
+            operation,
+            object,
+            old_object,
+            presets: Json::Null,
+            memo: Memo::default(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -249,7 +275,7 @@ impl<'a> Subject<'a> {
         let (sent, arena) = (self.cx.request, self.cx.arena);
         let mut request = sent.json;
         for (key, object) in [("object", self.object.get()), ("oldObject", self.old_object)] {
-            let object = self.as_pod(object);
+            let object = as_pod(self.cx.arena, object, self.template, self.cx.request.namespace);
             if !request.get(key).is_some_and(|sent| {
                 std::ptr::eq(sent.members(), object.members()) || sent.is_null() && object.is_null()
             }) {
@@ -260,21 +286,6 @@ impl<'a> Subject<'a> {
             request = request.with(arena, "operation", Json::String(self.operation.as_str()));
         }
         request
-    }
-
-    /// A controller with the `spec` and `metadata` of its template. The namespace stays its own,
-    /// since that is where its Pods will be.
-    fn as_pod(&self, object: Json<'a>) -> Json<'a> {
-        if self.template.is_empty() || object.is_null() {
-            return object;
-        }
-        let (arena, template) = (self.cx.arena, object.at_path(self.template));
-        let metadata = template.at("metadata").with(
-            arena,
-            "namespace",
-            Json::String(self.cx.request.namespace),
-        );
-        object.with(arena, "spec", template.at("spec")).with(arena, "metadata", metadata)
     }
 }
 

@@ -112,11 +112,16 @@ impl<'c> Compiler<'c> {
         for check in functions.iter().filter_map(|function| function.check) {
             let outcome = match (check, nodes.as_slice()) {
                 (Check::Pattern(position), _) => match nodes.get(position) {
-                    Some(Node::Literal(Literal::String(pattern))) => match Regex::new(pattern, &|steps| self.budget.charge(steps)) {
-Ok(Ok(compiled)) => { regex = Some(compiled); Ok(()) }
-Ok(Err(error)) => Err(format!("invalid {name} argument: {error}")),
-Err(limit) => Err(limit.to_string()),
-},
+                    Some(Node::Literal(Literal::String(pattern))) => {
+                        match Regex::new(pattern, &|steps| self.budget.charge(steps)) {
+                            Ok(Ok(compiled)) => {
+                                regex = Some(compiled);
+                                Ok(())
+                            }
+                            Ok(Err(error)) => Err(format!("invalid {name} argument: {error}")),
+                            Err(limit) => Err(limit.to_string()),
+                        }
+                    }
                     _ => Ok(()),
                 },
                 (Check::Text(is_valid), [Node::Literal(Literal::String(text))])

@@ -25,7 +25,9 @@ pub fn compile(expr: &Expr<'_>, environment: &Environment) -> Result<Program, Ve
         locals: Vec::new(),
         most_locals: 0,
         issues: Vec::new(),
-        mixes_freely: false, budget: Budget::offline() };
+        mixes_freely: false,
+        budget: Budget::offline(),
+    };
     let (root, result) = compiler.expr(expr);
     compiler.issues.sort_by_key(|issue| issue.at);
     if compiler.issues.is_empty() {

@@ -123,7 +123,9 @@ pub const FUNCTIONS: &[Function] = &[
         &["string . string -> bool", "string string -> bool"],
         |site, arguments| match *arguments {
             [Value::String(text), Value::String(pattern)] => {
-                site.with_regex(pattern, text, |regex| Ok(Value::Bool(regex.is_match(text, site.cx.budget)?)))
+                site.with_regex(pattern, text, |regex| {
+                    Ok(Value::Bool(regex.is_match(text, site.cx.budget)?))
+                })
             }
             _ => Err(Error::NoOverload),
         },

@@ -1,0 +1,155 @@
+//! A ValidatingPolicy or a MutatingPolicy, or the namespaced form of one, compiled.
+
+use crate::dialect::kyverno::policy::audits_mutations;
+use crate::expr::cel_policy::{
+    Annotation, Atomics, Expression, Matching, Mutation, Reader, Style, Validation, Variables,
+    read_actions,
+};
+use crate::expr::pod_controller::POD_CONTROLLERS;
+use crate::model::kinds::plural;
+use crate::model::outcome::Action;
+use crate::model::program::{FailurePolicy, Phase, Target};
+use crate::model::request::PAYLOAD_KIND;
+use crate::model::spec::Field;
+
+pub struct CelPolicy {
+    pub phase: Phase,
+    pub action: Action,
+    pub failure_policy: FailurePolicy,
+    pub admission: bool,
+    /// What it matches as written and for Pod controllers, each with the keys of the Pod template.
+    /// A policy for plain JSON has none.
+    pub variants: Vec<(Matching, &'static [&'static str])>,
+    pub conditions: Vec<Expression>,
+    pub variables: Variables,
+    pub validations: Vec<Validation>,
+    pub annotations: Vec<Annotation>,
+    pub mutations: Vec<Mutation>,
+    pub atomics: Atomics,
+}
+
+const FIELDS: [&str; 8] = [
+    "auditAnnotations",
+    "autogen",
+    "evaluation",
+    "failurePolicy",
+    "matchConditions",
+    "matchConstraints",
+    "variables",
+    "webhookConfiguration",
+];
+
+impl CelPolicy {
+    pub fn compile(kind: &str, document: &Field<'_>) -> Self {
+        let spec = document.only(&["apiVersion", "kind", "metadata", "spec", "status"]).get("spec");
+        let (phase, own): (_, &[&str]) = match kind.ends_with("MutatingPolicy") {
+            true => (
+                Phase::Mutate,
+                &[
+                    "mutations",
+                    "reinvocationPolicy",
+                    "targetMatchConditions",
+                    "targetMatchConstraints",
+                ],
+            ),
+            false => (Phase::Validate, &["validations", "validationActions"]),
+        };
+        spec.only(&[&FIELDS[..], own].concat())
+            .get("webhookConfiguration")
+            .only(&["timeoutSeconds"]);
+        let evaluation = spec.get("evaluation");
+        evaluation.only(&[
+            "admission",
+            "background",
+            "mode",
+            "mutateExisting",
+            "skipBackgroundRequests",
+            "useServerSideApply",
+        ]);
+        let enabled =
+            |parent: &Field<'_>, key| parent.get(key).only(&["enabled"]).get("enabled").boolean();
+        if enabled(&evaluation, "mutateExisting") == Some(true) {
+            evaluation
+                .get("mutateExisting")
+                .refuse("usher does not support mutating existing objects");
+        }
+        let targets = spec.get("targetMatchConstraints");
+        targets.unsupported("mutating other objects");
+        let autogen = spec.get("autogen");
+        for key in ["validatingAdmissionPolicy", "mutatingAdmissionPolicy"] {
+            if enabled(
+                autogen.only(&[
+                    "podControllers",
+                    "validatingAdmissionPolicy",
+                    "mutatingAdmissionPolicy",
+                ]),
+                key,
+            ) == Some(true)
+            {
+                autogen
+                    .get(key)
+                    .refuse("usher does not support generating a native admission policy");
+            }
+        }
+        let variants = match evaluation.get("mode").string().unwrap_or("Kubernetes") {
+            "Kubernetes" => variants(
+                Matching::read_constraints(&spec.get("matchConstraints")),
+                &autogen.get("podControllers"),
+            ),
+            "JSON" => Vec::new(),
+            other => {
+                evaluation.get("mode").fail(format!("usher does not support the mode {other}"));
+                Vec::new()
+            }
+        };
+        let mut reader = Reader::new(Style::Kyverno, phase == Phase::Mutate);
+        let variables = reader.variables(&spec.get("variables"));
+        Self {
+            phase,
+            action: match phase {
+                Phase::Validate => {
+                    read_actions(&spec.get("validationActions")).unwrap_or(Action::Deny)
+                }
+                Phase::Mutate if !targets.json.members().is_empty() => Action::Audit,
+                Phase::Mutate if audits_mutations(document) => Action::Warn,
+                Phase::Mutate => Action::Deny,
+            },
+            failure_policy: spec
+                .get("failurePolicy")
+                .one_of(&FailurePolicy::NAMES)
+                .unwrap_or(FailurePolicy::Fail),
+            admission: enabled(&evaluation, "admission").unwrap_or(true),
+            variants,
+            conditions: reader.conditions(&spec.get("matchConditions")),
+            variables,
+            validations: Validation::read_all(&reader, &spec.get("validations")),
+            annotations: Annotation::read_all(&reader, &spec.get("auditAnnotations")),
+            mutations: Mutation::read_all(&reader, &spec.get("mutations")),
+            atomics: if evaluation.get("useServerSideApply").boolean() == Some(true) {
+                Atomics::Replaced
+            } else {
+                Atomics::Refused
+            },
+        }
+    }
+
+    pub fn targets(&self) -> Vec<Target> {
+        let payloads = self.variants.is_empty().then(|| Target::writes("", PAYLOAD_KIND));
+        self.variants.iter().flat_map(|(matching, _)| matching.targets()).chain(payloads).collect()
+    }
+}
+
+fn variants(written: Matching, autogen: &Field<'_>) -> Vec<(Matching, &'static [&'static str])> {
+    let listed = autogen.only(&["controllers"]).get("controllers");
+    let names = listed.strings();
+    let wanted =
+        POD_CONTROLLERS.iter().filter(|controller| controller.kind != "ReplicationController");
+    let wanted: Vec<_> = wanted
+        .filter(|controller| !listed.is_set() || names.contains(&plural(controller.kind).as_str()))
+        .collect();
+    let generated = wanted
+        .chunk_by(|a, b| a.template == b.template)
+        .filter_map(|group| Some((written.for_controllers(group)?, group.first()?.template)));
+    let generated: Vec<_> = generated.collect();
+    [(written, &[][..])].into_iter().chain(generated).collect()
+}

@@ -1,0 +1,119 @@
+//! `validate.cel` and `celPreconditions` in a rule of a ClusterPolicy or a Policy.
+
+use crate::dialect::kyverno::fault::Result;
+use crate::dialect::kyverno::rule::{Judged, Variant};
+use crate::dialect::kyverno::variables::Scope;
+use crate::expr::cel_policy::{
+    Annotation, Expression, Frame, Inputs, Misconfigured, ParamKind, ParamRef, Reader, Style,
+    Validation, Variables,
+};
+use crate::expr::pod_controller::as_pod;
+use crate::model::json::Json;
+use crate::model::outcome::Status;
+use crate::model::request::Request;
+use crate::model::spec::Field;
+
+pub struct CelCheck {
+    conditions: Vec<Expression>,
+    variables: Variables,
+    validations: Vec<Validation>,
+    params: Option<(ParamKind, Option<ParamRef>)>,
+    /// For a validation without a message of its own.
+    message: Box<str>,
+}
+
+impl CelCheck {
+    pub fn compile(rule: &Field<'_>) -> Self {
+        let cel = rule.get("validate").get("cel");
+        cel.only(&[
+            "expressions",
+            "variables",
+            "paramKind",
+            "paramRef",
+            "auditAnnotations",
+            "generate",
+        ]);
+        if cel.get("generate").boolean() == Some(true) {
+            cel.get("generate")
+                .refuse("usher does not support generating a ValidatingAdmissionPolicy");
+        }
+        let params = ParamKind::read(&cel.get("paramKind"))
+            .map(|kind| (kind, ParamRef::read(&cel.get("paramRef"))));
+        let mut reader = Reader::new(Style::KyvernoRule { has_params: params.is_some() }, false);
+        let variables = reader.variables(&cel.get("variables"));
+        // Kyverno compiles these and shows them nowhere.
+        Annotation::read_all(&reader, &cel.get("auditAnnotations"));
+        Self {
+            conditions: reader.conditions(&rule.get("celPreconditions")),
+            variables,
+            validations: Validation::read_all(&reader, &cel.get("expressions")),
+            params,
+            message: rule.json.at_path(&["validate", "message"]).text().trim().into(),
+        }
+    }
+
+    /// The message is that of the first validation that fails, and the others are findings.
+    pub fn evaluate<'a>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        variant: &'a Variant,
+    ) -> Result<Judged<'a>> {
+        let (subject, mut cx) = (scope.subject, *scope.cx());
+        let (arena, namespace) = (cx.arena, cx.request.namespace);
+        if subject.operation != cx.request.operation {
+            let json =
+                cx.request.json.with(arena, "operation", Json::String(subject.operation.as_str()));
+            cx.request = arena.alloc(Request { json, ..*cx.request });
+        }
+        let [object, old_object] = [subject.object.get(), subject.old_object]
+            .map(|object| as_pod(arena, object, variant.template, namespace));
+        let all_params = match &self.params {
+            None => vec![Json::Null],
+            Some((kind, reference)) => kind
+                .collect(reference.as_ref(), &cx, subject.confined_to)?
+                .map_err(|(Misconfigured::Policy(cause) | Misconfigured::Binding(cause))| {
+                    format!("error in parameterized resource: {cause}")
+                })?,
+        };
+        for params in all_params {
+            let inputs = Inputs {
+                object,
+                old_object,
+                params,
+                confined_to: subject.confined_to,
+                ..Inputs::default()
+            };
+            let frame = Frame::new(&cx, &self.variables, inputs);
+            if !frame.meets(&self.conditions)?.map_err(str::to_owned)? {
+                return Ok(Judged::new(Status::Skip, "cel preconditions not met"));
+            }
+            let failures = Validation::run_all(&self.validations, &frame)?;
+            let mut messages = Vec::new();
+            for failure in &failures {
+                messages.push(if failure.message.is_none() && !self.message.is_empty() {
+                    &*self.message
+                } else {
+                    failure.text(&frame)?
+                });
+            }
+            if let (Some(first), [message, others @ ..]) = (failures.first(), messages.as_slice()) {
+                let others: Vec<_> =
+                    others.iter().copied().filter(|other| other != message).collect();
+                // A validation that is false counts, even after one that could not be evaluated.
+                let status = if first.is_error && failures.iter().all(|failure| failure.is_error) {
+                    Status::Error
+                } else {
+                    Status::Fail
+                };
+                return Ok(Judged {
+                    findings: arena.alloc_slice_copy(&others),
+                    ..Judged::new(status, message)
+                });
+            }
+        }
+        Ok(Judged::new(
+            Status::Pass,
+            cx.format(format_args!("Validation rule '{}' passed.", variant.name))?,
+        ))
+    }
+}

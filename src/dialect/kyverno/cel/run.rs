@@ -1,0 +1,207 @@
+//! Runs a ValidatingPolicy or a MutatingPolicy on one request. It has one result.
+
+use std::sync::Arc;
+
+use super::{CelException, CelPolicy};
+use crate::dialect::kyverno::config::Config;
+use crate::dialect::kyverno::context::Globals;
+use crate::dialect::kyverno::fault::{Explain, Fault, Result};
+use crate::dialect::kyverno::rule::Judged;
+use crate::dialect::kyverno::run::withheld;
+use crate::dialect::kyverno::variables::{Scope, Subject};
+use crate::expr::cel::Error;
+use crate::expr::cel_policy::{Annotation, Frame, Inputs, Validation};
+use crate::expr::pod_controller::as_pod;
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::outcome::{Action, Outcome, Status};
+use crate::model::policy::PolicyId;
+use crate::model::program::{Context, Evaluate, FailurePolicy, Phase};
+use crate::model::request::{Operation, PAYLOAD_KIND};
+
+pub struct Runner {
+    pub id: Arc<PolicyId>,
+    pub policy: Arc<CelPolicy>,
+    pub broken: Option<String>,
+    pub exceptions: Vec<Arc<CelException>>,
+    pub config: Arc<Config>,
+    pub globals: Arc<Globals>,
+}
+
+impl Evaluate for Runner {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        let Some(judged) = Judged::or_error(cx, self.judge(cx))? else { return Ok(()) };
+        let outcome = judged.outcome(&self.id, "", self.policy.action);
+        outcomes.push(if self.policy.action == Action::Warn {
+            withheld(cx, outcome)?
+        } else {
+            outcome
+        });
+        Ok(())
+    }
+}
+
+impl Runner {
+    /// The keys of the Pod template in the variant that matches, if one does.
+    fn select(&self, cx: &Context<'_>) -> Result<Option<&'static [&'static str]>> {
+        let request = cx.request;
+        if request.kind.name == PAYLOAD_KIND {
+            return Ok(self.policy.variants.is_empty().then_some(&[]));
+        }
+        if !self.id.namespace.is_empty() && request.is_about_a_namespace()
+            || self.policy.phase == Phase::Mutate && request.operation == Operation::Delete
+        {
+            return Ok(None);
+        }
+        for (matching, template) in &self.policy.variants {
+            if matching
+                .matches(cx)?
+                .map_err(str::to_owned)
+                .during(format_args!("failed to execute matching"))?
+            {
+                return Ok(Some(template));
+            }
+        }
+        Ok(None)
+    }
+
+    fn judge<'a>(&'a self, cx: &Context<'a>) -> Result<Option<Judged<'a>>> {
+        let Some(template) = self.select(cx)? else { return Ok(None) };
+        let (policy, namespace) = (&*self.policy, cx.request.namespace);
+        let confined_to = Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty());
+        let globals = |name: &str, projection: &str| {
+            let subject = Subject::new(cx, &self.config, &self.globals, confined_to);
+            match self.globals.project(&Scope::new(&subject), name, projection) {
+                Ok(found) => Ok(found.into()),
+                Err(Fault::Error(cause)) => Err(Error::Failed(cx.arena.alloc_str(&cause))),
+                Err(Fault::Halt(halt)) => Err(Error::Halt(halt)),
+            }
+        };
+        let mut inputs = Inputs { confined_to, globals: Some(&globals), ..Inputs::of(cx) };
+        inputs.exceptions = match self.excepted(cx, inputs)? {
+            Ok(allowances) => allowances,
+            Err(excepted) => return Ok(Some(excepted)),
+        };
+        if let Some(cause) = &self.broken {
+            return Ok(Some(Judged::new(Status::Error, cause)));
+        }
+        let as_pod = |object| as_pod(cx.arena, object, template, namespace);
+        let view = |object: Json<'a>| match policy.phase {
+            // A mutation sees the controller's own name, with the template's labels and annotations.
+            Phase::Mutate if !template.is_empty() && !object.is_null() => {
+                let name = object.at("metadata").get("name");
+                name.map_or(as_pod(object), |name| {
+                    as_pod(object).with_path(cx.arena, &["metadata", "name"], name)
+                })
+            }
+            _ => as_pod(object),
+        };
+        let inputs =
+            Inputs { object: view(cx.object), old_object: view(cx.request.old_object), ..inputs };
+        let frame = Frame::new(cx, &policy.variables, inputs);
+        match frame.meets(&policy.conditions)? {
+            Ok(true) => {}
+            Err(cause) if policy.failure_policy == FailurePolicy::Fail => {
+                return Err(format!("failed to load context: {cause}").into());
+            }
+            Ok(false) | Err(_) => return Ok(Some(Judged::new(Status::Skip, "skip"))),
+        }
+        let mut object = cx.object;
+        for mutation in &policy.mutations {
+            let frame =
+                Frame::new(cx, &policy.variables, Inputs { object: view(object), ..inputs });
+            object =
+                mutation.apply(&frame, object, template, policy.atomics)?.map_err(str::to_owned)?;
+        }
+        let judged = self.validate(&frame)?;
+        let annotations =
+            Annotation::run_all(&policy.annotations, &frame)?.map_err(str::to_owned)?;
+        Ok(Some(Judged {
+            annotations,
+            mutated: Some(object).filter(|object| *object != cx.object),
+            ..judged
+        }))
+    }
+
+    /// The message is that of the first validation that fails, and the others are findings.
+    fn validate<'a>(&'a self, frame: &Frame<'_, 'a>) -> Result<Judged<'a>> {
+        let failures = Validation::run_all(&self.policy.validations, frame)?;
+        let mut messages = Vec::new();
+        for failure in &failures {
+            let unworded = || {
+                frame.cx.format(format_args!(
+                    "CEL expression validation failed at index {}",
+                    failure.index
+                ))
+            };
+            let message = failure.message.map_or_else(unworded, Ok)?;
+            // An earlier validation often guards a later one, whose error then tells nothing.
+            messages.extend(
+                (!messages.contains(&message) && (messages.is_empty() || !failure.is_error))
+                    .then_some(message),
+            );
+        }
+        let (Some(first), [message, others @ ..]) = (failures.first(), messages.as_slice()) else {
+            return Ok(Judged::new(Status::Pass, "success"));
+        };
+        let status = if first.is_error { Status::Error } else { Status::Fail };
+        Ok(Judged {
+            findings: frame.cx.arena.alloc_slice_copy(others),
+            ..Judged::new(status, message)
+        })
+    }
+
+    /// What partial exceptions allow, or the result if one lifts the whole policy. An exception
+    /// sees the object as it is, and one that cannot be evaluated excuses nothing.
+    fn excepted<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        inputs: Inputs<'_, 'a>,
+    ) -> Result<Result<Json<'a>, Judged<'a>>, Halt> {
+        const NOTHING: Json<'static> = Json::Object(&[
+            ("allowedImages", Json::Array(&[])),
+            ("allowedValues", Json::Array(&[])),
+        ]);
+        let mut allowances = NOTHING;
+        for exception in self
+            .exceptions
+            .iter()
+            .filter(|exception| exception.expires.is_none_or(|at| cx.moment.now < at))
+        {
+            if Frame::new(cx, &self.policy.variables, Inputs { exceptions: NOTHING, ..inputs })
+                .meets(&exception.conditions)?
+                != Ok(true)
+            {
+                continue;
+            }
+            if exception.images.is_empty() && exception.values.is_empty() {
+                let (verb, id) = (
+                    if exception.result == Status::Pass { "passed" } else { "skipped" },
+                    &exception.id,
+                );
+                let message = cx.format(format_args!(
+                    "rule is {verb} due to policy exception: {}/{}",
+                    id.namespace, id.name
+                ))?;
+                return Ok(Err(Judged::new(exception.result, message)));
+            }
+            for (key, more) in
+                [("allowedImages", &exception.images), ("allowedValues", &exception.values)]
+            {
+                let all: Vec<_> = allowances
+                    .at(key)
+                    .items()
+                    .iter()
+                    .copied()
+                    .chain(more.iter().map(|text| Json::String(text)))
+                    .collect();
+                allowances = allowances.with(cx.arena, key, Json::array(cx.arena, &all));
+            }
+        }
+        Ok(Ok(allowances))
+    }
+}

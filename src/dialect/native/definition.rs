@@ -1,0 +1,104 @@
+//! A policy and a binding, read and compiled.
+
+use crate::expr::cel_policy::{
+    Annotation, Expression, Matching, Mutation, ParamKind, ParamRef, Reader, Style, Validation,
+    Variables, read_actions,
+};
+use crate::model::outcome::Action;
+use crate::model::program::{FailurePolicy, Phase};
+use crate::model::spec::Field;
+
+pub struct Definition {
+    pub matching: Matching,
+    pub failure_policy: FailurePolicy,
+    pub param_kind: Option<ParamKind>,
+    pub conditions: Vec<Expression>,
+    pub variables: Variables,
+    pub validations: Vec<Validation>,
+    pub annotations: Vec<Annotation>,
+    pub mutations: Vec<Mutation>,
+}
+
+impl Definition {
+    pub fn read(spec: &Field<'_>, phase: Phase) -> Self {
+        let own = match phase {
+            Phase::Validate => ["validations", "auditAnnotations"],
+            Phase::Mutate => ["mutations", "reinvocationPolicy"],
+        };
+        spec.only(
+            &[
+                &["matchConstraints", "failurePolicy", "paramKind", "matchConditions", "variables"],
+                &own[..],
+            ]
+            .concat(),
+        );
+        spec.get("reinvocationPolicy").one_of(&[("Never", ()), ("IfNeeded", ())]);
+        let param_kind = ParamKind::read(&spec.get("paramKind"));
+        let mut reader = Reader::new(
+            Style::Kubernetes { has_params: param_kind.is_some() },
+            phase == Phase::Mutate,
+        );
+        let variables = reader.variables(&spec.get("variables"));
+        let definition = Self {
+            matching: Matching::read_constraints(&spec.get("matchConstraints")),
+            failure_policy: spec
+                .get("failurePolicy")
+                .one_of(&FailurePolicy::NAMES)
+                .unwrap_or(FailurePolicy::Fail),
+            param_kind,
+            conditions: reader.conditions(&spec.get("matchConditions")),
+            variables,
+            validations: Validation::read_all(&reader, &spec.get("validations")),
+            annotations: Annotation::read_all(&reader, &spec.get("auditAnnotations")),
+            mutations: Mutation::read_all(&reader, &spec.get("mutations")),
+        };
+        if definition.validations.len() + definition.annotations.len() + definition.mutations.len()
+            == 0
+        {
+            spec.get(own[0]).refuse("a value is required");
+        }
+        definition
+    }
+}
+
+pub struct Binding {
+    pub name: Box<str>,
+    pub policy: Box<str>,
+    pub matching: Matching,
+    pub param_ref: Option<ParamRef>,
+    /// The strongest of its actions.
+    pub action: Action,
+}
+
+/// What a test gives a policy that has no binding.
+impl Default for Binding {
+    fn default() -> Self {
+        Self {
+            name: Box::default(),
+            policy: Box::default(),
+            matching: Matching::default(),
+            param_ref: None,
+            action: Action::Deny,
+        }
+    }
+}
+
+impl Binding {
+    pub fn read(name: &str, spec: &Field<'_>, phase: Phase) -> Self {
+        let actions = (phase == Phase::Validate).then_some("validationActions");
+        spec.only(&[&["policyName", "matchResources", "paramRef"], actions.as_slice()].concat());
+        let action = actions.and_then(|key| {
+            read_actions(&spec.get(key)).or_else(|| {
+                spec.get(key).refuse("at least one validation action is required");
+                None
+            })
+        });
+        Self {
+            name: name.into(),
+            policy: spec.get("policyName").required_string().into(),
+            matching: Matching::read(&spec.get("matchResources")),
+            param_ref: ParamRef::read(&spec.get("paramRef")),
+            action: action.unwrap_or(Action::Deny),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Kubernetes' own ValidatingAdmissionPolicy and MutatingAdmissionPolicy.
+//!
+//! A policy is a definition, and acts only through its bindings. Linking makes one program of each
+//! policy with all of them.
+
+mod definition;
+mod run;
+
+use std::sync::Arc;
+
+use self::definition::{Binding, Definition};
+use self::run::Runner;
+use crate::model::dialect::{Dialect, Mode, Settings};
+use crate::model::kinds::Scope;
+use crate::model::library::Library;
+use crate::model::outcome::{Action, Outcome};
+use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
+use crate::model::program::{FailurePolicy, HookClass, Phase, Program};
+use crate::model::request::Request;
+use crate::model::spec::{Diagnostic, Field, Severity};
+use crate::model::text::one_line;
+
+pub struct Native;
+
+static VOICE: Voice = Voice { name: "kubernetes", code: 422, reason: "Invalid", denial, warning };
+
+const fn kind(kind: &'static str) -> PolicyKind {
+    PolicyKind {
+        group: "admissionregistration.k8s.io",
+        versions: &["v1", "v1beta1", "v1alpha1"],
+        kind,
+        scope: Scope::Cluster,
+    }
+}
+
+static KINDS: &[PolicyKind] = &[
+    kind("ValidatingAdmissionPolicy"),
+    kind("ValidatingAdmissionPolicyBinding"),
+    kind("MutatingAdmissionPolicy"),
+    kind("MutatingAdmissionPolicyBinding"),
+];
+
+/// The rule of an outcome is the name of its binding.
+fn origin(outcome: &Outcome<'_>) -> String {
+    let kind = if outcome.policy.kind.starts_with("Validating") {
+        &*outcome.policy.kind
+    } else {
+        "policy"
+    };
+    match outcome.rule {
+        "" => format!("{kind} '{}'", outcome.policy.name),
+        binding => format!("{kind} '{}' with binding '{binding}'", outcome.policy.name),
+    }
+}
+
+/// The first line is all that the API server would say.
+fn denial(_: Phase, _: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
+    let line = |outcome: &&Outcome<'_>| {
+        format!("{} denied request: {}", one_line(&origin(outcome)), outcome.message)
+    };
+    outcomes.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn warning(outcome: &Outcome<'_>) -> String {
+    format!("Validation failed for {}: {}", origin(outcome), outcome.message)
+}
+
+fn phase_of(id: &PolicyId) -> Phase {
+    if id.kind.starts_with("Mutating") { Phase::Mutate } else { Phase::Validate }
+}
+
+impl Dialect for Native {
+    fn voice(&self) -> &'static Voice {
+        &VOICE
+    }
+
+    fn kinds(&self) -> &'static [PolicyKind] {
+        KINDS
+    }
+
+    /// The API server already enforces what it stores.
+    fn reads_cluster(&self, settings: &Settings) -> bool {
+        settings.enforce_native_policies
+    }
+
+    fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
+        let spec = document.only(&["apiVersion", "kind", "metadata", "spec", "status"]).get("spec");
+        match id.kind.ends_with("Binding") {
+            true => Arc::new(Binding::read(&id.name, &spec, phase_of(id))),
+            false => Arc::new(Definition::read(&spec, phase_of(id))),
+        }
+    }
+
+    fn link(&self, policies: &[Arc<Policy>], _: &Library, settings: &Settings) -> Vec<Program> {
+        let mut bindings = foldhash::HashMap::<_, Vec<_>>::default();
+        for (policy, binding) in
+            policies.iter().filter_map(|policy| Some((policy, policy.body::<Binding>()?)))
+        {
+            bindings
+                .entry((phase_of(&policy.id) as u8, binding.policy.clone()))
+                .or_default()
+                .push((binding, policy.breakage()));
+        }
+        let program = |policy: &Arc<Policy>| {
+            let (definition, phase) = (policy.body::<Definition>()?, phase_of(&policy.id));
+            let unbound = || {
+                (settings.mode == Mode::Test).then(|| vec![(Arc::new(Binding::default()), None)])
+            };
+            let bindings =
+                bindings.get(&(phase as u8, policy.id.name.clone())).cloned().or_else(unbound)?;
+            let action = bindings.iter().map(|(binding, _)| binding.action).max()?;
+            Some(Program {
+                policy: Arc::clone(&policy.id),
+                class: HookClass { phase, failure_policy: definition.failure_policy },
+                namespace: None,
+                targets: definition.matching.targets().into(),
+                guard: None,
+                action: if definition.failure_policy == FailurePolicy::Fail {
+                    action
+                } else {
+                    Action::Audit
+                },
+                evaluator: Box::new(Runner {
+                    id: Arc::clone(&policy.id),
+                    definition,
+                    broken: policy.breakage(),
+                    bindings,
+                }),
+            })
+        };
+        policies.iter().filter_map(program).collect()
+    }
+
+    fn advise(&self, candidate: &Policy, peers: &[&Policy]) -> Vec<Diagnostic> {
+        let mut peers = peers.iter().filter(|peer| phase_of(&peer.id) == phase_of(&candidate.id));
+        let (path, message) = match candidate.body::<Binding>() {
+            Some(binding)
+                if !peers.any(|peer| {
+                    peer.id.name == binding.policy && peer.body::<Definition>().is_some()
+                }) =>
+            {
+                (
+                    "spec.policyName",
+                    format!("there is no policy {}, so this binding does nothing", binding.policy),
+                )
+            }
+            None if !peers.any(|peer| {
+                peer.body::<Binding>().is_some_and(|binding| binding.policy == candidate.id.name)
+            }) =>
+            {
+                ("", "no binding names this policy, so it does nothing".to_owned())
+            }
+            _ => return Vec::new(),
+        };
+        vec![Diagnostic { severity: Severity::Warning, path: path.to_owned(), message, line: None }]
+    }
+}

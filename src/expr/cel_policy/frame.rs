@@ -1,0 +1,180 @@
+//! What the expressions of one evaluation see. Variables and the Namespace are fetched when first read.
+
+use std::cell::Cell;
+
+use super::reader::{AUTHORIZER, Expression, RESOURCE_CHECK, Variables, slot};
+use crate::expr::cel::{Activation, Error, Evaluated, Value};
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::lookup::Need;
+use crate::model::program::Context;
+
+/// Gives a GlobalContextEntry by name and projection.
+pub type Globals<'g, 'a> = &'g dyn Fn(&str, &str) -> Evaluated<'a>;
+
+#[derive(Clone, Copy, Default)]
+pub struct Inputs<'i, 'a> {
+    pub object: Json<'a>,
+    pub old_object: Json<'a>,
+    pub params: Json<'a>,
+    /// What partial exceptions allow.
+    pub exceptions: Json<'a>,
+    /// Kubernetes hides the Namespace from match conditions.
+    pub hides_namespace: bool,
+    pub confined_to: Option<&'a str>,
+    pub globals: Option<Globals<'i, 'a>>,
+}
+
+impl<'a> Inputs<'_, 'a> {
+    pub fn of(cx: &Context<'a>) -> Self {
+        Self { object: cx.object, old_object: cx.request.old_object, ..Self::default() }
+    }
+}
+
+pub struct Frame<'f, 'a> {
+    pub cx: &'f Context<'a>,
+    inputs: Inputs<'f, 'a>,
+    variables: &'a Variables,
+    values: &'a [Cell<Option<Evaluated<'a>>>],
+    spent: Cell<u64>,
+}
+
+impl<'f, 'a> Frame<'f, 'a> {
+    /// What the validations of one binding may cost together, and again its audit annotations.
+    pub const BUDGET: u64 = 10_000_000;
+    const CONDITION_BUDGET: u64 = 2_500_000;
+    pub const EXHAUSTED: &'static str = "validation failed due to running out of cost budget, no further validation rules will be run";
+
+    pub fn new(cx: &'f Context<'a>, variables: &'a Variables, inputs: Inputs<'f, 'a>) -> Self {
+        let values = cx.arena.alloc_slice_fill_with(variables.0.len(), |_| Cell::new(None));
+        Self { cx, inputs, variables, values, spent: Cell::new(0) }
+    }
+
+    /// What has been spent since this was last asked.
+    pub(super) fn take_spent(&self) -> u64 {
+        self.spent.take()
+    }
+
+    /// The value, or the error in Kubernetes' words.
+    #[inline]
+    pub fn evaluate(&self, expression: &'a Expression) -> Result<Result<Value<'a>, &'a str>, Halt> {
+        let program = match &expression.program {
+            Ok(program) => program,
+            Err(cause) => {
+                return self.cx.format(format_args!("compilation error: {cause}")).map(Err);
+            }
+        };
+        let (value, cost) = program.evaluate(self.cx, self);
+        self.spent.update(|spent| spent + cost);
+        match value {
+            Ok(value) => Ok(Ok(value)),
+            Err(Error::Halt(halt)) => Err(halt),
+            Err(error) => self
+                .cx
+                .format(format_args!(
+                    "expression '{}' resulted in error: {error}",
+                    expression.source
+                ))
+                .map(Err),
+        }
+    }
+
+    /// False if any condition is, even if another fails; otherwise the errors, if there are any.
+    pub fn meets(&self, conditions: &'a [Expression]) -> Result<Result<bool, &'a str>, Halt> {
+        let (mut errors, mut spent) = (Vec::new(), 0);
+        for condition in conditions {
+            match self.evaluate(condition)? {
+                Ok(Value::Bool(false)) => return Ok(Ok(false)),
+                Ok(_) => {}
+                Err(cause) => errors.push(cause),
+            }
+            spent += self.take_spent();
+            if spent > Self::CONDITION_BUDGET {
+                return Ok(Err(Self::EXHAUSTED));
+            }
+        }
+        Ok(match errors[..] {
+            [] => Ok(true),
+            [only] => Err(only),
+            _ => Err(self.cx.format(format_args!("[{}]", errors.join(", ")))?),
+        })
+    }
+
+    fn namespace(&self) -> Evaluated<'a> {
+        let (cx, name) = (self.cx, self.cx.request.namespace);
+        if self.inputs.hides_namespace || name.is_empty() || cx.request.is_about_a_namespace() {
+            return Ok(Value::Null);
+        }
+        let need =
+            Need::Object { group: "", version: "v1", resource: "namespaces", namespace: "", name };
+        match cx
+            .lookup
+            .get(&need)?
+            .and_then(|found| if found.is_null() { Err("not found") } else { Ok(found) })
+        {
+            Ok(found) => Ok(found.into()),
+            Err(cause) => Err(Error::Failed(
+                cx.format(format_args!("failed to get the namespace {name}: {cause}"))?,
+            )),
+        }
+    }
+
+    fn own_variable(&self, index: usize) -> Evaluated<'a> {
+        let ((name, expression), known) =
+            self.variables.0.get(index).zip(self.values.get(index)).ok_or(Error::NoOverload)?;
+        if let Some(value) = known.get() {
+            return value;
+        }
+        let failed = |how: &str, cause: &dyn std::fmt::Display| {
+            self.cx
+                .format(format_args!("composited variable {name:?} fails to {how}: {cause}"))
+                .map_or_else(Error::Halt, Error::Failed)
+        };
+        let value = expression.program.as_ref().map_err(|cause| failed("compile", cause)).and_then(
+            |program| {
+                let (value, cost) = program.evaluate(self.cx, self);
+                self.spent.update(|spent| spent + cost);
+                value.map_err(|error| {
+                    if let Error::Halt(_) = error { error } else { failed("evaluate", &error) }
+                })
+            },
+        );
+        known.set(Some(value));
+        value
+    }
+}
+
+impl<'a> Activation<'a> for Frame<'_, 'a> {
+    fn variable(&self, position: usize) -> Evaluated<'a> {
+        let (arena, request, inputs) = (self.cx.arena, self.cx.request, &self.inputs);
+        Ok(match position {
+            slot::OBJECT => inputs.object.into(),
+            slot::OLD_OBJECT => inputs.old_object.into(),
+            slot::REQUEST => request.json.into(),
+            slot::PARAMS => inputs.params.into(),
+            slot::EXCEPTIONS => inputs.exceptions.into(),
+            slot::NAMESPACE => self.namespace()?,
+            slot::AUTHORIZER => Value::tagged(arena, AUTHORIZER, Value::JsonMap(&[])),
+            slot::REQUEST_RESOURCE => {
+                let attributes = [
+                    ("group", request.resource.group),
+                    ("resource", request.resource.name),
+                    ("subresource", request.subresource),
+                    ("namespace", request.namespace),
+                    ("name", request.name),
+                ];
+                Value::tagged(
+                    arena,
+                    RESOURCE_CHECK,
+                    Json::object(arena, &attributes.map(|(key, text)| (key, Json::String(text))))
+                        .into(),
+                )
+            }
+            _ => self.own_variable(position - slot::VARIABLES)?,
+        })
+    }
+
+    fn confined_to(&self) -> Option<&'a str> {
+        self.inputs.confined_to
+    }
+}

@@ -1,0 +1,226 @@
+//! `matchConstraints` and `matchResources`: the requests that a policy or a binding is for.
+
+use crate::expr::pod_controller::PodController;
+use crate::expr::selector::Selector;
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::kinds::{Scope, plural};
+use crate::model::lookup::Need;
+use crate::model::program::{Context, Name, Target};
+use crate::model::request::{Operation, Operations, Request};
+use crate::model::spec::Field;
+
+#[derive(Clone, Default)]
+pub struct Matching {
+    rules: Vec<Rule>,
+    excluded: Vec<Rule>,
+    /// Each is absent if it selects everything.
+    namespaces: Option<Selector>,
+    objects: Option<Selector>,
+    /// `matchPolicy: Exact`. Otherwise any version of a resource is that resource.
+    exact: bool,
+}
+
+#[derive(Clone)]
+struct Rule {
+    groups: Vec<Box<str>>,
+    versions: Vec<Box<str>>,
+    /// Each resource with its subresource.
+    resources: Vec<(Box<str>, Box<str>)>,
+    operations: Operations,
+    names: Vec<Box<str>>,
+    scope: Option<Scope>,
+}
+
+impl Matching {
+    pub fn read(field: &Field<'_>) -> Self {
+        field.only(&[
+            "resourceRules",
+            "excludeResourceRules",
+            "namespaceSelector",
+            "objectSelector",
+            "matchPolicy",
+        ]);
+        let rules = |key| field.get(key).items().iter().map(Rule::read).collect();
+        let selector =
+            |key| Selector::compile(&field.get(key)).filter(|selector| !selector.is_empty());
+        Self {
+            rules: rules("resourceRules"),
+            excluded: rules("excludeResourceRules"),
+            namespaces: selector("namespaceSelector"),
+            objects: selector("objectSelector"),
+            exact: field
+                .get("matchPolicy")
+                .one_of(&[("Exact", true), ("Equivalent", false)])
+                .unwrap_or(false),
+        }
+    }
+
+    /// As a policy has it, which must name some resource.
+    pub fn read_constraints(field: &Field<'_>) -> Self {
+        let matching = Self::read(field);
+        if matching.rules.is_empty() {
+            field.get("resourceRules").fail("a value is required");
+        }
+        matching
+    }
+
+    pub fn targets(&self) -> Vec<Target> {
+        let mut targets = Vec::new();
+        for rule in &self.rules {
+            for (group, (resource, subresource)) in rule
+                .groups
+                .iter()
+                .flat_map(|group| rule.resources.iter().map(move |pair| (group, pair)))
+            {
+                let (resource, subresource) = (Name::new(resource), Name::new(subresource));
+                targets.push(Target {
+                    resource,
+                    subresource,
+                    operations: rule.operations,
+                    ..Target::writes(group, "*")
+                });
+            }
+        }
+        targets
+    }
+
+    /// The group, version and name of each resource that is named without a wildcard.
+    pub fn resources(&self) -> Vec<[&str; 3]> {
+        let mut named = Vec::new();
+        for rule in &self.rules {
+            for (group, version) in rule
+                .groups
+                .iter()
+                .flat_map(|group| rule.versions.iter().map(move |version| (group, version)))
+            {
+                let whole = rule.resources.iter().filter(|(_, subresource)| subresource.is_empty());
+                named.extend(
+                    whole
+                        .map(|(resource, _)| [&**group, version, resource])
+                        .filter(|parts| !parts.contains(&"*")),
+                );
+            }
+        }
+        named
+    }
+
+    /// The same for controllers, if this is for Pods and nothing else, whatever their names and labels.
+    pub fn for_controllers(&self, controllers: &[&PodController]) -> Option<Self> {
+        let [rule] = self.rules.as_slice() else { return None };
+        let only_pods = self.resources() == [["", "v1", "pods"]]
+            && [rule.groups.len(), rule.versions.len(), rule.resources.len()] == [1; 3];
+        let retarget = |controller: &&PodController| Rule {
+            groups: vec![controller.group.into()],
+            resources: vec![(plural(controller.kind).into(), "".into())],
+            ..rule.clone()
+        };
+        (only_pods
+            && rule.names.is_empty()
+            && self.excluded.is_empty()
+            && self.objects.is_none()
+            && !controllers.is_empty())
+        .then(|| Self { rules: controllers.iter().map(retarget).collect(), ..self.clone() })
+    }
+
+    /// The inner error is a failed lookup of the Namespace. Without rules, any resource matches.
+    pub fn matches<'a>(&self, cx: &Context<'a>) -> Result<Result<bool, &'a str>, Halt> {
+        let request = cx.request;
+        let any = |rules: &[Rule]| rules.iter().any(|rule| rule.matches(request, self.exact));
+        let labels =
+            |object: Json<'a>| object.get("metadata").map(|metadata| metadata.at("labels"));
+        let selected = |selector: &Selector| {
+            [cx.object, request.old_object]
+                .into_iter()
+                .filter_map(labels)
+                .any(|labels| selector.matches(labels))
+        };
+        if !(self.rules.is_empty() || any(&self.rules))
+            || any(&self.excluded)
+            || !self.objects.as_ref().is_none_or(selected)
+        {
+            return Ok(Ok(false));
+        }
+        let Some(selector) = &self.namespaces else { return Ok(Ok(true)) };
+        Ok(if request.is_about_a_namespace() && request.subresource.is_empty() {
+            Ok(selector.matches(
+                labels(if cx.object.is_null() { request.old_object } else { cx.object })
+                    .unwrap_or_default(),
+            ))
+        } else if request.namespace.is_empty() {
+            Ok(true)
+        } else {
+            match cx.lookup.get(&Need::NamespaceLabels(request.namespace))? {
+                Ok(labels) => Ok(selector.matches(labels)),
+                Err(cause) => Err(cx.format(format_args!(
+                    "failed to get the labels of namespace {}: {cause}",
+                    request.namespace
+                ))?),
+            }
+        })
+    }
+}
+
+impl Rule {
+    fn read(field: &Field<'_>) -> Self {
+        field.only(&[
+            "apiGroups",
+            "apiVersions",
+            "resources",
+            "operations",
+            "resourceNames",
+            "scope",
+        ]);
+        let list = |key| {
+            if field.get(key).items().is_empty() {
+                field.get(key).refuse("a value is required");
+            }
+            field.get(key)
+        };
+        let mut words = vec![("*", Operations::ALL)];
+        words.extend(
+            Operation::ALL
+                .map(|operation| (operation.as_str(), Operations::from_iter([operation]))),
+        );
+        let listed: Vec<_> =
+            list("operations").items().iter().filter_map(|word| word.one_of(&words)).collect();
+        let split = |name: &str| {
+            name.split_once('/').map_or((name.into(), "".into()), |(resource, below)| {
+                (resource.into(), below.into())
+            })
+        };
+        let scopes = [
+            ("*", None),
+            ("Cluster", Some(Scope::Cluster)),
+            ("Namespaced", Some(Scope::Namespaced)),
+        ];
+        Self {
+            groups: list("apiGroups").owned_strings(),
+            versions: list("apiVersions").owned_strings(),
+            resources: list("resources").strings().into_iter().map(split).collect(),
+            operations: Operation::ALL
+                .into_iter()
+                .filter(|operation| listed.iter().any(|set| set.contains(*operation)))
+                .collect(),
+            names: field.get("resourceNames").owned_strings(),
+            scope: field.get("scope").one_of(&scopes).flatten(),
+        }
+    }
+
+    fn matches(&self, request: &Request<'_>, exact: bool) -> bool {
+        let is = |pattern: &str, name: &str| pattern == "*" || pattern == name;
+        let scope = if request.namespace.is_empty() || request.is_about_a_namespace() {
+            Scope::Cluster
+        } else {
+            Scope::Namespaced
+        };
+        self.operations.contains(request.operation)
+            && self.resources.iter().any(|(resource, below)| {
+                is(resource, request.resource.name) && is(below, request.subresource)
+            })
+            && self.groups.iter().any(|group| is(group, request.resource.group))
+            && self.versions.iter().any(|version| !exact || is(version, request.resource.version))
+            && self.scope.is_none_or(|only| only == scope)
+            && (self.names.is_empty() || self.names.iter().any(|name| **name == *request.name))
+    }
+}

@@ -1,0 +1,17 @@
+//! The parts of a CEL policy that Kubernetes' kinds and Kyverno's share: matching, variables, match
+//! conditions, validations, audit annotations, parameters and mutations.
+
+mod apply;
+mod frame;
+mod matching;
+mod mutation;
+mod params;
+mod reader;
+mod validation;
+
+pub use frame::{Frame, Inputs};
+pub use matching::Matching;
+pub use mutation::{Atomics, Mutation};
+pub use params::{Misconfigured, ParamKind, ParamRef};
+pub use reader::{Expression, NO_VARIABLES, Reader, Style, Variables};
+pub use validation::{Annotation, Validation, read_actions};

@@ -1,0 +1,118 @@
+//! A mutation: an expression that gives a JSON patch, or a part of an object to merge in.
+
+use super::reader::object_type;
+use super::{Expression, Frame, Reader, apply};
+use crate::expr::cel::{Error, Type, Value};
+use crate::expr::json_patch::{self, Leniency, Patcher};
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::spec::Field;
+
+pub struct Mutation {
+    expression: Expression,
+    is_patch: bool,
+}
+
+/// Whether an apply configuration may set a list or a map that merges only as a whole.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Atomics {
+    Refused,
+    Replaced,
+}
+
+impl Mutation {
+    pub fn read_all(reader: &Reader, field: &Field<'_>) -> Vec<Self> {
+        let read = |item: &Field<'_>| {
+            let patch_type =
+                item.only(&["patchType", "applyConfiguration", "jsonPatch"]).get("patchType");
+            patch_type.required_string();
+            let is_patch =
+                patch_type.one_of(&[("ApplyConfiguration", false), ("JSONPatch", true)])?;
+            let (key, result) = match is_patch {
+                true => ("jsonPatch", Type::list(Type::record("JSONPatch", []))),
+                false => ("applyConfiguration", object_type()),
+            };
+            Some(Self {
+                expression: reader
+                    .result(&item.get(key).only(&["expression"]).get("expression"), result),
+                is_patch,
+            })
+        };
+        field.items().iter().filter_map(read).collect()
+    }
+
+    /// `object` with the mutation made to what stands below the keys `within`, or the error.
+    pub fn apply<'a>(
+        &'a self,
+        frame: &Frame<'_, 'a>,
+        object: Json<'a>,
+        within: &[&'a str],
+        atomics: Atomics,
+    ) -> Result<Result<Json<'a>, &'a str>, Halt> {
+        let cx = frame.cx;
+        let value = match frame.evaluate(&self.expression)? {
+            Ok(value) => value,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let change = match crate::expr::cel::visit(cx, frame, value)
+            .and_then(|()| value.to_json(cx.arena))
+        {
+            Ok(change) => change,
+            Err(Error::Halt(halt)) => return Err(halt),
+            Err(error) => return cx.format(format_args!("{error}")).map(Err),
+        };
+        let mutated = match (self.is_patch, value) {
+            (true, _) if value.is_list() => patch(frame, change, object.at_path(within))?,
+            (false, Value::Tagged(_)) => match misnamed(value, "Object") {
+                Some(mismatch) => Err(format!("type mismatch: {mismatch}")),
+                None => apply::merge(cx, change, object, within, atomics)?
+                    .map_err(|cause| format!("error applying patch: {cause}")),
+            },
+            _ => Err(format!("type mismatch: the expression gives {}", value.type_name())),
+        };
+        let mutated = mutated
+            .map(|part| object.with_path(cx.arena, within, part))
+            .and_then(|whole| json_patch::check_result(object, whole));
+        Ok(mutated.map_err(|cause| &*cx.arena.alloc_str(&cause)))
+    }
+}
+
+/// A `test` that fails makes the whole patch change nothing.
+fn patch<'a>(
+    frame: &Frame<'_, 'a>,
+    operations: Json<'a>,
+    original: Json<'a>,
+) -> Result<Result<Json<'a>, String>, Halt> {
+    let patcher =
+        Patcher { arena: frame.cx.arena, budget: frame.cx.budget, leniency: Leniency::Strict };
+    let mut object = original;
+    for operation in operations.items() {
+        object = match patcher.apply(object, *operation) {
+            Ok(patched) => patched,
+            Err(json_patch::Error::Halt(halt)) => return Err(halt),
+            Err(json_patch::Error::Failed(_)) if operation.at("op").text() == "test" => {
+                return Ok(Ok(original));
+            }
+            Err(json_patch::Error::Failed(cause)) => {
+                return Ok(Err(format!("JSON Patch: {cause}")));
+            }
+        };
+    }
+    Ok(Ok(object))
+}
+
+/// The first struct whose type is not named after the field that it stands in.
+fn misnamed(value: Value<'_>, path: &str) -> Option<String> {
+    match value {
+        Value::Tagged(tagged) if tagged.name != path => Some(format!(
+            "unexpected type name {:?}, expected {path:?}, which matches field name path from root Object type",
+            tagged.name
+        )),
+        Value::Tagged(tagged) => tagged.content.entries().find_map(|(key, field)| match key {
+            Value::String(key) => misnamed(field, &format!("{path}.{key}")),
+            _ => None,
+        }),
+        Value::List(_) | Value::Map(_) => value.items().find_map(|item| misnamed(item, path)),
+        _ => None,
+    }
+}

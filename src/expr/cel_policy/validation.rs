@@ -1,0 +1,161 @@
+//! Validations with their messages, and audit annotations.
+
+use super::{Expression, Frame, Reader};
+use crate::expr::cel::{Type, Value};
+use crate::model::budget::Halt;
+use crate::model::outcome::{Action, Reason};
+use crate::model::spec::Field;
+
+const MAX_MESSAGE_BYTES: usize = 5 << 10;
+const MAX_ANNOTATION_BYTES: usize = 10 << 10;
+
+const REASONS: [(&str, Reason); 4] = [
+    ("Unauthorized", Reason { code: 401, name: "Unauthorized" }),
+    ("Forbidden", Reason { code: 403, name: "Forbidden" }),
+    ("RequestEntityTooLarge", Reason { code: 413, name: "RequestEntityTooLarge" }),
+    ("Invalid", Reason { code: 422, name: "Invalid" }),
+];
+
+pub struct Validation {
+    expression: Expression,
+    message: Box<str>,
+    message_expression: Option<Expression>,
+    reason: Option<Reason>,
+}
+
+pub struct Failure<'a> {
+    pub index: usize,
+    /// Whether the expression had no value, rather than being false.
+    pub is_error: bool,
+    /// Absent if the policy gives none.
+    pub message: Option<&'a str>,
+    pub source: &'a str,
+    pub reason: Option<Reason>,
+}
+
+impl<'a> Failure<'a> {
+    /// The message, or what Kubernetes says for lack of one.
+    pub fn text(&self, frame: &Frame<'_, 'a>) -> Result<&'a str, Halt> {
+        self.message.map_or_else(
+            || frame.cx.format(format_args!("failed expression: {}", self.source.trim())),
+            Ok,
+        )
+    }
+}
+
+impl Validation {
+    pub fn read_all(reader: &Reader, field: &Field<'_>) -> Vec<Self> {
+        let read = |item: &Field<'_>| {
+            let worded = item
+                .only(&["expression", "message", "messageExpression", "reason"])
+                .get("messageExpression");
+            Self {
+                expression: reader.expression(&item.get("expression"), &[Type::Bool]),
+                message: item.get("message").string().unwrap_or_default().trim().into(),
+                message_expression: worded
+                    .string()
+                    .filter(|source| !source.is_empty())
+                    .map(|_| reader.without_authorizer(&worded, &[Type::String])),
+                reason: item.get("reason").one_of(&REASONS),
+            }
+        };
+        field.items().iter().map(read).collect()
+    }
+
+    /// Those that fail. An exhausted cost budget is one error in place of all.
+    pub fn run_all<'a>(
+        validations: &'a [Self],
+        frame: &Frame<'_, 'a>,
+    ) -> Result<Vec<Failure<'a>>, Halt> {
+        let (mut failures, mut spent) = (Vec::new(), 0);
+        for (index, validation) in validations.iter().enumerate() {
+            let failure = |is_error: bool, message| Failure {
+                index,
+                is_error,
+                message,
+                source: &validation.expression.source,
+                reason: validation.reason.filter(|_| !is_error),
+            };
+            match frame.evaluate(&validation.expression)? {
+                Ok(Value::Bool(true)) => {}
+                Ok(_) => failures.push(failure(false, validation.message(frame)?)),
+                Err(cause) => failures.push(failure(true, Some(cause))),
+            }
+            spent += frame.take_spent();
+            if spent > Frame::BUDGET {
+                return Ok(vec![failure(true, Some(Frame::EXHAUSTED))]);
+            }
+        }
+        Ok(failures)
+    }
+
+    fn message<'a>(&'a self, frame: &Frame<'_, 'a>) -> Result<Option<&'a str>, Halt> {
+        let worded = match self
+            .message_expression
+            .as_ref()
+            .map(|expression| frame.evaluate(expression))
+            .transpose()?
+        {
+            Some(Ok(Value::String(text))) => text.trim(),
+            _ => "",
+        };
+        let usable =
+            !worded.is_empty() && worded.len() <= MAX_MESSAGE_BYTES && !worded.contains('\n');
+        Ok(Some(if usable { worded } else { &self.message }).filter(|message| !message.is_empty()))
+    }
+}
+
+pub struct Annotation {
+    key: Box<str>,
+    value: Expression,
+}
+
+type Annotations<'a> = &'a [(&'a str, &'a str)];
+
+impl Annotation {
+    pub fn read_all(reader: &Reader, field: &Field<'_>) -> Vec<Self> {
+        let read = |item: &Field<'_>| Self {
+            key: item.only(&["key", "valueExpression"]).get("key").required_string().into(),
+            value: reader
+                .without_authorizer(&item.get("valueExpression"), &[Type::String, Type::Null]),
+        };
+        field.items().iter().map(read).collect()
+    }
+
+    /// Each key with its value, less those without one, or the first error.
+    pub fn run_all<'a>(
+        annotations: &'a [Self],
+        frame: &Frame<'_, 'a>,
+    ) -> Result<Result<Annotations<'a>, &'a str>, Halt> {
+        let (mut values, mut spent) = (bumpalo::collections::Vec::new_in(frame.cx.arena), 0);
+        for annotation in annotations {
+            match frame.evaluate(&annotation.value)? {
+                Ok(Value::String(text)) if !text.trim().is_empty() => {
+                    let text = text.trim();
+                    values.push((
+                        &*annotation.key,
+                        text.split_at(text.floor_char_boundary(MAX_ANNOTATION_BYTES)).0,
+                    ));
+                }
+                Ok(_) => {}
+                Err(cause) => return Ok(Err(cause)),
+            }
+            spent += frame.take_spent();
+            if spent > Frame::BUDGET {
+                return Ok(Err(Frame::EXHAUSTED));
+            }
+        }
+        Ok(Ok(values.into_bump_slice()))
+    }
+}
+
+/// The strongest of `validationActions`. Whatever warns is also audited.
+pub fn read_actions(field: &Field<'_>) -> Option<Action> {
+    let words = [("Deny", Action::Deny), ("Warn", Action::Warn), ("Audit", Action::Audit)];
+    let actions: Vec<_> =
+        field.items().iter().map(|word| word.one_of(&words).unwrap_or(Action::Deny)).collect();
+    if actions.contains(&Action::Deny) && actions.contains(&Action::Warn) {
+        field.refuse("must not contain both Deny and Warn");
+    }
+    actions.into_iter().max()
+}
