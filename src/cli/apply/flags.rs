@@ -24,8 +24,11 @@ pub struct Apply {
     pub policies: Vec<PathBuf>,
     /// Files or folders of manifests, or - for standard input
     #[arg(short, long, alias = "resources", value_name = "FILE", env = "USHER_RESOURCE")]
-    #[arg(required_unless_present = "Foreign", num_args = 1.., value_delimiter = ',')]
+    #[arg(required_unless_present_any = ["Foreign", "json"], num_args = 1.., value_delimiter = ',')]
     pub resource: Vec<PathBuf>,
+    /// Files of plain JSON, for policies in JSON mode
+    #[arg(long, value_name = "FILE", env = "USHER_JSON", value_delimiter = ',')]
+    pub json: Vec<PathBuf>,
     /// The namespace of manifests that name none
     #[arg(short, long, value_name = "NS", env = "USHER_NAMESPACE", default_value = "default")]
     pub namespace: String,
@@ -144,8 +147,8 @@ pub struct Foreign {
     registry: bool,
     #[arg(short = 'b', long, hide = true)]
     git_branch: Option<String>,
-    #[arg(long, aliases = ["http-payload", "envoy-payload"], hide = true)]
-    json: Vec<String>,
+    #[arg(long, alias = "envoy-payload", hide = true)]
+    http_payload: Vec<String>,
     #[arg(long, hide = true)]
     generate_exceptions: bool,
 }
@@ -163,8 +166,8 @@ impl Foreign {
                 "--git-branch: usher reads local files only; clone the repository first",
             ),
             (
-                !self.json.is_empty(),
-                "usher apply takes Kubernetes manifests, not JSON, HTTP or Envoy payloads",
+                !self.http_payload.is_empty(),
+                "usher apply takes manifests and JSON, not HTTP or Envoy payloads",
             ),
             (self.generate_exceptions, "--generate-exceptions: usher does not write exceptions"),
         ];

@@ -19,7 +19,8 @@ use super::Verdict;
 use super::check::{CheckedPolicy, require_policies};
 use super::report::{Format, Report, render_data};
 use super::simulation::{
-    Policies, Setup, Simulation, User, Values, Write, read_context, read_manifests, read_settings,
+    Policies, Setup, Simulation, User, Values, Write, read_context, read_manifests, read_payloads,
+    read_settings,
 };
 use crate::model::dialect::Mode;
 use crate::model::json::{Arena, Json};
@@ -76,9 +77,10 @@ impl Apply {
         require_policies(policies.sources.len(), &self.policies)?;
         let mut exceptions = read_manifests(arena, &self.inputs.exception)?;
         let mut manifests = read_manifests(arena, &self.resource)?;
+        manifests.iter().try_for_each(require_possible_kind)?;
+        manifests.extend(read_payloads(arena, &self.json)?);
         // An empty pipe usually means that the command before it failed.
         anyhow::ensure!(!manifests.is_empty(), "no manifest found in what --resource names");
-        manifests.iter().try_for_each(require_possible_kind)?;
         if self.inputs.exceptions_within_resources {
             exceptions
                 .extend(manifests.extract_if(.., |manifest| manifest.kind() == "PolicyException"));

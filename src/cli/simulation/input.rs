@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::model::json::{Arena, Json};
 use crate::model::manifest::{Document, Input, ReadError, find_inputs};
 use crate::model::policy::Policy;
+use crate::model::request::PAYLOAD_KIND;
 use crate::model::spec::{Diagnostics, Field};
 use crate::store;
 
@@ -67,6 +68,28 @@ pub fn read_manifests<'a>(
         manifests.extend(input.read(arena)?);
     }
     Ok(manifests)
+}
+
+/// Plain JSON or YAML, each document as a manifest that has its file for a name.
+pub fn read_payloads<'a>(
+    arena: &'a Arena,
+    paths: &[PathBuf],
+) -> Result<Vec<Document<'a>>, ReadError> {
+    let mut payloads = Vec::new();
+    for path in paths {
+        let name =
+            Json::String(arena.alloc_str(&path.file_name().unwrap_or_default().to_string_lossy()));
+        for document in Input::named(path).read_any(arena)? {
+            let members = [
+                ("apiVersion", Json::String("v1")),
+                ("kind", Json::String(PAYLOAD_KIND)),
+                ("metadata", Json::object(arena, &[("name", name)])),
+                ("payload", document.json),
+            ];
+            payloads.push(Document { json: Json::object(arena, &members), ..document });
+        }
+    }
+    Ok(payloads)
 }
 
 /// Runs `read` on a document. Its first mistake is the error.

@@ -9,7 +9,8 @@ mod values;
 use std::sync::Arc;
 
 pub use input::{
-    Policies, Source, read_context, read_fields, read_manifests, read_settings, with_keys,
+    Policies, Source, read_context, read_fields, read_manifests, read_payloads, read_settings,
+    with_keys,
 };
 pub use mocks::{Mocks, User};
 pub use object::{as_sent, conceal, diff_as_yaml, without_empty};
@@ -25,7 +26,7 @@ use crate::model::library::Library;
 use crate::model::manifest::Document;
 use crate::model::moment::Moment;
 use crate::model::program::{Context, Phase};
-use crate::model::request::{Draft, Operation, Request};
+use crate::model::request::{Draft, Operation, PAYLOAD_KIND, Request};
 use crate::model::snapshot::Snapshot;
 use crate::store;
 
@@ -146,6 +147,8 @@ impl<'s> Simulation<'s> {
         ] {
             json = json.with(arena, key, value);
         }
-        Ok(Request::read(json)?)
+        let request = Request::read(json)?;
+        let payload = write.manifest.get("payload").filter(|_| document.kind() == PAYLOAD_KIND);
+        Ok(Request { object: payload.unwrap_or(request.object), ..request })
     }
 }

@@ -66,6 +66,7 @@ pub struct Target<'t> {
     source: &'t Source<'t>,
     /// Empty for every rule.
     rule: &'t str,
+    has_rules: bool,
 }
 
 /// Whether `name` is `rule`, or a rule that was generated from it.
@@ -82,11 +83,16 @@ impl<'t> Target<'t> {
     /// The error is the judgement of every case of an entry that cannot be run.
     pub fn find(policies: &'t Policies<'t>, wanted: &Expectation<'t>) -> Result<Self, Judgement> {
         let (namespace, name) = wanted.policy.split_once('/').unwrap_or(("", wanted.policy));
-        let candidates =
-            policies.sources.iter().filter(|source| &*source.policy.id.kind != "PolicyException");
+        let candidates = policies.sources.iter().filter(|source| {
+            !["Exception", "Binding"].iter().any(|end| source.policy.id.kind.ends_with(end))
+        });
         let named = candidates.clone().filter(|source| *source.policy.id.name == *name);
-        let Some(source) = named.min_by_key(|source| *source.policy.id.namespace != *namespace)
-        else {
+        let Some(source) = named.min_by_key(|source| {
+            (
+                *source.policy.id.namespace != *namespace,
+                !source.policy.id.kind.ends_with(wanted.policy_kind),
+            )
+        }) else {
             let names = candidates.map(|source| &*source.policy.id.name);
             return Err(Judgement::failed(format!(
                 "the suite has no such policy{}",
@@ -95,7 +101,11 @@ impl<'t> Target<'t> {
         };
         let rules = store::rule_names(&source.policy);
         // A kind of policy without rules has one result, whatever a suite calls it.
-        let target = Self { source, rule: if rules.is_empty() { "" } else { wanted.rule } };
+        let target = Self {
+            source,
+            has_rules: !rules.is_empty(),
+            rule: if rules.is_empty() { "" } else { wanted.rule },
+        };
         let mut broken =
             source.policy.diagnostics.iter().filter(|found| target.is_broken_by(found));
         if let Some(skipped) =
@@ -158,7 +168,16 @@ impl<'t> Target<'t> {
                     || stems_from(outcome.rule, self.rule))
         };
         let named = mutations.iter().chain(&admission.validation.outcomes).filter(is_named);
-        let telling = named.min_by_key(|outcome| self.result_of(outcome) == expected);
+        let telling = match self.has_rules {
+            true => named.min_by_key(|outcome| self.result_of(outcome) == expected),
+            // Its bindings, parameters and validations make one result together.
+            false => named.min_by_key(|outcome| {
+                [Status::Fail, Status::Error, Status::Pass]
+                    .iter()
+                    .position(|status| *status == outcome.status)
+                    .unwrap_or(usize::MAX)
+            }),
+        };
         let found = telling.map_or("unmatched", |outcome| self.result_of(outcome));
         let mut judgement = match (telling, patched) {
             (None, _) if !matches!(expected, "pass" | "skip") => Judgement::failed(format!(

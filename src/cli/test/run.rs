@@ -12,11 +12,12 @@ use super::selector::{Part, Selector};
 use super::suite::{Expectation, Reference, Suite};
 use crate::cli::simulation::{
     Admission, Policies, Setup, Simulation, User, Values, Write, read_context, read_fields,
-    read_manifests, read_settings,
+    read_manifests, read_payloads, read_settings,
 };
 use crate::model::dialect::Settings;
 use crate::model::json::{Arena, Json};
 use crate::model::manifest::{Document, Input};
+use crate::model::request::PAYLOAD_KIND;
 
 pub fn file(path: &Path, selector: &Selector, settings: &Settings) -> Vec<SuiteReport> {
     let (arena, folder) = (Arena::new(), path.parent().unwrap_or(path));
@@ -113,6 +114,7 @@ fn load<'a>(
             || one.name().is_empty()
     });
     let mut documents: Vec<_> = resources.iter().map(|resource| resource.json).collect();
+    resources.extend(read_payloads(arena, &suite.payloads)?);
     for path in &suite.context {
         documents.extend(read_context(arena, path, folder)?);
     }
@@ -144,7 +146,8 @@ impl<'r> Run<'r> {
         }
         for reference @ Reference { kind, namespace, name } in &wanted.resources {
             let is_named = |one: &Document<'_>| {
-                one.name() == *name && ["", namespace_of(one)].contains(namespace)
+                one.name() == *name
+                    && (one.kind() == PAYLOAD_KIND || ["", namespace_of(one)].contains(namespace))
             };
             let mut named: Vec<_> = all.clone().filter(|(_, one)| is_named(one)).collect();
             // Kyverno does not read the kind, so it is often wrong. It only tells namesakes apart.

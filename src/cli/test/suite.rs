@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::cli::simulation::{Mocks, Values, with_keys};
-use crate::model::json::Arena;
+use crate::model::json::{Arena, Json};
 use crate::model::request::Operation;
 use crate::model::spec::Field;
 
@@ -12,6 +12,8 @@ pub struct Suite<'a> {
     /// Of policies and exceptions.
     pub policies: Vec<PathBuf>,
     pub resources: Vec<PathBuf>,
+    /// Of plain JSON.
+    pub payloads: Vec<PathBuf>,
     /// Of objects that only answer lookups.
     pub context: Vec<PathBuf>,
     pub user: Option<PathBuf>,
@@ -32,6 +34,8 @@ pub struct Expectation<'a> {
     pub rule: &'a str,
     /// Empty for every resource of the suite.
     pub resources: Vec<Reference<'a>>,
+    /// Which of the policies that share a name is meant, by how its kind ends.
+    pub policy_kind: &'a str,
     pub result: &'static str,
     pub operation: Option<Operation>,
     pub patched: Option<PathBuf>,
@@ -127,6 +131,10 @@ impl<'a> Suite<'a> {
                 .unwrap_or_default(),
             policies: files(&["policies", "exceptions"]),
             resources: files(&["resources"]),
+            payloads: files(&["jsonPayloads"])
+                .into_iter()
+                .chain(file(folder, &root.get("jsonPayload")))
+                .collect(),
             context,
             user: file(folder, &root.get("userinfo")),
             values_file: file(folder, &root.get("variables")),
@@ -169,6 +177,11 @@ impl<'a> Expectation<'a> {
             path: field.path().to_owned(),
             policy: field.get("policy").required_string(),
             rule: text(&field, "rule"),
+            policy_kind: RESULT_KEYS
+                .into_iter()
+                .filter(|key| field.json.at(key) == Json::Bool(true))
+                .find_map(|key| key.strip_prefix("is"))
+                .unwrap_or_default(),
             resources,
             result: field.get("result").one_of(&results).unwrap_or_default(),
             operation: field

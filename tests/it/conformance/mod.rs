@@ -1,6 +1,7 @@
 //! The public corpus in `CORPUS`, read in place. Each test prints one row of the table that
 //! `make conformance` shows, and fails if a case does.
 
+mod admission_policy;
 mod regressions;
 mod reviews;
 mod scenarios;
