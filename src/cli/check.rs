@@ -1,14 +1,18 @@
 //! `usher check`: will these policies run, and if not, why.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::Args;
 use serde::Serialize;
 
 use super::Verdict;
 use super::report::{Case, CaseResult, Format, Page, Report};
+use super::simulation::read_manifests;
 use crate::model::dialect::Settings;
-use crate::model::json::Arena;
+use crate::model::json::{Arena, OwnedJson};
+use crate::model::kinds::TTL_LABEL;
+use crate::model::library::Library;
 use crate::model::policy::Policy;
 use crate::model::snapshot::Snapshot;
 use crate::model::spec::Severity;
@@ -24,7 +28,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Check {
-    /// Files or folders of policies, or - for standard input
+    /// Files or folders of policies and of the CRDs that they are for, or - for standard input
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
     /// The form of the report
@@ -35,14 +39,36 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let arena = Arena::new();
-        let (policies, others) = store::load_files(&arena, &self.paths)?;
+        let documents = read_manifests(&arena, &self.paths)?;
+        let definitions =
+            documents.iter().filter(|document| document.kind() == "CustomResourceDefinition");
+        let library =
+            Library::new(definitions.map(|document| Arc::new(OwnedJson::new(document.json))));
+        let (mut policies, mut notes) = (Vec::new(), Vec::new());
+        for document in &documents {
+            let arena = Arena::new();
+            policies
+                .extend(store::check(document, &arena, &library.offline(&arena))?.map(Arc::new));
+            if let Some(place) = &document.place
+                && document.json.at_path(&["metadata", "labels"]).get(TTL_LABEL).is_some()
+            {
+                notes.push(place.error(
+                    "metadata.labels",
+                    format!("warning: usher deletes nothing for the label {TTL_LABEL}"),
+                ));
+            }
+        }
+        notes.iter().for_each(|note| super::complain(format_args!("{note}")));
         require_policies(policies.len(), &self.paths)?;
         let snapshot = store::link(policies.clone(), Default::default(), &Settings::default());
         let policies: Vec<_> =
             policies.iter().map(|policy| CheckedPolicy::new(policy, &snapshot)).collect();
         let valid = policies.iter().filter(|policy| policy.valid).count();
-        let summary =
-            Summary { valid, invalid: policies.len() - valid, other_documents: others.len() };
+        let summary = Summary {
+            valid,
+            invalid: policies.len() - valid,
+            other_documents: documents.len() - policies.len(),
+        };
         let verdict = Verdict::failed_if(summary.invalid > 0);
         CheckReport { policies, summary }.print(self.output)?;
         Ok(verdict)

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use super::budget::Halt;
+use super::json::Arena;
 use super::library::Library;
+use super::lookup::Lookup;
 use super::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
 use super::program::Program;
 use super::spec::{Diagnostic, Field};
@@ -52,6 +55,17 @@ pub trait Dialect: Sync {
         library: &Library,
         settings: &Settings,
     ) -> Vec<Program>;
+
+    /// Warns of what does not fit the schemas of the objects that a sound policy is for. This is
+    /// done when a policy is checked, and not when it is loaded.
+    fn check_types(
+        &self,
+        _document: &Field<'_>,
+        _arena: &Arena,
+        _lookup: &dyn Lookup,
+    ) -> Result<(), Halt> {
+        Ok(())
+    }
 
     /// The names that the outcomes of `policy` may carry, if its kind has named rules.
     fn rule_names(&self, _policy: &Policy) -> Vec<String> {

@@ -104,9 +104,17 @@ impl<'a> Field<'a> {
         !self.json.is_null()
     }
 
+    /// The same place, whose mistakes are collected apart.
+    pub fn reporting_to(&self, diagnostics: &'a Diagnostics) -> Self {
+        Self { diagnostics, ..self.clone() }
+    }
+
     pub fn report(&self, severity: Severity, message: impl Into<String>) {
-        let found =
-            Diagnostic { severity, path: self.path.clone(), message: message.into(), line: None };
+        self.report_at(self.path.clone(), severity, message);
+    }
+
+    pub fn report_at(&self, path: String, severity: Severity, message: impl Into<String>) {
+        let found = Diagnostic { severity, path, message: message.into(), line: None };
         self.diagnostics.failures.update(|count| count + usize::from(severity == Severity::Broken));
         let mut all = self.diagnostics.found.borrow_mut();
         let alike = all.iter().filter(|known| known.severity == severity).count();

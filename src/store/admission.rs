@@ -56,7 +56,9 @@ impl Evaluate for PolicyCheck {
         cx.budget.require(Lane::Compile)?;
         let namespace = Json::String(cx.request.namespace);
         let json = cx.object.with_path(cx.arena, &["metadata", "namespace"], namespace);
-        let Some(policy) = super::compile(&Document::unplaced(json)) else { return Ok(()) };
+        let Some(policy) = super::check(&Document::unplaced(json), cx.arena, cx.lookup)? else {
+            return Ok(());
+        };
         for diagnostic in super::diagnose(&policy, &self.0) {
             outcomes.push(Outcome {
                 action: if diagnostic.severity == Severity::Warning {

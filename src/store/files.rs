@@ -9,25 +9,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::model::json::{Arena, OwnedJson};
-use crate::model::manifest::{Document, Input, ReadError, find_inputs};
+use crate::model::manifest::{Input, ReadError, find_inputs};
 use crate::model::policy::Policy;
-
-/// Compiles the policies below `paths` once, and returns the other documents beside them.
-pub fn load_files<'a>(
-    arena: &'a Arena,
-    paths: &[PathBuf],
-) -> Result<(Vec<Arc<Policy>>, Vec<Document<'a>>), ReadError> {
-    let (mut policies, mut others) = (Vec::new(), Vec::new());
-    for input in find_inputs(paths)? {
-        for document in input.read(arena)? {
-            match super::compile(&document) {
-                Some(policy) => policies.push(Arc::new(policy)),
-                None => others.push(document),
-            }
-        }
-    }
-    Ok((policies, others))
-}
 
 /// What one file holds.
 #[derive(Default)]

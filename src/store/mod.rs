@@ -6,13 +6,16 @@ mod mirror;
 
 use std::sync::Arc;
 
-pub use files::{FileSource, load_files};
+pub use files::FileSource;
 pub use mirror::Mirror;
 
 use crate::dialect;
+use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Settings};
+use crate::model::json::Arena;
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
+use crate::model::lookup::Lookup;
 use crate::model::manifest::Document;
 use crate::model::policy::{Policy, PolicyId, PolicyKind};
 use crate::model::snapshot::Snapshot;
@@ -75,13 +78,35 @@ pub fn compile(document: &Document<'_>) -> Option<Policy> {
     }
     let body = dialect.compile(&id, &root);
 
+    let diagnostics = placed(diagnostics, document);
+    let origin = document.place.as_ref().map(|place| (place.file.into(), place.line_of("")));
+    Some(Policy { id, origin, diagnostics, body })
+}
+
+fn placed(diagnostics: Diagnostics, document: &Document<'_>) -> Vec<Diagnostic> {
     let mut diagnostics = diagnostics.into_vec();
     for diagnostic in &mut diagnostics {
         diagnostic.line = document.place.as_ref().map(|place| place.line_of(&diagnostic.path));
     }
     diagnostics.sort_by_key(|diagnostic| diagnostic.line);
-    let origin = document.place.as_ref().map(|place| (place.file.into(), place.line_of("")));
-    Some(Policy { id, origin, diagnostics, body })
+    diagnostics
+}
+
+/// As [`compile`], and a sound policy is also held against the schemas that `lookup` knows.
+pub fn check(
+    document: &Document<'_>,
+    arena: &Arena,
+    lookup: &dyn Lookup,
+) -> Result<Option<Policy>, Halt> {
+    let (Some(mut policy), Some((dialect, _))) = (compile(document), recognize(document)) else {
+        return Ok(None);
+    };
+    if policy.diagnostics.iter().all(|found| found.severity == Severity::Warning) {
+        let diagnostics = Diagnostics::default();
+        dialect.check_types(&Field::root(document.json, &diagnostics), arena, lookup)?;
+        policy.diagnostics.extend(placed(diagnostics, document));
+    }
+    Ok(Some(policy))
 }
 
 pub fn link(mut policies: Vec<Arc<Policy>>, library: Library, settings: &Settings) -> Snapshot {

@@ -29,16 +29,20 @@ mod wording;
 
 use std::sync::Arc;
 
-use self::cel::{CelException, CelPolicy};
+use self::cel::{CelCheck, CelException, CelPolicy};
 use self::config::Config;
 use self::context::{Global, Globals};
 use self::exception::Exception;
 use self::policy::Compiled;
 use self::run::Runner;
+use crate::expr::cel_policy::{Schemas, Style};
 use crate::expr::wildcard;
+use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
+use crate::model::json::Arena;
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
+use crate::model::lookup::Lookup;
 use crate::model::outcome::Action;
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
 use crate::model::program::{FailurePolicy, Guard, HookClass, Phase, Program};
@@ -94,6 +98,20 @@ impl Dialect for Kyverno {
             "ClusterPolicy" | "Policy" => Arc::new(Compiled::compile(document)),
             kind => Arc::new(CelPolicy::compile(kind, document)),
         }
+    }
+
+    fn check_types(
+        &self,
+        document: &Field<'_>,
+        arena: &Arena,
+        lookup: &dyn Lookup,
+    ) -> Result<(), Halt> {
+        let (schemas, spec) = (Schemas::new(arena, lookup), document.get("spec"));
+        spec.get("rules")
+            .items()
+            .iter()
+            .try_for_each(|rule| CelCheck::check_types(rule, &schemas))?;
+        schemas.check_policy(&spec, Style::Kyverno)
     }
 
     fn rule_names(&self, policy: &Policy) -> Vec<String> {

@@ -10,9 +10,13 @@ use std::sync::Arc;
 
 use self::definition::{Binding, Definition};
 use self::run::Runner;
+use crate::expr::cel_policy::{Schemas, Style};
+use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
+use crate::model::json::Arena;
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
+use crate::model::lookup::Lookup;
 use crate::model::outcome::{Action, Outcome};
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
 use crate::model::program::{FailurePolicy, HookClass, Phase, Program};
@@ -129,6 +133,17 @@ impl Dialect for Native {
             })
         };
         policies.iter().filter_map(program).collect()
+    }
+
+    fn check_types(
+        &self,
+        document: &Field<'_>,
+        arena: &Arena,
+        lookup: &dyn Lookup,
+    ) -> Result<(), Halt> {
+        let spec = document.get("spec");
+        Schemas::new(arena, lookup)
+            .check_policy(&spec, Style::Kubernetes { has_params: spec.get("paramKind").is_set() })
     }
 
     fn advise(&self, candidate: &Policy, peers: &[&Policy]) -> Vec<Diagnostic> {

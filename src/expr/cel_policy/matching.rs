@@ -85,8 +85,8 @@ impl Matching {
         targets
     }
 
-    /// The group, version and name of each resource that is named without a wildcard.
-    pub fn resources(&self) -> Vec<[&str; 3]> {
+    /// The group, version and name of each resource, unless a wildcard or a subresource hides some.
+    pub fn whole_resources(&self) -> Option<Vec<[&str; 3]>> {
         let mut named = Vec::new();
         for rule in &self.rules {
             for (group, version) in rule
@@ -94,22 +94,21 @@ impl Matching {
                 .iter()
                 .flat_map(|group| rule.versions.iter().map(move |version| (group, version)))
             {
-                let whole = rule.resources.iter().filter(|(_, subresource)| subresource.is_empty());
-                named.extend(
-                    whole
-                        .map(|(resource, _)| [&**group, version, resource])
-                        .filter(|parts| !parts.contains(&"*")),
-                );
+                for (resource, subresource) in &rule.resources {
+                    if &**resource == "*" || !subresource.is_empty() {
+                        return None;
+                    }
+                    named.push([&**group, version, resource]);
+                }
             }
         }
-        named
+        Some(named)
     }
 
     /// The same for controllers, if this is for Pods and nothing else, whatever their names and labels.
     pub fn for_controllers(&self, controllers: &[&PodController]) -> Option<Self> {
         let [rule] = self.rules.as_slice() else { return None };
-        let only_pods = self.resources() == [["", "v1", "pods"]]
-            && [rule.groups.len(), rule.versions.len(), rule.resources.len()] == [1; 3];
+        let only_pods = self.whole_resources()? == [["", "v1", "pods"]];
         let retarget = |controller: &&PodController| Rule {
             groups: vec![controller.group.into()],
             resources: vec![(plural(controller.kind).into(), "".into())],

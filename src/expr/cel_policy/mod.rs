@@ -7,6 +7,7 @@ mod matching;
 mod mutation;
 mod params;
 mod reader;
+mod schema;
 mod validation;
 
 pub use frame::{Frame, Inputs};
@@ -14,4 +15,5 @@ pub use matching::Matching;
 pub use mutation::{Atomics, Mutation};
 pub use params::{Misconfigured, ParamKind, ParamRef};
 pub use reader::{Expression, NO_VARIABLES, Reader, Style, Variables};
+pub use schema::Schemas;
 pub use validation::{Annotation, Validation, read_actions};

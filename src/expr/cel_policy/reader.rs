@@ -149,6 +149,18 @@ impl Reader {
         }
     }
 
+    /// With the types that schemas give.
+    pub(super) fn typed(mut self, object: Type, params: Type) -> Self {
+        for (position, known) in
+            [(slot::OBJECT, object.clone()), (slot::OLD_OBJECT, object), (slot::PARAMS, params)]
+        {
+            if let Some((_, Some(declared))) = self.environment.variables.get_mut(position) {
+                *declared = known;
+            }
+        }
+        self
+    }
+
     /// The expression at `field`, whose type must be one of `results` if any are given.
     pub fn expression(&self, field: &Field<'_>, results: &[Type]) -> Expression {
         compile(&self.environment, field, results)
@@ -210,6 +222,7 @@ fn declared(found: &Type, flavor: Flavor) -> Type {
         Type::Open => Type::Dyn,
         Type::List(item) => Type::list(declared(item, flavor)),
         Type::Map(key, value) => Type::map(declared(key, flavor), declared(value, flavor)),
+        Type::Record(record) if record.name == "object" => found.clone(),
         Type::Optional(_) | Type::Opaque(_) | Type::Record(_) | Type::Kind
             if flavor == Flavor::Kubernetes =>
         {

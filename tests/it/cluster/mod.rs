@@ -9,6 +9,7 @@ mod lockout;
 mod lookups;
 mod mutation;
 mod rights;
+mod schemas;
 mod watches;
 
 use serde_json::{Value, json};

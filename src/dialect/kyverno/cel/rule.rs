@@ -4,11 +4,13 @@ use crate::dialect::kyverno::fault::Result;
 use crate::dialect::kyverno::rule::{Judged, Variant};
 use crate::dialect::kyverno::variables::Scope;
 use crate::expr::cel_policy::{
-    Annotation, Expression, Frame, Inputs, Misconfigured, ParamKind, ParamRef, Reader, Style,
-    Validation, Variables,
+    Annotation, Expression, Frame, Inputs, Misconfigured, ParamKind, ParamRef, Reader, Schemas,
+    Style, Validation, Variables,
 };
 use crate::expr::pod_controller::as_pod;
+use crate::model::budget::Halt;
 use crate::model::json::Json;
+use crate::model::kinds::plural;
 use crate::model::outcome::Status;
 use crate::model::request::Request;
 use crate::model::spec::Field;
@@ -50,6 +52,35 @@ impl CelCheck {
             params,
             message: rule.json.at_path(&["validate", "message"]).text().trim().into(),
         }
+    }
+
+    pub fn check_types(rule: &Field<'_>, schemas: &Schemas<'_>) -> Result<(), Halt> {
+        let (cel, selection) = (rule.get("validate").get("cel"), rule.json.at("match"));
+        if !cel.is_set() {
+            return Ok(());
+        }
+        let filters = selection
+            .at("any")
+            .items()
+            .iter()
+            .chain(selection.at("all").items())
+            .chain([&selection]);
+        let kinds: Vec<_> = filters
+            .flat_map(|filter| filter.at_path(&["resources", "kinds"]).items())
+            .map(|kind| kind.text())
+            .collect();
+        let names: Vec<_> =
+            kinds.iter().map(|kind| plural(kind.rsplit('/').next().unwrap_or(kind))).collect();
+        let mut resources = Vec::new();
+        for (kind, name) in kinds.iter().zip(&names) {
+            resources.push(match kind.split('/').collect::<Vec<_>>()[..] {
+                [group, version, _] => [group, version, name],
+                [version, _] => ["*", version, name],
+                _ => ["*", "*", name],
+            });
+        }
+        let style = Style::KyvernoRule { has_params: cel.get("paramKind").is_set() };
+        schemas.check(&cel, &rule.get("celPreconditions"), style, &resources)
     }
 
     /// The message is that of the first validation that fails, and the others are findings.
