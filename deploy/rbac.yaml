@@ -22,15 +22,24 @@ rules:
   - apiGroups: [kyverno.io]
     resources: [clusterpolicies, policies, policyexceptions, globalcontextentries]
     verbs: [list, watch]
-  # Not supported. They are read so that what they forbid does not pass unnoticed.
   - apiGroups: [policies.kyverno.io]
     resources:
-      - imagevalidatingpolicies
       - mutatingpolicies
       - validatingpolicies
-      - namespacedimagevalidatingpolicies
       - namespacedmutatingpolicies
       - namespacedvalidatingpolicies
+      - policyexceptions
+      # Not supported. They are read so that what they forbid does not pass unnoticed.
+      - imagevalidatingpolicies
+      - namespacedimagevalidatingpolicies
+    verbs: [list, watch]
+  # Only with --enforce-native-policies.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
     verbs: [list, watch]
   # For namespaceSelector, `configMap` entries and Kyverno's own ConfigMap.
   - apiGroups: [""]
@@ -40,14 +49,14 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]
     verbs: [list, watch]
-  # For an `apiCall` that asks what a user may do. A review stores nothing.
+  # For CEL's `authorizer`, and an `apiCall` that asks what a user may do. A review stores nothing.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  # To notice a policy kind being installed or removed.
+  # To notice a policy kind being installed or removed, and for the schemas of custom kinds.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -62,8 +71,8 @@ subjects:
     name: usher
     namespace: usher
 ---
-# Whatever else policies read, by `apiCall` or GlobalContextEntry. It starts empty: to add to it,
-# create a ClusterRole with this label.
+# Whatever else policies read, by `apiCall`, GlobalContextEntry, `paramKind` or CEL's `resource`. It
+# starts empty: to add to it, create a ClusterRole with this label.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

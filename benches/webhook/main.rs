@@ -63,9 +63,14 @@ fn main() -> ExitCode {
 /// The servers take turns, so that a change in the machine's load falls on all of them.
 async fn measure(workload: &Workload) -> Vec<Figures> {
     let requests = (workload.requests)();
+    // Kyverno puts the names of its CEL policies in the path.
+    let given_path = std::env::var("RIVAL_PATH").ok();
     let mut servers = Vec::new();
     for contender in workload.contenders() {
-        let path = if let Server::Rival { path } = contender.server { path } else { workload.path };
+        let path = match contender.server {
+            Server::Rival { path } => given_path.as_deref().unwrap_or(path),
+            _ => workload.path,
+        };
         let server = Running::start(&contender.server).await;
         let idle_bytes = server.resident_bytes();
         let mut calls = load::verify(&server, path, &requests, contender.verdicts).await;

@@ -92,6 +92,15 @@ const KYVERNO_MUTATE: Contender = Contender {
     server: Server::Usher { policies: || inputs::corpus_file("../benchmark/kyverno-mutate.yaml") },
     verdicts: Verdicts::PatchesAll,
 };
+const CEL_PSS: Contender = Contender {
+    name: "usher, 16 policies",
+    server: Server::Usher { policies: || inputs::corpus_file("../benchmark/cel-pss.yaml") },
+    verdicts: Verdicts::DeniesViolations,
+};
+const NATIVE_CEL: Contender = Contender {
+    server: Server::Usher { policies: || inputs::corpus_file("../benchmark/native-cel.yaml") },
+    ..CEL_PSS
+};
 pub const RIVAL: &str = "rival";
 
 impl Workload {
@@ -174,5 +183,29 @@ pub const WORKLOADS: &[Workload] = &[
             Target::TimesLessCpu { of: KYVERNO_MUTATE.name, at_least: 300.0 },
             Target::TimesLessMemory { of: KYVERNO_MUTATE.name, at_least: 4.0 },
         ],
+    },
+    Workload {
+        name: "cel-pss",
+        about: "Pod creations of 8.6 KB under the Pod Security ValidatingPolicies, one in ten denied",
+        path: "/validate",
+        requests: inputs::pod_creations,
+        contenders: &[
+            PARSES,
+            CEL_PSS,
+            Contender { name: RIVAL, server: Server::Rival { path: "/vpol" }, ..CEL_PSS },
+        ],
+        targets: &[
+            Target::CpuRatio { of: CEL_PSS.name, to: PARSES.name, at_most: 3.0 },
+            Target::TimesLessCpu { of: CEL_PSS.name, at_least: 60.0 },
+            Target::TimesLessMemory { of: CEL_PSS.name, at_least: 4.0 },
+        ],
+    },
+    Workload {
+        name: "native-cel",
+        about: "The same under ValidatingAdmissionPolicies",
+        path: "/validate",
+        requests: inputs::pod_creations,
+        contenders: &[PARSES, NATIVE_CEL],
+        targets: &[Target::CpuRatio { of: NATIVE_CEL.name, to: PARSES.name, at_most: 3.0 }],
     },
 ];

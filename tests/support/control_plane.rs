@@ -113,6 +113,8 @@ impl ControlPlane {
             "--tls-private-key-file=tls.key",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--service-account-issuer=https://localhost",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",

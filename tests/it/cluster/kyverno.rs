@@ -18,6 +18,7 @@ async fn stored_kyverno_policies_govern_what_kubectl_does() {
     the_config_map_filters(&plane).await;
     subresources_are_governed(&plane).await;
     the_kind_behind_a_subresource_is_discovered(&plane).await;
+    a_cel_policy_is_checked_and_enforced(&plane).await;
     a_stored_unsupported_policy_fails_closed(&plane).await;
 }
 
@@ -38,7 +39,7 @@ async fn a_broken_or_unsupported_policy_is_refused(plane: &ControlPlane) {
     let refused = plane.kubectl.apply(&cluster_policy("broken", rule)).await;
     refused.fails_with("spec.rules[0].validate.deny.conditions[0].operator");
     let refused = plane.kubectl.apply(&yaml(UNSUPPORTED)).await;
-    refused.fails_with("usher does not support ValidatingPolicy");
+    refused.fails_with("usher does not support ImageValidatingPolicy");
 }
 
 async fn exceptions_count_from_one_namespace(plane: &ControlPlane) {
@@ -121,9 +122,28 @@ spec:
     until_fails(plane, "scale mice a --replicas=2", "no more mice").await;
 }
 
+async fn a_cel_policy_is_checked_and_enforced(plane: &ControlPlane) {
+    let with = |expression: &str| {
+        let mut policy = yaml(&UNSUPPORTED.replace("ImageValidating", "Validating"));
+        policy["spec"]["validations"] = json!([{"expression": expression}]);
+        policy
+    };
+    plane.kubectl.apply(&with("nothing")).await.fails_with("undeclared reference to 'nothing'");
+    let misspelt = with("object.spec.hostNetwrk == false");
+    let applied = plane.kubectl.apply(&misspelt).await;
+    assert!(
+        applied.success && applied.stderr.contains("undefined field 'hostNetwrk'"),
+        "{}",
+        applied.stderr
+    );
+    until_refused(plane, &pod("default", "any"), "no such key: hostNetwrk").await;
+    plane.kubectl.submit("delete", &misspelt).await.succeeds();
+    until_admitted(plane, &pod("default", "any")).await;
+}
+
 const UNSUPPORTED: &str = "
 apiVersion: policies.kyverno.io/v1
-kind: ValidatingPolicy
+kind: ImageValidatingPolicy
 metadata: {name: cel}
 spec:
   matchConstraints:
@@ -139,7 +159,8 @@ async fn a_stored_unsupported_policy_fails_closed(plane: &ControlPlane) {
     hooks["metadata"] = json!({"name": "usher"});
     kubectl.apply(&hooks).await.succeeds();
 
-    until_refused(plane, &pod("default", "any"), "usher does not support ValidatingPolicy").await;
+    until_refused(plane, &pod("default", "any"), "usher does not support ImageValidatingPolicy")
+        .await;
     kubectl.submit("delete", &policy).await.succeeds();
     until_admitted(plane, &pod("default", "any")).await;
 }

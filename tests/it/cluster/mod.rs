@@ -8,6 +8,7 @@ mod kyverno;
 mod lockout;
 mod lookups;
 mod mutation;
+mod native;
 mod rights;
 mod schemas;
 mod watches;

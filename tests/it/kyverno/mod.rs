@@ -1,5 +1,6 @@
 //! Kyverno's decisions, through the webhook. Every policy and object here is written for the test.
 
+mod cel;
 mod mutation;
 mod selection;
 mod validation;

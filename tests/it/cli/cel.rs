@@ -1,0 +1,100 @@
+//! CEL policies in the offline commands.
+
+use super::{Scratch, example};
+
+const DEFINITION: &str = "---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: mice.zoo.test}
+spec:
+  group: zoo.test
+  scope: Namespaced
+  names: {kind: Mouse, plural: mice}
+  versions:
+    - name: v1
+      schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {tails: {type: integer}}}}}}
+";
+
+fn validating(group: &str, resources: &str, expression: &str) -> String {
+    format!(
+        "apiVersion: policies.kyverno.io/v1
+kind: ValidatingPolicy
+metadata: {{name: p}}
+spec:
+  matchConstraints:
+    resourceRules: [{{apiGroups: ['{group}'], apiVersions: [v1], resources: [{resources}], operations: [CREATE]}}]
+  validations:
+    - expression: {expression:?}
+"
+    )
+}
+
+#[test]
+fn apply_lists_every_failure_after_the_api_servers_text() {
+    let scratch = Scratch::new().file("p.yaml", example("cel/policy.yaml"));
+    let output = scratch.pipe(&example("cel/deployment.yaml"), "apply p.yaml -r - -o json");
+    let lead = "ValidatingAdmissionPolicy 'replicas' with binding 'everywhere' denied request:";
+    assert_eq!(
+        output.json()["resources"][0]["message"],
+        format!("{lead} at most 5 replicas\n{lead} name a team")
+    );
+    assert_eq!(output.code, 1);
+}
+
+#[test]
+fn check_holds_expressions_against_schemas() {
+    for (group, resources, expression, expected) in [
+        (
+            "apps",
+            "deployments",
+            "object.spec.replcas < 3",
+            "<stdin>:8: warning: ValidatingPolicy p: spec.validations[0].expression: does not fit the schema: ERROR: <input>:1:12: undefined field 'replcas'",
+        ),
+        (
+            "apps",
+            "deployments",
+            "oldObject.spec.template.spec.containers.all(c, has(c.imag))",
+            "undefined field 'imag'",
+        ),
+        ("apps", "deployments", "object.spec.replicas == 'three'", "no matching overload"),
+        ("apps", "deployments", "object.spec.replicas < 3", ""),
+        (
+            "apps",
+            "deployments, statefulsets",
+            "has(object.spec.paused) || has(object.spec.serviceName)",
+            "",
+        ),
+        ("apps", "deployments, unknowns", "has(object.spec.anything)", ""),
+        ("apps", "'*'", "has(object.spec.anything)", ""),
+        ("zoo.test", "mice", "object.spec.tails == 1 && object.metadata.name != ''", ""),
+        ("zoo.test", "mice", "object.spec.tail == 1", "undefined field 'tail'"),
+    ] {
+        let output = Scratch::new()
+            .pipe(&(validating(group, resources, expression) + DEFINITION), "check -");
+        assert_eq!(output.code, 0, "{}", output.stdout);
+        assert!(output.stdout.contains(expected), "{}", output.stdout);
+        assert_eq!(output.stdout.contains("warning"), !expected.is_empty(), "{}", output.stdout);
+    }
+}
+
+#[test]
+fn a_compile_error_has_a_caret_under_its_place() {
+    let output = Scratch::new().pipe(&validating("", "pods", "1 + nothing > 2"), "check -");
+    assert_eq!(output.code, 1);
+    assert!(output.stdout.contains("undeclared reference to 'nothing'"), "{}", output.stdout);
+    assert!(output.stdout.contains("\n | 1 + nothing > 2\n | ....^\n"), "{}", output.stdout);
+}
+
+#[test]
+fn a_policy_in_json_mode_judges_plain_json_alone() {
+    let policy = "{apiVersion: policies.kyverno.io/v1, kind: ValidatingPolicy, metadata: {name: p},
+        spec: {evaluation: {mode: JSON}, validations: [{expression: 'object.port > 1024', message: too low}]}}";
+    let scratch = Scratch::new()
+        .file("p.yaml", policy)
+        .file("low.json", "{\"port\": 80}")
+        .file("high.json", "\u{feff}{\"port\": 8080}\r\n");
+    let low = scratch.run("apply p.yaml --json low.json");
+    assert!(low.code == 1 && low.stdout.contains("Policy p failed: too low"), "{}", low.stdout);
+    assert_eq!(scratch.run("apply p.yaml --json high.json").code, 0);
+    assert_eq!(scratch.pipe(&example("cel/deployment.yaml"), "apply p.yaml -r -").code, 0);
+}

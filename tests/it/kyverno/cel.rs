@@ -1,0 +1,118 @@
+//! ValidatingPolicy, MutatingPolicy, and CEL in a ClusterPolicy.
+
+use serde_json::{Value, json};
+
+use super::{controller, pod, policy, serve};
+use crate::cli::yaml;
+use crate::support::review::Review;
+use crate::support::usher::Usher;
+
+const LATEST: &str = "spec: {containers: [{name: a, image: 'a:latest'}]}";
+const PINNED: &str = "validations: [{expression: \"object.spec.containers.all(c, !c.image.endsWith(':latest') || c.image in exceptions.allowedImages)\", message: pin it}]";
+
+/// A policy `p` for Pods, in `shop` if its kind has a namespace.
+fn of_kind(kind: &str, spec: &str) -> Value {
+    let mut spec = yaml(&format!("{{{spec}}}"));
+    spec["matchConstraints"] = yaml(
+        "resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [pods], operations: [CREATE]}]",
+    );
+    json!({"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": {"name": "p", "namespace": "shop"}, "spec": spec})
+}
+
+#[tokio::test]
+async fn a_policy_for_pods_covers_their_controllers_within_its_namespace() {
+    let usher = serve(&[of_kind("NamespacedValidatingPolicy", PINNED)]).await;
+    let bad = pod("shop", LATEST);
+    for object in [controller("Deployment", &bad), controller("CronJob", &bad), bad] {
+        assert_eq!(
+            usher.validate(&Review::create(object)).await.message(),
+            "Policy p failed: pin it"
+        );
+    }
+    assert!(usher.validate(&Review::create(pod("other", LATEST))).await.allowed());
+}
+
+#[tokio::test]
+async fn actions_and_the_failure_policy_decide_what_blocks() {
+    let erring = "validations: [{expression: 'object.absent == 1'}]";
+    for (spec, allowed, warnings) in [
+        (format!("{PINNED}, validationActions: [Warn]"), true, 1),
+        (format!("{PINNED}, validationActions: [Audit]"), true, 0),
+        (erring.to_owned(), false, 0),
+        (format!("{erring}, failurePolicy: Ignore"), true, 1),
+        ("validations: [{expression: '1 +'}]".to_owned(), false, 0),
+    ] {
+        let answer = serve(&[of_kind("ValidatingPolicy", &spec)])
+            .await
+            .validate(&Review::create(pod("shop", LATEST)))
+            .await;
+        assert_eq!((answer.allowed(), answer.warnings().len()), (allowed, warnings), "{spec}");
+    }
+}
+
+#[tokio::test]
+async fn an_exception_counts_while_it_lasts_and_from_a_trusted_namespace() {
+    for (namespace, more, allowed) in [
+        ("trusted", "{}", true),
+        ("shop", "{}", false),
+        ("trusted", "expiresAt: '2020-01-01T00:00:00Z'", false),
+        ("trusted", "matchConditions: [{name: a, expression: 'object.absent == 1'}]", false),
+        ("trusted", "images: ['a:latest']", true),
+        ("trusted", "images: ['b:latest']", false),
+    ] {
+        let mut spec = yaml(more);
+        spec["policyRefs"] = yaml("[{kind: ValidatingPolicy, name: p}]");
+        let exception = json!({"apiVersion": "policies.kyverno.io/v1", "kind": "PolicyException", "metadata": {"name": "e", "namespace": namespace}, "spec": spec});
+        let documents = json!([of_kind("ValidatingPolicy", PINNED), exception]).to_string();
+        let usher = Usher::launch()
+            .policies(&documents)
+            .args(["--exception-namespace", "trusted"])
+            .start()
+            .await;
+        assert_eq!(
+            usher.validate(&Review::create(pod("shop", LATEST))).await.allowed(),
+            allowed,
+            "{namespace} {more}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_mutation_merges_into_the_template_of_a_controller() {
+    let expression = "Object{spec: Object.spec{containers: object.spec.containers.map(c, Object.spec.containers{name: c.name, tty: true})}}";
+    let spec = format!(
+        "mutations: [{{patchType: ApplyConfiguration, applyConfiguration: {{expression: '{expression}'}}}}]"
+    );
+    let usher = serve(&[of_kind("MutatingPolicy", &spec)]).await;
+    let sent = controller("CronJob", &pod("shop", LATEST));
+    let expected = controller(
+        "CronJob",
+        &pod("shop", "spec: {containers: [{name: a, image: 'a:latest', tty: true}]}"),
+    );
+    assert_eq!(usher.mutate(&Review::create(sent.clone())).await.patched(&sent), expected);
+}
+
+#[tokio::test]
+async fn audit_annotations_carry_the_name_of_their_policy() {
+    let spec = "validations: [{expression: 'true'}], auditAnnotations: [{key: pod, valueExpression: 'string(object.metadata.name)'}]";
+    let answer = serve(&[of_kind("ValidatingPolicy", spec)])
+        .await
+        .validate(&Review::create(pod("shop", LATEST)))
+        .await;
+    assert_eq!(answer.0["auditAnnotations"], json!({"p_pod": "p"}));
+}
+
+#[tokio::test]
+async fn a_cluster_policy_has_cel_in_rules_and_match_conditions() {
+    let rule = "{celPreconditions: [{name: a, expression: \"request.namespace != 'free'\"}], validate: {cel: {expressions: [{expression: 'false', message: never}]}}}";
+    let mut policy = policy("p", rule);
+    policy["spec"]["webhookConfiguration"] =
+        yaml("matchConditions: [{name: a, expression: \"request.namespace != 'unseen'\"}]");
+    let usher = serve(&[policy]).await;
+    assert!(
+        usher.validate(&Review::create(pod("shop", LATEST))).await.message().contains("r: never")
+    );
+    for namespace in ["free", "unseen"] {
+        assert!(usher.validate(&Review::create(pod(namespace, LATEST))).await.allowed());
+    }
+}
