@@ -36,6 +36,10 @@ impl Conditions {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.any.is_none() && self.all.is_empty()
+    }
+
     pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<(bool, Decisive<'a>)> {
         let arena = scope.cx().arena;
         let (mut met, mut unmet) = (Decisive::new_in(arena), Decisive::new_in(arena));

@@ -265,14 +265,18 @@ impl Runner {
         excused: &[&Exclusion],
     ) -> Result<bool, Halt> {
         let old = cx.request.old_object;
-        if cx.request.operation != Operation::Update || old.is_null() {
+        // Upstream takes preconditions to be unmet for the old object, whatever they say.
+        if cx.request.operation != Operation::Update
+            || old.is_null()
+            || !rule.preconditions.is_empty()
+        {
             return Ok(false);
         }
         let candidate =
             Candidate { cx, object: old, operation: Operation::Create, user: User::Unknown };
         let subject = self.subject(cx, variant, Operation::Create, [old, Json::Null]);
         let judged = Scope::new(&subject).enter(None, &rule.context, |scope| {
-            if !variant.selects(&candidate)? || !rule.preconditions.evaluate(scope)?.0 {
+            if !variant.selects(&candidate)? {
                 return Ok(None);
             }
             validation.evaluate(scope, variant, excused)

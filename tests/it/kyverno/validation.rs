@@ -228,12 +228,17 @@ async fn only_a_violation_that_the_old_object_had_is_excused() {
     let rule = "{context: [{name: a, variable: {jmesPath: request.object.spec.a}}],
         validate: {deny: {conditions: [{key: '{{ a }}', operator: Equals, value: bad}]}}}";
     let strict = rule.replace("validate: {", "validate: {allowExistingViolations: false, ");
-    let usher = serve_each([rule, &strict].into_iter()).await;
+    let guarded = rule.replace(
+        "validate: {",
+        "preconditions: [{key: a, operator: Equals, value: a}], validate: {",
+    );
+    let usher = serve_each([rule, &strict, &guarded].into_iter()).await;
     for (namespace, old, allowed) in [
         ("n0", "{a: bad}", true),
         ("n0", "{a: good}", false),
         ("n0", "{}", false),
         ("n1", "{a: bad}", false),
+        ("n2", "{a: bad}", false),
     ] {
         let review = Review::update(
             pod(namespace, &format!("spec: {old}")),
