@@ -17,7 +17,7 @@ use crate::model::json::{Json, PatchOperation, diff};
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, Phase};
-use crate::model::request::Operation;
+use crate::model::request::{Operation, Request};
 
 pub struct Runner {
     pub id: Arc<PolicyId>,
@@ -272,8 +272,15 @@ impl Runner {
         {
             return Ok(false);
         }
-        let candidate =
-            Candidate { cx, object: old, operation: Operation::Create, user: User::Unknown };
+        // A subresource is never created, so a rule for one does not select the old object.
+        let request = cx.arena.alloc(Request { subresource: "", ..*cx.request });
+        let created = Context { request, ..*cx };
+        let candidate = Candidate {
+            cx: &created,
+            object: old,
+            operation: Operation::Create,
+            user: User::Unknown,
+        };
         let subject = self.subject(cx, variant, Operation::Create, [old, Json::Null]);
         let judged = Scope::new(&subject).enter(None, &rule.context, |scope| {
             if !variant.selects(&candidate)? {

@@ -229,3 +229,14 @@ async fn a_rule_that_could_never_work_is_refused_or_draws_a_warning() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_rule_for_a_subresource_excuses_no_existing_violation() {
+    let kinds = "match: {resources: {kinds: [Deployment/scale, Pod/ephemeralcontainers]}}";
+    let usher = serve(&[denying(kinds)]).await;
+    let scale =
+        subresource("deployments", "apps", "scale", "apiVersion: autoscaling/v1, kind: Scale");
+    assert!(!allows(&usher, scale).await);
+    let debug = subresource("pods", "", "ephemeralcontainers", "apiVersion: v1, kind: Pod");
+    assert!(!allows(&usher, debug).await);
+}
