@@ -225,3 +225,14 @@ async fn on_any_pod_the_patch_is_exact_minimal_idempotent_and_the_same_in_a_dry_
         );
     }
 }
+
+#[tokio::test]
+async fn the_current_value_in_a_generated_rule_is_that_of_the_template() {
+    let rule =
+        "mutate: {patchStrategicMerge: {spec: {containers: [{name: a, image: 'r.test/{{ @ }}'}]}}}";
+    let usher = serve(&[policy("p", rule)]).await;
+    let review = Review::create(controller("Deployment", &pod("a", &format!("spec: {ABC}"))));
+    let expected =
+        "[{op: replace, path: /spec/template/spec/containers/0/image, value: 'r.test/x:1'}]";
+    assert_eq!(usher.mutate(&review).await.patch(), Some(yaml(expected)));
+}

@@ -158,7 +158,11 @@ impl Compiler<'_> {
     fn own_path(&self) -> String {
         let step = |step: &String| match step.parse::<usize>() {
             Ok(index) => format!("[{index}]"),
-            Err(_) => format!(".{}", Json::String(Anchor::split(step).1)),
+            // A generated rule finds the Pod template by these two, unquoted.
+            Err(_) => match Anchor::split(step).1 {
+                key @ ("spec" | "metadata") => format!(".{key}"),
+                key => format!(".{}", Json::String(key)),
+            },
         };
         self.path.iter().map(step).fold("request.object".to_owned(), |path, step| path + &step)
     }
