@@ -35,13 +35,14 @@ impl Apply {
         );
         let arena = Arena::new();
         let (policies, manifests) = self.read_documents(&arena)?;
-        let mut documents: Vec<_> = manifests.iter().map(|manifest| manifest.json).collect();
+        let mut context = Vec::new();
         for path in &self.inputs.context_file {
-            documents.extend(read_context(&arena, path, path.parent().unwrap_or(Path::new("")))?);
+            context.extend(read_context(&arena, path, path.parent().unwrap_or(Path::new("")))?);
         }
         let settings = self.settings.clone().into_settings(Mode::Offline);
+        let setup = self.setup(&arena)?;
         let cluster =
-            Simulation::new(&policies, &documents, self.setup(&arena)?, &self.namespace, &settings);
+            Simulation::new(&policies, &manifests, &context, setup, &self.namespace, &settings);
 
         let grading = Grading::new(&policies, self.audit_warn);
         let keeps_objects = self.stdin || matches!(self.output, Output::Path(_));

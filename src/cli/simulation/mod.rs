@@ -61,23 +61,29 @@ pub struct Admission<'a> {
 }
 
 impl<'s> Simulation<'s> {
-    /// `documents` answer lookups. Of two with one name, the later counts.
+    /// `manifests` and `context` answer lookups. Of two with one name, the later counts.
     pub fn new(
         policies: &Policies<'_>,
-        documents: &[Json<'_>],
+        manifests: &[Document<'_>],
+        context: &[Json<'_>],
         setup: Setup<'s>,
         namespace: &'s str,
         settings: &Settings,
     ) -> Self {
         let (arena, mut kinds) = (Arena::new(), Kinds::default());
         let beside = policies.others.iter().map(|document| document.json);
-        let all =
-            beside.chain(documents.iter().copied()).chain(setup.values.namespaces.iter().copied());
-        all.clone().for_each(|json| kinds.learn(json));
-        let stored =
-            all.map(|json| Arc::new(OwnedJson::new(as_sent(&arena, &kinds, json, namespace))));
+        let tested = manifests.iter().map(|manifest| manifest.json);
+        let rest = context.iter().chain(&setup.values.namespaces).copied();
+        beside.clone().chain(tested.clone()).chain(rest.clone()).for_each(|json| kinds.learn(json));
+        let store = |json| Arc::new(OwnedJson::new(as_sent(&arena, &kinds, json, namespace)));
+        let (beside, tested, rest): (Vec<_>, Vec<_>, Vec<_>) =
+            (beside.map(store).collect(), tested.map(store).collect(), rest.map(store).collect());
+        // A ConfigMap under test must not become the configuration that exempts it and the others.
+        let inert = tested.iter().filter(|one| one.get().at("kind").text() != "ConfigMap");
+        let trusted = Library::new(beside.iter().chain(inert).chain(&rest).cloned());
         let compiled = policies.sources.iter().map(|source| Arc::clone(&source.policy)).collect();
-        let snapshot = store::link(compiled, Library::new(stored), settings);
+        let mut snapshot = store::link(compiled, trusted, settings);
+        snapshot.library = Library::new([beside, tested, rest].concat());
         Self { snapshot, setup, namespace }
     }
 

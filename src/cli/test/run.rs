@@ -57,9 +57,10 @@ fn suite<'a>(
     // The other files of a suite that cannot run may be in forms that usher does not read.
     let (resources, simulation) = match targets.iter().any(Result::is_ok) {
         true => load(arena, suite, folder, &policies, settings)?,
-        false => {
-            (Vec::new(), Simulation::new(&policies, &[], Setup::default(), "default", settings))
-        }
+        false => (
+            Vec::new(),
+            Simulation::new(&policies, &[], &[], Setup::default(), "default", settings),
+        ),
     };
     let mut run = Run {
         arena,
@@ -112,11 +113,12 @@ fn load<'a>(
         seen.insert((one.api_version(), one.kind(), namespace_of(one), one.name()))
             || one.name().is_empty()
     });
-    let mut documents: Vec<_> = resources.iter().map(|resource| resource.json).collect();
+    let mut context = Vec::new();
     for path in &suite.context {
-        documents.extend(read_context(arena, path, folder)?);
+        context.extend(read_context(arena, path, folder)?);
     }
-    Ok((resources, Simulation::new(policies, &documents, setup, "default", settings)))
+    let simulation = Simulation::new(policies, &resources, &context, setup, "default", settings);
+    Ok((resources, simulation))
 }
 
 fn namespace_of<'a>(document: &Document<'a>) -> &'a str {

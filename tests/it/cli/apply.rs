@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Scratch, example, yaml};
+use super::{Scratch, example, policy, yaml};
 
 const UNSCOPED: &str = "{apiVersion: fleet.cattle.io/v1alpha1, kind: HelmOp, metadata: {name: a}}";
 
@@ -113,4 +113,15 @@ fn any_line_ending_is_read() {
     let run = |ending| examples().pipe(&both.replace('\n', ending), "apply p.yaml -r -").stdout;
     assert!(run("\n").ends_with("1 allowed (1 patched), 1 denied\n"));
     assert_eq!([run("\r\n"), run("\r")], [run("\n"), run("\n")]);
+}
+
+#[test]
+fn a_config_map_among_the_manifests_filters_nothing() {
+    let filters = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {resourceFilters: '[*,*,*]'}}";
+    let scratch = Scratch::new()
+        .file("p.yaml", policy("Pod", "validate: {deny: {}}"))
+        .file("pod.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: a}}")
+        .file("filters.yaml", filters);
+    assert_eq!(scratch.run("apply p.yaml -r pod.yaml filters.yaml").code, 1);
+    assert_eq!(scratch.run("apply p.yaml filters.yaml -r pod.yaml").code, 0);
 }
