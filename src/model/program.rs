@@ -52,6 +52,8 @@ pub struct HookClass {
 pub enum Name {
     #[default]
     Any,
+    /// Any subresource, and so not the main resource.
+    NotEmpty,
     Is(Box<str>),
 }
 
@@ -64,6 +66,7 @@ impl Name {
     fn admits(&self, name: &str) -> bool {
         match self {
             Self::Any => true,
+            Self::NotEmpty => !name.is_empty(),
             Self::Is(only) => **only == *name,
         }
     }

@@ -75,7 +75,11 @@ impl KindSelector {
             kind: Name::Any,
             // A custom kind may share the name of a built-in one, and then shares its plural.
             resource: parent.map_or(Name::Any, |(_, resource, _)| Name::new(resource)),
-            subresource: Name::new(subresource),
+            subresource: if has_wildcard(subresource) {
+                Name::NotEmpty
+            } else {
+                Name::new(subresource)
+            },
             ..main.clone()
         };
         let mut targets = Vec::new();
@@ -83,7 +87,10 @@ impl KindSelector {
         if matches(&self.kind, "Pod") && self.subresource.is_empty() {
             targets.push(Target { kind: Name::new("Pod"), ..below("ephemeralcontainers") });
         }
-        targets.extend(matches(&self.subresource, "").then_some(main));
+        // `Pod/*` is the subresources alone, but `*/*` is everything.
+        let names_main =
+            self.subresource.is_empty() || (&*self.kind, &*self.subresource) == ("*", "*");
+        targets.extend(names_main.then_some(main));
         targets
     }
 

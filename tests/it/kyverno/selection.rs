@@ -240,3 +240,12 @@ async fn a_rule_for_a_subresource_excuses_no_existing_violation() {
     let debug = subresource("pods", "", "ephemeralcontainers", "apiVersion: v1, kind: Pod");
     assert!(!allows(&usher, debug).await);
 }
+
+#[tokio::test]
+async fn any_subresource_of_a_kind_is_not_the_kind_itself() {
+    for (kind, allowed) in [("Pod/*", true), ("*/*", false)] {
+        let usher =
+            serve(&[denying(&format!("match: {{resources: {{kinds: ['{kind}']}}}}"))]).await;
+        assert_eq!(allows(&usher, Review::create(pod("a", "{}"))).await, allowed, "{kind}");
+    }
+}
