@@ -24,6 +24,7 @@ pub fn protect<'a>(arena: &'a Arena, request: &Request<'a>, mutated: Json<'a>) -
     match (request.kind.group, request.kind.name, request.operation) {
         ("", "Pod", Operation::Update) => {
             let spec = with_mutable_fields(arena, pinned(&["spec"]), mutated.at("spec"));
+            let spec = with_valid_lists(arena, spec, sent.at("spec"), old.at("spec"));
             let path = ["metadata", "annotations"];
             let (before, mut annotations) = (sent.at_path(&path), mutated.at_path(&path));
             for (key, _) in before
@@ -113,8 +114,6 @@ fn with_mutable_fields<'a>(arena: &'a Arena, mut spec: Json<'a>, mutated: Json<'
             );
         }
     }
-    let holds_all =
-        |all: Json<'_>, some: Json<'_>| some.items().iter().all(|item| all.items().contains(item));
     for key in ["tolerations", "schedulingGates", "activeDeadlineSeconds"] {
         let accepted = match (key, spec.at(key), mutated.at(key)) {
             ("tolerations", before, after) => holds_all(after, before),
@@ -127,4 +126,26 @@ fn with_mutable_fields<'a>(arena: &'a Arena, mut spec: Json<'a>, mutated: Json<'
         }
     }
     spec
+}
+
+/// An update may only add tolerations and remove scheduling gates. Where it does so and the
+/// mutation does not, the list stays as it was sent.
+fn with_valid_lists<'a>(
+    arena: &'a Arena,
+    mut spec: Json<'a>,
+    sent: Json<'a>,
+    old: Json<'a>,
+) -> Json<'a> {
+    for (key, grows) in [("tolerations", true), ("schedulingGates", false)] {
+        let is_valid =
+            |list| if grows { holds_all(list, old.at(key)) } else { holds_all(old.at(key), list) };
+        if is_valid(sent.at(key)) && !is_valid(spec.at(key)) {
+            spec = set(arena, spec, key, sent.at(key));
+        }
+    }
+    spec
+}
+
+fn holds_all(all: Json<'_>, some: Json<'_>) -> bool {
+    some.items().iter().all(|item| all.items().contains(item))
 }

@@ -236,3 +236,12 @@ async fn the_current_value_in_a_generated_rule_is_that_of_the_template() {
         "[{op: replace, path: /spec/template/spec/containers/0/image, value: 'r.test/x:1'}]";
     assert_eq!(usher.mutate(&review).await.patch(), Some(yaml(expected)));
 }
+
+#[tokio::test]
+async fn an_update_of_tolerations_or_gates_stays_valid() {
+    let rule = "mutate: {patchStrategicMerge: {spec: {tolerations: [{key: z}], schedulingGates: [{name: z}]}}}";
+    let usher = serve(&[policy("p", rule)]).await;
+    let old = pod("a", "spec: {tolerations: [{key: a}], schedulingGates: [{name: a}]}");
+    let new = pod("a", "spec: {tolerations: [{key: a}, {key: b}]}");
+    assert_eq!(usher.mutate(&Review::update(old, new)).await.patch(), None);
+}
