@@ -147,9 +147,16 @@ impl CheckedPolicy {
 
     /// One line to each problem, in the form that editors and CI systems link to.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.problems.iter().map(|Problem { severity, line, path, message }| {
+        self.problems.iter().flat_map(|Problem { severity, line, path, message }| {
             let path = if path.is_empty() { String::new() } else { format!("{path}: ") };
-            format!("{}:{line}: {severity}: {}: {path}{message}", self.file, self.title)
+            let text = format!("{}:{line}: {severity}: {}: {path}{message}", self.file, self.title);
+            // Under a CEL error stand the expression and a caret.
+            let text = text.replace("\nERROR: ", "\n | ERROR: ");
+            let lead = |index| if index == 0 { "" } else { " | " };
+            text.split("\n | ")
+                .enumerate()
+                .map(|(index, part)| format!("{}{part}", lead(index)))
+                .collect::<Vec<_>>()
         })
     }
 
