@@ -10,6 +10,37 @@ pub struct Value<'a>(pub Json<'a>);
 /// What `encoding/json.Marshal` gives.
 pub struct Marshal<'a>(pub Json<'a>);
 
+/// `%q` of a string.
+pub struct Quoted<'a>(pub &'a str);
+
+impl Display for Quoted<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        // Rust escapes a combining mark only at the start of a text.
+        let is_printable = |c| String::from_iter(['a', c]).escape_debug().count() == 2;
+        f.write_char('"')?;
+        for c in self.0.chars() {
+            match (c, short_escape(c)) {
+                (_, Some(letter)) => write!(f, "\\{letter}"),
+                (' '..='~', _) => f.write_char(c),
+                (..'\u{80}', _) => write!(f, "\\x{:02x}", u32::from(c)),
+                _ if is_printable(c) => f.write_char(c),
+                (..='\u{ffff}', _) => write!(f, "\\u{:04x}", u32::from(c)),
+                _ => write!(f, "\\U{:08x}", u32::from(c)),
+            }?;
+        }
+        f.write_char('"')
+    }
+}
+
+/// What follows the backslash, for a character that a quoted string has a short escape for.
+pub fn short_escape(c: char) -> Option<char> {
+    match c {
+        '"' | '\\' => Some(c),
+        '\u{7}'..='\r' => "abtnvfr".chars().nth(c as usize - 7),
+        _ => None,
+    }
+}
+
 /// The members as a Go map holds and prints them: by key, and the last of repeated keys.
 fn sorted<'a>(members: &'a [Member<'a>]) -> Vec<&'a Member<'a>> {
     let mut sorted: Vec<_> = members.iter().rev().collect();

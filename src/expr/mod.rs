@@ -1,8 +1,10 @@
 //! Expression languages and value syntaxes that dialects share.
 
+pub mod api_path;
 pub mod cel;
 pub mod cel_policy;
 pub mod duration;
+pub mod encoding;
 pub mod golang;
 pub mod image;
 pub mod jmespath;
@@ -14,4 +16,7 @@ pub mod quantity;
 pub mod regex;
 pub mod selector;
 pub mod semver;
+pub mod time;
+pub mod url;
 pub mod wildcard;
+pub mod x509;

@@ -1,6 +1,6 @@
 //! Kubernetes quantities, such as `500m` and `1.5Gi`, as apimachinery reads and writes them.
 //!
-//! Nothing here allocates. Values are exact to 36 significant digits, where apimachinery has no
+//! Values are exact to 36 significant digits, where apimachinery has no
 //! limit; arithmetic that needs more gives `None`.
 
 use std::cmp::Ordering;
@@ -25,6 +25,8 @@ pub struct Quantity {
     digits: i128,
     exponent: i64,
     format: Format,
+    /// Whether apimachinery holds it in 64 bits, and not as a decimal of any size.
+    small: bool,
 }
 
 fn split_digits(text: &str) -> (&str, &str) {
@@ -51,6 +53,22 @@ fn suffix(text: &str) -> Option<(Format, i64)> {
     Some((Format::Exponent, i64::from(power as i32)))
 }
 
+/// What apimachinery says of a text that [`Quantity::parse`] refuses.
+pub fn mistake(text: &str) -> &'static str {
+    let rest = split_digits(text.strip_prefix(['-', '+']).unwrap_or(text)).1;
+    let unit = rest.strip_prefix('.').map_or(rest, |rest| split_digits(rest).1);
+    let power = unit.trim_start_matches(|c| "eEinumkKMGTP".contains(c));
+    if text.is_empty()
+        || !split_digits(power.strip_prefix(['-', '+']).unwrap_or(power)).1.is_empty()
+    {
+        "quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'"
+    } else if suffix(unit).is_none() {
+        "unable to parse quantity's suffix"
+    } else {
+        "unable to parse numeric part of quantity"
+    }
+}
+
 impl Quantity {
     /// As `ParseQuantity`, which also takes a bare sign or suffix, such as `m`, for zero.
     pub fn parse(text: &str) -> Option<Self> {
@@ -63,7 +81,8 @@ impl Quantity {
         let significant = whole.trim_start_matches('0');
         let (width, places) = (significant.len().max(1) as i64, fraction.len() as i64);
         let binary = format == Format::Binary;
-        let mut value = Self { digits: 0, exponent: if binary { 0 } else { power }, format };
+        let mut value =
+            Self { digits: 0, exponent: if binary { 0 } else { power }, format, small: false };
         value.exponent -= places;
         // Whether apimachinery holds it in 64 bits, as written.
         let small = match binary {
@@ -94,7 +113,7 @@ impl Quantity {
         if text.starts_with('-') {
             value.digits = -value.digits;
         }
-        Some(value)
+        Some(Self { small, ..value })
     }
 
     /// Rounds a positive value up to whole nanos, and caps a binary one at 64 bits.
@@ -115,7 +134,26 @@ impl Quantity {
 
     /// A whole number in this quantity's format.
     pub fn whole(self, value: i64) -> Self {
-        Self { digits: value.into(), exponent: 0, format: self.format }
+        Self { digits: value.into(), exponent: 0, format: self.format, small: true }
+    }
+
+    /// As `AsInt64`, which goes by how the value is held: it refuses `1000m` and `1.5Gi`.
+    pub fn to_i64(self) -> Option<i64> {
+        (self.small && self.exponent >= 0)
+            .then(|| shift(self.digits, self.exponent)?.try_into().ok())?
+    }
+
+    /// All but the format, for [`Self::from_bytes`].
+    pub fn to_bytes(self) -> Vec<u8> {
+        [&self.digits.to_le_bytes()[..], &self.exponent.to_le_bytes(), &[self.small.into()]]
+            .concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (digits, rest) = bytes.split_first_chunk()?;
+        let (exponent, small) = rest.split_first_chunk()?;
+        let (digits, exponent) = (i128::from_le_bytes(*digits), i64::from_le_bytes(*exponent));
+        Some(Self { digits, exponent, format: Format::Decimal, small: small == [1] })
     }
 
     /// As `AsApproximateFloat64`.
@@ -128,7 +166,10 @@ impl Quantity {
         let exponent = self.exponent.min(other.exponent);
         let aligned = |value: Self| shift(value.digits, value.exponent - exponent);
         let format = if self.digits == 0 { other.format } else { self.format };
-        Some(Self { digits: aligned(self)?.checked_add(aligned(other)?)?, exponent, format })
+        let (a, b) = (aligned(self)?, aligned(other)?);
+        let digits = a.checked_add(b)?;
+        let fits = [a, b, digits].into_iter().all(|part| i64::try_from(part).is_ok());
+        Some(Self { digits, exponent, format, small: self.small && other.small && fits })
     }
 
     pub fn checked_sub(self, other: Self) -> Option<Self> {
@@ -192,7 +233,7 @@ impl Eq for Quantity {}
 /// The canonical form: a whole number with the largest suffix that loses nothing.
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { digits, exponent, format } = self.trimmed();
+        let Self { digits, exponent, format, .. } = self.trimmed();
         if digits == 0 {
             return f.write_str("0");
         }

@@ -2,10 +2,12 @@
 
 use std::cmp::Ordering;
 
+use super::golang::Quoted;
+
 /// Build metadata is checked and dropped, since it has no part in the order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Version {
-    numbers: [u64; 3],
+    pub numbers: [u64; 3],
     prerelease: Vec<Identifier>,
 }
 
@@ -25,6 +27,45 @@ fn is_word(text: &str) -> bool {
 
 fn number(text: &str) -> Option<u64> {
     (is_numeric(text) && (text == "0" || !text.starts_with('0'))).then(|| text.parse().ok())?
+}
+
+/// What upstream says of a text that [`Version::parse`] refuses.
+pub fn mistake(text: &str) -> String {
+    let [major, minor, rest] = text.splitn(3, '.').collect::<Vec<_>>()[..] else {
+        let cause = if text.is_empty() {
+            "Version string empty"
+        } else {
+            "No Major.Minor.Patch elements found"
+        };
+        return cause.to_owned();
+    };
+    let (rest, build) = rest.split_once('+').unwrap_or((rest, "0"));
+    let (patch, prerelease) = rest.split_once('-').unwrap_or((rest, "0"));
+    let foreign =
+        |place: &str, part| format!("Invalid character(s) found in {place} {}", Quoted(part));
+    let of_number = |name: &str, part: &str| match part {
+        _ if number(part).is_some() => None,
+        "" => Some("strconv.ParseUint: parsing \"\": invalid syntax".to_owned()),
+        _ if part.starts_with('0') => {
+            Some(format!("{name} must not contain leading zeroes {}", Quoted(part)))
+        }
+        _ => Some(format!("strconv.ParseUint: parsing {}: value out of range", Quoted(part))),
+    };
+    let numbers = [("Major number", major), ("Minor number", minor), ("Patch number", patch)];
+    let numbers = numbers.into_iter().filter_map(|(name, part)| match is_numeric(part) {
+        true => of_number(name, part),
+        false => Some(foreign(&name.to_lowercase(), part)),
+    });
+    let prerelease = prerelease.split('.').filter_map(|part| match part {
+        "" => Some("Prerelease is empty".to_owned()),
+        _ if is_numeric(part) => of_number("Numeric PreRelease version", part),
+        _ => (!is_word(part)).then(|| foreign("prerelease", part)),
+    });
+    let build = build.split('.').filter(|part| !is_word(part)).map(|part| match part {
+        "" => "Build meta data is empty".to_owned(),
+        _ => foreign("build meta data", part),
+    });
+    numbers.chain(prerelease).chain(build).next().unwrap_or_default()
 }
 
 impl Version {

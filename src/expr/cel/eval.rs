@@ -1,22 +1,13 @@
 //! Runs a compiled expression.
-//!
-//! Two things are counted. The cost follows Kubernetes' model, and its limit is an error of the
-//! expression. The steps of the request's budget count real work, such as copying a list, which
-//! that model takes to be free.
 
 use std::cell::Cell;
 
-use super::node::{Binding, Call, Fold, Item, Loop, Node};
-use super::syntax::Literal;
+use super::meter::Cost;
+use super::node::{Binding, Item, Node};
 use super::{Error, Evaluated, Program, Value, operators};
-use crate::expr::regex::Regex;
-use crate::model::json::{Arena, Json, MAX_DEPTH};
+use crate::expr::golang;
+use crate::model::json::{Arena, Json};
 use crate::model::program::Context;
-
-/// The cost that one expression may have.
-const MAX_COST: u64 = 1_000_000;
-/// Cost is passed on to the budget in parts of this size.
-const COST_PER_CHECK: u64 = 4096;
 
 pub trait Activation<'a> {
     /// The value of the variable at a position of the environment.
@@ -26,15 +17,18 @@ pub trait Activation<'a> {
     fn confined_to(&self) -> Option<&'a str> {
         None
     }
+
+    /// An entry of Kyverno's global context, or with a `projection` that part of it.
+    fn global(&self, _name: &str, _projection: &str) -> Evaluated<'a> {
+        Err(Error::Failed("there is no global context here"))
+    }
 }
 
 pub struct Machine<'m, 'a> {
     pub cx: &'m Context<'a>,
     pub activation: &'m dyn Activation<'a>,
     locals: &'a [Cell<Value<'a>>],
-    cost: Cell<u64>,
-    /// The cost that the budget has been charged for.
-    charged: Cell<u64>,
+    pub cost: Cost,
 }
 
 impl Program {
@@ -45,19 +39,20 @@ impl Program {
         activation: &dyn Activation<'a>,
     ) -> (Evaluated<'a>, u64) {
         let locals = cx.arena.alloc_slice_fill_with(self.locals, |_| Cell::new(Value::Null));
-        let machine = Machine { cx, activation, locals, cost: Cell::new(0), charged: Cell::new(0) };
+        let machine = Machine { cx, activation, locals, cost: Cost::default() };
         let value = machine.eval(&self.root);
-        (machine.settle().and(value), machine.cost.get())
+        (machine.settle().and(value), machine.cost.spent.get())
     }
 }
 
-/// [`Machine::visit`] for a value that an expression has given.
+/// Charges for writing out a value that an expression has given, and makes sure that recursing over
+/// it is safe.
 pub fn visit<'a>(
     cx: &Context<'a>,
     activation: &dyn Activation<'a>,
     value: Value<'a>,
 ) -> Result<(), Error<'a>> {
-    Machine { cx, activation, locals: &[], cost: Cell::new(0), charged: Cell::new(0) }.visit(value)
+    Machine { cx, activation, locals: &[], cost: Cost::default() }.weigh(value)
 }
 
 impl<'a> Machine<'_, 'a> {
@@ -65,59 +60,15 @@ impl<'a> Machine<'_, 'a> {
         self.cx.arena
     }
 
-    /// Adds to the cost as Kubernetes counts it.
-    #[inline]
-    pub fn spend(&self, cost: usize) -> Result<(), Error<'a>> {
-        let total = self.cost.get().saturating_add(cost as u64);
-        self.cost.set(total);
-        if total - self.charged.get() < COST_PER_CHECK { Ok(()) } else { self.settle() }
-    }
-
-    fn settle(&self) -> Result<(), Error<'a>> {
-        if self.cost.get() > MAX_COST {
-            return Err(Error::TooCostly);
-        }
-        Ok(self.work((self.cost.get() - self.charged.replace(self.cost.get())) as usize)?)
-    }
-
-    /// The cost of reading text: one for ten bytes.
-    pub fn spend_on_text(&self, bytes: usize) -> Result<(), Error<'a>> {
-        self.spend(bytes.div_ceil(10))
-    }
-
-    /// Charges the budget for work or memory that has no cost: about one step for each byte of text
-    /// built, and eight for each item.
-    #[inline]
-    pub fn work(&self, steps: usize) -> Result<(), Error<'a>> {
-        Ok(self.cx.budget.charge(steps)?)
-    }
-
-    /// Charges for visiting all of `value`, and makes sure that recursing over it is safe.
-    pub fn visit(&self, value: Value<'a>) -> Result<(), Error<'a>> {
-        self.visit_within(value, 2 * MAX_DEPTH)
-    }
-
-    fn visit_within(&self, value: Value<'a>, levels: usize) -> Result<(), Error<'a>> {
-        let below = |inner| match levels {
-            0 => Err(Error::Failed("the value is nested past the limit of 512 levels")),
-            _ => self.visit_within(inner, levels - 1),
+    /// A value as Go's `%v` shows it in an error.
+    pub fn show(&self, value: Value<'a>) -> Result<&'a str, Error<'a>> {
+        self.weigh(value)?;
+        let json = if let Value::Double(number) = value {
+            Json::Float(number)
+        } else {
+            value.to_json(self.arena())?
         };
-        match value {
-            Value::JsonList(items) => Ok(self.cx.budget.charge_for(Json::Array(items))?),
-            Value::JsonMap(members) => Ok(self.cx.budget.charge_for(Json::Object(members))?),
-            Value::String(text) => self.work(1 + text.len() / 8),
-            Value::Bytes(bytes) => self.work(1 + bytes.len() / 8),
-            Value::List(items) => {
-                self.work(1).and_then(|()| items.iter().try_for_each(|item| below(*item)))
-            }
-            // Finding a key takes a scan.
-            Value::Map(entries) => self.work(1 + entries.len().pow(2) / 8).and_then(|()| {
-                entries.iter().try_for_each(|(key, value)| below(*key).and(below(*value)))
-            }),
-            Value::Optional(Some(inner)) => below(*inner),
-            Value::Tagged(tagged) => below(tagged.content),
-            _ => self.work(1),
-        }
+        Ok(self.cx.format(format_args!("{}", golang::Value(json)))?)
     }
 
     #[cold]
@@ -125,23 +76,16 @@ impl<'a> Machine<'_, 'a> {
         self.cx.format(message).map_or_else(Error::Halt, Error::Failed)
     }
 
-    fn set(&self, local: usize, value: Value<'a>) {
+    pub fn set(&self, local: usize, value: Value<'a>) {
         if let Some(slot) = self.locals.get(local) {
             slot.set(value);
         }
     }
 
-    fn eval(&self, node: &'a Node) -> Evaluated<'a> {
+    pub fn eval(&self, node: &'a Node) -> Evaluated<'a> {
         match node {
-            Node::Literal(literal) => Ok(match literal {
-                Literal::Null => Value::Null,
-                Literal::Bool(value) => Value::Bool(*value),
-                Literal::Int(value) => Value::Int(*value),
-                Literal::Uint(value) => Value::Uint(*value),
-                Literal::Double(value) => Value::Double(*value),
-                Literal::String(text) => Value::String(text),
-                Literal::Bytes(bytes) => Value::Bytes(bytes),
-            }),
+            Node::Literal(literal) => Ok(literal.into()),
+            Node::Scalar(value) => Ok(*value),
             Node::Constant(json) => Ok(json.get().into()),
             Node::TypeName(name) => Ok(Value::Type(name)),
             Node::Variable(position) => {
@@ -189,7 +133,7 @@ impl<'a> Machine<'_, 'a> {
     }
 
     #[inline]
-    fn test(&self, node: &'a Node) -> Result<bool, Error<'a>> {
+    pub fn test(&self, node: &'a Node) -> Result<bool, Error<'a>> {
         if let Value::Bool(value) = self.eval(node)? { Ok(value) } else { Err(Error::NoOverload) }
     }
 
@@ -210,18 +154,6 @@ impl<'a> Machine<'_, 'a> {
             };
         }
         Ok(if optional { Value::optional(self.arena(), Some(value)) } else { value })
-    }
-
-    fn call(&self, call: &'a Call) -> Evaluated<'a> {
-        let arguments = self
-            .arena()
-            .alloc_slice_try_fill_iter(call.arguments.iter().map(|argument| self.eval(argument)))?;
-        self.spend(1)?;
-        let site = Site { machine: self, regex: call.regex.as_ref() };
-        let mut results = call.candidates.iter().map(|run| run(&site, arguments));
-        results
-            .find(|result| !matches!(result, Err(Error::NoOverload)))
-            .unwrap_or(Err(Error::NoOverload))
     }
 
     /// Nothing for an optional item that is empty.
@@ -250,8 +182,10 @@ impl<'a> Machine<'_, 'a> {
         let mut built: Vec<(Value<'a>, Value<'a>)> = Vec::with_capacity(entries.len());
         for (key, item) in entries {
             let (key, value) = (self.eval(key)?, self.item(item)?);
-            self.work(16 + built.len()).and(self.visit(key))?;
-            built.retain(|(known, _)| *known != key);
+            self.work(16)?;
+            if let Some(position) = self.position(built.iter().map(|(known, _)| *known), key)? {
+                built.remove(position);
+            }
             built.extend(value.map(|value| (key, value)));
         }
         let map = Value::Map(self.arena().alloc_slice_copy(&built));
@@ -273,48 +207,11 @@ impl<'a> Machine<'_, 'a> {
             result
         })
     }
-
-    fn fold(&self, comprehension: &'a Loop) -> Evaluated<'a> {
-        let Loop { fold, local, two_variables, filter, body, .. } = comprehension;
-        let range = self.eval(&comprehension.range)?;
-        let is_map = range.is_map();
-        if !is_map && !range.is_list() {
-            return Err(
-                self.fail(format_args!("got '{}', expected iterable type", range.type_name()))
-            );
-        }
-        let enter = |(key, value): (Value<'a>, Value<'a>)| {
-            self.set(*local, if *two_variables || is_map { key } else { value });
-            if *two_variables {
-                self.set(local + 1, value);
-            }
-            // What reading and testing the accumulator costs upstream.
-            self.spend(3)
-        };
-        if let Fold::All | Fold::Exists = fold {
-            return decide(
-                *fold == Fold::Exists,
-                range.entries().map(|entry| enter(entry).and_then(|()| self.test(body))),
-            );
-        }
-        let mut results = Vec::new();
-        for entry in range.entries() {
-            enter(entry)?;
-            if filter.as_ref().map_or(Ok(true), |filter| self.test(filter))? {
-                self.spend(if *fold == Fold::ExistsOne { 0 } else { 10 })?;
-                results.push((
-                    if *fold == Fold::Sorted { entry.1 } else { entry.0 },
-                    self.eval(body)?,
-                ));
-            }
-        }
-        operators::collect(self, *fold, results)
-    }
 }
 
 /// `decisive` if any operand is, even after an error; otherwise the first error, if there is one.
 #[inline]
-fn decide<'a>(
+pub fn decide<'a>(
     decisive: bool,
     operands: impl Iterator<Item = Result<bool, Error<'a>>>,
 ) -> Evaluated<'a> {
@@ -328,36 +225,4 @@ fn decide<'a>(
         }
     }
     first_error.map_or(Ok(Value::Bool(!decisive)), Err)
-}
-
-/// What a function is called with besides its arguments.
-pub struct Site<'s, 'a> {
-    machine: &'s Machine<'s, 'a>,
-    regex: Option<&'a Regex>,
-}
-
-impl<'s, 'a> std::ops::Deref for Site<'s, 'a> {
-    type Target = Machine<'s, 'a>;
-
-    fn deref(&self) -> &Self::Target {
-        self.machine
-    }
-}
-
-impl<'a> Site<'_, 'a> {
-    /// Runs `body` with the call's pattern, which is compiled now unless it was a literal, and
-    /// spends what matching it against `text` costs.
-    pub fn with_regex<T>(
-        &self,
-        pattern: &str,
-        text: &str,
-        body: impl FnOnce(&Regex) -> Result<T, Error<'a>>,
-    ) -> Result<T, Error<'a>> {
-        self.spend((text.len() + 1).div_ceil(10).saturating_mul(pattern.len().div_ceil(4)))?;
-        if let Some(regex) = self.regex {
-            return body(regex);
-        }
-        let compiled = Regex::new(pattern, &|steps| self.cx.budget.charge(steps))?;
-        body(&compiled.map_err(|error| self.fail(format_args!("{error}")))?)
-    }
 }

@@ -4,11 +4,18 @@
 //! regular expressions are resolved. Evaluating it reads the request in place and counts a cost.
 
 mod compile;
+mod comprehension;
+#[cfg(test)]
+mod conformance;
 mod eval;
 mod library;
+mod meter;
 mod node;
 mod operators;
+mod site;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod types;
 mod value;
 

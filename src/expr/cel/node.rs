@@ -1,5 +1,6 @@
 //! A compiled expression: what the compiler makes and the machine runs.
 
+use super::Value;
 use super::library::Run;
 use super::syntax::Literal;
 use crate::expr::regex::Regex;
@@ -7,6 +8,8 @@ use crate::model::json::OwnedJson;
 
 pub enum Node {
     Literal(Literal),
+    /// A conversion of a literal, folded.
+    Scalar(Value<'static>),
     /// A list or a map of constants, folded.
     Constant(OwnedJson),
     TypeName(Box<str>),
@@ -66,7 +69,23 @@ pub enum Operator {
     Remainder,
 }
 
+pub const OPERATORS: [(&str, Operator); 12] = [
+    ("_==_", Operator::Equal),
+    ("_!=_", Operator::NotEqual),
+    ("_<_", Operator::Less),
+    ("_<=_", Operator::LessOrEqual),
+    ("_>_", Operator::Greater),
+    ("_>=_", Operator::GreaterOrEqual),
+    ("@in", Operator::In),
+    ("_+_", Operator::Add),
+    ("_-_", Operator::Subtract),
+    ("_*_", Operator::Multiply),
+    ("_/_", Operator::Divide),
+    ("_%_", Operator::Remainder),
+];
+
 pub struct Call {
+    pub name: Box<str>,
     /// The functions of this name that the types allow, to be tried in order.
     pub candidates: Vec<Run>,
     pub arguments: Vec<Node>,

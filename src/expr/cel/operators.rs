@@ -3,15 +3,29 @@
 use std::cmp::Ordering;
 
 use super::eval::Machine;
-use super::node::{Fold, Operator};
+use super::node::{OPERATORS, Operator};
 use super::{Error, Evaluated, Value};
+use crate::expr::time::{SECOND, Time};
 
-const NANOS: i128 = 1_000_000_000;
 /// The seconds of the years 1 to 9999.
 pub const TIMESTAMP_RANGE: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
 
-const OVERFLOW: Error<'static> = Error::Failed("integer overflow");
-const UNSIGNED_OVERFLOW: Error<'static> = Error::Failed("unsigned integer overflow");
+pub const OVERFLOW: Error<'static> = Error::Failed("integer overflow");
+pub const UNSIGNED_OVERFLOW: Error<'static> = Error::Failed("unsigned integer overflow");
+
+pub fn instant(seconds: i64, nanos: u32) -> Time {
+    Time { nanos: i128::from(seconds) * SECOND + i128::from(nanos), offset: 0 }
+}
+
+/// The timestamp at `nanos` since 1970.
+pub fn timestamp<'a>(nanos: i128) -> Evaluated<'a> {
+    let seconds = i64::try_from(nanos.div_euclid(SECOND))
+        .ok()
+        .filter(|seconds| TIMESTAMP_RANGE.contains(seconds));
+    seconds
+        .map(|seconds| Value::Timestamp(seconds, nanos.rem_euclid(SECOND) as u32))
+        .ok_or(Error::Failed("timestamp overflow"))
+}
 
 /// Nothing if `parent` has no such field, which includes every value that is no map.
 #[inline]
@@ -37,8 +51,16 @@ fn lookup<'a>(
     map: Value<'a>,
     key: Value<'a>,
 ) -> Result<Option<Value<'a>>, Error<'a>> {
-    if map.count() > 64 {
-        machine.work(map.count() / 4)?;
+    let per_entry = match key {
+        Value::String(name) => 1 + name.len() / 64,
+        Value::Bool(_) | Value::Int(_) | Value::Uint(_) | Value::Double(_) => 1,
+        _ => {
+            let position = machine.position(map.entries().map(|(known, _)| known), key)?;
+            return Ok(position.and_then(|position| map.entry(position)).map(|(_, value)| value));
+        }
+    };
+    if map.count() * per_entry > 64 {
+        machine.work(map.count() * per_entry / 4)?;
     }
     Ok(map.get(key))
 }
@@ -113,9 +135,10 @@ fn equal<'a>(
         }
         (Value::Null | Value::Bool(_) | Value::Int(_), _)
         | (_, Value::Null | Value::Bool(_) | Value::Int(_)) => machine.spend(1)?,
-        _ => machine
-            .spend_on_text(left.count().min(right.count()).max(1))
-            .and_then(|()| machine.visit(left))?,
+        _ => {
+            machine.spend_on_text(left.count().min(right.count()).max(1))?;
+            return machine.same(left, right);
+        }
     }
     Ok(left == right)
 }
@@ -127,18 +150,16 @@ pub fn binary<'a>(
     right: Value<'a>,
 ) -> Evaluated<'a> {
     let ordered = |accepts: fn(Ordering) -> bool| {
-        machine.spend_on_text(if let (Value::String(a), Value::String(b)) = (left, right) {
-            a.len().min(b.len())
-        } else {
-            1
+        machine.spend_on_text(match (left, right) {
+            (Value::String(a), Value::String(b)) => a.len().min(b.len()),
+            (Value::Bytes(a), Value::Bytes(b)) => a.len().min(b.len()),
+            _ => 1,
         })?;
-        let is_number = |value| matches!(value, Value::Int(_) | Value::Uint(_) | Value::Double(_));
-        let unordered = if is_number(left) && is_number(right) {
-            Error::Failed("NaN values cannot be ordered")
-        } else {
-            Error::NoOverload
+        let unordered = || match left.is_number() && right.is_number() {
+            true => Error::Failed("NaN values cannot be ordered"),
+            false => no_overload(machine, operator, left),
         };
-        left.compare(right).map(accepts).ok_or(unordered)
+        left.compare(right).map(accepts).ok_or_else(unordered)
     };
     Ok(Value::Bool(match operator {
         Operator::Equal => equal(machine, left, right)?,
@@ -147,32 +168,19 @@ pub fn binary<'a>(
         Operator::LessOrEqual => ordered(Ordering::is_le)?,
         Operator::Greater => ordered(Ordering::is_gt)?,
         Operator::GreaterOrEqual => ordered(Ordering::is_ge)?,
-        Operator::In if right.is_map() => machine
-            .spend(1)
-            .and(machine.visit(left))
-            .and_then(|()| lookup(machine, right, left))?
-            .is_some(),
+        Operator::In if right.is_map() => {
+            machine.spend(1).and_then(|()| lookup(machine, right, left))?.is_some()
+        }
+        // Upstream's cost is the length of the list only where that is typed and no constant.
         Operator::In if right.is_list() => {
-            // Upstream's cost is the length of the list only where its type is known and it is no constant.
-            machine.spend(1).and(machine.work(right.count()))?;
-            let is_plain = matches!(left, Value::Null | Value::Bool(_) | Value::Int(_))
-                || matches!(left, Value::String(text) if text.len() < 256);
-            for item in right.items() {
-                if !is_plain {
-                    machine.visit(left)?;
-                }
-                if item == left {
-                    return Ok(Value::Bool(true));
-                }
-            }
-            false
+            machine.spend(1).and_then(|()| machine.position(right.items(), left))?.is_some()
         }
         Operator::In => return Err(Error::NoOverload),
         _ => return machine.spend(1).and_then(|()| arithmetic(machine, operator, left, right)),
     }))
 }
 
-fn arithmetic<'a>(
+pub fn arithmetic<'a>(
     machine: &Machine<'_, 'a>,
     operator: Operator,
     left: Value<'a>,
@@ -188,15 +196,6 @@ fn arithmetic<'a>(
         _ => a.checked_rem(b).ok_or(Error::Failed("modulus by zero")),
     };
     let signed = |value: i128| i64::try_from(value).map_err(|_| OVERFLOW);
-    let instant = |seconds: i64, nanos: u32| i128::from(seconds) * NANOS + i128::from(nanos);
-    let timestamp = |nanos: i128| {
-        let seconds = signed(nanos.div_euclid(NANOS))
-            .ok()
-            .filter(|seconds| TIMESTAMP_RANGE.contains(seconds));
-        seconds
-            .map(|seconds| Value::Timestamp(seconds, nanos.rem_euclid(NANOS) as u32))
-            .ok_or(Error::Failed("timestamp overflow"))
-    };
     match (operator, left, right) {
         (_, Value::Int(a), Value::Int(b)) => signed(whole(a.into(), b.into())?).map(Value::Int),
         (_, Value::Uint(a), Value::Uint(b)) => u64::try_from(whole(a.into(), b.into())?)
@@ -215,10 +214,10 @@ fn arithmetic<'a>(
             Value::Duration(span),
         )
         | (Operator::Add, Value::Duration(span), Value::Timestamp(seconds, nanos)) => {
-            timestamp(whole(instant(seconds, nanos), span.into())?)
+            timestamp(whole(instant(seconds, nanos).nanos, span.into())?)
         }
         (Operator::Subtract, Value::Timestamp(a, x), Value::Timestamp(b, y)) => {
-            signed(instant(a, x) - instant(b, y)).map(Value::Duration)
+            signed(instant(a, x).nanos - instant(b, y).nanos).map(Value::Duration)
         }
         (Operator::Add, Value::String(a), Value::String(b)) => {
             machine.spend_on_text(a.len() + b.len()).and(machine.work(a.len() + b.len()))?;
@@ -243,75 +242,30 @@ fn arithmetic<'a>(
                 }
             })
         }
-        _ => Err(Error::NoOverload),
+        _ => Err(no_overload(machine, operator, left)),
     }
 }
 
-/// The result of a comprehension, from the value of its body for each key or, in a sort, each item.
-pub fn collect<'a>(
-    machine: &Machine<'_, 'a>,
-    fold: Fold,
-    mut results: Vec<(Value<'a>, Value<'a>)>,
-) -> Evaluated<'a> {
-    let arena = machine.arena();
-    machine.work(16 * results.len())?;
-    match fold {
-        Fold::All | Fold::Exists | Fold::ExistsOne => {
-            let count = |count, (_, result): &(_, Value<'_>)| {
-                if let Value::Bool(holds) = result {
-                    Ok(count + usize::from(*holds))
-                } else {
-                    Err(Error::NoOverload)
-                }
-            };
-            Ok(Value::Bool(results.iter().try_fold(0, count)? == 1))
-        }
-        Fold::List => {
-            Ok(Value::List(arena.alloc_slice_fill_iter(results.iter().map(|(_, value)| *value))))
-        }
-        Fold::Map => Ok(Value::Map(arena.alloc_slice_copy(&results))),
-        Fold::Entries => {
-            let mut entries: Vec<(Value<'a>, Value<'a>)> = Vec::new();
-            for (_, map) in results {
-                for (key, value) in
-                    Some(map).filter(|map| map.is_map()).ok_or(Error::NoOverload)?.entries()
-                {
-                    machine.work(16 + entries.len()).and(machine.visit(key))?;
-                    if entries.iter().any(|(known, _)| *known == key) {
-                        let key = key.to_json(arena).unwrap_or_default();
-                        return Err(machine.fail(format_args!(
-                            "insert failed: key {} already exists",
-                            key.as_str().map_or(key.to_string(), str::to_owned)
-                        )));
-                    }
-                    entries.push((key, value));
-                }
-            }
-            Ok(Value::Map(arena.alloc_slice_copy(&entries)))
-        }
-        Fold::Sorted => {
-            sort_by_key(machine, &mut results)?;
-            Ok(Value::List(arena.alloc_slice_fill_iter(results.iter().map(|(item, _)| *item))))
-        }
+/// Upstream names the operator if no value of the left operand's type can take it.
+#[cold]
+fn no_overload<'a>(machine: &Machine<'_, 'a>, operator: Operator, left: Value<'a>) -> Error<'a> {
+    let takes = match (operator, left) {
+        (
+            _,
+            Value::Int(_)
+            | Value::Uint(_)
+            | Value::String(_)
+            | Value::Duration(_)
+            | Value::Timestamp(..),
+        ) => true,
+        (Operator::Remainder, _) => false,
+        (_, Value::Double(_)) => true,
+        (Operator::Add, _) => left.is_list() || matches!(left, Value::Bytes(_)),
+        (Operator::Subtract | Operator::Multiply | Operator::Divide, _) => false,
+        _ => left.has_order(),
+    };
+    match OPERATORS.iter().find(|(_, known)| *known == operator && !takes) {
+        Some((name, _)) => machine.fail(format_args!("no such overload: {name}")),
+        None => Error::NoOverload,
     }
-}
-
-/// Orders pairs by their second value. Those must be of one type that has an order.
-pub fn sort_by_key<'a>(
-    machine: &Machine<'_, 'a>,
-    pairs: &mut [(Value<'a>, Value<'a>)],
-) -> Result<(), Error<'a>> {
-    machine.spend(2 * pairs.len().saturating_mul(pairs.len()))?;
-    let Some((_, first)) = pairs.first().copied() else { return Ok(()) };
-    for (_, key) in pairs.iter() {
-        machine.visit(*key)?;
-        if key.compare(*key).is_none() {
-            return Err(Error::Failed("list elements must be comparable"));
-        }
-        if key.type_name() != first.type_name() {
-            return Err(Error::Failed("list elements must have the same type"));
-        }
-    }
-    pairs.sort_by(|(_, a), (_, b)| a.compare(*b).unwrap_or(Ordering::Equal));
-    Ok(())
 }

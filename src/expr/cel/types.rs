@@ -62,6 +62,28 @@ impl Type {
         matches!(self, Self::Dyn | Self::Open)
     }
 
+    /// What `type()` gives for its values, if that is known.
+    pub fn value_name(&self) -> Option<&str> {
+        Some(match self {
+            Self::Dyn | Self::Open | Self::Parameter(_) => return None,
+            Self::Null => "null_type",
+            Self::Bool => "bool",
+            Self::Int => "int",
+            Self::Uint => "uint",
+            Self::Double => "double",
+            Self::String => "string",
+            Self::Bytes => "bytes",
+            Self::Duration => "google.protobuf.Duration",
+            Self::Timestamp => "google.protobuf.Timestamp",
+            Self::Kind => "type",
+            Self::List(_) => "list",
+            Self::Map(..) => "map",
+            Self::Optional(_) => "optional_type",
+            Self::Opaque(name) => name,
+            Self::Record(record) => &record.name,
+        })
+    }
+
     /// The more general of two types, if a value of one may stand where the other is wanted.
     pub fn join(&self, other: &Self) -> Option<Self> {
         let nullable = |side: &Self| {
@@ -176,19 +198,10 @@ impl fmt::Display for Type {
             Self::List(item) => return write!(f, "list({item})"),
             Self::Map(key, value) => return write!(f, "map({key}, {value})"),
             Self::Optional(value) => return write!(f, "optional_type({value})"),
-            Self::Dyn | Self::Open | Self::Parameter(_) => "dyn",
             Self::Null => "null",
-            Self::Bool => "bool",
-            Self::Int => "int",
-            Self::Uint => "uint",
-            Self::Double => "double",
-            Self::String => "string",
-            Self::Bytes => "bytes",
             Self::Duration => "duration",
             Self::Timestamp => "timestamp",
-            Self::Kind => "type",
-            Self::Opaque(name) => name,
-            Self::Record(record) => &record.name,
+            other => other.value_name().unwrap_or("dyn"),
         })
     }
 }

@@ -6,6 +6,9 @@ use std::cmp::Ordering;
 use base64::Engine;
 
 use super::Error;
+use super::operators::instant;
+use super::syntax::Literal;
+use crate::expr::duration;
 use crate::model::json::{Arena, Json, Member};
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +57,21 @@ impl<'a> From<Json<'a>> for Value<'a> {
     }
 }
 
+impl<'a> From<&'a Literal> for Value<'a> {
+    #[inline]
+    fn from(literal: &'a Literal) -> Self {
+        match literal {
+            Literal::Null => Self::Null,
+            Literal::Bool(value) => Self::Bool(*value),
+            Literal::Int(value) => Self::Int(*value),
+            Literal::Uint(value) => Self::Uint(*value),
+            Literal::Double(value) => Self::Double(*value),
+            Literal::String(text) => Self::String(text),
+            Literal::Bytes(bytes) => Self::Bytes(bytes),
+        }
+    }
+}
+
 impl<'a> Value<'a> {
     pub fn list(arena: &'a Arena, items: &[Self]) -> Self {
         Self::List(arena.alloc_slice_copy(items))
@@ -65,6 +83,23 @@ impl<'a> Value<'a> {
 
     pub fn tagged(arena: &'a Arena, name: &'a str, content: Self) -> Self {
         Self::Tagged(arena.alloc(Tagged { name, content, equals: None }))
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self, Self::Int(_) | Self::Uint(_) | Self::Double(_))
+    }
+
+    /// Whether `<` takes values of its type.
+    pub fn has_order(self) -> bool {
+        self.is_number()
+            || matches!(
+                self,
+                Self::Bool(_)
+                    | Self::String(_)
+                    | Self::Bytes(_)
+                    | Self::Duration(_)
+                    | Self::Timestamp(..)
+            )
     }
 
     pub fn is_list(self) -> bool {
@@ -184,6 +219,12 @@ impl<'a> Value<'a> {
             Self::Bytes(bytes) => Json::String(
                 arena.alloc_str(&base64::engine::general_purpose::STANDARD.encode(bytes)),
             ),
+            Self::Duration(nanos) => {
+                Json::String(arena.alloc_str(&format!("{}s", duration::seconds(nanos))))
+            }
+            Self::Timestamp(seconds, nanos) => {
+                Json::String(arena.alloc_str(&format!("{:#}", instant(seconds, nanos))))
+            }
             Self::JsonList(items) => Json::Array(items),
             Self::JsonMap(members) => Json::Object(members),
             Self::List(items) => Json::array(

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::SyntaxError;
-use super::value::parse_json;
+use crate::expr::encoding::parse_json;
 use crate::model::json::Arena;
 
 /// The variants have upstream's names, which its messages show.

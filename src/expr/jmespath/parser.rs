@@ -9,7 +9,7 @@ use super::SyntaxError;
 use super::functions::Call;
 use super::lexer::{Kind, Token, tokenize};
 use super::tree::{Comparison, Items, Node, Projection, Step};
-use super::value::parse_json;
+use crate::expr::encoding::parse_json;
 use crate::model::json::{Arena, Json, OwnedJson};
 
 const MAX_HEIGHT: usize = 128;

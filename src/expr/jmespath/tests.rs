@@ -155,7 +155,7 @@ fn times() {
 #[test]
 fn certificates_are_decoded_and_damaged_ones_refused() {
     use base64::Engine;
-    let pem = include_str!("functions/x509/example.pem");
+    let pem = include_str!("../x509/example.pem");
     let fields = "[Subject.CommonName, DNSNames, IPAddresses, IsCA, PublicKey.E]";
     assert_eq!(
         run(&format!("x509_decode('{pem}').{fields}")),

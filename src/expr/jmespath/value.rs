@@ -3,12 +3,12 @@
 use std::fmt::{self, Display, Write};
 
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
-use foldhash::HashMapExt;
 
 use super::{Env, Error};
+use crate::expr::encoding::last_wins;
 use crate::expr::golang;
 use crate::model::budget::{Budget, Halt};
-use crate::model::json::{self, Arena, Json, MAX_DEPTH, Member, MemberIndex};
+use crate::model::json::{Json, MAX_DEPTH, Member, MemberIndex};
 
 /// The steps for one item of a list that is built.
 pub const ITEM: usize = 8;
@@ -86,49 +86,6 @@ pub fn includes(budget: &Budget<'_>, whole: Json<'_>, part: Json<'_>) -> Result<
 pub fn failure_showing(env: &Env<'_>, before: &str, value: Json<'_>, after: &str) -> Error {
     let shown = weigh(env.budget, value).and_then(|()| env.display(golang::Value(value)));
     shown.map_or_else(Error::Halt, |shown| Error::Failed([before, shown, after].concat()))
-}
-
-/// Parses JSON. The commonest mistakes are told in Go's words.
-pub fn parse_json<'a>(arena: &'a Arena, text: &'a str) -> Result<Json<'a>, String> {
-    match json::parse(arena, text) {
-        Ok(value) => Ok(without_repeats(arena, value)),
-        Err(error) => Err(match text.trim_ascii_start().chars().next() {
-            None => "unexpected end of JSON input".to_owned(),
-            Some('{' | '[' | '"' | '-' | '0'..='9' | 't' | 'f' | 'n') => {
-                format!("invalid JSON: {error}")
-            }
-            Some(first) => format!("invalid character {first:?} looking for beginning of value"),
-        }),
-    }
-}
-
-fn without_repeats<'a>(arena: &'a Arena, value: Json<'a>) -> Json<'a> {
-    match value {
-        Json::Array(items) => Json::Array(
-            arena.alloc_slice_fill_iter(items.iter().map(|item| without_repeats(arena, *item))),
-        ),
-        Json::Object(members) => {
-            let each = members.iter().map(|(key, value)| (*key, without_repeats(arena, *value)));
-            Json::Object(last_wins(arena.alloc_slice_fill_iter(each)))
-        }
-        _ => value,
-    }
-}
-
-/// Leaves each key once: at its first place, with its last value.
-fn last_wins<'a>(members: &'a mut [Member<'a>]) -> &'a [Member<'a>] {
-    let mut places = (members.len() > 16).then(|| foldhash::HashMap::with_capacity(members.len()));
-    let mut kept = 0;
-    for index in 0..members.len() {
-        let Some(&(key, _)) = members.get(index) else { break };
-        let place = match &mut places {
-            Some(places) => *places.entry(key).or_insert(kept),
-            None => members.iter().take(kept).position(|(known, _)| *known == key).unwrap_or(kept),
-        };
-        members.swap(place, index);
-        kept += usize::from(place == kept);
-    }
-    members.split_at(kept).0
 }
 
 impl<'a> Env<'a> {

@@ -76,6 +76,31 @@ impl Regex {
         Ok(self.engine.is_match(text))
     }
 
+    /// How many groups capture.
+    pub fn groups(&self) -> usize {
+        self.engine.captures_len().saturating_sub(1)
+    }
+
+    /// Each match in `text`: where it starts, and the text of the whole and then of each group.
+    pub fn matches<'t>(
+        &self,
+        text: &'t str,
+        budget: &Budget<'_>,
+    ) -> Result<impl Iterator<Item = Result<(usize, Vec<&'t str>), Halt>>, Halt> {
+        budget.charge(self.cost(text.len()))?;
+        Ok(self.engine.captures_iter(text).map(move |captures| {
+            let found = captures.get_match().map_or(0..0, |found| found.range());
+            budget.charge(self.overrun(text.len() - found.end) + 16 + captures.group_len())?;
+            let groups = captures.iter().map(|span| span.and_then(|span| text.get(span.range())));
+            Ok((found.start, groups.map(Option::unwrap_or_default).collect()))
+        }))
+    }
+
+    /// A search may read far past the match that it settles on, into the `rest` bytes.
+    fn overrun(&self, rest: usize) -> usize {
+        self.cost(self.longest_match.min(rest) / 32)
+    }
+
     /// Gives `emit` the pieces of `text` with each match replaced. Under `expand`, `$1` and
     /// `${name}` in the replacement stand for groups, as in Go's `ReplaceAll`.
     pub fn replace_all(
@@ -90,9 +115,8 @@ impl Regex {
         let mut copied = 0;
         for captures in self.engine.captures_iter(text) {
             let Some(found) = captures.get_match() else { break };
-            // A search may read far past the match that it settles on.
-            let overrun = self.longest_match.min(text.len() - found.end());
-            budget.charge(self.cost(overrun / 32) + captures.group_len() + replacement.len())?;
+            let overrun = self.overrun(text.len() - found.end());
+            budget.charge(overrun + captures.group_len() + replacement.len())?;
             emit(text.get(copied..found.start()).unwrap_or_default())?;
             let mut rest = replacement;
             while let Some((before, after)) = rest.split_once('$').filter(|_| expand) {

@@ -22,6 +22,7 @@ mod matcher;
 mod node;
 mod parser;
 mod program;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod unicode;
@@ -30,3 +31,4 @@ pub use error::Error;
 pub use full::Regex;
 pub use matcher::Matcher;
 pub(crate) use parser::parse;
+pub use sample::sample;

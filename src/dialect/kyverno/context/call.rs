@@ -1,8 +1,8 @@
 //! An `apiCall`: to a path of the API server, or to a service.
 
-use super::api_path;
 use crate::dialect::kyverno::fault::Result;
 use crate::dialect::kyverno::variables::{Scope, Template, Tree};
+use crate::expr::api_path;
 use crate::model::json::Json;
 use crate::model::lookup::{Call, Destination, Need};
 use crate::model::spec::Field;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::api_path::is_name;
 use super::call::CallSpec;
 use crate::dialect::kyverno::fault::{Explain, Result};
 use crate::dialect::kyverno::variables::{Query, Scope};
+use crate::expr::api_path::is_name;
 use crate::expr::duration;
 use crate::model::json::Json;
 use crate::model::lookup::{Need, Shared};

@@ -1,6 +1,5 @@
 //! The `context` of a rule: named values that are computed or looked up when first read.
 
-mod api_path;
 mod call;
 mod global;
 
@@ -9,6 +8,7 @@ pub use global::{Global, Globals};
 use self::call::CallSpec;
 use super::fault::{Explain, Result};
 use super::variables::{Query, Scope, Template, Tree};
+use crate::expr::api_path;
 use crate::model::json::Json;
 use crate::model::lookup::Need;
 use crate::model::spec::Field;

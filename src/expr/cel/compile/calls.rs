@@ -2,25 +2,18 @@
 
 use super::{Compiler, Typed};
 use crate::expr::cel::library::{self, Check};
-use crate::expr::cel::node::{Call, Node, Operator};
+use crate::expr::cel::node::{Call, Node, OPERATORS};
 use crate::expr::cel::syntax::{Expr, Kind, Literal};
-use crate::expr::cel::{Flavor, Type};
+use crate::expr::cel::{Flavor, Type, Value};
 use crate::expr::regex::Regex;
 
-const OPERATORS: [(&str, Operator); 12] = [
-    ("_==_", Operator::Equal),
-    ("_!=_", Operator::NotEqual),
-    ("_<_", Operator::Less),
-    ("_<=_", Operator::LessOrEqual),
-    ("_>_", Operator::Greater),
-    ("_>=_", Operator::GreaterOrEqual),
-    ("@in", Operator::In),
-    ("_+_", Operator::Add),
-    ("_-_", Operator::Subtract),
-    ("_*_", Operator::Multiply),
-    ("_/_", Operator::Divide),
-    ("_%_", Operator::Remainder),
-];
+fn scalar(node: &Node) -> Option<Value<'_>> {
+    match node {
+        Node::Literal(literal) => Some(literal.into()),
+        Node::Scalar(value) => Some(*value),
+        _ => None,
+    }
+}
 
 impl<'c> Compiler<'c> {
     pub(super) fn call(
@@ -47,10 +40,7 @@ impl<'c> Compiler<'c> {
                 .unwrap_or_else(|| self.fail(at, format!("undefined field '{member}'")));
         }
         // `sets.contains(a, b)` is a function with a dotted name, not a method of `sets`.
-        let dotted = target
-            .and_then(Expr::qualified_name)
-            .filter(|prefix| !self.is_local(prefix))
-            .map(|prefix| format!("{prefix}.{name}"));
+        let dotted = target.and_then(Expr::qualified_name).map(|prefix| format!("{prefix}.{name}"));
         let (name, target) = match &dotted {
             Some(dotted)
                 if library::overloads(self.environment.flavor, dotted).next().is_some() =>
@@ -61,8 +51,25 @@ impl<'c> Compiler<'c> {
         };
         let outer = self.mixes_freely;
         self.mixes_freely |= name == "format";
-        let operands =
-            target.into_iter().chain(arguments).map(|operand| self.expr(operand)).collect();
+        let operands = match (name, target, arguments) {
+            (
+                "format",
+                Some(target @ Expr { kind: Kind::Literal(Literal::String(template)), .. }),
+                [Expr { kind: Kind::List(items), .. }],
+            ) => {
+                let (list, types) = self.list(items);
+                if let Err((position, message)) = library::check_template(template, &types) {
+                    self.fail(
+                        position
+                            .and_then(|position| items.get(position))
+                            .map_or(at, |item| item.value.at),
+                        message,
+                    );
+                }
+                vec![self.expr(target), list]
+            }
+            _ => target.into_iter().chain(arguments).map(|operand| self.expr(operand)).collect(),
+        };
         self.mixes_freely = outer;
         self.resolve(at, name, target.is_some(), operands)
     }
@@ -110,29 +117,29 @@ impl<'c> Compiler<'c> {
         };
         let mut regex = None;
         for check in functions.iter().filter_map(|function| function.check) {
-            let outcome = match (check, nodes.as_slice()) {
-                (Check::Pattern(position), _) => match nodes.get(position) {
-                    Some(Node::Literal(Literal::String(pattern))) => {
-                        match Regex::new(pattern, &|steps| self.budget.charge(steps)) {
-                            Ok(Ok(compiled)) => {
-                                regex = Some(compiled);
-                                Ok(())
-                            }
-                            Ok(Err(error)) => Err(format!("invalid {name} argument: {error}")),
-                            Err(limit) => Err(limit.to_string()),
+            match (check, nodes.as_slice()) {
+                (Check::Pattern(position) | Check::UncheckedPattern(position), _) => {
+                    let Some(Value::String(pattern)) = nodes.get(position).and_then(scalar) else {
+                        continue;
+                    };
+                    match Regex::new(pattern, &|steps| self.budget.charge(steps)) {
+                        Ok(Err(error)) if matches!(check, Check::Pattern(_)) => {
+                            return self.fail(at, format!("invalid {name} argument: {error}"));
                         }
+                        Ok(compiled) => regex = compiled.ok(),
+                        Err(limit) => return self.fail(at, limit.to_string()),
                     }
-                    _ => Ok(()),
-                },
-                (Check::Text(is_valid), [Node::Literal(Literal::String(text))])
-                    if !is_valid(text) =>
-                {
-                    Err(format!("invalid {name} argument"))
                 }
-                (Check::Text(_), _) => Ok(()),
-            };
-            if let Err(message) = outcome {
-                return self.fail(at, message);
+                (Check::Conversion(convert), [only]) => match scalar(only).and_then(convert) {
+                    Some(Ok(value)) => return (Node::Scalar(value), result),
+                    Some(Err(_)) if matches!(name, "duration" | "timestamp") => {
+                        return self.fail(at, format!("invalid {name} argument"));
+                    }
+                    Some(Err(error)) => return self.fail(at, error.to_string()),
+                    None => {}
+                },
+                (Check::Conversion(_), _) => {}
+                (Check::Unsupported(message), _) => return self.fail(at, message),
             }
         }
         let node = match (name, nodes.len()) {
@@ -157,7 +164,12 @@ impl<'c> Compiler<'c> {
                 }
                 None => {
                     let candidates = functions.iter().filter_map(|function| function.run).collect();
-                    Some(Node::Call(Box::new(Call { candidates, arguments: nodes, regex })))
+                    Some(Node::Call(Box::new(Call {
+                        name: name.into(),
+                        candidates,
+                        arguments: nodes,
+                        regex,
+                    })))
                 }
             },
         };

@@ -54,17 +54,19 @@ impl<'c> Compiler<'c> {
         so_far.join(next).unwrap_or(Type::Dyn)
     }
 
-    pub(super) fn list(&mut self, entries: &'c [Entry<'c, ()>]) -> Typed {
-        let (mut items, mut all) = (Vec::new(), Type::Open);
+    /// With the type of each item.
+    pub(super) fn list(&mut self, entries: &'c [Entry<'c, ()>]) -> (Typed, Vec<Type>) {
+        let (mut items, mut types, mut all) = (Vec::new(), Vec::new(), Type::Open);
         for entry in entries {
             let (item, found) = self.item(entry);
             all = self.widen(entry.value.at, all, &found);
             items.push(item);
+            types.push(found);
         }
         let constants: Option<Vec<_>> =
             items.iter().map(|item| constant(&item.value).filter(|_| !item.optional)).collect();
         let folded = constants.map(|items| Node::Constant(OwnedJson::new(Json::Array(&items))));
-        (folded.unwrap_or(Node::List(items)), Type::list(all))
+        ((folded.unwrap_or(Node::List(items)), Type::list(all)), types)
     }
 
     pub(super) fn map(&mut self, entries: &'c [Entry<'c, Expr<'c>>]) -> Typed {

@@ -72,7 +72,7 @@ impl<'c> Compiler<'c> {
             Kind::Call { target, name, arguments } => {
                 self.call(expr.at, target.as_deref(), name, arguments)
             }
-            Kind::List(items) => self.list(items),
+            Kind::List(items) => self.list(items).0,
             Kind::Map(entries) => self.map(entries),
             Kind::Struct { name, fields } => self.structure(expr.at, name, fields),
         };

@@ -3,11 +3,31 @@
 //! A function is a name, its signatures for the checker, and one Rust function that matches on its
 //! arguments. Several libraries may define one name.
 
+mod aggregates;
+mod arguments;
+mod authorizer;
+mod conversions;
+mod formats;
+mod interpolation;
+mod kyverno;
+mod lists;
+mod math;
+mod network;
+mod optional;
+mod quantity;
+mod regex;
+mod semver;
+mod sets;
 mod standard;
+mod strings;
+mod time;
+mod url;
 
 use std::sync::LazyLock;
 
-use super::eval::Site;
+pub use interpolation::check_template;
+
+use super::site::Site;
 use super::types::Signature;
 use super::{Evaluated, Flavor, Value};
 
@@ -16,6 +36,7 @@ pub type Run = for<'a> fn(&Site<'_, 'a>, &[Value<'a>]) -> Evaluated<'a>;
 
 pub struct Function {
     name: &'static str,
+    alias: Option<&'static str>,
     /// As [`Signature::read`] takes them.
     signatures: &'static [&'static str],
     /// Absent for what the machine does itself.
@@ -28,17 +49,25 @@ pub struct Function {
 pub enum Check {
     /// The argument at this position, counting the receiver, is a regular expression.
     Pattern(usize),
-    /// The only argument must be text that this accepts.
-    Text(fn(&str) -> bool),
+    /// The same, but a bad one is an error only when the call is made.
+    UncheckedPattern(usize),
+    /// The call is replaced by its result, and refused if it has none.
+    Conversion(conversions::Convert),
+    /// The call is refused with this message, whatever its arguments.
+    Unsupported(&'static str),
 }
 
 impl Function {
     const fn new(name: &'static str, signatures: &'static [&'static str], run: Run) -> Self {
-        Self { name, signatures, run: Some(run), check: None }
+        Self { name, alias: None, signatures, run: Some(run), check: None }
     }
 
     const fn intrinsic(name: &'static str, signatures: &'static [&'static str]) -> Self {
-        Self { name, signatures, run: None, check: None }
+        Self { name, alias: None, signatures, run: None, check: None }
+    }
+
+    const fn also(self, alias: &'static str) -> Self {
+        Self { alias: Some(alias), ..self }
     }
 
     const fn checking(self, check: Check) -> Self {
@@ -47,7 +76,31 @@ impl Function {
 }
 
 /// Each library, and the only flavor that has it, if not both do.
-static LIBRARIES: &[(&[Function], Option<Flavor>)] = &[(standard::FUNCTIONS, None)];
+static LIBRARIES: &[(&[Function], Option<Flavor>)] = &[
+    (aggregates::FUNCTIONS, None),
+    (authorizer::FUNCTIONS, None),
+    (conversions::FUNCTIONS, None),
+    (formats::FUNCTIONS, None),
+    (interpolation::FUNCTIONS, None),
+    (lists::FUNCTIONS, None),
+    (network::FUNCTIONS, None),
+    (optional::FUNCTIONS, None),
+    (quantity::FUNCTIONS, None),
+    (regex::FUNCTIONS, None),
+    (semver::FUNCTIONS, None),
+    (sets::FUNCTIONS, None),
+    (standard::FUNCTIONS, None),
+    (strings::FUNCTIONS, None),
+    (time::FUNCTIONS, None),
+    (url::FUNCTIONS, None),
+    (math::FUNCTIONS, Some(Flavor::Kyverno)),
+    (regex::EXTENSION, Some(Flavor::Kyverno)),
+    (kyverno::encoding::FUNCTIONS, Some(Flavor::Kyverno)),
+    (kyverno::http::FUNCTIONS, Some(Flavor::Kyverno)),
+    (kyverno::image::FUNCTIONS, Some(Flavor::Kyverno)),
+    (kyverno::resource::FUNCTIONS, Some(Flavor::Kyverno)),
+    (kyverno::values::FUNCTIONS, Some(Flavor::Kyverno)),
+];
 
 /// The names that stand for a type.
 pub const TYPE_NAMES: &[&str] = &[
@@ -59,6 +112,8 @@ pub const TYPE_NAMES: &[&str] = &[
     "int",
     "list",
     "map",
+    "net.CIDR",
+    "net.IP",
     "null_type",
     "optional_type",
     "string",
@@ -72,8 +127,11 @@ static BY_NAME: LazyLock<foldhash::HashMap<&str, Vec<Declared>>> = LazyLock::new
     let mut by_name = foldhash::HashMap::<_, Vec<_>>::default();
     for (functions, only) in LIBRARIES {
         for function in *functions {
-            let signatures = function.signatures.iter().map(|text| Signature::read(text)).collect();
-            by_name.entry(function.name).or_default().push((function, *only, signatures));
+            for name in function.alias.into_iter().chain([function.name]) {
+                let signatures =
+                    function.signatures.iter().map(|text| Signature::read(text)).collect();
+                by_name.entry(name).or_default().push((function, *only, signatures));
+            }
         }
     }
     by_name

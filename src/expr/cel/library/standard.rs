@@ -1,7 +1,9 @@
-//! The operators, sizes, tests of text, and optional values.
+//! The operators, sizes, and tests of text.
 
+use super::arguments::{MISMATCH, texts};
 use super::{Check, Function};
-use crate::expr::cel::eval::Site;
+use crate::expr::cel::operators::OVERFLOW;
+use crate::expr::cel::site::Site;
 use crate::expr::cel::{Error, Evaluated, Value};
 
 const ORDER: &[&str] = &[
@@ -76,14 +78,11 @@ pub const FUNCTIONS: &[Function] = &[
         ],
     ),
     Function::intrinsic("dyn", &["A -> dyn"]),
-    Function::intrinsic("or", &["optional<A> . optional<A> -> optional<A>"]),
-    Function::intrinsic("orValue", &["optional<A> . A -> A"]),
-    Function::new("-_", &["int -> int", "double -> double"], |_, arguments| match *arguments {
-        [Value::Int(value)] => {
-            value.checked_neg().map(Value::Int).ok_or(Error::Failed("integer overflow"))
-        }
+    Function::new("-_", &["int -> int", "double -> double"], |site, arguments| match *arguments {
+        [Value::Int(value)] => value.checked_neg().map(Value::Int).ok_or(OVERFLOW),
         [Value::Double(value)] => Ok(Value::Double(-value)),
-        _ => Err(Error::NoOverload),
+        [Value::Duration(nanos)] => nanos.checked_neg().map(Value::Duration).ok_or(OVERFLOW),
+        _ => Err(unfit(site, arguments)),
     }),
     Function::new("type", &["A -> type"], |_, arguments| {
         arguments.first().map(|value| Value::Type(value.type_name())).ok_or(Error::NoOverload)
@@ -106,17 +105,19 @@ pub const FUNCTIONS: &[Function] = &[
             }
             [Value::Bytes(bytes)] => Ok(Value::Int(bytes.len() as i64)),
             [value] if value.is_list() || value.is_map() => Ok(Value::Int(value.count() as i64)),
-            _ => Err(Error::NoOverload),
+            _ => Err(unfit(site, arguments)),
         },
     ),
     Function::new("contains", TEXT_TEST, |site, arguments| {
-        test_text(site, arguments, |text, part| text.contains(part))
+        let [text, part] = texts(arguments).map_err(|_| MISMATCH)?;
+        site.spend(text.len().div_ceil(10) * part.len().div_ceil(10))?;
+        Ok(Value::Bool(text.contains(part)))
     }),
     Function::new("startsWith", TEXT_TEST, |site, arguments| {
-        test_text(site, arguments, |text, part| text.starts_with(part))
+        test_end(site, arguments, |text, part| text.starts_with(part))
     }),
     Function::new("endsWith", TEXT_TEST, |site, arguments| {
-        test_text(site, arguments, |text, part| text.ends_with(part))
+        test_end(site, arguments, |text, part| text.ends_with(part))
     }),
     Function::new(
         "matches",
@@ -127,33 +128,25 @@ pub const FUNCTIONS: &[Function] = &[
                     Ok(Value::Bool(regex.is_match(text, site.cx.budget)?))
                 })
             }
-            _ => Err(Error::NoOverload),
+            _ => Err(MISMATCH),
         },
     )
     .checking(Check::Pattern(1)),
-    Function::new("optional.none", &["-> optional<A>"], |_, _| Ok(Value::Optional(None))),
-    Function::new("optional.of", &["A -> optional<A>"], |site, arguments| {
-        Ok(Value::optional(site.arena(), arguments.first().copied()))
-    }),
-    Function::new("hasValue", &["optional<A> . -> bool"], |_, arguments| match *arguments {
-        [Value::Optional(inner)] => Ok(Value::Bool(inner.is_some())),
-        _ => Err(Error::NoOverload),
-    }),
-    Function::new("value", &["optional<A> . -> A"], |_, arguments| match *arguments {
-        [Value::Optional(inner)] => {
-            inner.copied().ok_or(Error::Failed("optional.none() dereference"))
-        }
-        _ => Err(Error::NoOverload),
-    }),
 ];
 
-fn test_text<'a>(
+fn test_end<'a>(
     site: &Site<'_, 'a>,
     arguments: &[Value<'a>],
     test: fn(&str, &str) -> bool,
 ) -> Evaluated<'a> {
-    let [Value::String(text), Value::String(part)] = *arguments else {
-        return Err(Error::NoOverload);
-    };
-    site.spend_on_text(text.len()).map(|()| Value::Bool(test(text, part)))
+    let [text, part] = texts(arguments).map_err(|_| MISMATCH)?;
+    site.spend_on_text(part.len()).map(|()| Value::Bool(test(text, part)))
+}
+
+/// Upstream names the function, unless the operand is of a type that has methods of its own.
+fn unfit<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Error<'a> {
+    match arguments {
+        [Value::String(_) | Value::Duration(_) | Value::Timestamp(..)] => MISMATCH,
+        _ => site.fail(format_args!("no such overload: {}", site.name)),
+    }
 }

@@ -6,13 +6,11 @@
 mod arithmetic;
 mod collections;
 mod encoding;
-mod layout;
 mod network;
 mod ordering;
 mod patterns;
 mod strings;
 mod time;
-mod x509;
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -26,7 +24,7 @@ use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::spec::nearest;
 
-const FAMILIES: [&[Function]; 9] = [
+const FAMILIES: [&[Function]; 8] = [
     arithmetic::FUNCTIONS,
     collections::FUNCTIONS,
     encoding::FUNCTIONS,
@@ -35,7 +33,6 @@ const FAMILIES: [&[Function]; 9] = [
     patterns::FUNCTIONS,
     strings::FUNCTIONS,
     time::FUNCTIONS,
-    x509::FUNCTIONS,
 ];
 
 fn all() -> impl Iterator<Item = &'static Function> {

@@ -1,10 +1,8 @@
 //! Instants, and the functions on them. They are read and written in RFC 3339.
 
-use std::fmt;
-use std::time::UNIX_EPOCH;
-
-use super::{Arguments, Error, Function, Outcome, STRING, failed, function, layout};
+use super::{Arguments, Error, Function, Outcome, STRING, failed, function};
 use crate::expr::duration;
+use crate::expr::time::{RFC_3339, SECOND, Time, layout};
 use crate::model::json::Json;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -29,62 +27,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(Json::Bool(start.nanos < time.nanos && time.nanos < end.nanos))
     }),
     function("time_truncate", &[STRING, STRING], truncate),
-    function("time_to_cron", &[STRING], to_cron),
+    function("time_to_cron", &[STRING], |args| args.string(time(args, 0)?.to_cron())),
 ];
 
-const RFC_3339: &str = "2006-01-02T15:04:05Z07:00";
-pub const SECOND: i128 = 1_000_000_000;
-pub const DAY: i64 = 86_400;
-
-#[derive(Clone, Copy)]
-pub struct Time {
-    /// Since 1970 in UTC.
-    pub nanos: i128,
-    /// Seconds east of UTC.
-    pub offset: i64,
-}
-
-/// Days since 1970 in the Gregorian calendar. Month 13 is the next January.
-pub fn days(year: i64, month: i64, day: i64) -> i64 {
-    // A year that starts in March has its leap day last.
-    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
-    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
-    year * 365 + leap_days + (153 * month + 2) / 5 + day - 719_469
-}
-
-/// The year, month and day that [`days`] maps to `count`.
-pub fn date(count: i64) -> (i64, i64, i64) {
-    let near = 1970 + (count * 400).div_euclid(146_097);
-    let year = (near - 1..=near + 1).rfind(|year| days(*year, 1, 1) <= count).unwrap_or(near);
-    let month = (1..=12).rfind(|month| days(year, *month, 1) <= count).unwrap_or(1);
-    (year, month, count - days(year, month, 0))
-}
-
-impl Time {
-    /// The day since 1970 and the second of that day, on the local clock.
-    fn local(self) -> (i64, i64) {
-        let seconds = (self.nanos.div_euclid(SECOND) as i64).wrapping_add(self.offset);
-        (seconds.div_euclid(DAY), seconds.rem_euclid(DAY))
-    }
-}
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (count, clock) = self.local();
-        let (year, month, day) = date(count);
-        write!(f, "{}{:04}-{month:02}-{day:02}", if year < 0 { "-" } else { "" }, year.abs())?;
-        write!(f, "T{:02}:{:02}:{:02}", clock / 3600, clock / 60 % 60, clock % 60)?;
-        let (sign, minutes) = (if self.offset <= -60 { '-' } else { '+' }, self.offset.abs() / 60);
-        match self.offset {
-            0 => f.write_str("Z"),
-            _ => write!(f, "{sign}{:02}:{:02}", minutes / 60, minutes % 60),
-        }
-    }
-}
-
 fn now(args: &Arguments<'_, '_>) -> Time {
-    let elapsed = args.env.now.duration_since(UNIX_EPOCH).unwrap_or_default();
-    Time { nanos: elapsed.as_nanos() as i128, offset: 0 }
+    args.env.now.into()
 }
 
 fn read(args: &Arguments<'_, '_>, layout: &str, index: usize) -> Result<Time, Error> {
@@ -128,17 +75,6 @@ fn since<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     between(args, start, if args.text(2).is_empty() { now(args) } else { read(args, layout, 2)? })
 }
 
-/// Go counts the multiples from the year 1.
 fn truncate<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
-    let (time, unit) = (time(args, 0)?, span(args, 1)?.max(1));
-    let origin = i128::from(days(1, 1, 1) * DAY) * SECOND;
-    args.string(Time { nanos: time.nanos - (time.nanos - origin).rem_euclid(unit), ..time })
-}
-
-fn to_cron<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
-    let (count, clock) = time(args, 0)?.local();
-    let (_, month, day) = date(count);
-    // 1970 began on a Thursday.
-    let weekday = (count + 4).rem_euclid(7);
-    args.string(format_args!("{} {} {day} {month} {weekday}", clock / 60 % 60, clock / 3600))
+    args.string(time(args, 0)?.truncate(span(args, 1)?))
 }

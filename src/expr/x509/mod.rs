@@ -1,4 +1,4 @@
-//! `x509_decode`: a certificate or a signing request as the JSON of Go's `crypto/x509` types.
+//! A certificate or a signing request as the JSON of Go's `crypto/x509` types.
 //!
 //! Nothing is verified. As upstream, only RSA keys are accepted.
 
@@ -10,11 +10,9 @@ use serde::de::DeserializeSeed;
 use serde_json::{Value, json};
 
 use super::encoding::BASE64;
-use super::{Arguments, Function, Outcome, STRING, failed, function, layout};
-use crate::model::json::InArena;
+use super::time::layout;
+use crate::model::json::{Arena, InArena, Json};
 use der::{Element, FIELD, GROUP, INTEGER, Reader, SEQUENCE, SET, UTC_TIME};
-
-pub(super) const FUNCTIONS: &[Function] = &[function("x509_decode", &[STRING], decode)];
 
 const RSA: &str = "1.2.840.113549.1.1.1";
 const RSA_PSS: &str = "1.2.840.113549.1.1.10";
@@ -50,19 +48,23 @@ const NAME_LISTS: [(&str, &str); 7] = [
     ("2.5.4.17", "PostalCode"),
 ];
 
-fn decode<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
-    args.env.budget.charge(5000 + args.text(0).len() * 32)?;
-    let (label, bytes) = pem(args.text(0)).ok_or_else(|| failed("failed to decode PEM block"))?;
+/// The steps that [`decode`] takes.
+pub fn cost(text: &str) -> usize {
+    5000 + text.len() * 32
+}
+
+pub fn decode<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, &'static str> {
+    let (label, bytes) = pem(text).ok_or("failed to decode PEM block")?;
     let record = match label {
         "CERTIFICATE" => certificate(&bytes).ok_or("x509: malformed certificate"),
         "CERTIFICATE REQUEST" => request(&bytes).ok_or("x509: malformed certificate request"),
         _ => Err("PEM block neither contains a CERTIFICATE or CERTIFICATE REQUEST"),
     };
-    let record = Value::Object(record.map_err(failed)?.0);
+    let record = Value::Object(record?.0);
     if record.get("PublicKey").is_none_or(Value::is_null) {
-        return Err(failed("certificate should use rsa algorithm"));
+        return Err("certificate should use rsa algorithm");
     }
-    InArena(args.env.arena).deserialize(record).map_err(failed)
+    InArena(arena).deserialize(record).map_err(|_| "x509: malformed certificate")
 }
 
 /// The label and the bytes of the first well-formed block.

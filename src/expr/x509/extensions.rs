@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::super::network::Url;
 use super::der::{Element, FIELD, GROUP, INTEGER, OCTETS, Reader, SEQUENCE};
 use super::{Record, arcs, base64};
+use crate::expr::url::Url;
 
 const ALTERNATIVE_NAMES: &str = "2.5.29.17";
 const EMAIL: u8 = FIELD + 1;

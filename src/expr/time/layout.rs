@@ -3,7 +3,7 @@
 //! Errors have the words of `time.Parse`. A zone's name is checked and has no effect on the
 //! instant, as in Go when the local zone is UTC.
 
-use super::time::{DAY, SECOND, Time, date, days};
+use super::{DAY, SECOND, Time, date, days};
 
 /// What stands for a part of the time. One comes before any that it starts with.
 const ELEMENTS: [&str; 33] = [

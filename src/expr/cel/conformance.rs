@@ -1,0 +1,1 @@
+//! Runs CEL's conformance cases.
