@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -144,6 +145,16 @@ impl ControlPlane {
             &format!("--controllers={names}"),
         ]);
         Process::spawn("kube-controller-manager", &mut command)
+    }
+
+    /// Puts an object into etcd, as if an API server of another version had stored it there.
+    pub async fn store(&self, key: &str, object: &serde_json::Value) {
+        let [key, value] =
+            [format!("/registry/{key}"), object.to_string()].map(|it| BASE64_STANDARD.encode(it));
+        let mut etcd = Connection::plain(self.etcd_address).await.unwrap();
+        let reply =
+            etcd.post("/v3/kv/put", json!({"key": key, "value": value}).to_string()).await.unwrap();
+        assert_eq!(reply.status, 200, "{}", reply.text());
     }
 
     /// Discards etcd's history, so that no watch can resume from an earlier revision.

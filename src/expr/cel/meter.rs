@@ -41,9 +41,8 @@ impl<'a> Machine<'_, 'a> {
         if self.cost.spent.get() > MAX_COST {
             return Err(Error::TooCostly);
         }
-        Ok(self.work(
-            (self.cost.spent.get() - self.cost.charged.replace(self.cost.spent.get())) as usize,
-        )?)
+        let spent = self.cost.spent.get();
+        self.work((spent - self.cost.charged.replace(spent)) as usize)
     }
 
     /// The cost of reading text: one for ten bytes.

@@ -4,6 +4,7 @@
 //! turn. Each scenario has a namespace of its own.
 
 mod admission;
+mod cel_language;
 mod kyverno;
 mod lockout;
 mod lookups;

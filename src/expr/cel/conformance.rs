@@ -1,1 +1,0 @@
-//! Runs CEL's conformance cases.
