@@ -9,7 +9,9 @@ mod kyverno;
 mod lockout;
 mod lookups;
 mod mutation;
+mod native;
 mod rights;
+mod schemas;
 mod watches;
 
 use serde_json::{Value, json};
