@@ -71,6 +71,11 @@ pub trait Lookup {
         Json::Null
     }
 
+    /// Whether a test has made up the answer.
+    fn is_mocked(&self, _call: &Call<'_>) -> bool {
+        false
+    }
+
     /// The value that a test gives to a shared entry, which then needs no definition.
     fn preset_shared<'a>(&'a self, _name: &str) -> Option<Json<'a>> {
         None

@@ -210,6 +210,10 @@ impl Lookup for World<'_> {
         self.setup.values.for_rule(self.arena, &policy.name, rule, self.resource)
     }
 
+    fn is_mocked(&self, call: &Call<'_>) -> bool {
+        self.setup.mocks.answer(call).is_some()
+    }
+
     fn preset_shared<'a>(&'a self, reference: &str) -> Option<Json<'a>> {
         self.setup.mocks.globals.iter().find_map(|(name, value)| {
             match reference.strip_prefix(name)? {

@@ -41,6 +41,12 @@ pub fn as_sent<'a>(
 ) -> Json<'a> {
     let mut object = pruned(arena, manifest, |value| !value.is_null());
     let document = Document::unplaced(object);
+    // A role has no way to leave its rules out.
+    if document.group_and_version().0 == "rbac.authorization.k8s.io"
+        && manifest.get("rules") == Some(Json::Null)
+    {
+        object = object.with(arena, "rules", Json::Null);
+    }
     let scope = kinds.resource(document.group_and_version().0, document.kind()).1;
     if scope == Scope::Cluster && !document.namespace().is_empty() {
         object = object.with(arena, "metadata", object.at("metadata").without(arena, "namespace"));

@@ -123,7 +123,11 @@ fn variables<'a>(field: &Field<'a>, defined: &mut Vec<&'a str>, in_loop: bool, s
         }
         Json::String(text) if text.contains("{{") => {
             for query in Template::parse(text, &|| None).iter().flat_map(Template::queries) {
-                if scanned && USER_VARIABLES.iter().any(|name| query.source.contains(name)) {
+                let reads = |name: &&str| {
+                    query.root_names().contains(name)
+                        || name.contains('.') && query.source.contains(name)
+                };
+                if scanned && USER_VARIABLES.iter().any(reads) {
                     not_in_background(field, "user");
                 }
                 let is_defined =

@@ -115,13 +115,12 @@ impl<'a> Machine<'_, 'a> {
                 let [left, right] = &**operands;
                 operators::binary(self, *operator, self.eval(left)?, self.eval(right)?)
             }
-            Node::Or { operands, unwraps, lenient } => {
+            Node::Or { operands, unwraps } => {
                 let [optional, fallback] = &**operands;
                 match self.eval(optional)? {
                     Value::Optional(None) => self.eval(fallback),
                     Value::Optional(Some(value)) if *unwraps => Ok(*value),
-                    value if *lenient || matches!(value, Value::Optional(_)) => Ok(value),
-                    _ => Err(Error::NoOverload),
+                    value => Ok(value),
                 }
             }
             Node::Call(call) => self.call(call),

@@ -33,7 +33,6 @@ pub enum Node {
     Or {
         operands: Box<[Node; 2]>,
         unwraps: bool,
-        lenient: bool,
     },
     Call(Box<Call>),
     List(Vec<Item>),

@@ -174,6 +174,12 @@ impl<'a> Activation<'a> for Frame<'_, 'a> {
         })
     }
 
+    fn global(&self, name: &str, projection: &str) -> Evaluated<'a> {
+        self.inputs.globals.ok_or(Error::Failed("there is no global context here"))?(
+            name, projection,
+        )
+    }
+
     fn confined_to(&self) -> Option<&'a str> {
         self.inputs.confined_to
     }

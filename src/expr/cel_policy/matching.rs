@@ -199,7 +199,9 @@ impl Rule {
             resources: list("resources").strings().into_iter().map(split).collect(),
             operations: Operation::ALL
                 .into_iter()
-                .filter(|operation| listed.iter().any(|set| set.contains(*operation)))
+                .filter(|operation| {
+                    listed.is_empty() || listed.iter().any(|set| set.contains(*operation))
+                })
                 .collect(),
             names: field.get("resourceNames").owned_strings(),
             scope: field.get("scope").one_of(&scopes).flatten(),

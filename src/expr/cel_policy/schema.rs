@@ -77,11 +77,12 @@ impl<'a> Schemas<'a> {
         Annotation::read_all(&reader, &scratch.get("auditAnnotations"));
         Mutation::read_all(&reader, &scratch.get("mutations"));
         for mistake in found.take() {
-            if let Some(cause) = mistake.message.strip_prefix("compilation failed: ") {
+            let causes = mistake.message.split("ERROR: ").skip(1);
+            if let Some(cause) = causes.into_iter().find(|cause| fails_when_run(cause)) {
                 block.report_at(
                     mistake.path,
                     Severity::Warning,
-                    format!("does not fit the schema: {cause}"),
+                    format!("does not fit the schema: ERROR: {}", cause.trim_end()),
                 );
             }
         }
@@ -161,6 +162,15 @@ impl<'a> Schemas<'a> {
             Schema { json, named: built_in }
         }))
     }
+}
+
+/// A struct is a map when an expression runs, and any list or map may be null. Policies rely on
+/// that, so only a field that does not exist and a mix-up of plain types count.
+fn fails_when_run(cause: &str) -> bool {
+    let message = cause.lines().next().unwrap_or_default();
+    let is_plain =
+        !["object", "Object", "list(", "map(", "null"].iter().any(|part| message.contains(part));
+    message.contains("undefined field") || is_plain
 }
 
 impl<'a> Schema<'a> {

@@ -87,6 +87,7 @@ const VALIDATIONS: &[(&str, &str, &str)] = &[
         "validationActions: [Audit]",
         "no such key: absent",
     ),
+    ("validations: [{expression: \"object.data.n.orValue('1') == '1'\"}]", "", "failed expression"),
     (PARAMS, "paramRef: {name: low, parameterNotFoundAction: Deny}", "over 3"),
     (PARAMS, "paramRef: {name: high, parameterNotFoundAction: Deny}", ""),
     (PARAMS, "paramRef: {name: low, namespace: case-0, parameterNotFoundAction: Deny}", "over 3"),

@@ -7,6 +7,9 @@
 - suite: kyverno-library/istio/enforce-ambient-mode-namespace/.kyverno-test
   cases: 5
   reason: the suite names a rule that does not exist
+- suite: kyverno-library/other-mpol/prepend-image-registry/.kyverno-test
+  cases: 2
+  reason: the suite compares a resource with the patched form of another
 
 - suite: kyverno-cli/test-fail/missing-policy
   cases: 1
@@ -27,6 +30,10 @@
   resource: wildcard-mutate-fail
   cases: 1
   reason: the suite expects fail from a mutation that succeeds
+
+- suite: kyverno-cli/test-mutating-admission-policy/with-two-params
+  cases: 1
+  reason: the suite takes selected parameters for one list, where the API server evaluates each
 
 # `level: "*"` against `level: ""`. Kyverno 1.19 passes it too.
 - suite: kyverno-1.1/test/scenarios/other/scenario_validate_selinux_context.yaml

@@ -44,5 +44,5 @@ async fn regressions() {
             });
         }
     }
-    tally.finish("regressions", 2);
+    tally.finish("regressions", 26);
 }

@@ -40,10 +40,10 @@ fn run(name: &str, at_least: usize) {
 
 #[test]
 fn kyverno_library() {
-    run("kyverno-library", 1665);
+    run("kyverno-library", 4432);
 }
 
 #[test]
 fn kyverno_cli() {
-    run("kyverno-cli", 241);
+    run("kyverno-cli", 368);
 }

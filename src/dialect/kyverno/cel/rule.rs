@@ -115,8 +115,11 @@ impl CelCheck {
                 ..Inputs::default()
             };
             let frame = Frame::new(&cx, &self.variables, inputs);
-            if !frame.meets(&self.conditions)?.map_err(str::to_owned)? {
-                return Ok(Judged::new(Status::Skip, "cel preconditions not met"));
+            // Upstream counts an expression without a value as a failure, whatever the failure policy.
+            match frame.meets(&self.conditions)? {
+                Ok(true) => {}
+                Ok(false) => return Ok(Judged::new(Status::Skip, "cel preconditions not met")),
+                Err(cause) => return Ok(Judged::new(Status::Fail, cause)),
             }
             let failures = Validation::run_all(&self.validations, &frame)?;
             let mut messages = Vec::new();
@@ -127,18 +130,12 @@ impl CelCheck {
                     failure.text(&frame)?
                 });
             }
-            if let (Some(first), [message, others @ ..]) = (failures.first(), messages.as_slice()) {
+            if let [message, others @ ..] = messages.as_slice() {
                 let others: Vec<_> =
                     others.iter().copied().filter(|other| other != message).collect();
-                // A validation that is false counts, even after one that could not be evaluated.
-                let status = if first.is_error && failures.iter().all(|failure| failure.is_error) {
-                    Status::Error
-                } else {
-                    Status::Fail
-                };
                 return Ok(Judged {
                     findings: arena.alloc_slice_copy(&others),
-                    ..Judged::new(status, message)
+                    ..Judged::new(Status::Fail, message)
                 });
             }
         }

@@ -9,7 +9,7 @@ use crate::dialect::kyverno::fault::{Explain, Fault, Result};
 use crate::dialect::kyverno::rule::Judged;
 use crate::dialect::kyverno::run::withheld;
 use crate::dialect::kyverno::variables::{Scope, Subject};
-use crate::expr::cel::Error;
+use crate::expr::cel::{Error, Value};
 use crate::expr::cel_policy::{Annotation, Frame, Inputs, Validation};
 use crate::expr::pod_controller::as_pod;
 use crate::model::budget::Halt;
@@ -74,6 +74,9 @@ impl Runner {
         let (policy, namespace) = (&*self.policy, cx.request.namespace);
         let confined_to = Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty());
         let globals = |name: &str, projection: &str| {
+            if !self.globals.has(name) && cx.lookup.preset_shared(name).is_none() {
+                return Ok(Value::Null);
+            }
             let subject = Subject::new(cx, &self.config, &self.globals, confined_to);
             match self.globals.project(&Scope::new(&subject), name, projection) {
                 Ok(found) => Ok(found.into()),

@@ -92,6 +92,10 @@ impl Globals {
         Self(policies.iter().filter_map(entry).collect())
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     /// `reference` is the name of an entry, or `name.projection`.
     pub fn get<'a>(&'a self, scope: &Scope<'_, 'a>, reference: &str) -> Result<Json<'a>> {
         let (name, projection) = reference.split_once('.').unwrap_or((reference, ""));

@@ -146,11 +146,10 @@ impl<'c> Compiler<'c> {
             ("dyn", 1) => nodes.pop(),
             ("!_", 1) => nodes.pop().map(|operand| Node::Not(Box::new(operand))),
             ("_?_:_", 3) => nodes.try_into().ok().map(Node::Choose),
-            ("or" | "orValue", 2) => nodes.try_into().ok().map(|operands| Node::Or {
-                operands,
-                unwraps: name == "orValue",
-                lenient,
-            }),
+            ("or" | "orValue", 2) => nodes
+                .try_into()
+                .ok()
+                .map(|operands| Node::Or { operands, unwraps: name == "orValue" }),
             ("_[_]" | "_[?_]", 2) => {
                 nodes.pop().zip(nodes.pop()).map(|(index, operand)| Node::Index {
                     operand: Box::new(operand),

@@ -94,6 +94,10 @@ fn send<'a>(
     };
     let arena = site.arena();
     let answer = match decoded(site, answer)? {
+        // Kyverno's test command puts every answer there.
+        object @ Json::Object(_) if site.cx.lookup.is_mocked(&call) => {
+            object.with(arena, "body", object)
+        }
         object @ Json::Object(_) => object,
         other => Json::object(arena, &[("body", other)]),
     };
