@@ -163,6 +163,13 @@ impl Quantity {
     }
 
     pub fn checked_add(self, other: Self) -> Option<Self> {
+        // Between values of 64 bits, a zero has no say in the precision.
+        match (self.small && other.small).then_some((self.digits, other.digits)) {
+            Some((0, 0)) => return Some(Self { format: other.format, ..self }),
+            Some((0, _)) => return Some(other),
+            Some((_, 0)) => return Some(self),
+            _ => {}
+        }
         let exponent = self.exponent.min(other.exponent);
         let aligned = |value: Self| shift(value.digits, value.exponent - exponent);
         let format = if self.digits == 0 { other.format } else { self.format };

@@ -10,9 +10,7 @@ impl<'a> Machine<'_, 'a> {
         let range = self.eval(&comprehension.range)?;
         let is_map = range.is_map();
         if !is_map && !range.is_list() {
-            return Err(
-                self.fail(format_args!("got '{}', expected iterable type", range.type_name()))
-            );
+            return Err(self.fail(format_args!("got '{}', expected iterable type", go_type(range))));
         }
         let enter = |(key, value): (Value<'a>, Value<'a>)| {
             self.set(*local, if *two_variables || is_map { key } else { value });
@@ -40,6 +38,21 @@ impl<'a> Machine<'_, 'a> {
             }
         }
         collect(self, *fold, results)
+    }
+}
+
+/// The type that cel-go holds a value in, which it names where a list or a map was wanted.
+fn go_type(value: Value<'_>) -> &str {
+    match value {
+        Value::Null => "types.Null",
+        Value::Bool(_) => "types.Bool",
+        Value::Int(_) => "types.Int",
+        Value::Uint(_) => "types.Uint",
+        Value::Double(_) => "types.Double",
+        Value::String(_) => "types.String",
+        Value::Bytes(_) => "types.Bytes",
+        Value::Optional(_) => "*types.Optional",
+        other => other.type_name(),
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::meter::Cost;
 use super::node::{Binding, Item, Node};
-use super::{Error, Evaluated, Program, Value, operators};
+use super::{Error, Evaluated, Program, Value, access, operators};
 use crate::expr::golang;
 use crate::model::json::{Arena, Json};
 use crate::model::program::Context;
@@ -96,10 +96,10 @@ impl<'a> Machine<'_, 'a> {
             }
             Node::Select(operand, fields) => self.select(self.eval(operand)?, fields),
             Node::Has(operand, field) => {
-                operators::has(self, self.eval(operand)?, field).map(Value::Bool)
+                access::has(self, self.eval(operand)?, field).map(Value::Bool)
             }
             Node::Index { operand, index, optional } => {
-                operators::index(self, self.eval(operand)?, self.eval(index)?, *optional)
+                access::index(self, self.eval(operand)?, self.eval(index)?, *optional)
             }
             Node::Not(operand) => {
                 self.spend(1).and(self.test(operand)).map(|value| Value::Bool(!value))
@@ -147,7 +147,7 @@ impl<'a> Machine<'_, 'a> {
                 let Some(inner) = inner else { return Ok(value) };
                 (value, optional) = (*inner, true);
             }
-            value = match operators::field(self, value, field)? {
+            value = match access::field(self, value, field)? {
                 Some(found) => found,
                 None if optional => return Ok(Value::Optional(None)),
                 None => return Err(Error::NoSuchKey(field)),

@@ -3,6 +3,7 @@
 //! An expression is parsed, checked and lowered once, to a tree whose functions, variables and
 //! regular expressions are resolved. Evaluating it reads the request in place and counts a cost.
 
+mod access;
 mod compile;
 mod comprehension;
 #[cfg(test)]

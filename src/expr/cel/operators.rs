@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::access::lookup;
 use super::eval::Machine;
 use super::node::{OPERATORS, Operator};
 use super::{Error, Evaluated, Value};
@@ -25,102 +26,6 @@ pub fn timestamp<'a>(nanos: i128) -> Evaluated<'a> {
     seconds
         .map(|seconds| Value::Timestamp(seconds, nanos.rem_euclid(SECOND) as u32))
         .ok_or(Error::Failed("timestamp overflow"))
-}
-
-/// Nothing if `parent` has no such field, which includes every value that is no map.
-#[inline]
-pub fn field<'a>(
-    machine: &Machine<'_, 'a>,
-    parent: Value<'a>,
-    name: &'a str,
-) -> Result<Option<Value<'a>>, Error<'a>> {
-    match parent {
-        Value::JsonMap(_) | Value::Map(_) => lookup(machine, parent, Value::String(name)),
-        Value::Tagged(tagged) => Ok(tagged.content.get(Value::String(name))),
-        Value::JsonList(_) | Value::List(_) => {
-            Err(Error::Failed("unsupported index type 'string' in list"))
-        }
-        _ => Ok(None),
-    }
-}
-
-/// A key is found by a scan, which for a large map is work worth counting.
-#[inline]
-fn lookup<'a>(
-    machine: &Machine<'_, 'a>,
-    map: Value<'a>,
-    key: Value<'a>,
-) -> Result<Option<Value<'a>>, Error<'a>> {
-    let per_entry = match key {
-        Value::String(name) => 1 + name.len() / 64,
-        Value::Bool(_) | Value::Int(_) | Value::Uint(_) | Value::Double(_) => 1,
-        _ => {
-            let position = machine.position(map.entries().map(|(known, _)| known), key)?;
-            return Ok(position.and_then(|position| map.entry(position)).map(|(_, value)| value));
-        }
-    };
-    if map.count() * per_entry > 64 {
-        machine.work(map.count() * per_entry / 4)?;
-    }
-    Ok(map.get(key))
-}
-
-pub fn has<'a>(
-    machine: &Machine<'_, 'a>,
-    parent: Value<'a>,
-    name: &'a str,
-) -> Result<bool, Error<'a>> {
-    match parent {
-        Value::Optional(inner) => inner.map_or(Ok(false), |inner| has(machine, *inner, name)),
-        _ => Ok(field(machine, parent, name)?.is_some()),
-    }
-}
-
-pub fn index<'a>(
-    machine: &Machine<'_, 'a>,
-    operand: Value<'a>,
-    key: Value<'a>,
-    optional: bool,
-) -> Evaluated<'a> {
-    machine.spend(1)?;
-    let (operand, optional) = match operand {
-        Value::Optional(None) => return Ok(operand),
-        Value::Optional(Some(inner)) => (*inner, true),
-        _ => (operand, optional),
-    };
-    let found = match key {
-        Value::String(name) => field(machine, operand, name)?.ok_or(Error::NoSuchKey(name)),
-        _ if operand.is_list() => {
-            let position = match key {
-                Value::Int(position) => i128::from(position),
-                Value::Uint(position) => position.into(),
-                Value::Double(position) if position.fract() == 0.0 => position as i128,
-                _ => {
-                    return Err(machine.fail(format_args!(
-                        "unsupported index type '{}' in list",
-                        key.type_name()
-                    )));
-                }
-            };
-            let item = usize::try_from(position).ok().and_then(|position| operand.entry(position));
-            item.map(|(_, item)| item)
-                .ok_or_else(|| machine.fail(format_args!("index out of bounds: {position}")))
-        }
-        Value::Bool(_) | Value::Int(_) | Value::Uint(_) | Value::Double(_) => {
-            lookup(machine, operand, key)?.ok_or_else(|| {
-                machine.fail(format_args!(
-                    "no such key: {}",
-                    key.to_json(machine.arena()).unwrap_or_default()
-                ))
-            })
-        }
-        _ => return Err(machine.fail(format_args!("invalid qualifier type: {}", key.type_name()))),
-    };
-    match found {
-        Err(error) if !optional || !error.is_ordinary() => Err(error),
-        _ if optional => Ok(Value::optional(machine.arena(), found.ok())),
-        found => found,
-    }
 }
 
 #[inline]

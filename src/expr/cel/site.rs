@@ -40,6 +40,11 @@ impl<'s, 'a> std::ops::Deref for Site<'s, 'a> {
 }
 
 impl<'a> Site<'_, 'a> {
+    /// Whether the pattern is a literal. Upstream then calls another function, with other errors.
+    pub fn has_regex(&self) -> bool {
+        self.regex.is_some()
+    }
+
     /// Runs `body` with the call's pattern, which is compiled now unless it was a literal, and
     /// spends what matching it against `text` costs.
     pub fn with_regex<T>(

@@ -33,23 +33,29 @@ struct Case {
     number: usize,
     source: String,
     is_stored: bool,
+    is_reworded: bool,
     validation: Value,
 }
 
-/// A validation fails unless its expression does, with a message that shows the value. Either
-/// warning has the number of the case between two `@`.
+/// A validation shows its value as a key that is missing, since a message could not use the
+/// authorizer. Every warning has the number of its case between two `@`.
 fn cases() -> Vec<Case> {
     let lines = include_str!("../../fixtures/cel-language.txt").lines().zip(1..);
     let case = |(line, number): (&str, usize)| {
-        let source = line.trim_start_matches("stored: ").replace("$.", "object.spec.");
+        let source = line
+            .trim_start_matches("stored: ")
+            .trim_start_matches("reworded: ")
+            .replace("$.", "object.spec.");
         let validation = match source.strip_prefix("whole: ") {
             Some(whole) => json!({"expression": whole, "message": format!("@{number}@")}),
-            None => json!({
-                "expression": format!("[{source}].size() == '@{number}@'.size()"),
-                "messageExpression": format!("'@{number}@ %s %s'.format([type({source}), dyn({source})])"),
-            }),
+            None => {
+                let shown = "'%s %s'.format([type(v), dyn(v)])";
+                json!({"expression": format!("[{source}].exists(v, {{'@{number}@': true}}[{shown}])")})
+            }
         };
-        Case { number, source, is_stored: line.starts_with("stored: "), validation }
+        let [is_stored, is_reworded] =
+            ["stored: ", "reworded: "].map(|mark| line.starts_with(mark));
+        Case { number, source, is_stored, is_reworded, validation }
     };
     lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(case).collect()
 }
@@ -104,7 +110,7 @@ async fn compile<'c>(
     for (position, case) in cases.iter().enumerate() {
         match (theirs.get(&position), ours.get(&position)) {
             (None, None) => compiled.push(*case),
-            (Some(theirs), Some(ours)) if ours.starts_with(theirs) => {}
+            (Some(theirs), Some(ours)) if case.is_reworded || ours.starts_with(theirs) => {}
             (theirs, ours) => differences.push(format!(
                 "{}\n  the API server refuses: {theirs:?}\n  usher refuses: {ours:?}",
                 case.source
@@ -163,8 +169,8 @@ async fn expressions_mean_what_they_mean_to_the_api_server() {
         for case in *batch {
             let (theirs, ours) = (outcome(&theirs, case), outcome(&answer.warnings(), case));
             if theirs != ours || theirs.is_none() {
-                let [theirs, ours] =
-                    [theirs, ours].map(|warning| warning.and_then(|it| it.rsplit('@').next()));
+                let [theirs, ours] = [theirs, ours]
+                    .map(|warning| warning.and_then(|it| it.rsplit("resulted in error: ").next()));
                 differences.push(format!(
                     "{}\n  the API server: {theirs:?}\n  usher: {ours:?}",
                     case.source

@@ -156,10 +156,7 @@ impl Clause {
         } else {
             let plain = format!("{size:.DEFAULT_PRECISION$e}");
             let (digits, exponent) = plain.split_once('e')?;
-            text += &format!(
-                "{digits}\u{202f}×\u{202f}10{}",
-                if exponent.starts_with('-') { "⁻" } else { "" }
-            );
+            text += &format!("{digits}×10{}", if exponent.starts_with('-') { "⁻" } else { "" });
             let exponent = format!("{:0>2}", exponent.trim_start_matches('-'));
             text.extend(
                 exponent

@@ -2,6 +2,15 @@
 //!
 //! A function is a name, its signatures for the checker, and one Rust function that matches on its
 //! arguments. Several libraries may define one name.
+//!
+//! Known differences from upstream:
+//! - A timestamp does not keep the offset that it was written with, so `string` and `time.toCron`
+//!   give it in UTC.
+//! - A sum of quantities that needs more than 36 digits is an error.
+//! - `double` reads no hexadecimal, and `format` takes no precision above 1100.
+//! - Of a malformed IPv6 address, the error does not say which part is wrong.
+//! - `statusCode` is 200 for every success of `http`, and a failure has no body.
+//! - `x509.decode` has all the fields of JMESPath's `x509_decode`, such as `Subject`.
 
 mod aggregates;
 mod arguments;

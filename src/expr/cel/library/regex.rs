@@ -1,6 +1,6 @@
 //! Kubernetes' `find` and `findAll`, and cel-go's regex extension, which only Kyverno enables.
 
-use super::arguments::{limit, texts, texts_and_number};
+use super::arguments::{MISMATCH, limit, texts, texts_and_number};
 use super::{Check, Function};
 use crate::expr::cel::site::Site;
 use crate::expr::cel::{Error, Evaluated, Value};
@@ -8,7 +8,7 @@ use crate::expr::golang::Quoted;
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("find", &["string . string -> string"], |site, arguments| {
-        let [text, pattern] = texts(arguments)?;
+        let [text, pattern] = texts(arguments).map_err(|_| unfit(site))?;
         Ok(Value::String(find(site, text, pattern, 1)?.pop().unwrap_or_default()))
     })
     .checking(Check::Pattern(1)),
@@ -16,7 +16,7 @@ pub const FUNCTIONS: &[Function] = &[
         "findAll",
         &["string . string -> list<string>", "string . string int -> list<string>"],
         |site, arguments| {
-            let ([text, pattern], count) = texts_and_number(arguments)?;
+            let ([text, pattern], count) = texts_and_number(arguments).map_err(|_| unfit(site))?;
             site.collect(find(site, text, pattern, limit(count))?.into_iter().map(Value::String))
         },
     )
@@ -39,6 +39,10 @@ pub const EXTENSION: &[Function] = &[
     )
     .checking(Check::UncheckedPattern(1)),
 ];
+
+fn unfit<'a>(site: &Site<'_, 'a>) -> Error<'a> {
+    if site.has_regex() { MISMATCH } else { Error::NoOverload }
+}
 
 fn find<'a>(
     site: &Site<'_, 'a>,

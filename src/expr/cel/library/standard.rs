@@ -128,7 +128,7 @@ pub const FUNCTIONS: &[Function] = &[
                     Ok(Value::Bool(regex.is_match(text, site.cx.budget)?))
                 })
             }
-            _ => Err(MISMATCH),
+            _ => Err(if site.has_regex() { MISMATCH } else { unfit(site, arguments) }),
         },
     )
     .checking(Check::Pattern(1)),
@@ -146,7 +146,7 @@ fn test_end<'a>(
 /// Upstream names the function, unless the operand is of a type that has methods of its own.
 fn unfit<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Error<'a> {
     match arguments {
-        [Value::String(_) | Value::Duration(_) | Value::Timestamp(..)] => MISMATCH,
+        [Value::String(_) | Value::Duration(_) | Value::Timestamp(..), ..] => MISMATCH,
         _ => site.fail(format_args!("no such overload: {}", site.name)),
     }
 }

@@ -33,8 +33,7 @@ pub fn tokens(source: &str) -> Result<Vec<(Token<'_>, usize, usize)>, Issue> {
             tokens.push((Token::End, at, at));
             return Ok(tokens);
         }
-        let (token, length) =
-            token(rest).map_err(|cause| Issue { at, message: format!("Syntax error: {cause}") })?;
+        let (token, length) = token(rest).map_err(|message| Issue { at, message })?;
         tokens.push((token, at, at + length));
         rest = rest.split_at(length).1;
     }
@@ -52,14 +51,18 @@ fn token(text: &str) -> Result<(Token<'_>, usize), String> {
         return number(text);
     }
     if after_word.starts_with(['"', '\''])
-        && ["", "r", "b", "br", "rb"].iter().any(|prefix| prefix.eq_ignore_ascii_case(word))
+        && ["", "r", "b", "br"].iter().any(|prefix| prefix.eq_ignore_ascii_case(word))
     {
         let (literal, length) =
             quoted(after_word, word.contains(['r', 'R']), word.contains(['b', 'B']))?;
         return Ok((Token::Literal(literal), word.len() + length));
     }
-    let unrecognized =
-        || format!("token recognition error at: '{}'", text.chars().next().unwrap_or_default());
+    let unrecognized = || {
+        format!(
+            "Syntax error: token recognition error at: '{}'",
+            text.chars().next().unwrap_or_default()
+        )
+    };
     if let Some(inner) = text.strip_prefix('`') {
         let name = run(inner, |c| c.is_ascii_alphanumeric() || "_.-/ ".contains(c));
         let closed = !name.is_empty() && inner.split_at(name.len()).1.starts_with('`');
@@ -126,8 +129,12 @@ fn quoted(text: &str, raw: bool, bytes: bool) -> Result<(Literal, usize), String
         .find(|quote| text.starts_with(quote))
         .unwrap_or_default();
     let (mut rest, mut decoded) = (text.split_at(quote.len()).1, Vec::new());
-    let unclosed =
-        || format!("token recognition error at: '{}'", text.lines().next().unwrap_or_default());
+    let unclosed = || {
+        format!(
+            "Syntax error: token recognition error at: '{}'",
+            text.lines().next().unwrap_or_default()
+        )
+    };
     while !rest.starts_with(quote) {
         let mut characters = rest.chars();
         let mut character = characters.next().ok_or_else(unclosed)?;

@@ -241,10 +241,9 @@ impl<'s> Parser<'s> {
             Token::Int(digits) => {
                 let value =
                     i64::try_from(if negative { -i128::from(digits) } else { digits.into() });
-                Kind::Literal(Literal::Int(value.map_err(|_| Issue {
-                    at,
-                    message: "Syntax error: invalid int literal".to_owned(),
-                })?))
+                Kind::Literal(Literal::Int(
+                    value.map_err(|_| Issue { at, message: "invalid int literal".to_owned() })?,
+                ))
             }
             Token::Literal(Literal::Double(value)) if negative => {
                 Kind::Literal(Literal::Double(-value))
