@@ -18,7 +18,7 @@ use crate::model::json::{Json, PatchOperation, diff};
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, Phase};
-use crate::model::request::Operation;
+use crate::model::request::{Operation, Request};
 
 pub struct Runner {
     pub id: Arc<PolicyId>,
@@ -256,14 +256,25 @@ impl Runner {
         excused: &[&Exclusion],
     ) -> Result<bool, Halt> {
         let old = cx.request.old_object;
-        if cx.request.operation != Operation::Update || old.is_null() {
+        // Upstream takes preconditions to be unmet for the old object, whatever they say.
+        if cx.request.operation != Operation::Update
+            || old.is_null()
+            || !rule.preconditions.is_empty()
+        {
             return Ok(false);
         }
-        let candidate =
-            Candidate { cx, object: old, operation: Operation::Create, user: User::Unknown };
+        // A subresource is never created, so a rule for one does not select the old object.
+        let request = cx.arena.alloc(Request { subresource: "", ..*cx.request });
+        let created = Context { request, ..*cx };
+        let candidate = Candidate {
+            cx: &created,
+            object: old,
+            operation: Operation::Create,
+            user: User::Unknown,
+        };
         let subject = self.subject(cx, variant, Operation::Create, [old, Json::Null]);
         let judged = Scope::new(&subject).enter(None, &rule.context, |scope| {
-            if !variant.selects(&candidate)? || !rule.preconditions.evaluate(scope)?.0 {
+            if !variant.selects(&candidate)? {
                 return Ok(None);
             }
             validation.evaluate(scope, variant, excused)
