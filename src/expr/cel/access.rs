@@ -108,7 +108,6 @@ pub fn index<'a>(
 fn no_key<'a>(machine: &Machine<'_, 'a>, key: Value<'a>) -> Error<'a> {
     let name = match key {
         Value::Null => "<nil>",
-        Value::Bytes(_) => "types.Bytes",
         Value::JsonList(_) => "[]interface {}",
         Value::JsonMap(_) => "map[string]interface {}",
         other => other.type_name(),

@@ -62,7 +62,7 @@ impl<'a> Machine<'_, 'a> {
         self.walk(value, Purpose::Compare, 2 * MAX_DEPTH)
     }
 
-    /// As [`Self::visit`], for copying all of `value`. Shared parts count each time that they occur.
+    /// As [`Self::visit`], for copying all of `value`. A shared part counts each time.
     pub fn weigh(&self, value: Value<'a>) -> Result<(), Error<'a>> {
         self.walk(value, Purpose::Write, 2 * MAX_DEPTH)
     }

@@ -25,7 +25,10 @@ const CRD: &str = "
       scope: Namespaced
       names: {kind: Sample, plural: samples}
       versions:
-      - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}";
+      - name: v1
+        served: true
+        storage: true
+        schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}";
 /// The API server cuts warnings short once those of one request are long.
 const PER_POLICY: usize = 8;
 
@@ -50,7 +53,8 @@ fn cases() -> Vec<Case> {
             Some(whole) => json!({"expression": whole, "message": format!("@{number}@")}),
             None => {
                 let shown = "'%s %s'.format([type(v), dyn(v)])";
-                json!({"expression": format!("[{source}].exists(v, {{'@{number}@': true}}[{shown}])")})
+                let expression = format!("[{source}].exists(v, {{'@{number}@': true}}[{shown}])");
+                json!({"expression": expression})
             }
         };
         let [is_stored, is_reworded] =
@@ -62,8 +66,16 @@ fn cases() -> Vec<Case> {
 
 /// A policy and its binding, for the samples that have its name as a label.
 fn policy(name: &str, cases: &[&Case]) -> [Value; 2] {
-    let object = |kind: &str, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    let rule = json!({"apiGroups": ["usher.test"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["samples"]});
+    let object = |kind: &str, spec| {
+        let api_version = "admissionregistration.k8s.io/v1";
+        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+    };
+    let rule = json!({
+        "apiGroups": ["usher.test"],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": ["samples"],
+    });
     let validations: Vec<_> = cases.iter().map(|case| &case.validation).collect();
     let constraints =
         json!({"resourceRules": [rule], "objectSelector": {"matchLabels": {"policy": name}}});
@@ -153,7 +165,12 @@ async fn expressions_mean_what_they_mean_to_the_api_server() {
     for (index, batch) in batches.iter().enumerate() {
         let metadata =
             json!({"name": "a", "namespace": "default", "labels": {"policy": format!("p{index}")}});
-        let sample = json!({"apiVersion": "usher.test/v1", "kind": "Sample", "metadata": metadata, "spec": yaml(SPEC)});
+        let sample = json!({
+            "apiVersion": "usher.test/v1",
+            "kind": "Sample",
+            "metadata": metadata,
+            "spec": yaml(SPEC),
+        });
         let theirs = wait::until_ok("the policy to warn", async || {
             let output = plane.kubectl.dry_run(&sample).await;
             if output.stderr.starts_with("Warning: ") {

@@ -5,7 +5,7 @@ use crate::expr::cel::node::{Binding, Fold, Item, Loop, Node};
 use crate::expr::cel::syntax::{Expr, Kind, Literal};
 use crate::expr::cel::{Flavor, Type};
 
-/// The name, how many variables it binds, what it folds to, and whether a filter may precede the body.
+/// The name, how many variables it binds, what it folds to, and whether it may have a filter.
 const COMPREHENSIONS: [(&str, usize, Fold, bool); 14] = [
     ("all", 1, Fold::All, false),
     ("exists", 1, Fold::Exists, false),
@@ -138,7 +138,8 @@ impl<'c> Compiler<'c> {
             Type::Map(key, value) => ((**key).clone(), (**value).clone()),
             other if other.is_dynamic() => (Type::Dyn, Type::Dyn),
             other => {
-                self.fail(at, format!("expression of type '{other}' cannot be range of a comprehension (must be list, map, or dynamic)"));
+                let rule = "cannot be range of a comprehension (must be list, map, or dynamic)";
+                self.fail(at, format!("expression of type '{other}' {rule}"));
                 (Type::Dyn, Type::Dyn)
             }
         };

@@ -99,6 +99,7 @@ fn completed(prefix: &str) -> String {
 const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 const KEY: &str = "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]";
 const ENDS: &str = "and must start and end with an alphanumeric character";
+const LOWER_CASE: &str = "consist of lower case alphanumeric characters";
 const KEY_CHARACTERS: &str = "consist of alphanumeric characters, '-', '_' or '.'";
 
 fn rule(words: &str, examples: &[&str], pattern: &str) -> String {
@@ -129,14 +130,18 @@ fn is_key(text: &str) -> bool {
 pub fn label(text: &str) -> Vec<String> {
     let broken = (!is_label(text)).then(|| match text.split('.').all(is_label) {
         true => "must not contain dots".to_owned(),
-        false => rule(&format!("a lowercase RFC 1123 label must consist of lower case alphanumeric characters or '-', {ENDS}"), &["my-name", "123-abc"], LABEL),
+        false => rule(
+            &format!("a lowercase RFC 1123 label must {LOWER_CASE} or '-', {ENDS}"),
+            &["my-name", "123-abc"],
+            LABEL,
+        ),
     });
     mistakes(text, 63, "characters", broken)
 }
 
 pub fn subdomain(text: &str) -> Vec<String> {
     let broken = (!text.split('.').all(is_label)).then(|| {
-        let words = format!("a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.', {ENDS}");
+        let words = format!("a lowercase RFC 1123 subdomain must {LOWER_CASE}, '-' or '.', {ENDS}");
         rule(&words, &["example.com"], &format!("{LABEL}(\\.{LABEL})*"))
     });
     mistakes(text, 253, "characters", broken)
@@ -167,7 +172,8 @@ fn qualified_name(text: &str) -> Vec<String> {
         None => (Vec::new(), text),
         Some((_, name)) if name.contains('/') => {
             return vec![format!(
-                "a valid label key {} with an optional DNS subdomain prefix and '/' (e.g. 'example.com/MyName')",
+                "a valid label key {} with an optional DNS subdomain prefix and '/' \
+                 (e.g. 'example.com/MyName')",
                 of_name()
             )];
         }

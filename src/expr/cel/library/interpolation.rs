@@ -64,10 +64,16 @@ impl Clause {
                 .ok_or_else(|| mistake("could not find end of precision specifier"))?;
             let digits;
             (digits, rest) = after.split_at(end);
-            precision = digits.parse().ok().filter(|precision| *precision <= MAX_PRECISION).ok_or_else(|| match digits {
-                "" => mistake("error while converting precision to integer: strconv.Atoi: parsing \"\": invalid syntax"),
-                _ => mistake(&format!("precision {digits} exceeds maximum allowed precision {MAX_PRECISION}")),
-            })?;
+            precision = digits.parse().unwrap_or(usize::MAX);
+            if digits.is_empty() {
+                let cause = "strconv.Atoi: parsing \"\": invalid syntax";
+                return Err(mistake(&format!(
+                    "error while converting precision to integer: {cause}"
+                )));
+            } else if precision > MAX_PRECISION {
+                let rule = format!("exceeds maximum allowed precision {MAX_PRECISION}");
+                return Err(mistake(&format!("precision {digits} {rule}")));
+            }
         }
         let mut characters = rest.chars();
         match characters.next().unwrap_or_default() {
@@ -97,7 +103,8 @@ impl Clause {
     fn refusal(self, type_name: &str) -> String {
         let rule = match self.verb {
             's' => {
-                "string clause can only be used on strings, bools, bytes, ints, doubles, maps, lists, types, durations, and timestamps"
+                "string clause can only be used on strings, bools, bytes, ints, doubles, maps, \
+                 lists, types, durations, and timestamps"
             }
             'd' => "decimal clause can only be used on integers",
             'f' => "fixed-point clause can only be used on doubles",

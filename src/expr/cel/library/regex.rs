@@ -117,7 +117,8 @@ fn expand<'a>(
                     .to_digit(10)
                     .ok_or_else(|| invalid("must be followed by a digit or \\"))?;
                 groups.get(group as usize).ok_or_else(|| {
-                    site.fail(format_args!("replacement string references group {group} but regex has only {} group(s)", groups.len() - 1))
+                    let only = format!("regex has only {} group(s)", groups.len() - 1);
+                    site.error(format!("replacement string references group {group} but {only}"))
                 })?
             }
         };
