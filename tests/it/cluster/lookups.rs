@@ -28,6 +28,7 @@ async fn policies_see_the_cluster() {
     roles_come_from_bindings(&plane, &usher).await;
     a_policy_stays_in_its_namespace(&plane).await;
     a_service_gets_no_token(&plane, &service).await;
+    cel_reads_the_same_sources(&plane, &service).await;
     a_failing_cache_does_not_answer(&mut plane, &usher).await;
 }
 
@@ -183,6 +184,30 @@ async fn a_service_gets_no_token(plane: &ControlPlane, service: &Service) {
     show(plane, "service", &context, "got {{ reply.word }}", "got hi").await;
     let headers = service.seen()[0]["headers"].clone();
     assert_eq!(Vec::from_iter(headers.as_object().unwrap().keys()), ["accept", "host"]);
+}
+
+async fn cel_reads_the_same_sources(plane: &ControlPlane, service: &Service) {
+    for (expression, expected) in [
+        ("resource.Get('v1', 'configmaps', 'default', 'words').metadata.name", "got words"),
+        ("resource.Get('v1', 'configmaps', 'default', 'absent') == null", "got true"),
+        ("resource.List('apps/v1', 'deployments', 'default').items.size()", "got 1"),
+        ("resource.List('v1', 'secrets', 'default').items.size()", "is forbidden"),
+        ("globalContext.Get('apps', '')[0].kind", "got Deployment"),
+        (&format!("http.Get('{}/hello').word", service.url), "got hello"),
+        (
+            &format!("http.Get('{}/hello').word", service.url.replace("http:", "https:")),
+            "--allow-service",
+        ),
+    ] {
+        let mut policy = yaml("{apiVersion: policies.kyverno.io/v1, kind: ValidatingPolicy, metadata: {name: cel}, spec: {matchConstraints:
+            {resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [pods], operations: [CREATE], resourceNames: [cel]}]}}}");
+        policy["spec"]["variables"] =
+            json!([{"name": "got", "expression": format!("'got ' + string({expression})")}]);
+        policy["spec"]["validations"] =
+            json!([{"expression": "variables.got == ''", "messageExpression": "variables.got"}]);
+        plane.kubectl.apply(&policy).await.succeeds();
+        until_refused(plane, &pod("default", "cel"), expected).await;
+    }
 }
 
 async fn a_failing_cache_does_not_answer(plane: &mut ControlPlane, usher: &Usher) {
