@@ -9,18 +9,31 @@ use crate::model::request::Request;
 /// Replacing anything shorter would garble the message, and show the value by what is missing.
 const SHORTEST: usize = 3;
 
-/// Replaces each value of the Secret, encoded or not, wherever a policy has put it into a message.
+/// Replaces each value of the Secret, encoded or not, wherever a policy has put it into a message,
+/// a finding or an audit annotation.
 pub fn redact<'a>(arena: &'a Arena, request: &Request<'a>, outcomes: &mut [Outcome<'a>]) {
-    if !request.is_about_a_secret() || outcomes.iter().all(|outcome| outcome.message.is_empty()) {
+    let is_silent = |outcome: &Outcome<'_>| {
+        outcome.message.is_empty() && outcome.findings.is_empty() && outcome.annotations.is_empty()
+    };
+    if !request.is_about_a_secret() || outcomes.iter().all(is_silent) {
         return;
     }
     let values = secret_values([request.object, request.old_object]);
-    for outcome in outcomes {
+    let hide = |mut text: &'a str| {
         for value in &values {
-            if outcome.message.contains(value) {
-                outcome.message = arena.alloc_str(&outcome.message.replace(value, "[redacted]"));
+            if text.contains(value) {
+                text = arena.alloc_str(&text.replace(value, "[redacted]"));
             }
         }
+        text
+    };
+    for outcome in outcomes {
+        outcome.message = hide(outcome.message);
+        outcome.findings =
+            arena.alloc_slice_fill_iter(outcome.findings.iter().map(|finding| hide(finding)));
+        outcome.annotations = arena.alloc_slice_fill_iter(
+            outcome.annotations.iter().map(|(key, value)| (*key, hide(value))),
+        );
     }
 }
 

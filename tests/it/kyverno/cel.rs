@@ -116,3 +116,20 @@ async fn a_cluster_policy_has_cel_in_rules_and_match_conditions() {
         assert!(usher.validate(&Review::create(pod(namespace, LATEST))).await.allowed());
     }
 }
+
+#[tokio::test]
+async fn the_data_of_a_secret_is_in_no_failure_and_no_audit_annotation() {
+    let shown = "'string(object.data.key)'";
+    let spec = format!(
+        "validations: [{{expression: 'false', message: first}}, {{expression: 'false', messageExpression: {shown}}}], auditAnnotations: [{{key: k, valueExpression: {shown}}}]"
+    );
+    let mut policy = of_kind("ValidatingPolicy", &spec);
+    policy["spec"]["matchConstraints"]["resourceRules"][0]["resources"] = json!(["secrets"]);
+    let secret = yaml(
+        "{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: shop}, data: {key: aHVudGVyMg==}}",
+    );
+    let answer = serve(&[policy]).await.validate(&Review::create(secret)).await;
+    assert!(answer.message().contains("[redacted]"), "{}", answer.message());
+    assert_eq!(answer.0["auditAnnotations"]["p_k"], "[redacted]");
+    assert!(!answer.0.to_string().contains("aHVudGVyMg"));
+}
