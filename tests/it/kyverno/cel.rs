@@ -133,3 +133,16 @@ async fn the_data_of_a_secret_is_in_no_failure_and_no_audit_annotation() {
     assert_eq!(answer.0["auditAnnotations"]["p_k"], "[redacted]");
     assert!(!answer.0.to_string().contains("aHVudGVyMg"));
 }
+
+#[tokio::test]
+async fn an_ignored_error_does_not_hide_a_false_validation() {
+    for spec in [
+        "validations: [{expression: 'object.absent == 1'}, {expression: 'false', message: never}]",
+        "validations: [{expression: 'false', message: never}], auditAnnotations: [{key: k, valueExpression: 'string(object.absent)'}]",
+    ] {
+        let usher =
+            serve(&[of_kind("ValidatingPolicy", &format!("{spec}, failurePolicy: Ignore"))]).await;
+        let answer = usher.validate(&Review::create(pod("shop", LATEST))).await;
+        assert_eq!(answer.message(), "Policy p failed: never", "{spec}");
+    }
+}

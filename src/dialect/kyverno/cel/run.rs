@@ -121,8 +121,11 @@ impl Runner {
                 mutation.apply(&frame, object, template, policy.atomics)?.map_err(str::to_owned)?;
         }
         let judged = self.validate(&frame)?;
-        let annotations =
-            Annotation::run_all(&policy.annotations, &frame)?.map_err(str::to_owned)?;
+        let annotations = match Annotation::run_all(&policy.annotations, &frame)? {
+            // The error could be ignored, and the failure with it.
+            Err(_) if judged.status == Status::Fail => &[],
+            annotations => annotations.map_err(str::to_owned)?,
+        };
         Ok(Some(Judged {
             annotations,
             mutated: Some(object).filter(|object| *object != cx.object),
@@ -132,7 +135,11 @@ impl Runner {
 
     /// The message is that of the first validation that fails, and the others are findings.
     fn validate<'a>(&'a self, frame: &Frame<'_, 'a>) -> Result<Judged<'a>> {
-        let failures = Validation::run_all(&self.policy.validations, frame)?;
+        let mut failures = Validation::run_all(&self.policy.validations, frame)?;
+        // An error that is ignored must not stand in for a validation that is false.
+        if self.policy.failure_policy == FailurePolicy::Ignore {
+            failures.sort_by_key(|failure| failure.is_error);
+        }
         let mut messages = Vec::new();
         for failure in &failures {
             let unworded = || {
