@@ -1,9 +1,10 @@
 //! What the expressions of one evaluation see. Variables and the Namespace are fetched when first read.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 use super::reader::{AUTHORIZER, Expression, RESOURCE_CHECK, Variables, slot};
 use crate::expr::cel::{Activation, Error, Evaluated, Value};
+use crate::expr::pod_controller::as_pod;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::lookup::Need;
@@ -16,6 +17,8 @@ pub type Globals<'g, 'a> = &'g dyn Fn(&str, &str) -> Evaluated<'a>;
 pub struct Inputs<'i, 'a> {
     pub object: Json<'a>,
     pub old_object: Json<'a>,
+    /// The keys of the Pod template that the objects within `request` are seen through.
+    pub template: &'static [&'static str],
     pub params: Json<'a>,
     /// What partial exceptions allow.
     pub exceptions: Json<'a>,
@@ -36,6 +39,7 @@ pub struct Frame<'f, 'a> {
     inputs: Inputs<'f, 'a>,
     variables: &'a Variables,
     values: &'a [Cell<Option<Evaluated<'a>>>],
+    request: OnceCell<Json<'a>>,
     spent: Cell<u64>,
 }
 
@@ -47,7 +51,7 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     pub fn new(cx: &'f Context<'a>, variables: &'a Variables, inputs: Inputs<'f, 'a>) -> Self {
         let values = cx.arena.alloc_slice_fill_with(variables.0.len(), |_| Cell::new(None));
-        Self { cx, inputs, variables, values, spent: Cell::new(0) }
+        Self { cx, inputs, variables, values, request: OnceCell::new(), spent: Cell::new(0) }
     }
 
     /// What has been spent since this was last asked.
@@ -100,6 +104,20 @@ impl<'f, 'a> Frame<'f, 'a> {
         })
     }
 
+    fn request_for_template(&self) -> Json<'a> {
+        let (arena, request) = (self.cx.arena, self.cx.request);
+        [("object", request.object), ("oldObject", request.old_object)].into_iter().fold(
+            request.json,
+            |json, (key, object)| {
+                json.with(
+                    arena,
+                    key,
+                    as_pod(arena, object, self.inputs.template, request.namespace),
+                )
+            },
+        )
+    }
+
     fn namespace(&self) -> Evaluated<'a> {
         let (cx, name) = (self.cx, self.cx.request.namespace);
         if self.inputs.hides_namespace || name.is_empty() || cx.request.is_about_a_namespace() {
@@ -150,7 +168,8 @@ impl<'a> Activation<'a> for Frame<'_, 'a> {
         Ok(match position {
             slot::OBJECT => inputs.object.into(),
             slot::OLD_OBJECT => inputs.old_object.into(),
-            slot::REQUEST => request.json.into(),
+            slot::REQUEST if inputs.template.is_empty() => request.json.into(),
+            slot::REQUEST => (*self.request.get_or_init(|| self.request_for_template())).into(),
             slot::PARAMS => inputs.params.into(),
             slot::EXCEPTIONS => inputs.exceptions.into(),
             slot::NAMESPACE => self.namespace()?,

@@ -53,7 +53,10 @@ pub struct Reader {
     environment: Environment,
 }
 
-static REQUEST: LazyLock<Type> = LazyLock::new(|| {
+static REQUEST: LazyLock<Type> = LazyLock::new(|| request_type(&[]));
+static KYVERNO_REQUEST: LazyLock<Type> = LazyLock::new(|| request_type(&["object", "oldObject"]));
+
+fn request_type(objects: &[&'static str]) -> Type {
     let named = |name, last| {
         Type::record(name, ["group", "version", last].map(|field| (field, Type::String)))
     };
@@ -79,8 +82,11 @@ static REQUEST: LazyLock<Type> = LazyLock::new(|| {
         ("dryRun", Type::Bool),
         ("options", Type::Dyn),
     ];
-    Type::record("kubernetes.AdmissionRequest", texts.into_iter().chain(others))
-});
+    Type::record(
+        "kubernetes.AdmissionRequest",
+        texts.into_iter().chain(others).chain(objects.iter().map(|field| (*field, Type::Dyn))),
+    )
+}
 
 static NAMESPACE: LazyLock<Type> = LazyLock::new(|| {
     let all = |names: &'static [&str], of: Type| names.iter().map(move |name| (*name, of.clone()));
@@ -121,7 +127,7 @@ impl Reader {
         let variables = [
             ("object", Some(Type::Dyn)),
             ("oldObject", Some(Type::Dyn)),
-            ("request", Some(REQUEST.clone())),
+            ("request", Some(if is_kyverno { KYVERNO_REQUEST.clone() } else { REQUEST.clone() })),
             (
                 "params",
                 matches!(

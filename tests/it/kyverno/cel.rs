@@ -146,3 +146,16 @@ async fn an_ignored_error_does_not_hide_a_false_validation() {
         assert_eq!(answer.message(), "Policy p failed: never", "{spec}");
     }
 }
+
+#[tokio::test]
+async fn the_request_holds_the_objects() {
+    let spec = "validations: [{expression: \"request.oldObject == null && request.object.spec.containers[0].image == 'a:1'\", message: pin it}]";
+    let usher = serve(&[of_kind("ValidatingPolicy", spec)]).await;
+    let (good, bad) =
+        (pod("shop", "spec: {containers: [{name: a, image: 'a:1'}]}"), pod("shop", LATEST));
+    for object in [controller("CronJob", &good), good] {
+        assert!(usher.validate(&Review::create(object)).await.allowed());
+    }
+    let answer = usher.validate(&Review::create(controller("Deployment", &bad))).await;
+    assert_eq!(answer.message(), "Policy p failed: pin it");
+}

@@ -103,8 +103,12 @@ impl Runner {
             }
             _ => as_pod(object),
         };
-        let inputs =
-            Inputs { object: view(cx.object), old_object: view(cx.request.old_object), ..inputs };
+        let inputs = Inputs {
+            object: view(cx.object),
+            old_object: view(cx.request.old_object),
+            template,
+            ..inputs
+        };
         let frame = Frame::new(cx, &policy.variables, inputs);
         match frame.meets(&policy.conditions)? {
             Ok(true) => {}
