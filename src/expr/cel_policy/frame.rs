@@ -24,6 +24,8 @@ pub struct Inputs<'i, 'a> {
     pub exceptions: Json<'a>,
     /// Kubernetes hides the Namespace from match conditions.
     pub hides_namespace: bool,
+    /// `namespaceObject` in a request about a Namespace. Kyverno gives the stored one.
+    pub own_namespace: Json<'a>,
     pub confined_to: Option<&'a str>,
     pub globals: Option<Globals<'i, 'a>>,
 }
@@ -120,7 +122,10 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     fn namespace(&self) -> Evaluated<'a> {
         let (cx, name) = (self.cx, self.cx.request.namespace);
-        if self.inputs.hides_namespace || name.is_empty() || cx.request.is_about_a_namespace() {
+        if cx.request.is_about_a_namespace() {
+            return Ok(self.inputs.own_namespace.into());
+        }
+        if self.inputs.hides_namespace || name.is_empty() {
             return Ok(Value::Null);
         }
         let need =

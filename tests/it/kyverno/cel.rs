@@ -159,3 +159,21 @@ async fn the_request_holds_the_objects() {
     let answer = usher.validate(&Review::create(controller("Deployment", &bad))).await;
     assert_eq!(answer.message(), "Policy p failed: pin it");
 }
+
+#[tokio::test]
+async fn a_stored_namespace_is_its_own_namespace_object() {
+    let mut policy = of_kind(
+        "ValidatingPolicy",
+        "validations: [{expression: \"namespaceObject.metadata.name == 'shop'\"}]",
+    );
+    policy["spec"]["matchConstraints"] = yaml(
+        "resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [namespaces], operations: [DELETE]}]",
+    );
+    let usher = serve(&[policy]).await;
+    for (name, allowed) in [("shop", true), ("other", false)] {
+        let review = Review::delete(
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+        );
+        assert_eq!(usher.validate(&review).await.allowed(), allowed);
+    }
+}

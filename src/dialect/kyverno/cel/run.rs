@@ -84,7 +84,12 @@ impl Runner {
                 Err(Fault::Halt(halt)) => Err(Error::Halt(halt)),
             }
         };
-        let mut inputs = Inputs { confined_to, globals: Some(&globals), ..Inputs::of(cx) };
+        let mut inputs = Inputs {
+            own_namespace: cx.request.old_object,
+            confined_to,
+            globals: Some(&globals),
+            ..Inputs::of(cx)
+        };
         inputs.exceptions = match self.excepted(cx, inputs)? {
             Ok(allowances) => allowances,
             Err(excepted) => return Ok(Some(excepted)),
