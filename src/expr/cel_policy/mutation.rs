@@ -61,6 +61,7 @@ impl Mutation {
             Err(Error::Halt(halt)) => return Err(halt),
             Err(error) => return cx.format(format_args!("{error}")).map(Err),
         };
+        let within = if self.is_patch && leads_through(change, within) { &[] } else { within };
         let mutated = match (self.is_patch, value) {
             (true, _) if value.is_list() => patch(frame, change, object.at_path(within))?,
             (false, Value::Tagged(_)) => match misnamed(value, "Object") {
@@ -75,6 +76,13 @@ impl Mutation {
             .and_then(|whole| json_patch::check_result(object, whole));
         Ok(mutated.map_err(|cause| &*cx.arena.alloc_str(&cause)))
     }
+}
+
+/// Whether a patch spells out the way to the template, and so is written for the whole controller.
+fn leads_through(operations: Json<'_>, template: &[&str]) -> bool {
+    operations.items().iter().any(|operation| {
+        operation.at("path").text().split('/').skip(1).take(2).eq(template.iter().copied().take(2))
+    })
 }
 
 /// A `test` that fails makes the whole patch change nothing.

@@ -19,6 +19,15 @@ fn of_kind(kind: &str, spec: &str) -> Value {
     json!({"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": {"name": "p", "namespace": "shop"}, "spec": spec})
 }
 
+fn patching(operation: &str) -> Value {
+    of_kind(
+        "MutatingPolicy",
+        &format!(
+            "mutations: [{{patchType: JSONPatch, jsonPatch: {{expression: \"[JSONPatch{{{operation}}}]\"}}}}]"
+        ),
+    )
+}
+
 #[tokio::test]
 async fn a_policy_for_pods_covers_their_controllers_within_its_namespace() {
     let usher = serve(&[of_kind("NamespacedValidatingPolicy", PINNED)]).await;
@@ -175,5 +184,15 @@ async fn a_stored_namespace_is_its_own_namespace_object() {
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
         );
         assert_eq!(usher.validate(&review).await.allowed(), allowed);
+    }
+}
+
+#[tokio::test]
+async fn a_patch_may_name_the_template_of_a_controller() {
+    let sent = controller("Deployment", &pod("shop", LATEST));
+    for path in ["/spec/hostname", "/spec/template/spec/hostname"] {
+        let usher = serve(&[patching(&format!("op: 'add', path: '{path}', value: 'h'"))]).await;
+        let patched = usher.mutate(&Review::create(sent.clone())).await.patched(&sent);
+        assert_eq!(patched["spec"]["template"]["spec"]["hostname"], "h", "{path}");
     }
 }
