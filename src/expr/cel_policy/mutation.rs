@@ -95,7 +95,16 @@ fn patch<'a>(
         Patcher { arena: frame.cx.arena, budget: frame.cx.budget, leniency: Leniency::Strict };
     let mut object = original;
     for operation in operations.items() {
-        object = match patcher.apply(object, *operation) {
+        let applied = match patcher.apply(object, *operation) {
+            // Upstream's `replace` sets a key that a map lacks.
+            Err(failed @ json_patch::Error::Failed(_)) if replaces_a_key(*operation) => patcher
+                .apply(object, operation.with(patcher.arena, "op", Json::String("add")))
+                .map_err(
+                    |error| if let json_patch::Error::Halt(_) = error { error } else { failed },
+                ),
+            applied => applied,
+        };
+        object = match applied {
             Ok(patched) => patched,
             Err(json_patch::Error::Halt(halt)) => return Err(halt),
             Err(json_patch::Error::Failed(_)) if operation.at("op").text() == "test" => {
@@ -107,6 +116,11 @@ fn patch<'a>(
         };
     }
     Ok(Ok(object))
+}
+
+fn replaces_a_key(operation: Json<'_>) -> bool {
+    let last = operation.at("path").text().rsplit('/').next().unwrap_or_default();
+    operation.at("op").text() == "replace" && last != "-" && last.parse::<isize>().is_err()
 }
 
 /// The first struct whose type is not named after the field that it stands in.

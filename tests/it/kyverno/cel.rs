@@ -196,3 +196,16 @@ async fn a_patch_may_name_the_template_of_a_controller() {
         assert_eq!(patched["spec"]["template"]["spec"]["hostname"], "h", "{path}");
     }
 }
+
+#[tokio::test]
+async fn replace_sets_an_absent_key_but_makes_no_parent_and_no_item() {
+    for (path, allowed) in
+        [("/spec/hostname", true), ("/spec/os/name", false), ("/spec/containers/1", false)]
+    {
+        let usher = serve(&[patching(&format!("op: 'replace', path: '{path}', value: 'h'"))]).await;
+        let sent = pod("shop", LATEST);
+        let answer = usher.mutate(&Review::create(sent.clone())).await;
+        assert_eq!(answer.allowed(), allowed, "{path}");
+        assert!(!allowed || answer.patched(&sent)["spec"]["hostname"] == "h");
+    }
+}
