@@ -155,6 +155,10 @@ impl Reader {
         }
     }
 
+    pub(super) fn is_kyverno(&self) -> bool {
+        self.environment.flavor == Flavor::Kyverno
+    }
+
     /// With the types that schemas give.
     pub(super) fn typed(mut self, object: Type, params: Type) -> Self {
         for (position, known) in
@@ -174,7 +178,7 @@ impl Reader {
 
     /// Kyverno checks the type of a mutation only when it has the value.
     pub(super) fn result(&self, field: &Field<'_>, result: Type) -> Expression {
-        let checked = (self.environment.flavor == Flavor::Kubernetes).then_some(result);
+        let checked = (!self.is_kyverno()).then_some(result);
         self.expression(field, checked.as_slice())
     }
 

@@ -20,6 +20,8 @@ pub struct Validation {
     expression: Expression,
     message: Box<str>,
     message_expression: Option<Expression>,
+    /// Kubernetes drops a computed message of several lines.
+    is_one_line: bool,
     reason: Option<Reason>,
 }
 
@@ -56,6 +58,7 @@ impl Validation {
                     .string()
                     .filter(|source| !source.is_empty())
                     .map(|_| reader.without_authorizer(&worded, &[Type::String])),
+                is_one_line: !reader.is_kyverno(),
                 reason: item.get("reason").one_of(&REASONS),
             }
         };
@@ -99,8 +102,9 @@ impl Validation {
             Some(Ok(Value::String(text))) => text.trim(),
             _ => "",
         };
-        let usable =
-            !worded.is_empty() && worded.len() <= MAX_MESSAGE_BYTES && !worded.contains('\n');
+        let usable = !worded.is_empty()
+            && worded.len() <= MAX_MESSAGE_BYTES
+            && !(self.is_one_line && worded.contains('\n'));
         Ok(Some(if usable { worded } else { &self.message }).filter(|message| !message.is_empty()))
     }
 }

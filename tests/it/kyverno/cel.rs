@@ -209,3 +209,12 @@ async fn replace_sets_an_absent_key_but_makes_no_parent_and_no_item() {
         assert!(!allowed || answer.patched(&sent)["spec"]["hostname"] == "h");
     }
 }
+
+#[tokio::test]
+async fn a_computed_message_may_have_several_lines() {
+    let spec = r#"validations: [{expression: 'false', messageExpression: '"one\ntwo"'}]"#;
+    let usher = serve(&[of_kind("ValidatingPolicy", spec)]).await;
+    let answer = usher.validate(&Review::create(pod("shop", LATEST))).await;
+    assert!(answer.message().starts_with("Policy p failed: one"), "{}", answer.message());
+    assert!(answer.message().ends_with("two"));
+}
