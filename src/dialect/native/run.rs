@@ -9,11 +9,15 @@ use crate::model::json::Json;
 use crate::model::outcome::{Action, Outcome, Reason, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, FailurePolicy};
-use crate::model::request::Operation;
+use crate::model::request::{Operation, Request};
 
 /// The API server never asks a policy about these, so that none can lock itself in.
-const EXEMPT_GROUPS: [&str; 3] =
-    ["admissionregistration.k8s.io", "authentication.k8s.io", "authorization.k8s.io"];
+fn is_exempt(request: &Request<'_>) -> bool {
+    match request.resource.group {
+        "admissionregistration.k8s.io" => !request.resource.name.ends_with("webhookconfigurations"),
+        group => matches!(group, "authentication.k8s.io" | "authorization.k8s.io"),
+    }
+}
 
 pub struct Runner {
     pub id: Arc<PolicyId>,
@@ -30,9 +34,7 @@ impl Evaluate for Runner {
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
         let (definition, mutates) = (&*self.definition, self.mutates());
-        if EXEMPT_GROUPS.contains(&cx.request.resource.group)
-            || mutates && cx.request.operation == Operation::Delete
-        {
+        if is_exempt(cx.request) || mutates && cx.request.operation == Operation::Delete {
             return Ok(());
         }
         match (definition.matching.matches(cx)?, &self.broken) {

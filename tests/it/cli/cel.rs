@@ -98,3 +98,31 @@ fn a_policy_in_json_mode_judges_plain_json_alone() {
     assert_eq!(scratch.run("apply p.yaml --json high.json").code, 0);
     assert_eq!(scratch.pipe(&example("cel/deployment.yaml"), "apply p.yaml -r -").code, 0);
 }
+
+#[test]
+fn a_native_policy_judges_webhook_configurations_but_not_its_own_kinds() {
+    let policy = "apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: p}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: ['*'], apiVersions: [v1], resources: ['*'], operations: [CREATE]}]
+  validations: [{expression: 'false'}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: b}
+spec: {policyName: p, validationActions: [Deny]}
+";
+    let scratch = Scratch::new().file("p.yaml", policy);
+    for (kind, denied) in [
+        ("ValidatingWebhookConfiguration", true),
+        ("MutatingWebhookConfiguration", true),
+        ("ValidatingAdmissionPolicyBinding", false),
+    ] {
+        let object = format!(
+            "{{apiVersion: admissionregistration.k8s.io/v1, kind: {kind}, metadata: {{name: x}}, spec: {{policyName: q, validationActions: [Deny]}}}}"
+        );
+        assert_eq!(scratch.pipe(&object, "apply p.yaml -r -").code == 1, denied, "{kind}");
+    }
+}
