@@ -20,8 +20,7 @@ pub struct Validation {
     expression: Expression,
     message: Box<str>,
     message_expression: Option<Expression>,
-    /// Kubernetes drops a computed message of several lines.
-    is_one_line: bool,
+    is_kyverno: bool,
     reason: Option<Reason>,
 }
 
@@ -58,14 +57,14 @@ impl Validation {
                     .string()
                     .filter(|source| !source.is_empty())
                     .map(|_| reader.without_authorizer(&worded, &[Type::String])),
-                is_one_line: !reader.is_kyverno(),
+                is_kyverno: reader.is_kyverno(),
                 reason: item.get("reason").one_of(&REASONS),
             }
         };
         field.items().iter().map(read).collect()
     }
 
-    /// Those that fail. An exhausted cost budget is one error in place of all.
+    /// Those that fail. An exhausted cost budget is the last error, and in Kubernetes the only one.
     pub fn run_all<'a>(
         validations: &'a [Self],
         frame: &Frame<'_, 'a>,
@@ -86,7 +85,9 @@ impl Validation {
             }
             spent += frame.take_spent();
             if spent > Frame::BUDGET {
-                return Ok(vec![failure(true, Some(Frame::EXHAUSTED))]);
+                failures.retain(|_| validation.is_kyverno);
+                failures.push(failure(true, Some(Frame::EXHAUSTED)));
+                break;
             }
         }
         Ok(failures)
@@ -104,7 +105,7 @@ impl Validation {
         };
         let usable = !worded.is_empty()
             && worded.len() <= MAX_MESSAGE_BYTES
-            && !(self.is_one_line && worded.contains('\n'));
+            && (self.is_kyverno || !worded.contains('\n'));
         Ok(Some(if usable { worded } else { &self.message }).filter(|message| !message.is_empty()))
     }
 }

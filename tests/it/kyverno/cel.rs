@@ -145,7 +145,10 @@ async fn the_data_of_a_secret_is_in_no_failure_and_no_audit_annotation() {
 
 #[tokio::test]
 async fn an_ignored_error_does_not_hide_a_false_validation() {
+    let costly =
+        ", {expression: \"lists.range(900).all(a, lists.range(900).all(b, object.kind != ''))\"}";
     for spec in [
+        &format!("validations: [{{expression: 'false', message: never}}{}]", costly.repeat(12)),
         "validations: [{expression: 'object.absent == 1'}, {expression: 'false', message: never}]",
         "validations: [{expression: 'false', message: never}], auditAnnotations: [{key: k, valueExpression: 'string(object.absent)'}]",
     ] {
