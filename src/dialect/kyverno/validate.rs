@@ -69,7 +69,8 @@ impl Validation {
         };
         Some(Self {
             message: Template::read(&field.get("message")),
-            allows_existing: field.get("allowExistingViolations").boolean().unwrap_or(true),
+            allows_existing: field.get("allowExistingViolations").boolean().unwrap_or(true)
+                && !CelCheck::judges_the_request(rule),
             check: check?,
         })
     }

@@ -221,3 +221,18 @@ async fn a_computed_message_may_have_several_lines() {
     assert!(answer.message().starts_with("Policy p failed: one"), "{}", answer.message());
     assert!(answer.message().ends_with("two"));
 }
+
+#[tokio::test]
+async fn a_rule_about_the_user_or_the_change_has_no_existing_violations() {
+    for (expression, allowed) in [
+        ("has(object.spec.hostname)", true),
+        ("request.userInfo.username == 'keeper'", false),
+        ("object.spec.containers != oldObject.spec.containers", false),
+    ] {
+        let rule =
+            format!("{{validate: {{cel: {{expressions: [{{expression: {expression:?}}}]}}}}}}");
+        let usher = serve(&[policy("p", &rule)]).await;
+        let review = Review::update(pod("shop", LATEST), pod("shop", LATEST));
+        assert_eq!(usher.validate(&review).await.allowed(), allowed, "{expression}");
+    }
+}

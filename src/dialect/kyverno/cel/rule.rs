@@ -54,6 +54,19 @@ impl CelCheck {
         }
     }
 
+    /// Whether a rule asks who sends the request or what it changes. If so, that the old object
+    /// fails too shows no violation that existed before.
+    pub fn judges_the_request(rule: &Field<'_>) -> bool {
+        let cel = rule.json.at_path(&["validate", "cel"]);
+        [cel.at("expressions"), cel.at("variables"), rule.json.at("celPreconditions")]
+            .iter()
+            .flat_map(|list| list.items())
+            .map(|item| item.at("expression").text())
+            .any(|source| {
+                ["userInfo", "authorizer", "oldObject"].iter().any(|name| source.contains(name))
+            })
+    }
+
     pub fn check_types(rule: &Field<'_>, schemas: &Schemas<'_>) -> Result<(), Halt> {
         let (cel, selection) = (rule.get("validate").get("cel"), rule.json.at("match"));
         if !cel.is_set() {
