@@ -61,9 +61,16 @@ impl Mutation {
             Err(Error::Halt(halt)) => return Err(halt),
             Err(error) => return cx.format(format_args!("{error}")).map(Err),
         };
-        let within = if self.is_patch && leads_through(change, within) { &[] } else { within };
+        let mut within = if self.is_patch && leads_through(change, within) { &[] } else { within };
         let mutated = match (self.is_patch, value) {
-            (true, _) if value.is_list() => patch(frame, change, object.at_path(within))?,
+            (true, _) if value.is_list() => match patch(frame, change, object.at_path(within))? {
+                // Kyverno patches the controller itself, which may have what its template lacks.
+                Err(cause) if !within.is_empty() => {
+                    within = &[];
+                    patch(frame, change, object)?.or(Err(cause))
+                }
+                patched => patched,
+            },
             (false, Value::Tagged(_)) => match misnamed(value, "Object") {
                 Some(mismatch) => Err(format!("type mismatch: {mismatch}")),
                 None => apply::merge(cx, change, object, within, atomics)?

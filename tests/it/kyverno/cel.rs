@@ -236,3 +236,13 @@ async fn a_rule_about_the_user_or_the_change_has_no_existing_violations() {
         assert_eq!(usher.validate(&review).await.allowed(), allowed, "{expression}");
     }
 }
+
+#[tokio::test]
+async fn a_patch_that_does_not_fit_the_template_goes_to_the_controller() {
+    let usher = serve(&[patching("op: 'add', path: '/metadata/labels/k', value: 'v'")]).await;
+    let sent = yaml(
+        "{apiVersion: batch/v1, kind: Job, metadata: {name: j, namespace: shop, labels: {a: b}}, spec: {template: {metadata: {}, spec: {}}}}",
+    );
+    let patched = usher.mutate(&Review::create(sent.clone())).await.patched(&sent);
+    assert_eq!(patched["metadata"]["labels"], json!({"a": "b", "k": "v"}));
+}
