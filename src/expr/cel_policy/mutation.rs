@@ -61,8 +61,16 @@ impl Mutation {
             Err(Error::Halt(halt)) => return Err(halt),
             Err(error) => return cx.format(format_args!("{error}")).map(Err),
         };
+        let mut within = if self.is_patch && leads_through(change, within) { &[] } else { within };
         let mutated = match (self.is_patch, value) {
-            (true, _) if value.is_list() => patch(frame, change, object.at_path(within))?,
+            (true, _) if value.is_list() => match patch(frame, change, object.at_path(within))? {
+                // Kyverno patches the controller itself, which may have what its template lacks.
+                Err(cause) if !within.is_empty() => {
+                    within = &[];
+                    patch(frame, change, object)?.or(Err(cause))
+                }
+                patched => patched,
+            },
             (false, Value::Tagged(_)) => match misnamed(value, "Object") {
                 Some(mismatch) => Err(format!("type mismatch: {mismatch}")),
                 None => apply::merge(cx, change, object, within, atomics)?
@@ -77,6 +85,13 @@ impl Mutation {
     }
 }
 
+/// Whether a patch spells out the way to the template, and so is written for the whole controller.
+fn leads_through(operations: Json<'_>, template: &[&str]) -> bool {
+    operations.items().iter().any(|operation| {
+        operation.at("path").text().split('/').skip(1).take(2).eq(template.iter().copied().take(2))
+    })
+}
+
 /// A `test` that fails makes the whole patch change nothing.
 fn patch<'a>(
     frame: &Frame<'_, 'a>,
@@ -87,7 +102,16 @@ fn patch<'a>(
         Patcher { arena: frame.cx.arena, budget: frame.cx.budget, leniency: Leniency::Strict };
     let mut object = original;
     for operation in operations.items() {
-        object = match patcher.apply(object, *operation) {
+        let applied = match patcher.apply(object, *operation) {
+            // Upstream's `replace` sets a key that a map lacks.
+            Err(failed @ json_patch::Error::Failed(_)) if replaces_a_key(*operation) => patcher
+                .apply(object, operation.with(patcher.arena, "op", Json::String("add")))
+                .map_err(
+                    |error| if let json_patch::Error::Halt(_) = error { error } else { failed },
+                ),
+            applied => applied,
+        };
+        object = match applied {
             Ok(patched) => patched,
             Err(json_patch::Error::Halt(halt)) => return Err(halt),
             Err(json_patch::Error::Failed(_)) if operation.at("op").text() == "test" => {
@@ -99,6 +123,11 @@ fn patch<'a>(
         };
     }
     Ok(Ok(object))
+}
+
+fn replaces_a_key(operation: Json<'_>) -> bool {
+    let last = operation.at("path").text().rsplit('/').next().unwrap_or_default();
+    operation.at("op").text() == "replace" && last != "-" && last.parse::<isize>().is_err()
 }
 
 /// The first struct whose type is not named after the field that it stands in.

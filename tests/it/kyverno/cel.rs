@@ -19,6 +19,15 @@ fn of_kind(kind: &str, spec: &str) -> Value {
     json!({"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": {"name": "p", "namespace": "shop"}, "spec": spec})
 }
 
+fn patching(operation: &str) -> Value {
+    of_kind(
+        "MutatingPolicy",
+        &format!(
+            "mutations: [{{patchType: JSONPatch, jsonPatch: {{expression: \"[JSONPatch{{{operation}}}]\"}}}}]"
+        ),
+    )
+}
+
 #[tokio::test]
 async fn a_policy_for_pods_covers_their_controllers_within_its_namespace() {
     let usher = serve(&[of_kind("NamespacedValidatingPolicy", PINNED)]).await;
@@ -115,4 +124,125 @@ async fn a_cluster_policy_has_cel_in_rules_and_match_conditions() {
     for namespace in ["free", "unseen"] {
         assert!(usher.validate(&Review::create(pod(namespace, LATEST))).await.allowed());
     }
+}
+
+#[tokio::test]
+async fn the_data_of_a_secret_is_in_no_failure_and_no_audit_annotation() {
+    let shown = "'string(object.data.key)'";
+    let spec = format!(
+        "validations: [{{expression: 'false', message: first}}, {{expression: 'false', messageExpression: {shown}}}], auditAnnotations: [{{key: k, valueExpression: {shown}}}]"
+    );
+    let mut policy = of_kind("ValidatingPolicy", &spec);
+    policy["spec"]["matchConstraints"]["resourceRules"][0]["resources"] = json!(["secrets"]);
+    let secret = yaml(
+        "{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: shop}, data: {key: aHVudGVyMg==}}",
+    );
+    let answer = serve(&[policy]).await.validate(&Review::create(secret)).await;
+    assert!(answer.message().contains("[redacted]"), "{}", answer.message());
+    assert_eq!(answer.0["auditAnnotations"]["p_k"], "[redacted]");
+    assert!(!answer.0.to_string().contains("aHVudGVyMg"));
+}
+
+#[tokio::test]
+async fn an_ignored_error_does_not_hide_a_false_validation() {
+    let costly =
+        ", {expression: \"lists.range(900).all(a, lists.range(900).all(b, object.kind != ''))\"}";
+    for spec in [
+        &format!("validations: [{{expression: 'false', message: never}}{}]", costly.repeat(12)),
+        "validations: [{expression: 'object.absent == 1'}, {expression: 'false', message: never}]",
+        "validations: [{expression: 'false', message: never}], auditAnnotations: [{key: k, valueExpression: 'string(object.absent)'}]",
+    ] {
+        let usher =
+            serve(&[of_kind("ValidatingPolicy", &format!("{spec}, failurePolicy: Ignore"))]).await;
+        let answer = usher.validate(&Review::create(pod("shop", LATEST))).await;
+        assert_eq!(answer.message(), "Policy p failed: never", "{spec}");
+    }
+}
+
+#[tokio::test]
+async fn the_request_holds_the_objects() {
+    let spec = "validations: [{expression: \"request.oldObject == null && request.object.spec.containers[0].image == 'a:1'\", message: pin it}]";
+    let usher = serve(&[of_kind("ValidatingPolicy", spec)]).await;
+    let (good, bad) =
+        (pod("shop", "spec: {containers: [{name: a, image: 'a:1'}]}"), pod("shop", LATEST));
+    for object in [controller("CronJob", &good), good] {
+        assert!(usher.validate(&Review::create(object)).await.allowed());
+    }
+    let answer = usher.validate(&Review::create(controller("Deployment", &bad))).await;
+    assert_eq!(answer.message(), "Policy p failed: pin it");
+}
+
+#[tokio::test]
+async fn a_stored_namespace_is_its_own_namespace_object() {
+    let mut policy = of_kind(
+        "ValidatingPolicy",
+        "validations: [{expression: \"namespaceObject.metadata.name == 'shop'\"}]",
+    );
+    policy["spec"]["matchConstraints"] = yaml(
+        "resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [namespaces], operations: [DELETE]}]",
+    );
+    let usher = serve(&[policy]).await;
+    for (name, allowed) in [("shop", true), ("other", false)] {
+        let review = Review::delete(
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+        );
+        assert_eq!(usher.validate(&review).await.allowed(), allowed);
+    }
+}
+
+#[tokio::test]
+async fn a_patch_may_name_the_template_of_a_controller() {
+    let sent = controller("Deployment", &pod("shop", LATEST));
+    for path in ["/spec/hostname", "/spec/template/spec/hostname"] {
+        let usher = serve(&[patching(&format!("op: 'add', path: '{path}', value: 'h'"))]).await;
+        let patched = usher.mutate(&Review::create(sent.clone())).await.patched(&sent);
+        assert_eq!(patched["spec"]["template"]["spec"]["hostname"], "h", "{path}");
+    }
+}
+
+#[tokio::test]
+async fn replace_sets_an_absent_key_but_makes_no_parent_and_no_item() {
+    for (path, allowed) in
+        [("/spec/hostname", true), ("/spec/os/name", false), ("/spec/containers/1", false)]
+    {
+        let usher = serve(&[patching(&format!("op: 'replace', path: '{path}', value: 'h'"))]).await;
+        let sent = pod("shop", LATEST);
+        let answer = usher.mutate(&Review::create(sent.clone())).await;
+        assert_eq!(answer.allowed(), allowed, "{path}");
+        assert!(!allowed || answer.patched(&sent)["spec"]["hostname"] == "h");
+    }
+}
+
+#[tokio::test]
+async fn a_computed_message_may_have_several_lines() {
+    let spec = r#"validations: [{expression: 'false', messageExpression: '"one\ntwo"'}]"#;
+    let usher = serve(&[of_kind("ValidatingPolicy", spec)]).await;
+    let answer = usher.validate(&Review::create(pod("shop", LATEST))).await;
+    assert!(answer.message().starts_with("Policy p failed: one"), "{}", answer.message());
+    assert!(answer.message().ends_with("two"));
+}
+
+#[tokio::test]
+async fn a_rule_about_the_user_or_the_change_has_no_existing_violations() {
+    for (expression, allowed) in [
+        ("has(object.spec.hostname)", true),
+        ("request.userInfo.username == 'keeper'", false),
+        ("object.spec.containers != oldObject.spec.containers", false),
+    ] {
+        let rule =
+            format!("{{validate: {{cel: {{expressions: [{{expression: {expression:?}}}]}}}}}}");
+        let usher = serve(&[policy("p", &rule)]).await;
+        let review = Review::update(pod("shop", LATEST), pod("shop", LATEST));
+        assert_eq!(usher.validate(&review).await.allowed(), allowed, "{expression}");
+    }
+}
+
+#[tokio::test]
+async fn a_patch_that_does_not_fit_the_template_goes_to_the_controller() {
+    let usher = serve(&[patching("op: 'add', path: '/metadata/labels/k', value: 'v'")]).await;
+    let sent = yaml(
+        "{apiVersion: batch/v1, kind: Job, metadata: {name: j, namespace: shop, labels: {a: b}}, spec: {template: {metadata: {}, spec: {}}}}",
+    );
+    let patched = usher.mutate(&Review::create(sent.clone())).await.patched(&sent);
+    assert_eq!(patched["metadata"]["labels"], json!({"a": "b", "k": "v"}));
 }
