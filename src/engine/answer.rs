@@ -15,6 +15,7 @@ const MAX_VIOLATIONS: usize = 100;
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 const MAX_WARNINGS: usize = 50;
 const MAX_KEY_BYTES: usize = 63;
+const MAX_ANNOTATION_BYTES: usize = 10 << 10;
 /// The API server shows no more than this of a warning or of a cause.
 const MAX_LINE_BYTES: usize = 4096;
 
@@ -109,6 +110,8 @@ fn annotations(outcomes: &[Outcome<'_>]) -> BTreeMap<String, String> {
     let mut all = BTreeMap::<String, String>::new();
     for outcome in outcomes {
         for (key, value) in outcome.annotations {
+            // Only here, since a Secret's value that was cut could not have been redacted.
+            let value = &value.split_at(value.floor_char_boundary(MAX_ANNOTATION_BYTES)).0;
             let room = MAX_KEY_BYTES.saturating_sub(key.len() + 1);
             let policy = &outcome.policy.name;
             let key = format!("{}_{key}", policy.split_at(policy.floor_char_boundary(room)).0);

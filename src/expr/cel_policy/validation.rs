@@ -7,7 +7,6 @@ use crate::model::outcome::{Action, Reason};
 use crate::model::spec::Field;
 
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
-const MAX_ANNOTATION_BYTES: usize = 10 << 10;
 
 const REASONS: [(&str, Reason); 4] = [
     ("Unauthorized", Reason { code: 401, name: "Unauthorized" }),
@@ -78,7 +77,16 @@ impl Validation {
                 source: &validation.expression.source,
                 reason: validation.reason.filter(|_| !is_error),
             };
-            match frame.evaluate(&validation.expression)? {
+            let value = match frame.evaluate(&validation.expression) {
+                // The error could be ignored, and an earlier failure with it.
+                Err(Halt::Limit(_))
+                    if failures.iter().any(|earlier: &Failure<'_>| !earlier.is_error) =>
+                {
+                    break;
+                }
+                value => value?,
+            };
+            match value {
                 Ok(Value::Bool(true)) => {}
                 Ok(_) => failures.push(failure(false, validation.message(frame)?)),
                 Err(cause) => failures.push(failure(true, Some(cause))),
@@ -136,11 +144,7 @@ impl Annotation {
         for annotation in annotations {
             match frame.evaluate(&annotation.value)? {
                 Ok(Value::String(text)) if !text.trim().is_empty() => {
-                    let text = text.trim();
-                    values.push((
-                        &*annotation.key,
-                        text.split_at(text.floor_char_boundary(MAX_ANNOTATION_BYTES)).0,
-                    ));
+                    values.push((&*annotation.key, text.trim()));
                 }
                 Ok(_) => {}
                 Err(cause) => return Ok(Err(cause)),

@@ -246,3 +246,31 @@ async fn a_patch_that_does_not_fit_the_template_goes_to_the_controller() {
     let patched = usher.mutate(&Review::create(sent.clone())).await.patched(&sent);
     assert_eq!(patched["metadata"]["labels"], json!({"a": "b", "k": "v"}));
 }
+
+#[tokio::test]
+async fn a_failure_outlasts_the_step_limit_of_a_later_validation() {
+    let mut policy = of_kind("ValidatingPolicy", "failurePolicy: Ignore");
+    let doubling =
+        (0..40).fold("'aaaaaaaa'".to_owned(), |inner, _| format!("[{inner}].map(s, [s, s])[0]"));
+    policy["spec"]["validations"] = json!([{"expression": "false", "message": "never"}, {"expression": format!("[{doubling}].all(v, v == v)")}]);
+    let review = Review::create(pod("shop", LATEST));
+    assert_eq!(
+        serve(&[policy.clone()]).await.validate(&review).await.message(),
+        "Policy p failed: never"
+    );
+    policy["spec"]["validations"][0]["expression"] = "true".into();
+    let alone = serve(&[policy]).await.validate(&review).await;
+    assert!(alone.allowed() && alone.warnings()[0].contains("steps"), "{alone:?}");
+}
+
+#[tokio::test]
+async fn a_secrets_value_is_redacted_before_an_annotation_is_cut() {
+    let mut policy = of_kind(
+        "ValidatingPolicy",
+        "validations: [{expression: 'true'}], auditAnnotations: [{key: a, valueExpression: 'string(object.data.a)'}]",
+    );
+    policy["spec"]["matchConstraints"]["resourceRules"][0]["resources"][0] = "secrets".into();
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "namespace": "shop"}, "data": {"a": "QUJD".repeat(4000)}});
+    let answer = serve(&[policy]).await.validate(&Review::create(secret)).await;
+    assert_eq!(answer.0["auditAnnotations"], json!({"p_a": "[redacted]"}));
+}
