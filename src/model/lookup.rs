@@ -36,6 +36,19 @@ pub enum Need<'n> {
     Shared { name: &'n str, source: Shared<'n> },
 }
 
+impl<'n> Need<'n> {
+    /// The CustomResourceDefinition named `resource.group`.
+    pub fn definition(name: &'n str) -> Self {
+        Self::Object {
+            group: "apiextensions.k8s.io",
+            version: "v1",
+            resource: "customresourcedefinitions",
+            namespace: "",
+            name,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shared<'n> {
     /// Every object of a resource, as a list. An empty namespace means all.

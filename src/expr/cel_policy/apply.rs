@@ -88,14 +88,7 @@ pub fn merge<'a>(
     if !position.is_built_in() {
         let resource = cx.request.resource;
         let name = &format!("{}.{}", resource.name, resource.group);
-        let need = Need::Object {
-            group: "apiextensions.k8s.io",
-            version: "v1",
-            resource: "customresourcedefinitions",
-            namespace: "",
-            name,
-        };
-        let versions = match cx.lookup.get(&need)? {
+        let versions = match cx.lookup.get(&Need::definition(name))? {
             Ok(definition) => definition.at_path(&["spec", "versions"]).items(),
             Err(cause) => return Ok(Err(format!("the schema of {name} is not known: {cause}"))),
         };

@@ -137,15 +137,12 @@ impl<'a> Schemas<'a> {
                 .or(Some(known)));
         }
         let name = &format!("{resource}.{group}");
-        let need = Need::Object {
-            group: "apiextensions.k8s.io",
-            version: "v1",
-            resource: "customresourcedefinitions",
-            namespace: "",
-            name,
-        };
-        let versions =
-            self.lookup.get(&need)?.unwrap_or_default().at_path(&["spec", "versions"]).items();
+        let versions = self
+            .lookup
+            .get(&Need::definition(name))?
+            .unwrap_or_default()
+            .at_path(&["spec", "versions"])
+            .items();
         let schema = versions
             .iter()
             .find(|known| is(version, known.at("name")))

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::selector::Requirement;
-use super::{Library, NAME_LABEL, key};
+use super::{Library, bare_namespace, key};
 use crate::model::json::{Arena, Json};
 
 /// What a path and its query ask for.
@@ -83,12 +83,8 @@ impl Address {
         if self.name.is_empty() {
             return Some(self.list(arena, "", &[]));
         }
-        (self.group.is_empty() && self.resource == "namespaces").then(|| {
-            let name = Json::String(arena.alloc_str(&self.name));
-            Json::Object(&[("apiVersion", Json::String("v1")), ("kind", Json::String("Namespace"))])
-                .with_path(arena, &["metadata", "name"], name)
-                .with_path(arena, &["metadata", "labels", NAME_LABEL], name)
-        })
+        (self.group.is_empty() && self.resource == "namespaces")
+            .then(|| bare_namespace(arena, &self.name))
     }
 
     fn selects(&self, object: Json<'_>) -> bool {

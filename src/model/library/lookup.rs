@@ -4,7 +4,7 @@
 //! [`Offline`] takes them for the whole world.
 
 use super::api::Address;
-use super::{Library, NAME_LABEL, roles};
+use super::{Library, NAME_LABEL, bare_namespace, roles};
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::Scope;
@@ -103,16 +103,7 @@ impl Lookup for Offline<'_> {
                 Ok(self.library.resource_of(arena, group, kind))
             }
             Need::Object { group: "", resource: "namespaces", name, .. } => {
-                let bare = Json::Object(&[
-                    ("apiVersion", Json::String("v1")),
-                    ("kind", Json::String("Namespace")),
-                ]);
-                let named = bare.with_path(
-                    arena,
-                    &["metadata", "name"],
-                    Json::String(arena.alloc_str(name)),
-                );
-                Ok(super::as_stored(arena, &self.library.kinds, named, ""))
+                Ok(bare_namespace(arena, name))
             }
             Need::Object { .. } => Ok(Json::Null),
             Need::Roles { .. } => Ok(Json::Object(&[])),

@@ -86,6 +86,14 @@ impl Library {
     }
 }
 
+/// A Namespace that no document describes.
+fn bare_namespace<'a>(arena: &'a Arena, name: &str) -> Json<'a> {
+    let name = Json::String(arena.alloc_str(name));
+    Json::Object(&[("apiVersion", Json::String("v1")), ("kind", Json::String("Namespace"))])
+        .with_path(arena, &["metadata", "name"], name)
+        .with_path(arena, &["metadata", "labels", NAME_LABEL], name)
+}
+
 /// `object` with the namespace, or as a Namespace the label, that an API server would give it.
 pub fn as_stored<'a>(
     arena: &'a Arena,
