@@ -3,6 +3,7 @@
 
 mod backoff;
 mod definitions;
+mod discovery;
 mod lookup;
 mod watch;
 

@@ -98,7 +98,7 @@ impl Dialect for Unsupported {
                 Broken { policy: Arc::clone(id), action: reach.action, cause: policy.breakage()? };
             Some(Program {
                 policy: Arc::clone(id),
-                class: HookClass { phase: Phase::Validate, failure_policy: reach.failure_policy },
+                class: HookClass::new(Phase::Validate, reach.failure_policy),
                 namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                 targets: Arc::clone(&reach.targets),
                 guard: None,

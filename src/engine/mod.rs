@@ -13,7 +13,7 @@ pub use secrets::secret_values;
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
 use crate::model::outcome::{Outcome, Status};
-use crate::model::program::{Context, FailurePolicy, Phase};
+use crate::model::program::{Context, FailurePolicy, HookClass, Phase};
 use crate::model::request::{Operation, Request};
 use crate::model::snapshot::Snapshot;
 
@@ -22,12 +22,16 @@ use crate::model::snapshot::Snapshot;
 pub struct Hook {
     pub phase: Phase,
     /// Absent for every class of the phase.
-    pub failure_policy: Option<FailurePolicy>,
+    pub class: Option<HookClass>,
 }
 
 impl Hook {
     pub fn all(phase: Phase) -> Self {
-        Self { phase, failure_policy: None }
+        Self { phase, class: None }
+    }
+
+    pub fn only(class: HookClass) -> Self {
+        Self { phase: class.phase, class: Some(class) }
     }
 }
 
@@ -49,11 +53,14 @@ pub fn evaluate<'a>(
     mut cx: Context<'a>,
 ) -> Result<Evaluation<'a>, Halt> {
     let request = cx.request;
-    let programs = snapshot.select(hook.phase, request);
+    let programs = match hook.class.filter(|class| class.own.is_some()) {
+        Some(_) => snapshot.of_own_hooks().collect(),
+        None => snapshot.select(hook.phase, request),
+    };
     let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
     let (mut last_guard, mut suspended) = (None, false);
     for program in programs {
-        if hook.failure_policy.is_some_and(|only| only != program.class.failure_policy) {
+        if hook.class.is_some_and(|only| only != program.class) {
             continue;
         }
         let first = outcomes.len();

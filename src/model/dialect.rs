@@ -7,7 +7,7 @@ use super::json::Arena;
 use super::library::Library;
 use super::lookup::Lookup;
 use super::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
-use super::program::Program;
+use super::program::{OwnHook, Program};
 use super::spec::{Diagnostic, Field};
 
 /// What the operator has set that changes a verdict.
@@ -41,6 +41,11 @@ pub trait Dialect: Sync {
     /// Whether the policies that a cluster stores are watched.
     fn reads_cluster(&self, _settings: &Settings) -> bool {
         true
+    }
+
+    /// The webhooks of its own that are on.
+    fn own_hooks(&self, _settings: &Settings) -> &'static [OwnHook] {
+        &[]
     }
 
     /// Does all the work that depends on one document alone. It always gives a body: mistakes go

@@ -3,6 +3,7 @@
 
 pub mod budget;
 pub mod dialect;
+pub mod discovery;
 pub mod json;
 pub mod kinds;
 pub mod library;

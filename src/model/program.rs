@@ -40,11 +40,44 @@ impl FailurePolicy {
     pub const NAMES: [(&str, Self); 2] = [("Fail", Self::Fail), ("Ignore", Self::Ignore)];
 }
 
-/// Programs of one class can share one webhook registration.
+/// Programs of one class share one webhook registration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HookClass {
     pub phase: Phase,
     pub failure_policy: FailurePolicy,
+    pub own: Option<&'static OwnHook>,
+}
+
+impl HookClass {
+    /// The class that all policies with this phase and failure policy share.
+    pub fn new(phase: Phase, failure_policy: FailurePolicy) -> Self {
+        Self { phase, failure_policy, own: None }
+    }
+
+    pub fn path(self) -> String {
+        match (self.own, self.failure_policy) {
+            (Some(own), _) => own.path.to_owned(),
+            (None, FailurePolicy::Fail) => format!("/{}/fail", self.phase.as_str()),
+            (None, FailurePolicy::Ignore) => format!("/{}/ignore", self.phase.as_str()),
+        }
+    }
+}
+
+/// The validating webhook that a built-in validator has to itself, as it has upstream. Its programs
+/// see whatever is sent to its path, be it among their targets or not.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OwnHook {
+    /// The first label of the webhook's name.
+    pub name: &'static str,
+    pub path: &'static str,
+    /// The API server sends only the objects that have this label.
+    pub object_label: Option<(&'static str, &'static str)>,
+}
+
+impl OwnHook {
+    pub fn class(&'static self) -> HookClass {
+        HookClass { own: Some(self), ..HookClass::new(Phase::Validate, FailurePolicy::Fail) }
+    }
 }
 
 /// One name, or any.

@@ -18,6 +18,8 @@ pub struct Snapshot {
     programs: Vec<Program>,
     mutate: Index,
     validate: Index,
+    /// The positions of the programs that have a webhook of their own.
+    own: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -44,7 +46,18 @@ impl Snapshot {
                 Phase::Validate => validate.insert(position, program),
             }
         }
-        Self { policies, library, programs, mutate, validate }
+        let own = programs.iter().enumerate().filter(|(_, program)| program.class.own.is_some());
+        let own = own.map(|(position, _)| position).collect();
+        Self { policies, library, programs, mutate, validate, own }
+    }
+
+    pub fn of_own_hooks(&self) -> impl Iterator<Item = &Program> {
+        self.own.iter().filter_map(|position| self.programs.get(*position))
+    }
+
+    /// In the order in which they run.
+    pub fn programs(&self) -> &[Program] {
+        &self.programs
     }
 
     /// The programs that must see `request`, in order. The cost does not depend on how many there

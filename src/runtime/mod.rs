@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 
 use crate::cluster::{Cluster, Lookups, ServicePrefix};
 use crate::model::dialect::Settings;
-use crate::store::FileSource;
+use crate::store::{self, FileSource};
 use crate::webhook::{self, Webhook};
 
 /// Evaluators recurse over documents, whose depth is bounded, and need room for that.
@@ -65,6 +65,7 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
 
     let lookups = Lookups::new(cluster.as_ref(), options.allowed_services);
     let webhook = Webhook::new(options.max_concurrency, lookups);
+    let own_hooks: Vec<_> = store::own_hooks(&options.settings).collect();
     let mut tasks = JoinSet::new();
     sources::start(files, cluster, options.settings, &webhook, &mut tasks);
     tasks.spawn(Arc::clone(&certificate).follow_files());
@@ -77,8 +78,12 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let stopped = async move { stopped.await.unwrap_or_default() };
     let tls = Some(certificate.acceptor()?);
-    let mut server =
-        tokio::spawn(listener::serve(listener, tls, webhook::router(&webhook), stopped));
+    let mut server = tokio::spawn(listener::serve(
+        listener,
+        tls,
+        webhook::router(&webhook, &own_hooks),
+        stopped,
+    ));
     tracing::info!(webhook = addresses.0, admin = addresses.1, "listening");
 
     tokio::select! {

@@ -30,7 +30,7 @@ fn denial(_: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String 
 pub fn program(policies: &Arc<[Arc<Policy>]>, settings: &Settings) -> Program {
     Program {
         policy: Arc::clone(&ID),
-        class: HookClass { phase: Phase::Validate, failure_policy: FailurePolicy::Fail },
+        class: HookClass::new(Phase::Validate, FailurePolicy::Fail),
         namespace: None,
         targets: super::watched_kinds(settings)
             .map(|kind| Target::writes(kind.group, kind.kind))

@@ -18,6 +18,7 @@ use crate::model::library::Library;
 use crate::model::lookup::Lookup;
 use crate::model::manifest::Document;
 use crate::model::policy::{Policy, PolicyId, PolicyKind};
+use crate::model::program::OwnHook;
 use crate::model::snapshot::Snapshot;
 use crate::model::spec::{Diagnostic, Diagnostics, Field, Severity, nearest};
 
@@ -29,6 +30,11 @@ fn all_kinds() -> impl Iterator<Item = (&'static dyn Dialect, &'static PolicyKin
 pub fn watched_kinds(settings: &Settings) -> impl Iterator<Item = &'static PolicyKind> {
     let read = all_kinds().filter(|(dialect, _)| dialect.reads_cluster(settings));
     read.map(|(_, kind)| kind).filter(|kind| !kind.versions.is_empty())
+}
+
+/// The webhooks of the built-in validators that are on.
+pub fn own_hooks(settings: &Settings) -> impl Iterator<Item = &'static OwnHook> {
+    dialect::ALL.iter().flat_map(|dialect| dialect.own_hooks(settings))
 }
 
 /// The kind of policy that a document is or, by a slip in its group or kind, is meant to be.

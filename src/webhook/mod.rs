@@ -21,7 +21,7 @@ use axum::routing::post;
 
 use crate::cluster::Lookups;
 use crate::engine::Hook;
-use crate::model::program::{FailurePolicy, Phase};
+use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
 use crate::model::snapshot::Snapshot;
 
 /// What the routes share with each other and with the runtime.
@@ -51,20 +51,20 @@ impl Webhook {
     }
 }
 
-/// `/validate` and `/mutate` run every hook class, and each class has a path below them.
-pub fn router(webhook: &Arc<Webhook>) -> Router {
-    let classes = [
-        ("", None),
-        ("/fail", Some(FailurePolicy::Fail)),
-        ("/ignore", Some(FailurePolicy::Ignore)),
-    ];
-    let mut router = Router::new();
+/// `/validate` and `/mutate` run every hook class, and each class has a path of its own.
+pub fn router(webhook: &Arc<Webhook>, own_hooks: &[&'static OwnHook]) -> Router {
+    let mut routes = Vec::new();
     for phase in Phase::ALL {
-        for (suffix, failure_policy) in classes {
-            let (webhook, hook) = (Arc::clone(webhook), Hook { phase, failure_policy });
-            let handler = move |request: Request| handler::admit(webhook, hook, request);
-            router = router.route(&format!("/{}{suffix}", phase.as_str()), post(handler));
-        }
+        routes.push((format!("/{}", phase.as_str()), Hook::all(phase)));
+        let classes = FailurePolicy::NAMES.map(|(_, failure)| HookClass::new(phase, failure));
+        routes.extend(classes.map(|class| (class.path(), Hook::only(class))));
+    }
+    routes.extend(own_hooks.iter().map(|own| (own.path.to_owned(), Hook::only(own.class()))));
+    let mut router = Router::new();
+    for (path, hook) in routes {
+        let webhook = Arc::clone(webhook);
+        let handler = move |request: Request| handler::admit(webhook, hook, request);
+        router = router.route(&path, post(handler));
     }
     let unknown =
         (axum::http::StatusCode::NOT_FOUND, "no such route; POST to /validate or /mutate\n");

@@ -65,7 +65,7 @@ impl Dialect for Fleet {
             let merged = Arc::new(merged::Merged::new(members.iter().map(|m| &**m), &exempt_users));
             let program = |phase, evaluator: Box<dyn Evaluate>| Program {
                 policy: Arc::clone(&first.id),
-                class: HookClass { phase, failure_policy: FailurePolicy::Fail },
+                class: HookClass::new(phase, FailurePolicy::Fail),
                 namespace: Some(Arc::clone(&first.id.namespace)),
                 targets: Arc::clone(&targets),
                 guard: None,

@@ -158,14 +158,10 @@ impl Dialect for Kyverno {
                 programs.push(Program {
                     policy: Arc::clone(id),
                     // A policy that only audits must not block, not even when usher is down.
-                    class: HookClass {
+                    class: HookClass::new(
                         phase,
-                        failure_policy: if enforces {
-                            compiled.failure_policy
-                        } else {
-                            FailurePolicy::Ignore
-                        },
-                    },
+                        if enforces { compiled.failure_policy } else { FailurePolicy::Ignore },
+                    ),
                     namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                     targets: Arc::clone(compiled.targets(phase)),
                     guard: Some(Arc::clone(&config) as Arc<dyn Guard>),

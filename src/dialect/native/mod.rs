@@ -115,7 +115,7 @@ impl Dialect for Native {
             let action = bindings.iter().map(|(binding, _)| binding.action).max()?;
             Some(Program {
                 policy: Arc::clone(&policy.id),
-                class: HookClass { phase, failure_policy: definition.failure_policy },
+                class: HookClass::new(phase, definition.failure_policy),
                 namespace: None,
                 targets: definition.matching.targets().into(),
                 guard: None,

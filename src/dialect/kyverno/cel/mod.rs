@@ -45,7 +45,7 @@ pub fn link(
         };
         Some(Program {
             policy: Arc::clone(id),
-            class: HookClass { phase: compiled.phase, failure_policy },
+            class: HookClass::new(compiled.phase, failure_policy),
             namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
             targets: compiled.targets().into(),
             guard: Some(Arc::clone(config) as Arc<dyn Guard>),

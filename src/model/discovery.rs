@@ -1,0 +1,64 @@
+//! The resources that a cluster serves, as its aggregated discovery lists them.
+
+use super::json::Json;
+use super::kinds::Scope;
+
+/// The media type that makes `/api` and `/apis` list every resource.
+pub const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+/// One resource in one version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Served {
+    pub group: String,
+    pub version: String,
+    pub plural: String,
+    pub singular: String,
+    pub kind: String,
+    pub scope: Scope,
+    /// The name of each, and the kind of its body.
+    pub subresources: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Discovery {
+    /// In the server's order: the core group first, and in each group the preferred version.
+    pub resources: Vec<Served>,
+    /// The groups whose server does not answer, so that their resources may be missing.
+    pub stale_groups: Vec<String>,
+}
+
+impl Discovery {
+    /// Adds the answer of `/api` or `/apis`.
+    pub fn add(&mut self, list: Json<'_>) -> Result<(), &'static str> {
+        if list.at("kind").text() != "APIGroupDiscoveryList" {
+            return Err("the API server has no aggregated discovery, which needs Kubernetes 1.30");
+        }
+        let text = |json: Json<'_>, path: &[&str]| json.at_path(path).text().to_owned();
+        for item in list.at("items").items() {
+            let group = text(*item, &["metadata", "name"]);
+            for version in item.at("versions").items() {
+                if version.at("freshness").text() == "Stale" {
+                    self.stale_groups.push(group.clone());
+                }
+                for &resource in version.at("resources").items() {
+                    let subresources = resource.at("subresources").items().iter().map(|sub| {
+                        (text(*sub, &["subresource"]), text(*sub, &["responseKind", "kind"]))
+                    });
+                    self.resources.push(Served {
+                        group: group.clone(),
+                        version: text(*version, &["version"]),
+                        plural: text(resource, &["resource"]),
+                        singular: text(resource, &["singularResource"]),
+                        kind: text(resource, &["responseKind", "kind"]),
+                        scope: match resource.at("scope").text() {
+                            "Cluster" => Scope::Cluster,
+                            _ => Scope::Namespaced,
+                        },
+                        subresources: subresources.collect(),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+}
