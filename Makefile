@@ -1,13 +1,14 @@
 CARGO ?= cargo
 CORPUS ?= ../shared/corpus
 WORKLOADS ?=
+IMAGE ?= usher:dev
 LISTEN ?= 127.0.0.1:8443
 ADMIN_LISTEN ?= 127.0.0.1:8080
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 USHER := $(TARGET_DIR)/debug/usher
 
-.PHONY: help build run test lint conformance bench certs dev
+.PHONY: help build run test lint conformance bench certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,6 +40,13 @@ bench: ## Measure a release build; WORKLOADS picks some by name
 
 certs: build ## Make a throwaway CA and serving pair under certs/
 	$(USHER) certs certs
+
+manifests: ## Render deploy/install.yaml from the chart
+	@assets=$$(scripts/control-plane.sh) && \
+		PATH="$$assets:$$PATH" helm template usher deploy/chart --namespace default >deploy/install.yaml
+
+image: ## Build the container image as IMAGE
+	docker build --tag "$(IMAGE)" .
 
 dev: ## Start a throwaway etcd and kube-apiserver with usher registered
 	$(CARGO) build --bin usher --example dev

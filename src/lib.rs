@@ -5,6 +5,7 @@
 
 mod cli;
 mod cluster;
+mod controllers;
 mod dialect;
 mod engine;
 mod expr;

@@ -2,6 +2,7 @@
 
 mod apply;
 mod check;
+mod register;
 mod report;
 mod serve;
 mod simulation;
@@ -13,6 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
+use crate::controllers;
 use crate::model::dialect::{Mode, Settings};
 use crate::runtime;
 
@@ -36,7 +38,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the admission webhook
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Show what the policies would do to manifests
     Apply(apply::Apply),
     /// Run kyverno-test.yaml suites
@@ -48,6 +50,14 @@ enum Command {
         /// The folder for ca.crt, tls.crt and tls.key
         #[arg(default_value = "certs")]
         folder: PathBuf,
+    },
+    /// Print the CustomResourceDefinitions of the policy kinds
+    #[command(
+        after_help = "Example:\n  usher crds kyverno.io policies.kyverno.io | kubectl create -f -"
+    )]
+    Crds {
+        #[arg(value_name = "GROUP", required = true, value_parser = register::defined_group())]
+        groups: Vec<String>,
     },
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(usher completions bash)")]
@@ -87,8 +97,8 @@ impl SettingsArgs {
             fleet_exempt_users: named.collect(),
             kyverno_config: self.kyverno_config,
             exception_namespaces,
-            enforce_native_policies: false,
             mode,
+            ..Settings::default()
         }
     }
 }
@@ -133,6 +143,12 @@ fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Certs { folder } => {
             runtime::certificates::generate(&folder)?;
             print(&format!("wrote ca.crt, tls.crt and tls.key to {}\n", folder.display()))?;
+            Ok(Verdict::Well)
+        }
+        Command::Crds { groups } => {
+            for (_, definition) in controllers::definitions::of_groups(&groups) {
+                print(&format!("---\n{}", serde_saphyr::to_string(&definition)?))?;
+            }
             Ok(Verdict::Well)
         }
         Command::Completions { shell } => {

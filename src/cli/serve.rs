@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::register::RegisterArgs;
 use super::{SettingsArgs, Verdict};
 use crate::cluster::{self, ServicePrefix};
 use crate::model::dialect::{Mode, Settings};
@@ -17,7 +18,8 @@ use crate::runtime::{self, Exit};
 const EXAMPLES: &str = "\
 Examples:
   usher serve --policies policies/ --listen 127.0.0.1:8443
-  usher serve --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key";
+  usher serve --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
+  usher serve --kubeconfig ~/.kube/config --register --webhook-url https://127.0.0.1:8443";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -34,12 +36,21 @@ pub struct Serve {
     /// Where to serve /healthz, /readyz and /metrics over HTTP
     #[arg(long, value_name = "ADDR", env = "USHER_ADMIN_LISTEN", default_value = "0.0.0.0:8080", value_parser = address)]
     admin_listen: SocketAddr,
-    /// The serving certificate in PEM, reloaded when it changes [default: one made under certs/]
+    /// The serving certificate in PEM, reloaded when it changes [default: with --register usher's own, else one made under certs/]
     #[arg(long, value_name = "FILE", env = "USHER_TLS_CERT", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// Its private key in PEM
     #[arg(long, value_name = "FILE", env = "USHER_TLS_KEY", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// The CA to register for it [default: ca.crt beside it, else the end of its chain]
+    #[arg(long, value_name = "FILE", env = "USHER_TLS_CA", requires = "tls_cert")]
+    tls_ca: Option<PathBuf>,
+    /// Accept only callers with a client certificate from a CA in this PEM file
+    #[arg(long, value_name = "FILE", env = "USHER_CLIENT_CA")]
+    client_ca: Option<PathBuf>,
+    /// The dialects whose policies are read from the cluster; '' for none
+    #[arg(long, value_name = "DIALECT", env = "USHER_WATCH", value_delimiter = ',', default_value = "fleet,kyverno", value_parser = ["fleet", "kyverno", ""], hide_possible_values = true)]
+    watch: Vec<String>,
     /// Evaluations that may run at once [default: the cores available, and at least 3]
     #[arg(long, value_name = "N", env = "USHER_MAX_CONCURRENCY")]
     max_concurrency: Option<NonZeroU16>,
@@ -60,6 +71,8 @@ pub struct Serve {
     log_level: tracing::Level,
     #[command(flatten)]
     settings: SettingsArgs,
+    #[command(flatten)]
+    register: RegisterArgs,
 }
 
 /// `host:port`, or `:port` for every interface.
@@ -84,15 +97,25 @@ impl Serve {
             kubeconfig: self.kubeconfig,
             listen: self.listen,
             admin_listen: self.admin_listen,
-            tls: self
-                .tls_cert
-                .zip(self.tls_key)
-                .map(|(certificate, key)| PairFiles { certificate, key }),
+            tls: self.tls_cert.zip(self.tls_key).map(|(certificate, key)| {
+                let beside =
+                    Some(certificate.with_file_name("ca.crt")).filter(|path| path.exists());
+                PairFiles {
+                    authority: self.tls_ca.or(beside).filter(|_| self.register.register),
+                    certificate,
+                    key,
+                }
+            }),
+            client_ca: self.client_ca,
+            switch: self.register.switch(),
+            registration: self.register.into_options()?,
             max_concurrency: self.max_concurrency.map_or(cores.max(3), |given| given.get().into()),
             allowed_services: self.allow_service.into_iter().flatten().collect(),
             shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
             settings: Settings {
                 enforce_native_policies: self.enforce_native_policies,
+                without_fleet: !self.watch.iter().any(|dialect| dialect == "fleet"),
+                without_kyverno: !self.watch.iter().any(|dialect| dialect == "kyverno"),
                 ..self.settings.into_settings(Mode::Serve)
             },
         })?;

@@ -1,4 +1,4 @@
-//! One watch on CustomResourceDefinitions, which tells every absent kind when to look again.
+//! One watch on CustomResourceDefinitions, which tells others when to ask discovery again.
 //!
 //! It is only a hint. Without it, a new kind is found by the next periodic discovery.
 
@@ -27,6 +27,16 @@ impl Definitions {
         self.0.borrow().get(name).cloned()
     }
 
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.borrow().contains_key(name)
+    }
+
+    pub async fn any_change(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
     /// Returns once the definition is no longer at `seen`.
     pub(super) async fn change(&mut self, name: &str, seen: Option<&String>) {
         if self.0.wait_for(|versions| versions.get(name) != seen).await.is_err() {
@@ -36,25 +46,20 @@ impl Definitions {
 }
 
 impl Cluster {
-    /// The definitions of `groups`, and the task that follows them, which never ends.
-    pub fn definitions(
-        &self,
-        groups: Vec<&'static str>,
-    ) -> (Definitions, impl Future<Output = ()> + use<>) {
+    /// The definitions, and the task that follows them, which never ends.
+    pub fn definitions(&self) -> (Definitions, impl Future<Output = ()> + use<>) {
         let (sender, receiver) = watch::channel(Versions::new());
-        (Definitions(receiver), follow(self.client.clone(), groups, sender))
+        (Definitions(receiver), follow(self.client.clone(), sender))
     }
 }
 
-async fn follow(client: kube::Client, groups: Vec<&str>, versions: watch::Sender<Versions>) {
+async fn follow(client: kube::Client, versions: watch::Sender<Versions>) {
     let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client);
     let mut events = pin!(watcher::watcher(api, config()));
     let (mut backoff, mut warned) = (Backoff::up_to(Duration::from_secs(60)), false);
     let mut listed = Versions::new();
     let entry = |definition: PartialObjectMeta<CustomResourceDefinition>| {
-        let name = definition.name_any();
-        let wanted = name.split_once('.').is_some_and(|(_, group)| groups.contains(&group));
-        wanted.then(|| (name, definition.resource_version().unwrap_or_default()))
+        [(definition.name_any(), definition.resource_version().unwrap_or_default())]
     };
     while let Some(event) = events.next().await {
         match event {

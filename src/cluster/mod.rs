@@ -5,6 +5,7 @@ mod backoff;
 mod definitions;
 mod discovery;
 mod lookup;
+mod objects;
 mod watch;
 
 use std::path::Path;
@@ -12,8 +13,9 @@ use std::time::Duration;
 
 pub use definitions::Definitions;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-pub use lookup::{Inquiry, Lookups, ServicePrefix};
-pub use watch::Change;
+pub use lookup::{Inquiry, Lookups, Resource, ServicePrefix};
+pub use objects::{ApiError, text_at};
+pub use watch::{Change, Selection};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -32,6 +34,11 @@ pub struct Cluster {
 
 pub fn inside_pod() -> bool {
     std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
+}
+
+pub fn pod_namespace() -> Option<String> {
+    let file = inside_pod().then_some("/var/run/secrets/kubernetes.io/serviceaccount/namespace")?;
+    Some(std::fs::read_to_string(file).ok()?.trim().to_owned())
 }
 
 impl Cluster {

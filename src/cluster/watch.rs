@@ -8,13 +8,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::{self, Event};
 use serde::de::DeserializeSeed;
 
 use super::backoff::Backoff;
-use super::{Cluster, Definitions};
+use super::{Cluster, Definitions, Resource};
 use crate::model::json::{Arena, InArena, Json, OwnedJson};
 use crate::model::kinds::plural;
 use crate::model::policy::PolicyKind;
@@ -94,20 +93,51 @@ impl Cluster {
         }
     }
 
-    /// Reports the changes to one ConfigMap, which need not exist. It never returns.
-    pub async fn watch_config_map<F: Future<Output = ()>>(
+    /// Reports the changes to objects of a built-in kind, which need not exist. It never returns.
+    pub async fn watch_selection<F: Future<Output = ()>>(
         &self,
-        namespace: &str,
-        name: &str,
+        Selection { resource: of, kind, config }: &Selection,
         report: impl Fn(Change) -> F,
     ) {
-        let mut watch = Watch::new(&self.client, "", "ConfigMap", report);
-        let resource = ApiResource::erase::<ConfigMap>(&());
+        let mut watch = Watch::new(&self.client, &of.group, kind, report);
+        let (api, resource) = of.api(self.client.clone(), kind);
         loop {
-            let api = Api::namespaced_with(self.client.clone(), namespace, &resource);
-            watch.follow(api, config().fields(&format!("metadata.name={name}")), &resource).await;
+            watch.follow(api.clone(), config.clone(), &resource).await;
             watch.backoff.after(Some(404)).await;
         }
+    }
+}
+
+/// Some of the objects of a resource.
+pub struct Selection {
+    resource: Resource,
+    kind: &'static str,
+    config: watcher::Config,
+}
+
+impl Selection {
+    pub fn named(resource: Resource, kind: &'static str, name: &str) -> Self {
+        Self { resource, kind, config: config().fields(&format!("metadata.name={name}")) }
+    }
+
+    pub fn labelled(resource: Resource, kind: &'static str, selector: String) -> Self {
+        Self { resource, kind, config: config().labels(&selector) }
+    }
+}
+
+impl Resource {
+    pub(super) fn api(
+        &self,
+        client: kube::Client,
+        kind: &str,
+    ) -> (Api<DynamicObject>, ApiResource) {
+        let kind = GroupVersionKind::gvk(&self.group, &self.version, kind);
+        let resource = ApiResource::from_gvk_with_plural(&kind, &self.plural);
+        let api = match &*self.namespace {
+            "" => Api::all_with(client, &resource),
+            namespace => Api::namespaced_with(client, namespace, &resource),
+        };
+        (api, resource)
     }
 }
 

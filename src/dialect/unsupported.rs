@@ -71,6 +71,10 @@ impl Dialect for Unsupported {
         KINDS
     }
 
+    fn reads_cluster(&self, settings: &Settings) -> bool {
+        !settings.without_kyverno
+    }
+
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
         document.get("kind").fail(format!("usher does not support {}", id.kind));
         let spec = document.json.at("spec");
@@ -98,7 +102,10 @@ impl Dialect for Unsupported {
                 Broken { policy: Arc::clone(id), action: reach.action, cause: policy.breakage()? };
             Some(Program {
                 policy: Arc::clone(id),
-                class: HookClass::new(Phase::Validate, reach.failure_policy),
+                class: HookClass::new(
+                    Phase::Validate,
+                    reach.failure_policy.unless_audited(reach.action),
+                ),
                 namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                 targets: Arc::clone(&reach.targets),
                 guard: None,

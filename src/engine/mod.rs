@@ -21,17 +21,38 @@ use crate::model::snapshot::Snapshot;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hook {
     pub phase: Phase,
-    /// Absent for every class of the phase.
-    pub class: Option<HookClass>,
+    classes: Classes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Classes {
+    All,
+    /// The shared ones with this failure policy.
+    Failing(FailurePolicy),
+    Only(HookClass),
 }
 
 impl Hook {
     pub fn all(phase: Phase) -> Self {
-        Self { phase, class: None }
+        Self { phase, classes: Classes::All }
+    }
+
+    pub fn failing(phase: Phase, failure_policy: FailurePolicy) -> Self {
+        Self { phase, classes: Classes::Failing(failure_policy) }
     }
 
     pub fn only(class: HookClass) -> Self {
-        Self { phase: class.phase, class: Some(class) }
+        Self { phase: class.phase, classes: Classes::Only(class) }
+    }
+
+    fn runs(self, class: HookClass) -> bool {
+        match self.classes {
+            Classes::All => true,
+            Classes::Failing(only) => class.own.is_none() && class.failure_policy == only,
+            // Breaking glass changes the failure policy of such a hook, and not its path.
+            Classes::Only(only) if only.own.is_some() => class.own == only.own,
+            Classes::Only(only) => class == only,
+        }
     }
 }
 
@@ -53,14 +74,16 @@ pub fn evaluate<'a>(
     mut cx: Context<'a>,
 ) -> Result<Evaluation<'a>, Halt> {
     let request = cx.request;
-    let programs = match hook.class.filter(|class| class.own.is_some()) {
-        Some(_) => snapshot.of_own_hooks().collect(),
-        None => snapshot.select(hook.phase, request),
+    let programs = match hook.classes {
+        Classes::Only(HookClass { own: Some(_), .. }) => snapshot.of_own_hooks().collect(),
+        _ => snapshot.select(hook.phase, request),
     };
     let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
     let (mut last_guard, mut suspended) = (None, false);
     for program in programs {
-        if hook.class.is_some_and(|only| only != program.class) {
+        if !hook.runs(program.class)
+            && !snapshot.former_classes(program).iter().any(|class| hook.runs(*class))
+        {
             continue;
         }
         let first = outcomes.len();
@@ -90,6 +113,7 @@ pub fn evaluate<'a>(
         for (position, outcome) in outcomes.iter().enumerate().skip(first) {
             if outcome.status == Status::Error
                 && program.class.failure_policy == FailurePolicy::Ignore
+                && !program.evaluator.applies_failure_policy()
             {
                 ignored.push(position);
             }

@@ -6,7 +6,7 @@ use super::budget::Halt;
 use super::json::Arena;
 use super::library::Library;
 use super::lookup::Lookup;
-use super::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
+use super::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Voice};
 use super::program::{OwnHook, Program};
 use super::spec::{Diagnostic, Field};
 
@@ -20,6 +20,11 @@ pub struct Settings {
     pub exception_namespaces: Vec<String>,
     /// Whether the admission policies that the API server stores and enforces are run here too.
     pub enforce_native_policies: bool,
+    /// Whether the policies of these dialects that a cluster stores are left unread.
+    pub without_fleet: bool,
+    pub without_kyverno: bool,
+    /// The policies, as `name`, `namespace/name` or `*`, that breaking glass has made audit-only.
+    pub audit_only: Vec<String>,
     pub mode: Mode,
 }
 
@@ -41,6 +46,16 @@ pub trait Dialect: Sync {
     /// Whether the policies that a cluster stores are watched.
     fn reads_cluster(&self, _settings: &Settings) -> bool {
         true
+    }
+
+    /// Absent for a kind that usher has no CustomResourceDefinition for.
+    fn presentation(&self, _kind: &PolicyKind) -> Option<Presentation> {
+        None
+    }
+
+    /// Whether one program runs all the policies of a namespace.
+    fn merges_by_namespace(&self) -> bool {
+        false
     }
 
     /// The webhooks of its own that are on.

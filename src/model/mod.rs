@@ -17,3 +17,4 @@ pub mod request;
 pub mod snapshot;
 pub mod spec;
 pub mod text;
+pub mod vitals;

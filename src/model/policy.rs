@@ -21,6 +21,24 @@ pub struct PolicyKind {
     pub scope: Scope,
 }
 
+/// How a kind appears in a cluster.
+#[derive(Clone, Copy, Debug)]
+pub struct Presentation {
+    /// These two are names for `kubectl get`. The short one may be empty.
+    pub category: &'static str,
+    pub short_name: &'static str,
+    pub readiness: Option<Readiness>,
+}
+
+/// Where the status of a policy says that it is in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    /// The condition `Ready` in `conditions`.
+    Condition,
+    /// `conditionStatus.ready`, and the condition `WebhookConfigured` beside it.
+    ConditionStatus,
+}
+
 /// How a dialect appears to users.
 #[derive(Debug)]
 pub struct Voice {

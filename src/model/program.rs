@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::budget::{Budget, Halt};
-use super::json::{Arena, Json};
+use super::json::{Arena, Json, PatchOperation, diff};
 use super::lookup::Lookup;
 use super::moment::Moment;
 use super::outcome::{Action, Outcome, Status};
@@ -38,6 +38,31 @@ pub enum FailurePolicy {
 impl FailurePolicy {
     /// As policies spell it.
     pub const NAMES: [(&str, Self); 2] = [("Fail", Self::Fail), ("Ignore", Self::Ignore)];
+
+    /// As a path spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Fail => "fail",
+            Self::Ignore => "ignore",
+        }
+    }
+
+    /// What only audits must not block, not even when usher is down.
+    pub fn unless_audited(self, action: Action) -> Self {
+        if action == Action::Deny { self } else { Self::Ignore }
+    }
+}
+
+/// Whether a mutation runs again after a later webhook has changed the object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reinvocation {
+    IfNeeded,
+    Never,
+}
+
+impl Reinvocation {
+    /// As policies spell it.
+    pub const NAMES: [(&str, Self); 2] = [("Never", Self::Never), ("IfNeeded", Self::IfNeeded)];
 }
 
 /// Programs of one class share one webhook registration.
@@ -45,20 +70,31 @@ impl FailurePolicy {
 pub struct HookClass {
     pub phase: Phase,
     pub failure_policy: FailurePolicy,
+    pub reinvocation: Reinvocation,
     pub own: Option<&'static OwnHook>,
 }
 
 impl HookClass {
     /// The class that all policies with this phase and failure policy share.
     pub fn new(phase: Phase, failure_policy: FailurePolicy) -> Self {
-        Self { phase, failure_policy, own: None }
+        Self { phase, failure_policy, reinvocation: Reinvocation::IfNeeded, own: None }
+    }
+
+    /// Every class that is no validator's own, in order.
+    pub fn shared() -> impl Iterator<Item = Self> {
+        let of_phase = |phase| FailurePolicy::NAMES.map(|(_, failure)| Self::new(phase, failure));
+        let mutating = of_phase(Phase::Mutate)
+            .map(|class| [class, Self { reinvocation: Reinvocation::Never, ..class }]);
+        mutating.into_iter().flatten().chain(of_phase(Phase::Validate))
     }
 
     pub fn path(self) -> String {
-        match (self.own, self.failure_policy) {
-            (Some(own), _) => own.path.to_owned(),
-            (None, FailurePolicy::Fail) => format!("/{}/fail", self.phase.as_str()),
-            (None, FailurePolicy::Ignore) => format!("/{}/ignore", self.phase.as_str()),
+        let failure = self.failure_policy.as_str();
+        match (self.own, self.phase, self.reinvocation) {
+            (Some(own), ..) => own.path.to_owned(),
+            (None, Phase::Validate, _) => format!("/validate/{failure}"),
+            (None, Phase::Mutate, Reinvocation::IfNeeded) => format!("/mutate/{failure}/reinvoked"),
+            (None, Phase::Mutate, Reinvocation::Never) => format!("/mutate/{failure}/once"),
         }
     }
 }
@@ -81,7 +117,7 @@ impl OwnHook {
 }
 
 /// One name, or any.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Name {
     #[default]
     Any,
@@ -96,7 +132,7 @@ impl Name {
         if text.contains(['*', '?']) { Self::Any } else { Self::Is(text.into()) }
     }
 
-    fn admits(&self, name: &str) -> bool {
+    pub fn admits(&self, name: &str) -> bool {
         match self {
             Self::Any => true,
             Self::NotEmpty => !name.is_empty(),
@@ -106,7 +142,7 @@ impl Name {
 }
 
 /// Requests that a program must see.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     /// The group of the resource.
     pub group: Name,
@@ -115,6 +151,10 @@ pub struct Target {
     /// The empty name is the main resource.
     pub subresource: Name,
     pub operations: Operations,
+    /// The version in which the API server is asked to send the object. It selects no request.
+    pub version: Name,
+    /// The kind of the main resource, by which a subresource is registered. It selects no request.
+    pub parent: Name,
 }
 
 impl Target {
@@ -126,6 +166,8 @@ impl Target {
             resource: Name::Any,
             subresource: Name::new(""),
             operations: Operations::WRITES,
+            version: Name::Any,
+            parent: Name::new(kind),
         }
     }
 
@@ -178,6 +220,23 @@ impl<'a> Context<'a> {
         self.budget.charge(text.len())?;
         Ok(self.arena.alloc_str(&text))
     }
+
+    /// The outcome as a warning, with any patch told instead of made.
+    pub fn withhold(&self, outcome: Outcome<'a>) -> Result<Outcome<'a>, Halt> {
+        let outcome = Outcome { action: Action::Warn, ..outcome };
+        let Some(mutated) = outcome.mutated else { return Ok(outcome) };
+        let mut patch = diff(self.object, mutated);
+        for operation in patch.iter_mut().filter(|_| self.request.is_about_a_secret()) {
+            if let PatchOperation::Add { value, .. } | PatchOperation::Replace { value, .. } =
+                operation
+            {
+                *value = Json::String("[redacted]");
+            }
+        }
+        let patch = serde_json::to_string(&patch).unwrap_or_default();
+        let message = self.format(format_args!("would patch the object: {patch}"))?;
+        Ok(Outcome { status: Status::Fail, message, mutated: None, ..outcome })
+    }
 }
 
 /// A synchronous function of its context: the same context always gives the same outcomes.
@@ -187,6 +246,12 @@ pub trait Evaluate: Send + Sync {
         cx: &Context<'a>,
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt>;
+
+    /// Whether its errors come with the action that their policy's failure policy gives them.
+    /// Otherwise an error in a class that fails open is at most a warning.
+    fn applies_failure_policy(&self) -> bool {
+        false
+    }
 }
 
 /// A test that many programs share. A request takes it once for all that run in a row.

@@ -34,7 +34,7 @@ impl Operation {
 }
 
 /// A set of operations.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Operations(u8);
 
 impl Operations {

@@ -2,12 +2,14 @@
 //! without a lock.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use foldhash::HashMap;
 
 use super::library::Library;
-use super::policy::Policy;
-use super::program::{Name, Phase, Program};
+use super::policy::{Policy, PolicyId};
+use super::program::{HookClass, Name, Phase, Program};
 use super::request::Request;
 
 pub struct Snapshot {
@@ -20,6 +22,22 @@ pub struct Snapshot {
     validate: Index,
     /// The positions of the programs that have a webhook of their own.
     own: Vec<usize>,
+    /// By the address of the policy's id.
+    transits: HashMap<usize, Arc<Transit>>,
+}
+
+/// The move of a policy to another hook class. The API server learns of it later than usher does,
+/// and until then calls the old webhook, which must still run the policy.
+pub struct Transit {
+    /// Those that it had and has.
+    classes: Vec<HookClass>,
+    pub started: Instant,
+    pub ended: AtomicBool,
+}
+
+/// What identifies a policy within one snapshot.
+pub fn address(policy: &Arc<PolicyId>) -> usize {
+    Arc::as_ptr(policy).addr()
 }
 
 #[derive(Default)]
@@ -48,7 +66,7 @@ impl Snapshot {
         }
         let own = programs.iter().enumerate().filter(|(_, program)| program.class.own.is_some());
         let own = own.map(|(position, _)| position).collect();
-        Self { policies, library, programs, mutate, validate, own }
+        Self { policies, library, programs, mutate, validate, own, transits: HashMap::default() }
     }
 
     pub fn of_own_hooks(&self) -> impl Iterator<Item = &Program> {
@@ -58,6 +76,58 @@ impl Snapshot {
     /// In the order in which they run.
     pub fn programs(&self) -> &[Program] {
         &self.programs
+    }
+
+    /// Starts a transit for each policy that `earlier` ran in another class, and carries on those
+    /// that have not ended.
+    pub fn follow(&mut self, earlier: &Self) {
+        let (before, mut transits) = (earlier.by_policy(), HashMap::default());
+        for (key, now) in self.by_policy() {
+            let (Some(then), Some(first)) = (before.get(&key), now.first()) else { continue };
+            let running = then.first().and_then(|program| earlier.transit(&program.policy));
+            let mut classes: Vec<_> =
+                then.iter().chain(&now).map(|program| program.class).collect();
+            classes.sort();
+            classes.dedup();
+            let moved = classes.windows(2).any(|pair| matches!(pair, [a, b] if a.phase == b.phase))
+                && !then
+                    .iter()
+                    .map(|it| (it.class, &it.targets))
+                    .eq(now.iter().map(|it| (it.class, &it.targets)));
+            let transit = if moved {
+                classes.extend(running.iter().flat_map(|transit| &transit.classes));
+                classes.sort();
+                classes.dedup();
+                Some(Arc::new(Transit { classes, started: Instant::now(), ended: false.into() }))
+            } else {
+                running.cloned()
+            };
+            transits.extend(transit.map(|transit| (address(&first.policy), transit)));
+        }
+        self.transits = transits;
+    }
+
+    fn by_policy(&self) -> HashMap<(&str, &str, &str, &str), Vec<&Program>> {
+        let mut programs = HashMap::<_, Vec<_>>::default();
+        for program in &self.programs {
+            programs.entry(program.policy.key()).or_default().push(program);
+        }
+        programs
+    }
+
+    /// Each policy that is in a transit, once for each of its programs.
+    pub fn transits(&self) -> impl Iterator<Item = (&Arc<PolicyId>, &Arc<Transit>)> {
+        let programs = self.programs.iter().take_while(|_| !self.transits.is_empty());
+        programs.filter_map(|program| Some((&program.policy, self.transit(&program.policy)?)))
+    }
+
+    fn transit(&self, policy: &Arc<PolicyId>) -> Option<&Arc<Transit>> {
+        self.transits.get(&address(policy)).filter(|transit| !transit.ended.load(Ordering::Relaxed))
+    }
+
+    /// The other classes in which a program runs for now.
+    pub fn former_classes(&self, program: &Program) -> &[HookClass] {
+        self.transit(&program.policy).map_or(&[], |transit| &transit.classes)
     }
 
     /// The programs that must see `request`, in order. The cost does not depend on how many there

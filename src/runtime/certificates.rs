@@ -1,102 +1,181 @@
-//! The serving certificate: loading it, following its files, and making one for development.
+//! The TLS side of the webhook: the files that were given, and what a new connection is served.
 //!
 //! The files are read anew on a timer, not watched, since a mounted Secret changes by swapping a
-//! symlink. A pair that is broken or half-written never replaces one that works.
+//! symlink. Files that are broken or half-written never replace what works.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
-use arc_swap::ArcSwap;
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
-};
+use arc_swap::ArcSwapOption;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
-use tokio_rustls::TlsAcceptor;
+use rustls::server::WebPkiClientVerifier;
+use rustls::sign::SingleCertAndKey;
+use rustls::{RootCertStore, ServerConfig};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::controllers::Latest;
+use crate::controllers::certificates::{Certificate, Pair, issue, provider};
+use crate::model::vitals::Vitals;
 
 const POLL: Duration = Duration::from_millis(500);
 const DEVELOPMENT_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "usher.usher.svc"];
+const DEVELOPMENT_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 
-#[expect(deprecated, reason = "the client of the cluster uses ring, and rustls takes one provider")]
-fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
+/// What a new connection is served. Absent until there is a certificate.
+pub type Tls = ArcSwapOption<ServerConfig>;
 
 #[derive(Clone, Debug)]
 pub struct PairFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
+    /// The CAs to register.
+    pub authority: Option<PathBuf>,
+}
+
+fn read_certificates(path: &Path) -> anyhow::Result<Vec<Certificate>> {
+    let certificates = Certificate::pem_file_iter(path)
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .with_context(|| format!("cannot read the certificate {}", path.display()))?;
+    anyhow::ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    Ok(certificates)
 }
 
 impl PairFiles {
     fn inside(folder: &Path) -> Self {
-        Self { certificate: folder.join("tls.crt"), key: folder.join("tls.key") }
+        Self { certificate: folder.join("tls.crt"), key: folder.join("tls.key"), authority: None }
     }
 
-    fn load(&self) -> anyhow::Result<CertifiedKey> {
+    fn load(&self) -> anyhow::Result<Pair> {
         let (certificate, key) = (self.certificate.display(), self.key.display());
-        let chain = CertificateDer::pem_file_iter(&self.certificate)
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-            .with_context(|| format!("cannot read the certificate {certificate}"))?;
-        anyhow::ensure!(!chain.is_empty(), "{certificate} holds no PEM certificate");
+        let chain = read_certificates(&self.certificate)?;
         let private = PrivateKeyDer::from_pem_file(&self.key)
             .with_context(|| format!("cannot read the private key {key}"))?;
-        CertifiedKey::from_der(chain, private, &provider())
+        let authorities = self.authority.as_deref().map(read_certificates).transpose()?;
+        Pair::new(chain, private, authorities.unwrap_or_default())
             .with_context(|| format!("{certificate} and {key} are no usable pair"))
     }
+
+    /// `host` is the name under which the pair is registered, if it is.
+    pub fn follow(
+        self,
+        host: Option<String>,
+        tasks: &mut JoinSet<()>,
+    ) -> anyhow::Result<Latest<Pair>> {
+        let is_valid = move |pair: &Pair| {
+            host.as_ref().is_some_and(|host| pair.is_valid(host, Duration::ZERO))
+        };
+        let load = move |current: Option<&Pair>| {
+            let pair = self.load()?;
+            let is_worse = current
+                .is_some_and(|current| *current != pair && is_valid(current) && !is_valid(&pair));
+            anyhow::ensure!(
+                !is_worse,
+                "{} does not fit the CA or the registered name",
+                self.certificate.display()
+            );
+            Ok(pair)
+        };
+        follow("certificate", load, tasks)
+    }
 }
 
-#[derive(Debug)]
-pub struct Reloading {
-    files: PairFiles,
-    current: ArcSwap<CertifiedKey>,
-}
-
-impl Reloading {
-    pub fn open(files: PairFiles) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self { current: ArcSwap::from_pointee(files.load()?), files }))
-    }
-
-    pub fn acceptor(self: Arc<Self>) -> anyhow::Result<TlsAcceptor> {
-        let builder = rustls::ServerConfig::builder_with_provider(Arc::new(provider()));
-        let mut config = builder
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_cert_resolver(self);
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Arc::new(config).into())
-    }
-
-    pub async fn follow_files(self: Arc<Self>) {
+/// The first load must succeed. `load` is given what is in use.
+fn follow<T: PartialEq + Send + Sync + 'static>(
+    what: &'static str,
+    load: impl Fn(Option<&T>) -> anyhow::Result<T> + Send + Sync + 'static,
+    tasks: &mut JoinSet<()>,
+) -> anyhow::Result<Latest<T>> {
+    let (sender, receiver) = watch::channel(Some(Arc::new(load(None)?)));
+    let load = Arc::new(load);
+    tasks.spawn(async move {
         let mut last_failure = None;
         loop {
             tokio::time::sleep(POLL).await;
-            let files = self.files.clone();
-            let Ok(loaded) = tokio::task::spawn_blocking(move || files.load()).await else {
+            let (load, current) = (Arc::clone(&load), sender.borrow().clone());
+            let Ok(loaded) = tokio::task::spawn_blocking(move || load(current.as_deref())).await
+            else {
                 return;
             };
             let failure = loaded.as_ref().err().map(|error| format!("{error:#}"));
             if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
-                tracing::error!(cause, "cannot reload the certificate; the old one keeps serving");
+                tracing::error!(cause, "cannot reload the {what}; the old one keeps serving");
             }
             last_failure = failure;
-            if let Some(pair) = loaded.ok().filter(|pair| pair.cert != self.current.load().cert) {
-                self.current.store(Arc::new(pair));
-                tracing::info!("certificate reloaded");
+            if let Some(new) = loaded.ok().filter(|new| sender.borrow().as_deref() != Some(new)) {
+                sender.send_replace(Some(Arc::new(new)));
             }
         }
-    }
+    });
+    Ok(receiver)
 }
 
-impl ResolvesServerCert for Reloading {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.current.load_full())
-    }
+/// Keeps the result equal to `serving`. With `client_ca`, only its clients can connect.
+pub fn serve(
+    mut serving: Latest<Pair>,
+    client_ca: Option<PathBuf>,
+    vitals: Arc<Vitals>,
+    tasks: &mut JoinSet<()>,
+) -> anyhow::Result<Arc<Tls>> {
+    let load = move |_: Option<&Vec<Certificate>>| {
+        let Some(path) = &client_ca else { return Ok(Vec::new()) };
+        let authorities = read_certificates(path)?;
+        roots(&authorities).with_context(|| format!("{} holds no usable CA", path.display()))?;
+        Ok(authorities)
+    };
+    let (mut clients, tls) = (follow("client CA", load, tasks)?, Arc::new(Tls::empty()));
+    let shared = Arc::clone(&tls);
+    let update = move |serving: &Latest<Pair>, clients: &Latest<Vec<Certificate>>| {
+        let (Some(pair), Some(clients)) = (serving.borrow().clone(), clients.borrow().clone())
+        else {
+            return anyhow::Ok(());
+        };
+        if shared.swap(Some(Arc::new(configure(&pair, &clients)?))).is_some() {
+            tracing::info!("certificate reloaded");
+        }
+        vitals
+            .certificate_expiry
+            .store(pair.expiry().unwrap_or(i64::MAX).max(1), Ordering::Relaxed);
+        Ok(())
+    };
+    update(&serving, &clients)?;
+    tasks.spawn(async move {
+        loop {
+            let changed = tokio::select! {
+                changed = serving.changed() => changed,
+                changed = clients.changed() => changed,
+            };
+            if changed.is_err() || update(&serving, &clients).is_err() {
+                return;
+            }
+        }
+    });
+    Ok(tls)
+}
+
+fn roots(authorities: &[Certificate]) -> Result<RootCertStore, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    authorities.iter().try_for_each(|authority| roots.add(authority.clone()))?;
+    Ok(roots)
+}
+
+/// Each has its own sessions, so none is resumed under a client CA that has been replaced.
+fn configure(pair: &Pair, clients: &[Certificate]) -> anyhow::Result<ServerConfig> {
+    let verifier = match clients {
+        [] => WebPkiClientVerifier::no_client_auth(),
+        _ => WebPkiClientVerifier::builder_with_provider(roots(clients)?.into(), provider())
+            .build()?,
+    };
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(&pair.key))));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(config)
 }
 
 /// The pair under `certs/`, made first if there is none.
@@ -113,28 +192,15 @@ pub fn development_pair() -> anyhow::Result<PairFiles> {
     Ok(files)
 }
 
-/// Writes `ca.crt`, `tls.crt` and `tls.key`. The key of the CA is not kept, so trusting that CA
-/// trusts this one certificate.
+/// Writes `ca.crt`, `tls.crt` and `tls.key`.
 pub fn generate(folder: &Path) -> anyhow::Result<()> {
-    let mut authority = CertificateParams::default();
-    authority.distinguished_name.push(DnType::CommonName, "usher development CA");
-    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-
-    let mut serving = CertificateParams::new(DEVELOPMENT_NAMES.map(String::from))?;
-    serving.distinguished_name.push(DnType::CommonName, "usher");
-    serving.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    serving.use_authority_key_identifier_extension = true;
-    let key = KeyPair::generate()?;
-    let certificate = serving.signed_by(&key, &authority)?;
-
+    let issued = issue(DEVELOPMENT_NAMES.map(String::from).into(), DEVELOPMENT_LIFETIME)?;
     let files = PairFiles::inside(folder);
     let write_all = || {
         std::fs::create_dir_all(folder)?;
-        write_private(&files.key, &key.serialize_pem())?;
-        std::fs::write(&files.certificate, certificate.pem())?;
-        std::fs::write(folder.join("ca.crt"), authority.pem())
+        write_private(&files.key, &issued.key)?;
+        std::fs::write(&files.certificate, &issued.certificate)?;
+        std::fs::write(folder.join("ca.crt"), &issued.authority)
     };
     write_all()
         .with_context(|| format!("cannot write a development certificate to {}", folder.display()))

@@ -18,6 +18,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, interval_at, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::certificates::Tls;
+
 const MAX_CONNECTIONS: usize = 4096;
 /// For the handshake, and again for the headers of a request.
 const STALL_SECONDS: u64 = 5;
@@ -30,7 +32,7 @@ const DRAIN: Duration = Duration::from_secs(30);
 /// Serves until `stop` resolves, then lets the requests in progress finish.
 pub async fn serve(
     listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Tls>>,
     router: Router,
     stop: impl Future<Output = ()>,
 ) {
@@ -67,12 +69,14 @@ pub async fn serve(
 
 async fn connect(
     stream: TcpStream,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Tls>>,
     router: Router,
     drain: watch::Receiver<bool>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let Some(tls) = tls else { return converse(stream, false, router, drain).await };
+    let tls =
+        TlsAcceptor::from(tls.load_full().ok_or_else(|| io::Error::other("no certificate yet"))?);
     let stream = timeout(Duration::from_secs(STALL_SECONDS), tls.accept(stream)).await??;
     let multiplexed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     converse(stream, multiplexed, router, drain).await

@@ -17,6 +17,8 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::cluster::{Cluster, Lookups, ServicePrefix};
+pub use crate::controllers::Options as Registration;
+use crate::controllers::{self, Inputs};
 use crate::model::dialect::Settings;
 use crate::store::{self, FileSource};
 use crate::webhook::{self, Webhook};
@@ -29,8 +31,12 @@ pub struct Options {
     pub kubeconfig: Option<PathBuf>,
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
-    /// Absent for a development pair.
+    /// Absent for usher's own pair: the one in its Secret if it registers, else one for development.
     pub tls: Option<certificates::PairFiles>,
+    pub client_ca: Option<PathBuf>,
+    pub registration: Option<Registration>,
+    /// The namespace and name of the break-glass switch.
+    pub switch: Option<(String, String)>,
     pub max_concurrency: usize,
     pub allowed_services: Vec<ServicePrefix>,
     pub shutdown_delay: Duration,
@@ -45,7 +51,10 @@ pub enum Exit {
 
 /// Serves until a signal arrives. An error means that it could not start.
 pub fn serve(options: Options) -> anyhow::Result<Exit> {
+    // On a large node without a CPU limit, a worker for each core would only cost memory.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(cores.min(options.max_concurrency.max(2)))
         .thread_stack_size(STACK_BYTES)
         .enable_all()
         .build()?;
@@ -58,17 +67,42 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let mut signals = Signals::new()?;
     let files = FileSource::open(options.policies)?;
     let cluster = Cluster::connect(options.kubeconfig.as_deref()).await?;
-    let pair = options.tls.map_or_else(certificates::development_pair, Ok)?;
-    let certificate = certificates::Reloading::open(pair)?;
+    let registration = options.registration;
+    anyhow::ensure!(
+        cluster.is_some() || registration.is_none(),
+        "--register needs a cluster: give --kubeconfig, or run inside a Pod"
+    );
+    let mut tasks = JoinSet::new();
+    let pair = match (options.tls, &registration) {
+        (None, None) => Some(certificates::development_pair()?),
+        (given, _) => given,
+    };
+    let host = registration.as_ref().map(Registration::host);
+    let pair = pair.map(|files| files.follow(host, &mut tasks)).transpose()?;
     let (listener, admin) = (bind(options.listen).await?, bind(options.admin_listen).await?);
     let addresses = (listener.local_addr()?.to_string(), admin.local_addr()?.to_string());
 
     let lookups = Lookups::new(cluster.as_ref(), options.allowed_services);
     let webhook = Webhook::new(options.max_concurrency, lookups);
     let own_hooks: Vec<_> = store::own_hooks(&options.settings).collect();
-    let mut tasks = JoinSet::new();
-    sources::start(files, cluster, options.settings, &webhook, &mut tasks);
-    tasks.spawn(Arc::clone(&certificate).follow_files());
+    let cluster = cluster.map(|cluster| {
+        let (definitions, follow) = cluster.definitions();
+        tasks.spawn(follow);
+        (cluster, definitions)
+    });
+    let (publish, loaded) = tokio::sync::watch::channel(None);
+    let controllers = registration.zip(cluster.clone()).map(|(options, (cluster, definitions))| {
+        let (files, vitals) = (pair.clone(), Arc::clone(&webhook.vitals));
+        let inputs = Inputs { cluster, definitions, loaded, files, vitals };
+        controllers::start(options, inputs, &mut tasks)
+    });
+    let serving =
+        controllers.as_ref().map(|it| it.serving.clone()).or(pair).context("no certificate")?;
+    let tls =
+        certificates::serve(serving, options.client_ca, Arc::clone(&webhook.vitals), &mut tasks)?;
+    let origins = sources::Origins { files, cluster, switch: options.switch };
+    let publish = controllers.is_some().then_some(publish);
+    sources::start(origins, options.settings, &webhook, publish, &mut tasks);
     tasks.spawn(listener::serve(
         admin,
         None,
@@ -77,10 +111,9 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     ));
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let stopped = async move { stopped.await.unwrap_or_default() };
-    let tls = Some(certificate.acceptor()?);
     let mut server = tokio::spawn(listener::serve(
         listener,
-        tls,
+        Some(tls),
         webhook::router(&webhook, &own_hooks),
         stopped,
     ));
@@ -93,6 +126,7 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     }
     webhook.draining.store(true, Ordering::Relaxed);
     tracing::info!("shutting down");
+    controllers.iter().for_each(controllers::Controllers::resign);
     let drain = async {
         // Endpoints learn of the failing probe with a lag, and send requests until they do.
         tokio::time::sleep(options.shutdown_delay).await;
@@ -102,6 +136,10 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     tokio::select! {
         () = drain => {}
         () = signals.next() => tracing::warn!("a second signal cut the drain short"),
+    }
+    tasks.abort_all();
+    if let Some(controllers) = controllers {
+        controllers.leave().await;
     }
     Ok(Exit::Drained)
 }

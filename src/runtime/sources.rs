@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::cluster::{Change, Cluster};
+use crate::cluster::{Change, Cluster, Definitions, Resource, Selection};
+use crate::controllers::Loaded;
 use crate::model::dialect::Settings;
 use crate::model::json::OwnedJson;
 use crate::model::library::Library;
-use crate::model::policy::Policy;
+use crate::model::policy::{Policy, PolicyKind};
 use crate::model::spec::Severity;
 use crate::store::{self, FileSource, Mirror};
 use crate::webhook::Webhook;
@@ -29,14 +30,26 @@ enum Event {
     Cluster(usize, Change),
     /// A change to Kyverno's ConfigMap.
     Config(Change),
+    Switch(Change),
 }
 
+pub struct Origins {
+    pub files: FileSource,
+    pub cluster: Option<(Cluster, Definitions)>,
+    /// The namespace and name of the break-glass switch.
+    pub switch: Option<(String, String)>,
+}
+
+/// Where the controllers, if they run, learn what is in force.
+type Publish = Option<watch::Sender<Option<Arc<Loaded>>>>;
+
 struct Watched {
+    kind: &'static PolicyKind,
     mirror: Mirror,
     healthy: bool,
 }
 
-/// Kyverno's ConfigMap in the cluster.
+/// One ConfigMap in the cluster.
 #[derive(Default)]
 struct Config {
     current: Option<Arc<OwnedJson>>,
@@ -51,31 +64,33 @@ struct Sources {
     /// The documents of the files that are no policy.
     library: Library,
     config: Config,
+    switch: Config,
     watched: Vec<Watched>,
     settings: Settings,
     webhook: Arc<Webhook>,
     /// Whether the published snapshot is out of date.
     changed: bool,
+    /// Whether a stored policy has changed, be it only in its status.
+    touched: bool,
+    told_of_empty_switch: bool,
+    publish: Publish,
     /// Policies whose diagnostics are not yet logged.
     compiled: Vec<Arc<Policy>>,
 }
 
 /// With files alone, the first snapshot is published before this returns.
 pub fn start(
-    files: FileSource,
-    cluster: Option<Cluster>,
+    Origins { files, cluster, switch }: Origins,
     settings: Settings,
     webhook: &Arc<Webhook>,
+    publish: Publish,
     tasks: &mut JoinSet<()>,
 ) {
     let (sender, mut events) = mpsc::channel(BATCH);
     let mut watched = Vec::new();
-    if let Some(cluster) = &cluster {
-        let groups = store::watched_kinds(&settings).map(|kind| kind.group).collect();
-        let (definitions, follow_definitions) = cluster.definitions(groups);
-        tasks.spawn(follow_definitions);
+    if let Some((cluster, definitions)) = &cluster {
         for (position, kind) in store::watched_kinds(&settings).enumerate() {
-            watched.push(Watched { mirror: Mirror::default(), healthy: true });
+            watched.push(Watched { kind, mirror: Mirror::default(), healthy: true });
             let (cluster, definitions, sender) =
                 (cluster.clone(), definitions.clone(), sender.clone());
             tasks.spawn(async move {
@@ -84,13 +99,21 @@ pub fn start(
                 cluster.watch(kind, definitions, report).await;
             });
         }
-        let (cluster, sender) = (cluster.clone(), sender.clone());
-        let (namespace, name) = settings.kyverno_config.clone();
-        tasks.spawn(async move {
-            let report = |change| async { drop(sender.send(Event::Config(change)).await) };
-            cluster.watch_config_map(&namespace, &name, report).await;
-        });
     }
+    let mut follow = |place: Option<(String, String)>, event: fn(Change) -> Event| {
+        let Some(((namespace, name), (cluster, _))) = place.zip(cluster.clone()) else {
+            return Config { synced: true, ..Config::default() };
+        };
+        let maps = Resource::new("", "v1", "configmaps", &namespace);
+        let (selection, sender) = (Selection::named(maps, "ConfigMap", &name), sender.clone());
+        tasks.spawn(async move {
+            let report = |change| async { drop(sender.send(event(change)).await) };
+            cluster.watch_selection(&selection, report).await;
+        });
+        Config::default()
+    };
+    let config = (!settings.without_kyverno).then(|| settings.kyverno_config.clone());
+    let (config, switch) = (follow(config, Event::Config), follow(switch, Event::Switch));
     tasks.spawn(async move {
         while sender.send(Event::PollFiles).await.is_ok() {
             tokio::time::sleep(POLL_FILES).await;
@@ -101,11 +124,15 @@ pub fn start(
     let mut sources = Sources {
         library: Library::new(files.others().cloned()),
         files,
-        config: Config { synced: cluster.is_none(), ..Config::default() },
+        config,
+        switch,
         watched,
         settings,
         webhook: Arc::clone(webhook),
         changed: true,
+        touched: false,
+        told_of_empty_switch: false,
+        publish,
         compiled,
     };
     sources.publish();
@@ -120,6 +147,7 @@ pub fn start(
                     Event::PollFiles => sources.poll_files(),
                     Event::Cluster(position, change) => sources.apply(position, change),
                     Event::Config(change) => sources.changed |= sources.config.apply(change),
+                    Event::Switch(change) => sources.changed |= sources.switch.apply(change),
                 }
             }
             sources.publish();
@@ -165,7 +193,8 @@ impl Sources {
     }
 
     fn apply(&mut self, position: usize, change: Change) {
-        let Some(Watched { mirror, healthy }) = self.watched.get_mut(position) else { return };
+        let Some(Watched { mirror, healthy, .. }) = self.watched.get_mut(position) else { return };
+        self.touched |= !mirror.is_relisting();
         match change {
             Change::Healthy(now) => *healthy = now,
             Change::RelistStarted => mirror.start_relist(),
@@ -186,16 +215,61 @@ impl Sources {
     }
 
     fn publish(&mut self) {
+        let maps = [&self.config, &self.switch];
         let failing = self.watched.iter().filter(|watched| !watched.healthy).count()
-            + usize::from(self.config.failing);
+            + maps.iter().filter(|map| map.failing).count();
         self.webhook
             .metrics
             .stale_sources
             .store(failing + self.files.unreadable(), Ordering::Relaxed);
-        let synced: Option<Vec<_>> =
-            self.watched.iter().map(|watched| watched.mirror.policies()).collect();
-        let (true, Some(synced)) = (self.changed && self.config.synced, synced) else { return };
-        let policies = self.files.policies().chain(synced.into_iter().flatten()).cloned().collect();
+        let is_due = self.changed || self.touched && self.publish.is_some();
+        if !is_due || maps.iter().any(|map| !map.synced) {
+            return;
+        }
+        let of_kind =
+            |it: &Watched| Some((it.kind, it.mirror.stored()?.cloned().collect::<Vec<_>>()));
+        let Some(stored) = self.watched.iter().map(of_kind).collect::<Option<Vec<_>>>() else {
+            return;
+        };
+        if std::mem::take(&mut self.changed) {
+            self.link(stored.iter().flat_map(|(_, stored)| stored).map(|stored| &stored.policy));
+        }
+        self.touched = false;
+        if let (Some(publish), Some(snapshot)) = (&self.publish, self.webhook.snapshot.load_full())
+        {
+            let audit_only = self.settings.audit_only.clone();
+            publish.send_replace(Some(Arc::new(Loaded { snapshot, audit_only, stored })));
+        }
+    }
+
+    /// Reads the break-glass switch, and says what it does whenever that changes.
+    fn read_switch(&mut self, policies: &[Arc<Policy>]) {
+        let entries = self.switch.current.as_ref().map(|map| store::audit_only_entries(map.get()));
+        let is_empty = entries.as_ref().is_some_and(Vec::is_empty);
+        if is_empty && !std::mem::replace(&mut self.told_of_empty_switch, true) {
+            tracing::warn!("the break-glass switch names nothing in its key `policies`");
+        }
+        self.told_of_empty_switch = is_empty;
+        let entries = entries.unwrap_or_default();
+        if entries == self.settings.audit_only {
+            return;
+        }
+        for entry in entries.chunks(1) {
+            let count = policies.iter().filter(|it| store::is_audit_only(&it.id, entry)).count();
+            let entry = entry.concat();
+            tracing::warn!(entry, policies = count, "glass is broken: these policies only audit");
+        }
+        if entries.is_empty() {
+            tracing::info!("the break-glass switch is off");
+        }
+        self.webhook.vitals.broken_glass.store(entries.len(), Ordering::Relaxed);
+        self.settings.audit_only = entries;
+    }
+
+    fn link<'s>(&mut self, stored: impl Iterator<Item = &'s Arc<Policy>>) {
+        let mut policies: Vec<_> = self.files.policies().cloned().collect();
+        policies.extend(stored.cloned());
+        self.read_switch(&policies);
         let configured = match &self.config.current {
             // Of two with one name the last stays, so a file wins over the cluster.
             Some(map) => Library::new([map].into_iter().chain(self.files.others()).cloned()),
@@ -204,9 +278,11 @@ impl Sources {
         let mut snapshot = store::link(policies, configured, &self.settings);
         // Among the lookups, that one ConfigMap would pass for the list of all ConfigMaps.
         snapshot.library = self.library.clone();
+        if let (Some(_), Some(earlier)) = (&self.publish, self.webhook.snapshot.load_full()) {
+            snapshot.follow(&earlier);
+        }
         let snapshot = Arc::new(snapshot);
         self.webhook.snapshot.store(Some(Arc::clone(&snapshot)));
-        self.changed = false;
 
         for policy in std::mem::take(&mut self.compiled) {
             for diagnostic in store::diagnose(&policy, &snapshot.policies) {

@@ -7,12 +7,26 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::json::Json;
+use crate::model::json::{Json, OwnedJson};
 use crate::model::manifest::Document;
 use crate::model::policy::Policy;
 
-/// By `namespace/name`, with a hash of what was compiled.
-type Policies = HashMap<Box<str>, (u64, Arc<Policy>)>;
+/// By `namespace/name`.
+type Policies = HashMap<Box<str>, Arc<Stored>>;
+
+/// A policy of the cluster, with what it takes to write its status.
+pub struct Stored {
+    pub policy: Arc<Policy>,
+    /// Of what was compiled.
+    hash: u64,
+    pub uid: Box<str>,
+    pub api_version: Box<str>,
+    pub generation: i64,
+    /// They grow with every write. Zero for one that is no number.
+    pub resource_version: u64,
+    /// The conditions in its status, under their keys, if it has any.
+    pub status: Option<OwnedJson>,
+}
 
 #[derive(Default)]
 pub struct Mirror {
@@ -28,8 +42,8 @@ fn key(object: Json<'_>) -> Box<str> {
 }
 
 impl Mirror {
-    pub fn policies(&self) -> Option<impl Iterator<Item = &Arc<Policy>>> {
-        Some(self.current.as_ref()?.values().map(|(_, policy)| policy))
+    pub fn stored(&self) -> Option<impl Iterator<Item = &Arc<Stored>>> {
+        Some(self.current.as_ref()?.values())
     }
 
     pub fn is_relisting(&self) -> bool {
@@ -50,11 +64,23 @@ impl Mirror {
         let rules: Vec<_> = super::admission::rules(object).collect();
         let (key, hash) = (key(object), self.hasher.hash_one(Json::Object(&rules).to_string()));
         let known = self.current.as_ref().and_then(|current| current.get(&key));
-        let (policy, compiled) = match known.filter(|(known, _)| *known == hash) {
-            Some((_, policy)) => (Arc::clone(policy), false),
+        let (policy, compiled) = match known.filter(|known| known.hash == hash) {
+            Some(known) => (Arc::clone(&known.policy), false),
             None => (Arc::new(super::compile(&Document::unplaced(object))?), true),
         };
-        self.relist.as_mut().or(self.current.as_mut())?.insert(key, (hash, Arc::clone(&policy)));
+        let (metadata, status) = (object.at("metadata"), object.at("status").members().iter());
+        let status: Vec<_> =
+            status.copied().filter(|(key, _)| key.starts_with("condition")).collect();
+        let stored = Stored {
+            policy: Arc::clone(&policy),
+            hash,
+            uid: metadata.at("uid").text().into(),
+            api_version: object.at("apiVersion").text().into(),
+            generation: if let Json::Int(number) = metadata.at("generation") { number } else { 0 },
+            resource_version: metadata.at("resourceVersion").text().parse().unwrap_or_default(),
+            status: (!status.is_empty()).then(|| OwnedJson::new(Json::Object(&status))),
+        };
+        self.relist.as_mut().or(self.current.as_mut())?.insert(key, Arc::new(stored));
         compiled.then_some(policy)
     }
 
@@ -82,7 +108,7 @@ mod tests {
 
     fn names(mirror: &Mirror) -> Option<Vec<String>> {
         let mut names: Vec<_> =
-            mirror.policies()?.map(|policy| policy.id.name.to_string()).collect();
+            mirror.stored()?.map(|stored| stored.policy.id.name.to_string()).collect();
         names.sort();
         Some(names)
     }

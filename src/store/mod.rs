@@ -2,12 +2,14 @@
 
 mod admission;
 mod files;
+mod glass;
 mod mirror;
 
 use std::sync::Arc;
 
 pub use files::FileSource;
-pub use mirror::Mirror;
+pub use glass::{audit_only_entries, is_audit_only};
+pub use mirror::{Mirror, Stored};
 
 use crate::dialect;
 use crate::model::budget::Halt;
@@ -17,8 +19,8 @@ use crate::model::kinds::Scope;
 use crate::model::library::Library;
 use crate::model::lookup::Lookup;
 use crate::model::manifest::Document;
-use crate::model::policy::{Policy, PolicyId, PolicyKind};
-use crate::model::program::OwnHook;
+use crate::model::policy::{Policy, PolicyId, PolicyKind, Presentation};
+use crate::model::program::{FailurePolicy, OwnHook};
 use crate::model::snapshot::Snapshot;
 use crate::model::spec::{Diagnostic, Diagnostics, Field, Severity, nearest};
 
@@ -30,6 +32,11 @@ fn all_kinds() -> impl Iterator<Item = (&'static dyn Dialect, &'static PolicyKin
 pub fn watched_kinds(settings: &Settings) -> impl Iterator<Item = &'static PolicyKind> {
     let read = all_kinds().filter(|(dialect, _)| dialect.reads_cluster(settings));
     read.map(|(_, kind)| kind).filter(|kind| !kind.versions.is_empty())
+}
+
+/// The kinds that usher has a CustomResourceDefinition for.
+pub fn defined_kinds() -> impl Iterator<Item = (&'static PolicyKind, Presentation)> {
+    all_kinds().filter_map(|(dialect, kind)| Some((kind, dialect.presentation(kind)?)))
 }
 
 /// The webhooks of the built-in validators that are on.
@@ -118,10 +125,20 @@ pub fn check(
 pub fn link(mut policies: Vec<Arc<Policy>>, library: Library, settings: &Settings) -> Snapshot {
     policies.sort_by(|a, b| a.id.key().cmp(&b.id.key()));
     let policies: Arc<[Arc<Policy>]> = policies.into();
-    let mut programs = vec![admission::program(&policies, settings)];
+    let mut check = admission::program(&policies, settings);
+    if settings.audit_only.iter().any(|entry| entry == glass::ALL) {
+        check.class.failure_policy = FailurePolicy::Ignore;
+    }
+    let mut programs = vec![check];
     for dialect in dialect::ALL {
         let own = span(&policies, |id| id.voice.name.cmp(dialect.voice().name));
-        programs.extend(dialect.link(own, &library, settings));
+        let linked = dialect.link(own, &library, settings);
+        programs.extend(glass::apply(
+            linked,
+            own,
+            dialect.merges_by_namespace(),
+            &settings.audit_only,
+        ));
     }
     Snapshot::new(policies, library, programs)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::Router;
@@ -21,6 +21,7 @@ use crate::model::policy::Policy;
 use crate::model::program::Phase;
 use crate::model::request::Operation;
 use crate::model::spec::Severity;
+use crate::model::vitals::Vitals;
 
 /// Only this many policies get series of their own: the first to have a result.
 const MAX_POLICY_SERIES: usize = 1000;
@@ -42,6 +43,8 @@ pub fn admin_router(webhook: &Arc<Webhook>) -> Router {
             (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
         } else if webhook.snapshot.load().is_none() {
             (StatusCode::SERVICE_UNAVAILABLE, "policies have not synced yet\n")
+        } else if webhook.vitals.certificate_expiry.load(Ordering::Relaxed) == 0 {
+            (StatusCode::SERVICE_UNAVAILABLE, "no certificate that the registration trusts yet\n")
         } else {
             (StatusCode::OK, "ok\n")
         }
@@ -119,6 +122,7 @@ impl Collector for Exporter {
         page.counters("usher_unlogged_denials", "Denials past the log's rate limit.", unlogged)?;
         let stale = metrics.stale_sources.load(Ordering::Relaxed);
         page.gauge("usher_stale_sources", "Policy files and watches that cannot be read.", stale)?;
+        page.vitals(&self.webhook.vitals)?;
 
         let mut states = BTreeMap::new();
         for policy in policies {
@@ -240,6 +244,25 @@ impl Page<'_> {
 
     fn gauge(&mut self, name: &str, help: &str, value: usize) -> fmt::Result {
         self.gauges(name, help, [(vec![], value)])
+    }
+
+    fn vitals(&mut self, vitals: &Vitals) -> fmt::Result {
+        let flag = |flag: &AtomicBool| usize::from(flag.load(Ordering::Relaxed));
+        self.gauge("usher_leader", "Whether this replica writes.", flag(&vitals.leader))?;
+        let behind = flag(&vitals.registration_behind);
+        self.gauge(
+            "usher_registration_behind",
+            "Whether a policy lacks its webhook rules.",
+            behind,
+        )?;
+        let glass = vitals.broken_glass.load(Ordering::Relaxed);
+        self.gauge("usher_break_glass", "Entries that make policies audit-only.", glass)?;
+        let expiry = usize::try_from(vitals.certificate_expiry.load(Ordering::Relaxed));
+        self.gauges(
+            "usher_certificate_expiry_timestamp_seconds",
+            "When the serving certificate ends.",
+            expiry.ok().filter(|expiry| *expiry > 0).map(|expiry| (vec![], expiry)),
+        )
     }
 
     fn histograms<'h>(

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, Version, header};
 use axum::response::{IntoResponse, Response};
 use tokio::time::{Instant, timeout_at};
 
@@ -26,7 +26,7 @@ use crate::model::program::Context;
 use crate::model::snapshot::Snapshot;
 
 pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
-    let started = Instant::now();
+    let (started, is_http1) = (Instant::now(), request.version() < Version::HTTP_2);
     let (_in_flight, _) = Counted::new(&webhook.metrics.in_flight);
     match answer(&webhook, hook, request, started).await {
         Ok(body) => {
@@ -35,6 +35,13 @@ pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Respo
             response
                 .headers_mut()
                 .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            // The API server would keep using this connection until the moment that it is closed,
+            // and does not repeat a call that fails. HTTP/2 has its own way to say so.
+            if is_http1 && webhook.draining.load(Ordering::Relaxed) {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
             response
         }
         Err(refusal) => {

@@ -7,6 +7,7 @@ mod denials;
 mod handler;
 mod metrics;
 mod permits;
+mod probe;
 mod refusal;
 mod review;
 
@@ -23,6 +24,7 @@ use crate::cluster::Lookups;
 use crate::engine::Hook;
 use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
 use crate::model::snapshot::Snapshot;
+use crate::model::vitals::{PROBE_PATH, Vitals};
 
 /// What the routes share with each other and with the runtime.
 pub struct Webhook {
@@ -31,6 +33,7 @@ pub struct Webhook {
     /// Set at shutdown. Requests are still answered, but `/readyz` fails.
     pub draining: AtomicBool,
     pub metrics: metrics::Metrics,
+    pub vitals: Arc<Vitals>,
     lookups: Lookups,
     permits: permits::Permits,
     bodies: body::Allowance,
@@ -43,6 +46,7 @@ impl Webhook {
             snapshot: ArcSwapOption::empty(),
             draining: AtomicBool::new(false),
             metrics: metrics::Metrics::default(),
+            vitals: Arc::default(),
             lookups,
             permits: permits::Permits::new(max_concurrency),
             bodies: body::Allowance::default(),
@@ -56,16 +60,22 @@ pub fn router(webhook: &Arc<Webhook>, own_hooks: &[&'static OwnHook]) -> Router 
     let mut routes = Vec::new();
     for phase in Phase::ALL {
         routes.push((format!("/{}", phase.as_str()), Hook::all(phase)));
-        let classes = FailurePolicy::NAMES.map(|(_, failure)| HookClass::new(phase, failure));
-        routes.extend(classes.map(|class| (class.path(), Hook::only(class))));
+        routes.extend([FailurePolicy::Fail, FailurePolicy::Ignore].map(|failure| {
+            (format!("/{}/{}", phase.as_str(), failure.as_str()), Hook::failing(phase, failure))
+        }));
     }
-    routes.extend(own_hooks.iter().map(|own| (own.path.to_owned(), Hook::only(own.class()))));
+    let mutating = HookClass::shared().filter(|class| class.phase == Phase::Mutate);
+    let classes = mutating.chain(own_hooks.iter().map(|own| own.class()));
+    routes.extend(classes.map(|class| (class.path(), Hook::only(class))));
     let mut router = Router::new();
     for (path, hook) in routes {
         let webhook = Arc::clone(webhook);
         let handler = move |request: Request| handler::admit(webhook, hook, request);
         router = router.route(&path, post(handler));
     }
+    let webhook = Arc::clone(webhook);
+    router =
+        router.route(PROBE_PATH, post(move |request: Request| probe::answer(webhook, request)));
     let unknown =
         (axum::http::StatusCode::NOT_FOUND, "no such route; POST to /validate or /mutate\n");
     router.fallback(move || async move { unknown })

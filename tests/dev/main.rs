@@ -14,10 +14,10 @@ mod support;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use support::cluster::{FLEET_CRDS, KYVERNO_CRDS, list, manifests};
+use support::cluster::{FLEET_CRDS, list, manifests};
 use support::control_plane::ControlPlane;
-use support::review::Review;
 use support::usher::Usher;
+use support::wait;
 use tokio::signal::unix::{SignalKind, signal};
 
 const POLICIES: &str = "examples/policies/fleet.yaml";
@@ -44,12 +44,14 @@ async fn run() {
     eprintln!("starting etcd, kube-apiserver and usher");
     let Some(plane) = ControlPlane::start().await else { return };
     plane.install_crds(FLEET_CRDS).await;
-    plane.install_crds(KYVERNO_CRDS).await;
     plane.kubectl.apply(&list(manifests(POLICIES))).await.succeeds();
-    let usher = plane.usher().await.args(["--log-format", "text"]).start().await;
-    let denied = manifests(DENIED).remove(0);
-    plane.register(&usher, &denied).await;
-    usher.wait_until_denied(&Review::create(denied)).await;
+    let installation = plane.install("--set log.format=text").await;
+    let (usher, plane, denied) =
+        (installation.replica().await, &installation.plane, manifests(DENIED).remove(0));
+    wait::until("a denial", async || {
+        plane.kubectl.dry_run(&denied).await.stderr.contains("denied")
+    })
+    .await;
 
     let (kubeconfig, kubectl) = (&plane.kubectl.kubeconfig, &plane.kubectl.binary);
     println!(

@@ -12,8 +12,9 @@ const MAY_IMPORT: &[(&str, &[&str])] = &[
     ("cluster", &["model"]),
     ("store", &["dialect", "expr", "model"]),
     ("webhook", &["engine", "store", "cluster", "model"]),
-    ("runtime", &["webhook", "engine", "store", "cluster", "model"]),
-    ("cli", &["runtime", "engine", "store", "cluster", "expr", "model"]),
+    ("controllers", &["engine", "store", "cluster", "expr", "model"]),
+    ("runtime", &["webhook", "controllers", "engine", "store", "cluster", "model"]),
+    ("cli", &["runtime", "controllers", "engine", "store", "cluster", "expr", "model"]),
 ];
 const PURE: [&str; 5] = ["model", "expr", "dialect", "engine", "store"];
 

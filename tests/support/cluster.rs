@@ -1,7 +1,8 @@
-//! Installing usher into a control plane from the manifests in `deploy/`.
+//! An usher that only reads its cluster, behind a registration that is kept by hand.
 
 use std::fs;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -28,6 +29,17 @@ pub fn list(items: Vec<Value>) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "items": items})
 }
 
+/// An ExternalName takes production's path (HTTP/1.1, the Service's name in the certificate) and
+/// stays on loopback. The API server would really dial a ClusterIP.
+pub fn loopback_service() -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "usher", "namespace": "usher"},
+        "spec": {"type": "ExternalName", "externalName": "localhost"},
+    })
+}
+
 impl ControlPlane {
     /// Applies a file of CRDs and waits until their kinds are served.
     pub async fn install_crds(&self, relative: &str) {
@@ -43,32 +55,28 @@ impl ControlPlane {
         self.kubectl.run(&format!("create namespace {name}")).await.succeeds();
     }
 
-    /// An usher that watches this cluster with no more rights than `deploy/rbac.yaml` grants.
+    /// An usher that watches this cluster with no right to change it.
     pub async fn usher(&self) -> Launch {
         self.usher_through(self.endpoint.address).await
     }
 
     /// As [`Self::usher`], with the API server reached through a relay at `server`.
     pub async fn usher_through(&self, server: SocketAddr) -> Launch {
-        self.kubectl.apply(&list(manifests("deploy/rbac.yaml"))).await.succeeds();
-        let token = self.kubectl.run("create token usher -n usher --duration=720h").await;
-        let kubeconfig = self.write_kubeconfig("usher", token.succeeds().trim(), server);
-        Usher::launch().args(["--kubeconfig"]).args([kubeconfig])
+        self.kubectl.apply(&list(manifests("tests/fixtures/by-hand/rbac.yaml"))).await.succeeds();
+        Usher::launch().args(["--kubeconfig"]).args([self.account_kubeconfig(server).await])
     }
 
-    /// Registers `deploy/webhooks.yaml`, and waits until the creation of `probe` calls all four hooks.
-    pub async fn register(&self, usher: &Usher, probe: &Value) {
-        // An ExternalName takes production's path (HTTP/1.1, the Service's name in the
-        // certificate) and stays on loopback. The API server would really dial a ClusterIP.
-        let service = json!({
-            "apiVersion": "v1",
-            "kind": "Service",
-            "metadata": {"name": "usher", "namespace": "usher"},
-            "spec": {"type": "ExternalName", "externalName": "localhost"},
-        });
-        self.kubectl.apply(&service).await.succeeds();
+    /// A kubeconfig with a token of usher's ServiceAccount.
+    pub async fn account_kubeconfig(&self, server: SocketAddr) -> PathBuf {
+        let token = self.kubectl.run("create token usher -n usher --duration=720h").await;
+        self.write_kubeconfig("usher", token.succeeds().trim(), server)
+    }
 
-        let mut configurations = manifests("deploy/webhooks.yaml");
+    /// Registers usher for every write, and waits until the creation of `probe` calls all four hooks.
+    pub async fn register(&self, usher: &Usher, probe: &Value) {
+        self.kubectl.apply(&loopback_service()).await.succeeds();
+
+        let mut configurations = manifests("tests/fixtures/by-hand/webhooks.yaml");
         for configuration in &mut configurations {
             for webhook in configuration["webhooks"].as_array_mut().unwrap() {
                 let client = &mut webhook["clientConfig"];

@@ -93,6 +93,15 @@ impl ControlPlane {
         path
     }
 
+    /// A client that acts as the cluster's administrator.
+    pub async fn client(&self) -> kube::Client {
+        let file = kube::config::Kubeconfig::read_from(&self.kubectl.kubeconfig).unwrap();
+        let mut config =
+            kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
+        (config.proxy_url, config.default_retry) = (None, false);
+        config.try_into().unwrap()
+    }
+
     /// Kills the API server, as a crash would. etcd keeps the cluster's state.
     pub fn stop_api_server(&mut self) {
         self.api_server = None;

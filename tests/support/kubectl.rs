@@ -32,8 +32,20 @@ impl Kubectl {
         self.submit("create --dry-run=server -o json", object).await
     }
 
+    /// Runs helm, from kubectl's folder if it is there, in the root of the repository.
+    pub async fn helm(&self, line: &str) -> Output {
+        let beside = Some(self.binary.with_file_name("helm")).filter(|helm| helm.exists());
+        let mut helm = Command::new(beside.unwrap_or_else(|| "helm".into()));
+        helm.current_dir(super::repo_path("."));
+        self.execute(helm, line, "").await
+    }
+
     pub async fn run_with_input(&self, line: &str, input: &str) -> Output {
-        let mut child = Command::new(&self.binary)
+        self.execute(Command::new(&self.binary), line, input).await
+    }
+
+    async fn execute(&self, mut command: Command, line: &str, input: &str) -> Output {
+        let mut child = command
             .env("KUBECONFIG", &self.kubeconfig)
             .env("KUBECACHEDIR", self.kubeconfig.with_file_name("kubectl-cache"))
             .args(line.split_whitespace())
@@ -42,7 +54,9 @@ impl Kubectl {
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()
-            .unwrap();
+            .unwrap_or_else(|error| {
+                panic!("cannot run {:?}: {error}", command.as_std().get_program())
+            });
         // A kubectl that stops reading has failed, and its output says why.
         let _ = child.stdin.take().unwrap().write_all(input.as_bytes()).await;
         let output = super::wait::within(line, child.wait_with_output()).await.unwrap();
@@ -68,7 +82,7 @@ impl Output {
     /// Asserts success, and returns the standard output.
     #[track_caller]
     pub fn succeeds(&self) -> &str {
-        assert!(self.success, "kubectl {} failed: {}", self.line, self.stderr);
+        assert!(self.success, "{} failed: {}", self.line, self.stderr);
         &self.stdout
     }
 

@@ -8,7 +8,9 @@
 pub mod client;
 pub mod cluster;
 pub mod control_plane;
+pub mod endpoints;
 pub mod fleet;
+pub mod installation;
 pub mod kubectl;
 pub mod kyverno;
 pub mod metrics;
@@ -18,6 +20,7 @@ pub mod raw;
 pub mod relay;
 pub mod review;
 pub mod service;
+pub mod traffic;
 pub mod usher;
 pub mod wait;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-/// The name that the API server expects of the Service in `deploy/webhooks.yaml`.
+/// The name that the API server expects of the chart's Service.
 pub const SERVICE_NAME: &str = "usher.usher.svc";
 
 /// The same cryptography that usher uses.

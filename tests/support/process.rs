@@ -71,8 +71,12 @@ impl Process {
 
     /// Sends SIGTERM.
     pub fn terminate(&self) {
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
         self.assert_running();
-        let kill = format!("kill -TERM {}", self.pid);
+        let kill = format!("kill -{name} {}", self.pid);
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 }

@@ -74,6 +74,12 @@ impl Launch {
         self
     }
 
+    /// For a server that makes its own certificate in a cluster. Only an API server can call it.
+    pub fn with_own_certificate(self) -> Self {
+        let ca_file = self.ca_file;
+        Self { ca_file, ..self.without_certificate() }
+    }
+
     /// Starts the server and waits until it is ready.
     pub async fn start(self) -> Usher {
         let usher = self.listen().await;

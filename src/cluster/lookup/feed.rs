@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ResourceExt};
+use kube::api::{ApiResource, DynamicObject, ResourceExt};
 use kube::runtime::watcher::{self, Event};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -113,12 +113,7 @@ impl Feed<'_> {
     /// Watches the object of this `name`, or all of them if it is empty.
     async fn watch(&self, of: &Resource, kind: &str, name: &str) -> Result<Infallible, String> {
         let client = self.caller.cluster.clone().ok_or(NO_CLUSTER)?;
-        let kind = GroupVersionKind::gvk(&of.group, &of.version, kind);
-        let resource = ApiResource::from_gvk_with_plural(&kind, &of.plural);
-        let api = match &*of.namespace {
-            "" => Api::all_with(client, &resource),
-            namespace => Api::namespaced_with(client, namespace, &resource),
-        };
+        let (api, resource) = of.api(client, kind);
         let config = match name {
             "" => config(),
             name => config().fields(&format!("metadata.name={name}")),

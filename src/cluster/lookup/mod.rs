@@ -19,6 +19,7 @@ use std::sync::atomic::Ordering;
 
 pub use allow::ServicePrefix;
 pub use inquiry::Inquiry;
+pub use source::Resource;
 
 use self::cache::Caches;
 use self::call::Caller;

@@ -70,7 +70,7 @@ impl Resource {
         }
     }
 
-    fn path(&self) -> String {
+    pub fn path(&self) -> String {
         match &*self.namespace {
             "" => format!("{}/{}", self.root(), self.plural),
             namespace => format!("{}/namespaces/{namespace}/{}", self.root(), self.plural),

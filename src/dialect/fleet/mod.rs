@@ -16,7 +16,7 @@ use crate::model::dialect::{Dialect, Settings};
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
 use crate::model::outcome::{Action, describe, list_violations};
-use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
+use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Voice};
 use crate::model::program::{Evaluate, FailurePolicy, HookClass, Phase, Program, Target};
 use crate::model::spec::{Diagnostic, Field};
 
@@ -49,6 +49,18 @@ impl Dialect for Fleet {
 
     fn kinds(&self) -> &'static [PolicyKind] {
         KINDS
+    }
+
+    fn presentation(&self, _: &PolicyKind) -> Option<Presentation> {
+        Some(Presentation { category: "fleet", short_name: "", readiness: None })
+    }
+
+    fn reads_cluster(&self, settings: &Settings) -> bool {
+        !settings.without_fleet
+    }
+
+    fn merges_by_namespace(&self) -> bool {
+        true
     }
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {

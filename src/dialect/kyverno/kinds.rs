@@ -69,7 +69,8 @@ impl KindSelector {
     }
 
     pub fn targets(&self, operations: Operations) -> Vec<Target> {
-        let main = Target { operations, ..Target::writes(&self.group, &self.kind) };
+        let version = Name::new(&self.version);
+        let main = Target { operations, version, ..Target::writes(&self.group, &self.kind) };
         let parent = PARENTS.iter().find(|(_, _, kind)| **kind == *self.kind);
         let below = |subresource: &str| Target {
             kind: Name::Any,

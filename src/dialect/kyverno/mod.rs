@@ -33,7 +33,7 @@ use self::cel::{CelCheck, CelException, CelPolicy};
 use self::config::Config;
 use self::context::{Global, Globals};
 use self::exception::Exception;
-use self::policy::Compiled;
+use self::policy::{Compiled, Targets};
 use self::run::Runner;
 use crate::expr::cel_policy::{Schemas, Style};
 use crate::expr::wildcard;
@@ -44,8 +44,8 @@ use crate::model::kinds::Scope;
 use crate::model::library::Library;
 use crate::model::lookup::Lookup;
 use crate::model::outcome::Action;
-use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
-use crate::model::program::{FailurePolicy, Guard, HookClass, Phase, Program};
+use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Readiness, Voice};
+use crate::model::program::{Guard, HookClass, Phase, Program};
 use crate::model::spec::Field;
 
 pub struct Kyverno;
@@ -86,6 +86,25 @@ impl Dialect for Kyverno {
 
     fn kinds(&self) -> &'static [PolicyKind] {
         KINDS
+    }
+
+    fn presentation(&self, kind: &PolicyKind) -> Option<Presentation> {
+        let (short_name, readiness) = match (kind.kind, kind.group == cel::GROUP) {
+            ("ClusterPolicy", _) => ("cpol", Some(Readiness::Condition)),
+            ("Policy", _) => ("pol", Some(Readiness::Condition)),
+            ("PolicyException", false) => ("polex", None),
+            ("GlobalContextEntry", _) => ("gctxentry", None),
+            ("ValidatingPolicy", _) => ("vpol", Some(Readiness::ConditionStatus)),
+            ("MutatingPolicy", _) => ("mpol", Some(Readiness::ConditionStatus)),
+            ("NamespacedValidatingPolicy", _) => ("nvpol", Some(Readiness::ConditionStatus)),
+            ("NamespacedMutatingPolicy", _) => ("nmpol", Some(Readiness::ConditionStatus)),
+            _ => ("", None),
+        };
+        Some(Presentation { category: "kyverno", short_name, readiness })
+    }
+
+    fn reads_cluster(&self, settings: &Settings) -> bool {
+        !settings.without_kyverno
     }
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
@@ -143,31 +162,37 @@ impl Dialect for Kyverno {
             } else {
                 format!("{}/{}", id.namespace, id.name)
             };
-            for phase in Phase::ALL.into_iter().filter(|phase| !compiled.targets(*phase).is_empty())
-            {
-                let runner = Runner {
-                    id: Arc::clone(id),
-                    policy: Arc::clone(&compiled),
-                    phase,
-                    config: Arc::clone(&config),
-                    globals: Arc::clone(&globals),
-                    exceptions: exceptions.get(&key).cloned().unwrap_or_default(),
-                    key: key.clone(),
-                };
-                let enforces = compiled.may_enforce(phase);
-                programs.push(Program {
-                    policy: Arc::clone(id),
-                    // A policy that only audits must not block, not even when usher is down.
-                    class: HookClass::new(
-                        phase,
-                        if enforces { compiled.failure_policy } else { FailurePolicy::Ignore },
-                    ),
-                    namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
-                    targets: Arc::clone(compiled.targets(phase)),
-                    guard: Some(Arc::clone(&config) as Arc<dyn Guard>),
-                    action: if enforces { Action::Deny } else { runner.audit_action() },
-                    evaluator: Box::new(runner),
-                });
+            for phase in Phase::ALL {
+                // One of the two runs the whole policy, so what only audit rules match fails open.
+                let Targets { enforced, audited } = compiled.targets(phase);
+                let parts = [
+                    (enforced, Arc::default(), Action::Deny),
+                    (audited, Arc::clone(enforced), compiled.audit_action()),
+                ];
+                for (targets, leaves, action) in parts.into_iter().filter(|part| !part.0.is_empty())
+                {
+                    programs.push(Program {
+                        policy: Arc::clone(id),
+                        class: HookClass::new(
+                            phase,
+                            compiled.failure_policy.unless_audited(action),
+                        ),
+                        namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
+                        targets: Arc::clone(targets),
+                        guard: Some(Arc::clone(&config) as Arc<dyn Guard>),
+                        action,
+                        evaluator: Box::new(Runner {
+                            id: Arc::clone(id),
+                            policy: Arc::clone(&compiled),
+                            phase,
+                            config: Arc::clone(&config),
+                            globals: Arc::clone(&globals),
+                            exceptions: exceptions.get(&key).cloned().unwrap_or_default(),
+                            key: key.clone(),
+                            leaves,
+                        }),
+                    });
+                }
             }
         }
         programs

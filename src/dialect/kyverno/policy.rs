@@ -7,6 +7,7 @@ use super::rule::{Effect, Rule};
 use super::{autogen, lint};
 use crate::expr::cel_policy::{Expression, Reader, Style};
 use crate::model::json::Json;
+use crate::model::outcome::Action;
 use crate::model::program::{FailurePolicy, Phase, Target};
 use crate::model::request::Operations;
 use crate::model::spec::Field;
@@ -24,7 +25,16 @@ pub struct Compiled {
     /// Upstream has the API server hold requests against these.
     pub conditions: Vec<Expression>,
     /// By phase.
-    targets: [Arc<[Target]>; 2],
+    targets: [Targets; 2],
+}
+
+/// The requests that the rules of one phase match.
+#[derive(Default)]
+pub struct Targets {
+    /// Of the rules that may deny.
+    pub enforced: Arc<[Target]>,
+    /// Of the other rules, unless they are the same.
+    pub audited: Arc<[Target]>,
 }
 
 const MUTATION_ACTION: &str = "usher/mutation-action";
@@ -162,15 +172,24 @@ impl Compiled {
         )
     }
 
-    fn find_targets(&self, phase: Phase) -> Arc<[Target]> {
+    fn find_targets(&self, phase: Phase) -> Targets {
         let operations = if phase == Phase::Mutate { Operations::WRITES } else { Operations::ALL };
-        let mut targets = Vec::new();
-        for variant in self.rules_of(phase).flat_map(|rule| &rule.variants) {
-            for target in variant.matching.targets(operations) {
-                targets.extend((!targets.contains(&target)).then_some(target));
-            }
+        let (mut targets, mut seen) = (Targets::default(), foldhash::HashSet::default());
+        for (list, enforces) in [(&mut targets.enforced, true), (&mut targets.audited, false)] {
+            let rules = self.rules_of(phase).filter(|rule| self.may_deny(rule) == enforces);
+            let variants = rules.flat_map(|rule| &rule.variants);
+            let all = variants.flat_map(|variant| variant.matching.targets(operations));
+            *list = all.filter(|target| seen.insert(target.clone())).collect();
         }
-        targets.into()
+        targets
+    }
+
+    fn may_deny(&self, rule: &Rule) -> bool {
+        !(rule.phase == Phase::Mutate && self.audits_mutations) && rule.action.may_enforce()
+    }
+
+    pub fn audit_action(&self) -> Action {
+        if self.emits_warnings { Action::Warn } else { Action::Audit }
     }
 
     pub fn rules_of(&self, phase: Phase) -> impl Iterator<Item = &Rule> {
@@ -179,11 +198,10 @@ impl Compiled {
 
     /// Whether any rule of the phase can deny a request.
     pub fn may_enforce(&self, phase: Phase) -> bool {
-        !(phase == Phase::Mutate && self.audits_mutations)
-            && self.rules_of(phase).any(|rule| rule.action.may_enforce())
+        self.rules_of(phase).any(|rule| self.may_deny(rule))
     }
 
-    pub fn targets(&self, phase: Phase) -> &Arc<[Target]> {
+    pub fn targets(&self, phase: Phase) -> &Targets {
         let [mutate, validate] = &self.targets;
         if phase == Phase::Mutate { mutate } else { validate }
     }

@@ -14,10 +14,10 @@ use super::variables::{Scope, Subject};
 use crate::expr::cel_policy::{Frame, Inputs, NO_VARIABLES};
 use crate::expr::pod_security::Exclusion;
 use crate::model::budget::Halt;
-use crate::model::json::{Json, PatchOperation, diff};
+use crate::model::json::Json;
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
-use crate::model::program::{Context, Evaluate, Phase};
+use crate::model::program::{Context, Evaluate, Phase, Target};
 use crate::model::request::{Operation, Request};
 
 pub struct Runner {
@@ -29,6 +29,8 @@ pub struct Runner {
     /// Those that name this policy, and the name that they know it by.
     pub exceptions: Vec<Arc<Exception>>,
     pub key: String,
+    /// The requests that the policy's other program answers.
+    pub leaves: Arc<[Target]>,
 }
 
 impl Evaluate for Runner {
@@ -37,6 +39,9 @@ impl Evaluate for Runner {
         cx: &Context<'a>,
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
+        if self.leaves.iter().any(|target| target.admits(cx.request)) {
+            return Ok(());
+        }
         // A Namespace is not inside itself, so its own Policies do not govern it.
         if !self.id.namespace.is_empty()
             && (cx.request.kind.group, cx.request.kind.name) == ("", "Namespace")
@@ -52,7 +57,7 @@ impl Evaluate for Runner {
                     let action = if self.policy.may_enforce(self.phase) {
                         Action::Deny
                     } else {
-                        self.audit_action()
+                        self.policy.audit_action()
                     };
                     outcomes.push(Judged::new(Status::Error, cause).outcome(&self.id, "", action));
                     return Ok(());
@@ -105,10 +110,6 @@ impl Evaluate for Runner {
 }
 
 impl Runner {
-    pub fn audit_action(&self) -> Action {
-        if self.policy.emits_warnings { Action::Warn } else { Action::Audit }
-    }
-
     fn outcome<'a>(
         &'a self,
         cx: &Context<'a>,
@@ -116,11 +117,11 @@ impl Runner {
         judged: Judged<'a>,
         denies: bool,
     ) -> Result<Outcome<'a>, Halt> {
-        let action = if denies { Action::Deny } else { self.audit_action() };
+        let action = if denies { Action::Deny } else { self.policy.audit_action() };
         let outcome = judged.outcome(&self.id, &variant.name, action);
         Ok(match judged.mutated {
             _ if self.phase == Phase::Validate => outcome,
-            _ if self.policy.audits_mutations => withheld(cx, outcome)?,
+            _ if self.policy.audits_mutations => cx.withhold(outcome)?,
             Some(_) if self.policy.emits_warnings => Outcome { action: Action::Warn, ..outcome },
             _ => outcome,
         })
@@ -301,25 +302,4 @@ fn unmet_preconditions<'a>(rule: &'a Rule, scope: &Scope<'_, 'a>) -> Result<Opti
         }
     }
     Ok(Some(Judged::new(Status::Skip, message)))
-}
-
-/// The outcome as a warning, with any patch told instead of made.
-pub fn withheld<'a>(cx: &Context<'a>, outcome: Outcome<'a>) -> Result<Outcome<'a>, Halt> {
-    let outcome = Outcome { action: Action::Warn, ..outcome };
-    let Some(mutated) = outcome.mutated else { return Ok(outcome) };
-    let message =
-        cx.format(format_args!("would patch the object: {}", describe_patch(cx, mutated)))?;
-    Ok(Outcome { status: Status::Fail, message, mutated: None, ..outcome })
-}
-
-/// The JSONPatch to `mutated`; for a Secret, without its values.
-fn describe_patch(cx: &Context<'_>, mutated: Json<'_>) -> String {
-    let mut patch = diff(cx.object, mutated);
-    for operation in patch.iter_mut().filter(|_| cx.request.is_about_a_secret()) {
-        if let PatchOperation::Add { value, .. } | PatchOperation::Replace { value, .. } = operation
-        {
-            *value = Json::String("[redacted]");
-        }
-    }
-    serde_json::to_string(&patch).unwrap_or_default()
 }

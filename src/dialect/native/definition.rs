@@ -5,12 +5,13 @@ use crate::expr::cel_policy::{
     Variables, read_actions,
 };
 use crate::model::outcome::Action;
-use crate::model::program::{FailurePolicy, Phase};
+use crate::model::program::{FailurePolicy, Phase, Reinvocation};
 use crate::model::spec::Field;
 
 pub struct Definition {
     pub matching: Matching,
     pub failure_policy: FailurePolicy,
+    pub reinvocation: Reinvocation,
     pub param_kind: Option<ParamKind>,
     pub conditions: Vec<Expression>,
     pub variables: Variables,
@@ -32,7 +33,6 @@ impl Definition {
             ]
             .concat(),
         );
-        spec.get("reinvocationPolicy").one_of(&[("Never", ()), ("IfNeeded", ())]);
         let param_kind = ParamKind::read(&spec.get("paramKind"));
         let mut reader = Reader::new(
             Style::Kubernetes { has_params: param_kind.is_some() },
@@ -45,6 +45,11 @@ impl Definition {
                 .get("failurePolicy")
                 .one_of(&FailurePolicy::NAMES)
                 .unwrap_or(FailurePolicy::Fail),
+            reinvocation: spec
+                .get("reinvocationPolicy")
+                .one_of(&Reinvocation::NAMES)
+                .filter(|_| phase == Phase::Mutate)
+                .unwrap_or(Reinvocation::IfNeeded),
             param_kind,
             conditions: reader.conditions(&spec.get("matchConditions")),
             variables,

@@ -115,7 +115,10 @@ impl Dialect for Native {
             let action = bindings.iter().map(|(binding, _)| binding.action).max()?;
             Some(Program {
                 policy: Arc::clone(&policy.id),
-                class: HookClass::new(phase, definition.failure_policy),
+                class: HookClass {
+                    reinvocation: definition.reinvocation,
+                    ..HookClass::new(phase, definition.failure_policy.unless_audited(action))
+                },
                 namespace: None,
                 targets: definition.matching.targets().into(),
                 guard: None,

@@ -69,6 +69,10 @@ impl Evaluate for Runner {
         }
         Ok(())
     }
+
+    fn applies_failure_policy(&self) -> bool {
+        true
+    }
 }
 
 impl Runner {

@@ -73,13 +73,16 @@ impl Matching {
                 .iter()
                 .flat_map(|group| rule.resources.iter().map(move |pair| (group, pair)))
             {
-                let (resource, subresource) = (Name::new(resource), Name::new(subresource));
-                targets.push(Target {
-                    resource,
-                    subresource,
+                // An object that was converted would pass for one of the exact version.
+                let versions =
+                    rule.versions.iter().map(|version| if self.exact { "*" } else { version });
+                targets.extend(versions.map(|version| Target {
+                    resource: Name::new(resource),
+                    subresource: Name::new(subresource),
                     operations: rule.operations,
+                    version: Name::new(version),
                     ..Target::writes(group, "*")
-                });
+                }));
             }
         }
         targets

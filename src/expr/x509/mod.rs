@@ -184,6 +184,14 @@ fn time(element: Element<'_>) -> Option<String> {
     Some(layout::parse("20060102150405Z0700", &format!("{century}{text}")).ok()?.to_string())
 }
 
+/// When a certificate in DER ends, whatever its key is.
+pub fn not_after(bytes: &[u8]) -> Option<jiff::Timestamp> {
+    let mut signed = Reader(bytes).enter(SEQUENCE)?.enter(SEQUENCE)?;
+    signed.take(GROUP);
+    signed.take(INTEGER).and(signed.take(SEQUENCE)).and(signed.take(SEQUENCE))?;
+    time(*signed.enter(SEQUENCE)?.all()?.last()?)?.parse().ok()
+}
+
 fn certificate(bytes: &[u8]) -> Option<Record> {
     let mut record = Record::default();
     let mut signed = record.envelope(bytes, "RawTBSCertificate")?;

@@ -1,12 +1,12 @@
-//! usher behind a real etcd and kube-apiserver, with the rights and webhooks of `deploy/`.
+//! usher behind a real etcd and kube-apiserver.
 //!
 //! A control plane takes seconds to start, so each file has one test, which runs its scenarios in
 //! turn. Each scenario has a namespace of its own.
 
 mod admission;
 mod cel_language;
+mod installed;
 mod kyverno;
-mod lockout;
 mod lookups;
 mod mutation;
 mod native;

@@ -1,4 +1,4 @@
-//! With fewer rights than `deploy/rbac.yaml` grants, usher still answers, and does not hammer the
+//! With fewer rights than the chart grants, usher still answers, and does not hammer the
 //! API server with what it is refused.
 
 use std::time::{Duration, Instant};

@@ -15,9 +15,8 @@ use self::run::Runner;
 use super::config::Config;
 use super::context::Globals;
 use crate::model::dialect::{Mode, Settings};
-use crate::model::outcome::Action;
 use crate::model::policy::Policy;
-use crate::model::program::{FailurePolicy, Guard, HookClass, Program};
+use crate::model::program::{Guard, HookClass, Program};
 
 pub const GROUP: &str = "policies.kyverno.io";
 
@@ -38,14 +37,11 @@ pub fn link(
                 .filter(|compiled| compiled.admission || settings.mode != Mode::Serve)?,
             &policy.id,
         );
-        let failure_policy = if compiled.action == Action::Deny {
-            compiled.failure_policy
-        } else {
-            FailurePolicy::Ignore
-        };
+        let class =
+            HookClass::new(compiled.phase, compiled.failure_policy.unless_audited(compiled.action));
         Some(Program {
             policy: Arc::clone(id),
-            class: HookClass::new(compiled.phase, failure_policy),
+            class: HookClass { reinvocation: compiled.reinvocation, ..class },
             namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
             targets: compiled.targets().into(),
             guard: Some(Arc::clone(config) as Arc<dyn Guard>),

@@ -8,7 +8,7 @@ use crate::expr::cel_policy::{
 use crate::expr::pod_controller::POD_CONTROLLERS;
 use crate::model::kinds::plural;
 use crate::model::outcome::Action;
-use crate::model::program::{FailurePolicy, Phase, Target};
+use crate::model::program::{FailurePolicy, Phase, Reinvocation, Target};
 use crate::model::request::PAYLOAD_KIND;
 use crate::model::spec::Field;
 
@@ -16,6 +16,7 @@ pub struct CelPolicy {
     pub phase: Phase,
     pub action: Action,
     pub failure_policy: FailurePolicy,
+    pub reinvocation: Reinvocation,
     pub admission: bool,
     /// What it matches as written and for Pod controllers, each with the keys of the Pod template.
     /// A policy for plain JSON has none.
@@ -118,6 +119,12 @@ impl CelPolicy {
                 .get("failurePolicy")
                 .one_of(&FailurePolicy::NAMES)
                 .unwrap_or(FailurePolicy::Fail),
+            // Upstream's webhook is reinvoked, whatever the default of the field is.
+            reinvocation: spec
+                .get("reinvocationPolicy")
+                .one_of(&Reinvocation::NAMES)
+                .filter(|_| phase == Phase::Mutate)
+                .unwrap_or(Reinvocation::IfNeeded),
             admission: enabled(&evaluation, "admission").unwrap_or(true),
             variants,
             conditions: reader.conditions(&spec.get("matchConditions")),

@@ -7,7 +7,6 @@ use crate::dialect::kyverno::config::Config;
 use crate::dialect::kyverno::context::Globals;
 use crate::dialect::kyverno::fault::{Explain, Fault, Result};
 use crate::dialect::kyverno::rule::Judged;
-use crate::dialect::kyverno::run::withheld;
 use crate::dialect::kyverno::variables::{Scope, Subject};
 use crate::expr::cel::{Error, Value};
 use crate::expr::cel_policy::{Annotation, Frame, Inputs, Validation};
@@ -37,7 +36,7 @@ impl Evaluate for Runner {
         let Some(judged) = Judged::or_error(cx, self.judge(cx))? else { return Ok(()) };
         let outcome = judged.outcome(&self.id, "", self.policy.action);
         outcomes.push(if self.policy.action == Action::Warn {
-            withheld(cx, outcome)?
+            cx.withhold(outcome)?
         } else {
             outcome
         });

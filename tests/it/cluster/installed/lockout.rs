@@ -2,17 +2,26 @@
 
 use serde_json::json;
 
-use super::{bare_repo, registered, requiring_account};
-use crate::support::cluster::KYVERNO_CRDS;
+use super::installed;
+use crate::cluster::{bare_repo, requiring_account, until_admitted};
+use crate::support::cluster::{FLEET_CRDS, list};
 use crate::support::kubectl::Kubectl;
 use crate::support::kyverno::{cluster_policy, pod, showing, yaml};
 
+/// Sends usher every write there is, and denies none.
+const EVERYTHING: &str = "
+match: {any: [{resources: {kinds: ['*/*'], names: [nothing-has-this-name]}}]}
+validate: {deny: {}}";
+
 const CALL_FAILED: &str = "failed calling webhook";
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn an_outage_blocks_writes_and_never_the_way_out() {
-    let Some((mut plane, usher)) = registered().await else { return };
-    let kubectl = &plane.kubectl;
+    let Some(mut installation) = installed("").await else { return };
+    installation.plane.install_crds(FLEET_CRDS).await;
+    let usher = installation.replica().await;
+    installation.enforce(&cluster_policy("everything", yaml(EVERYTHING))).await;
+    let kubectl = &installation.plane.kubectl;
     for mut object in [bare_repo("default"), requiring_account("default")] {
         object["metadata"]["finalizers"] = json!(["example.test/a", "example.test/b"]);
         object["metadata"]["labels"] = json!({"team": "shop"});
@@ -21,7 +30,6 @@ async fn an_outage_blocks_writes_and_never_the_way_out() {
     let mut held = pod("default", "held");
     held["metadata"]["finalizers"] = json!(["example.test/a"]);
     kubectl.submit("create", &held).await.succeeds();
-    plane.install_crds(KYVERNO_CRDS).await;
     kubectl.apply(&cluster_policy("strict", showing("strict", "[]", "no"))).await.succeeds();
     drop(usher);
 
@@ -35,6 +43,7 @@ async fn an_outage_blocks_writes_and_never_the_way_out() {
     kubectl.dry_run(&pod("kube-system", "app")).await.succeeds();
     let lease = "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: a}}";
     kubectl.apply(&yaml(lease)).await.succeeds();
+    kubectl.run(r#"patch lease a -p {"spec":{"holderIdentity":"renewed"}}"#).await.succeeds();
     kubectl.run("auth can-i get pods").await.succeeds();
     kubectl
         .run(r#"patch pod held --type=merge -p {"metadata":{"finalizers":null}}"#)
@@ -55,7 +64,23 @@ async fn an_outage_blocks_writes_and_never_the_way_out() {
     .await;
 
     // The API server writes objects of its own before it is ready.
-    plane.start_api_server().await;
+    installation.plane.start_api_server().await;
+
+    let kubectl = &installation.plane.kubectl;
+    kubectl.run("rollout restart deployment usher -n usher").await.succeeds();
+    let usher = installation.replica().await;
+    kubectl.dry_run(&pod("default", "app")).await.succeeds();
+    drop(usher);
+
+    kubectl.dry_run(&pod("default", "app")).await.fails_with(CALL_FAILED);
+    kubectl.run("delete clusterrole view").await.fails_with(CALL_FAILED);
+    kubectl.submit("delete --wait=false", &list(installation.manifests.clone())).await.succeeds();
+    let left = kubectl
+        .run("get validatingwebhookconfigurations,mutatingwebhookconfigurations -o name")
+        .await;
+    assert_eq!(left.succeeds(), "");
+    until_admitted(&installation.plane, &pod("default", "app")).await;
+    kubectl.run("get clusterpolicy everything").await.succeeds();
 }
 
 /// `edit` removes a field that is no metadata. The object ends up deleted.

@@ -1,0 +1,93 @@
+{{- define "usher.name" -}}
+{{ .Values.name | default .Release.Name }}
+{{- end }}
+
+{{/* No policy governs usher's namespace, so that is `default` only if the values say so. */}}
+{{- define "usher.makesNamespace" -}}
+{{ if and (not .Values.namespace) (eq .Release.Namespace "default") }}true{{ end }}
+{{- end }}
+
+{{- define "usher.namespace" -}}
+{{ if include "usher.makesNamespace" . }}usher{{ else }}{{ .Values.namespace | default .Release.Namespace }}{{ end }}
+{{- end }}
+
+{{- define "usher.selector" -}}
+app.kubernetes.io/name: usher
+app.kubernetes.io/instance: {{ include "usher.name" . | quote }}
+{{- end }}
+
+{{/* The metadata of an object. It takes `root`, and optionally `suffix`, `labels` and `clusterScoped`. */}}
+{{- define "usher.metadata" -}}
+metadata:
+  name: {{ print (include "usher.name" .root) (.suffix | default "") | quote }}
+  {{- if not .clusterScoped }}
+  namespace: {{ include "usher.namespace" .root | quote }}
+  {{- end }}
+  labels:
+    {{- include "usher.selector" .root | nindent 4 }}
+    {{- with .labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+
+{{/* The groups whose CustomResourceDefinitions usher installs, as a JSON list. */}}
+{{- define "usher.crdGroups" -}}
+{{- $groups := list }}
+{{- range $group, $wanted := .Values.crds }}
+{{- $dialect := ternary $.Values.dialects.fleet $.Values.dialects.kyverno (eq $group "fleet.cattle.io") }}
+{{- if and $wanted $dialect.enabled }}{{ $groups = append $groups $group }}{{ end }}
+{{- end }}
+{{- toJson $groups }}
+{{- end }}
+
+{{/* The resources of the policy kinds that usher has definitions for, by group. */}}
+{{- define "usher.resources" -}}
+fleet.cattle.io: [policies, gitreporestrictions]
+kyverno.io: [clusterpolicies, policies, policyexceptions, globalcontextentries]
+policies.kyverno.io:
+  [validatingpolicies, mutatingpolicies, namespacedvalidatingpolicies, namespacedmutatingpolicies, policyexceptions]
+{{- end }}
+
+{{/* The arguments of the container, one to a line. */}}
+{{- define "usher.args" -}}
+{{- $dialects := .Values.dialects }}
+{{- $watched := list }}
+{{- if $dialects.fleet.enabled }}{{ $watched = append $watched "fleet" }}{{ end }}
+{{- if $dialects.kyverno.enabled }}{{ $watched = append $watched "kyverno" }}{{ end }}
+{{- $args := list "serve" "--register"
+  (print "--name=" (include "usher.name" .))
+  (print "--namespace=" (include "usher.namespace" .))
+  (print "--listen=:" (int .Values.ports.webhook))
+  (print "--admin-listen=:" (int .Values.ports.admin))
+  (print "--service-port=" (int .Values.service.port))
+  (print "--webhook-timeout=" (int .Values.webhook.timeoutSeconds))
+  (print "--exclude-namespace=" (join "," .Values.webhook.excludeNamespaces))
+  (print "--watch=" (join "," $watched))
+  (print "--max-concurrency=" (int .Values.maxConcurrency))
+  "--shutdown-delay=5s"
+  (print "--log-format=" .Values.log.format)
+  (print "--log-level=" .Values.log.level) }}
+{{- $lists := dict
+  "install-crds" (include "usher.crdGroups" . | fromJsonArray)
+  "allow-service" .Values.lookups.allowServices
+  "exception-namespace" $dialects.kyverno.exceptionNamespaces
+  "fleet-exempt-user" $dialects.fleet.exemptUsers }}
+{{- range $flag, $values := $lists }}
+{{- range $values }}{{ $args = append $args (printf "--%s=%s" $flag .) }}{{ end }}
+{{- end }}
+{{- range $key, $value := .Values.webhook.annotations }}
+{{- $args = append $args (printf "--webhook-annotation=%s=%s" $key $value) }}
+{{- end }}
+{{- with .Values.webhook.url }}{{ $args = append $args (print "--webhook-url=" .) }}{{ end }}
+{{- if .Values.webhook.clientCAConfigMap }}{{ $args = append $args "--client-ca=/client-ca/ca.crt" }}{{ end }}
+{{- if .Values.certificates.certManager.enabled }}
+{{- $args = concat $args (list "--tls-cert=/tls/tls.crt" "--tls-key=/tls/tls.key") }}
+{{- else }}
+{{- $args = append $args (print "--certificate-lifetime=" .Values.certificates.lifetime) }}
+{{- end }}
+{{- if $dialects.kyverno.enabled }}{{ $args = append $args (print "--kyverno-config=" $dialects.kyverno.config) }}{{ end }}
+{{- if $dialects.native.enabled }}{{ $args = append $args "--enforce-native-policies" }}{{ end }}
+{{- if $dialects.hnc.enabled }}{{ $args = append $args (print "--hnc-namespace=" $dialects.hnc.namespace) }}{{ end }}
+{{- if $dialects.aperture.enabled }}{{ $args = append $args (print "--aperture-namespace=" $dialects.aperture.namespace) }}{{ end }}
+{{- concat $args .Values.extraArgs | toYaml }}
+{{- end }}

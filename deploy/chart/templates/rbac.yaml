@@ -1,0 +1,155 @@
+{{- $name := include "usher.name" . }}
+{{- $dialects := .Values.dialects }}
+{{- $resources := include "usher.resources" . | fromYaml }}
+{{- $runsCel := or $dialects.kyverno.enabled $dialects.native.enabled -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "usher.metadata" (dict "root" .) }}
+---
+# What usher makes at run time is owned by this role, and so goes with it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "usher.metadata" (dict "root" . "clusterScoped" true) }}
+rules:
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [{{ quote $name }}]
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ quote $name }}]
+    verbs: [list, watch, create, patch, update]
+  # To notice a kind being installed or removed, and for the schemas of custom kinds.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  {{- with include "usher.crdGroups" . | fromJsonArray }}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      {{- range $group := . }}
+      {{- range get $resources $group }}
+      - {{ . }}.{{ $group }}
+      {{- end }}
+      {{- end }}
+    verbs: [create, patch]
+  {{- end }}
+  {{- if $dialects.fleet.enabled }}
+  - apiGroups: [fleet.cattle.io]
+    resources: {{ get $resources "fleet.cattle.io" | toJson }}
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $dialects.kyverno.enabled }}
+  {{- range list "kyverno.io" "policies.kyverno.io" }}
+  - apiGroups: [{{ . }}]
+    resources: {{ get $resources . | toJson }}
+    verbs: [list, watch]
+  {{- end }}
+  # Not supported. They are read so that what they forbid does not pass unnoticed.
+  - apiGroups: [policies.kyverno.io]
+    resources: [imagevalidatingpolicies, namespacedimagevalidatingpolicies]
+    verbs: [list, watch]
+  - apiGroups: [kyverno.io]
+    resources: [clusterpolicies/status, policies/status]
+    verbs: [patch]
+  - apiGroups: [policies.kyverno.io]
+    resources:
+      - validatingpolicies/status
+      - mutatingpolicies/status
+      - namespacedvalidatingpolicies/status
+      - namespacedmutatingpolicies/status
+    verbs: [patch]
+  # For `roles` and `clusterRoles`.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings, clusterrolebindings]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $dialects.native.enabled }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $runsCel }}
+  # For namespace selectors, parameters, `configMap` entries and Kyverno's own ConfigMap.
+  - apiGroups: [""]
+    resources: [namespaces, configmaps]
+    verbs: [get, list, watch]
+  # For CEL's `authorizer`, and an `apiCall` that asks what a user may do. A review stores nothing.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  {{- end }}
+  {{- if $dialects.hnc.enabled }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [hnc.x-k8s.io]
+    resources: [hierarchyconfigurations]
+    verbs: [list, watch]
+  {{- range $dialects.hnc.types }}
+  - {{ merge (dict "verbs" (list "list")) . | toJson }}
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "usher.metadata" (dict "root" .) }}
+rules:
+  # One Lease elects the leader, and each replica has its own.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $name }}-break-glass]
+    verbs: [list, watch]
+  {{- if not .Values.certificates.certManager.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}-tls]
+    verbs: [list, watch, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  {{- end }}
+{{- $bindings := list (list "Role" "") (list "ClusterRole" "") }}
+{{- if $runsCel }}
+{{- $bindings = append $bindings (list "ClusterRole" ":lookups") }}
+---
+# Whatever else policies read. To add to it, create a ClusterRole with this label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "usher.metadata" (dict "root" . "suffix" ":lookups" "clusterScoped" true) }}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {usher/aggregate-to-lookups: "true"}
+    - matchLabels: {usher/lookups-of: {{ quote $name }}}
+{{- with .Values.lookups.read }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "usher.metadata" (dict "root" $ "suffix" ":lookups:values" "clusterScoped" true "labels" (dict "usher/lookups-of" $name)) }}
+rules:
+  {{- range . }}
+  - {{ merge (dict "verbs" (list "get" "list" "watch")) . | toJson }}
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- range $bindings }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ first . }}Binding
+{{ include "usher.metadata" (dict "root" $ "suffix" (last .) "clusterScoped" (ne (first .) "Role")) }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ first . }}
+  name: {{ print $name (last .) | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ quote $name }}
+    namespace: {{ include "usher.namespace" $ | quote }}
+{{- end }}

@@ -1,0 +1,100 @@
+# The name of the Service and the webhook configurations, and the start of every other name.
+# Empty is the name of the release.
+name: ""
+# No policy governs usher's own namespace, so it should hold nothing else. Empty is the namespace of
+# the release, unless that is `default`: then the chart makes the namespace `usher`.
+namespace: ""
+
+image:
+  repository: kubeusher/usher
+  # Empty is the chart's appVersion. A digest wins over the tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+# Evaluations that run at once in one replica. The memory limit is sized for this.
+maxConcurrency: 4
+resources:
+  requests: {cpu: 100m, memory: 64Mi}
+  limits: {memory: 512Mi}
+priorityClassName: ""
+# For a control plane that cannot reach Pod addresses. Such a Pod does not pass the restricted level.
+hostNetwork: false
+ports: {webhook: 8443, admin: 8080}
+service: {port: 443}
+disruptionBudget: {enabled: true, maxUnavailable: 1}
+# Empty spreads the replicas over nodes and zones where that is possible.
+topologySpreadConstraints: []
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: []
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+log: {format: json, level: info}
+extraArgs: []
+extraEnv: []
+
+# A dialect that is off has no rights, and its policies in the cluster are not read.
+dialects:
+  kyverno:
+    enabled: true
+    # Kyverno's ConfigMap, which need not exist.
+    config: kyverno/kyverno
+    # The namespaces whose PolicyExceptions count, or "*".
+    exceptionNamespaces: []
+  fleet:
+    enabled: true
+    exemptUsers: []
+  # The API server enforces its own admission policies. This runs them in usher too.
+  native:
+    enabled: false
+  hnc:
+    enabled: false
+    namespace: hnc-system
+    # The types that may be made to propagate. usher lists each for conflicts, and denies if it cannot.
+    types:
+      - {apiGroups: [""], resources: [configmaps, limitranges, resourcequotas, secrets, serviceaccounts]}
+      - {apiGroups: [networking.k8s.io], resources: [networkpolicies]}
+  aperture:
+    enabled: false
+    namespace: aperture-controller
+
+# usher creates those of these CustomResourceDefinitions that are missing. It changes none that
+# something else has installed, and deletes none. Fleet's chart refuses one that it did not make.
+crds:
+  kyverno.io: true
+  policies.kyverno.io: true
+  fleet.cattle.io: false
+
+lookups:
+  # What policies may read besides Namespaces and ConfigMaps, as {apiGroups, resources}. A ClusterRole
+  # with the label usher/aggregate-to-lookups: "true" adds to it.
+  read: []
+  # The URL prefixes that policies may call.
+  allowServices: []
+
+webhook:
+  # Registered in place of the Service.
+  url: ""
+  timeoutSeconds: 10
+  # Besides usher's own.
+  excludeNamespaces: [kube-system]
+  annotations: {}
+  # A ConfigMap with the key ca.crt. Only callers with a client certificate from that CA get in.
+  clientCAConfigMap: ""
+
+certificates:
+  # Of the CA and the pair that usher makes. Both are replaced after half of it.
+  lifetime: 365d
+  certManager:
+    enabled: false
+    # Empty is a self-signed Issuer of the chart's.
+    issuerRef: {}
+
+monitoring:
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  # They select the series by the labels that the ServiceMonitor gives them.
+  alerts: {enabled: false, labels: {}}
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}

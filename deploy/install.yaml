@@ -1,0 +1,339 @@
+---
+# Source: usher/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: usher
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+
+---
+# Source: usher/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "usher"
+  namespace: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: usher
+      app.kubernetes.io/instance: "usher"
+
+---
+# Source: usher/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "usher"
+  namespace: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+---
+# Source: usher/templates/rbac.yaml
+# What usher makes at run time is owned by this role, and so goes with it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+rules:
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: ["usher"]
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: ["usher"]
+    verbs: [list, watch, create, patch, update]
+  # To notice a kind being installed or removed, and for the schemas of custom kinds.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - clusterpolicies.kyverno.io
+      - policies.kyverno.io
+      - policyexceptions.kyverno.io
+      - globalcontextentries.kyverno.io
+      - validatingpolicies.policies.kyverno.io
+      - mutatingpolicies.policies.kyverno.io
+      - namespacedvalidatingpolicies.policies.kyverno.io
+      - namespacedmutatingpolicies.policies.kyverno.io
+      - policyexceptions.policies.kyverno.io
+    verbs: [create, patch]
+  - apiGroups: [fleet.cattle.io]
+    resources: ["policies","gitreporestrictions"]
+    verbs: [list, watch]
+  - apiGroups: [kyverno.io]
+    resources: ["clusterpolicies","policies","policyexceptions","globalcontextentries"]
+    verbs: [list, watch]
+  - apiGroups: [policies.kyverno.io]
+    resources: ["validatingpolicies","mutatingpolicies","namespacedvalidatingpolicies","namespacedmutatingpolicies","policyexceptions"]
+    verbs: [list, watch]
+  # Not supported. They are read so that what they forbid does not pass unnoticed.
+  - apiGroups: [policies.kyverno.io]
+    resources: [imagevalidatingpolicies, namespacedimagevalidatingpolicies]
+    verbs: [list, watch]
+  - apiGroups: [kyverno.io]
+    resources: [clusterpolicies/status, policies/status]
+    verbs: [patch]
+  - apiGroups: [policies.kyverno.io]
+    resources:
+      - validatingpolicies/status
+      - mutatingpolicies/status
+      - namespacedvalidatingpolicies/status
+      - namespacedmutatingpolicies/status
+    verbs: [patch]
+  # For `roles` and `clusterRoles`.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings, clusterrolebindings]
+    verbs: [list, watch]
+  # For namespace selectors, parameters, `configMap` entries and Kyverno's own ConfigMap.
+  - apiGroups: [""]
+    resources: [namespaces, configmaps]
+    verbs: [get, list, watch]
+  # For CEL's `authorizer`, and an `apiCall` that asks what a user may do. A review stores nothing.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+# Source: usher/templates/rbac.yaml
+# Whatever else policies read. To add to it, create a ClusterRole with this label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "usher:lookups"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {usher/aggregate-to-lookups: "true"}
+    - matchLabels: {usher/lookups-of: "usher"}
+---
+# Source: usher/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "usher"
+subjects:
+  - kind: ServiceAccount
+    name: "usher"
+    namespace: "usher"
+---
+# Source: usher/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "usher:lookups"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "usher:lookups"
+subjects:
+  - kind: ServiceAccount
+    name: "usher"
+    namespace: "usher"
+
+---
+# Source: usher/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "usher"
+  namespace: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+rules:
+  # One Lease elects the leader, and each replica has its own.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [usher-break-glass]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [usher-tls]
+    verbs: [list, watch, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
+# Source: usher/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "usher"
+  namespace: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "usher"
+subjects:
+  - kind: ServiceAccount
+    name: "usher"
+    namespace: "usher"
+---
+# Source: usher/templates/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: "usher"
+  namespace: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+spec:
+  selector:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+  ports:
+    - {name: https, port: 443, targetPort: https, protocol: TCP}
+    - {name: admin, port: 8080, targetPort: admin, protocol: TCP}
+
+---
+# Source: usher/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "usher"
+  namespace: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+spec:
+  replicas: 2
+  # Endpoints learn of a new replica before an old one stops.
+  minReadySeconds: 5
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: usher
+      app.kubernetes.io/instance: "usher"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: usher
+        app.kubernetes.io/instance: "usher"
+    spec:
+      serviceAccountName: "usher"
+      # The variables of a Service called usher would look like flags.
+      enableServiceLinks: false
+      # The shutdown delay, and the longest request.
+      terminationGracePeriodSeconds: 40
+      nodeSelector:
+        kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: usher
+              app.kubernetes.io/instance: "usher"
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: usher
+              app.kubernetes.io/instance: "usher"
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: usher
+          image: "kubeusher/usher:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --register
+            - --name=usher
+            - --namespace=usher
+            - --listen=:8443
+            - --admin-listen=:8080
+            - --service-port=443
+            - --webhook-timeout=10
+            - --exclude-namespace=kube-system
+            - --watch=fleet,kyverno
+            - --max-concurrency=4
+            - --shutdown-delay=5s
+            - --log-format=json
+            - --log-level=info
+            - --install-crds=kyverno.io
+            - --install-crds=policies.kyverno.io
+            - --certificate-lifetime=365d
+            - --kyverno-config=kyverno/kyverno
+          ports:
+            - {name: https, containerPort: 8443, protocol: TCP}
+            - {name: admin, containerPort: 8080, protocol: TCP}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 3
+            failureThreshold: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 100m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+# Source: usher/templates/webhooks.yaml
+# usher fills in the webhooks. The object is here so that an uninstall deletes it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+---
+# Source: usher/templates/webhooks.yaml
+# usher fills in the webhooks. The object is here so that an uninstall deletes it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: "usher"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"

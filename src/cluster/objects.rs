@@ -1,0 +1,104 @@
+//! Reads and writes single objects as JSON. Every call ends within a few seconds.
+
+use std::time::Duration;
+
+use hyper::header::CONTENT_TYPE;
+use hyper::{Method, Request};
+use serde_json::{Value, json};
+
+use super::{Cluster, Resource};
+
+/// Longer than a webhook may take to answer one of these writes by default.
+const CALL_TIME: Duration = Duration::from_secs(15);
+const JSON: &str = "application/json";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// Absent if the server did not answer.
+    pub code: Option<u16>,
+    pub message: String,
+}
+
+impl ApiError {
+    /// Whether the object was no longer as the caller knew it.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self.code, Some(404 | 409))
+    }
+}
+
+impl From<String> for ApiError {
+    fn from(message: String) -> Self {
+        Self { code: None, message }
+    }
+}
+
+type Result<T> = std::result::Result<T, ApiError>;
+
+/// The string at a JSON pointer, or the empty one.
+pub fn text_at<'v>(object: &'v Value, pointer: &str) -> &'v str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn path_of(resource: &Resource, object: &Value) -> String {
+    format!("{}/{}", resource.path(), text_at(object, "/metadata/name"))
+}
+
+impl Cluster {
+    pub async fn get(&self, resource: &Resource, name: &str) -> Result<Option<Value>> {
+        let path = format!("{}/{name}", resource.path());
+        match self.call(Method::GET, path, JSON, &Value::Null).await {
+            Err(error) if error.code == Some(404) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    /// Fails if the object exists.
+    pub async fn create(&self, resource: &Resource, object: &Value) -> Result<Value> {
+        self.call(Method::POST, resource.path(), JSON, object).await
+    }
+
+    /// Takes a creation through admission, and stores nothing.
+    pub async fn dry_run(&self, resource: &Resource, object: &Value) -> Result<Value> {
+        self.call(Method::POST, resource.path() + "?dryRun=All", JSON, object).await
+    }
+
+    /// Fails if the object has changed since its resource version.
+    pub async fn update(&self, resource: &Resource, object: &Value) -> Result<Value> {
+        self.call(Method::PUT, path_of(resource, object), JSON, object).await
+    }
+
+    /// A server-side apply that fails where another manager owns a field. Unlike a POST, it can
+    /// create an object under a role that is confined to that object's name.
+    pub async fn apply(&self, resource: &Resource, object: &Value) -> Result<Value> {
+        let path = path_of(resource, object) + "?fieldManager=usher";
+        self.call(Method::PATCH, path, "application/apply-patch+yaml", object).await
+    }
+
+    /// `patch` is a merge patch that names its object.
+    pub async fn patch_status(&self, resource: &Resource, patch: &Value) -> Result<Value> {
+        let path = path_of(resource, patch) + "/status";
+        self.call(Method::PATCH, path, "application/merge-patch+json", patch).await
+    }
+
+    /// Fails if the object has changed since its resource version.
+    pub async fn delete(&self, resource: &Resource, object: &Value) -> Result<Value> {
+        let version = text_at(object, "/metadata/resourceVersion");
+        let options = json!({"preconditions": {"resourceVersion": version}});
+        self.call(Method::DELETE, path_of(resource, object), JSON, &options).await
+    }
+
+    async fn call(&self, method: Method, path: String, media: &str, body: &Value) -> Result<Value> {
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media);
+        let request = request.body(body).map_err(|error| error.to_string())?;
+        match tokio::time::timeout(CALL_TIME, self.client.request(request)).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(kube::Error::Api(status))) => {
+                Err(ApiError { code: Some(status.code), message: status.message })
+            }
+            Ok(Err(error)) => Err(error.to_string().into()),
+            Err(_) => Err("the API server did not answer in time".to_owned().into()),
+        }
+    }
+}

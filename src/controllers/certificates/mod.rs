@@ -1,0 +1,128 @@
+//! The certificate that replicas share, and the rule by which a replica starts to serve one.
+//!
+//! The leader replaces CA and pair together, in one write. The registration then trusts the new CA
+//! beside those that any replica still serves from, and each replica changes over once that has
+//! been so for a while. A rotation thus has no state of its own, and any leader can finish it.
+
+mod pair;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+pub use self::pair::{Certificate, Pair, issue, provider};
+pub(super) use self::pair::{decode_bundle, encode_bundle, fingerprint};
+use super::install::{Install, overlay};
+use super::registration::{Registered, SETTLE};
+use super::{Latest, Trouble, latest};
+use crate::cluster::{ApiError, Resource, Selection, text_at};
+
+const POLL: Duration = Duration::from_millis(250);
+/// The longest that a replica which is serving lets API servers take to learn of a new CA.
+const LONGEST_SETTLE: Duration = Duration::from_secs(30);
+
+/// The pair in the Secret. One that is deleted or unreadable leaves the last one on offer.
+pub(super) fn keep_secret(install: &Arc<Install>, tasks: &mut JoinSet<()>) -> Latest<Pair> {
+    let options = &install.options;
+    let secrets = Resource::new("", "v1", "secrets", &options.namespace);
+    let (name, host) = (format!("{}-tls", options.name), options.host());
+    let mut stored = install.follow(Selection::named(secrets.clone(), "Secret", &name), tasks);
+    let (install, (offer, offered)) = (Arc::clone(install), watch::channel(None));
+    tasks.spawn(async move {
+        let mut trouble = Trouble::new("write the certificate's Secret");
+        let mut term = install.leads_until.subscribe();
+        loop {
+            // Either comes at least every few seconds to a replica that can lead.
+            tokio::select! {
+                _ = stored.changed() => {}
+                _ = term.changed() => {}
+            }
+            let Some(stored) = latest(&stored) else { continue };
+            let secret = stored.get(&name);
+            let pair = secret.and_then(read).filter(|pair| pair.is_valid(&host, Duration::ZERO));
+            let half = install.options.certificate_lifetime / 2;
+            let is_due = pair.as_ref().is_none_or(|pair| !pair.is_valid(&host, half));
+            if let Some(pair) = pair.filter(|pair| offer.borrow().as_deref() != Some(pair)) {
+                offer.send_replace(Some(Arc::new(pair)));
+            }
+            if is_due && install.leads() {
+                trouble.note(replace(&install, &secrets, &name, secret.cloned()).await);
+                sleep(POLL).await;
+            }
+        }
+    });
+    offered
+}
+
+fn read(secret: &Value) -> Option<Pair> {
+    let key = BASE64_STANDARD.decode(text_at(secret, "/data/tls.key")).ok()?;
+    let [chain, authorities] =
+        ["/data/tls.crt", "/data/ca.crt"].map(|key| decode_bundle(text_at(secret, key)));
+    Pair::new(chain, PrivateKeyDer::from_pem_slice(&key).ok()?, authorities).ok()
+}
+
+/// Fails, and changes nothing, if the Secret is no longer as it was `known`.
+async fn replace(
+    install: &Install,
+    secrets: &Resource,
+    name: &str,
+    known: Option<Value>,
+) -> Result<(), ApiError> {
+    let options = &install.options;
+    let issued = issue(vec![options.host()], options.certificate_lifetime);
+    let issued = issued.map_err(|error| error.to_string())?;
+    let data =
+        [("ca.crt", issued.authority), ("tls.crt", issued.certificate), ("tls.key", issued.key)];
+    let data = Value::from_iter(data.map(|(key, pem)| (key, BASE64_STANDARD.encode(pem))));
+    let written = match known {
+        Some(mut secret) => {
+            overlay(&mut secret, json!({"data": data}));
+            install.cluster.update(secrets, &secret).await
+        }
+        None => {
+            let metadata = install.metadata(name).await?;
+            let secret = json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data});
+            install.cluster.create(secrets, &secret).await
+        }
+    };
+    match written {
+        Ok(_) => tracing::info!(secret = name, "made a new CA and certificate"),
+        Err(error) if error.code == Some(409) => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+/// Serves what is offered once the API server trusts it.
+pub(super) async fn adopt(
+    install: Arc<Install>,
+    mut offered: Latest<Pair>,
+    registered: Latest<Registered>,
+    serving: watch::Sender<Option<Arc<Pair>>>,
+) {
+    let patience = (install.options.certificate_lifetime / 20).clamp(SETTLE, LONGEST_SETTLE);
+    loop {
+        drop(timeout(POLL, offered.changed()).await);
+        let (Some(new), Some(registered)) = (latest(&offered), latest(&registered)) else {
+            continue;
+        };
+        let old = serving.borrow().clone();
+        let wait = match &old {
+            Some(old) if *old == new => continue,
+            // Nothing is lost by leaving a pair that does not work.
+            Some(old) if registered.trusts_for(old).is_none() => Duration::ZERO,
+            Some(_) => patience,
+            None => SETTLE,
+        };
+        if registered.trusts_for(&new).is_some_and(|trusted| trusted >= wait) {
+            serving.send_replace(Some(new));
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Keeps the list of served resources current, so that a kind can be registered by its resource.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::install::Install;
+use super::{Latest, Trouble};
+use crate::cluster::Definitions;
+use crate::model::discovery::Discovery;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const CALL_TIME: Duration = Duration::from_secs(30);
+
+pub fn start(
+    install: &Install,
+    mut definitions: Definitions,
+    tasks: &mut JoinSet<()>,
+) -> Latest<Discovery> {
+    let (cluster, (sender, receiver)) = (install.cluster.clone(), watch::channel(None));
+    tasks.spawn(async move {
+        let (mut trouble, mut pause) = (Trouble::new("discover the resources"), SHORTEST_PAUSE);
+        loop {
+            let found = timeout(CALL_TIME, cluster.discover()).await;
+            match trouble.note(found.unwrap_or_else(|_| Err("no answer in time".to_owned()))) {
+                Some(found) => {
+                    _ = sender.send_if_modified(|known| replace(known, found, &definitions))
+                }
+                None => pause = pause.min(Duration::from_secs(2)),
+            }
+            sleep(SHORTEST_PAUSE).await;
+            // Discovery lags behind a definition, so it is asked again and again, ever more rarely.
+            pause = match timeout(pause, definitions.any_change()).await {
+                Ok(()) => SHORTEST_PAUSE,
+                Err(_) => (pause * 2).min(LONGEST_PAUSE),
+            };
+        }
+    });
+    receiver
+}
+
+/// An API server that is starting, or whose extension is down, leaves out resources that exist.
+fn replace(
+    known: &mut Option<Arc<Discovery>>,
+    mut found: Discovery,
+    defined: &Definitions,
+) -> bool {
+    let listed: foldhash::HashSet<_> =
+        found.resources.iter().map(|served| (&served.group, &served.plural)).collect();
+    let missing = known.iter().flat_map(|known| &known.resources).filter(|served| {
+        !listed.contains(&(&served.group, &served.plural))
+            && (found.stale_groups.contains(&served.group)
+                || defined.contains(&format!("{}.{}", served.plural, served.group)))
+    });
+    let missing: Vec<_> = missing.cloned().collect();
+    found.resources.extend(missing);
+    let changed = known.as_deref() != Some(&found);
+    if changed {
+        *known = Some(Arc::new(found));
+    }
+    changed
+}

@@ -1,0 +1,138 @@
+//! One installation of usher: the names of its objects, and this replica's part in it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::Latest;
+use crate::cluster::{ApiError, Change, Cluster, Resource, Selection, text_at};
+use crate::model::vitals::Vitals;
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const INSTANCE: &str = "usher/instance";
+
+pub struct Options {
+    /// Of the Service, the ClusterRole and the registration. Other names start with it.
+    pub name: String,
+    pub namespace: String,
+    /// The host, and the whole without a slash at its end. Absent for the Service.
+    pub url: Option<(String, String)>,
+    pub service_port: u16,
+    /// Besides its own.
+    pub excluded_namespaces: Vec<String>,
+    pub timeout_seconds: u8,
+    pub annotations: BTreeMap<String, String>,
+    pub certificate_lifetime: Duration,
+    /// The groups whose missing CustomResourceDefinitions are installed.
+    pub defined_groups: Vec<String>,
+}
+
+pub struct Install {
+    pub options: Options,
+    pub cluster: Cluster,
+    pub vitals: Arc<Vitals>,
+    /// Differs in each process.
+    pub identity: String,
+    /// Until when this replica may write, unless it renews its Lease.
+    pub leads_until: watch::Sender<Option<tokio::time::Instant>>,
+    pub resigned: watch::Sender<bool>,
+}
+
+/// Objects by name.
+pub type Objects = BTreeMap<String, Value>;
+
+impl Options {
+    /// The name that the API server expects in the certificate.
+    pub fn host(&self) -> String {
+        self.url.as_ref().map_or_else(|| self.service_host(), |(host, _)| host.clone())
+    }
+
+    pub fn service_host(&self) -> String {
+        format!("{}.{}.svc", self.name, self.namespace)
+    }
+}
+
+impl Install {
+    pub fn new(options: Options, cluster: Cluster, vitals: Arc<Vitals>) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "usher".to_owned());
+        let random = getrandom::u32().unwrap_or_else(|_| std::process::id());
+        let identity = format!("{host}_{random:08x}");
+        let (leads_until, resigned) = Default::default();
+        Self { options, cluster, vitals, identity, leads_until, resigned }
+    }
+
+    pub fn leads(&self) -> bool {
+        self.leads_until.borrow().is_some_and(|until| tokio::time::Instant::now() < until)
+    }
+
+    pub fn leases(&self) -> Resource {
+        Resource::new("coordination.k8s.io", "v1", "leases", &self.options.namespace)
+    }
+
+    /// The metadata of an object that goes when usher is uninstalled: its owner is usher's
+    /// ClusterRole, if there is one.
+    pub async fn metadata(&self, name: &str) -> Result<Value, ApiError> {
+        let roles = Resource::new("rbac.authorization.k8s.io", "v1", "clusterroles", "");
+        let role = match self.cluster.get(&roles, &self.options.name).await {
+            Err(error) if error.code == Some(403) => None,
+            answer => answer?,
+        };
+        let owner = role.map(|role| {
+            json!({
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRole",
+                "name": self.options.name,
+                "uid": text_at(&role, "/metadata/uid"),
+            })
+        });
+        let labels = json!({INSTANCE: self.options.name});
+        Ok(json!({"name": name, "labels": labels, "ownerReferences": Vec::from_iter(owner)}))
+    }
+
+    /// The selected objects as they last were seen.
+    pub fn follow(&self, selection: Selection, tasks: &mut JoinSet<()>) -> Latest<Objects> {
+        let (cluster, (sender, receiver)) = (self.cluster.clone(), watch::channel(None));
+        let (changes, mut changed) = tokio::sync::mpsc::channel(16);
+        tasks.spawn(async move {
+            let report = |change| async { drop(changes.send(change).await) };
+            cluster.watch_selection(&selection, report).await;
+        });
+        tasks.spawn(async move {
+            let (mut objects, mut relisting) = (Objects::new(), false);
+            while let Some(change) = changed.recv().await {
+                match change {
+                    Change::Healthy(_) => continue,
+                    Change::RelistStarted => (objects, relisting) = (Objects::new(), true),
+                    Change::RelistEnded => relisting = false,
+                    Change::Applied(object) => {
+                        let object = serde_json::to_value(object.get()).unwrap_or_default();
+                        objects.insert(text_at(&object, "/metadata/name").to_owned(), object);
+                    }
+                    Change::Deleted(object) => {
+                        objects.remove(object.get().at_path(&["metadata", "name"]).text());
+                    }
+                }
+                if !relisting {
+                    sender.send_replace(Some(Arc::new(objects.clone())));
+                }
+            }
+        });
+        receiver
+    }
+}
+
+/// Lays `patch` over `object`: maps are merged, and anything else is replaced.
+pub fn overlay(object: &mut Value, patch: Value) {
+    match (object, patch) {
+        (Value::Object(object), Value::Object(patch)) => {
+            for (key, value) in patch {
+                overlay(object.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (object, patch) => *object = patch,
+    }
+}

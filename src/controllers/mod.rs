@@ -1,0 +1,115 @@
+//! What `--register` keeps in the cluster: the webhook registration, the certificate's Secret, the
+//! status of policies and their CustomResourceDefinitions.
+//!
+//! Every replica runs every task and sees the same objects, and only the elected one writes. Each
+//! task compares what is with what should be, so none depends on having seen an event.
+
+pub mod certificates;
+pub mod definitions;
+mod discovery;
+mod election;
+mod install;
+mod registration;
+mod replicas;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use self::certificates::Pair;
+use self::install::Install;
+pub use self::install::Options;
+use crate::cluster::{Cluster, Definitions};
+use crate::model::policy::PolicyKind;
+use crate::model::snapshot::Snapshot;
+use crate::model::vitals::Vitals;
+use crate::store::Stored;
+
+/// The present state of something, absent until it is first known.
+pub type Latest<T> = watch::Receiver<Option<Arc<T>>>;
+
+/// What is in force on this replica.
+pub struct Loaded {
+    pub snapshot: Arc<Snapshot>,
+    /// The entries of the break-glass switch.
+    pub audit_only: Vec<String>,
+    /// The policies that came from the cluster, by kind.
+    pub stored: Vec<(&'static PolicyKind, Vec<Arc<Stored>>)>,
+}
+
+pub struct Inputs {
+    pub cluster: Cluster,
+    pub definitions: Definitions,
+    pub loaded: Latest<Loaded>,
+    /// The pair in the files that were given. Without one, usher makes its own.
+    pub files: Option<Latest<Pair>>,
+    pub vitals: Arc<Vitals>,
+}
+
+pub struct Controllers {
+    /// The pair to serve, which the API server trusts.
+    pub serving: Latest<Pair>,
+    install: Arc<Install>,
+}
+
+/// None of the tasks ends.
+pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
+    let Inputs { cluster, definitions, loaded, files, vitals } = inputs;
+    let install = Arc::new(Install::new(options, cluster, vitals));
+    let (serve, serving) = watch::channel(None);
+    let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
+    let discovery = discovery::start(&install, definitions.clone(), tasks);
+    let own = replicas::Own { loaded: loaded.clone(), pairs: [offered.clone(), serving.clone()] };
+    let peers = replicas::start(&install, own.clone(), tasks);
+    let registered = registration::start(&install, own, peers.clone(), discovery, tasks);
+    tasks.spawn(election::run(Arc::clone(&install), loaded));
+    tasks.spawn(certificates::adopt(Arc::clone(&install), offered, registered.clone(), serve));
+    tasks.spawn(status::run(Arc::clone(&install), registered, peers));
+    tasks.spawn(definitions::run(Arc::clone(&install), definitions));
+    Controllers { serving, install }
+}
+
+impl Controllers {
+    /// Lets another replica lead, without waiting for the Lease to end.
+    pub fn resign(&self) {
+        self.install.resigned.send_replace(true);
+    }
+
+    /// Tells the leader that this replica serves no more. The tasks must have been stopped.
+    pub async fn leave(&self) {
+        let both = async {
+            tokio::join!(election::release(&self.install), replicas::leave(&self.install))
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(2), both).await;
+    }
+}
+
+fn latest<T>(receiver: &Latest<T>) -> Option<Arc<T>> {
+    receiver.borrow().clone()
+}
+
+/// Logs a failure that lasts once, and its end.
+struct Trouble {
+    doing: &'static str,
+    cause: Option<String>,
+}
+
+impl Trouble {
+    fn new(doing: &'static str) -> Self {
+        Self { doing, cause: None }
+    }
+
+    fn note<T>(&mut self, result: Result<T, impl std::fmt::Display>) -> Option<T> {
+        let cause = result.as_ref().err().map(ToString::to_string);
+        match &cause {
+            _ if cause == self.cause => {}
+            Some(cause) => tracing::warn!(cause, "cannot {}", self.doing),
+            None => tracing::info!("can {} again", self.doing),
+        }
+        self.cause = cause;
+        result.ok()
+    }
+}

@@ -1,0 +1,252 @@
+//! Keeps the two webhook configurations equal to what the loaded policies need.
+//!
+//! Nothing is written before policies, discovery and the configurations themselves are known, so a
+//! restart never empties the rules. A rule is added at once and removed a little later. A first
+//! registration waits until the API server has shown that it can reach usher.
+
+mod configuration;
+mod exemptions;
+mod rules;
+mod webhooks;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use self::configuration::Configuration;
+use self::rules::{Needs, Rule};
+use self::webhooks::{PROBE_LABEL, Webhooks};
+use super::certificates::{Certificate, Pair, decode_bundle, encode_bundle, fingerprint};
+use super::install::Install;
+use super::replicas::{Own, Peers};
+use super::{Latest, Loaded, Trouble, latest};
+use crate::cluster::text_at;
+use crate::model::discovery::Discovery;
+use crate::model::policy::PolicyId;
+use crate::model::program::{HookClass, Phase};
+use crate::model::vitals::PROBE_ANSWER;
+
+/// How long API servers are given to act on a configuration that is stored.
+pub const SETTLE: Duration = Duration::from_secs(1);
+/// How long other replicas are given to load a change of policy.
+const LINGER: Duration = Duration::from_secs(4);
+const PACE: Duration = Duration::from_millis(50);
+const IDLE: Duration = Duration::from_millis(500);
+
+/// What is stored, held against what one snapshot needs.
+pub struct Registered {
+    pub loaded: Arc<Loaded>,
+    pub needs: Arc<Needs>,
+    /// Since when each has been stored.
+    rules: BTreeMap<Rule, Instant>,
+    /// The same for the CAs that every webhook trusts, by fingerprint. Absent without webhooks.
+    authorities: Option<BTreeMap<String, Instant>>,
+    /// Why this replica, which leads, cannot register.
+    pub obstacle: Option<String>,
+}
+
+impl Registered {
+    /// For how long every webhook has trusted `pair`.
+    pub fn trusts_for(&self, pair: &Pair) -> Option<Duration> {
+        let Some(trusted) = &self.authorities else { return Some(Duration::MAX) };
+        let age = |authority| trusted.get(&fingerprint(authority)).map(Instant::elapsed);
+        pair.authorities.iter().map(age).min().flatten()
+    }
+
+    /// Whether the API server sends all that a policy of the snapshot must see.
+    pub fn sends(&self, policy: &Arc<PolicyId>) -> bool {
+        let mut rules = self.needs.of(policy).iter().flat_map(|needed| &needed.rules);
+        rules.all(|rule| self.since(rule).is_some_and(|since| since.elapsed() >= SETTLE))
+    }
+
+    fn since(&self, rule: &Rule) -> Option<&Instant> {
+        self.rules.get(rule).or_else(|| self.rules.get(&rule.widest()))
+    }
+}
+
+struct Registrar {
+    install: Arc<Install>,
+    own: Own,
+    peers: Latest<Peers>,
+    discovery: Latest<Discovery>,
+    configurations: [Configuration; 2],
+    registered: watch::Sender<Option<Arc<Registered>>>,
+    /// What the needs in `registered` were resolved with.
+    resolved_by: Option<Arc<Discovery>>,
+    /// When each rule was last needed.
+    wanted: BTreeMap<Rule, Instant>,
+    /// Whether the API server has been known to reach this installation.
+    reachable: bool,
+    trouble: Trouble,
+}
+
+pub(super) fn start(
+    install: &Arc<Install>,
+    own: Own,
+    peers: Latest<Peers>,
+    discovery: Latest<Discovery>,
+    tasks: &mut JoinSet<()>,
+) -> Latest<Registered> {
+    let (registered, receiver) = watch::channel(None);
+    let mut registrar = Registrar {
+        configurations: Phase::ALL.map(|phase| Configuration::follow(install, phase, tasks)),
+        install: Arc::clone(install),
+        own,
+        peers,
+        discovery,
+        registered,
+        resolved_by: None,
+        wanted: BTreeMap::new(),
+        reachable: false,
+        trouble: Trouble::new("register"),
+    };
+    tasks.spawn(async move {
+        loop {
+            registrar.pass().await;
+            sleep(PACE).await;
+            let [mutating, validating] = &mut registrar.configurations;
+            tokio::select! {
+                _ = registrar.own.loaded.changed() => {}
+                _ = registrar.discovery.changed() => {}
+                _ = mutating.stored.changed() => {}
+                _ = validating.stored.changed() => {}
+                () = sleep(IDLE) => {}
+            }
+        }
+    });
+    receiver
+}
+
+/// Each key with the time that it has had since `earlier`, or else with the present one.
+fn dated<K: Ord>(
+    keys: impl IntoIterator<Item = K>,
+    earlier: Option<&BTreeMap<K, Instant>>,
+) -> BTreeMap<K, Instant> {
+    let since = |key: &K| earlier.and_then(|earlier| earlier.get(key).copied());
+    let with_time = |key| (since(&key).unwrap_or_else(Instant::now), key);
+    keys.into_iter().map(with_time).map(|(since, key)| (key, since)).collect()
+}
+
+fn bundle_of(webhook: &Value) -> Vec<Certificate> {
+    decode_bundle(text_at(webhook, "/clientConfig/caBundle"))
+}
+
+impl Registrar {
+    /// Gives up while anything is not known yet.
+    async fn pass(&mut self) -> Option<()> {
+        let [mutating, validating] = self.configurations.each_ref().map(Configuration::webhooks);
+        let mut stored = [mutating?, validating?].concat();
+        let probe = webhooks::probe_name(&self.install.options);
+        stored.retain(|webhook| text_at(webhook, "/name") != probe);
+        self.reachable |= !stored.is_empty();
+
+        let registered = Arc::new(self.observe(&stored).await?);
+        let now = Instant::now();
+        self.wanted.extend(registered.needs.all.iter().map(|rule| (rule.clone(), now)));
+        self.wanted.retain(|_, needed| needed.elapsed() < LINGER);
+        let is_behind = registered.needs.all.iter().any(|rule| registered.since(rule).is_none());
+        self.install.vitals.registration_behind.store(is_behind, Ordering::Relaxed);
+        for (policy, transit) in registered.loaded.snapshot.transits() {
+            if transit.started.elapsed() >= LINGER && registered.sends(policy) {
+                transit.ended.store(true, Ordering::Relaxed);
+            }
+        }
+        self.registered.send_replace(Some(registered));
+
+        if !self.install.leads() {
+            self.trouble.cause = None;
+            return None;
+        }
+        let ca_bundle = self.bundle(&stored)?;
+        let written = self.write(&ca_bundle).await;
+        self.trouble.note(written)
+    }
+
+    async fn observe(&mut self, stored: &[Value]) -> Option<Registered> {
+        let (loaded, discovery) = (latest(&self.own.loaded)?, latest(&self.discovery)?);
+        let earlier = self.registered.borrow().clone();
+        let unchanged = earlier.as_ref().filter(|earlier| {
+            Arc::ptr_eq(&earlier.loaded.snapshot, &loaded.snapshot)
+                && self.resolved_by.as_ref().is_some_and(|known| Arc::ptr_eq(known, &discovery))
+        });
+        let needs = match unchanged {
+            Some(earlier) => Arc::clone(&earlier.needs),
+            None => {
+                let (snapshot, served) = (Arc::clone(&loaded.snapshot), Arc::clone(&discovery));
+                Arc::new(
+                    tokio::task::spawn_blocking(move || Needs::new(&snapshot, &served))
+                        .await
+                        .ok()?,
+                )
+            }
+        };
+        self.resolved_by = Some(discovery);
+
+        let own = loaded.snapshot.of_own_hooks().map(|program| program.class);
+        let rules = HookClass::shared().chain(own).flat_map(|class| {
+            let name = webhooks::name(&self.install.options, class);
+            let webhook = stored.iter().find(|webhook| text_at(webhook, "/name") == name);
+            webhook.map(|webhook| Rule::read_all(class, webhook)).unwrap_or_default()
+        });
+        let rules = dated(rules, earlier.as_ref().map(|earlier| &earlier.rules));
+        let common = stored.iter().map(bundle_of).reduce(|mut common, bundle| {
+            common.retain(|authority| bundle.contains(authority));
+            common
+        });
+        let authorities = common.map(|common| {
+            let earlier = earlier.as_ref().and_then(|earlier| earlier.authorities.as_ref());
+            dated(common.iter().map(fingerprint), earlier)
+        });
+        Some(Registered { loaded, needs, rules, authorities, obstacle: self.trouble.cause.clone() })
+    }
+
+    /// This replica's CAs, and the stored ones that another still needs. A Lease can thus keep a
+    /// CA trusted, but never make it so.
+    fn bundle(&self, stored: &[Value]) -> Option<String> {
+        let peers = latest(&self.peers)?;
+        let own: Vec<_> = self.own.pairs().flat_map(|pair| pair.authorities.clone()).collect();
+        own.first()?;
+        let is_needed = |print: &String| peers.iter().any(|peer| peer.authorities.contains(print));
+        let printed = |authority| (fingerprint(&authority), authority);
+        let kept =
+            stored.iter().flat_map(bundle_of).map(printed).filter(|(print, _)| is_needed(print));
+        let all: BTreeMap<_, _> = own.into_iter().map(printed).chain(kept).collect();
+        Some(encode_bundle(all.values()))
+    }
+
+    async fn write(&mut self, ca_bundle: &str) -> Result<(), String> {
+        let install = &*self.install;
+        let webhooks = Webhooks { options: &install.options, ca_bundle };
+        let [mutating, validating] = &mut self.configurations;
+        if !self.reachable {
+            validating.reconcile(install, vec![webhooks.probe()]).await?;
+            self.reachable = probe(install).await?;
+            if !self.reachable {
+                return self.trouble.cause.clone().map_or(Ok(()), Err);
+            }
+        }
+        let mut result = Ok(());
+        for configuration in [validating, mutating] {
+            let wanted = webhooks.of_phase(configuration.phase, self.wanted.keys());
+            result = result.and(configuration.reconcile(install, wanted).await);
+        }
+        result
+    }
+}
+
+/// Whether the API server has called usher. False if it does not know the probe's webhook yet.
+async fn probe(install: &Install) -> Result<bool, String> {
+    let name = &install.options.name;
+    let metadata = json!({"name": format!("{name}-probe"), "labels": {PROBE_LABEL: name}});
+    match install.cluster.dry_run(&install.leases(), &json!({"metadata": metadata})).await {
+        Ok(_) => Ok(false),
+        Err(error) if error.message.contains(PROBE_ANSWER) => Ok(true),
+        Err(error) => Err(format!("the API server does not reach usher yet: {error}")),
+    }
+}

@@ -1,0 +1,110 @@
+//! The webhooks as they are to be stored, with every field that the API server would default.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::exemptions;
+use super::rules::Rule;
+use crate::controllers::install::{Options, overlay};
+use crate::model::program::{FailurePolicy, HookClass, Phase, Reinvocation};
+use crate::model::vitals::PROBE_PATH;
+
+/// The label of the Lease whose creation, in a dry run, calls the probe.
+pub const PROBE_LABEL: &str = "usher/probe";
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+pub struct Webhooks<'w> {
+    pub options: &'w Options,
+    pub ca_bundle: &'w str,
+}
+
+pub fn name(options: &Options, class: HookClass) -> String {
+    let ignores = if class.failure_policy == FailurePolicy::Ignore { "-ignore" } else { "" };
+    let once = if class.reinvocation == Reinvocation::Never { "-once" } else { "" };
+    let first = class.own.map_or(class.phase.as_str(), |own| own.name);
+    format!("{first}{ignores}{once}.{}", options.service_host())
+}
+
+pub fn probe_name(options: &Options) -> String {
+    format!("probe.{}", options.service_host())
+}
+
+impl Webhooks<'_> {
+    /// One for each class that has rules, in the order in which mutations apply.
+    pub fn of_phase<'r>(&self, phase: Phase, rules: impl Iterator<Item = &'r Rule>) -> Vec<Value> {
+        let rules: Vec<_> = rules.filter(|rule| rule.class.phase == phase).collect();
+        let classes = rules.chunk_by(|a, b| a.class == b.class);
+        classes.filter_map(|rules| Some(self.of_class(rules.first()?.class, rules))).collect()
+    }
+
+    fn of_class(&self, class: HookClass, rules: &[&Rule]) -> Value {
+        let options = self.options;
+        // A built-in validator guards its own kind, which has no part in running the cluster.
+        let others = options.excluded_namespaces.iter().filter(|_| class.own.is_none());
+        let excluded: BTreeSet<_> = others.chain([&options.namespace]).collect();
+        let fails = class.failure_policy == FailurePolicy::Fail;
+        let mut webhook = json!({
+            "name": name(options, class),
+            "rules": Rule::write_all(rules),
+            "failurePolicy": if fails { "Fail" } else { "Ignore" },
+            "namespaceSelector": {
+                "matchExpressions": [{"key": NAME_LABEL, "operator": "NotIn", "values": excluded}],
+            },
+            "matchConditions": exemptions::conditions(&options.name),
+        });
+        overlay(&mut webhook, self.call(&class.path()));
+        if let Some((key, value)) = class.own.and_then(|own| own.object_label) {
+            overlay(&mut webhook, json!({"objectSelector": {"matchLabels": {key: value}}}));
+        }
+        if class.phase == Phase::Mutate {
+            let once = class.reinvocation == Reinvocation::Never;
+            overlay(
+                &mut webhook,
+                json!({"reinvocationPolicy": if once { "Never" } else { "IfNeeded" }}),
+            );
+        }
+        webhook
+    }
+
+    /// It fails closed, so that the API server says why it cannot call it.
+    pub fn probe(&self) -> Value {
+        let mut webhook = self.call(PROBE_PATH);
+        let probe = json!({
+            "name": probe_name(self.options),
+            "rules": [{
+                "operations": ["CREATE"],
+                "apiGroups": ["coordination.k8s.io"],
+                "apiVersions": ["v1"],
+                "resources": ["leases"],
+                "scope": "Namespaced",
+            }],
+            "failurePolicy": "Fail",
+            "timeoutSeconds": 3,
+            "namespaceSelector": {"matchLabels": {NAME_LABEL: self.options.namespace}},
+            "objectSelector": {"matchLabels": {PROBE_LABEL: self.options.name}},
+        });
+        overlay(&mut webhook, probe);
+        webhook
+    }
+
+    /// The fields that all webhooks have alike.
+    fn call(&self, path: &str) -> Value {
+        let Options { name, namespace, service_port, .. } = self.options;
+        let client = match &self.options.url {
+            Some((_, url)) => json!({"url": format!("{url}{path}"), "caBundle": self.ca_bundle}),
+            None => {
+                let service = json!({"namespace": namespace, "name": name, "path": path, "port": service_port});
+                json!({"service": service, "caBundle": self.ca_bundle})
+            }
+        };
+        json!({
+            "clientConfig": client,
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "matchPolicy": "Equivalent",
+            "objectSelector": {},
+            "timeoutSeconds": self.options.timeout_seconds,
+        })
+    }
+}

@@ -1,0 +1,18 @@
+//! What the controllers and the routes tell each other, since neither may import the other.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
+
+/// The route that a first registration calls through the API server, and the denial that it gives.
+pub const PROBE_PATH: &str = "/probe";
+pub const PROBE_ANSWER: &str = "usher is reachable";
+
+#[derive(Default)]
+pub struct Vitals {
+    /// When the serving certificate ends, in seconds since 1970. Zero until there is one.
+    pub certificate_expiry: AtomicI64,
+    pub leader: AtomicBool,
+    /// Whether the stored registration fails to send this replica something that its policies need.
+    pub registration_behind: AtomicBool,
+    /// The entries of the break-glass switch.
+    pub broken_glass: AtomicUsize,
+}

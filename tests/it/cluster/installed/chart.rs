@@ -1,0 +1,151 @@
+//! The chart itself: what it renders, and its way through helm.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::requiring_team;
+use crate::cluster::until_refused;
+use crate::support::cluster::{KYVERNO_CRDS, list, manifests};
+use crate::support::control_plane::ControlPlane;
+use crate::support::endpoints::Endpoints;
+use crate::support::installation::pod_of;
+use crate::support::kyverno::config_map;
+use crate::support::{repo_path, usher, wait};
+
+const EVERYTHING: &str = "--namespace kube-public --set name=other,hostNetwork=true,\
+    priorityClassName=high,webhook.clientCAConfigMap=callers,certificates.certManager.enabled=true,\
+    monitoring.serviceMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,\
+    dialects.native.enabled=true,dialects.hnc.enabled=true,dialects.aperture.enabled=true,\
+    lookups.read[0].apiGroups={apps},lookups.read[0].resources={deployments},image.pullSecrets={pull},\
+    dialects.kyverno.exceptionNamespaces={*},lookups.allowServices={https://127.0.0.1/},crds.fleet\\.cattle\\.io=true";
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_chart_renders_installs_and_uninstalls() {
+    let Some(plane) = ControlPlane::start().await else { return };
+    let kubectl = &plane.kubectl;
+    kubectl.helm("lint --strict deploy/chart").await.succeeds();
+    kubectl.helm("template usher deploy/chart --set replica=3").await.fails_with("replica");
+    let rendered = plane.render("").await;
+    assert!(
+        rendered == manifests("deploy/install.yaml"),
+        "deploy/install.yaml is stale: run `make manifests`"
+    );
+    assert_eq!(manifests("deploy/chart/Chart.yaml")[0]["appVersion"], env!("CARGO_PKG_VERSION"));
+
+    plane.install_crds("tests/fixtures/operator-crds.yaml").await;
+    let everything = plane.render(EVERYTHING).await;
+    kubectl
+        .submit("create --dry-run=server --validate=strict", &list(everything.clone()))
+        .await
+        .succeeds();
+    let deployment = everything.iter().find(|object| object["kind"] == "Deployment").unwrap();
+    let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
+    let refused =
+        usher::command().args(args.iter().map(|arg| arg.as_str().unwrap())).output().unwrap();
+    assert!(
+        String::from_utf8_lossy(&refused.stderr).contains("--register needs a cluster"),
+        "{refused:?}"
+    );
+
+    let fleet_only = plane.render("--set dialects.kyverno.enabled=false").await;
+    let roles = fleet_only.iter().filter(|object| object["kind"] == "ClusterRole");
+    let rights = roles.map(ToString::to_string).collect::<String>();
+    assert!(
+        rights.contains("fleet") && !rights.contains("kyverno") && !rights.contains("configmaps"),
+        "{rights}"
+    );
+
+    through_helm(&plane).await;
+}
+
+async fn through_helm(plane: &ControlPlane) {
+    let (kubectl, endpoints) = (&plane.kubectl, Endpoints::start().await);
+    let mut theirs = manifests(KYVERNO_CRDS).remove(0);
+    theirs["spec"]["names"]["shortNames"] = json!(["theirs"]);
+    let theirs = kubectl.submit("create -o json", &theirs).await.json();
+    // The chart's Service has a cluster address, so an address on loopback is registered.
+    let options = format!("--set webhook.url=https://{}", endpoints.address);
+    kubectl.helm(&format!("install usher deploy/chart {options}")).await.succeeds();
+
+    let template =
+        &kubectl.run("get deployment usher -n usher -o json").await.json()["spec"]["template"];
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "namespace": "usher"}, "spec": template["spec"]});
+    kubectl.dry_run(&pod).await.succeeds();
+    pod["spec"]["securityContext"] = json!({});
+    kubectl.dry_run(&pod).await.fails_with("restricted");
+    let account = "--as system:serviceaccount:usher:usher";
+    for right in [
+        "get secrets -n usher",
+        "list secrets -A",
+        "update validatingwebhookconfigurations/other",
+        "delete crd/policies.kyverno.io",
+    ] {
+        assert_eq!(
+            kubectl.run(&format!("auth can-i {right} {account}")).await.stdout.trim(),
+            "no",
+            "{right}"
+        );
+    }
+
+    let kubeconfig = plane.account_kubeconfig(plane.endpoint.address).await;
+    let usher = pod_of(&plane.render(&options).await, &kubeconfig).start().await;
+    endpoints.select(&usher);
+    kubectl.apply(&requiring_team("team", &["ConfigMap"])).await.succeeds();
+    let map = config_map("default", "a", json!({}));
+    until_refused(plane, &map, "a team is required").await;
+    names_only_metrics_that_exist(&usher.metrics().await.0);
+
+    // An upgrade finds nothing of its own in what usher has written.
+    let generation = async || {
+        kubectl.run("get validatingwebhookconfiguration usher -o json").await.json()["metadata"]["generation"].clone()
+    };
+    let before = generation().await;
+    kubectl
+        .helm(&format!("upgrade usher deploy/chart {options} --set replicas=3"))
+        .await
+        .succeeds();
+    assert_eq!(generation().await, before);
+
+    let _collector = plane.start_controllers("garbagecollector");
+    kubectl.run("delete clusterpolicy team").await.succeeds();
+    kubectl.helm("uninstall usher").await.succeeds();
+    wait::until_ok("nothing to be left", async || {
+        let left = kubectl
+            .run("get validatingwebhookconfigurations,mutatingwebhookconfigurations -o name")
+            .await
+            .stdout
+            + &kubectl.run("get secrets -n usher -o name").await.stdout;
+        if left.is_empty() { Ok(()) } else { Err(left) }
+    })
+    .await;
+    let definitions = kubectl.run("get crds -o json").await.json();
+    let of_kyverno = |it: &&Value| it["spec"]["group"].as_str().unwrap().ends_with("kyverno.io");
+    let definitions: Vec<_> =
+        definitions["items"].as_array().unwrap().iter().filter(of_kyverno).collect();
+    assert_eq!(definitions.len(), 9);
+    assert_eq!(definitions[0]["spec"], theirs["spec"]);
+}
+
+/// Alerts and dashboard use only what a scrape has, and the manual explains all of both.
+fn names_only_metrics_that_exist(scrape: &str) {
+    let read = |path| fs::read_to_string(repo_path(path)).unwrap();
+    let names = |text: &str, prefix: &str| -> BTreeSet<String> {
+        let words = text
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .filter(|word| word.starts_with(prefix));
+        let family = |word: &str| {
+            ["_total", "_bucket", "_sum", "_count"]
+                .iter()
+                .fold(word, |word, end| word.trim_end_matches(end))
+                .to_owned()
+        };
+        words.map(family).collect()
+    };
+    let (alerts, manual) = (read("deploy/chart/files/alerts.yaml"), read("docs/operations.md"));
+    let used = names(&(alerts.clone() + &read("deploy/chart/files/dashboard.json")), "usher_");
+    assert_eq!(used.difference(&names(scrape, "usher_")).next(), None);
+    assert_eq!(names(&manual, "usher_"), names(scrape, "usher_"));
+    assert_eq!(names(&manual, "Usher"), names(&alerts, "Usher"));
+}

@@ -1,0 +1,224 @@
+//! The webhook configurations are what the policies need and no more, and a policy says when it is
+//! in force.
+
+use serde_json::{Value, json};
+
+use super::{installed, matching, requiring_team, rules, stamping, until_rules};
+use crate::support::cluster::list;
+use crate::support::installation::{Installation, leader};
+use crate::support::kyverno::{cluster_policy, config_map, yaml};
+use crate::support::usher::Usher;
+use crate::support::wait;
+
+const POLICIES: &str = "
+apiVersion: kyverno.io/v1
+kind: ClusterPolicy
+metadata: {name: mixed}
+spec:
+  rules:
+    - name: enforced
+      match: {any: [{resources: {kinds: [v1/Secret, Pod/exec, Mouse/status], operations: [CREATE, CONNECT]}}]}
+      validate: {failureAction: Enforce, deny: {}}
+    - name: audited
+      match: {any: [{resources: {kinds: [Service, Deployment/*], operations: [UPDATE]}}]}
+      validate: {failureAction: Audit, deny: {}}
+---
+apiVersion: kyverno.io/v1
+kind: Policy
+metadata: {name: lenient, namespace: default}
+spec:
+  failurePolicy: Ignore
+  rules:
+    - name: enforced
+      match: {any: [{resources: {kinds: [Mouse, 'not a kind'], operations: [DELETE]}}]}
+      validate: {failureAction: Enforce, deny: {}}
+---
+apiVersion: policies.kyverno.io/v1
+kind: MutatingPolicy
+metadata: {name: append}
+spec:
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}]
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch: {expression: \"[JSONPatch{op: 'add', path: '/data/calls', value: object.data.calls + '+'}]\"}
+---
+apiVersion: policies.kyverno.io/v1
+kind: ValidatingPolicy
+metadata: {name: one-version}
+spec:
+  validationActions: [Deny]
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [autoscaling], apiVersions: [v2], resources: [horizontalpodautoscalers], operations: [CREATE]}
+  validations: [{expression: \"object.apiVersion != 'autoscaling/v2'\", message: seen as v2}]";
+
+const MICE: &str = "
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: mice.acme.test}
+spec:
+  group: acme.test
+  scope: Namespaced
+  names: {kind: Mouse, plural: mice}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]";
+
+const AUTOSCALER: &str = "
+apiVersion: autoscaling/v1
+kind: HorizontalPodAutoscaler
+metadata: {name: app, namespace: default}
+spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: app}}";
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_registration_follows_the_policies() {
+    let options = r"--set-string webhook.annotations.admissions\.enforcer/disabled=true";
+    let Some(installation) = installed(options).await else { return };
+    let mut replicas = vec![nothing_is_registered_until_usher_is_reachable(&installation).await];
+    replicas.push(installation.replica().await);
+    rules_are_exact(&installation).await;
+    drift_is_repaired(&installation).await;
+    ready_waits_for_every_replica(&installation, &replicas).await;
+    many_kinds_become_a_wildcard(&installation).await;
+}
+
+async fn nothing_is_registered_until_usher_is_reachable(installation: &Installation) -> Usher {
+    let usher = installation.pod().start().await;
+    let (kubectl, policy) = (&installation.plane.kubectl, requiring_team("team", &["ConfigMap"]));
+    let mut broken = requiring_team("broken", &["Node"]);
+    broken["spec"]["rules"][0]["validate"]["patern"] = json!({});
+    for policy in [&policy, &broken] {
+        installation.store(policy).await;
+    }
+    let message = installation.until_ready(&policy, "False").await;
+    assert!(
+        message
+            .starts_with("the policy is not registered: the API server does not reach usher yet"),
+        "{message}"
+    );
+    assert!(installation.until_ready(&broken, "False").await.contains("patern"));
+    usher.wait_for_metric("usher_registration_behind", 1).await;
+    let map = config_map("default", "a", json!({}));
+    kubectl.dry_run(&map).await.succeeds();
+
+    installation.endpoints.select(&usher);
+    assert_eq!(installation.until_ready(&policy, "True").await, "Ready");
+    kubectl.dry_run(&map).await.fails_with("a team is required");
+    usher.wait_for_metric("usher_registration_behind", 0).await;
+    kubectl.run("delete cpol --all").await.succeeds();
+    until_rules(installation, &[]).await;
+    kubectl.dry_run(&broken).await.fails_with("did you mean pattern");
+    usher
+}
+
+async fn rules_are_exact(installation: &Installation) {
+    let kubectl = &installation.plane.kubectl;
+    let mut policies: Vec<Value> = serde_saphyr::from_multiple(POLICIES).unwrap();
+    let mut late = stamping("late", &["ConfigMap"]);
+    late["spec"]["failurePolicy"] = json!("Ignore");
+    policies.push(late);
+    for policy in &policies {
+        installation.store(policy).await;
+    }
+    kubectl.apply(&yaml(MICE)).await.succeeds();
+    let expected = [
+        "mutate-once Fail /v1/configmaps CREATE",
+        "mutate-ignore Ignore /*/configmaps CREATE,UPDATE",
+        "validate Fail /v1/secrets CREATE,CONNECT",
+        "validate Fail /*/pods/exec CREATE,CONNECT",
+        "validate Fail acme.test/*/mice/status CREATE,CONNECT",
+        "validate Fail autoscaling/v2/horizontalpodautoscalers CREATE",
+        "validate-ignore Ignore /*/services UPDATE",
+        "validate-ignore Ignore apps/*/deployments/scale UPDATE",
+        "validate-ignore Ignore apps/*/deployments/status UPDATE",
+        "validate-ignore Ignore acme.test/*/mice DELETE Namespaced",
+    ];
+    until_rules(installation, &expected).await;
+    for policy in &policies {
+        installation.until_ready(policy, "True").await;
+    }
+    let ready =
+        kubectl.run("get vpol one-version -o jsonpath={.status.conditionStatus.ready}").await;
+    assert_eq!(ready.succeeds(), "true");
+
+    // The later webhook changes the object, and yet the earlier one is not called again.
+    let map = kubectl.dry_run(&config_map("default", "a", json!({"calls": ""}))).await.json();
+    assert_eq!(
+        (&map["data"]["calls"], &map["metadata"]["labels"]["stamped"]),
+        (&json!("+"), &json!("true"))
+    );
+    kubectl.dry_run(&yaml(AUTOSCALER)).await.fails_with("seen as v2");
+    for (namespace, is_exempt) in [("kube-system", true), ("usher", true), ("kube-public", false)] {
+        let create = format!("create secret generic a --dry-run=server -n {namespace}");
+        assert_eq!(kubectl.run(&create).await.success, is_exempt, "{namespace}");
+    }
+}
+
+async fn drift_is_repaired(installation: &Installation) {
+    let kubectl = &installation.plane.kubectl;
+    let state = async || {
+        let stored =
+            kubectl.run("get validatingwebhookconfiguration usher -o json").await.into_result()?;
+        let stored: Value = serde_json::from_str(&stored).unwrap();
+        let disabled = &stored["metadata"]["annotations"]["admissions.enforcer/disabled"];
+        Ok(json!([stored["webhooks"], disabled, stored["metadata"]["ownerReferences"][0]["kind"]]))
+    };
+    let before = state().await.unwrap();
+    assert_eq!((&before[1], &before[2]), (&json!("true"), &json!("ClusterRole")));
+    let patch = |operation: Value| {
+        format!("patch validatingwebhookconfiguration usher --type=json -p [{operation}]")
+    };
+    for drift in [
+        patch(json!({"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Ignore"})),
+        patch(
+            json!({"op": "add", "path": "/webhooks/0/matchConditions/-", "value": {"name": "off", "expression": "false"}}),
+        ),
+        patch(json!({"op": "remove", "path": "/webhooks/1/clientConfig/caBundle"})),
+        patch(json!({"op": "remove", "path": "/metadata/annotations"})),
+        patch(json!({"op": "remove", "path": "/webhooks"})),
+        "delete validatingwebhookconfiguration usher".to_owned(),
+    ] {
+        kubectl.run(&drift).await.succeeds();
+        wait::until_ok(&drift, async || match state().await? {
+            now if now == before => Ok(()),
+            now => Err(now.to_string()),
+        })
+        .await;
+    }
+}
+
+/// A replica that stands still has not loaded the policy. The leader gives it up in the end.
+async fn ready_waits_for_every_replica(installation: &Installation, replicas: &[Usher]) {
+    let kubectl = &installation.plane.kubectl;
+    let (leading, policy) = (leader(replicas).await, requiring_team("waiting", &["Secret"]));
+    let leases = async || {
+        kubectl
+            .run("get leases -n usher -l usher/replica-of -o name")
+            .await
+            .succeeds()
+            .lines()
+            .count()
+    };
+    assert_eq!(leases().await, 2);
+    replicas[leading ^ 1].process.signal("STOP");
+    let mut stored = policy.clone();
+    stored["metadata"]["uid"] = json!("5c1e4f0e-0000-4000-8000-000000000000");
+    stored["metadata"]["generation"] = json!(1);
+    installation.plane.store("kyverno.io/clusterpolicies/waiting", &stored).await;
+    installation.until_ready(&policy, "True").await;
+    assert_eq!(leases().await, 1);
+    replicas[leading ^ 1].process.signal("CONT");
+    wait::until("the replica to report again", async || leases().await == 2).await;
+}
+
+/// A tenant's policy cannot make the configuration too large to store.
+async fn many_kinds_become_a_wildcard(installation: &Installation) {
+    let kinds: Vec<_> = (0..1100).map(|number| format!("Kind{number}")).collect();
+    let kinds: Vec<_> = kinds.iter().map(String::as_str).collect();
+    let mut policy =
+        cluster_policy("many", json!({"match": matching(&kinds), "validate": {"deny": {}}}));
+    policy["spec"]["validationFailureAction"] = json!("Audit");
+    installation.plane.kubectl.submit("create", &list(vec![policy.clone()])).await.succeeds();
+    installation.until_ready(&policy, "True").await;
+    assert!(rules(installation).await.contains("validate-ignore Ignore */*/*/* CREATE,UPDATE"));
+}

@@ -1,0 +1,125 @@
+//! usher as the chart installs it. No kubelet runs, so each replica is a local process with the
+//! arguments and the account of the chart's Pod, behind [`Endpoints`].
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::cluster::{list, loopback_service};
+use super::control_plane::ControlPlane;
+use super::endpoints::Endpoints;
+use super::usher::{Launch, Usher};
+use super::wait;
+
+pub struct Installation {
+    pub endpoints: Endpoints,
+    /// What `helm template` gave.
+    pub manifests: Vec<Value>,
+    kubeconfig: PathBuf,
+    pub plane: ControlPlane,
+}
+
+impl ControlPlane {
+    /// The chart's objects. `options` are helm's.
+    pub async fn render(&self, options: &str) -> Vec<Value> {
+        let output = self.kubectl.helm(&format!("template usher deploy/chart {options}")).await;
+        serde_saphyr::from_multiple(output.succeeds()).unwrap()
+    }
+
+    /// Applies the rendered chart, with a Service that leads to the endpoints. No replica runs yet.
+    pub async fn install(self, options: &str) -> Installation {
+        let endpoints = Endpoints::start().await;
+        let port = endpoints.address.port();
+        let mut manifests = self.render(&format!("--set service.port={port} {options}")).await;
+        *manifests.iter_mut().find(|object| object["kind"] == "Service").unwrap() =
+            loopback_service();
+        self.kubectl.apply(&list(manifests.clone())).await.succeeds();
+        let kubeconfig = self.account_kubeconfig(self.endpoint.address).await;
+        Installation { endpoints, manifests, kubeconfig, plane: self }
+    }
+}
+
+/// A replica of the Deployment among `manifests`, on ports of its own.
+pub fn pod_of(manifests: &[Value], kubeconfig: &PathBuf) -> Launch {
+    let deployment = manifests.iter().find(|object| object["kind"] == "Deployment").unwrap();
+    let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
+    let args = args[1..].iter().map(|arg| arg.as_str().unwrap());
+    let args: Vec<_> = args.filter(|arg| !arg.contains("listen=")).collect();
+    let (files, others): (Vec<_>, Vec<_>) = args.iter().partition(|arg| arg.starts_with("--tls-"));
+    // The launch has a pair of its own under tls/, where the Pod would have a volume.
+    let launch = Usher::launch().args(others).args(["--kubeconfig"]).args([kubeconfig]);
+    let launch = launch.args(files.iter().map(|arg: &&str| arg.replace("=/", "=")));
+    if files.is_empty() { launch.with_own_certificate() } else { launch }
+}
+
+impl Installation {
+    pub fn pod(&self) -> Launch {
+        pod_of(&self.manifests, &self.kubeconfig)
+    }
+
+    /// Starts a replica and waits until the endpoints have it.
+    pub async fn run(&self, pod: Launch) -> Usher {
+        let usher = pod.listen().await;
+        self.endpoints.select(&usher);
+        self.endpoints.until_listed(usher.webhook.address, true).await;
+        usher
+    }
+
+    pub async fn replica(&self) -> Usher {
+        self.run(self.pod()).await
+    }
+
+    /// Two that start together.
+    pub async fn two_replicas(&self) -> Vec<Usher> {
+        futures::future::join_all([self.replica(), self.replica()]).await
+    }
+
+    /// Applies a policy of Kyverno's, once its kind is served, and waits until it is Ready.
+    pub async fn enforce(&self, policy: &Value) {
+        self.store(policy).await;
+        self.until_ready(policy, "True").await;
+    }
+
+    pub async fn store(&self, policy: &Value) {
+        wait::until_ok("the kind", async || self.plane.kubectl.apply(policy).await.into_result())
+            .await;
+    }
+
+    /// Waits until the policy's condition is about its present form and has `status`. Gives its message.
+    pub async fn until_ready(&self, policy: &Value, status: &str) -> String {
+        wait::until_ok("the policy's status", async || {
+            let stored = self.plane.kubectl.submit("get -o json", policy).await.json();
+            let parent = stored["status"].get("conditionStatus").unwrap_or(&stored["status"]);
+            let condition = &parent["conditions"][0];
+            let is_current = condition["observedGeneration"] == stored["metadata"]["generation"];
+            match is_current && condition["status"] == status {
+                true => Ok(condition["message"].as_str().unwrap().to_owned()),
+                false => Err(stored["status"].to_string()),
+            }
+        })
+        .await
+    }
+
+    /// `phase` is `mutating` or `validating`.
+    pub async fn configuration(&self, phase: &str) -> Value {
+        self.plane
+            .kubectl
+            .run(&format!("get {phase}webhookconfiguration usher -o json"))
+            .await
+            .json()
+    }
+}
+
+/// The position of the replica that leads, once exactly one does.
+pub async fn leader(replicas: &[Usher]) -> usize {
+    wait::until_ok("one leader", async || {
+        let mut leaders = Vec::new();
+        for (position, replica) in replicas.iter().enumerate() {
+            leaders.extend(
+                (replica.metrics().await.count("usher_leader", &[]) == 1).then_some(position),
+            );
+        }
+        if let [one] = leaders[..] { Ok(one) } else { Err(format!("{leaders:?} lead")) }
+    })
+    .await
+}
