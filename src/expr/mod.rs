@@ -10,6 +10,7 @@ pub mod image;
 pub mod jmespath;
 pub mod json_patch;
 pub mod merge_keys;
+pub mod names;
 pub mod pod_controller;
 pub mod pod_security;
 pub mod quantity;

@@ -3,9 +3,9 @@
 
 use super::Function;
 use super::arguments::{receiver, texts};
-use super::formats::{label, subdomain};
 use crate::expr::cel::site::Site;
 use crate::expr::cel::{Error, Evaluated, Value};
+use crate::expr::names::{label, subdomain};
 use crate::model::json::{Arena, Json, Member};
 use crate::model::lookup::{Call, Destination, Need};
 
