@@ -1,6 +1,6 @@
 //! The resources that a cluster serves, as its aggregated discovery lists them.
 
-use super::json::Json;
+use super::json::{Arena, Json};
 use super::kinds::Scope;
 
 /// The media type that makes `/api` and `/apis` list every resource.
@@ -27,7 +27,31 @@ pub struct Discovery {
     pub stale_groups: Vec<String>,
 }
 
+impl Served {
+    /// The answer to [`super::lookup::Need::Served`].
+    pub fn json<'a>(&'a self, arena: &'a Arena) -> Json<'a> {
+        let members = [
+            ("group", Json::String(&self.group)),
+            ("version", Json::String(&self.version)),
+            ("resource", Json::String(&self.plural)),
+            ("kind", Json::String(&self.kind)),
+            ("namespaced", Json::Bool(self.scope == Scope::Namespaced)),
+        ];
+        Json::object(arena, &members)
+    }
+}
+
 impl Discovery {
+    /// The first resource with this plural or singular name, in any case, whose group starts with
+    /// `group`. That is how client-go reads a resource that a user has named.
+    pub fn resolve(&self, group: &str, resource: &str) -> Option<&Served> {
+        self.resources.iter().find(|served| {
+            let singular = if served.singular.is_empty() { &served.kind } else { &served.singular };
+            served.group.starts_with(group)
+                && [&served.plural, singular].iter().any(|name| name.eq_ignore_ascii_case(resource))
+        })
+    }
+
     /// Adds the answer of `/api` or `/apis`.
     pub fn add(&mut self, list: Json<'_>) -> Result<(), &'static str> {
         if list.at("kind").text() != "APIGroupDiscoveryList" {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::budget::Halt;
 use super::json::Json;
 use super::policy::PolicyId;
+use super::table::{Selection, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Need<'n> {
@@ -30,6 +31,15 @@ pub enum Need<'n> {
         namespace: &'n str,
         name: &'n str,
     },
+    /// `{group, version, resource, kind, namespaced}` of the resource that a user means by these
+    /// names, or null if none is served. See [`super::discovery::Discovery::resolve`].
+    Served { group: &'n str, resource: &'n str },
+    /// The rows of the selected objects, as they are now.
+    Listed(Table<'n>, Selection<'n>),
+    /// The rows of all objects, as a watch last saw them.
+    Watched(Table<'n>),
+    /// One of those rows, or null.
+    WatchedRow { table: Table<'n>, namespace: &'n str, name: &'n str },
     /// The JSON that a call answers.
     Call(Call<'n>),
     /// What the cluster keeps at hand under a name for all policies.

@@ -16,4 +16,5 @@ pub mod program;
 pub mod request;
 pub mod snapshot;
 pub mod spec;
+pub mod table;
 pub mod text;

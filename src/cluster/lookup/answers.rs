@@ -6,11 +6,12 @@ use super::Lookups;
 use super::call::Outgoing;
 use super::inquiry::{Inquiry, Wanted};
 use super::roles::Roles;
-use super::source::{RBAC, Resource, Source, View, without_managed_fields};
+use super::source::{RBAC, Resource, Source, View, key, without_managed_fields};
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
 use crate::model::library::Library;
 use crate::model::lookup::{Found, Lookup, Need, Shared};
+use crate::model::table::{Selection, Table};
 
 const DEFINITION_AGE: Duration = Duration::from_secs(60);
 
@@ -57,7 +58,15 @@ impl<'l> Answers<'l> {
                 })?
                 .at("kind")),
             // Without a cluster, the documents are all that there is.
-            (Need::ResourceOf { .. } | Need::Object { .. }, _) if !self.has_cluster() => {
+            (
+                Need::ResourceOf { .. }
+                | Need::Object { .. }
+                | Need::Served { .. }
+                | Need::Listed(..)
+                | Need::Watched(_)
+                | Need::WatchedRow { .. },
+                _,
+            ) if !self.has_cluster() => {
                 let offline = &*arena.alloc(self.library.offline(arena));
                 offline
                     .get(need)
@@ -72,6 +81,15 @@ impl<'l> Answers<'l> {
             }
             (Need::Object { group, version, resource, namespace, name }, _) => {
                 self.object(checked(group, version, resource, namespace)?, name)
+            }
+            (Need::Served { group, resource }, _) => self.served(group, resource),
+            (Need::Listed(table, selection), _) => {
+                checked(table.group, table.version, table.resource, "")?;
+                Ok(self.listed(table, selection, None)?.json(arena))
+            }
+            (Need::Watched(table), _) => Ok(self.watched(table)?.json(arena)),
+            (Need::WatchedRow { table, namespace, name }, _) => {
+                Ok(self.watched(table)?.object(&key(namespace, name)).unwrap_or_default())
             }
             (Need::Call(call), _) => Ok(self.fetched(Outgoing::new(&call), None)?.json(arena)),
             (Need::Shared { source: Shared::Call { call, refresh }, .. }, _) => {
@@ -128,8 +146,7 @@ impl<'l> Answers<'l> {
                 .iter()
                 .copied()
                 .find(|one| one.at_path(&["metadata", "name"]).text() == name),
-            (_, "") => view.object(name),
-            (_, namespace) => view.object(&format!("{namespace}/{name}")),
+            (_, namespace) => view.object(&key(namespace, name)),
         };
         match found {
             // A request can arrive in a new namespace before the watch tells of it.
@@ -160,6 +177,49 @@ impl<'l> Answers<'l> {
             None => find(self.fetched(resource.discovery(), Some(source))?)
                 .ok_or_else(|| Miss::Failed("the cluster does not serve it".to_owned())),
         }
+    }
+
+    /// A name that the cache lacks may be that of a new definition, so discovery is read again.
+    fn served(&self, group: &str, resource: &str) -> Result<Json<'l>, Miss> {
+        if let Some(View::Served(known)) = self.cached(&Source::Served)
+            && let Some(served) = known.resolve(group, resource)
+        {
+            return Ok(served.json(self.arena));
+        }
+        let View::Served(fresh) =
+            self.fetched(Outgoing::get("/apis".to_owned()), Some(Source::Served))?
+        else {
+            return Err(Miss::Failed("the answer is no discovery".to_owned()));
+        };
+        let stale =
+            fresh.stale_groups.iter().find(|stale| !group.is_empty() && stale.starts_with(group));
+        match (fresh.resolve(group, resource), stale) {
+            (Some(served), _) => Ok(served.json(self.arena)),
+            (None, Some(stale)) => {
+                Err(Miss::Failed(format!("the server of the group {stale} does not answer")))
+            }
+            (None, None) => Ok(Json::Null),
+        }
+    }
+
+    fn watched(&self, table: Table<'_>) -> Result<&'l View, Miss> {
+        let source = Source::Table {
+            resource: checked(table.group, table.version, table.resource, "")?,
+            kind: table.kind.to_owned(),
+            columns: table.columns.clone(),
+        };
+        self.cached(&source)
+            .map_or_else(|| self.listed(table, Selection::default(), Some(source)), Ok)
+    }
+
+    fn listed(
+        &self,
+        table: Table<'_>,
+        selection: Selection<'_>,
+        cache: Option<Source>,
+    ) -> Result<&'l View, Miss> {
+        let call = Outgoing::get(table.address(selection));
+        self.wanted(Wanted { call, cache, columns: Some(table.columns.clone()) })
     }
 
     /// What the documents have `given`, and what the cluster's bindings add.
@@ -198,8 +258,11 @@ impl<'l> Answers<'l> {
     }
 
     fn fetched(&self, call: Outgoing, cache: Option<Source>) -> Result<&'l View, Miss> {
-        let answer = self.inquiry.fetched(self.lookups, Wanted { call, cache });
-        answer.map_err(Miss::Halted)?.map_err(Miss::Failed)
+        self.wanted(Wanted { call, cache, columns: None })
+    }
+
+    fn wanted(&self, wanted: Wanted) -> Result<&'l View, Miss> {
+        self.inquiry.fetched(self.lookups, wanted).map_err(Miss::Halted)?.map_err(Miss::Failed)
     }
 
     /// From a cache that has all of the answer, or else from the call.

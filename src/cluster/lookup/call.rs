@@ -13,11 +13,15 @@ use hyper::{Method, Request, StatusCode};
 use super::allow::{self, ServicePrefix};
 use super::quota::Share;
 use super::{past_the_limit, service};
+use crate::cluster::Cluster;
+use crate::model::discovery::Discovery;
 use crate::model::json::{self, Arena, Json};
 use crate::model::lookup::{Call, Destination};
 use crate::model::text::shorten;
 
 const MAX_ANSWER: usize = 16 << 20;
+pub const ONE_ANSWER: &str = "16 MiB for one answer";
+const JSON: &str = "application/json";
 /// A larger answer is parsed off the async workers.
 const LARGE_ANSWER: usize = 64 << 10;
 pub const NO_CLUSTER: &str = "not found among the documents given, and there is no cluster to ask";
@@ -29,6 +33,7 @@ pub struct Outgoing {
     address: String,
     service: Option<Service>,
     body: Option<Bytes>,
+    pub accept: &'static str,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -39,7 +44,12 @@ struct Service {
 
 impl Outgoing {
     pub fn get(path: String) -> Self {
-        Self { address: path, service: None, body: None }
+        Self { address: path, service: None, body: None, accept: JSON }
+    }
+
+    /// The same call, with `more` at the end of its query.
+    pub fn with_query(&self, more: &str) -> Self {
+        Self { address: format!("{}{more}", self.address), ..self.clone() }
     }
 
     pub fn new(call: &Call<'_>) -> Self {
@@ -51,7 +61,7 @@ impl Outgoing {
             }
         };
         let body = call.body.map(|body| Bytes::copy_from_slice(body.as_bytes()));
-        Self { address: address.into(), service, body }
+        Self { address: address.into(), service, body, accept: JSON }
     }
 
     /// About the bytes that this holds.
@@ -64,13 +74,12 @@ impl Outgoing {
     }
 
     fn request<B>(&self, body: B) -> Request<B> {
-        let (mut request, json) =
-            (Request::new(body), HeaderValue::from_static("application/json"));
+        let mut request = Request::new(body);
         if self.body.is_some() {
             *request.method_mut() = Method::POST;
-            request.headers_mut().insert(CONTENT_TYPE, json.clone());
+            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
         }
-        request.headers_mut().insert(ACCEPT, json);
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(self.accept));
         request
     }
 }
@@ -101,7 +110,7 @@ impl Caller {
         &self,
         call: &Outgoing,
         bytes: &Share,
-        keep: fn(Json<'_>) -> T,
+        keep: impl FnOnce(Json<'_>) -> T + Send + 'static,
     ) -> Result<T, String> {
         self.calls.fetch_add(1, Ordering::Relaxed);
         let answer = match &call.service {
@@ -113,6 +122,11 @@ impl Caller {
         }
         let parsed = tokio::task::spawn_blocking(move || parse(&answer, keep)).await;
         parsed.map_err(|_| "the answer could not be read".to_owned())?
+    }
+
+    pub async fn discover(&self) -> Result<Discovery, String> {
+        self.calls.fetch_add(1, Ordering::Relaxed);
+        Cluster { client: self.cluster.clone().ok_or(NO_CLUSTER)? }.discover().await
     }
 
     async fn ask_api_server(&self, call: &Outgoing, bytes: &Share) -> Result<Vec<u8>, String> {
@@ -165,7 +179,7 @@ async fn read<B>(body: B, bytes: &Share) -> Result<Vec<u8>, String>
 where
     B: Body<Data = Bytes, Error: Error + 'static>,
 {
-    let too_large = || Err(past_the_limit("16 MiB for one answer"));
+    let too_large = || Err(past_the_limit(ONE_ANSWER));
     if body.size_hint().lower() > MAX_ANSWER as u64 {
         return too_large();
     }
@@ -188,7 +202,7 @@ where
     failure
 }
 
-fn parse<T>(answer: &[u8], keep: fn(Json<'_>) -> T) -> Result<T, String> {
+fn parse<T>(answer: &[u8], keep: impl FnOnce(Json<'_>) -> T) -> Result<T, String> {
     let arena = Arena::new();
     let text = str::from_utf8(answer).map_err(|_| "the answer is not UTF-8")?;
     json::parse(&arena, text).map(keep).map_err(|error| format!("the answer is no JSON: {error}"))

@@ -16,7 +16,7 @@ use super::cache::Slot;
 use super::call::{Caller, NO_CLUSTER, Outgoing};
 use super::past_the_limit;
 use super::quota::{Quota, Share};
-use super::source::{Objects, RBAC, Resource, Source, View, kind_in};
+use super::source::{self, Objects, RBAC, Resource, Source, View, kind_in};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::watch::{config, to_json};
 use crate::model::json::{Arena, Json, OwnedJson};
@@ -54,8 +54,8 @@ fn name(source: &Source) -> String {
         Source::RoleBindings => "rolebindings".to_owned(),
         Source::ClusterRoleBindings => "clusterrolebindings".to_owned(),
         Source::ConfigMap { namespace, name } => format!("configmap {namespace}/{name}"),
-        Source::Objects(resource) => resource.plural.clone(),
-        Source::Discovery(_) => "discovery".to_owned(),
+        Source::Objects(resource) | Source::Table { resource, .. } => resource.plural.clone(),
+        Source::Discovery(_) | Source::Served => "discovery".to_owned(),
         Source::Call(..) => "shared call".to_owned(),
     }
 }
@@ -87,6 +87,13 @@ impl Feed<'_> {
                 let kind = kind.ok_or("the cluster does not serve this resource")?;
                 self.watch(resource, kind.text(), "").await
             }
+            Source::Table { resource, kind, .. } => self.watch(resource, kind, "").await,
+            Source::Served => loop {
+                let discovery = timeout(CALL_TIME, self.caller.discover()).await;
+                let discovery = discovery.map_err(|_| past_the_limit("30 s"))??;
+                self.slot.publish(Some(View::Served(discovery)));
+                sleep(REDISCOVER).await;
+            },
             Source::Discovery(call) => self.repeat(call, REDISCOVER).await,
             Source::Call(call, refresh) => self.repeat(call, SHORTEST_REFRESH.max(*refresh)).await,
         }
@@ -188,14 +195,11 @@ impl Kept {
 }
 
 fn key(object: &DynamicObject) -> String {
-    match object.namespace() {
-        Some(namespace) => format!("{namespace}/{}", object.name_any()),
-        None => object.name_any(),
-    }
+    source::key(&object.namespace().unwrap_or_default(), &object.name_any())
 }
 
 /// About the bytes that a value takes.
-fn size(value: Json<'_>) -> usize {
+pub fn size(value: Json<'_>) -> usize {
     let members = value.members().iter().map(|(key, value)| size(Json::String(key)) + size(*value));
     let items = value.items().iter().map(|item| size(*item));
     size_of::<Json<'_>>() + value.text().len() + members.chain(items).sum::<usize>()

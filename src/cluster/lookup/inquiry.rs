@@ -15,11 +15,12 @@ use super::cache::Views;
 use super::call::Outgoing;
 use super::quota::Share;
 use super::source::{Source, View};
-use super::{Lookups, past_the_limit};
+use super::{Lookups, pages, past_the_limit};
 use crate::model::budget::Halt;
-use crate::model::json::Arena;
+use crate::model::json::{Arena, Json};
 use crate::model::library::Library;
 use crate::model::lookup::Lookup;
+use crate::model::table::Columns;
 
 const MAX_ROUNDS: usize = 64;
 const MAX_CALLS: usize = 256;
@@ -31,6 +32,8 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(5);
 pub struct Wanted {
     pub call: Outgoing,
     pub cache: Option<Source>,
+    /// For a list that is read in pages, what to keep of each object.
+    pub columns: Option<Columns>,
 }
 
 /// Empty, and free to make, until a policy asks for something.
@@ -39,6 +42,8 @@ pub struct Inquiry {
     /// The caches as they first were, so that every round takes the same course.
     views: OnceCell<Arc<Views>>,
     bytes: OnceCell<Share>,
+    /// Apart from the others, so that a long list cannot starve them.
+    listed_bytes: OnceCell<Share>,
     noted: RefCell<Vec<Wanted>>,
     fetched: Vec<(Wanted, Result<Arc<View>, String>)>,
     rounds: usize,
@@ -106,6 +111,12 @@ impl Inquiry {
             self.exhausted = Some(cause);
             return true;
         }
+        let share = || {
+            lookups
+                .listed_bytes
+                .share_up_to(128 << 20, "128 MiB for the paged lists of one request")
+        };
+        let bytes = Shares { fetched: bytes, listed: self.listed_bytes.get_or_init(share) };
         let answers = join_all(noted.iter().map(|wanted| async move {
             timeout(time, fetch_one(lookups, wanted, bytes, time / 2)).await.unwrap_or_else(|_| {
                 let millis = time.as_millis();
@@ -122,11 +133,17 @@ impl Inquiry {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Shares<'s> {
+    fetched: &'s Share,
+    listed: &'s Share,
+}
+
 /// `patience` is how long a cache may take to sync before the call is made in its place.
 async fn fetch_one(
     lookups: &Lookups,
-    Wanted { call, cache }: &Wanted,
-    bytes: &Share,
+    Wanted { call, cache, columns }: &Wanted,
+    bytes: Shares<'_>,
     patience: Duration,
 ) -> Result<Arc<View>, String> {
     if let Some(source) = cache
@@ -138,8 +155,24 @@ async fn fetch_one(
             return Ok(Arc::clone(published.read()));
         }
     }
-    let reader = cache.as_ref().map_or(View::of as _, Source::reader);
-    lookups.caller.send(call, bytes, reader).await.map(Arc::new)
+    let caller = &lookups.caller;
+    Ok(Arc::new(match (cache, columns) {
+        (Some(Source::Served), _) => View::Served(caller.discover().await?),
+        (_, Some(columns)) => {
+            let pages =
+                pages::list(caller, call, columns, &lookups.listed_bytes, bytes.listed).await?;
+            match cache {
+                Some(_) => tokio::task::spawn_blocking(move || View::keyed(&pages))
+                    .await
+                    .map_err(|error| error.to_string())?,
+                None => View::Pages(pages),
+            }
+        }
+        _ => {
+            let reader = cache.as_ref().map_or(View::of as fn(Json<'_>) -> View, Source::reader);
+            caller.send(call, bytes.fetched, reader).await?
+        }
+    }))
 }
 
 #[cfg(test)]
@@ -155,7 +188,7 @@ mod tests {
             let url = &format!("http://127.0.0.1:0/{n}");
             let destination = Destination::Service { url, headers: &[], ca_bundle: "" };
             let call = Outgoing::new(&Call { destination, body: None });
-            inquiry.fetched(&lookups, Wanted { call, cache: None }).map(Result::err)
+            inquiry.fetched(&lookups, Wanted { call, cache: None, columns: None }).map(Result::err)
         };
         let past = |limit| Ok(Some(past_the_limit(limit)));
 

@@ -9,6 +9,7 @@ mod cache;
 mod call;
 mod feed;
 mod inquiry;
+mod pages;
 mod quota;
 mod roles;
 mod service;
@@ -31,6 +32,7 @@ pub struct Lookups {
     caches: Arc<Caches>,
     parked: Arc<Quota>,
     fetched_bytes: Arc<Quota>,
+    listed_bytes: Arc<Quota>,
 }
 
 impl Lookups {
@@ -41,6 +43,7 @@ impl Lookups {
             caller,
             parked: Quota::new(512, "512 requests that wait for lookups"),
             fetched_bytes: Quota::new(128 << 20, "128 MiB for the lookups of all requests"),
+            listed_bytes: Quota::new(256 << 20, "256 MiB for the paged lists of all requests"),
         }
     }
 

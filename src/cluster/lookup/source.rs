@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::call::Outgoing;
 use super::roles::Bindings;
+use crate::model::discovery::Discovery;
 use crate::model::json::{Arena, Json, OwnedJson};
+use crate::model::table::{Columns, Row};
 
 /// The name of a cache.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -19,6 +21,14 @@ pub enum Source {
         name: String,
     },
     Objects(Resource),
+    /// A row for each object.
+    Table {
+        resource: Resource,
+        kind: String,
+        columns: Columns,
+    },
+    /// The resources of all groups.
+    Served,
     /// The resources of one version of a group.
     Discovery(Outgoing),
     Call(Outgoing, Duration),
@@ -36,10 +46,17 @@ pub struct Resource {
 /// By `namespace/name`, or by name alone, which is the order of a list.
 pub type Objects = BTreeMap<Arc<str>, Arc<OwnedJson>>;
 
+pub fn key(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
+}
+
 pub enum View {
     Value(OwnedJson),
     Objects(Objects),
     Bindings(Bindings),
+    Served(Discovery),
+    /// Lists of rows.
+    Pages(Vec<OwnedJson>),
 }
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
@@ -88,12 +105,18 @@ impl Source {
     /// Whether the cache holds all that the call in its place would answer. Such a call is costly,
     /// so a request rather waits a little for the cache.
     pub fn is_whole(&self) -> bool {
-        !matches!(self, Self::Namespaces | Self::ConfigMap { .. } | Self::Discovery(_))
+        !matches!(
+            self,
+            Self::Namespaces | Self::ConfigMap { .. } | Self::Discovery(_) | Self::Served
+        )
     }
 
     /// Whether policies can ask for any number of these.
     pub fn is_one_of_many(&self) -> bool {
-        !matches!(self, Self::Namespaces | Self::RoleBindings | Self::ClusterRoleBindings)
+        matches!(
+            self,
+            Self::ConfigMap { .. } | Self::Objects(_) | Self::Discovery(_) | Self::Call(..)
+        )
     }
 
     /// As much of a watched object as is ever read.
@@ -101,6 +124,7 @@ impl Source {
         match self {
             Self::Namespaces => object.at_path(&["metadata", "labels"]),
             Self::RoleBindings | Self::ClusterRoleBindings => Bindings::essentials(arena, object),
+            Self::Table { columns, .. } => columns.row(arena, object),
             _ => object,
         }
     }
@@ -148,6 +172,14 @@ impl View {
         Self::Value(OwnedJson::new(value))
     }
 
+    /// The rows of a paged list, as a watch would keep them.
+    pub fn keyed(pages: &[OwnedJson]) -> Self {
+        let rows = pages.iter().flat_map(|page| page.get().items()).map(|row| {
+            (key(Row(*row).namespace(), Row(*row).name()).into(), Arc::new(OwnedJson::new(*row)))
+        });
+        Self::Objects(rows.collect())
+    }
+
     /// The value, or the objects as a list.
     pub fn json<'a>(&'a self, arena: &'a Arena) -> Json<'a> {
         match self {
@@ -155,7 +187,11 @@ impl View {
             Self::Objects(objects) => {
                 Json::Array(arena.alloc_slice_fill_iter(objects.values().map(|one| one.get())))
             }
-            Self::Bindings(_) => Json::Null,
+            Self::Pages(pages) => {
+                let rows: Vec<_> = pages.iter().map(|page| page.get().items()).collect();
+                Json::array(arena, &rows.concat())
+            }
+            Self::Bindings(_) | Self::Served(_) => Json::Null,
         }
     }
 

@@ -10,6 +10,7 @@ use crate::model::json::{Arena, Json};
 use crate::model::kinds::Scope;
 use crate::model::lookup::{Call, Destination, Found, Lookup, Need, Shared};
 use crate::model::manifest::Document;
+use crate::model::table::{Selection, Table};
 
 impl Library {
     /// The value, or nothing if the documents do not have it. A list is known once any object of
@@ -53,6 +54,10 @@ impl Library {
                 objects.retain(|json| namespace.is_empty() || super::key(*json).1 == namespace);
                 Some(Json::array(arena, &objects))
             }
+            // These are about a whole cluster, of which a few documents must not hide the rest.
+            Need::Served { .. } | Need::Listed(..) | Need::Watched(_) | Need::WatchedRow { .. } => {
+                None
+            }
         }
     }
 
@@ -88,6 +93,13 @@ pub struct Offline<'l> {
     arena: &'l Arena,
 }
 
+impl<'l> Offline<'l> {
+    fn rows(&self, table: Table<'_>, selection: Selection<'_>) -> Found<'l> {
+        let list = Address::parse(&table.address(selection))?.read(self.library, self.arena);
+        Ok(table.columns.rows(self.arena, list.unwrap_or_default().at("items").items()))
+    }
+}
+
 impl Lookup for Offline<'_> {
     fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
         const ABSENT: &str = "not found among the documents given";
@@ -106,6 +118,19 @@ impl Lookup for Offline<'_> {
                 Ok(bare_namespace(arena, name))
             }
             Need::Object { .. } => Ok(Json::Null),
+            Need::Served { group, resource } => {
+                let served = self.library.discovery().resolve(group, resource);
+                Ok(served.map_or(Json::Null, |served| served.json(arena)))
+            }
+            Need::Listed(table, selection) => self.rows(table, selection),
+            Need::Watched(table) => self.rows(table, Selection::default()),
+            Need::WatchedRow { table, namespace, name } => {
+                let in_group = |json: &Json<'_>| {
+                    Document::unplaced(*json).group_and_version().0 == table.group
+                };
+                let object = self.library.get(table.kind, namespace, name).filter(in_group);
+                Ok(object.map_or(Json::Null, |object| table.columns.row(arena, object)))
+            }
             Need::Roles { .. } => Ok(Json::Object(&[])),
             Need::ConfigMap { .. } | Need::KindOf { .. } => Err(ABSENT),
             Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {

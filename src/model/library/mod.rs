@@ -5,11 +5,13 @@ mod api;
 mod lookup;
 mod roles;
 mod selector;
+mod served;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use lookup::Offline;
 
+use super::discovery::Discovery;
 use super::json::{Arena, Json, OwnedJson};
 use super::kinds::{Kinds, Scope};
 use super::manifest::Document;
@@ -22,6 +24,7 @@ pub struct Library {
     /// Ordered by kind, namespace and name.
     documents: Arc<[Arc<OwnedJson>]>,
     kinds: Arc<Kinds>,
+    discovery: Arc<OnceLock<Discovery>>,
 }
 
 fn key(json: Json<'_>) -> (&str, &str, &str) {
@@ -54,7 +57,7 @@ impl Library {
             });
             unique.extend((!repeats || key(json).2.is_empty()).then(|| Arc::clone(document)));
         }
-        Self { documents: unique.into(), kinds: Arc::new(kinds) }
+        Self { documents: unique.into(), kinds: Arc::new(kinds), discovery: Arc::default() }
     }
 
     /// The built-in kinds, and those that the CustomResourceDefinitions here add.

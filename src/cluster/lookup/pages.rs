@@ -1,0 +1,134 @@
+//! Lists a resource page by page, and keeps only a row of each object.
+
+use std::sync::Arc;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::call::{Caller, ONE_ANSWER, Outgoing};
+use super::feed::size;
+use super::past_the_limit;
+use super::quota::{Quota, Share};
+use crate::model::json::{Arena, Json, OwnedJson};
+use crate::model::table::Columns;
+
+/// Large, since pages come one after another and all must fit into the time of one request.
+const PAGE_OBJECTS: usize = 4096;
+/// An aggregated server may know only the second.
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+struct Page {
+    rows: OwnedJson,
+    bytes: usize,
+    /// Empty on the last page.
+    next: String,
+}
+
+/// The rows of each page. Their bytes are taken from `kept`, and those of a page in transit from
+/// `quota`. The caller bounds the time.
+pub async fn list(
+    caller: &Caller,
+    call: &Outgoing,
+    columns: &Columns,
+    quota: &Arc<Quota>,
+    kept: &Share,
+) -> Result<Vec<OwnedJson>, String> {
+    let (mut pages, mut next, mut limit) = (Vec::new(), String::new(), PAGE_OBJECTS);
+    loop {
+        let token = utf8_percent_encode(&next, NON_ALPHANUMERIC);
+        let mut call = call.with_query(&format!("&limit={limit}&continue={token}"));
+        if columns.are_metadata() {
+            call.accept = METADATA;
+        }
+        let columns = columns.clone();
+        let page = match caller.send(&call, &quota.share(), move |list| read(list, &columns)).await
+        {
+            // Annotations can make even metadata large.
+            Err(cause) if limit > 1 && cause == past_the_limit(ONE_ANSWER) => {
+                limit = limit.div_ceil(8);
+                continue;
+            }
+            answer => answer?.ok_or("the answer is no list")?,
+        };
+        kept.take(page.bytes)?;
+        pages.push(page.rows);
+        if page.next.is_empty() {
+            return Ok(pages);
+        }
+        next = page.next;
+    }
+}
+
+fn read(list: Json<'_>, columns: &Columns) -> Option<Page> {
+    let arena = Arena::new();
+    let rows = columns.rows(&arena, list.get("items")?.items());
+    let next = list.at_path(&["metadata", "continue"]).text().to_owned();
+    Some(Page { rows: OwnedJson::new(rows), bytes: size(rows), next })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::time::Duration;
+
+    use hyper::header::ACCEPT;
+    use hyper::{Request, Response};
+    use kube::client::Body;
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::cluster::{Cluster, Inquiry, Lookups};
+    use crate::model::library::Library;
+    use crate::model::lookup::{Lookup, Need};
+    use crate::model::table::{Selection, Table};
+
+    const OBJECTS: usize = 100_000;
+
+    /// Lists the metadata of its Secrets. It refuses watches, and the last page of ConfigMaps.
+    fn answer(request: &Request<Body>) -> (u16, String) {
+        let number = |key| {
+            let mut pairs = request.uri().query()?.split('&');
+            pairs.find_map(|pair| pair.strip_prefix(key)?.parse::<usize>().ok())
+        };
+        let first = number("continue=").unwrap_or(0);
+        let end = OBJECTS.min(first + number("limit=").unwrap_or(OBJECTS));
+        let is_metadata = request.headers().get(ACCEPT).is_some_and(|accept| accept == METADATA);
+        if !is_metadata || end == OBJECTS && request.uri().path().ends_with("configmaps") {
+            return (403, r#"{"message": "refused"}"#.to_owned());
+        }
+        let item =
+            |n| format!(r#"{{"metadata": {{"namespace": "a", "name": "s{n}", "uid": "u"}}}}"#);
+        let items = (first..end).map(item).collect::<Vec<_>>().join(",");
+        let next = if end < OBJECTS { end.to_string() } else { String::new() };
+        (200, format!(r#"{{"metadata": {{"continue": "{next}"}}, "items": [{items}]}}"#))
+    }
+
+    #[tokio::test]
+    async fn a_long_list_is_whole_or_an_error() {
+        let server = tower::service_fn(async |request: Request<Body>| {
+            let (status, body) = answer(&request);
+            let response = Response::builder().status(status).body(Body::from(body.into_bytes()));
+            Ok::<_, Infallible>(response.unwrap())
+        });
+        let cluster = Cluster { client: kube::Client::new(server, "default") };
+        let (lookups, library) = (Lookups::new(Some(&cluster), Vec::new()), Library::default());
+        let columns = &Columns::new([["metadata", "uid"]]);
+        let table = |resource| Table { group: "", version: "v1", resource, kind: "Any", columns };
+        let needs = [
+            Need::Listed(table("secrets"), Selection::default()),
+            Need::Listed(table("configmaps"), Selection::default()),
+            Need::WatchedRow { table: table("secrets"), namespace: "a", name: "s99999" },
+        ];
+        let (arena, mut inquiry) = (Arena::new(), Inquiry::default());
+        for need in &needs {
+            assert!(inquiry.lookup(&lookups, &library, &arena).get(need).is_err());
+        }
+        assert!(inquiry.fetch(&lookups, Instant::now() + Duration::from_secs(600)).await);
+
+        let lookup = inquiry.lookup(&lookups, &library, &arena);
+        let [whole, cut, row] = needs.map(|need| lookup.get(&need).unwrap());
+        assert_eq!(whole.unwrap().items().len(), OBJECTS);
+        assert_eq!(cut, Err("refused"));
+        assert_eq!(row.unwrap().to_string(), r#"["a","s99999","u"]"#);
+    }
+}
