@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Evaluation, immutable};
 use crate::model::json::{Json, PatchOperation, diff};
-use crate::model::outcome::{Action, Outcome, Reason, Status};
+use crate::model::outcome::{Action, Details, Outcome, Reason, Status};
 use crate::model::text::{one_line, shorten};
 
 /// A denial lists this many violations, and counts the rest.
@@ -21,6 +21,8 @@ const MAX_LINE_BYTES: usize = 4096;
 
 pub struct Answer<'a> {
     pub denial: Option<Denial<'a>>,
+    /// What a built-in validator says of a request that it allows.
+    pub approval: Option<&'a str>,
     /// The object as the patch leaves it.
     pub object: Json<'a>,
     /// Empty when the request is denied.
@@ -37,8 +39,18 @@ pub struct Denial<'a> {
     pub code: u16,
     pub reason: &'static str,
     pub message: String,
-    /// The field and the message of each violation.
-    pub causes: Vec<(&'a str, String)>,
+    /// The kind and the name that the details give. Absent where there are no details.
+    pub subject: Option<(&'a str, &'a str)>,
+    pub causes: Vec<Cause<'a>>,
+}
+
+/// One violation, as the details of a denial list it.
+#[derive(Serialize)]
+pub struct Cause<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    reason: &'static str,
+    field: &'a str,
+    message: String,
 }
 
 /// A failure or an error that did not deny the request.
@@ -94,8 +106,12 @@ impl<'a> Answer<'a> {
             Some(_) => request.object,
             None => immutable::protect(evaluation.arena, request, evaluation.object),
         };
+        let approves = |outcome: &&Outcome<'_>| {
+            outcome.reason.is_some_and(|reason| reason.code == Reason::OK.code)
+        };
         Self {
             denial,
+            approval: evaluation.outcomes.iter().find(approves).map(|outcome| outcome.message),
             object,
             patch: diff(request.object, object),
             warnings,
@@ -153,10 +169,21 @@ impl<'a> Denial<'a> {
         if unlisted > 0 {
             message += &format!("\nand {unlisted} more");
         }
-        let cause = |outcome: &&Outcome<'a>| {
-            (outcome.path, shorten(outcome.message, MAX_LINE_BYTES).into_owned())
+        let subject = match denying.first()?.details {
+            Details::OfRequest => {
+                Some((evaluation.request.kind.name, evaluation.request.object_name()))
+            }
+            Details::Of(subject) => Some(*subject),
+            Details::None => None,
+        };
+        denying
+            .retain(|outcome| outcome.details == Details::OfRequest || !outcome.cause.is_empty());
+        let cause = |outcome: &&Outcome<'a>| Cause {
+            reason: outcome.cause,
+            field: outcome.path,
+            message: shorten(outcome.message, MAX_LINE_BYTES).into_owned(),
         };
         let causes = denying.iter().map(cause).collect();
-        Some(Self { code: reason.code, reason: reason.name, message, causes })
+        Some(Self { code: reason.code, reason: reason.name, message, subject, causes })
     }
 }

@@ -7,7 +7,7 @@ mod secrets;
 
 use std::sync::Arc;
 
-pub use answer::{Answer, Denial};
+pub use answer::{Answer, Cause, Denial};
 pub use secrets::secret_values;
 
 use crate::model::budget::Halt;

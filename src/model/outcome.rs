@@ -46,6 +46,21 @@ pub struct Reason {
     pub name: &'static str,
 }
 
+impl Reason {
+    /// On a pass, it has the answer carry a `status` with the outcome's message.
+    pub const OK: Self = Self { code: 200, name: "" };
+}
+
+/// What the `details` of a denial hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Details {
+    /// The object of the request, and a cause for each violation.
+    OfRequest,
+    /// This kind and name, and the violations that have a [`Outcome::cause`].
+    Of(&'static (&'static str, &'static str)),
+    None,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome<'a> {
     pub policy: &'a PolicyId,
@@ -62,6 +77,9 @@ pub struct Outcome<'a> {
     pub mutated: Option<Json<'a>>,
     /// Absent for the usual one of the dialect.
     pub reason: Option<Reason>,
+    pub details: Details,
+    /// The `reason` of its cause among the details, such as `FieldValueInvalid`.
+    pub cause: &'static str,
     /// Keys and values for the API server's audit log.
     pub annotations: &'a [(&'a str, &'a str)],
 }
@@ -78,6 +96,8 @@ impl<'a> Outcome<'a> {
             findings: &[],
             mutated: None,
             reason: None,
+            details: Details::OfRequest,
+            cause: "",
             annotations: &[],
         }
     }

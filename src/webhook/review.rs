@@ -6,8 +6,9 @@ use base64::Engine;
 use serde::Serialize;
 
 use super::refusal::Refusal;
-use crate::engine::Answer;
+use crate::engine::{Answer, Cause};
 use crate::model::json::{self, Arena};
+use crate::model::outcome::Reason;
 use crate::model::request::Request;
 
 const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
@@ -47,16 +48,17 @@ impl<'a> Review<'a> {
             message: &denial.message,
             reason: denial.reason,
             code: denial.code,
-            details: Details {
+            details: denial.subject.map(|(kind, name)| Details {
                 group: self.request.kind.group,
-                kind: self.request.kind.name,
-                name: self.request.object_name(),
-                causes: denial
-                    .causes
-                    .iter()
-                    .map(|(field, message)| Cause { field, message })
-                    .collect(),
-            },
+                kind,
+                name,
+                causes: &denial.causes,
+            }),
+        });
+        let approval = answer.approval.map(|message| Status {
+            message,
+            code: Reason::OK.code,
+            ..Status::default()
         });
         let mut audit_annotations = answer.annotations.clone();
         if !answer.unenforced.is_empty() {
@@ -66,7 +68,7 @@ impl<'a> Review<'a> {
         let response = Response {
             uid: self.request.uid,
             allowed: status.is_none(),
-            status,
+            status: status.or(approval),
             patch_type: patch.as_ref().map(|_| "JSONPatch"),
             patch: patch.map(|patch| base64::engine::general_purpose::STANDARD.encode(patch)),
             warnings: &answer.warnings,
@@ -107,14 +109,17 @@ struct Response<'a> {
     audit_annotations: BTreeMap<String, String>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Status<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
     status: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
     message: &'a str,
     #[serde(skip_serializing_if = "str::is_empty")]
     reason: &'a str,
     code: u16,
-    details: Details<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    details: Option<Details<'a>>,
 }
 
 #[derive(Serialize)]
@@ -122,11 +127,6 @@ struct Details<'a> {
     group: &'a str,
     kind: &'a str,
     name: &'a str,
-    causes: Vec<Cause<'a>>,
-}
-
-#[derive(Serialize)]
-struct Cause<'a> {
-    field: &'a str,
-    message: &'a str,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    causes: &'a [Cause<'a>],
 }

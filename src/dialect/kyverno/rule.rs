@@ -60,16 +60,13 @@ impl<'a> Judged<'a> {
     pub fn outcome(self, policy: &'a PolicyId, rule: &'a str, action: Action) -> Outcome<'a> {
         let Self { status, message, path, findings, mutated, annotations } = self;
         Outcome {
-            policy,
-            rule,
-            status,
             action,
             message,
             path,
             findings,
             mutated,
-            reason: None,
             annotations,
+            ..Outcome::new(policy, rule, status)
         }
     }
 
