@@ -2,6 +2,7 @@
 
 mod apply;
 mod check;
+mod hnc;
 mod report;
 mod serve;
 mod simulation;
@@ -66,6 +67,8 @@ pub struct SettingsArgs {
     /// A namespace whose PolicyExceptions count, or * [default: none in serve, else *]
     #[arg(long, value_name = "NS", env = "USHER_EXCEPTION_NAMESPACE", value_delimiter = ',')]
     exception_namespace: Vec<String>,
+    #[command(flatten)]
+    hnc: hnc::HncArgs,
 }
 
 fn namespaced_name(text: &str) -> Result<(String, String), &'static str> {
@@ -89,6 +92,7 @@ impl SettingsArgs {
             exception_namespaces,
             enforce_native_policies: false,
             mode,
+            hnc: self.hnc.into_settings(mode),
         }
     }
 }

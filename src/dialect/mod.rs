@@ -1,6 +1,7 @@
 //! The policy languages. Each is a folder and one line of [`ALL`], and none imports another.
 
 mod fleet;
+mod hnc;
 mod kyverno;
 mod native;
 mod unsupported;
@@ -8,4 +9,4 @@ mod unsupported;
 use crate::model::dialect::Dialect;
 
 pub static ALL: &[&dyn Dialect] =
-    &[&fleet::Fleet, &kyverno::Kyverno, &native::Native, &unsupported::Unsupported];
+    &[&fleet::Fleet, &hnc::Hnc, &kyverno::Kyverno, &native::Native, &unsupported::Unsupported];

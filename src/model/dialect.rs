@@ -21,6 +21,20 @@ pub struct Settings {
     /// Whether the admission policies that the API server stores and enforces are run here too.
     pub enforce_native_policies: bool,
     pub mode: Mode,
+    /// Absent where HNC's validators are off.
+    pub hnc: Option<HncSettings>,
+}
+
+/// The flags of HNC's manager that its validators depend on.
+#[derive(Clone, Debug)]
+pub struct HncSettings {
+    pub namespace: String,
+    pub excluded_namespaces: Vec<String>,
+    /// A regular expression, with its anchors.
+    pub included_namespaces: String,
+    pub no_propagation_labels: Vec<(String, String)>,
+    pub unpropagated_labels: Vec<String>,
+    pub unpropagated_annotations: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

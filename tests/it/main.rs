@@ -12,6 +12,7 @@ mod cli;
 mod cluster;
 mod conformance;
 mod fleet;
+mod hnc;
 mod kyverno;
 mod kyverno_cli;
 mod layers;

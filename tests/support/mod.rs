@@ -9,6 +9,7 @@ pub mod client;
 pub mod cluster;
 pub mod control_plane;
 pub mod fleet;
+pub mod hnc;
 pub mod kubectl;
 pub mod kyverno;
 pub mod metrics;

@@ -44,6 +44,9 @@ impl Apply {
         let setup = self.setup(&arena)?;
         let cluster =
             Simulation::new(&policies, &manifests, &context, setup, &self.namespace, &settings);
+        // A built-in validator needs no policy.
+        let built_in = manifests.iter().filter(|manifest| cluster.is_built_in(manifest)).count();
+        require_policies(policies.sources.len() + built_in, &self.policies)?;
 
         let grading = Grading::new(&policies, self.audit_warn);
         let keeps_objects = self.stdin || matches!(self.output, Output::Path(_));
@@ -75,7 +78,6 @@ impl Apply {
         arena: &'a Arena,
     ) -> anyhow::Result<(Policies<'a>, Vec<Document<'a>>)> {
         let mut policies = Policies::read(arena, &self.policies)?;
-        require_policies(policies.sources.len(), &self.policies)?;
         let mut exceptions = read_manifests(arena, &self.inputs.exception)?;
         let mut manifests = read_manifests(arena, &self.resource)?;
         manifests.iter().try_for_each(require_possible_kind)?;

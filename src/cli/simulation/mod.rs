@@ -25,7 +25,7 @@ use crate::model::kinds::Kinds;
 use crate::model::library::Library;
 use crate::model::manifest::Document;
 use crate::model::moment::Moment;
-use crate::model::program::{Context, Phase};
+use crate::model::program::{Context, Name, Phase};
 use crate::model::request::{Draft, Operation, PAYLOAD_KIND, Request};
 use crate::model::snapshot::Snapshot;
 use crate::store;
@@ -86,6 +86,13 @@ impl<'s> Simulation<'s> {
         let mut snapshot = store::link(compiled, trusted, settings);
         snapshot.library = Library::new([beside, tested, rest].concat());
         Self { snapshot, setup, namespace }
+    }
+
+    /// Whether a built-in validator is for the kind of `manifest`.
+    pub fn is_built_in(&self, manifest: &Document<'_>) -> bool {
+        let named = [manifest.group_and_version().0, manifest.kind()].map(Name::new);
+        let mut targets = self.snapshot.of_own_hooks().flat_map(|program| program.targets.iter());
+        targets.any(|target| [&target.group, &target.kind] == named.each_ref())
     }
 
     /// `manifest` as an API server would pass it on.

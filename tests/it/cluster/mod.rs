@@ -5,6 +5,7 @@
 
 mod admission;
 mod cel_language;
+pub mod hnc;
 mod kyverno;
 mod lockout;
 mod lookups;

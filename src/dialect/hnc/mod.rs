@@ -1,0 +1,175 @@
+//! The Hierarchical Namespace Controller's validators of HNCConfiguration and of the parent in a
+//! HierarchyConfiguration. They are built in, so this dialect reads no policy.
+
+mod config;
+mod conflicts;
+mod forest;
+mod hierarchy;
+mod modes;
+mod propagation;
+mod selector;
+mod status;
+
+use std::sync::Arc;
+
+use self::forest::Namespaces;
+use self::propagation::Propagation;
+use self::status::{Report, Stop};
+use crate::model::budget::Halt;
+use crate::model::dialect::{Dialect, HncSettings, Settings};
+use crate::model::json::Json;
+use crate::model::library::Library;
+use crate::model::lookup::Need;
+use crate::model::outcome::{Action, Outcome, describe};
+use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
+use crate::model::program::{Broken, Context, Evaluate, OwnHook, Program, Target};
+use crate::model::request::Operation;
+use crate::model::spec::{Diagnostics, Field};
+
+pub struct Hnc;
+
+const GROUP: &str = "hnc.x-k8s.io";
+const VERSION: &str = "v1alpha2";
+
+/// Every failure brings its own code. This one is for what could not be evaluated.
+static VOICE: Voice = Voice {
+    name: "hnc",
+    code: 500,
+    reason: "InternalError",
+    denial: status::denial,
+    warning: describe,
+};
+
+static HOOKS: [OwnHook; 2] = [
+    OwnHook {
+        name: "hncconfigurations",
+        path: "/validate-hnc-x-k8s-io-v1alpha2-hncconfigurations",
+        object_label: None,
+    },
+    OwnHook {
+        name: "hierarchyconfigurations",
+        path: "/validate-hnc-x-k8s-io-v1alpha2-hierarchyconfigurations",
+        object_label: None,
+    },
+];
+
+/// The settings, compiled.
+struct Installation {
+    /// The group of the service accounts in HNC's own namespace.
+    account_group: String,
+    namespaces: Namespaces,
+    propagation: Propagation,
+}
+
+type Check = for<'a> fn(&'a Installation, &Context<'a>, &mut Report<'_, 'a>) -> Result<(), Stop>;
+
+struct Validator {
+    id: Arc<PolicyId>,
+    installation: Arc<Installation>,
+    check: Check,
+}
+
+impl Dialect for Hnc {
+    fn voice(&self) -> &'static Voice {
+        &VOICE
+    }
+
+    fn kinds(&self) -> &'static [PolicyKind] {
+        &[]
+    }
+
+    fn own_hooks(&self, settings: &Settings) -> &'static [OwnHook] {
+        if settings.hnc.is_some() { &HOOKS } else { &[] }
+    }
+
+    fn compile(&self, _: &Arc<PolicyId>, _: &Field<'_>) -> Body {
+        Arc::new(())
+    }
+
+    fn link(&self, _: &[Arc<Policy>], _: &Library, settings: &Settings) -> Vec<Program> {
+        let Some(settings) = &settings.hnc else { return Vec::new() };
+        let installation = Installation::new(settings).map(Arc::new);
+        let operations =
+            [Operation::Create, Operation::Update, Operation::Delete].into_iter().collect();
+        let checks: [(Target, Check); 2] = [
+            (Target { operations, ..Target::writes(GROUP, config::KIND) }, config::check),
+            (Target::writes(GROUP, hierarchy::KIND), hierarchy::check),
+        ];
+        let program = |(hook, (target, check)): (&'static OwnHook, (Target, Check))| {
+            let id = PolicyId::new(&VOICE, "HNC", "", hook.name);
+            Program {
+                policy: Arc::clone(&id),
+                class: hook.class(),
+                namespace: None,
+                targets: [target].into(),
+                guard: None,
+                action: Action::Deny,
+                evaluator: match installation.clone() {
+                    Ok(installation) => Box::new(Validator { id, installation, check }),
+                    Err(cause) => Box::new(Broken { policy: id, action: Action::Deny, cause }),
+                },
+            }
+        };
+        HOOKS.iter().zip(checks).map(program).collect()
+    }
+}
+
+impl Installation {
+    fn new(settings: &HncSettings) -> Result<Self, String> {
+        Ok(Self {
+            account_group: format!("system:serviceaccounts:{}", settings.namespace),
+            namespaces: Namespaces::new(settings)?,
+            propagation: Propagation::new(settings),
+        })
+    }
+}
+
+impl Evaluate for Validator {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        let mut report = Report { policy: &self.id, arena: cx.arena, outcomes };
+        // The manager writes the status of both kinds, also of an object that is not valid.
+        if cx.request.groups().any(|group| group == self.installation.account_group) {
+            report.allow("HNC SA");
+            return Ok(());
+        }
+        match (self.check)(&self.installation, cx, &mut report) {
+            Ok(()) => {}
+            Err(Stop::Halted(halt)) => return Err(halt),
+            Err(Stop::Undecodable(cause)) => report.bad_request(&cause),
+            Err(Stop::Failed(cause)) => report.error(&cause),
+        }
+        Ok(())
+    }
+}
+
+/// What `read` makes of an object of `kind`, unless a field has the wrong type.
+fn decode<'a, T>(
+    cx: &Context<'a>,
+    object: Json<'a>,
+    kind: &str,
+    read: impl FnOnce(&Field<'a>) -> T,
+) -> Result<T, Stop> {
+    if object.is_null() {
+        return Err(Stop::Undecodable("there is no content to decode".to_owned()));
+    }
+    cx.budget.charge_for(object.at("spec"))?;
+    let diagnostics = &*cx.arena.alloc(Diagnostics::default());
+    let root = Field::root(object, diagnostics);
+    root.get("kind").one_of(&[(kind, ())]);
+    root.get("metadata").get("name").string();
+    let value = read(&root);
+    match diagnostics.take().first() {
+        Some(mistake) => Err(Stop::Undecodable(format!("cannot decode the {kind}: {mistake}"))),
+        None => Ok(value),
+    }
+}
+
+/// The answer to a need for objects of `resource`.
+fn read<'a>(cx: &Context<'a>, resource: &str, need: &Need<'_>) -> Result<Json<'a>, Stop> {
+    let found = cx.lookup.get(need)?;
+    found.map_err(|cause| Stop::Failed(format!("cannot list {resource}: {cause}")))
+}
