@@ -11,6 +11,7 @@
 )]
 
 mod floor;
+mod forest;
 mod inputs;
 mod load;
 mod report;
@@ -39,7 +40,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let names: Vec<_> = std::env::args().skip(1).filter(|name| name != "--bench").collect();
-    let known: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).collect();
+    let known: Vec<_> =
+        WORKLOADS.iter().map(|workload| workload.name).chain([forest::NAME]).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         eprintln!("no workload {unknown}; there are: {}", known.join(" "));
         return ExitCode::from(2);
@@ -51,11 +53,15 @@ fn main() -> ExitCode {
     // One thread, to leave the server as much of the machine as possible.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     report::print_machine();
+    let is_chosen = |workload| names.is_empty() || names.iter().any(|name| name == workload);
     for workload in WORKLOADS {
-        if names.is_empty() || names.iter().any(|name| name == workload.name) {
+        if is_chosen(workload.name) {
             println!("\n{}: {}\n", workload.name, workload.about);
             report::print(workload, &runtime.block_on(measure(workload)));
         }
+    }
+    if is_chosen(forest::NAME) {
+        runtime.block_on(forest::run());
     }
     ExitCode::SUCCESS
 }
