@@ -8,26 +8,31 @@ use crate::model::dialect::{HncSettings, Mode};
 #[derive(Args, Clone)]
 pub struct HncArgs {
     /// The namespace of HNC's manager; turns HNC's validators on [default: hnc-system in apply]
-    #[arg(long, value_name = "NS", env = "USHER_HNC_NAMESPACE")]
+    #[arg(long, help_heading = "HNC", value_name = "NS", env = "USHER_HNC_NAMESPACE")]
     hnc_namespace: Option<String>,
     /// A namespace that HNC does not manage
     #[arg(long, value_name = "NS", env = "USHER_HNC_EXCLUDED_NAMESPACE", value_delimiter = ',')]
+    #[arg(help_heading = "HNC")]
     #[arg(default_value = "kube-system,kube-public,kube-node-lease,hnc-system")]
     hnc_excluded_namespace: Vec<String>,
     /// HNC manages only the namespaces whose whole name matches
     #[arg(long, value_name = "REGEX", env = "USHER_HNC_INCLUDED_NAMESPACE_REGEX")]
+    #[arg(help_heading = "HNC")]
     #[arg(default_value = ".*", value_parser = anchored)]
     hnc_included_namespace_regex: String,
     /// HNC does not propagate the objects with this label
     #[arg(long, value_name = "KEY=VALUE", env = "USHER_HNC_NOPROPAGATION_LABEL")]
+    #[arg(help_heading = "HNC")]
     #[arg(default_value = "cattle.io/creator=norman", value_delimiter = ',', value_parser = label)]
     hnc_nopropagation_label: Vec<Option<(String, String)>>,
     /// A label that HNC strips from what it propagates
     #[arg(long, value_name = "KEY", env = "USHER_HNC_UNPROPAGATED_LABEL", value_delimiter = ',')]
+    #[arg(help_heading = "HNC")]
     hnc_unpropagated_label: Vec<String>,
     /// An annotation that HNC strips from what it propagates
     #[arg(
         long,
+        help_heading = "HNC",
         value_name = "KEY",
         env = "USHER_HNC_UNPROPAGATED_ANNOTATION",
         value_delimiter = ','

@@ -25,6 +25,7 @@ fn the_documents_are_the_cluster() {
         ("tree.yaml --resource pair.yaml config.yaml", 1, "would overwrite"),
         ("pair.yaml --resource config.yaml --hnc-excluded-namespace org", 0, "1 allowed"),
         ("tree.yaml --resource cycle.yaml", 1, "current ancestry is dev -> team -> org"),
+        ("pair.yaml --resource config.yaml --hnc-namespace=", 2, "no policy found"),
         ("tree.yaml --resource token.yaml", 2, "no policy found"),
         ("tree.yaml --resource config.yaml --hnc-included-namespace-regex (", 2, "invalid value"),
     ] {
