@@ -16,5 +16,6 @@ pub mod program;
 pub mod request;
 pub mod snapshot;
 pub mod spec;
+pub mod table;
 pub mod text;
 pub mod vitals;
