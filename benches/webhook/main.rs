@@ -16,6 +16,7 @@ mod inputs;
 mod load;
 mod report;
 mod server;
+mod stress;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod workloads;
@@ -40,8 +41,12 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let names: Vec<_> = std::env::args().skip(1).filter(|name| name != "--bench").collect();
-    let known: Vec<_> =
-        WORKLOADS.iter().map(|workload| workload.name).chain([forest::NAME]).collect();
+    let known: Vec<_> = WORKLOADS
+        .iter()
+        .map(|workload| workload.name)
+        .chain([forest::NAME])
+        .chain(stress::NAMES)
+        .collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         eprintln!("no workload {unknown}; there are: {}", known.join(" "));
         return ExitCode::from(2);
@@ -62,6 +67,9 @@ fn main() -> ExitCode {
     }
     if is_chosen(forest::NAME) {
         runtime.block_on(forest::run());
+    }
+    for name in stress::NAMES.into_iter().filter(|name| is_chosen(name)) {
+        runtime.block_on(stress::run(name));
     }
     ExitCode::SUCCESS
 }

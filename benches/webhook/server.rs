@@ -11,7 +11,7 @@ use crate::floor::{Floor, LISTENING};
 use crate::support::client::Endpoint;
 use crate::support::pki::Pki;
 use crate::support::process::Process;
-use crate::support::usher::Usher;
+use crate::support::usher::{Launch, Usher};
 
 static TICKS_PER_SECOND: LazyLock<u32> = LazyLock::new(|| {
     let output = Command::new("getconf").arg("CLK_TCK").output().unwrap();
@@ -59,14 +59,16 @@ impl Running {
                 endpoint.name = endpoint.address.ip().to_string();
                 Self { endpoint, pid: pid.parse().unwrap(), _owner: Box::new(()) }
             }
-            Server::Usher { policies } => {
-                let usher = Usher::launch().policies(&policies()).start().await;
-                let broken = usher.metrics().await.count("usher_policies", &[("state", "broken")]);
-                assert_eq!(broken, 0, "some policies did not compile");
-                let (endpoint, pid) = (usher.webhook.clone(), usher.process.pid());
-                Self { endpoint, pid, _owner: Box::new(usher) }
-            }
+            Server::Usher { policies } => Self::usher(Usher::launch().policies(&policies())).await,
         }
+    }
+
+    pub async fn usher(launch: Launch) -> Self {
+        let usher = launch.start().await;
+        let broken = usher.metrics().await.count("usher_policies", &[("state", "broken")]);
+        assert_eq!(broken, 0, "some policies did not compile");
+        let (endpoint, pid) = (usher.webhook.clone(), usher.process.pid());
+        Self { endpoint, pid, _owner: Box::new(usher) }
     }
 
     /// User and system time of all its threads, those that have ended included.

@@ -12,7 +12,7 @@ use crate::model::text::{one_line, shorten};
 
 /// A denial lists this many violations, and counts the rest.
 const MAX_VIOLATIONS: usize = 100;
-const MAX_MESSAGE_BYTES: usize = 64 << 10;
+pub const MAX_MESSAGE_BYTES: usize = 64 << 10;
 const MAX_WARNINGS: usize = 50;
 const MAX_KEY_BYTES: usize = 63;
 const MAX_ANNOTATION_BYTES: usize = 10 << 10;

@@ -3,12 +3,13 @@
 
 mod answer;
 mod immutable;
+mod oversize;
 mod secrets;
 
 use std::sync::Arc;
 
 pub use answer::{Answer, Cause, Denial};
-pub use secrets::secret_values;
+pub use secrets::{secret_values, without as without_secrets};
 
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
@@ -98,7 +99,11 @@ pub fn evaluate<'a>(
                 continue;
             }
         }
-        match program.evaluator.evaluate(&cx, &mut outcomes) {
+        let mut ended = program.evaluator.evaluate(&cx, &mut outcomes);
+        if hook.phase == Phase::Mutate && cx.budget.policy_is_costly() {
+            ended = ended.and(oversize::drop_mutations(&mut outcomes, first));
+        }
+        match ended {
             Ok(()) => {}
             // What the program found before it ran out still counts.
             Err(limit @ Halt::Limit(_)) => outcomes.push(Outcome {
@@ -126,7 +131,8 @@ pub fn evaluate<'a>(
     if suspended {
         return Err(Halt::Suspended);
     }
-    secrets::redact(cx.arena, request, &mut outcomes);
+    secrets::redact(&cx, &mut outcomes)?;
+    oversize::cut_messages(&mut outcomes);
     Ok(Evaluation {
         request,
         phase: hook.phase,

@@ -2,30 +2,47 @@
 
 use base64::Engine;
 
-use crate::model::json::{Arena, Json};
+use super::answer::MAX_MESSAGE_BYTES;
+use crate::model::budget::{Halt, Lane};
+use crate::model::json::Json;
 use crate::model::outcome::Outcome;
-use crate::model::request::Request;
+use crate::model::program::Context;
 
 /// Replacing anything shorter would garble the message, and show the value by what is missing.
 const SHORTEST: usize = 3;
 
+const MARK: &str = "[redacted]";
+/// The bytes that may be searched for one request. A text that there is no time for is hidden whole.
+const MAX_SEARCHED: usize = 128 << 20;
+
 /// Replaces each value of the Secret, encoded or not, wherever a policy has put it into a message,
 /// a finding or an audit annotation.
-pub fn redact<'a>(arena: &'a Arena, request: &Request<'a>, outcomes: &mut [Outcome<'a>]) {
+pub fn redact<'a>(cx: &Context<'a>, outcomes: &mut [Outcome<'a>]) -> Result<(), Halt> {
     let is_silent = |outcome: &Outcome<'_>| {
         outcome.message.is_empty() && outcome.findings.is_empty() && outcome.annotations.is_empty()
     };
+    let (arena, request) = (cx.arena, cx.request);
     if !request.is_about_a_secret() || outcomes.iter().all(is_silent) {
-        return;
+        return Ok(());
     }
     let values = secret_values([request.object, request.old_object]);
-    let hide = |mut text: &'a str| {
-        for value in &values {
-            if text.contains(value) {
-                text = arena.alloc_str(&text.replace(value, "[redacted]"));
-            }
+    let cost = |text: &str| values.len() * (16 + text.len().min(MAX_MESSAGE_BYTES));
+    let texts = outcomes.iter().flat_map(|outcome| {
+        let annotations = outcome.annotations.iter().map(|(_, value)| value);
+        outcome.findings.iter().chain(annotations).chain([&outcome.message])
+    });
+    if texts.map(|text| cost(text)).sum::<usize>() > 1 << 20 {
+        cx.budget.require(Lane::Blocking)?;
+    }
+    let mut left = MAX_SEARCHED;
+    let mut hide = |text: &'a str| match left.checked_sub(cost(text)) {
+        _ if text.is_empty() => text,
+        Some(rest) => {
+            left = rest;
+            let hidden = without(&values, text, MAX_MESSAGE_BYTES);
+            hidden.map_or(text, |hidden| arena.alloc_str(&hidden))
         }
-        text
+        None => MARK,
     };
     for outcome in outcomes {
         outcome.message = hide(outcome.message);
@@ -35,6 +52,38 @@ pub fn redact<'a>(arena: &'a Arena, request: &Request<'a>, outcomes: &mut [Outco
             outcome.annotations.iter().map(|(key, value)| (*key, hide(value))),
         );
     }
+    Ok(())
+}
+
+/// The first `limit` bytes of `text`, with marks for `values`. Nothing if that is `text` itself.
+///
+/// Each value is sought in the original, since one may occur in the mark that replaces another.
+pub fn without(values: &[String], text: &str, limit: usize) -> Option<String> {
+    let shown = text.floor_char_boundary(limit);
+    // By the position of each byte, where the longest value that starts there ends.
+    let mut ends = Vec::new();
+    for value in values.iter().filter(|value| value.len() <= text.len()) {
+        let searched = text.split_at(text.floor_char_boundary(shown + value.len())).0;
+        for (start, _) in searched.match_indices(value.as_str()) {
+            ends.resize(shown, 0);
+            if let Some(end) = ends.get_mut(start) {
+                *end = (start + value.len()).max(*end);
+            }
+        }
+    }
+    if ends.is_empty() && shown == text.len() {
+        return None;
+    }
+    let (mut hidden, mut done) = (String::new(), 0);
+    for (start, end) in ends.into_iter().enumerate().filter(|(_, end)| *end > 0) {
+        if let Some(before) = text.get(done..start) {
+            hidden.extend([before, MARK]);
+        }
+        done = done.max(end);
+    }
+    hidden.push_str(text.get(done..shown).unwrap_or_default());
+    hidden.push_str(if done.max(shown) < text.len() { "..." } else { "" });
+    Some(hidden)
 }
 
 /// The values that two versions of a Secret hold, encoded and not, the longest first.
@@ -51,6 +100,28 @@ pub fn secret_values(versions: [Json<'_>; 2]) -> Vec<String> {
     }
     values.retain(|value| value.len() >= SHORTEST);
     // One value may hold another.
-    values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+    values.sort_unstable_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
+    values.dedup();
     values
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_sought_in_the_text_and_never_in_a_mark() {
+        let values = ["hunter2", "2fast", "red", "act"].map(String::from);
+        let hide = |text: &str| without(&values, text, MAX_MESSAGE_BYTES);
+        assert_eq!(hide("nothing"), None);
+        assert_eq!(hide("required, exact").unwrap(), "requi[redacted], ex[redacted]");
+        assert_eq!(hide("é hunter2fast redred").unwrap(), "é [redacted] [redacted][redacted]");
+
+        let padding = "x".repeat(MAX_MESSAGE_BYTES - 3);
+        assert_eq!(
+            hide(&format!("{padding}hunter2 red")).unwrap(),
+            padding.clone() + "[redacted]..."
+        );
+        assert_eq!(hide(&format!("{padding}xxx red")).unwrap(), padding + "xxx...");
+    }
 }

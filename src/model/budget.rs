@@ -6,12 +6,22 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::json::Json;
+use super::json::{Arena, Json};
 
 /// Steps that a request may take on an async worker: about a millisecond.
 const INLINE_STEPS: u64 = 100_000;
+/// Steps that a request may take under the general permit.
+const BLOCKING_STEPS: u64 = 5_000_000;
 /// Steps that one policy may take for one request.
 const POLICY_STEPS: u64 = 50_000_000;
+const STEPS_PER_CHECK: u64 = 8192;
+
+/// The same for the bytes by which the arena grows, which steps only approximate.
+const INLINE_BYTES: usize = 4 << 20;
+const BLOCKING_BYTES: usize = 16 << 20;
+const POLICY_BYTES: usize = 64 << 20;
+/// Nothing is freed until the request ends, so its policies also have a limit together.
+const REQUEST_BYTES: usize = 96 << 20;
 
 /// Where an evaluation runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +30,8 @@ pub enum Lane {
     Inline,
     /// On a thread of its own, under the general permit.
     Blocking,
+    /// On a thread of its own, under the separate cap for what takes long or needs much memory.
+    Heavy,
     /// On a thread of its own, under the separate cap for compiling policies.
     Compile,
 }
@@ -42,17 +54,38 @@ pub enum Halt {
 pub struct Budget<'a> {
     lane: Lane,
     abandoned: Option<&'a AtomicBool>,
+    /// The steps that each policy gets.
+    share: u64,
     steps: Cell<u64>,
     /// The count of steps at which the running policy has had its share.
     policy_ends: Cell<u64>,
+    arena: Option<&'a Arena>,
+    /// The size of the arena when the first policy started, and when the running one did.
+    request_base: usize,
+    policy_base: Cell<usize>,
     /// The count of steps at which to look at the limits again.
     next_check: Cell<u64>,
 }
 
 impl<'a> Budget<'a> {
     pub fn new(lane: Lane, abandoned: Option<&'a AtomicBool>) -> Self {
-        let (policy_ends, next_check) = (Cell::new(POLICY_STEPS), Cell::new(INLINE_STEPS));
-        Self { lane, abandoned, steps: Cell::new(0), policy_ends, next_check }
+        Self {
+            lane,
+            abandoned,
+            share: POLICY_STEPS,
+            steps: Cell::new(0),
+            policy_ends: Cell::new(POLICY_STEPS),
+            arena: None,
+            request_base: 0,
+            policy_base: Cell::new(0),
+            next_check: Cell::new(STEPS_PER_CHECK),
+        }
+    }
+
+    /// Also bounds how much `arena` grows from now on.
+    pub fn watching(self, arena: &'a Arena) -> Self {
+        let base = size(arena);
+        Self { arena: Some(arena), request_base: base, policy_base: Cell::new(base), ..self }
     }
 
     /// For a command that has its thread to itself.
@@ -60,16 +93,29 @@ impl<'a> Budget<'a> {
         Self::new(Lane::Compile, None)
     }
 
+    /// With so few steps that an input which takes long has found work that nothing charges for.
+    #[cfg(any(test, fuzzing))]
+    pub fn scant() -> Self {
+        let share = POLICY_STEPS / 100;
+        Self { share, policy_ends: Cell::new(share), ..Self::offline() }
+    }
+
     /// Gives the next policy its own share, so that one costly policy cannot fail the others.
     pub fn start_policy(&self) {
-        self.policy_ends.set(self.steps.get().saturating_add(POLICY_STEPS));
+        self.policy_ends.set(self.steps.get().saturating_add(self.share));
+        self.policy_base.set(self.arena.map_or(0, size));
+    }
+
+    /// Whether the running policy has done more than an async worker may.
+    pub fn policy_is_costly(&self) -> bool {
+        self.steps.get() > self.policy_ends.get() - self.share + INLINE_STEPS
     }
 
     #[inline]
     pub fn charge(&self, steps: usize) -> Result<(), Halt> {
         let total = self.steps.get().saturating_add(steps as u64);
         self.steps.set(total);
-        if total < self.next_check.get() { Ok(()) } else { self.check() }
+        if total < self.next_check.get() { Ok(()) } else { self.check(steps) }
     }
 
     /// Charges for visiting all of `value`, which may repeat one subtree very many times.
@@ -82,16 +128,30 @@ impl<'a> Budget<'a> {
         })
     }
 
+    /// The `last` steps are for work that is yet to be done, and may each take a byte.
     #[cold]
-    fn check(&self) -> Result<(), Halt> {
-        self.require(Lane::Blocking)?;
+    fn check(&self, last: usize) -> Result<(), Halt> {
+        let (steps, bytes) = (self.steps.get(), self.arena.map_or(0, size));
+        let grown = bytes.saturating_sub(self.request_base);
+        if steps >= BLOCKING_STEPS || grown > BLOCKING_BYTES {
+            self.require(Lane::Heavy)?;
+        } else if steps >= INLINE_STEPS || grown > INLINE_BYTES {
+            self.require(Lane::Blocking)?;
+        }
         if self.abandoned.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
             return Err(Halt::Abandoned);
         }
-        if self.steps.get() > self.policy_ends.get() {
+        if steps > self.policy_ends.get() {
             return Err(Halt::Limit("50,000,000 steps"));
         }
-        self.next_check.set(self.steps.get() + INLINE_STEPS);
+        if bytes.saturating_sub(self.policy_base.get()) > POLICY_BYTES {
+            return Err(Halt::Limit("64 MiB of memory"));
+        }
+        // A light policy is not failed for what others have taken.
+        if self.arena.is_some() && grown + last > REQUEST_BYTES && self.policy_is_costly() {
+            return Err(Halt::Limit("96 MiB of memory for all policies"));
+        }
+        self.next_check.set(steps + STEPS_PER_CHECK);
         Ok(())
     }
 
@@ -99,6 +159,11 @@ impl<'a> Budget<'a> {
     pub fn require(&self, lane: Lane) -> Result<(), Halt> {
         if self.lane < lane { Err(Halt::Move(lane)) } else { Ok(()) }
     }
+}
+
+/// The bytes of `arena` that are in use, or were passed over for want of room.
+fn size(arena: &Arena) -> usize {
+    arena.allocated_bytes().saturating_sub(arena.chunk_capacity())
 }
 
 #[cfg(test)]
@@ -111,12 +176,52 @@ mod tests {
         assert_eq!(inline.charge(1000), Ok(()));
         assert_eq!(inline.charge(100_000), Err(Halt::Move(Lane::Blocking)));
 
+        let blocking = Budget::new(Lane::Blocking, None);
+        assert_eq!(blocking.charge(4_000_000), Ok(()));
+        assert_eq!(blocking.charge(1_000_000), Err(Halt::Move(Lane::Heavy)));
+
         let abandoned = AtomicBool::new(false);
-        let blocking = Budget::new(Lane::Blocking, Some(&abandoned));
-        assert_eq!(blocking.charge(50_000_001), Err(Halt::Limit("50,000,000 steps")));
-        blocking.start_policy();
-        assert_eq!(blocking.charge(200_000), Ok(()));
+        let heavy = Budget::new(Lane::Heavy, Some(&abandoned));
+        assert_eq!(heavy.charge(50_000_001), Err(Halt::Limit("50,000,000 steps")));
+        heavy.start_policy();
+        assert_eq!(heavy.charge(200_000), Ok(()));
         abandoned.store(true, Ordering::Relaxed);
-        assert_eq!(blocking.charge(200_000), Err(Halt::Abandoned));
+        assert_eq!(heavy.charge(200_000), Err(Halt::Abandoned));
+    }
+
+    fn take(arena: &Arena, mib: usize) {
+        arena.alloc_layout(std::alloc::Layout::array::<u8>(mib << 20).unwrap());
+    }
+
+    #[test]
+    fn memory_moves_an_evaluation_whatever_its_steps() {
+        for (lane, mib, next) in
+            [(Lane::Inline, 5, Lane::Blocking), (Lane::Blocking, 17, Lane::Heavy)]
+        {
+            let arena = Arena::with_capacity(64 << 20);
+            take(&arena, 20);
+            let budget = Budget::new(lane, None).watching(&arena);
+            assert_eq!(budget.charge(10_000), Ok(()), "the parsed request does not count");
+            take(&arena, mib);
+            assert_eq!(budget.charge(10_000), Err(Halt::Move(next)));
+        }
+    }
+
+    #[test]
+    fn memory_ends_the_policies_that_take_it_and_no_light_one() {
+        let arena = Arena::with_capacity(128 << 20);
+        let budget = Budget::offline().watching(&arena);
+        let all = Err(Halt::Limit("96 MiB of memory for all policies"));
+        for (mib, steps, expected) in [
+            (65, 10_000, Err(Halt::Limit("64 MiB of memory"))),
+            (20, 200_000, Ok(())),
+            (0, 20_000_000, all),
+            (20, 200_000, all),
+            (0, 50_000, Ok(())),
+        ] {
+            budget.start_policy();
+            take(&arena, mib);
+            assert_eq!(budget.charge(steps), expected, "{mib} MiB, {steps} steps");
+        }
     }
 }

@@ -19,6 +19,7 @@ use tokio::time::{Instant, interval_at, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::certificates::Tls;
+use super::linger::Lingering;
 
 const MAX_CONNECTIONS: usize = 4096;
 /// For the handshake, and again for the headers of a request.
@@ -77,6 +78,7 @@ async fn connect(
     let Some(tls) = tls else { return converse(stream, false, router, drain).await };
     let tls =
         TlsAcceptor::from(tls.load_full().ok_or_else(|| io::Error::other("no certificate yet"))?);
+    let stream = Lingering::new(stream);
     let stream = timeout(Duration::from_secs(STALL_SECONDS), tls.accept(stream)).await??;
     let multiplexed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     converse(stream, multiplexed, router, drain).await

@@ -16,6 +16,8 @@ const MAX_BODY: usize = 16 << 20;
 pub const LARGE_BODY: usize = 256 << 10;
 /// Large bodies get only a part of the whole, so that they cannot crowd out ordinary ones.
 const HELD_BY_LARGE: usize = 64 << 20;
+/// Nor can costly requests, while they wait for a thread.
+const HELD_BY_WAITING: usize = 80 << 20;
 const HELD_BY_ALL: usize = 96 << 20;
 const STALL: Duration = Duration::from_secs(5);
 
@@ -37,6 +39,14 @@ impl Drop for Held {
 }
 
 impl Held {
+    /// For a request that has turned out to be costly.
+    pub fn may_wait(&self) -> Result<(), Refusal> {
+        match self.total.load(Ordering::Relaxed) {
+            ..=HELD_BY_WAITING => Ok(()),
+            _ => Err(Refusal::Overloaded("the requests that wait hold too many bytes")),
+        }
+    }
+
     fn reserve(&mut self, length: usize) -> Result<(), Refusal> {
         if length > MAX_BODY {
             return Err(Refusal::TooLarge);
@@ -46,7 +56,7 @@ impl Held {
         let grow = |total: usize| Some(total + more).filter(|total| *total <= limit);
         if more > 0 && self.total.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow).is_err()
         {
-            return Err(Refusal::Overloaded("the requests in progress hold too many bytes"));
+            return Err(Refusal::NoRoom);
         }
         self.reserved += more;
         Ok(())
@@ -94,7 +104,12 @@ mod tests {
         for _ in 0..4 {
             held.push(read(MAX_BODY).await.unwrap());
         }
-        assert!(matches!(read(LARGE_BODY + 1).await, Err(Refusal::Overloaded(_))));
+        assert!(matches!(read(LARGE_BODY + 1).await, Err(Refusal::NoRoom)));
+        assert_eq!(read(LARGE_BODY).await.unwrap().bytes.len(), LARGE_BODY);
+        assert_eq!(held[0].may_wait(), Ok(()));
+        while held[0].may_wait().is_ok() {
+            held.push(read(LARGE_BODY).await.unwrap());
+        }
         assert_eq!(read(LARGE_BODY).await.unwrap().bytes.len(), LARGE_BODY);
         held.clear();
         assert_eq!(read(MAX_BODY + 1).await.err(), Some(Refusal::TooLarge));

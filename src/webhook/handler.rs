@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Webhook;
 use super::body::{Held, LARGE_BODY};
-use super::permits::Counted;
+use super::pool::Counted;
 use super::refusal::Refusal;
 use super::review::Review;
 use crate::cluster::Inquiry;
@@ -38,17 +38,23 @@ pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Respo
             // The API server would keep using this connection until the moment that it is closed,
             // and does not repeat a call that fails. HTTP/2 has its own way to say so.
             if is_http1 && webhook.draining.load(Ordering::Relaxed) {
-                response
-                    .headers_mut()
-                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                response = closing(response);
             }
             response
         }
         Err(refusal) => {
             webhook.metrics.refused(&refusal);
-            refusal.into_response()
+            // The rest of the body stands between this request and the next.
+            let is_last = is_http1 && refusal.leaves_body_unread();
+            let response = refusal.into_response();
+            if is_last { closing(response) } else { response }
         }
     }
+}
+
+fn closing(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    response
 }
 
 async fn answer(
@@ -67,20 +73,26 @@ async fn answer(
     let snapshot = webhook.snapshot.load_full().ok_or(Refusal::Unsynced)?;
     let mut call =
         Call { hook, body, snapshot, moment: Moment::now(), inquiry: Inquiry::default() };
+    let mut is_heavy = false;
     loop {
         let asked = Instant::now();
+        // What was too much for a general permit is no lighter in a lane beyond.
+        let room = match is_heavy && lane > Lane::Heavy {
+            true => Some(webhook.permits.acquire(Lane::Heavy, deadline).await?),
+            false => None,
+        };
         let permit = webhook.permits.acquire(lane, deadline).await?;
         webhook.metrics.permit_wait.observe(asked.elapsed());
         let progress = if lane == Lane::Inline {
             let _permit = permit;
-            call.run(webhook, &Budget::new(lane, None))
+            call.run(webhook, lane, None)
         } else {
             let (webhook, abandon) = (Arc::clone(webhook), Abandon::default());
             let abandoned = Arc::clone(&abandon.0);
             // The permit goes with the work, which may outlive a client that has left.
             let work = tokio::task::spawn_blocking(move || {
-                let _permit = permit;
-                (call.run(&webhook, &Budget::new(lane, Some(&abandoned))), call)
+                let _permits = (permit, room);
+                (call.run(&webhook, lane, Some(&abandoned)), call)
             });
             let joined = timeout_at(deadline, work).await.map_err(|_| Refusal::Deadline)?;
             let progress;
@@ -89,7 +101,11 @@ async fn answer(
         };
         match progress? {
             Progress::Answered(body) => return Ok(body),
-            Progress::Halted(Halt::Move(heavier)) => lane = heavier,
+            Progress::Halted(Halt::Move(heavier)) => {
+                call.body.may_wait()?;
+                is_heavy |= heavier == Lane::Heavy;
+                lane = heavier;
+            }
             Progress::Halted(Halt::Suspended) => {
                 // The last tenth is kept for the evaluation that turns a slow lookup into a verdict.
                 let fetch = call.inquiry.fetch(&webhook.lookups, deadline - patience / 10);
@@ -128,9 +144,17 @@ enum Progress {
 }
 
 impl Call {
-    fn run(&self, webhook: &Webhook, budget: &Budget<'_>) -> Result<Progress, Refusal> {
+    fn run(
+        &self,
+        webhook: &Webhook,
+        lane: Lane,
+        abandoned: Option<&AtomicBool>,
+    ) -> Result<Progress, Refusal> {
         let arena = Arena::with_capacity(4 * self.body.bytes.len().min(LARGE_BODY));
-        let review = Review::read(&arena, &self.body.bytes)?;
+        let Some(review) = Review::read(&arena, &self.body.bytes, lane)? else {
+            return Ok(Progress::Halted(Halt::Move(Lane::Heavy)));
+        };
+        let budget = &Budget::new(lane, abandoned).watching(&arena);
         let lookup = self.inquiry.lookup(&webhook.lookups, &self.snapshot.library, &arena);
         let evaluation = match engine::evaluate(
             &self.snapshot,

@@ -7,6 +7,7 @@ mod denials;
 mod handler;
 mod metrics;
 mod permits;
+mod pool;
 mod probe;
 mod refusal;
 mod review;
@@ -19,6 +20,8 @@ use arc_swap::ArcSwapOption;
 use axum::Router;
 use axum::extract::Request;
 use axum::routing::post;
+#[cfg(any(test, fuzzing))]
+pub use review::Review;
 
 use crate::cluster::Lookups;
 use crate::engine::Hook;

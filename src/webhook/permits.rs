@@ -1,13 +1,9 @@
-//! Caps concurrent evaluations, and the queue in front of them.
-//!
-//! A waiter that is dropped, because its client has gone, leaves the queue at once.
+//! Caps concurrent evaluations, lane by lane, so that costly requests wait behind each other and
+//! not in front of ordinary ones.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use tokio::time::Instant;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout_at};
-
+use super::pool::{Permit, Pool};
 use super::refusal::Refusal;
 use crate::model::budget::Lane;
 
@@ -18,65 +14,41 @@ const MAX_QUEUED_POLICIES: usize = 128;
 
 pub struct Permits {
     general: Pool,
+    /// The general permits that may be held off the async workers.
+    threads: Pool,
+    heavy: Pool,
     compile: Pool,
-}
-
-struct Pool {
-    semaphore: Arc<Semaphore>,
-    queued: AtomicUsize,
-    max_queued: usize,
-}
-
-/// Adds one to a count for as long as it lives.
-pub struct Counted<'c>(&'c AtomicUsize);
-
-impl<'c> Counted<'c> {
-    /// Also returns the count before this one.
-    pub fn new(count: &'c AtomicUsize) -> (Self, usize) {
-        (Self(count), count.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
 }
 
 impl Permits {
     pub fn new(max_concurrency: usize) -> Self {
-        let pool = |permits, max_queued| Pool {
-            semaphore: Arc::new(Semaphore::new(permits)),
-            queued: AtomicUsize::new(0),
-            max_queued,
-        };
         Self {
-            general: pool(max_concurrency, MAX_QUEUED),
-            compile: pool(MAX_COMPILING, MAX_QUEUED_POLICIES),
+            general: Pool::new(max_concurrency, MAX_QUEUED),
+            threads: Pool::new(max_concurrency.saturating_sub(1).max(1), MAX_QUEUED).shedding(),
+            heavy: Pool::new((max_concurrency / 4).max(1), MAX_QUEUED).shedding(),
+            compile: Pool::new(MAX_COMPILING, MAX_QUEUED_POLICIES),
         }
     }
 
     pub fn queued(&self) -> usize {
-        self.general.queued.load(Ordering::Relaxed) + self.compile.queued.load(Ordering::Relaxed)
+        [&self.general, &self.threads, &self.heavy, &self.compile].map(Pool::queued).iter().sum()
     }
 
     pub async fn acquire(
         &self,
         lane: Lane,
         deadline: Instant,
-    ) -> Result<OwnedSemaphorePermit, Refusal> {
-        let pool = if lane == Lane::Compile { &self.compile } else { &self.general };
-        if let Ok(permit) = Arc::clone(&pool.semaphore).try_acquire_owned() {
-            return Ok(permit);
-        }
-        let (_queued, ahead) = Counted::new(&pool.queued);
-        if ahead >= pool.max_queued {
-            return Err(Refusal::Overloaded("the queue is full"));
-        }
-        match timeout_at(deadline, Arc::clone(&pool.semaphore).acquire_owned()).await {
-            Ok(Ok(permit)) => Ok(permit),
-            _ => Err(Refusal::Overloaded("no permit came free before the request's timeout")),
-        }
+    ) -> Result<(Permit, Option<Permit>), Refusal> {
+        let thread = match lane {
+            Lane::Blocking => Some(self.threads.acquire(deadline).await?),
+            _ => None,
+        };
+        let pool = match lane {
+            Lane::Inline | Lane::Blocking => &self.general,
+            Lane::Heavy => &self.heavy,
+            Lane::Compile => &self.compile,
+        };
+        Ok((pool.acquire(deadline).await?, thread))
     }
 }
 
@@ -88,14 +60,24 @@ mod tests {
 
     use super::*;
 
+    #[tokio::test]
+    async fn costly_work_leaves_a_permit_for_ordinary_requests() {
+        let (permits, deadline) = (Permits::new(4), Instant::now() + Duration::from_secs(9));
+        let take_all = |lane| {
+            let next = || permits.acquire(lane, deadline).now_or_never()?.ok();
+            std::iter::from_fn(next).collect::<Vec<_>>()
+        };
+        let held = [Lane::Heavy, Lane::Blocking, Lane::Inline].map(take_all);
+        assert_eq!(held.each_ref().map(Vec::len), [1, 3, 1]);
+    }
+
     #[tokio::test(start_paused = true)]
     async fn waiting_is_bounded_in_time_and_in_count() {
         let (permits, deadline) = (Permits::new(1), Instant::now() + Duration::from_secs(9));
         let _taken = permits.acquire(Lane::Inline, deadline).await.unwrap();
         assert!(permits.acquire(Lane::Compile, deadline).await.is_ok());
 
-        let wait =
-            || Box::pin(tokio::task::unconstrained(permits.acquire(Lane::Blocking, deadline)));
+        let wait = || Box::pin(tokio::task::unconstrained(permits.acquire(Lane::Inline, deadline)));
         let mut waiters: Vec<_> = (0..MAX_QUEUED).map(|_| wait()).collect();
         assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
         assert_eq!(wait().await.err(), Some(Refusal::Overloaded("the queue is full")));

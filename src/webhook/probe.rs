@@ -15,17 +15,19 @@ use super::Webhook;
 use super::body::LARGE_BODY;
 use super::refusal::Refusal;
 use super::review::Review;
+use crate::model::budget::Lane;
 use crate::model::json::Arena;
 use crate::model::vitals::PROBE_ANSWER;
 
 pub async fn answer(webhook: Arc<Webhook>, request: Request) -> Result<impl IntoResponse, Refusal> {
     let deadline = Instant::now() + Duration::from_secs(5);
     let body = webhook.bodies.read(request.into_body(), deadline).await?;
+    let foreign = || Refusal::Malformed("this route takes only usher's own probe".to_owned());
     if body.bytes.len() > LARGE_BODY {
-        return Err(Refusal::Malformed("this route takes only usher's own probe".to_owned()));
+        return Err(foreign());
     }
     let arena = Arena::new();
-    let uid = Review::read(&arena, &body.bytes)?.request.uid;
+    let uid = Review::read(&arena, &body.bytes, Lane::Inline)?.ok_or_else(foreign)?.request.uid;
     let review = json!({
         "apiVersion": "admission.k8s.io/v1",
         "kind": "AdmissionReview",

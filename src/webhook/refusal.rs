@@ -16,6 +16,8 @@ pub enum Refusal {
     Malformed(String),
     #[error("policies have not synced yet")]
     Unsynced,
+    #[error("overloaded: the requests in progress hold too many bytes")]
+    NoRoom,
     #[error("overloaded: {0}")]
     Overloaded(&'static str),
     #[error("the evaluation did not end before the request's timeout")]
@@ -37,6 +39,10 @@ impl Refusal {
         "internal",
     ];
 
+    pub fn leaves_body_unread(&self) -> bool {
+        matches!(self, Self::ContentType | Self::TooLarge | Self::Stalled | Self::NoRoom)
+    }
+
     /// The position in [`Self::CAUSES`], and the status.
     pub fn classify(&self) -> (usize, StatusCode) {
         match self {
@@ -45,7 +51,7 @@ impl Refusal {
             Self::Stalled => (2, StatusCode::REQUEST_TIMEOUT),
             Self::Malformed(_) => (3, StatusCode::BAD_REQUEST),
             Self::Unsynced => (4, StatusCode::SERVICE_UNAVAILABLE),
-            Self::Overloaded(_) => (5, StatusCode::SERVICE_UNAVAILABLE),
+            Self::NoRoom | Self::Overloaded(_) => (5, StatusCode::SERVICE_UNAVAILABLE),
             Self::Deadline => (6, StatusCode::SERVICE_UNAVAILABLE),
             Self::Internal => (7, StatusCode::INTERNAL_SERVER_ERROR),
         }

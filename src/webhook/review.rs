@@ -7,11 +7,14 @@ use serde::Serialize;
 
 use super::refusal::Refusal;
 use crate::engine::{Answer, Cause};
+use crate::model::budget::Lane;
 use crate::model::json::{self, Arena};
 use crate::model::outcome::Reason;
 use crate::model::request::Request;
 
 const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
+/// A value takes up to 80 bytes while it is parsed, however short its text.
+const MANY_VALUES: usize = 250_000;
 
 pub struct Review<'a> {
     api_version: &'a str,
@@ -19,12 +22,19 @@ pub struct Review<'a> {
 }
 
 impl<'a> Review<'a> {
-    pub fn read(arena: &'a Arena, body: &'a [u8]) -> Result<Self, Refusal> {
+    /// Nothing if the body has too many values for `lane`.
+    pub fn read(arena: &'a Arena, body: &'a [u8], lane: Lane) -> Result<Option<Self>, Refusal> {
         let malformed =
             |cause: &dyn std::fmt::Display| Refusal::Malformed(format!("invalid JSON: {cause}"));
         let text = str::from_utf8(body).map_err(|error| malformed(&error))?;
-        let json = json::parse(arena, text.trim_start_matches('\u{feff}'))
-            .map_err(|error| malformed(&error))?;
+        let values = if lane < Lane::Heavy { MANY_VALUES } else { usize::MAX };
+        let json = match json::parse_at_most(arena, text.trim_start_matches('\u{feff}'), values) {
+            Ok(json) => json,
+            Err(error) if error.cause == json::Cause::Values && lane < Lane::Heavy => {
+                return Ok(None);
+            }
+            Err(error) => return Err(malformed(&error)),
+        };
         let api_version = json.at("apiVersion").text();
         if json.at("kind").text() != "AdmissionReview" || !VERSIONS.contains(&api_version) {
             let expected =
@@ -36,7 +46,7 @@ impl<'a> Review<'a> {
         if request.uid.is_empty() {
             return Err(Refusal::Malformed("request.uid is required".to_owned()));
         }
-        Ok(Self { api_version, request })
+        Ok(Some(Self { api_version, request }))
     }
 
     /// The answer in the version that was asked. `patch` and `patchType` come together or not at all.

@@ -14,6 +14,7 @@ const MAY_IMPORT: &[(&str, &[&str])] = &[
     ("webhook", &["engine", "store", "cluster", "model"]),
     ("controllers", &["engine", "store", "cluster", "expr", "model"]),
     ("runtime", &["webhook", "controllers", "engine", "store", "cluster", "model"]),
+    ("fuzz", &["runtime", "webhook", "engine", "store", "expr", "model"]),
     ("cli", &["runtime", "controllers", "engine", "store", "cluster", "expr", "model"]),
 ];
 const PURE: [&str; 5] = ["model", "expr", "dialect", "engine", "store"];

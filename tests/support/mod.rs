@@ -10,6 +10,7 @@ pub mod cluster;
 pub mod control_plane;
 pub mod endpoints;
 pub mod fleet;
+pub mod greedy;
 pub mod hnc;
 pub mod installation;
 pub mod kubectl;

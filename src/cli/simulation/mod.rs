@@ -105,7 +105,8 @@ impl<'s> Simulation<'s> {
         arena: &'a Arena,
         write: Write<'a>,
     ) -> anyhow::Result<Admission<'a>> {
-        let (budget, moment) = (&*arena.alloc(Budget::offline()), &*arena.alloc(Moment::now()));
+        let (budget, moment) =
+            (&*arena.alloc(Budget::offline().watching(arena)), &*arena.alloc(Moment::now()));
         let sent = self.request(arena, write)?;
         let world = &*arena.alloc(World {
             arena,

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 
-use crate::engine::secret_values;
+use crate::engine::{secret_values, without_secrets};
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::{Kinds, Scope};
 use crate::model::library::as_stored;
@@ -84,10 +84,8 @@ pub fn conceal<'a>(arena: &'a Arena, [before, after]: [Json<'a>; 2]) -> [Json<'a
 
 fn redact<'a>(arena: &'a Arena, json: Json<'a>, secrets: &[String]) -> Json<'a> {
     match json {
-        Json::String(text) => {
-            let hide = |text: String, secret: &String| text.replace(secret, "[redacted]");
-            Json::String(arena.alloc_str(&secrets.iter().fold(text.to_owned(), hide)))
-        }
+        Json::String(text) => without_secrets(secrets, text, text.len())
+            .map_or(json, |hidden| Json::String(arena.alloc_str(&hidden))),
         Json::Array(items) => Json::Array(
             arena.alloc_slice_fill_iter(items.iter().map(|item| redact(arena, *item, secrets))),
         ),

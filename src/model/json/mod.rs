@@ -11,7 +11,7 @@ mod serde;
 
 pub use self::serde::InArena;
 pub use owned::OwnedJson;
-pub use parse::{MAX_DEPTH, parse, parse_first};
+pub use parse::{Cause, MAX_DEPTH, parse, parse_at_most, parse_first};
 pub use patch::{PatchOperation, diff};
 
 /// Where values live. Dropping it frees all of them at once.

@@ -35,7 +35,17 @@ pub enum Cause {
 
 /// Parses text that holds one value.
 pub fn parse<'a>(arena: &'a Arena, text: &'a str) -> Result<Json<'a>, ParseError> {
+    parse_at_most(arena, text, MAX_VALUES)
+}
+
+/// As [`parse`], but gives up with [`Cause::Values`] after fewer `values`.
+pub fn parse_at_most<'a>(
+    arena: &'a Arena,
+    text: &'a str,
+    values: usize,
+) -> Result<Json<'a>, ParseError> {
     let mut parser = Parser::new(arena, text);
+    parser.values = MAX_VALUES.saturating_sub(values);
     let value = parser.value(0).and_then(|value| match parser.token() {
         None => Some(value),
         Some(_) => parser.fail(Cause::Expected("the end of the text")),

@@ -3,6 +3,7 @@
 mod bad_input;
 mod certificates;
 mod files;
+mod greedy;
 mod lifecycle;
 mod load;
 mod logs;

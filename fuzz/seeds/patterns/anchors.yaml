@@ -1,0 +1,3 @@
+spec:
+  =(volumes): [{X(nfs): "null"}]
+  ^(containers): [{(name): "a*", image: "*:?.* | busybox"}]

@@ -1,0 +1,3 @@
+all:
+  - {key: [a, 5], operator: AnyIn, value: 1-10}
+  - {key: 2h, operator: GreaterThan, value: 90m}

@@ -1,0 +1,2 @@
+metadata: {labels: {+(owner): me, team: null}}
+spec: {volumes: [{name: host, $patch: delete}]}

@@ -1,0 +1,76 @@
+//! CEL and JMESPath, compiled and then evaluated on the Pod.
+
+use std::cell::Cell;
+
+use super::world;
+use crate::expr::cel::{self, Activation, Environment, Evaluated, Flavor, Program, Type, Value};
+use crate::expr::golang::Marshal;
+use crate::expr::jmespath::{Env, Expression};
+use crate::model::budget::Budget;
+use crate::model::json::{self, Arena, Json};
+use crate::model::program::Context;
+
+const AUTHORIZER: &str = "kubernetes.authorization.Authorizer";
+
+struct Variables<'a>([Value<'a>; 2]);
+
+impl<'a> Activation<'a> for Variables<'a> {
+    fn variable(&self, position: usize) -> Evaluated<'a> {
+        self.0.get(position).copied().ok_or(cel::Error::NoOverload)
+    }
+}
+
+/// The input is an expression. It runs in both flavors.
+pub fn cel(input: &[u8]) -> String {
+    let source = String::from_utf8_lossy(input);
+    let [strict, wide] = [Flavor::Kubernetes, Flavor::Kyverno].map(|flavor| run(&source, flavor));
+    if strict == wide { wide } else { format!("{strict}; for Kyverno {wide}") }
+}
+
+fn run(source: &str, flavor: Flavor) -> String {
+    let variables = vec![
+        ("object".into(), Some(Type::Dyn)),
+        ("authorizer".into(), Some(Type::Opaque(AUTHORIZER.into()))),
+    ];
+    let homogeneous = flavor == Flavor::Kubernetes;
+    let environment = Environment { flavor, variables, mutation: true, homogeneous };
+    let Ok(program) = Program::compile(source, &environment) else { return "refused".to_owned() };
+
+    let (arena, budget, moment) = (Arena::new(), Budget::scant(), world::moment());
+    let Some(request) = world::creation(&arena, world::pod()) else { return String::new() };
+    let lookup = world::LIBRARY.offline(&arena);
+    let cx = Context::new(&arena, &budget, &request, &lookup, &moment);
+    let authorizer = Value::tagged(&arena, AUTHORIZER, Value::JsonMap(&[]));
+    let activation = Variables([cx.object.into(), authorizer]);
+    let json = program
+        .evaluate(&cx, &activation)
+        .0
+        .and_then(|value| cel::visit(&cx, &activation, value).and_then(|()| value.to_json(&arena)));
+    json.map_or_else(|error| error.to_string(), |json| json.to_string())
+}
+
+/// The input is an expression, and on further lines the JSON to search in place of the Pod.
+pub fn jmespath(input: &[u8]) -> String {
+    let (arena, text) = (Arena::new(), String::from_utf8_lossy(input));
+    let given = text
+        .split_once('\n')
+        .and_then(|(source, data)| Some((source, json::parse(&arena, data).ok()?)));
+    let (source, data): (&str, Json<'_>) = given.unwrap_or((&text, world::pod()));
+    let expression = match Expression::compile(source) {
+        Ok(expression) => expression,
+        Err(error) => return error.to_string(),
+    };
+    std::hint::black_box((expression.root_names(), expression.problems()));
+    let moment = world::moment();
+    let env = Env {
+        arena: &arena,
+        budget: &Budget::scant(),
+        now: moment.now,
+        seed: &moment.seed,
+        draws: &Cell::new(0),
+        default_registry: "docker.io",
+        registry_mutation: true,
+    };
+    let found = expression.search(&env, data);
+    found.map_or_else(|error| error.to_string(), |value| Marshal(value).to_string())
+}
