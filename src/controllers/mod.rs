@@ -14,7 +14,7 @@ mod replicas;
 mod status;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -91,25 +91,37 @@ fn latest<T>(receiver: &Latest<T>) -> Option<Arc<T>> {
     receiver.borrow().clone()
 }
 
-/// Logs a failure that lasts once, and its end.
+/// Logs a failure that lasts, and its end. Its words may differ each time, by a port number for
+/// one, so they are taken anew only once in a while.
 struct Trouble {
     doing: &'static str,
-    cause: Option<String>,
+    cause: Option<(String, Instant)>,
 }
 
 impl Trouble {
+    const RETELL: Duration = Duration::from_secs(60);
+
     fn new(doing: &'static str) -> Self {
         Self { doing, cause: None }
     }
 
+    fn cause(&self) -> Option<String> {
+        self.cause.as_ref().map(|(cause, _)| cause.clone())
+    }
+
     fn note<T>(&mut self, result: Result<T, impl std::fmt::Display>) -> Option<T> {
-        let cause = result.as_ref().err().map(ToString::to_string);
-        match &cause {
-            _ if cause == self.cause => {}
-            Some(cause) => tracing::warn!(cause, "cannot {}", self.doing),
-            None => tracing::info!("can {} again", self.doing),
+        match (result.as_ref().map_err(ToString::to_string), &self.cause) {
+            (Ok(_), None) => {}
+            (Ok(_), Some(_)) => {
+                tracing::info!("can {} again", self.doing);
+                self.cause = None;
+            }
+            (Err(cause), Some((told, at))) if cause == *told || at.elapsed() < Self::RETELL => {}
+            (Err(cause), _) => {
+                tracing::warn!(cause, "cannot {}", self.doing);
+                self.cause = Some((cause, Instant::now()));
+            }
         }
-        self.cause = cause;
         result.ok()
     }
 }

@@ -10,7 +10,7 @@ use hyper::client::conn::{http1, http2};
 use hyper::{HeaderMap, Request};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -34,22 +34,35 @@ pub struct Endpoint {
     pub ca: String,
     /// The name that the certificate must hold.
     pub name: String,
+    /// The client's certificate and key, as PEM.
+    pub identity: Option<(String, String)>,
 }
 
 impl Endpoint {
     pub fn new(address: SocketAddr, ca: &str) -> Self {
-        Self { address, ca: ca.into(), name: "localhost".into() }
+        Self { address, ca: ca.into(), name: "localhost".into(), identity: None }
     }
 
     /// A bare stream, for a caller that writes its own bytes.
     pub async fn handshake(&self, protocol: Protocol) -> io::Result<TlsStream<TcpStream>> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(self.ca.as_bytes()).unwrap()).unwrap();
-        let mut config = ClientConfig::builder_with_provider(super::pki::provider())
+        let config = ClientConfig::builder_with_provider(super::pki::provider())
             .with_safe_default_protocol_versions()
             .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+            .with_root_certificates(roots);
+        let mut config = match &self.identity {
+            Some((cert, key)) => {
+                let chain = vec![CertificateDer::from_pem_slice(cert.as_bytes()).unwrap()];
+                config
+                    .with_client_auth_cert(
+                        chain,
+                        PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
+                    )
+                    .unwrap()
+            }
+            None => config.with_no_client_auth(),
+        };
         config.alpn_protocols = match protocol {
             Protocol::Http1 => vec![b"http/1.1".into()],
             Protocol::Http2 => vec![b"h2".into()],

@@ -88,7 +88,7 @@ impl Installation {
     /// Waits until the policy's condition is about its present form and has `status`. Gives its message.
     pub async fn until_ready(&self, policy: &Value, status: &str) -> String {
         wait::until_ok("the policy's status", async || {
-            let stored = self.plane.kubectl.submit("get -o json", policy).await.json();
+            let stored = &self.plane.kubectl.submit("get -o json", policy).await.json()["items"][0];
             let parent = stored["status"].get("conditionStatus").unwrap_or(&stored["status"]);
             let condition = &parent["conditions"][0];
             let is_current = condition["observedGeneration"] == stored["metadata"]["generation"];

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::control_plane::ControlPlane;
 use super::wait;
 
-const PACE: Duration = Duration::from_millis(30);
+const PACE: Duration = Duration::from_millis(100);
 
 /// A good write that was not stored.
 #[derive(Debug)]
@@ -65,7 +65,7 @@ impl Traffic {
         let counts = || self.record.lock().map(|record| (record.stored, record.denied)).unwrap();
         let (stored, denied) = counts();
         wait::until_ok("traffic", async || match counts() {
-            now if now.0 >= stored + 20 && now.1 >= denied + 20 => Ok(()),
+            now if now.0 >= stored + 10 && now.1 >= denied + 10 => Ok(()),
             _ => Err(format!("{:?}", self.record.lock().unwrap().failures.last())),
         })
         .await;

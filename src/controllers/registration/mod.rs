@@ -203,7 +203,7 @@ impl Registrar {
             let earlier = earlier.as_ref().and_then(|earlier| earlier.authorities.as_ref());
             dated(common.iter().map(fingerprint), earlier)
         });
-        Some(Registered { loaded, needs, rules, authorities, obstacle: self.trouble.cause.clone() })
+        Some(Registered { loaded, needs, rules, authorities, obstacle: self.trouble.cause() })
     }
 
     /// This replica's CAs, and the stored ones that another still needs. A Lease can thus keep a
@@ -228,7 +228,7 @@ impl Registrar {
             validating.reconcile(install, vec![webhooks.probe()]).await?;
             self.reachable = probe(install).await?;
             if !self.reachable {
-                return self.trouble.cause.clone().map_or(Ok(()), Err);
+                return self.trouble.cause().map_or(Ok(()), Err);
             }
         }
         let mut result = Ok(());

@@ -99,3 +99,33 @@ async fn without_a_certificate_it_makes_one_and_says_so() {
     let key = fs::metadata(usher.dir().join("certs/tls.key")).unwrap();
     assert_eq!(key.permissions().mode() & 0o077, 0, "others can read the key");
 }
+
+#[tokio::test]
+async fn only_a_client_of_the_given_ca_gets_an_answer() {
+    let [first, second] = [(); 2].map(|()| Pki::generate());
+    let launch = || Usher::launch().policies(POLICY).args(["--client-ca", "callers.crt"]);
+    let (code, output) = launch().file("callers.crt", "").fail().await;
+    assert!(code == Some(2) && output.contains("callers.crt holds no PEM certificate"), "{output}");
+
+    let usher = launch().file("callers.crt", &first.ca).start().await;
+    let answers = async |client: Option<&Pki>| {
+        let identity = client.map(|pki| (pki.cert.clone(), pki.key.clone()));
+        let endpoint = Endpoint { identity, ..usher.webhook.clone() };
+        let call = async {
+            endpoint.connect(Protocol::Http1).await?.post("/validate", compliant().bytes()).await
+        };
+        call.await.is_ok_and(|reply| reply.status == 200)
+    };
+    assert_eq!(
+        [answers(Some(&first)).await, answers(Some(&second)).await, answers(None).await],
+        [true, false, false]
+    );
+
+    usher.write("callers.crt", "not a certificate");
+    usher.process.wait_for_line(&["cannot reload the client CA"]).await;
+    assert_eq!([answers(Some(&first)).await, answers(None).await], [true, false]);
+
+    usher.write("callers.crt", &second.ca);
+    wait::until("the new CA", async || answers(Some(&second)).await).await;
+    assert!(!answers(Some(&first)).await);
+}

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod certificates;
+mod classes;
 mod files;
 mod lifecycle;
 mod load;

@@ -1,0 +1,75 @@
+//! usher's CustomResourceDefinitions take every policy of the corpus as it is.
+
+use std::collections::BTreeSet;
+
+use futures::StreamExt;
+use serde_json::Value;
+use walkdir::WalkDir;
+
+use super::{Tally, corpus};
+use crate::support::cluster::manifests;
+use crate::support::control_plane::ControlPlane;
+use crate::support::usher;
+
+const GROUPS: [&str; 3] = ["kyverno.io", "policies.kyverno.io", "fleet.cattle.io"];
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_field_of_a_policy_is_pruned() {
+    let Some(root) = corpus("") else { return };
+    let mut tally = Tally::default();
+    let Some(plane) = ControlPlane::start().await else {
+        tally.skip("there is no control plane; set KUBEBUILDER_ASSETS");
+        return tally.finish("definitions", 0);
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, usher::command().arg("crds").args(GROUPS).output().unwrap().stdout)
+        .unwrap();
+    let path = file.path().to_str().unwrap();
+    plane.install_crds(path).await;
+    let (definitions, client) = (manifests(path), plane.client().await);
+
+    // Only what a policy says matters here, and an API server has its own rules for metadata.
+    let mut policies = BTreeSet::new();
+    let files = WalkDir::new(root).into_iter().map(|entry| entry.unwrap().into_path());
+    for file in files.filter(|file| file.extension().is_some_and(|it| it == "yaml" || it == "yml"))
+    {
+        let text = std::fs::read_to_string(file).unwrap_or_default();
+        if !GROUPS.iter().any(|group| text.contains(&format!("apiVersion: {group}/"))) {
+            continue;
+        }
+        for mut policy in serde_saphyr::from_multiple::<Value>(&text).unwrap_or_default() {
+            let Some(api_version) = policy["apiVersion"].as_str().map(str::to_owned) else {
+                continue;
+            };
+            let mut specs = definitions.iter().map(|definition| &definition["spec"]);
+            let group = api_version.split('/').next();
+            let Some(spec) = specs
+                .find(|it| it["group"].as_str() == group && it["names"]["kind"] == policy["kind"])
+            else {
+                continue;
+            };
+            let scope = if spec["scope"] == "Cluster" { "" } else { "/namespaces/default" };
+            let plural = spec["names"]["plural"].as_str().unwrap();
+            policy.as_object_mut().unwrap().remove("status");
+            policy["metadata"] = serde_json::json!({"name": "policy"});
+            policies.insert((
+                format!("/apis/{api_version}{scope}/{plural}?dryRun=All&fieldValidation=Strict"),
+                policy.to_string(),
+            ));
+        }
+    }
+    let create = async |(path, sent): (String, String)| {
+        let request = hyper::Request::post(path).header("content-type", "application/json");
+        let stored =
+            client.request::<Value>(request.body(sent.clone().into_bytes()).unwrap()).await;
+        (serde_json::from_str::<Value>(&sent).unwrap(), stored)
+    };
+    let mut results = futures::stream::iter(policies).map(create).buffer_unordered(4);
+    while let Some((sent, stored)) = results.next().await {
+        let mut fields = sent.as_object().unwrap().iter().filter(|(key, _)| *key != "metadata");
+        let is_whole =
+            stored.as_ref().is_ok_and(|stored| fields.all(|(key, value)| stored[key] == *value));
+        tally.check(is_whole, || format!("{sent:.300} became {:.300}", format!("{stored:?}")));
+    }
+    tally.finish("definitions", 1000);
+}
