@@ -1,6 +1,8 @@
 CARGO ?= cargo
 CORPUS ?= ../shared/corpus
 WORKLOADS ?=
+FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/targets/*.rs)))
+FUZZ_SECONDS ?= 600
 IMAGE ?= usher:dev
 LISTEN ?= 127.0.0.1:8443
 ADMIN_LISTEN ?= 127.0.0.1:8080
@@ -8,7 +10,7 @@ ADMIN_LISTEN ?= 127.0.0.1:8080
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 USHER := $(TARGET_DIR)/debug/usher
 
-.PHONY: help build run test lint conformance bench certs dev manifests image
+.PHONY: help build run test lint conformance bench fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,6 +39,9 @@ conformance: ## Run the cases in CORPUS and print a table
 
 bench: ## Measure a release build; WORKLOADS picks some by name
 	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)
+
+fuzz: ## Run each of FUZZ_TARGETS for FUZZ_SECONDS; needs cargo-fuzz
+	@CARGO="$(CARGO)" scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 certs: build ## Make a throwaway CA and serving pair under certs/
 	$(USHER) certs certs

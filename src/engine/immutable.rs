@@ -4,7 +4,11 @@
 //! policy could never be updated again, not even to lose its finalizer. And a Deployment knows its
 //! ReplicaSet by the template: if that differs, it makes another, without end.
 
-use crate::model::json::{Arena, Json};
+use std::hash::{Hash, Hasher};
+
+use foldhash::{HashMap, HashSet};
+
+use crate::model::json::{Arena, Json, MemberIndex};
 use crate::model::request::{Operation, Request};
 
 const TEMPLATE: [&str; 2] = ["spec", "template"];
@@ -26,17 +30,10 @@ pub fn protect<'a>(arena: &'a Arena, request: &Request<'a>, mutated: Json<'a>) -
             let spec = with_mutable_fields(arena, pinned(&["spec"]), mutated.at("spec"));
             let spec = with_valid_lists(arena, spec, sent.at("spec"), old.at("spec"));
             let path = ["metadata", "annotations"];
-            let (before, mut annotations) = (sent.at_path(&path), mutated.at_path(&path));
-            for (key, _) in before
-                .members()
-                .iter()
-                .chain(annotations.members())
-                .filter(|(key, _)| key.starts_with(APP_ARMOR))
-            {
-                let kept =
-                    pin(arena, before.at(key), annotations.at(key), old.at_path(&path).at(key));
-                annotations = set(arena, annotations, key, kept);
-            }
+            let (before, annotations) = (sent.at_path(&path), mutated.at_path(&path));
+            let is_fixed = |key: &str| key.starts_with(APP_ARMOR);
+            let annotations =
+                pin_members(arena, [before, annotations, old.at_path(&path)], is_fixed);
             let annotations = if annotations.members().is_empty() && before.is_null() {
                 before
             } else {
@@ -72,10 +69,8 @@ fn set<'a>(arena: &'a Arena, object: Json<'a>, key: &'a str, value: Json<'a>) ->
 fn pin<'a>(arena: &'a Arena, sent: Json<'a>, mutated: Json<'a>, old: Json<'a>) -> Json<'a> {
     match (sent, mutated, old) {
         _ if sent == old || sent == mutated => sent,
-        (Json::Object(members), Json::Object(changed), Json::Object(_)) => {
-            members.iter().chain(changed).fold(mutated, |object, (key, _)| {
-                set(arena, object, key, pin(arena, sent.at(key), mutated.at(key), old.at(key)))
-            })
+        (Json::Object(_), Json::Object(_), Json::Object(_)) => {
+            pin_members(arena, [sent, mutated, old], |_| true)
         }
         (Json::Array(items), Json::Array(changed), Json::Array(before))
             if items.len() == changed.len() =>
@@ -92,18 +87,42 @@ fn pin<'a>(arena: &'a Arena, sent: Json<'a>, mutated: Json<'a>, old: Json<'a>) -
     }
 }
 
+/// The mutated map, with [`pin`] applied below each key that `is_fixed`.
+fn pin_members<'a>(
+    arena: &'a Arena,
+    versions @ [sent, mutated, _]: [Json<'a>; 3],
+    is_fixed: fn(&str) -> bool,
+) -> Json<'a> {
+    let indexes = versions.map(|version| MemberIndex::new(version.members()));
+    let (mut members, mut seen, mut changed) = (Vec::new(), HashSet::default(), false);
+    for (key, _) in mutated.members().iter().chain(sent.members()) {
+        if !seen.insert(*key) {
+            continue;
+        }
+        let [sent, mutated, old] = indexes.each_ref().map(|index| index.get(key));
+        let value = mutated.unwrap_or_default();
+        let kept = match is_fixed(key) {
+            true => pin(arena, sent.unwrap_or_default(), value, old.unwrap_or_default()),
+            false => value,
+        };
+        let differs = kept != value;
+        changed |= differs;
+        let member = if differs { Some(kept).filter(|kept| !kept.is_null()) } else { mutated };
+        members.extend(member.map(|value| (*key, value)));
+    }
+    if changed { Json::object(arena, &members) } else { mutated }
+}
+
 /// Lets through the changes to a Pod's spec that the API server accepts.
 fn with_mutable_fields<'a>(arena: &'a Arena, mut spec: Json<'a>, mutated: Json<'a>) -> Json<'a> {
     for list in ["containers", "initContainers"] {
+        // Of several with one name, the first counts.
+        let named = mutated.at(list).items().iter().rev();
+        let images: HashMap<_, _> =
+            named.map(|other| (other.at("name").as_str(), other.get("image"))).collect();
         let with_image = |container: &Json<'a>| {
-            let namesake = mutated
-                .at(list)
-                .items()
-                .iter()
-                .find(|other| other.at("name") == container.at("name"));
-            namesake
-                .and_then(|other| other.get("image"))
-                .map_or(*container, |image| set(arena, *container, "image", image))
+            let image = images.get(&container.at("name").as_str()).copied().flatten();
+            image.map_or(*container, |image| set(arena, *container, "image", image))
         };
         if let Json::Array(containers) = spec.at(list) {
             spec = set(
@@ -147,5 +166,54 @@ fn with_valid_lists<'a>(
 }
 
 fn holds_all(all: Json<'_>, some: Json<'_>) -> bool {
-    some.items().iter().all(|item| all.items().contains(item))
+    let all: HashSet<_> = all.items().iter().copied().map(Item).collect();
+    some.items().iter().all(|item| all.contains(&Item(*item)))
+}
+
+/// A toleration or a scheduling gate: a map of plain values.
+#[derive(PartialEq)]
+struct Item<'a>(Json<'a>);
+
+impl Eq for Item<'_> {}
+
+impl Hash for Item<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        for key in ["key", "operator", "value", "effect", "name"] {
+            self.0.at(key).text().hash(state);
+        }
+        // `1` equals `1.0`.
+        match self.0.at("tolerationSeconds") {
+            Json::Int(seconds) => (seconds as f64 as i64).hash(state),
+            Json::Float(seconds) => (seconds as i64).hash(state),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::json::parse;
+    use crate::model::request::Draft;
+
+    /// Nothing charges for this work, and a search of each list for each item would take hours.
+    #[test]
+    fn a_pod_with_very_long_lists_and_maps_is_protected() {
+        let many = |item: fn(usize) -> String| (0..100_000).map(item).collect::<Vec<_>>().join(",");
+        let text = format!(
+            r#"{{"apiVersion": "v1", "kind": "Pod",
+                "spec": {{"containers": [{}], "tolerations": [{}], "nodeSelector": {{{}}}}}}}"#,
+            many(|n| format!(r#"{{"name": "c{n}", "image": "a"}}"#)),
+            many(|n| format!(r#"{{"key": "a", "tolerationSeconds": {n}}}"#)),
+            many(|n| format!(r#""k{n}": "a""#)),
+        );
+        let arena = Arena::new();
+        let old_object = parse(&arena, &text).unwrap();
+        let [sent_key, added_key] = ["sent", "added"].map(|key| ["spec", "nodeSelector", key]);
+        let object = old_object.with_path(&arena, &sent_key, Json::String("a"));
+        let mutated = object.with_path(&arena, &added_key, Json::String("a"));
+        let (operation, user_info) = (Operation::Update, Json::Null);
+        let draft = Draft { operation, resource: "pods", user_info, object, old_object };
+        assert!(protect(&arena, &draft.into_request(&arena).unwrap(), mutated) == object);
+    }
 }

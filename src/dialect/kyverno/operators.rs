@@ -204,7 +204,8 @@ impl Set {
         if values.iter().any(|value| value.as_str().is_none()) {
             return Ok(None);
         }
-        cx.budget.charge(keys.len().saturating_mul(values.len()))?;
+        let per_key = values.iter().map(|value| 1 + value.text().len() / 64).sum();
+        cx.budget.charge(keys.len().saturating_mul(per_key))?;
         self.quantify(keys, |key| Ok(values.contains(&Json::String(key)))).map(Some)
     }
 

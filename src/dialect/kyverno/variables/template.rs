@@ -83,7 +83,7 @@ pub struct Template {
 }
 
 enum Part {
-    Text(Box<str>),
+    Text(String),
     Variable {
         expression: Source,
         /// `{{- }}`: never look for variables in the value.
@@ -128,7 +128,7 @@ impl Template {
         for piece in pieces {
             let part = match (piece, parts.last_mut()) {
                 (Piece::Text(text), Some(Part::Text(last))) => {
-                    *last = format!("{last}{text}").into();
+                    last.push_str(text);
                     continue;
                 }
                 (Piece::Text(text), _) => Part::Text((*text).into()),
