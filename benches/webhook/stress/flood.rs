@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 
 use crate::server::Running;
 use crate::support::client::{Connection, Endpoint, Protocol};
@@ -26,13 +26,14 @@ type Ending = (Option<u16>, Duration);
 pub struct Tally {
     endings: Vec<Ending>,
     first_sent: Instant,
-    pub last_sent: Instant,
+    /// When the load stopped.
+    pub stopped: Instant,
     ended: Instant,
 }
 
 impl Tally {
-    fn new(endings: Vec<Ending>, first_sent: Instant, last_sent: Instant) -> Self {
-        Self { endings, first_sent, last_sent, ended: Instant::now() }
+    fn new(endings: Vec<Ending>, first_sent: Instant, stopped: Instant) -> Self {
+        Self { endings, first_sent, stopped, ended: Instant::now() }
     }
 
     pub fn sent(&self) -> usize {
@@ -57,6 +58,15 @@ impl Flood {
     pub fn new(server: &Running, protocol: Protocol, path: &str, body: &Bytes) -> Self {
         let (endpoint, path) = (Arc::new(server.endpoint.clone()), format!("{path}?timeout=10s"));
         Self { endpoint, protocol, path: path.into(), body: body.clone(), idle: Arc::default() }
+    }
+
+    /// Makes sure of `count` idle connections. A generator that falls behind with its handshakes
+    /// finds none idle, dials still more, and soon sends no request at all.
+    async fn dial(&self, count: usize) {
+        while self.idle.lock().unwrap().len() < count {
+            let connection = self.endpoint.connect(self.protocol).await.unwrap();
+            self.idle.lock().unwrap().push(connection);
+        }
     }
 
     async fn exchange(&self) -> io::Result<u16> {
@@ -103,29 +113,25 @@ impl Flood {
     /// Requests are due at a fixed `rate` a second, whatever has become of the earlier ones.
     pub async fn open(&self, rate: f64, length: Duration) -> Tally {
         let count = (rate * length.as_secs_f64()) as u32;
-        self.on_schedule((0..count).map(|index| length * index / count)).await
-    }
-
-    /// All clients send at the same moment, once a second.
-    pub async fn waves(&self, clients: usize, length: Duration) -> Tally {
-        let waves = (0..length.as_secs()).map(Duration::from_secs);
-        self.on_schedule(waves.flat_map(|at| std::iter::repeat_n(at, clients))).await
-    }
-
-    /// Returns once each has ended.
-    async fn on_schedule(&self, schedule: impl Iterator<Item = Duration>) -> Tally {
+        self.dial(count.min(1000) as usize).await;
         let (start, mut tasks) = (Instant::now(), Vec::new());
-        for due in schedule.map(|offset| start + offset) {
-            if due > Instant::now() {
-                tokio::time::sleep_until(due.into()).await;
-            }
+        for due in (0..count).map(|index| start + length * index / count) {
+            tokio::time::sleep_until(due.into()).await;
             tasks.push(tokio::spawn(self.clone().send(due)));
         }
-        let last_sent = Instant::now();
-        Tally::new(
-            join_all(tasks).await.into_iter().map(Result::unwrap).collect(),
-            start,
-            last_sent,
-        )
+        let stopped = Instant::now();
+        Tally::new(try_join_all(tasks).await.unwrap(), start, stopped)
+    }
+
+    /// All clients send at the same moment, and again once each has its reply.
+    pub async fn waves(&self, clients: usize, length: Duration) -> Tally {
+        let (start, mut endings) = (Instant::now(), Vec::new());
+        while start.elapsed() < length {
+            self.dial(clients).await;
+            let due = Instant::now();
+            let tasks = (0..clients).map(|_| tokio::spawn(self.clone().send(due)));
+            endings.extend(try_join_all(tasks).await.unwrap());
+        }
+        Tally::new(endings, start, Instant::now())
     }
 }

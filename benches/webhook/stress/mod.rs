@@ -34,6 +34,10 @@ pub async fn run(name: &str) {
         _ => greedy().await,
     };
     table.print_targets();
+    // That a policy is greedy shows only once it has run for a while.
+    if name != "greedy" {
+        table.print_refusal_target();
+    }
 }
 
 async fn overload() -> Table {
@@ -53,13 +57,13 @@ async fn overload() -> Table {
 }
 
 async fn large() -> Table {
-    let mut table = Table::start("large: 200 clients with reviews of 6 MiB, for 10 s");
+    let mut table = Table::start("large: 200 clients with reviews of 6 MiB, in waves for 5 s");
     let string = format!("\"{}\"", "x".repeat((1 << 20) - 3));
     let shapes = [("6 strings", &*string), ("1.6 million numbers", "100"), ("maps", r#"{"":0}"#)];
     for (shape, item) in shapes {
         let body = padded(item, LARGE);
         for protocol in [Protocol::Http1, Protocol::Http2] {
-            let offer = async |flood: &Flood| flood.waves(CLIENTS, LENGTH).await;
+            let offer = async |flood: &Flood| flood.waves(CLIENTS, LENGTH / 2).await;
             let case = format!("{shape}, {protocol:?}");
             table.add(measure(case, &[], protocol, "/validate", &body, offer).await);
         }
@@ -68,10 +72,10 @@ async fn large() -> Table {
 }
 
 async fn greedy() -> Table {
-    let mut table = Table::start("greedy: 200 clients whose policy takes all that it can, for 5 s");
+    let mut table = Table::start("greedy: 200 clients whose policy takes all that it can, in waves for 2.5 s");
     for case in greedy::all() {
         let body = greedy::review(case.name, 3000).bytes();
-        let offer = async |flood: &Flood| flood.waves(CLIENTS, LENGTH / 2).await;
+        let offer = async |flood: &Flood| flood.waves(CLIENTS, LENGTH / 4).await;
         let name = case.name.to_owned();
         table.add(measure(name, &case.policies, Protocol::Http1, case.path, &body, offer).await);
     }
@@ -99,7 +103,7 @@ async fn measure(
     let bystander = Bystander::start(&server.endpoint);
     let tally = offer(&flood).await;
     flood.until_answered().await;
-    let recovery = tally.last_sent.elapsed();
+    let recovery = tally.stopped.elapsed();
     let ordinary = bystander.stop();
 
     drop(flood);

@@ -14,7 +14,7 @@ pub struct Row {
     pub alone: Duration,
     pub tally: Tally,
     pub ordinary: Seen,
-    /// From the last request of the load until all are answered, and one more has its verdict.
+    /// From the end of the load until all are answered, and one more has its verdict.
     pub recovery: Duration,
     pub peak_bytes: u64,
     pub later_bytes: u64,
@@ -58,18 +58,22 @@ impl Table {
 
     pub fn print_targets(&self) {
         println!();
-        let target = |what: &str, unit: &str, at_most: u64, figure: fn(&Row) -> u64| {
-            let worst = self.0.iter().map(figure).max().unwrap();
-            let met = if worst <= at_most { "met" } else { "MISSED" };
-            println!("- {met}: {what}: {worst}{unit} at worst (at most {at_most})");
-        };
-        target("peak memory", " MiB", LIMIT_MIB, |row| row.peak_bytes >> 20);
-        target("neither verdict nor refusal", "", 0, |row| row.tally.broken() as u64);
-        target("median refusal", " ms", 500, |row| percentile(&row.tally.times(503), 50));
-        target("ordinary requests refused", "", 0, |row| row.ordinary.refused as u64);
-        target("p99 of ordinary requests", " ms", 250, |row| percentile(&row.ordinary.times, 99));
-        target("recovery, less the time of two requests", " ms", 2000, |row| {
+        self.target("peak memory", " MiB", LIMIT_MIB, |row| row.peak_bytes >> 20);
+        self.target("neither verdict nor refusal", "", 0, |row| row.tally.broken() as u64);
+        self.target("ordinary requests refused", "", 0, |row| row.ordinary.refused as u64);
+        self.target("their p99", " ms", 250, |row| percentile(&row.ordinary.times, 99));
+        self.target("recovery, less the time of two requests", " ms", 2000, |row| {
             row.recovery.saturating_sub(2 * row.alone).as_millis() as u64
         });
+    }
+
+    pub fn print_refusal_target(&self) {
+        self.target("median refusal", " ms", 500, |row| percentile(&row.tally.times(503), 50));
+    }
+
+    fn target(&self, what: &str, unit: &str, at_most: u64, figure: fn(&Row) -> u64) {
+        let worst = self.0.iter().map(figure).max().unwrap();
+        let met = if worst <= at_most { "met" } else { "MISSED" };
+        println!("- {met}: {what}: {worst}{unit} at worst (at most {at_most})");
     }
 }
