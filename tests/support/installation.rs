@@ -1,7 +1,7 @@
 //! usher as the chart installs it. No kubelet runs, so each replica is a local process with the
 //! arguments and the account of the chart's Pod, behind [`Endpoints`].
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -16,6 +16,7 @@ pub struct Installation {
     /// What `helm template` gave.
     pub manifests: Vec<Value>,
     kubeconfig: PathBuf,
+    client: kube::Client,
     pub plane: ControlPlane,
 }
 
@@ -35,12 +36,12 @@ impl ControlPlane {
             loopback_service();
         self.kubectl.apply(&list(manifests.clone())).await.succeeds();
         let kubeconfig = self.account_kubeconfig(self.endpoint.address).await;
-        Installation { endpoints, manifests, kubeconfig, plane: self }
+        Installation { endpoints, manifests, kubeconfig, client: self.client().await, plane: self }
     }
 }
 
 /// A replica of the Deployment among `manifests`, on ports of its own.
-pub fn pod_of(manifests: &[Value], kubeconfig: &PathBuf) -> Launch {
+pub fn pod_of(manifests: &[Value], kubeconfig: &Path) -> Launch {
     let deployment = manifests.iter().find(|object| object["kind"] == "Deployment").unwrap();
     let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
     let args = args[1..].iter().map(|arg| arg.as_str().unwrap());
@@ -87,8 +88,15 @@ impl Installation {
 
     /// Waits until the policy's condition is about its present form and has `status`. Gives its message.
     pub async fn until_ready(&self, policy: &Value, status: &str) -> String {
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        let [api_version, kind, name] =
+            [&policy["apiVersion"], &policy["kind"], &policy["metadata"]["name"]]
+                .map(|it| text(it).unwrap());
+        let scope = text(&policy["metadata"]["namespace"]).map(|it| format!("namespaces/{it}/"));
+        let resource = kind.to_lowercase().replace("policy", "policies");
+        let path = format!("/apis/{api_version}/{}{resource}/{name}", scope.unwrap_or_default());
         wait::until_ok("the policy's status", async || {
-            let stored = &self.plane.kubectl.submit("get -o json", policy).await.json()["items"][0];
+            let stored = self.get(&path).await;
             let parent = stored["status"].get("conditionStatus").unwrap_or(&stored["status"]);
             let condition = &parent["conditions"][0];
             let is_current = condition["observedGeneration"] == stored["metadata"]["generation"];
@@ -102,11 +110,16 @@ impl Installation {
 
     /// `phase` is `mutating` or `validating`.
     pub async fn configuration(&self, phase: &str) -> Value {
-        self.plane
-            .kubectl
-            .run(&format!("get {phase}webhookconfiguration usher -o json"))
-            .await
-            .json()
+        self.get(&format!(
+            "/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations/usher"
+        ))
+        .await
+    }
+
+    /// Null if it cannot be had. This costs far less than kubectl does.
+    pub async fn get(&self, path: &str) -> Value {
+        let request = hyper::Request::get(path).body(Vec::new()).unwrap();
+        self.client.request(request).await.unwrap_or_default()
     }
 }
 

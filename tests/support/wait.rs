@@ -5,17 +5,20 @@ use std::time::{Duration, Instant};
 /// Long enough for an API server to start on a machine that is busy compiling.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The pause grows between these, so that a long wait leaves the processor to what it waits for.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 
 /// Polls `probe` until it yields a value. On giving up, panics with the last reason it gave.
 pub async fn until_ok<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let (deadline, mut pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);
     loop {
         match within(what, probe()).await {
             Ok(value) => return value,
             Err(reason) => assert!(Instant::now() < deadline, "gave up on {what}: {reason}"),
         }
-        tokio::time::sleep(POLL_INTERVAL).await;
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause + pause / 4);
     }
 }
 

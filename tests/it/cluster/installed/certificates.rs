@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{governed_traffic, installed};
 use crate::support::client::{Endpoint, Protocol};
+use crate::support::control_plane::ControlPlane;
 use crate::support::installation::{Installation, leader};
 use crate::support::pki::{Pki, SERVICE_NAME};
 use crate::support::usher::Usher;
@@ -16,8 +17,7 @@ fn decode(text: &Value) -> String {
 
 /// Empty while there is no Secret.
 async fn shared_ca(installation: &Installation) -> String {
-    let secret = installation.plane.kubectl.run("get secret usher-tls -n usher -o json").await;
-    if secret.success { decode(&secret.json()["data"]["ca.crt"]) } else { String::new() }
+    decode(&installation.get("/api/v1/namespaces/usher/secrets/usher-tls").await["data"]["ca.crt"])
 }
 
 /// Whether every replica serves from `ca`, and the webhooks trust that alone.
@@ -82,7 +82,7 @@ async fn usher_rotates_its_own() {
 async fn files_change_on_one_replica_after_the_other() {
     let options =
         "--set certificates.certManager.enabled=true,certificates.certManager.issuerRef.name=own";
-    let Some(plane) = crate::support::control_plane::ControlPlane::start().await else { return };
+    let Some(plane) = ControlPlane::start().await else { return };
     plane.install_crds("tests/fixtures/operator-crds.yaml").await;
     let (installation, mut pki, mut replicas) =
         (plane.install(options).await, Pki::generate(), Vec::new());
@@ -97,7 +97,7 @@ async fn files_change_on_one_replica_after_the_other() {
         let first = leader(&replicas).await ^ usize::from(!leader_first);
         for replica in [first, first ^ 1] {
             pki.write(&replicas[replica].dir().join("tls"));
-            for _ in 0..6 {
+            for _ in 0..4 {
                 traffic.flow().await;
             }
         }

@@ -157,17 +157,11 @@ async fn rules_are_exact(installation: &Installation) {
 async fn drift_is_repaired(installation: &Installation) {
     let kubectl = &installation.plane.kubectl;
     let state = async || {
-        let stored =
-            kubectl.run("get validatingwebhookconfiguration usher -o json").await.into_result()?;
-        let stored: Value = serde_json::from_str(&stored).unwrap();
+        let stored = installation.configuration("validating").await;
         let disabled = &stored["metadata"]["annotations"]["admissions.enforcer/disabled"];
-        Ok::<_, String>(json!([
-            stored["webhooks"],
-            disabled,
-            stored["metadata"]["ownerReferences"][0]["kind"]
-        ]))
+        json!([stored["webhooks"], disabled, stored["metadata"]["ownerReferences"][0]["kind"]])
     };
-    let before = state().await.unwrap();
+    let before = state().await;
     assert_eq!((&before[1], &before[2]), (&json!("true"), &json!("ClusterRole")));
     let patch = |operation: Value| {
         format!("patch validatingwebhookconfiguration usher --type=json -p [{operation}]")
@@ -183,7 +177,7 @@ async fn drift_is_repaired(installation: &Installation) {
         "delete validatingwebhookconfiguration usher".to_owned(),
     ] {
         kubectl.run(&drift).await.succeeds();
-        wait::until_ok(&drift, async || match state().await? {
+        wait::until_ok(&drift, async || match state().await {
             now if now == before => Ok(()),
             now => Err(now.to_string()),
         })
