@@ -1,0 +1,159 @@
+use super::*;
+
+fn verdict(rules: &str) -> Result<Result<(), String>, Halt> {
+    let result = compile(&format!("package p\n{rules}"), &Budget::offline())?;
+    Ok(result.map_err(|error| error.to_string()))
+}
+
+#[test]
+fn what_opa_compiles_is_accepted() {
+    for rules in [
+        "",
+        "tier := 1",
+        "default tier = \"free\"\ntier = t { t := input.tier } else = \"gold\" { input.vip }",
+        "s[x] { x := 1 } { x := 2 }",
+        "x := y { y := input.a -1 * .5e3 }",
+        "x := a\nimport input.a",
+        "x { input.a + 1 = y; y > 2 }",
+        "x { y > 2; y = input.a[_] }",
+        "x { input.a | input.b }",
+        "x := [input.a | input.b, {1}]",
+        "x := {k: [v | v := input[k][_]] | input[k]}",
+        "x { not count(input.a[i]) > 0; i > 0 }",
+        "x { [a, 1] = [2, b]; {\"k\": c} = {\"k\": a + b}; c }",
+        "user := claims.sub { [_, claims, _] := io.jwt.decode(input.token) }",
+        "x := graphql.parse_query(input.body).Operations[0].Name",
+        "x { walk(input, [path, value]); count(path, n); n > value }",
+        "count(a, b) := a + b\nx := count(1, data.p.count(2, 3))",
+        "x := x { x := 1 }",
+        "if := 1\nin := if",
+        "mock(_) := 1\nx { count([]) with count as mock with input.a as `raw\n` }",
+        "a.b.c := 1\na.b.d := a.b.c",
+        "x { y := 1 == \"a\"; y != 1; print(z) }",
+        "import future.keywords\ns contains v if { some k, v in input; k in {1, 2} }",
+        "import rego.v1\nok if every k, v in input.m { contains(k, v) }",
+    ] {
+        assert_eq!(verdict(rules), Ok(Ok(())), "{rules}");
+    }
+}
+
+#[test]
+fn what_opa_refuses_is_refused_with_its_line() {
+    for (rules, message) in [
+        ("x := (1", "parse_error: unexpected end of module, expected )"),
+        ("x {}", "parse_error: found empty body"),
+        ("x := \"a", "parse_error: non-terminated string"),
+        ("x := é", "parse_error: illegal token 'é'"),
+        ("x := -input.a", "parse_error: unexpected \"input\", expected a number"),
+        (
+            "x { 1 in [1] }",
+            "parse_error: unexpected \"in\", expected } (hint: import future.keywords.in)",
+        ),
+        ("import rego.v1 x { true }", "parse_error: `if` keyword is required before rule body"),
+        ("default x := input.a", "parse_error: illegal default rule (value must be a constant)"),
+        (
+            "s[1] { true } else { true }",
+            "parse_error: else keyword cannot be used on partial rules",
+        ),
+        ("x := nope(1)", "type_error: undefined function nope"),
+        ("x := lowr(1)", "type_error: undefined function lowr; did you mean lower?"),
+        ("x := strings.count(1, 2)", "type_error: undefined function strings.count"),
+        ("x := lower(\"a\", 1)", "type_error: function lower has arity 1, got 2 arguments"),
+        (
+            "x := lower(y) y := 1",
+            "type_error: lower: invalid argument(s): have number, want string",
+        ),
+        ("x { y := 1; y == \"a\" }", "type_error: match error: left number, right string"),
+        ("x { y := 1; y.z }", "type_error: undefined ref: no such key in number"),
+        ("x := 1 x[1] { true }", "type_error: conflicting rules data.p.x found"),
+        ("default x := 1 default x := 2", "type_error: multiple default rules data.p.x found"),
+        ("x := 1 x.y.z := 2", "type_error: rule data.p.x conflicts with data.p.x.y.z"),
+        ("f(a) := a x := f", "type_error: function data.p.f used as reference, not called"),
+        ("x := y", "unsafe_var_error: var y is unsafe"),
+        ("x { y := z }", "unsafe_var_error: var z is unsafe"),
+        ("x { not input.a[_] }", "unsafe_var_error: var _ is unsafe"),
+        ("x := [y | true]", "unsafe_var_error: var y is unsafe"),
+        ("x { y := 1; y := 2 }", "compile_error: var y assigned above"),
+        ("x { y > 1; y := 2 }", "compile_error: var y referenced above"),
+        ("x { some y; true }", "compile_error: declared var y unused"),
+        ("f(a) { a := 1 }", "compile_error: arg a redeclared"),
+        (
+            "a := b b := a",
+            "recursion_error: rule data.p.a is recursive: data.p.a -> data.p.b -> data.p.a",
+        ),
+        ("f(a) := f(a)", "recursion_error: rule data.p.f is recursive: data.p.f -> data.p.f"),
+        ("x := data[input.a]", "recursion_error: rule data.p.x is recursive: data.p.x -> data.p.x"),
+    ] {
+        assert_eq!(verdict(rules), Ok(Err(format!("line 2: rego_{message}"))), "{rules}");
+    }
+}
+
+/// OPA refuses these.
+#[test]
+fn types_that_differ_only_in_their_members_are_not_told_apart() {
+    for rules in
+        ["x { y := {\"a\": 1}; y.b }", "x := sum([1, \"a\"])", "f(a) := a + 1 x := f(\"a\")"]
+    {
+        assert_eq!(verdict(rules), Ok(Ok(())), "{rules}");
+    }
+}
+
+/// OPA lets these through by accident.
+#[test]
+fn a_stray_token_and_an_unbound_key_are_refused() {
+    for rules in ["import future.keywords.if x if + true }", "x { object.keys({k: 1}, k) }"] {
+        assert!(matches!(verdict(rules), Ok(Err(_))), "{rules}");
+    }
+}
+
+#[test]
+fn every_built_in_function_of_the_list_is_read() {
+    let lines = include_str!("built_in.txt").lines().filter(|line| !line.starts_with('#'));
+    let listed = lines.flat_map(|line| line.split(": ").skip(1)).flat_map(|names| names.split(' '));
+    assert_eq!(built_in::names().count(), listed.count());
+    assert!(built_in::DEPRECATED.iter().all(|name| built_in::find(name).is_some()));
+}
+
+#[test]
+fn hostile_modules_end_at_a_limit() {
+    let nest = |open: &str, close: &str, times| {
+        format!("x := {}1{}", open.repeat(times), close.repeat(times))
+    };
+    let backwards: String = (0..5000).map(|n| format!("v{n} = v{};", n + 1)).collect();
+    let (deep, steps) = ("250 levels in a Rego module", "50,000,000 steps");
+    for (rules, limit) in [
+        (nest("[", "]", 100_000), deep),
+        (nest("(", ")", 100_000), deep),
+        (nest("[1 | ", "]", 100_000), deep),
+        (nest("", " + 1", 100_000), deep),
+        (nest("f(", ")", 100_000), deep),
+        (format!("x := f(){}", "()".repeat(100_000)), deep),
+        (format!("import future.keywords x {{ {}", "every a in b { ".repeat(50_000)), deep),
+        (nest("[1 | ", ", 2]", 60), steps),
+        (format!("x {{ {backwards} v5000 = 1 }}"), steps),
+        ((0..20_000).map(|n| format!("r{n} := data.p[input.a]\n")).collect(), steps),
+        ("#".repeat(1 << 20), "1 MiB in a Rego module"),
+    ] {
+        assert_eq!(verdict(&rules), Err(Halt::Limit(limit)), "{}", rules.split_at(30).0);
+    }
+    assert_eq!(verdict(&nest("[", "]", 240)), Ok(Ok(())));
+    let chain: String = (0..20_000).map(|n| format!("r{n} := r{}\n", n + 1)).collect();
+    assert_eq!(verdict(&format!("{chain}r20000 := 1")), Ok(Ok(())));
+}
+
+#[test]
+fn random_tokens_never_panic() {
+    let words: Vec<&str> =
+        "x y _ f( count( input data.p . [ ] { } ( ) , ; : | := = == - 1 \"é\" \n \
+        not some every in if contains else default with as"
+            .split(' ')
+            .collect();
+    let (mut rng, mut accepted) = (fastrand::Rng::with_seed(7), 0);
+    for _ in 0..20_000 {
+        let length = rng.usize(1..8);
+        let body: Vec<&str> = (0..length).map(|_| *rng.choice(&words).unwrap()).collect();
+        let rules = format!("import future.keywords\nr {{ {} }}", body.join(" "));
+        accepted += usize::from(verdict(&rules).unwrap().is_ok());
+    }
+    assert!(accepted > 100, "{accepted} modules reached the last pass");
+}
