@@ -57,6 +57,10 @@ enum Command {
 /// The flags that change a verdict, and so are the same for every command that gives one.
 #[derive(Args, Clone)]
 pub struct SettingsArgs {
+    /// The namespace of Aperture's controller, which turns on the validation of its Policies in serve
+    /// [default: $APERTURE_CONTROLLER_NAMESPACE]
+    #[arg(long, value_name = "NS", env = "USHER_APERTURE_NAMESPACE")]
+    aperture_namespace: Option<String>,
     /// A user whose GitRepos, HelmOps and Bundles are neither defaulted nor checked (exact name)
     #[arg(long, value_name = "USERNAME", env = "USHER_FLEET_EXEMPT_USER", value_delimiter = ',')]
     fleet_exempt_user: Vec<String>,
@@ -83,7 +87,10 @@ impl SettingsArgs {
         if exception_namespaces.is_empty() && mode != Mode::Serve {
             exception_namespaces.push("*".to_owned());
         }
+        let aperture =
+            [self.aperture_namespace, std::env::var("APERTURE_CONTROLLER_NAMESPACE").ok()];
         Settings {
+            aperture_namespace: aperture.into_iter().flatten().find(|name| !name.is_empty()),
             fleet_exempt_users: named.collect(),
             kyverno_config: self.kyverno_config,
             exception_namespaces,

@@ -22,6 +22,8 @@ pub enum Lane {
     Blocking,
     /// On a thread of its own, under the separate cap for compiling policies.
     Compile,
+    /// On a thread of its own, with one of the tokens for validating an Aperture Policy.
+    Token,
 }
 
 /// Why an evaluation stopped without an outcome. It is no error of the policy's language, so no
@@ -57,7 +59,7 @@ impl<'a> Budget<'a> {
 
     /// For a command that has its thread to itself.
     pub fn offline() -> Self {
-        Self::new(Lane::Compile, None)
+        Self::new(Lane::Token, None)
     }
 
     /// Gives the next policy its own share, so that one costly policy cannot fail the others.

@@ -13,6 +13,8 @@ use super::spec::{Diagnostic, Field};
 /// What the operator has set that changes a verdict.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
+    /// The namespace of Aperture's controller.
+    pub aperture_namespace: Option<String>,
     pub fleet_exempt_users: Vec<String>,
     /// The namespace and name of Kyverno's ConfigMap.
     pub kyverno_config: (String, String),

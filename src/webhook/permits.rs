@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
@@ -15,10 +16,14 @@ const MAX_QUEUED: usize = 1024;
 const MAX_COMPILING: usize = 3;
 /// Policies wait in a short queue of their own, so that they cannot fill the other.
 const MAX_QUEUED_POLICIES: usize = 128;
+/// For Aperture's validations, as upstream has them.
+const TOKENS: usize = 3;
+const TOKEN_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Permits {
     general: Pool,
     compile: Pool,
+    tokens: Pool,
 }
 
 struct Pool {
@@ -53,11 +58,13 @@ impl Permits {
         Self {
             general: pool(max_concurrency, MAX_QUEUED),
             compile: pool(MAX_COMPILING, MAX_QUEUED_POLICIES),
+            tokens: pool(TOKENS, MAX_QUEUED_POLICIES),
         }
     }
 
     pub fn queued(&self) -> usize {
-        self.general.queued.load(Ordering::Relaxed) + self.compile.queued.load(Ordering::Relaxed)
+        let pools = [&self.general, &self.compile, &self.tokens];
+        pools.iter().map(|pool| pool.queued.load(Ordering::Relaxed)).sum()
     }
 
     pub async fn acquire(
@@ -65,7 +72,11 @@ impl Permits {
         lane: Lane,
         deadline: Instant,
     ) -> Result<OwnedSemaphorePermit, Refusal> {
-        let pool = if lane == Lane::Compile { &self.compile } else { &self.general };
+        let pool = match lane {
+            Lane::Inline | Lane::Blocking => &self.general,
+            Lane::Compile => &self.compile,
+            Lane::Token => &self.tokens,
+        };
         if let Ok(permit) = Arc::clone(&pool.semaphore).try_acquire_owned() {
             return Ok(permit);
         }
@@ -73,17 +84,21 @@ impl Permits {
         if ahead >= pool.max_queued {
             return Err(Refusal::Overloaded("the queue is full"));
         }
+        let (deadline, refusal) = match lane {
+            Lane::Token => (deadline.min(Instant::now() + TOKEN_PATIENCE), Refusal::NoToken),
+            _ => {
+                (deadline, Refusal::Overloaded("no permit came free before the request's timeout"))
+            }
+        };
         match timeout_at(deadline, Arc::clone(&pool.semaphore).acquire_owned()).await {
             Ok(Ok(permit)) => Ok(permit),
-            _ => Err(Refusal::Overloaded("no permit came free before the request's timeout")),
+            _ => Err(refusal),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use futures::FutureExt;
 
     use super::*;
@@ -104,5 +119,19 @@ mod tests {
         assert_eq!(permits.queued(), 0);
         assert!(matches!(wait().await, Err(Refusal::Overloaded(_))));
         assert_eq!(Instant::now(), deadline);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_fourth_validation_waits_five_seconds_and_holds_up_no_other_lane() {
+        let (permits, start) = (Permits::new(1), Instant::now());
+        let acquire = |lane| permits.acquire(lane, start + Duration::from_secs(9));
+        let mut held = Vec::new();
+        for lane in [Lane::Token, Lane::Token, Lane::Token, Lane::Inline, Lane::Compile] {
+            held.push(acquire(lane).await.unwrap());
+        }
+        assert_eq!(acquire(Lane::Token).await.err(), Some(Refusal::NoToken));
+        assert_eq!(start.elapsed(), Duration::from_secs(5));
+        drop(held.swap_remove(0));
+        assert!(acquire(Lane::Token).await.is_ok());
     }
 }

@@ -18,6 +18,11 @@ pub enum Refusal {
     Unsynced,
     #[error("overloaded: {0}")]
     Overloaded(&'static str),
+    /// In Aperture's words.
+    #[error(
+        "internal error occurred in validator: context expired before concurrency token was ready"
+    )]
+    NoToken,
     #[error("the evaluation did not end before the request's timeout")]
     Deadline,
     #[error("the evaluation failed unexpectedly")]
@@ -46,6 +51,7 @@ impl Refusal {
             Self::Malformed(_) => (3, StatusCode::BAD_REQUEST),
             Self::Unsynced => (4, StatusCode::SERVICE_UNAVAILABLE),
             Self::Overloaded(_) => (5, StatusCode::SERVICE_UNAVAILABLE),
+            Self::NoToken => (5, StatusCode::INTERNAL_SERVER_ERROR),
             Self::Deadline => (6, StatusCode::SERVICE_UNAVAILABLE),
             Self::Internal => (7, StatusCode::INTERNAL_SERVER_ERROR),
         }

@@ -8,6 +8,7 @@
     reason = "a panic is how a test fails"
 )]
 
+mod aperture;
 mod cli;
 mod cluster;
 mod conformance;

@@ -26,7 +26,9 @@ pub fn command() -> Command {
     let mut command = Command::new(binary);
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy().to_uppercase();
-        if text.starts_with("USHER_") || text.starts_with("KUBE") || text.ends_with("_PROXY") {
+        if ["USHER_", "KUBE", "APERTURE_"].iter().any(|prefix| text.starts_with(prefix))
+            || text.ends_with("_PROXY")
+        {
             command.env_remove(name);
         }
     }

@@ -2,6 +2,7 @@
 //! `make conformance` shows, and fails if a case does.
 
 mod admission_policy;
+mod aperture;
 mod regressions;
 mod reviews;
 mod scenarios;
