@@ -72,8 +72,10 @@ impl<'a> Decoder<'a, '_> {
             if let Some(group) = member.choice
                 && let Some(other) = chosen.replace(member.name)
             {
-                let message =
-                    format!("oneof {group} is already set: {other} excludes {}", member.name);
+                let message = format!(
+                    "oneof {} is already set: {other} excludes {}",
+                    group.name, member.name
+                );
                 field.get(member.name).fail(message);
             }
             decoded.push((member.name, value));

@@ -106,6 +106,7 @@ async fn field_rules_run_after_defaults() {
             matcher("expression: {not: {label_equals: {}}}"),
             Denied("'Label' failed on the 'required' tag"),
         ),
+        (matcher("expression: {}"), Denied("Expression.Variant' Error:Field validation for 'Variant' failed on the 'required' tag")),
         (matcher("expression: {all: {of: [{label_equals: {}}]}}"), Allowed),
     ])
     .await;

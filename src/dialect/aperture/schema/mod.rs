@@ -62,13 +62,19 @@ pub enum Rule {
     OneOf(&'static str),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    pub name: &'static str,
+    pub required: bool,
+}
+
 #[derive(Debug)]
 pub struct Member {
     pub name: &'static str,
     pub of: Type,
     pub count: Count,
     /// The group of which only one member may be set.
-    pub choice: Option<&'static str>,
+    pub choice: Option<Choice>,
     pub default: Option<&'static str>,
     pub rules: Vec<Rule>,
     /// Whether the keys and the values of a map must not be empty.

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{Count, Member, Rule, Type};
+use super::{Choice, Count, Member, Rule, Type};
 
 type Messages = HashMap<&'static str, Vec<Member>>;
 
@@ -14,7 +14,10 @@ pub fn read(text: &'static str) -> Messages {
         for section in sections.split("; ") {
             let group = section.strip_prefix('<').and_then(|rest| rest.split_once("> "));
             for field in group.map_or(section, |(_, fields)| fields).split(", ") {
-                let choice = group.map(|(choice, _)| choice);
+                let choice = group.map(|(name, _)| Choice {
+                    name: name.trim_end_matches('!'),
+                    required: name.ends_with('!'),
+                });
                 members.push(Member { choice, ..member(field, &mut messages) });
             }
         }

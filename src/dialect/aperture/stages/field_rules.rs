@@ -28,7 +28,17 @@ fn check_message(
     message: &str,
     owner: &str,
 ) -> Result<(), Halt> {
-    for member in schema::members(message) {
+    let members = schema::members(message);
+    let options = || members.iter().filter_map(|member| Some((member.name, member.choice?)));
+    if let Some((_, group)) = options().next()
+        && group.required
+        && options().all(|(name, _)| field.json.at(name).is_null())
+    {
+        let names: Vec<&str> = options().map(|(name, _)| name).collect();
+        let advice = format!("one of {} is required", names.join(", "));
+        spec.refuse(field, failure(owner, &go_name(group.name), "required", &advice))?;
+    }
+    for member in members {
         let value = field.json.at(member.name);
         let broken = match member.choice {
             Some(_) if value.is_null() => continue,
@@ -39,8 +49,9 @@ fn check_message(
             continue;
         }
         spec.budget.charge(owner.len())?;
-        let owner =
-            member.choice.map_or(owner.to_owned(), |group| format!("{owner}.{}", go_name(group)));
+        let owner = member
+            .choice
+            .map_or(owner.to_owned(), |group| format!("{owner}.{}", go_name(group.name)));
         let (field, name) = (field.get(member.name), go_name(member.name));
         match broken {
             Some((tag, advice)) => spec.refuse(&field, failure(&owner, &name, tag, &advice))?,

@@ -161,7 +161,11 @@ async fn drift_is_repaired(installation: &Installation) {
             kubectl.run("get validatingwebhookconfiguration usher -o json").await.into_result()?;
         let stored: Value = serde_json::from_str(&stored).unwrap();
         let disabled = &stored["metadata"]["annotations"]["admissions.enforcer/disabled"];
-        Ok::<_, String>(json!([stored["webhooks"], disabled, stored["metadata"]["ownerReferences"][0]["kind"]]))
+        Ok::<_, String>(json!([
+            stored["webhooks"],
+            disabled,
+            stored["metadata"]["ownerReferences"][0]["kind"]
+        ]))
     };
     let before = state().await.unwrap();
     assert_eq!((&before[1], &before[2]), (&json!("true"), &json!("ClusterRole")));
