@@ -114,8 +114,14 @@ fn every_built_in_function_of_the_list_is_read() {
     assert!(built_in::DEPRECATED.iter().all(|name| built_in::find(name).is_some()));
 }
 
+/// On half the stack that usher's threads have.
 #[test]
 fn hostile_modules_end_at_a_limit() {
+    let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(compile_hostile_modules);
+    thread.unwrap().join().unwrap();
+}
+
+fn compile_hostile_modules() {
     let nest = |open: &str, close: &str, times| {
         format!("x := {}1{}", open.repeat(times), close.repeat(times))
     };

@@ -1,7 +1,10 @@
 //! Components, ports and signals.
 
+use serde_json::json;
+
 use super::Expected::{Allowed, Denied};
-use super::{SELECTORS, assert_cases, circuit};
+use super::{SELECTORS, ask, assert_cases, circuit, policy, serve};
+use crate::support::review::Review;
 
 fn source(signal: &str) -> String {
     format!("{{bool_variable: {{out_ports: {{output: {{signal_name: {signal}}}}}}}}}")
@@ -150,4 +153,16 @@ async fn the_port_maps_of_a_nested_circuit_belong_to_the_outer_one() {
         ),
     ])
     .await;
+}
+
+#[tokio::test]
+async fn circuits_nest_as_deep_as_a_request_can() {
+    let innermost = json!({"max": {"in_ports": {"inputs": [{"signal_name": "LOAD"}]}}});
+    let outermost =
+        (0..80).fold(innermost, |inner, _| json!({"nested_circuit": {"components": [inner]}}));
+    let mut deep = policy("{}");
+    deep["spec"] = json!({"circuit": {"components": [outermost]}});
+    let answer = ask(&serve().await, &Review::create(deep)).await;
+    let scope = format!("{{SubCircuitID:root{} SignalName:LOAD}}", ".0".repeat(80));
+    assert!(answer.message().contains(&scope), "{answer:?}");
 }
