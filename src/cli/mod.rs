@@ -2,6 +2,7 @@
 
 mod apply;
 mod check;
+mod hnc;
 mod register;
 mod report;
 mod serve;
@@ -80,6 +81,8 @@ pub struct SettingsArgs {
     /// A namespace whose PolicyExceptions count, or * [default: none in serve, else *]
     #[arg(long, value_name = "NS", env = "USHER_EXCEPTION_NAMESPACE", value_delimiter = ',')]
     exception_namespace: Vec<String>,
+    #[command(flatten)]
+    hnc: hnc::HncArgs,
 }
 
 fn namespaced_name(text: &str) -> Result<(String, String), &'static str> {
@@ -105,6 +108,7 @@ impl SettingsArgs {
             kyverno_config: self.kyverno_config,
             exception_namespaces,
             mode,
+            hnc: self.hnc.into_settings(mode),
             ..Settings::default()
         }
     }

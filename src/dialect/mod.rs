@@ -2,6 +2,7 @@
 
 mod aperture;
 mod fleet;
+mod hnc;
 mod kyverno;
 mod native;
 mod unsupported;
@@ -11,6 +12,7 @@ use crate::model::dialect::Dialect;
 pub static ALL: &[&dyn Dialect] = &[
     &aperture::Aperture,
     &fleet::Fleet,
+    &hnc::Hnc,
     &kyverno::Kyverno,
     &native::Native,
     &unsupported::Unsupported,

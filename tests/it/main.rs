@@ -13,6 +13,7 @@ mod cli;
 mod cluster;
 mod conformance;
 mod fleet;
+mod hnc;
 mod kyverno;
 mod kyverno_cli;
 mod layers;
