@@ -57,3 +57,9 @@ fn apply_checks_the_namespace_only_if_it_is_told_the_controllers() {
         "{report}"
     );
 }
+
+#[test]
+fn apply_needs_no_other_policy() {
+    let (code, report) = run(&format!("apply resources --resource {EXAMPLE}"), "");
+    assert!(code == 0 && report.contains("1 allowed"), "{report}");
+}

@@ -1,5 +1,6 @@
 //! usher as the chart installs it: under its own account, registered by itself, behind a Service.
 
+mod aperture;
 mod certificates;
 mod chart;
 mod disruptions;
