@@ -41,7 +41,7 @@ enum Command {
     /// Run the admission webhook
     Serve(Box<serve::Serve>),
     /// Show what the policies would do to manifests
-    Apply(apply::Apply),
+    Apply(Box<apply::Apply>),
     /// Run kyverno-test.yaml suites
     Test(test::Test),
     /// Tell whether policies will run, and if not, why
