@@ -3,6 +3,7 @@
 
 mod admission_policy;
 mod aperture;
+mod definitions;
 mod hnc;
 mod regressions;
 mod reviews;
