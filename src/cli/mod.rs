@@ -43,7 +43,7 @@ enum Command {
     /// Show what the policies would do to manifests
     Apply(Box<apply::Apply>),
     /// Run kyverno-test.yaml suites
-    Test(test::Test),
+    Test(Box<test::Test>),
     /// Tell whether policies will run, and if not, why
     Check(check::Check),
     /// Write a throwaway CA and serving pair for development
