@@ -54,8 +54,9 @@ dialects:
     enabled: false
     namespace: hnc-system
     # The types that may be made to propagate. usher lists each for conflicts, and denies if it cannot.
+    # Add secrets only if all who may write a namespaced policy may read that namespace's Secrets.
     types:
-      - {apiGroups: [""], resources: [configmaps, limitranges, resourcequotas, secrets, serviceaccounts]}
+      - {apiGroups: [""], resources: [configmaps, limitranges, resourcequotas, serviceaccounts]}
       - {apiGroups: [networking.k8s.io], resources: [networkpolicies]}
   aperture:
     enabled: false

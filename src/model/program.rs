@@ -108,6 +108,8 @@ pub struct OwnHook {
     pub path: &'static str,
     /// The API server sends only the objects that have this label.
     pub object_label: Option<(&'static str, &'static str)>,
+    /// For one that needs more time than the others are given.
+    pub timeout_seconds: Option<u8>,
 }
 
 impl OwnHook {

@@ -57,6 +57,9 @@ impl Webhooks<'_> {
         if let Some((key, value)) = class.own.and_then(|own| own.object_label) {
             overlay(&mut webhook, json!({"objectSelector": {"matchLabels": {key: value}}}));
         }
+        if let Some(seconds) = class.own.and_then(|own| own.timeout_seconds) {
+            overlay(&mut webhook, json!({"timeoutSeconds": seconds}));
+        }
         if class.phase == Phase::Mutate {
             let once = class.reinvocation == Reinvocation::Never;
             overlay(

@@ -44,6 +44,7 @@ static HOOK: OwnHook = OwnHook {
     name: "aperture",
     path: "/validate/policy",
     object_label: Some(("fluxninja.com/validate", "true")),
+    timeout_seconds: None,
 };
 
 fn denial(_: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {

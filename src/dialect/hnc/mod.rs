@@ -45,11 +45,14 @@ static HOOKS: [OwnHook; 2] = [
         name: "hncconfigurations",
         path: "/validate-hnc-x-k8s-io-v1alpha2-hncconfigurations",
         object_label: None,
+        // It may list every object of a type.
+        timeout_seconds: Some(30),
     },
     OwnHook {
         name: "hierarchyconfigurations",
         path: "/validate-hnc-x-k8s-io-v1alpha2-hierarchyconfigurations",
         object_label: None,
+        timeout_seconds: None,
     },
 ];
 

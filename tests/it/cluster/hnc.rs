@@ -1,60 +1,42 @@
 //! HNC's validators on their own paths, with real discovery, watches and lists.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::{until_admitted, until_refused};
-use crate::support::cluster::{FLEET_CRDS, list, manifests};
+use crate::support::cluster::{FLEET_CRDS, list};
 use crate::support::control_plane::ControlPlane;
-use crate::support::hnc::{
-    CONFIG_PATH, HIERARCHY_PATH, config, conflict, hierarchy, mode, object, tree,
-};
-use crate::support::review::Review;
+use crate::support::hnc::{config, conflict, hierarchy, mode, object, tree};
+use crate::support::installation::Installation;
 use crate::support::usher::Usher;
-use crate::support::wait;
 
 #[tokio::test]
 async fn hnc_is_validated_against_the_cluster() {
-    let Some((plane, usher)) = installed("tests/fixtures/hnc-crds.yaml").await else { return };
-    a_conflict_is_denied_until_the_object_is_gone(&plane).await;
-    the_forest_follows_the_cluster(&plane).await;
-    a_new_type_is_discovered_and_a_refused_list_denies(&plane).await;
-    large_objects_come_in_smaller_pages(&plane, &usher).await;
+    let Some((installation, _usher)) = installed("tests/fixtures/hnc-crds.yaml").await else {
+        return;
+    };
+    let plane = &installation.plane;
+    let webhooks = &installation.configuration("validating").await["webhooks"];
+    let told = |hook: &Value| json!([hook["rules"][0]["operations"], hook["timeoutSeconds"]]);
+    assert_eq!(told(&webhooks[1]), json!([["CREATE", "UPDATE", "DELETE"], 30]));
+    assert_eq!(told(&webhooks[2]), json!([["CREATE", "UPDATE"], 10]));
+    a_conflict_is_denied_until_the_object_is_gone(plane).await;
+    the_forest_follows_the_cluster(plane).await;
+    a_new_type_is_discovered_and_a_refused_list_denies(plane).await;
+    large_objects_come_in_smaller_pages(plane).await;
 }
 
-/// A control plane with these definitions and the usual tree, and usher on HNC's two paths.
-pub async fn installed(crds: &str) -> Option<(ControlPlane, Usher)> {
+/// A cluster with these definitions and the usual tree, and the chart installed with HNC on.
+pub async fn installed(crds: &str) -> Option<(Installation, Usher)> {
     let plane = ControlPlane::start().await?;
     plane.install_crds(crds).await;
-    let launch = plane.usher().await;
-    let rights = manifests("tests/fixtures/hnc-rbac.yaml");
-    plane.kubectl.apply(&list([rights, tree()].concat())).await.succeeds();
-    let usher = launch.args(["--hnc-namespace", "hnc-system"]).start().await;
-    let webhook = |resource: &str, path: &str, operations: &[&str]| {
-        json!({
-            "name": format!("{resource}.usher.test"),
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "timeoutSeconds": 30,
-            "clientConfig": {
-                "url": format!("https://{}{path}", usher.webhook.address),
-                "caBundle": BASE64_STANDARD.encode(&usher.webhook.ca),
-            },
-            "rules": [{"apiGroups": ["hnc.x-k8s.io"], "apiVersions": ["*"], "resources": [resource], "operations": operations}],
-        })
-    };
-    let registration = json!({
-        "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": "ValidatingWebhookConfiguration",
-        "metadata": {"name": "hnc"},
-        "webhooks": [
-            webhook("hncconfigurations", CONFIG_PATH, &["CREATE", "UPDATE", "DELETE"]),
-            webhook("hierarchyconfigurations", HIERARCHY_PATH, &["CREATE", "UPDATE"]),
-        ],
-    });
-    plane.kubectl.apply(&registration).await.succeeds();
-    until_refused(&plane, &mode("nodes", "Ignore"), "resource \"nodes\" is not namespaced").await;
-    Some((plane, usher))
+    plane.kubectl.apply(&list(tree())).await.succeeds();
+    let options = "--set dialects.hnc.enabled=true,dialects.hnc.types[0].apiGroups[0]=,\
+        dialects.hnc.types[0].resources={secrets,configmaps},dialects.kyverno.enabled=false";
+    let installation = plane.install(options).await;
+    let usher = installation.replica().await;
+    let nodes = mode("nodes", "Ignore");
+    until_refused(&installation.plane, &nodes, "resource \"nodes\" is not namespaced").await;
+    Some((installation, usher))
 }
 
 pub async fn a_conflict_is_denied_until_the_object_is_gone(plane: &ControlPlane) {
@@ -125,7 +107,7 @@ async fn a_new_type_is_discovered_and_a_refused_list_denies(plane: &ControlPlane
 }
 
 /// The metadata of these is more than one answer may hold, and the conflict is on the last page.
-async fn large_objects_come_in_smaller_pages(plane: &ControlPlane, usher: &Usher) {
+async fn large_objects_come_in_smaller_pages(plane: &ControlPlane) {
     let large = |index: usize| {
         let mut map = object("ConfigMap", "dev", &format!("large-{index}"));
         map["metadata"]["annotations"] = json!({"note": "x".repeat(250_000)});
@@ -134,12 +116,6 @@ async fn large_objects_come_in_smaller_pages(plane: &ControlPlane, usher: &Usher
     let pair = ["org", "team"].map(|at| object("ConfigMap", at, "shared"));
     let maps: Vec<Value> = (0..70).map(large).chain(pair).collect();
     plane.kubectl.submit("create", &list(maps)).await.succeeds();
-    let review = Review::create(mode("configmaps", "Propagate"));
-    wait::until_ok("the conflict", async || {
-        let reply = usher.post("/validate?timeout=30s", &review).await.json();
-        let found = reply["response"]["status"]["message"]
-            == conflict("ConfigMap", &[["shared", "org", "team"]]);
-        if found { Ok(()) } else { Err(reply.to_string()) }
-    })
-    .await;
+    let denial = conflict("ConfigMap", &[["shared", "org", "team"]]);
+    until_refused(plane, &mode("configmaps", "Propagate"), &denial).await;
 }

@@ -8,9 +8,14 @@ use crate::support::cluster::{FLEET_CRDS, list};
 use crate::support::kubectl::Kubectl;
 use crate::support::kyverno::{cluster_policy, pod, showing, yaml};
 
-/// Sends usher every write there is, and denies none.
+/// Sends usher every write, and every deletion but those of Fleet's objects. It denies none.
 const EVERYTHING: &str = "
-match: {any: [{resources: {kinds: ['*/*'], names: [nothing-has-this-name]}}]}
+match:
+  any:
+    - resources: {kinds: ['*/*'], names: [none], operations: [CREATE, UPDATE]}
+    - resources:
+        kinds: [Namespace, Service, apps/*/*, rbac.authorization.k8s.io/*/*, kyverno.io/*/*, fleet.cattle.io/*/Policy]
+        names: [none]
 validate: {deny: {}}";
 
 const CALL_FAILED: &str = "failed calling webhook";

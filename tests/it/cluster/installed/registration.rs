@@ -148,7 +148,7 @@ async fn rules_are_exact(installation: &Installation) {
         (&json!("+"), &json!("true"))
     );
     kubectl.dry_run(&yaml(AUTOSCALER)).await.fails_with("seen as v2");
-    for (namespace, is_exempt) in [("kube-system", true), ("usher", true), ("kube-public", false)] {
+    for (namespace, is_exempt) in [("kube-system", true), ("usher", true), ("default", false)] {
         let create = format!("create secret generic a --dry-run=server -n {namespace}");
         assert_eq!(kubectl.run(&create).await.success, is_exempt, "{namespace}");
     }
