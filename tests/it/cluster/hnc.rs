@@ -17,8 +17,8 @@ async fn hnc_is_validated_against_the_cluster() {
     let plane = &installation.plane;
     let webhooks = &installation.configuration("validating").await["webhooks"];
     let told = |hook: &Value| json!([hook["rules"][0]["operations"], hook["timeoutSeconds"]]);
-    assert_eq!(told(&webhooks[1]), json!([["CREATE", "UPDATE", "DELETE"], 30]));
-    assert_eq!(told(&webhooks[2]), json!([["CREATE", "UPDATE"], 10]));
+    assert_eq!(told(&webhooks[2]), json!([["CREATE", "UPDATE", "DELETE"], 30]));
+    assert_eq!(told(&webhooks[1]), json!([["CREATE", "UPDATE"], 10]));
     a_conflict_is_denied_until_the_object_is_gone(plane).await;
     the_forest_follows_the_cluster(plane).await;
     a_new_type_is_discovered_and_a_refused_list_denies(plane).await;

@@ -13,6 +13,19 @@ use crate::support::usher;
 
 const GROUPS: [&str; 3] = ["kyverno.io", "policies.kyverno.io", "fleet.cattle.io"];
 
+/// An API server writes 1.0 as 1.
+fn is_same(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| is_same(a, b)))
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+        }
+        _ => a == b || a.is_number() && a.as_f64() == b.as_f64(),
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_field_of_a_policy_is_pruned() {
     let Some(root) = corpus("") else { return };
@@ -67,8 +80,9 @@ async fn no_field_of_a_policy_is_pruned() {
     let mut results = futures::stream::iter(policies).map(create).buffer_unordered(4);
     while let Some((sent, stored)) = results.next().await {
         let mut fields = sent.as_object().unwrap().iter().filter(|(key, _)| *key != "metadata");
-        let is_whole =
-            stored.as_ref().is_ok_and(|stored| fields.all(|(key, value)| stored[key] == *value));
+        let is_whole = stored
+            .as_ref()
+            .is_ok_and(|stored| fields.all(|(key, value)| is_same(&stored[key], value)));
         tally.check(is_whole, || format!("{sent:.300} became {:.300}", format!("{stored:?}")));
     }
     tally.finish("definitions", 1000);
