@@ -1,5 +1,6 @@
 //! The policy languages. Each is a folder and one line of [`ALL`], and none imports another.
 
+mod aperture;
 mod fleet;
 mod hnc;
 mod kyverno;
@@ -8,5 +9,11 @@ mod unsupported;
 
 use crate::model::dialect::Dialect;
 
-pub static ALL: &[&dyn Dialect] =
-    &[&fleet::Fleet, &hnc::Hnc, &kyverno::Kyverno, &native::Native, &unsupported::Unsupported];
+pub static ALL: &[&dyn Dialect] = &[
+    &aperture::Aperture,
+    &fleet::Fleet,
+    &hnc::Hnc,
+    &kyverno::Kyverno,
+    &native::Native,
+    &unsupported::Unsupported,
+];

@@ -61,6 +61,7 @@ pub fn link(documents: &[Document<'_>]) -> Snapshot {
         kyverno_config: ("kyverno".to_owned(), "kyverno".to_owned()),
         exception_namespaces: vec!["*".to_owned()],
         hnc: Some(hnc),
+        aperture_namespace: Some("default".to_owned()),
         ..Settings::default()
     };
     store::link(policies, Library::new(others), &settings)

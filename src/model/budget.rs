@@ -34,6 +34,8 @@ pub enum Lane {
     Heavy,
     /// On a thread of its own, under the separate cap for compiling policies.
     Compile,
+    /// On a thread of its own, with one of the tokens for validating an Aperture Policy.
+    Token,
 }
 
 /// Why an evaluation stopped without an outcome. It is no error of the policy's language, so no
@@ -90,7 +92,7 @@ impl<'a> Budget<'a> {
 
     /// For a command that has its thread to itself.
     pub fn offline() -> Self {
-        Self::new(Lane::Compile, None)
+        Self::new(Lane::Token, None)
     }
 
     /// With so few steps that an input which takes long has found work that nothing charges for.

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
 use crate::cluster::{Cluster, Lookups, ServicePrefix};
@@ -80,7 +80,7 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     };
     let host = registration.as_ref().map(Registration::host);
     let pair = pair.map(|files| files.follow(host, &mut tasks)).transpose()?;
-    let (listener, admin) = (bind(options.listen).await?, bind(options.admin_listen).await?);
+    let (listener, admin) = (bind(options.listen)?, bind(options.admin_listen)?);
     let addresses = (listener.local_addr()?.to_string(), admin.local_addr()?.to_string());
 
     let lookups = Lookups::new(cluster.as_ref(), options.allowed_services);
@@ -145,8 +145,15 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     Ok(Exit::Drained)
 }
 
-async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        // The default of 128 drops part of a burst of connections, which then retry after a second.
+        socket.listen(4096)
+    };
+    listen().with_context(|| format!("cannot listen on {address}"))
 }
 
 /// SIGTERM and Ctrl-C.

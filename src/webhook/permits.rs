@@ -1,9 +1,11 @@
 //! Caps concurrent evaluations, lane by lane, so that costly requests wait behind each other and
 //! not in front of ordinary ones.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
-use super::pool::{Permit, Pool};
+use super::pool::{Permit, Pool, TIMED_OUT};
 use super::refusal::Refusal;
 use crate::model::budget::Lane;
 
@@ -11,6 +13,9 @@ const MAX_QUEUED: usize = 1024;
 const MAX_COMPILING: usize = 3;
 /// Policies wait in a short queue of their own, so that they cannot fill the other.
 const MAX_QUEUED_POLICIES: usize = 128;
+/// For Aperture's validations, as upstream has them.
+const TOKENS: usize = 3;
+const TOKEN_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Permits {
     general: Pool,
@@ -18,6 +23,7 @@ pub struct Permits {
     threads: Pool,
     heavy: Pool,
     compile: Pool,
+    tokens: Pool,
 }
 
 impl Permits {
@@ -27,11 +33,13 @@ impl Permits {
             threads: Pool::new(max_concurrency.saturating_sub(1).max(1), MAX_QUEUED).shedding(),
             heavy: Pool::new((max_concurrency / 4).max(1), MAX_QUEUED).shedding(),
             compile: Pool::new(MAX_COMPILING, MAX_QUEUED_POLICIES),
+            tokens: Pool::new(TOKENS, MAX_QUEUED_POLICIES),
         }
     }
 
     pub fn queued(&self) -> usize {
-        [&self.general, &self.threads, &self.heavy, &self.compile].map(Pool::queued).iter().sum()
+        let pools = [&self.general, &self.threads, &self.heavy, &self.compile, &self.tokens];
+        pools.into_iter().map(Pool::queued).sum()
     }
 
     pub async fn acquire(
@@ -47,6 +55,16 @@ impl Permits {
             Lane::Inline | Lane::Blocking => &self.general,
             Lane::Heavy => &self.heavy,
             Lane::Compile => &self.compile,
+            Lane::Token => {
+                return match self
+                    .tokens
+                    .acquire(deadline.min(Instant::now() + TOKEN_PATIENCE))
+                    .await
+                {
+                    Err(refusal) if refusal == TIMED_OUT => Err(Refusal::NoToken),
+                    token => Ok((token?, None)),
+                };
+            }
         };
         Ok((pool.acquire(deadline).await?, thread))
     }
@@ -54,8 +72,6 @@ impl Permits {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use futures::FutureExt;
 
     use super::*;
@@ -86,5 +102,19 @@ mod tests {
         assert_eq!(permits.queued(), 0);
         assert!(matches!(wait().await, Err(Refusal::Overloaded(_))));
         assert_eq!(Instant::now(), deadline);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_fourth_validation_waits_five_seconds_and_holds_up_no_other_lane() {
+        let (permits, start) = (Permits::new(1), Instant::now());
+        let acquire = |lane| permits.acquire(lane, start + Duration::from_secs(9));
+        let mut held = Vec::new();
+        for lane in [Lane::Token, Lane::Token, Lane::Token, Lane::Inline, Lane::Compile] {
+            held.push(acquire(lane).await.unwrap());
+        }
+        assert_eq!(acquire(Lane::Token).await.err(), Some(Refusal::NoToken));
+        assert_eq!(start.elapsed(), Duration::from_secs(5));
+        drop(held.swap_remove(0));
+        assert!(acquire(Lane::Token).await.is_ok());
     }
 }

@@ -72,7 +72,8 @@ async fn large() -> Table {
 }
 
 async fn greedy() -> Table {
-    let mut table = Table::start("greedy: 200 clients whose policy takes all that it can, in waves for 2.5 s");
+    let mut table =
+        Table::start("greedy: 200 clients whose policy takes all that it can, in waves for 2.5 s");
     for case in greedy::all() {
         let body = greedy::review(case.name, 3000).bytes();
         let offer = async |flood: &Flood| flood.waves(CLIENTS, LENGTH / 4).await;
