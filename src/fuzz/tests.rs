@@ -36,13 +36,6 @@ fn each_seed_has_its_recorded_outcome() {
     }
 }
 
-/// Each escape once copied all the text before it.
-#[test]
-fn a_text_of_very_many_escapes_is_read_in_one_pass() {
-    let escapes = |count| run(variables, r"}}-\{{".repeat(count).as_bytes());
-    assert_eq!(escapes(100_000), escapes(2));
-}
-
 /// A policy that does not compile would deny every review before any evaluator had read it.
 #[test]
 fn the_policies_that_reviews_meet_compile() {

@@ -47,8 +47,16 @@ pub fn all() -> Vec<Greedy> {
             1,
             cel("object.spec.items.map(a, object.spec.items + object.spec.items) != []"),
         ),
-        ("message", 1, json!({"validate": {"message": square, "deny": is("-", "-")}})),
-        ("twenty-policies", 20, denying(format!("length({SQUARE})"))),
+        (
+            "message",
+            1,
+            json!({"validate": {"message": square.replacen("'x'", "'xxxx'", 1), "deny": is("-", "-")}}),
+        ),
+        (
+            "twenty-policies",
+            20,
+            denying(format!("length({})", SQUARE.replacen("'x'", "'xxxx'", 1))),
+        ),
     ];
     let mutations = [
         ("merge-string", 1, merging(json!({"spec": {"text": square.replacen("'x'", "'xx'", 1)}}))),

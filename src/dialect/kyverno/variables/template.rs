@@ -256,3 +256,15 @@ impl Source {
         matches!(self, Self::Fixed(query) if query.root_names().iter().all(|name| scope.is_authored(name)) && !query.root_names().is_empty())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nothing charges for compiling, and copying the text so far at each escape would take minutes.
+    #[test]
+    fn very_many_escapes_are_read_in_one_pass() {
+        let template = Template::parse(&r"\{{ a }}".repeat(1_000_000), &|| None).unwrap();
+        assert!(template.literal() == Some(&"{{ a }}".repeat(1_000_000)));
+    }
+}
