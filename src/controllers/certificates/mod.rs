@@ -81,6 +81,12 @@ async fn replace(
     let data =
         [("ca.crt", issued.authority), ("tls.crt", issued.certificate), ("tls.key", issued.key)];
     let data = Value::from_iter(data.map(|(key, pem)| (key, BASE64_STANDARD.encode(pem))));
+    // One that is no better than the last would be replaced again and again.
+    if !read(&json!({"data": data}))
+        .is_some_and(|pair| pair.is_valid(&options.host(), Duration::ZERO))
+    {
+        return Err(format!("no certificate can name {}", options.host()).into());
+    }
     let written = match known {
         Some(mut secret) => {
             overlay(&mut secret, json!({"data": data}));
