@@ -2,9 +2,11 @@
 
 mod apply;
 mod check;
+mod grading;
 mod hnc;
 mod register;
 mod report;
+mod scan;
 mod serve;
 mod simulation;
 mod test;
@@ -46,6 +48,8 @@ enum Command {
     Test(Box<test::Test>),
     /// Tell whether policies will run, and if not, why
     Check(check::Check),
+    /// Show what violates the policies in a live cluster
+    Scan(Box<scan::Scan>),
     /// Write a throwaway CA and serving pair for development
     Certs {
         /// The folder for ca.crt, tls.crt and tls.key
@@ -151,6 +155,7 @@ fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Apply(apply) => apply.run(),
         Command::Test(test) => test.run(),
         Command::Check(check) => check.run(),
+        Command::Scan(scan) => scan.run(),
         Command::Certs { folder } => {
             runtime::certificates::generate(&folder)?;
             print(&format!("wrote ca.crt, tls.crt and tls.key to {}\n", folder.display()))?;

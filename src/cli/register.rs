@@ -54,7 +54,7 @@ pub fn defined_group() -> PossibleValuesParser {
     groups.into()
 }
 
-fn label(text: &str) -> Result<String, &'static str> {
+pub fn label(text: &str) -> Result<String, &'static str> {
     let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     let fits = (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
     match fits && text.bytes().all(is_plain) {

@@ -6,6 +6,7 @@ mod definitions;
 mod discovery;
 mod lookup;
 mod objects;
+mod pages;
 mod watch;
 
 use std::path::Path;
@@ -45,7 +46,7 @@ impl Cluster {
     /// The cluster of `kubeconfig`, else the one whose Pod this is, else none. `KUBECONFIG` and
     /// `~/.kube/config` are never read: a server on a laptop must not find production by itself.
     pub async fn connect(kubeconfig: Option<&Path>) -> Result<Option<Self>, ConnectError> {
-        let mut config = match kubeconfig {
+        let config = match kubeconfig {
             Some(path) => {
                 let file = Kubeconfig::read_from(path)?;
                 kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
@@ -53,11 +54,25 @@ impl Cluster {
             None if inside_pod() => kube::Config::incluster()?,
             None => return Ok(None),
         };
+        Self::new(config).map(Some)
+    }
+
+    /// The cluster that kubectl would talk to.
+    pub async fn of_user(
+        kubeconfig: Option<&Path>,
+        context: Option<String>,
+    ) -> Result<Self, ConnectError> {
+        let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+        Self::new(kube::Config::from_custom_kubeconfig(file, &options).await?)
+    }
+
+    fn new(mut config: kube::Config) -> Result<Self, ConnectError> {
         config.connect_timeout = Some(Duration::from_secs(5));
         // Longer than any watch, so it ends only connections that have silently died.
         config.read_timeout = Some(Duration::from_secs(u64::from(watch::WATCH_SECONDS) + 10));
         // Each caller retries for itself, and must know soon that the server is away.
         config.default_retry = false;
-        Ok(Some(Self { client: config.try_into()? }))
+        Ok(Self { client: config.try_into()? })
     }
 }

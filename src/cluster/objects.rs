@@ -21,6 +21,20 @@ pub struct ApiError {
 }
 
 impl ApiError {
+    pub(super) async fn within<T>(
+        time: Duration,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T> {
+        match tokio::time::timeout(time, call).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(kube::Error::Api(status))) => {
+                Err(Self { code: Some(status.code), message: status.message })
+            }
+            Ok(Err(error)) => Err(error.to_string().into()),
+            Err(_) => Err("the API server did not answer in time".to_owned().into()),
+        }
+    }
+
     /// Whether the object was no longer as the caller knew it.
     pub fn is_outdated(&self) -> bool {
         matches!(self.code, Some(404 | 409))
@@ -92,13 +106,6 @@ impl Cluster {
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media);
         let request = request.body(body).map_err(|error| error.to_string())?;
-        match tokio::time::timeout(CALL_TIME, self.client.request(request)).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(kube::Error::Api(status))) => {
-                Err(ApiError { code: Some(status.code), message: status.message })
-            }
-            Ok(Err(error)) => Err(error.to_string().into()),
-            Err(_) => Err("the API server did not answer in time".to_owned().into()),
-        }
+        ApiError::within(CALL_TIME, self.client.request(request)).await
     }
 }

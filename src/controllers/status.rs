@@ -102,7 +102,7 @@ fn with_status(registered: &Registered) -> Vec<(&'static PolicyKind, Readiness, 
 fn verdict(registered: &Registered, stored: &Stored, readiness: Readiness) -> Verdict {
     let (id, needed) = (&stored.policy.id, registered.needs.of(&stored.policy.id));
     let obstacle = registered.obstacle.as_ref().filter(|_| !registered.sends(id));
-    let (ready, message) = if let Some(cause) = stored.policy.breakage() {
+    let (ready, message) = if let Some(cause) = stored.policy.shortfall() {
         (false, format!("the policy has a mistake: {cause}"))
     } else if store::is_audit_only(id, &registered.loaded.audit_only) {
         (false, "the break-glass switch has made the policy audit-only".to_owned())

@@ -52,6 +52,19 @@ pub enum Mode {
     /// The same, and a policy that acts only through bindings runs without one.
     Test,
     Serve,
+    /// Existing objects are validated, by the policies that allow that.
+    Scan,
+}
+
+impl Mode {
+    /// Whether a policy runs that is on or off for `admission` and for `background` scans.
+    pub fn runs(self, admission: bool, background: bool) -> bool {
+        match self {
+            Self::Serve => admission,
+            Self::Scan => background,
+            Self::Offline | Self::Test => true,
+        }
+    }
 }
 
 pub trait Dialect: Sync {

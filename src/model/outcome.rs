@@ -61,6 +61,14 @@ pub enum Details {
     None,
 }
 
+/// An object besides that of the request.
+#[derive(Clone, Copy, Debug)]
+pub struct Write<'a> {
+    /// Null for one that is generated.
+    pub before: Json<'a>,
+    pub after: Json<'a>,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome<'a> {
     pub policy: &'a PolicyId,
@@ -75,6 +83,8 @@ pub struct Outcome<'a> {
     pub findings: &'a [&'a str],
     /// The whole object after this rule, if the rule changed it.
     pub mutated: Option<Json<'a>>,
+    /// What a rule of the background phase asks to have stored.
+    pub writes: &'a [Write<'a>],
     /// Absent for the usual one of the dialect.
     pub reason: Option<Reason>,
     pub details: Details,
@@ -95,6 +105,7 @@ impl<'a> Outcome<'a> {
             path: "",
             findings: &[],
             mutated: None,
+            writes: &[],
             reason: None,
             details: Details::OfRequest,
             cause: "",

@@ -9,7 +9,7 @@ use super::kinds::Scope;
 use super::outcome::{Outcome, Status};
 use super::program::Phase;
 use super::request::Request;
-use super::spec::{Diagnostic, breakage};
+use super::spec::{Diagnostic, UNSUPPORTED, breakage};
 
 /// A kind of document that a dialect reads.
 #[derive(Debug, PartialEq, Eq)]
@@ -115,6 +115,12 @@ impl Policy {
     pub fn place_of(&self, diagnostic: &Diagnostic) -> Option<String> {
         let (file, line) = self.origin.as_ref()?;
         Some(format!("{file}:{}", diagnostic.line.unwrap_or(*line)))
+    }
+
+    /// Why this policy, or a rule of it, does not run in a cluster.
+    pub fn shortfall(&self) -> Option<String> {
+        let missing = self.diagnostics.iter().find(|found| found.message.starts_with(UNSUPPORTED));
+        self.breakage().or(missing.map(ToString::to_string))
     }
 
     /// Why this policy cannot run, if it cannot.

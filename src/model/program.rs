@@ -15,15 +15,19 @@ use super::request::{Operations, Request};
 pub enum Phase {
     Mutate,
     Validate,
+    /// What follows from a write that was admitted, for other objects. No webhook runs it.
+    Background,
 }
 
 impl Phase {
+    /// Those of admission.
     pub const ALL: [Self; 2] = [Self::Mutate, Self::Validate];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Mutate => "mutate",
             Self::Validate => "validate",
+            Self::Background => "background",
         }
     }
 }
@@ -92,7 +96,7 @@ impl HookClass {
         let failure = self.failure_policy.as_str();
         match (self.own, self.phase, self.reinvocation) {
             (Some(own), ..) => own.path.to_owned(),
-            (None, Phase::Validate, _) => format!("/validate/{failure}"),
+            (None, Phase::Validate | Phase::Background, _) => format!("/validate/{failure}"),
             (None, Phase::Mutate, Reinvocation::IfNeeded) => format!("/mutate/{failure}/reinvoked"),
             (None, Phase::Mutate, Reinvocation::Never) => format!("/mutate/{failure}/once"),
         }

@@ -18,8 +18,8 @@ pub struct Snapshot {
     pub library: Library,
     /// In the order in which they run: hook class, dialect, namespace, name.
     programs: Vec<Program>,
-    mutate: Index,
-    validate: Index,
+    /// By phase.
+    indexes: [Index; 3],
     /// The positions of the programs that have a webhook of their own.
     own: Vec<usize>,
     /// By the address of the policy's id.
@@ -57,16 +57,15 @@ struct Scoped {
 impl Snapshot {
     pub fn new(policies: Arc<[Arc<Policy>]>, library: Library, mut programs: Vec<Program>) -> Self {
         programs.sort_by(|a, b| (a.class, a.policy.key()).cmp(&(b.class, b.policy.key())));
-        let (mut mutate, mut validate) = (Index::default(), Index::default());
+        let mut indexes = <[Index; 3]>::default();
         for (position, program) in (0..).zip(&programs) {
-            match program.class.phase {
-                Phase::Mutate => mutate.insert(position, program),
-                Phase::Validate => validate.insert(position, program),
+            if let Some(index) = indexes.get_mut(program.class.phase as usize) {
+                index.insert(position, program);
             }
         }
         let own = programs.iter().enumerate().filter(|(_, program)| program.class.own.is_some());
         let own = own.map(|(position, _)| position).collect();
-        Self { policies, library, programs, mutate, validate, own, transits: HashMap::default() }
+        Self { policies, library, programs, indexes, own, transits: HashMap::default() }
     }
 
     pub fn of_own_hooks(&self) -> impl Iterator<Item = &Program> {
@@ -133,10 +132,7 @@ impl Snapshot {
     /// The programs that must see `request`, in order. The cost does not depend on how many there
     /// are for other kinds or namespaces.
     pub fn select<'s>(&'s self, phase: Phase, request: &Request<'_>) -> Vec<&'s Program> {
-        let index = match phase {
-            Phase::Mutate => &self.mutate,
-            Phase::Validate => &self.validate,
-        };
+        let Some(index) = self.indexes.get(phase as usize) else { return Vec::new() };
         let named =
             [index.by_kind.get(request.kind.name), index.by_resource.get(request.resource.name)];
         let mut positions: Vec<u32> = Vec::new();

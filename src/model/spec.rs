@@ -64,6 +64,9 @@ impl Diagnostics {
     }
 }
 
+/// How the message for a missing feature starts.
+pub const UNSUPPORTED: &str = "usher does not support ";
+
 /// A place in a document. The value there may be absent.
 #[derive(Clone)]
 pub struct Field<'a> {
@@ -136,7 +139,7 @@ impl<'a> Field<'a> {
     /// Records that the feature which stands here, if one does, is not implemented.
     pub fn unsupported(&self, feature: &str) {
         if !matches!(self.json, Json::Null | Json::Array([]) | Json::Object([])) {
-            self.fail(format!("usher does not support {feature}"));
+            self.fail(format!("{UNSUPPORTED}{feature}"));
         }
     }
 

@@ -13,7 +13,7 @@ pub use mirror::{Mirror, Stored};
 
 use crate::dialect;
 use crate::model::budget::Halt;
-use crate::model::dialect::{Dialect, Settings};
+use crate::model::dialect::{Dialect, Mode, Settings};
 use crate::model::json::Arena;
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
@@ -129,7 +129,7 @@ pub fn link(mut policies: Vec<Arc<Policy>>, library: Library, settings: &Setting
     if settings.audit_only.iter().any(|entry| entry == glass::ALL) {
         check.class.failure_policy = FailurePolicy::Ignore;
     }
-    let mut programs = vec![check];
+    let mut programs = Vec::from_iter((settings.mode != Mode::Scan).then_some(check));
     for dialect in dialect::ALL {
         let own = span(&policies, |id| id.voice.name.cmp(dialect.voice().name));
         let linked = dialect.link(own, &library, settings);

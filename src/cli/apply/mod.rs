@@ -14,9 +14,10 @@ pub use flags::Apply;
 use self::flags::Output;
 use self::policy_report::PolicyReport;
 use self::report::{ApplyReport, Layout};
-use self::resource::{Grading, Resource};
+use self::resource::Resource;
 use super::Verdict;
 use super::check::{CheckedPolicy, require_policies};
+use super::grading::Grading;
 use super::report::{Format, Report, render_data};
 use super::simulation::{
     Policies, Setup, Simulation, User, Values, Write, read_context, read_manifests, read_payloads,

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::resource::{Resource, RuleResult};
+use super::resource::{Resource, Written};
 use crate::cli::check::CheckedPolicy;
+use crate::cli::grading::RuleResult;
 use crate::cli::report::{Case, CaseResult, Page, Report};
 use crate::model::text::count;
 
@@ -104,6 +105,10 @@ impl ApplyReport {
             said.chain(warnings).chain(resource.results.iter().filter(untold).flat_map(lines))
         {
             page.line(format_args!("  {line}"));
+        }
+        for Written { policy, rule, verb, title, text, .. } in &resource.writes {
+            page.line(format_args!("  {verb}s {title} ({policy}/{rule})"));
+            text.lines().for_each(|line| page.line(format_args!("    {line}")));
         }
     }
 

@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use crate::cli::simulation::{Admission, Policies, Source, conceal, diff_as_yaml};
+use crate::cli::grading::{Grading, PolicyName, RuleResult};
+use crate::cli::simulation::{Admission, conceal, diff_as_yaml};
 use crate::engine::Answer;
 use crate::model::json::{Arena, diff};
 use crate::model::manifest::Document;
-use crate::model::outcome::{Action, Outcome, Status};
-use crate::model::policy::PolicyId;
+use crate::model::outcome::Write;
 use crate::model::program::Phase;
 
 #[derive(Default, Serialize)]
@@ -30,6 +30,9 @@ pub struct Resource {
     pub patch: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patched: Option<serde_json::Value>,
+    /// The other objects that the rules generate or change, if this one is allowed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub writes: Vec<Written>,
     #[serde(skip)]
     pub diff: String,
     #[serde(skip)]
@@ -40,97 +43,32 @@ pub struct Resource {
 }
 
 #[derive(Serialize)]
-pub struct RuleResult {
-    phase: &'static str,
-    pub dialect: &'static str,
+pub struct Written {
     pub policy: PolicyName,
     pub rule: String,
-    /// A status, or `warn`.
-    pub result: &'static str,
-    /// What a failure of the rule does to the request.
-    pub action: &'static str,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    path: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub findings: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub struct PolicyName {
-    kind: String,
-    namespace: String,
-    name: String,
+    /// `generate` or `mutate`.
+    pub verb: &'static str,
+    object: serde_json::Value,
     #[serde(skip)]
-    pub category: String,
+    pub title: String,
+    /// The object as YAML if it is generated, and else a diff.
     #[serde(skip)]
-    pub severity: String,
-    #[serde(skip)]
-    pub scored: bool,
+    pub text: String,
 }
 
-/// `name` or `namespace/name`.
-impl std::fmt::Display for PolicyName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{}{slash}{}", self.namespace, self.name)
-    }
-}
-
-/// Decides which failures count as warnings.
-pub struct Grading<'g> {
-    sources: foldhash::HashMap<*const PolicyId, &'g Source<'g>>,
-    audit_warns: bool,
-}
-
-impl<'g> Grading<'g> {
-    pub fn new(policies: &'g Policies<'g>, audit_warns: bool) -> Self {
-        let sources = policies.sources.iter().map(|source| (&raw const *source.policy.id, source));
-        Self { sources: sources.collect(), audit_warns }
-    }
-
-    fn grade(&self, phase: Phase, outcome: &Outcome<'_>) -> RuleResult {
-        let id = outcome.policy;
-        let source = self.sources.get(&std::ptr::from_ref(id));
-        let annotation = |name| source.map_or("", |source| source.annotation(name)).to_owned();
-        let scored = source.is_none_or(|source| source.is_scored());
-        // What has no source is usher's own advice on a manifest that is a policy.
-        let is_mild = outcome.action != Action::Deny && (self.audit_warns || source.is_none());
-        let warns = outcome.status == Status::Fail && (is_mild || !scored);
-        RuleResult {
-            phase: phase.as_str(),
-            dialect: id.voice.name,
-            policy: PolicyName {
-                kind: id.kind.to_string(),
-                namespace: id.namespace.to_string(),
-                name: id.name.to_string(),
-                category: annotation("category"),
-                severity: annotation("severity"),
-                scored,
-            },
-            rule: outcome.rule.to_owned(),
-            result: if warns { "warn" } else { outcome.status.as_str() },
-            action: match outcome.action {
-                Action::Audit => "audit",
-                Action::Warn => "warn",
-                Action::Deny => "deny",
-            },
-            message: outcome.message.to_owned(),
-            path: outcome.path.to_owned(),
-            findings: outcome.findings.iter().map(ToString::to_string).collect(),
-        }
-    }
-}
-
-impl RuleResult {
-    pub fn is_failure(&self) -> bool {
-        matches!(self.result, "fail" | "error")
-    }
-
-    /// The message and then the findings.
-    pub fn said(&self) -> impl Iterator<Item = &str> {
-        self.message.lines().chain(self.findings.iter().map(String::as_str))
+impl Written {
+    fn new<'a>(arena: &'a Arena, result: RuleResult, write: Write<'a>) -> anyhow::Result<Self> {
+        let (versions, document) = ([write.before, write.after], Document::unplaced(write.after));
+        let [_, object] = conceal(arena, versions);
+        let (verb, text) = match write.before.is_null() {
+            true => ("generate", serde_saphyr::to_string(&object)?),
+            false => ("mutate", diff_as_yaml(arena, versions)?),
+        };
+        let slash = if document.namespace().is_empty() { "" } else { "/" };
+        let title =
+            format!("{} {}{slash}{}", document.kind(), document.namespace(), document.name());
+        let object = serde_json::to_value(object)?;
+        Ok(Self { policy: result.policy, rule: result.rule, verb, object, title, text })
     }
 }
 
@@ -172,6 +110,13 @@ impl Resource {
             resource.allowed = resource.message.is_none();
             if !resource.allowed {
                 break;
+            }
+        }
+        for outcome in admission.background.outcomes.iter().filter(|_| resource.allowed) {
+            let result = || grading.grade(Phase::Background, outcome);
+            resource.results.push(result());
+            for write in outcome.writes {
+                resource.writes.push(Written::new(arena, result(), *write)?);
             }
         }
         if keeps_object {

@@ -61,6 +61,10 @@ impl Page {
         let _ = writeln!(self.0, "{}", one_line(&text.to_string()));
     }
 
+    pub fn into_text(self) -> String {
+        self.0
+    }
+
     /// Each column is as wide as its widest cell.
     pub fn table(&mut self, rows: &[Vec<String>]) {
         let width = |column| {

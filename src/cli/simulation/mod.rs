@@ -55,10 +55,11 @@ pub struct Write<'a> {
     pub policy: Option<&'a str>,
 }
 
-/// Both phases of one write. Validation runs even where a mutation has denied it.
+/// The phases of one write. Each runs even where an earlier one has denied it.
 pub struct Admission<'a> {
     pub mutation: Evaluation<'a>,
     pub validation: Evaluation<'a>,
+    pub background: Evaluation<'a>,
 }
 
 impl<'s> Simulation<'s> {
@@ -122,7 +123,9 @@ impl<'s> Simulation<'s> {
         let mutation = run(Phase::Mutate, sent.object)?;
         let answer = Answer::new(&mutation);
         let stored = if answer.denial.is_some() { mutation.object } else { answer.object };
-        Ok(Admission { validation: run(Phase::Validate, stored)?, mutation })
+        let (validation, background) =
+            (run(Phase::Validate, stored)?, run(Phase::Background, stored)?);
+        Ok(Admission { mutation, validation, background })
     }
 
     fn request<'a>(&'a self, arena: &'a Arena, write: Write<'a>) -> anyhow::Result<Request<'a>> {

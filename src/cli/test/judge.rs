@@ -8,14 +8,13 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::suite::Expectation;
-use crate::cli::simulation::{Admission, Policies, Source, diff_as_yaml, without_empty};
+use super::written::compare;
+use crate::cli::simulation::{Admission, Policies, Source};
 use crate::model::json::{Arena, Json};
-use crate::model::manifest::Document;
 use crate::model::outcome::{Outcome, Status};
-use crate::model::spec::{Diagnostic, Severity, nearest};
+use crate::model::spec::{Diagnostic, Severity, UNSUPPORTED, nearest};
 use crate::store;
 
-const UNSUPPORTED: &str = "usher does not support ";
 /// Kyverno cuts the names of the rules that it generates to this length.
 const MAX_RULE_NAME: usize = 63;
 
@@ -40,7 +39,7 @@ pub struct Judgement {
 }
 
 impl Judgement {
-    fn new(grade: Grade, reason: impl Into<String>) -> Self {
+    pub fn new(grade: Grade, reason: impl Into<String>) -> Self {
         Self {
             grade,
             found: "",
@@ -52,6 +51,11 @@ impl Judgement {
 
     pub fn failed(reason: impl Into<String>) -> Self {
         Self::new(Grade::Failed, reason)
+    }
+
+    /// What the rule said here, with the grade that a comparison of its objects gave.
+    pub fn graded(self, comparison: Self) -> Self {
+        Self { found: self.found, message: self.message, ..comparison }
     }
 
     /// A skip, if `message` says that a feature is missing.
@@ -144,6 +148,27 @@ impl<'t> Target<'t> {
         std::ptr::eq(outcome.policy, Arc::as_ptr(&self.source.policy.id))
     }
 
+    fn names(&self, outcome: &Outcome<'_>) -> bool {
+        self.owns(outcome)
+            && (self.rule.is_empty()
+                || outcome.rule.is_empty()
+                || stems_from(outcome.rule, self.rule))
+    }
+
+    /// The objects that the rule generates or changes for one trigger.
+    pub fn written<'a>(&self, admission: &Admission<'a>) -> Vec<Json<'a>> {
+        let named = admission.background.outcomes.iter().filter(|outcome| self.names(outcome));
+        named.flat_map(|outcome| outcome.writes).map(|write| write.after).collect()
+    }
+
+    /// Whether the entry's resources are the objects that the rule changes, and not its triggers.
+    pub fn has_targets(&self) -> bool {
+        let rules = self.source.json.at_path(&["spec", "rules"]).items().iter();
+        let mut own =
+            rules.filter(|rule| self.rule.is_empty() || rule.at("name").text() == self.rule);
+        own.any(|rule| !rule.at_path(&["mutate", "targets"]).items().is_empty())
+    }
+
     fn result_of(&self, outcome: &Outcome<'_>) -> &'static str {
         if outcome.status == Status::Fail && !self.source.is_scored() {
             "warn"
@@ -161,13 +186,8 @@ impl<'t> Target<'t> {
         patched: Option<&[Json<'a>]>,
     ) -> anyhow::Result<Judgement> {
         let mutations = &admission.mutation.outcomes;
-        let is_named = |outcome: &&Outcome<'_>| {
-            self.owns(outcome)
-                && (self.rule.is_empty()
-                    || outcome.rule.is_empty()
-                    || stems_from(outcome.rule, self.rule))
-        };
-        let named = mutations.iter().chain(&admission.validation.outcomes).filter(is_named);
+        let later = admission.validation.outcomes.iter().chain(&admission.background.outcomes);
+        let named = mutations.iter().chain(later).filter(|outcome| self.names(outcome));
         let telling = match self.has_rules {
             true => named.min_by_key(|outcome| self.result_of(outcome) == expected),
             // Its bindings, parameters and validations make one result together.
@@ -186,14 +206,16 @@ impl<'t> Target<'t> {
             (Some(_), _) if found != expected => {
                 Judgement::failed(format!("expected {expected}, found {found}"))
             }
-            (_, Some(patched)) => match compare(arena, self.object_after(admission), patched)? {
-                Some(judgement) => judgement,
-                // One name may stand for several resources, of which the rule is for one.
-                None if telling.is_none() => Judgement::new(Grade::Passed, ""),
-                None => Judgement::failed(
-                    "patchedResources has no object of this kind, namespace and name",
-                ),
-            },
+            (_, Some(patched)) => {
+                match compare(arena, self.object_after(admission), patched, "patched")? {
+                    Some(judgement) => judgement,
+                    // One name may stand for several resources, of which the rule is for one.
+                    None if telling.is_none() => Judgement::new(Grade::Passed, ""),
+                    None => Judgement::failed(
+                        "patchedResources has no object of this kind, namespace and name",
+                    ),
+                }
+            }
             (_, None) => Judgement::new(Grade::Passed, ""),
         };
         // A mutation that usher cannot make may be why the result differs.
@@ -222,27 +244,6 @@ impl<'t> Target<'t> {
         let changed = outcomes.iter().take(end).filter_map(|outcome| outcome.mutated).next_back();
         changed.unwrap_or(admission.mutation.request.subject())
     }
-}
-
-/// Nothing if `patched` lacks the object.
-fn compare<'a>(
-    arena: &'a Arena,
-    found: Json<'a>,
-    patched: &[Json<'a>],
-) -> anyhow::Result<Option<Judgement>> {
-    let identity = |json| {
-        let document = Document::unplaced(json);
-        (document.kind(), document.namespace(), document.name())
-    };
-    let Some(expected) = patched.iter().find(|json| identity(**json) == identity(found)) else {
-        return Ok(None);
-    };
-    let versions @ [expected, found] = [*expected, found].map(|json| without_empty(arena, json));
-    if expected == found {
-        return Ok(Some(Judgement::new(Grade::Passed, "")));
-    }
-    let differs = Judgement::failed("the patched resource differs (- expected, + found)");
-    Ok(Some(Judgement { diff: diff_as_yaml(arena, versions)?, ..differs }))
 }
 
 fn hint<'n>(typed: &str, names: impl IntoIterator<Item = &'n str>) -> String {

@@ -5,6 +5,7 @@ mod report;
 mod run;
 mod selector;
 mod suite;
+mod written;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};

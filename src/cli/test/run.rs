@@ -3,13 +3,15 @@
 
 use std::collections::hash_map::Entry;
 use std::path::Path;
+use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::judge::{Judgement, Target};
+use super::judge::{Grade, Judgement, Target};
 use super::report::{CaseReport, SuiteReport};
 use super::selector::{Part, Selector};
 use super::suite::{Expectation, Reference, Suite};
+use super::written::{compare_all, identity, unlabelled};
 use crate::cli::simulation::{
     Admission, Policies, Setup, Simulation, User, Values, Write, read_context, read_fields,
     read_manifests, read_payloads, read_settings,
@@ -43,15 +45,33 @@ fn suite<'a>(
     settings: &Settings,
     report: &mut SuiteReport,
 ) -> anyhow::Result<()> {
-    let mut suite = read_fields(arena, document, |root| Suite::read(arena, root, folder))?;
-    report.name = suite.name.to_owned();
-    let mut expectations = std::mem::take(&mut suite.expectations);
+    let read = || read_fields(arena, document, |root| Suite::read(arena, root, folder));
+    let mut first = read()?;
+    report.name = first.name.to_owned();
+    let mut expectations = std::mem::take(&mut first.expectations);
     expectations.retain(|wanted| {
         selector.admits(Part::Policy, wanted.policy) && selector.admits(Part::Rule, wanted.rule)
     });
-    if expectations.is_empty() {
-        return Ok(());
+    // Sources of two entries may share a name, so each has a cluster of its own.
+    let mut first = Some(first);
+    for alike in expectations.chunk_by(|a, b| a.clone_source == b.clone_source) {
+        let mut suite = first.take().map_or_else(read, Ok)?;
+        suite.context.extend(alike.first().and_then(|wanted| wanted.clone_source.clone()));
+        report.cases.extend(entries(arena, document, folder, suite, alike, selector, settings)?);
     }
+    Ok(())
+}
+
+fn entries<'a>(
+    arena: &'a Arena,
+    document: &Document<'a>,
+    folder: &Path,
+    suite: Suite<'a>,
+    expectations: &[Expectation<'a>],
+    selector: &Selector,
+    settings: &Settings,
+) -> anyhow::Result<Vec<CaseReport>> {
+    let mut cases = Vec::new();
     let policies = Policies::read(arena, &suite.policies)?;
     let targets: Vec<_> =
         expectations.iter().map(|wanted| Target::find(&policies, wanted)).collect();
@@ -68,9 +88,26 @@ fn suite<'a>(
         simulation: &simulation,
         resources: &resources,
         admissions: HashMap::default(),
-        patched: HashMap::default(),
+        expected: HashMap::default(),
     };
     for (wanted, target) in expectations.iter().zip(&targets) {
+        let line = || Some(document.place.as_ref()?.line_of(&wanted.path));
+        if let Some(target) = target.as_ref().ok().filter(|target| target.has_targets()) {
+            let any = wanted.resources.is_empty().then(Reference::default);
+            for reference in wanted.resources.iter().chain(&any) {
+                if selector.admits(Part::Resource, &reference.to_string()) {
+                    let judgement = run.judge_targets(wanted, target, reference)?;
+                    cases.push(CaseReport::new(
+                        wanted,
+                        reference.kind,
+                        reference.to_string(),
+                        judgement,
+                        line,
+                    ));
+                }
+            }
+            continue;
+        }
         for (name, position) in run.cases(wanted, target.is_ok()) {
             if !selector.admits(Part::Resource, &name) {
                 continue;
@@ -82,11 +119,10 @@ fn suite<'a>(
             };
             let kind =
                 position.and_then(|position| resources.get(position)).map_or("", Document::kind);
-            let line = || Some(document.place.as_ref()?.line_of(&wanted.path));
-            report.cases.push(CaseReport::new(wanted, kind, name, judgement, line));
+            cases.push(CaseReport::new(wanted, kind, name, judgement, line));
         }
     }
-    Ok(())
+    Ok(cases)
 }
 
 fn load<'a>(
@@ -132,8 +168,8 @@ struct Run<'r> {
     simulation: &'r Simulation<'r>,
     resources: &'r [Document<'r>],
     /// By resource, operation and the policy whose values shape the request.
-    admissions: HashMap<(usize, Option<&'static str>, Option<&'r str>), Admission<'r>>,
-    patched: HashMap<&'r Path, Vec<Json<'r>>>,
+    admissions: HashMap<(usize, Option<&'static str>, Option<&'r str>), Rc<Admission<'r>>>,
+    expected: HashMap<&'r Path, &'r [Json<'r>]>,
 }
 
 impl<'r> Run<'r> {
@@ -163,12 +199,12 @@ impl<'r> Run<'r> {
         cases
     }
 
-    fn judge(
+    fn admission(
         &mut self,
-        wanted: &'r Expectation<'_>,
+        wanted: &Expectation<'_>,
         target: &Target<'r>,
         position: usize,
-    ) -> anyhow::Result<Judgement> {
+    ) -> anyhow::Result<Rc<Admission<'r>>> {
         let (arena, simulation) = (self.arena, self.simulation);
         let manifest = self.resources.get(position).map_or(Json::Null, |resource| resource.json);
         let singled_out = simulation.setup.values.single_out(Document::unplaced(manifest).name());
@@ -177,29 +213,97 @@ impl<'r> Run<'r> {
             operation: wanted.operation,
             policy: singled_out.then(|| target.policy_name()),
         };
-        let admission = match self.admissions.entry((
-            position,
-            write.operation.map(|known| known.as_str()),
-            write.policy,
-        )) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => slot.insert(simulation.admit(arena, write)?),
-        };
-        let patched = match wanted.patched.as_ref().map(|path| (path, self.patched.entry(path))) {
-            None => None,
-            Some((_, Entry::Occupied(known))) => Some(known.into_mut()),
-            Some((path, Entry::Vacant(slot))) => {
-                let unpatched = target.judge(arena, wanted.result, admission, None)?;
-                // Suites name a file that does not exist where the policy is not to match.
-                if unpatched.found == "unmatched" && !path.exists() {
-                    return Ok(unpatched);
-                }
-                let documents = read_manifests(arena, std::slice::from_ref(path))?;
-                Some(slot.insert(
-                    documents.iter().map(|one| simulation.as_sent(arena, one.json)).collect(),
-                ))
+        let key = (position, write.operation.map(|known| known.as_str()), write.policy);
+        Ok(match self.admissions.entry(key) {
+            Entry::Occupied(known) => Rc::clone(known.get()),
+            Entry::Vacant(slot) => Rc::clone(slot.insert(Rc::new(simulation.admit(arena, write)?))),
+        })
+    }
+
+    /// The objects in a file of the suite.
+    fn expected(&mut self, path: &'r Path) -> anyhow::Result<&'r [Json<'r>]> {
+        let (arena, simulation) = (self.arena, self.simulation);
+        Ok(match self.expected.entry(path) {
+            Entry::Occupied(known) => known.get(),
+            Entry::Vacant(slot) => {
+                let documents = read_manifests(arena, &[path.to_owned()])?;
+                let objects = documents.iter().map(|one| simulation.as_sent(arena, one.json));
+                slot.insert(arena.alloc_slice_fill_iter(objects))
             }
+        })
+    }
+
+    fn judge(
+        &mut self,
+        wanted: &'r Expectation<'_>,
+        target: &Target<'r>,
+        position: usize,
+    ) -> anyhow::Result<Judgement> {
+        let (arena, admission) = (self.arena, self.admission(wanted, target, position)?);
+        let judgement = target.judge(arena, wanted.result, &admission, None)?;
+        if !wanted.generated.is_empty() && judgement.found == "pass" && wanted.result == "pass" {
+            let mut expected = Vec::new();
+            for path in &wanted.generated {
+                expected
+                    .extend(self.expected(path)?.iter().map(|object| unlabelled(arena, *object)));
+            }
+            let stored = |object| unlabelled(arena, self.simulation.as_sent(arena, object));
+            let found: Vec<_> = target.written(&admission).into_iter().map(stored).collect();
+            return Ok(judgement.graded(compare_all(arena, &found, &expected, "generated")?));
+        }
+        // Suites name a file that does not exist where the policy is not to match.
+        match wanted.patched.as_ref().filter(|path| judgement.found != "unmatched" || path.exists())
+        {
+            Some(path) => {
+                target.judge(arena, wanted.result, &admission, Some(self.expected(path)?))
+            }
+            None => Ok(judgement),
+        }
+    }
+
+    /// Every resource of the suite is a trigger. `reference` names a target or a trigger, or is empty.
+    fn judge_targets(
+        &mut self,
+        wanted: &'r Expectation<'_>,
+        target: &Target<'r>,
+        reference: &Reference<'_>,
+    ) -> anyhow::Result<Judgement> {
+        let names = |object: Json<'_>| {
+            let (_, namespace, name) = identity(object);
+            ["", name].contains(&reference.name) && ["", namespace].contains(&reference.namespace)
         };
-        target.judge(arena, wanted.result, admission, patched.map(|objects| objects.as_slice()))
+        let (arena, mut found, mut judgements) = (self.arena, Vec::new(), Vec::new());
+        for position in 0..self.resources.len() {
+            let admission = self.admission(wanted, target, position)?;
+            let mut written = target.written(&admission);
+            written.retain(|object| names(*object) || names(admission.mutation.request.subject()));
+            let judgement = target.judge(arena, wanted.result, &admission, None)?;
+            // A trigger that changes only other targets says nothing about this one.
+            if judgement.found != "unmatched" && (judgement.found != "pass" || !written.is_empty())
+            {
+                judgements.push(judgement);
+            }
+            found.extend(written);
+        }
+        let weight = |judgement: &Judgement| {
+            ["skip", "pass", "error"].iter().position(|word| *word == judgement.found)
+        };
+        let judgement =
+            judgements.into_iter().max_by_key(weight).unwrap_or_else(|| match wanted.result {
+                "skip" => Judgement::new(Grade::Passed, ""),
+                other => Judgement::failed(format!(
+                    "expected {other}, but the rule changes no such target"
+                )),
+            });
+        match wanted
+            .patched
+            .as_ref()
+            .filter(|_| judgement.grade == Grade::Passed && !found.is_empty())
+        {
+            Some(path) => {
+                Ok(judgement.graded(compare_all(arena, &found, self.expected(path)?, "patched")?))
+            }
+            None => Ok(judgement),
+        }
     }
 }

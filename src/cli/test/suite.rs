@@ -39,6 +39,9 @@ pub struct Expectation<'a> {
     pub result: &'static str,
     pub operation: Option<Operation>,
     pub patched: Option<PathBuf>,
+    pub generated: Vec<PathBuf>,
+    /// Of objects that exist for this entry alone.
+    pub clone_source: Option<PathBuf>,
 }
 
 /// How an entry names a resource. An empty part matches any.
@@ -188,6 +191,14 @@ impl<'a> Expectation<'a> {
                 .get("operation")
                 .one_of(&Operation::ALL.map(|known| (known.as_str(), known))),
             patched: file(folder, &field.get("patchedResources")),
+            generated: field
+                .get("generatedResources")
+                .items()
+                .iter()
+                .chain([&field.get("generatedResource")])
+                .filter_map(|name| file(folder, name))
+                .collect(),
+            clone_source: file(folder, &field.get("cloneSourceResource")),
         }
     }
 }

@@ -41,7 +41,7 @@ impl Configuration {
     pub fn follow(install: &Install, phase: Phase, tasks: &mut JoinSet<()>) -> Self {
         let kind = match phase {
             Phase::Mutate => "MutatingWebhookConfiguration",
-            Phase::Validate => "ValidatingWebhookConfiguration",
+            Phase::Validate | Phase::Background => "ValidatingWebhookConfiguration",
         };
         let resource = Resource::new(GROUP, "v1", &format!("{}s", kind.to_lowercase()), "");
         let selection = Selection::named(resource.clone(), kind, &install.options.name);

@@ -38,13 +38,16 @@ pub fn check(rule: &Field<'_>, setting: &Setting) {
     {
         mutation.refuse("mutateExistingOnPolicyUpdate needs targets");
     }
-    visit(&mutation, "", &mut |key, field| {
+    let mut refuse_ttl = |key: &str, field: &Field<'_>| {
         if Anchor::split(key).1 == TTL_LABEL
             || field.json.text().contains(&TTL_LABEL.replace('/', "~1"))
         {
             field.refuse(format!("usher does not support the label {TTL_LABEL}"));
         }
-    });
+    };
+    for body in [&mutation, &rule.get("generate")] {
+        visit(body, "", &mut refuse_ttl);
+    }
     let scanned = setting.background && !has_targets;
     for key in ["match", "exclude"] {
         visit(&rule.get(key), "", &mut |name, field| {
@@ -111,9 +114,10 @@ fn variables<'a>(field: &Field<'a>, defined: &mut Vec<&'a str>, in_loop: bool, s
         }
         Json::Object(_) => {
             let outer = defined.len();
-            defined.extend(
-                field.json.at("context").items().iter().map(|entry| entry.at("name").text()),
-            );
+            // A mutation also sees the entries of its targets.
+            let holders = [&field.json].into_iter().chain(field.json.at("targets").items());
+            let entries = holders.flat_map(|holder| holder.at("context").items());
+            defined.extend(entries.map(|entry| entry.at("name").text()));
             for (key, value) in
                 field.members().iter().filter(|(key, _)| !matches!(*key, "verifyImages" | "cel"))
             {

@@ -14,9 +14,11 @@ mod context;
 mod exception;
 mod fault;
 mod foreach;
+mod generate;
 mod kinds;
 mod lint;
 mod mutate;
+mod objects;
 mod operators;
 mod pattern;
 mod policy;
@@ -152,7 +154,7 @@ impl Dialect for Kyverno {
         for policy in policies {
             let Some(compiled) = policy
                 .body::<Compiled>()
-                .filter(|compiled| compiled.admission || settings.mode != Mode::Serve)
+                .filter(|compiled| settings.mode.runs(compiled.admission, compiled.background))
             else {
                 continue;
             };
@@ -162,7 +164,10 @@ impl Dialect for Kyverno {
             } else {
                 format!("{}/{}", id.namespace, id.name)
             };
-            for phase in Phase::ALL {
+            for phase in [Phase::Mutate, Phase::Validate, Phase::Background] {
+                // In a cluster nothing would store its writes, so each trigger gets an error.
+                let is_idle = phase == Phase::Background && settings.mode == Mode::Serve;
+                let hook = if is_idle { Phase::Validate } else { phase };
                 // One of the two runs the whole policy, so what only audit rules match fails open.
                 let Targets { enforced, audited } = compiled.targets(phase);
                 let parts = [
@@ -173,10 +178,7 @@ impl Dialect for Kyverno {
                 {
                     programs.push(Program {
                         policy: Arc::clone(id),
-                        class: HookClass::new(
-                            phase,
-                            compiled.failure_policy.unless_audited(action),
-                        ),
+                        class: HookClass::new(hook, compiled.failure_policy.unless_audited(action)),
                         namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                         targets: Arc::clone(targets),
                         guard: Some(Arc::clone(&config) as Arc<dyn Guard>),
@@ -190,6 +192,7 @@ impl Dialect for Kyverno {
                             exceptions: exceptions.get(&key).cloned().unwrap_or_default(),
                             key: key.clone(),
                             leaves,
+                            is_idle,
                         }),
                     });
                 }

@@ -17,6 +17,8 @@ pub struct Compiled {
     pub failure_policy: FailurePolicy,
     /// Whether the policy runs at admission, or in the background only.
     pub admission: bool,
+    /// Whether it is for existing objects too.
+    pub background: bool,
     /// `applyRules: One`
     pub stops_at_first: bool,
     pub emits_warnings: bool,
@@ -25,7 +27,7 @@ pub struct Compiled {
     /// Upstream has the API server hold requests against these.
     pub conditions: Vec<Expression>,
     /// By phase.
-    targets: [Targets; 2],
+    targets: [Targets; 3],
 }
 
 /// The requests that the rules of one phase match.
@@ -71,7 +73,7 @@ impl Compiled {
         policy.rules = fields.iter().flat_map(|rule| Rule::compile(rule, &action)).collect();
         let setting = lint::Setting {
             namespaced: document.json.at("kind").text() == "Policy",
-            background: spec.json.at("background") != Json::Bool(false),
+            background: policy.background,
             admission: policy.admission,
             mutates_existing: spec.json.at("mutateExistingOnPolicyUpdate") == Json::Bool(true),
         };
@@ -98,6 +100,7 @@ impl Compiled {
             .map(|rule| {
                 rule.variants
                     .first()
+                    .filter(|_| rule.phase != Phase::Background)
                     .map(|original| autogen::variants(original, &controllers))
                     .unwrap_or_default()
             })
@@ -114,7 +117,8 @@ impl Compiled {
             }
             policy.rules.push(rule);
         }
-        policy.targets = Phase::ALL.map(|phase| policy.find_targets(phase));
+        policy.targets = [Phase::Mutate, Phase::Validate, Phase::Background]
+            .map(|phase| policy.find_targets(phase));
         policy
     }
 
@@ -151,6 +155,7 @@ impl Compiled {
                 .next()
                 .unwrap_or(FailurePolicy::Fail),
             admission: flag("admission").unwrap_or(true),
+            background: flag("background").unwrap_or(true),
             stops_at_first: spec
                 .get("applyRules")
                 .one_of(&[("All", false), ("One", true)])
@@ -173,7 +178,8 @@ impl Compiled {
     }
 
     fn find_targets(&self, phase: Phase) -> Targets {
-        let operations = if phase == Phase::Mutate { Operations::WRITES } else { Operations::ALL };
+        let operations =
+            if phase == Phase::Validate { Operations::ALL } else { Operations::WRITES };
         let (mut targets, mut seen) = (Targets::default(), foldhash::HashSet::default());
         for (list, enforces) in [(&mut targets.enforced, true), (&mut targets.audited, false)] {
             let rules = self.rules_of(phase).filter(|rule| self.may_deny(rule) == enforces);
@@ -202,7 +208,11 @@ impl Compiled {
     }
 
     pub fn targets(&self, phase: Phase) -> &Targets {
-        let [mutate, validate] = &self.targets;
-        if phase == Phase::Mutate { mutate } else { validate }
+        let [mutate, validate, background] = &self.targets;
+        match phase {
+            Phase::Mutate => mutate,
+            Phase::Validate => validate,
+            Phase::Background => background,
+        }
     }
 }

@@ -4,15 +4,16 @@ use super::action::FailureAction;
 use super::conditions::Conditions;
 use super::context::Entry;
 use super::fault::{Explain, Result};
-use super::mutate::Mutation;
+use super::generate::Generation;
+use super::mutate::{Mutation, Targeted};
 use super::selection::{Candidate, Role, Selection};
 use super::validate::Validation;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
-use crate::model::outcome::{Action, Outcome, Status};
+use crate::model::outcome::{Action, Outcome, Status, Write};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Phase};
-use crate::model::spec::Field;
+use crate::model::spec::{Field, UNSUPPORTED};
 
 pub struct Rule {
     /// The rule as it was written comes first.
@@ -27,6 +28,8 @@ pub struct Rule {
 pub enum Effect {
     Validate(Validation),
     Mutate(Mutation),
+    MutateTargets(Targeted),
+    Generate(Generation),
     /// The rule cannot run, for this reason. Each request that it matches is an error.
     Broken(String),
 }
@@ -49,22 +52,32 @@ pub struct Judged<'a> {
     pub path: &'a str,
     pub findings: &'a [&'a str],
     pub mutated: Option<Json<'a>>,
+    pub writes: &'a [Write<'a>],
     pub annotations: &'a [(&'a str, &'a str)],
 }
 
 impl<'a> Judged<'a> {
     pub fn new(status: Status, message: &'a str) -> Self {
-        Self { status, message, path: "", findings: &[], mutated: None, annotations: &[] }
+        Self {
+            status,
+            message,
+            path: "",
+            findings: &[],
+            mutated: None,
+            writes: &[],
+            annotations: &[],
+        }
     }
 
     pub fn outcome(self, policy: &'a PolicyId, rule: &'a str, action: Action) -> Outcome<'a> {
-        let Self { status, message, path, findings, mutated, annotations } = self;
+        let Self { status, message, path, findings, mutated, writes, annotations } = self;
         Outcome {
             action,
             message,
             path,
             findings,
             mutated,
+            writes,
             annotations,
             ..Outcome::new(policy, rule, status)
         }
@@ -98,6 +111,10 @@ impl Variant {
         Ok(self.matching.matches(candidate, Role::Match)?
             && !self.excluding.matches(candidate, Role::Exclude)?)
     }
+}
+
+pub fn offline_only(feature: &str) -> String {
+    format!("{UNSUPPORTED}{feature} in a cluster; usher apply and usher test run it")
 }
 
 const EFFECTS: [&str; 4] = ["validate", "mutate", "generate", "verifyImages"];
@@ -158,13 +175,14 @@ impl Rule {
                 action_of(&body),
                 Validation::compile(field).map(Effect::Validate),
             ),
+            "mutate" if body.get("targets").items().is_empty() => (
+                Phase::Mutate,
+                FailureAction::always(),
+                Some(Effect::Mutate(Mutation::compile(&body))),
+            ),
             "mutate" => {
-                let action = if body.get("targets").items().is_empty() {
-                    FailureAction::always()
-                } else {
-                    later
-                };
-                (Phase::Mutate, action, Some(Effect::Mutate(Mutation::compile(&body))))
+                body.get("targets").refuse(offline_only("mutate.targets"));
+                (Phase::Background, later, Some(Effect::MutateTargets(Targeted::compile(&body))))
             }
             "verifyImages" => {
                 body.unsupported(key);
@@ -173,8 +191,8 @@ impl Rule {
                 (Phase::Validate, strongest.unwrap_or_default(), None)
             }
             "generate" => {
-                body.unsupported(key);
-                (Phase::Validate, later, None)
+                body.refuse(offline_only(key));
+                (Phase::Background, later, Some(Effect::Generate(Generation::compile(&body))))
             }
             _ => {
                 field.fail("one of validate, mutate, generate and verifyImages is required");

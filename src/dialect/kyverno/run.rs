@@ -7,7 +7,7 @@ use super::context::Globals;
 use super::exception::Exception;
 use super::fault::{Explain, Result};
 use super::policy::Compiled;
-use super::rule::{Effect, Judged, Rule, Variant};
+use super::rule::{Effect, Judged, Rule, Variant, offline_only};
 use super::selection::{Candidate, User};
 use super::validate::Validation;
 use super::variables::{Scope, Subject};
@@ -18,7 +18,7 @@ use crate::model::json::Json;
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, Phase, Target};
-use crate::model::request::{Operation, Request};
+use crate::model::request::{Operation, Operations, Request};
 
 pub struct Runner {
     pub id: Arc<PolicyId>,
@@ -31,6 +31,8 @@ pub struct Runner {
     pub key: String,
     /// The requests that the policy's other program answers.
     pub leaves: Arc<[Target]>,
+    /// Whether its rules would ask for writes that nothing makes.
+    pub is_idle: bool,
 }
 
 impl Evaluate for Runner {
@@ -80,6 +82,16 @@ impl Evaluate for Runner {
                 if !variant.template.is_empty() && cx.request.kind.name == "Pod" {
                     continue;
                 }
+                // A deletion is a trigger only for a rule that names it.
+                if self.phase == Phase::Background
+                    && !variant
+                        .matching
+                        .targets(Operations::WRITES)
+                        .iter()
+                        .any(|it| it.admits(cx.request))
+                {
+                    continue;
+                }
                 let selected = variant.selects(&candidate).caught()?;
                 if selected == Ok(false) {
                     continue;
@@ -120,7 +132,7 @@ impl Runner {
         let action = if denies { Action::Deny } else { self.policy.audit_action() };
         let outcome = judged.outcome(&self.id, &variant.name, action);
         Ok(match judged.mutated {
-            _ if self.phase == Phase::Validate => outcome,
+            _ if self.phase != Phase::Mutate => outcome,
             _ if self.policy.audits_mutations => cx.withhold(outcome)?,
             Some(_) if self.policy.emits_warnings => Outcome { action: Action::Warn, ..outcome },
             _ => outcome,
@@ -208,6 +220,16 @@ impl Runner {
                 Effect::Mutate(_) if cx.request.operation == Operation::Delete => Ok(None),
                 Effect::Mutate(mutation) if exceptions.is_empty() => {
                     mutation.evaluate(scope).map(Some)
+                }
+                Effect::Generate(_) if self.is_idle => Err(offline_only("generate").into()),
+                Effect::MutateTargets(_) if self.is_idle => {
+                    Err(offline_only("mutate.targets").into())
+                }
+                Effect::Generate(generation) if exceptions.is_empty() => {
+                    generation.evaluate(scope, &self.id, &variant.name).map(Some)
+                }
+                Effect::MutateTargets(targeted) if exceptions.is_empty() => {
+                    targeted.evaluate(scope).map(Some)
                 }
                 Effect::Broken(cause) if exceptions.is_empty() => {
                     Ok(Some(Judged::new(Status::Error, cause)))

@@ -23,7 +23,7 @@ pub struct Definition {
 impl Definition {
     pub fn read(spec: &Field<'_>, phase: Phase) -> Self {
         let own = match phase {
-            Phase::Validate => ["validations", "auditAnnotations"],
+            Phase::Validate | Phase::Background => ["validations", "auditAnnotations"],
             Phase::Mutate => ["mutations", "reinvocationPolicy"],
         };
         spec.only(

@@ -1,6 +1,7 @@
 //! The offline commands, run as a user runs them.
 
 mod apply;
+mod background;
 mod cel;
 mod check;
 mod kyverno_flags;

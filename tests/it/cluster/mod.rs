@@ -12,6 +12,7 @@ mod lookups;
 mod mutation;
 mod native;
 mod rights;
+mod scan;
 mod schemas;
 mod watches;
 

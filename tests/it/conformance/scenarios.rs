@@ -40,7 +40,9 @@ fn object(root: &Path, file: &Value, namespace: &Value) -> Value {
 
 fn differences(root: &Path, scenario: &Value, found: &Value) -> Vec<String> {
     let mut wrong = Vec::new();
-    for (key, phase) in [("mutation", "mutate"), ("validation", "validate")] {
+    for (key, phase) in
+        [("mutation", "mutate"), ("validation", "validate"), ("generation", "background")]
+    {
         let Some(expected) = scenario["expected"].get(key) else { continue };
         let rules = expected["policyresponse"]["rules"].as_array().into_iter().flatten();
         let word = |rule: &Value| if rule["success"] == true { "pass" } else { "fail" };
@@ -53,6 +55,18 @@ fn differences(root: &Path, scenario: &Value, found: &Value) -> Vec<String> {
         wrong.extend(
             (wanted != ran).then(|| format!("expected {wanted:?}, found {}", found["results"])),
         );
+        for wanted in expected["generatedResources"].as_array().into_iter().flatten() {
+            let is_it = |write: &Value| {
+                let object = &write["object"];
+                object["kind"] == wanted["kind"]
+                    && ["namespace", "name"]
+                        .iter()
+                        .all(|key| object["metadata"][key] == wanted[key])
+            };
+            let is_there =
+                found["writes"].as_array().is_some_and(|writes| writes.iter().any(is_it));
+            wrong.extend((!is_there).then(|| format!("{wanted} was not generated")));
+        }
         if let Some(file) = expected.get("patchedresource") {
             let sent = || object(root, &scenario["input"]["resource"], &found["namespace"]);
             let (wanted, patched) = (
@@ -76,11 +90,6 @@ fn kyverno_1_1() {
         let [policy, resource] =
             ["policy", "resource"].map(|key| scenario["input"][key].as_str().unwrap());
         let report = run_in(&root, ["apply", policy, "-r", resource, "-o", "json"], "").json();
-        let problems = report["policyProblems"].to_string();
-        if let Some((_, rest)) = problems.split_once("usher does not support ") {
-            tally.skip(&format!("needs {}", rest.split('"').next().unwrap()));
-            continue;
-        }
         let wrong = differences(&root, &scenario, &report["resources"][0]);
         match known.iter().find(|entry| file.ends_with(entry["suite"].as_str().unwrap())) {
             Some(entry) if wrong.is_empty() => tally.failures.push(format!("it passes: {entry}")),
@@ -89,5 +98,5 @@ fn kyverno_1_1() {
                 .check(wrong.is_empty(), || format!("{}: {}", file.display(), wrong.join("; "))),
         }
     }
-    tally.finish("kyverno-1.1", 30);
+    tally.finish("kyverno-1.1", 32);
 }

@@ -40,10 +40,10 @@ fn run(name: &str, at_least: usize) {
 
 #[test]
 fn kyverno_library() {
-    run("kyverno-library", 4432);
+    run("kyverno-library", 4437);
 }
 
 #[test]
 fn kyverno_cli() {
-    run("kyverno-cli", 368);
+    run("kyverno-cli", 386);
 }

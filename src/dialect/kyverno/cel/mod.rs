@@ -14,7 +14,7 @@ pub use rule::CelCheck;
 use self::run::Runner;
 use super::config::Config;
 use super::context::Globals;
-use crate::model::dialect::{Mode, Settings};
+use crate::model::dialect::Settings;
 use crate::model::policy::Policy;
 use crate::model::program::{Guard, HookClass, Program};
 
@@ -34,7 +34,7 @@ pub fn link(
         let (compiled, id) = (
             policy
                 .body::<CelPolicy>()
-                .filter(|compiled| compiled.admission || settings.mode != Mode::Serve)?,
+                .filter(|compiled| settings.mode.runs(compiled.admission, compiled.background))?,
             &policy.id,
         );
         let class =

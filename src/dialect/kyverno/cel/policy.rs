@@ -18,6 +18,7 @@ pub struct CelPolicy {
     pub failure_policy: FailurePolicy,
     pub reinvocation: Reinvocation,
     pub admission: bool,
+    pub background: bool,
     /// What it matches as written and for Pod controllers, each with the keys of the Pod template.
     /// A policy for plain JSON has none.
     pub variants: Vec<(Matching, &'static [&'static str])>,
@@ -108,7 +109,7 @@ impl CelPolicy {
         Self {
             phase,
             action: match phase {
-                Phase::Validate => {
+                Phase::Validate | Phase::Background => {
                     read_actions(&spec.get("validationActions")).unwrap_or(Action::Deny)
                 }
                 Phase::Mutate if !targets.json.members().is_empty() => Action::Audit,
@@ -126,6 +127,7 @@ impl CelPolicy {
                 .filter(|_| phase == Phase::Mutate)
                 .unwrap_or(Reinvocation::IfNeeded),
             admission: enabled(&evaluation, "admission").unwrap_or(true),
+            background: enabled(&evaluation, "background").unwrap_or(true),
             variants,
             conditions: reader.conditions(&spec.get("matchConditions")),
             variables,

@@ -1,8 +1,10 @@
 //! The `mutate` block of a rule. It gives a new object or an error, never a part of a change.
 
 mod merge;
+mod targets;
 
 use self::merge::{Merger, Style};
+pub use self::targets::Targeted;
 use super::fault::{Explain, Fault, Result};
 use super::foreach::Loop;
 use super::rule::Judged;
@@ -29,7 +31,6 @@ const FORMS: [&str; 5] =
 impl Mutation {
     pub fn compile(field: &Field<'_>) -> Self {
         field.only(&[&FORMS[..], &["targets", "mutateExistingOnPolicyUpdate"]].concat());
-        field.get("targets").unsupported("mutate.targets");
         field.get("mutateExistingOnPolicyUpdate").boolean();
         Self::steps(field, 0)
     }
@@ -98,16 +99,16 @@ impl Mutation {
     }
 
     fn apply<'a>(&'a self, scope: &Scope<'_, 'a>, mut object: Json<'a>) -> Result<Json<'a>> {
-        let seen = scope.subject.object.get();
+        let seen = scope.subject.edited();
         for (index, step) in self.0.iter().enumerate() {
             // Each `foreach` reads the result of the one before it, and no element that of another.
             if index > 0 {
-                scope.subject.set_object(object);
+                scope.subject.set_edited(object);
             }
             object = step.apply(scope, object)?;
         }
         if self.0.len() > 1 {
-            scope.subject.set_object(seen);
+            scope.subject.set_edited(seen);
         }
         Ok(object)
     }

@@ -29,6 +29,8 @@ pub struct Subject<'a> {
     /// A mutation moves this on between its steps.
     pub object: Cell<Json<'a>>,
     pub old_object: Json<'a>,
+    /// The existing object that a mutation changes in place of that of the request, or null.
+    pub target: Cell<Json<'a>>,
     /// What a test has set.
     pub presets: Json<'a>,
     pub memo: Memo<'a>,
@@ -53,6 +55,7 @@ impl<'a> Subject<'a> {
             operation,
             object,
             old_object,
+            target: Cell::default(),
             presets: Json::Null,
             memo: Memo::default(),
         }
@@ -228,6 +231,7 @@ impl<'s, 'a> Scope<'s, 'a> {
         };
         Ok(match name {
             "request" => Some(self.request()?),
+            "target" => Some(self.subject.target.get()).filter(|target| !target.is_null()),
             "serviceAccountNamespace" => account(0),
             "serviceAccountName" => account(1),
             "images" => match memo.images.get() {
@@ -266,7 +270,15 @@ impl<'s, 'a> Scope<'s, 'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn set_object(&self, object: Json<'a>) {
+    /// The object that a mutation changes.
+    pub fn edited(&self) -> Json<'a> {
+        if self.target.get().is_null() { self.object.get() } else { self.target.get() }
+    }
+
+    pub fn set_edited(&self, object: Json<'a>) {
+        if !self.target.get().is_null() {
+            return self.target.set(object);
+        }
         self.object.set(object);
         self.memo.request.set(None);
     }

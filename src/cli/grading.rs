@@ -1,0 +1,130 @@
+//! The result of one rule as reports show it, in a form that outlives its request.
+
+use std::time::UNIX_EPOCH;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::simulation::{Policies, Source};
+use crate::model::outcome::{Action, Outcome, Status};
+use crate::model::policy::PolicyId;
+use crate::model::program::Phase;
+
+#[derive(Serialize)]
+pub struct RuleResult {
+    phase: &'static str,
+    pub dialect: &'static str,
+    pub policy: PolicyName,
+    pub rule: String,
+    /// A status, or `warn`.
+    pub result: &'static str,
+    /// What a failure of the rule does to the request.
+    pub action: &'static str,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    path: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct PolicyName {
+    kind: String,
+    namespace: String,
+    name: String,
+    #[serde(skip)]
+    pub category: String,
+    #[serde(skip)]
+    pub severity: String,
+    #[serde(skip)]
+    pub scored: bool,
+}
+
+/// `name` or `namespace/name`.
+impl std::fmt::Display for PolicyName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}{slash}{}", self.namespace, self.name)
+    }
+}
+
+/// Decides which failures count as warnings.
+pub struct Grading<'g> {
+    sources: foldhash::HashMap<*const PolicyId, &'g Source<'g>>,
+    audit_warns: bool,
+}
+
+impl<'g> Grading<'g> {
+    pub fn new(policies: &'g Policies<'g>, audit_warns: bool) -> Self {
+        let sources = policies.sources.iter().map(|source| (&raw const *source.policy.id, source));
+        Self { sources: sources.collect(), audit_warns }
+    }
+
+    pub fn grade(&self, phase: Phase, outcome: &Outcome<'_>) -> RuleResult {
+        let id = outcome.policy;
+        let source = self.sources.get(&std::ptr::from_ref(id));
+        let annotation = |name| source.map_or("", |source| source.annotation(name)).to_owned();
+        let scored = source.is_none_or(|source| source.is_scored());
+        // What has no source is usher's own advice on a manifest that is a policy.
+        let is_mild = outcome.action != Action::Deny && (self.audit_warns || source.is_none());
+        let warns = outcome.status == Status::Fail && (is_mild || !scored);
+        RuleResult {
+            phase: phase.as_str(),
+            dialect: id.voice.name,
+            policy: PolicyName {
+                kind: id.kind.to_string(),
+                namespace: id.namespace.to_string(),
+                name: id.name.to_string(),
+                category: annotation("category"),
+                severity: annotation("severity"),
+                scored,
+            },
+            rule: outcome.rule.to_owned(),
+            result: if warns { "warn" } else { outcome.status.as_str() },
+            action: match outcome.action {
+                Action::Audit => "audit",
+                Action::Warn => "warn",
+                Action::Deny => "deny",
+            },
+            message: outcome.message.to_owned(),
+            path: outcome.path.to_owned(),
+            findings: outcome.findings.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+impl RuleResult {
+    pub fn is_failure(&self) -> bool {
+        matches!(self.result, "fail" | "error")
+    }
+
+    /// As an item of `results` in a policy report, about `subject` unless the report has a scope.
+    pub fn report_entry(&self, subject: Option<Value>) -> Value {
+        let seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        without_blanks(json!({
+            "source": self.dialect,
+            "policy": self.policy.to_string(),
+            "rule": self.rule,
+            "result": self.result,
+            "message": self.message,
+            "category": self.policy.category,
+            "severity": self.policy.severity,
+            "scored": self.policy.scored,
+            "resources": subject.map(|subject| [without_blanks(subject)]),
+            "timestamp": {"seconds": seconds, "nanos": 0},
+        }))
+    }
+
+    /// The message and then the findings.
+    pub fn said(&self) -> impl Iterator<Item = &str> {
+        self.message.lines().chain(self.findings.iter().map(String::as_str))
+    }
+}
+
+pub fn without_blanks(mut value: Value) -> Value {
+    if let Some(members) = value.as_object_mut() {
+        members.retain(|_, member| member != "" && !member.is_null());
+    }
+    value
+}

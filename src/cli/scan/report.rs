@@ -1,0 +1,147 @@
+//! What a scan found. Objects without a finding are only counted, so memory follows the findings.
+
+use serde::Serialize;
+
+use crate::cli::check::CheckedPolicy;
+use crate::cli::grading::RuleResult;
+use crate::cli::report::Page;
+use crate::model::json::Json;
+use crate::model::manifest::Document;
+use crate::model::text::{count, shorten};
+
+/// Of a message in the table.
+const MAX_CELL_BYTES: usize = 300;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ScanReport {
+    /// Those with a result that is neither a pass nor a skip.
+    pub resources: Vec<Scanned>,
+    policy_problems: Vec<CheckedPolicy>,
+    pub unread: Vec<Unread>,
+    summary: Summary,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Scanned {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub results: Vec<RuleResult>,
+}
+
+/// A resource whose list failed, so that some or all of its objects were not scanned.
+#[derive(Serialize)]
+pub struct Unread {
+    pub resource: String,
+    pub cause: String,
+}
+
+#[derive(Default, Serialize)]
+struct Summary {
+    policies: usize,
+    scanned: usize,
+    #[serde(flatten)]
+    results: Counts,
+}
+
+#[derive(Default, Serialize)]
+pub struct Counts {
+    pass: usize,
+    fail: usize,
+    warn: usize,
+    error: usize,
+    skip: usize,
+}
+
+impl Counts {
+    pub fn add(&mut self, results: &[RuleResult]) {
+        for result in results {
+            *match result.result {
+                "pass" => &mut self.pass,
+                "fail" => &mut self.fail,
+                "warn" => &mut self.warn,
+                "skip" => &mut self.skip,
+                _ => &mut self.error,
+            } += 1;
+        }
+    }
+}
+
+impl Scanned {
+    /// `Kind/namespace/name`, or `Kind/name`.
+    pub fn path(&self) -> String {
+        let parts = [&self.kind, &self.namespace, &self.name].map(String::as_str);
+        Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("/")
+    }
+}
+
+impl ScanReport {
+    pub fn new(policies: impl ExactSizeIterator<Item = CheckedPolicy>) -> Self {
+        let summary = Summary { policies: policies.len(), ..Summary::default() };
+        let policy_problems = policies.filter(|policy| policy.broken).collect();
+        Self { resources: Vec::new(), policy_problems, unread: Vec::new(), summary }
+    }
+
+    pub fn add(&mut self, object: Json<'_>, results: Vec<RuleResult>) {
+        self.summary.scanned += 1;
+        self.summary.results.add(&results);
+        let (document, uid) =
+            (Document::unplaced(object), object.at_path(&["metadata", "uid"]).text());
+        let [api_version, kind, namespace, name, uid] =
+            [document.api_version(), document.kind(), document.namespace(), document.name(), uid]
+                .map(str::to_owned);
+        let mut scanned = Scanned { api_version, kind, namespace, name, uid, results };
+        scanned.results.retain(|result| !matches!(result.result, "pass" | "skip"));
+        self.resources.extend(Some(scanned).filter(|scanned| !scanned.results.is_empty()));
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.summary.results.fail + self.summary.results.error + self.policy_problems.len() > 0
+    }
+
+    pub fn problem_lines(&self) -> impl Iterator<Item = String> {
+        let unread = self
+            .unread
+            .iter()
+            .map(|it| format!("error: cannot list {}: {}", it.resource, it.cause));
+        self.policy_problems.iter().flat_map(CheckedPolicy::lines).chain(unread)
+    }
+
+    pub fn table(&self) -> String {
+        let heading = ["RESOURCE", "POLICY", "RULE", "RESULT", "ACTION", "MESSAGE"];
+        let mut rows = vec![Vec::from(heading.map(str::to_owned))];
+        for resource in &self.resources {
+            rows.extend(resource.results.iter().map(|result| {
+                let said = Vec::from_iter(result.said()).join("; ");
+                let said = shorten(&said, MAX_CELL_BYTES);
+                let row = [
+                    &resource.path(),
+                    &result.policy.to_string(),
+                    &result.rule,
+                    result.result,
+                    result.action,
+                    &said,
+                ];
+                row.map(str::to_owned).into()
+            }));
+        }
+        let (mut page, Summary { policies, scanned, results }) = (Page::default(), &self.summary);
+        if rows.len() > 1 {
+            page.table(&rows);
+        }
+        page.line(format_args!(
+            "{} of {} with findings, by {}: {} failed, {} warned, {} erred",
+            self.resources.len(),
+            count(*scanned, "object", "objects"),
+            count(*policies, "policy", "policies"),
+            results.fail,
+            results.warn,
+            results.error,
+        ));
+        page.into_text()
+    }
+}

@@ -1,0 +1,287 @@
+//! The `generate` block of a rule. It gives the objects that should exist for a trigger, with the
+//! labels by which Kyverno knows them, and writes nothing.
+
+use super::fault::{Explain, Result};
+use super::foreach::Loop;
+use super::objects::{Kind, Query};
+use super::rule::Judged;
+use super::variables::{Scope, Template, Tree};
+use crate::expr::api_path::is_name;
+use crate::expr::wildcard::has_wildcard;
+use crate::model::json::Json;
+use crate::model::manifest::Document;
+use crate::model::outcome::{Status, Write};
+use crate::model::policy::PolicyId;
+use crate::model::spec::Field;
+use crate::model::text::count;
+
+const PATTERN: [&str; 8] =
+    ["apiVersion", "kind", "namespace", "name", "uid", "data", "clone", "cloneList"];
+const SOURCES: [&str; 3] = ["data", "clone", "cloneList"];
+const SWITCHES: [&str; 3] = ["synchronize", "generateExisting", "orphanDownstreamOnPolicyDelete"];
+/// What a server has written into the metadata of a source.
+const SERVER_FIELDS: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+];
+
+/// Each pattern, with its loop if it has one.
+pub struct Generation(Vec<(Option<Loop>, Pattern)>);
+
+struct Pattern {
+    api_version: Template,
+    kind: Template,
+    namespace: Template,
+    name: Template,
+    source: Source,
+}
+
+enum Source {
+    Data(Tree),
+    /// Its `namespace` and `name`.
+    Clone(Tree),
+    /// Its `namespace`, `kinds` and `selector`.
+    CloneList(Tree),
+}
+
+fn is_given(field: &Field<'_>, key: &str) -> bool {
+    !matches!(field.json.at(key), Json::Null | Json::Array([]) | Json::Object([]))
+}
+
+impl Generation {
+    pub fn compile(field: &Field<'_>) -> Self {
+        field.only(&[&PATTERN[..], &SWITCHES, &["foreach"]].concat());
+        for key in SWITCHES {
+            field.get(key).boolean();
+        }
+        if !is_given(field, "foreach") {
+            return Self(vec![(None, Pattern::compile(field))]);
+        }
+        if SOURCES.iter().any(|key| is_given(field, key)) {
+            field.fail("only one of data, clone, cloneList and foreach can be specified");
+        }
+        let each =
+            |item: &Field<'_>| (Some(Loop::compile(item, &PATTERN, 0)), Pattern::compile(item));
+        Self(field.get("foreach").items().iter().map(each).collect())
+    }
+
+    pub fn evaluate<'a>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        policy: &'a PolicyId,
+        rule: &'a str,
+    ) -> Result<Judged<'a>> {
+        let (cx, mut objects) = (scope.cx(), Vec::new());
+        for (each, pattern) in &self.0 {
+            let Some(each) = each else {
+                objects.extend(pattern.objects(scope)?);
+                continue;
+            };
+            let elements = each.elements(scope);
+            for element in
+                elements.during(format_args!("failed to evaluate list {}", each.list.source))?
+            {
+                let made = each.enter(scope, element, |scope| {
+                    match each.preconditions.evaluate(scope)?.0 {
+                        true => pattern.objects(scope),
+                        false => Ok(Vec::new()),
+                    }
+                });
+                objects.extend(
+                    made.during(format_args!("failed to process {}", each.label(element)))?,
+                );
+            }
+        }
+        let (trigger, kind) = (cx.request.subject(), cx.request.kind);
+        let labels = [
+            ("app.kubernetes.io/managed-by", "kyverno"),
+            ("generate.kyverno.io/policy-name", &policy.name),
+            ("generate.kyverno.io/policy-namespace", &policy.namespace),
+            ("generate.kyverno.io/rule-name", rule),
+            ("generate.kyverno.io/trigger-group", kind.group),
+            ("generate.kyverno.io/trigger-version", kind.version),
+            ("generate.kyverno.io/trigger-kind", kind.name),
+            ("generate.kyverno.io/trigger-namespace", Document::unplaced(trigger).namespace()),
+            ("generate.kyverno.io/trigger-uid", trigger.at_path(&["metadata", "uid"]).text()),
+        ];
+        let writes = objects
+            .iter()
+            .map(|object| Write { before: Json::Null, after: labelled(scope, *object, &labels) });
+        let message =
+            cx.format(format_args!("generates {}", count(objects.len(), "object", "objects")))?;
+        Ok(Judged {
+            writes: cx.arena.alloc_slice_fill_iter(writes),
+            ..Judged::new(Status::Pass, message)
+        })
+    }
+}
+
+fn labelled<'a>(
+    scope: &Scope<'_, 'a>,
+    object: Json<'a>,
+    labels: &[(&'a str, &'a str)],
+) -> Json<'a> {
+    labels.iter().fold(object, |object, (key, value)| {
+        object.with_path(scope.cx().arena, &["metadata", "labels", key], Json::String(value))
+    })
+}
+
+impl Pattern {
+    fn compile(field: &Field<'_>) -> Self {
+        if SOURCES.iter().filter(|key| is_given(field, key)).count() > 1 {
+            field.fail("only one of data, clone, cloneList and foreach can be specified");
+        }
+        let source = if is_given(field, "cloneList") {
+            let list = field.get("cloneList");
+            if list.only(&["namespace", "kinds", "selector"]).get("kinds").strings().is_empty() {
+                list.get("kinds").fail("a value is required");
+            }
+            Source::CloneList(Tree::compile(&list))
+        } else {
+            for key in ["kind", "name"] {
+                field.get(key).required_string();
+            }
+            let clone = field.get("clone");
+            if is_given(field, "clone") {
+                clone.only(&["namespace", "name"]).get("name").required_string();
+                Source::Clone(Tree::compile(&clone))
+            } else {
+                Source::Data(Tree::compile(&field.get("data")))
+            }
+        };
+        let [api_version, kind, namespace, name] =
+            ["apiVersion", "kind", "namespace", "name"].map(|key| Template::read(&field.get(key)));
+        Self { api_version, kind, namespace, name, source }
+    }
+
+    fn objects<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Vec<Json<'a>>> {
+        let (Source::Data(tree) | Source::Clone(tree) | Source::CloneList(tree)) = &self.source;
+        let fill = || -> Result<_> {
+            let body = tree.render(scope)?;
+            scope.cx().budget.charge_for(body)?;
+            Ok((
+                body,
+                self.api_version.text(scope)?,
+                self.kind.text(scope)?,
+                self.namespace.text(scope)?,
+                self.name.text(scope)?,
+            ))
+        };
+        let (body, api_version, kind, namespace, name) =
+            fill().during(format_args!("variable substitution failed"))?;
+        let from = body.at("namespace").text();
+        let mut objects = Vec::new();
+        match (&self.source, body) {
+            (Source::Data(_), Json::Null | Json::Object(_)) => {
+                objects.push(place(
+                    scope,
+                    &Kind::find(scope, api_version, kind)?,
+                    body,
+                    namespace,
+                    name,
+                )?);
+            }
+            (Source::Data(_), other) => {
+                return Err(format!("data must be a map, found {}", other.type_name()).into());
+            }
+            (Source::Clone(_), _) if (from, body.at("name").text()) == (namespace, name) => {}
+            (Source::Clone(_), _) => {
+                let (kind, source) =
+                    (Kind::find(scope, api_version, kind)?, body.at("name").text());
+                let query = Query { namespace: from, name: source, ..Query::default() };
+                let is_one = is_name(source)
+                    && !has_wildcard(source)
+                    && !has_wildcard(from)
+                    && (!from.is_empty() || kind.namespaced != Some(true));
+                let found = if is_one { kind.select(scope, &query)?.pop() } else { None };
+                let found = found.ok_or_else(|| {
+                    format!("source resource {} {from}/{source} not found", kind.name)
+                })?;
+                objects.push(place(scope, &kind, copy(scope, found, namespace), namespace, name)?);
+            }
+            (Source::CloneList(_), _) => {
+                for written in body.at("kinds").items().iter().map(|kind| kind.text()) {
+                    let (api_version, kind) = written.rsplit_once('/').unwrap_or(("", written));
+                    let kind = Kind::find(scope, api_version, kind)?;
+                    if has_wildcard(from) || from.is_empty() && kind.namespaced == Some(true) {
+                        return Err("cloneList needs the one namespace that its sources are in"
+                            .to_owned()
+                            .into());
+                    }
+                    let query = Query { namespace: from, name: "", selector: body.at("selector") };
+                    for found in
+                        kind.select(scope, &query)?.into_iter().filter(|_| from != namespace)
+                    {
+                        let name = Document::unplaced(found).name();
+                        objects.push(place(
+                            scope,
+                            &kind,
+                            copy(scope, found, namespace),
+                            namespace,
+                            name,
+                        )?);
+                    }
+                }
+            }
+        }
+        Ok(objects)
+    }
+}
+
+/// A source without what belongs to the original, and with labels that lead back to that.
+fn copy<'a>(scope: &Scope<'_, 'a>, source: Json<'a>, namespace: &str) -> Json<'a> {
+    let (arena, document) = (scope.cx().arena, Document::unplaced(source));
+    let (group, version) = document.group_and_version();
+    // An owner in another namespace counts as gone, and the copy would be collected.
+    let owners = (document.namespace() != namespace).then_some("ownerReferences");
+    let dropped = SERVER_FIELDS.into_iter().chain(owners);
+    let metadata =
+        dropped.fold(source.at("metadata"), |metadata, key| metadata.without(arena, key));
+    let labels = [
+        ("generate.kyverno.io/source-group", group),
+        ("generate.kyverno.io/source-version", version),
+        ("generate.kyverno.io/source-kind", document.kind()),
+        ("generate.kyverno.io/source-namespace", document.namespace()),
+        ("generate.kyverno.io/source-uid", source.at_path(&["metadata", "uid"]).text()),
+    ];
+    labelled(scope, source.with(arena, "metadata", metadata), &labels)
+}
+
+/// `body` under the type and the name that the pattern gives it, whatever it says itself.
+fn place<'a>(
+    scope: &Scope<'_, 'a>,
+    kind: &Kind<'a>,
+    body: Json<'a>,
+    namespace: &'a str,
+    name: &'a str,
+) -> Result<Json<'a>> {
+    let (arena, what) = (scope.cx().arena, kind.name);
+    let mistake = match (kind.namespaced, namespace, scope.subject.confined_to) {
+        _ if !is_name(name) => Some(format!("{name:?} is no name for a {what}")),
+        (Some(false), _, Some(_)) => {
+            Some(format!("the target must be a namespaced resource: {what}"))
+        }
+        (_, other, Some(own)) if other != own => Some(format!(
+            "a namespaced policy cannot generate resources in other namespaces, expected: {own}, received: {other}"
+        )),
+        (Some(true), "", _) => {
+            Some(format!("target namespace must be set for a namespaced resource: {what}"))
+        }
+        _ => None,
+    };
+    mistake.map_or(Ok(()), Err)?;
+    let mut metadata = body.at("metadata").with(arena, "name", Json::String(name));
+    metadata = match namespace.is_empty() || kind.namespaced == Some(false) {
+        true => metadata.without(arena, "namespace"),
+        false => metadata.with(arena, "namespace", Json::String(namespace)),
+    };
+    let head = Json::object(arena, &[("metadata", metadata)]);
+    let rest = body.members().iter().filter(|(key, _)| *key != "metadata");
+    Ok(kind.typed(scope, rest.fold(head, |object, (key, value)| object.with(arena, key, *value))))
+}

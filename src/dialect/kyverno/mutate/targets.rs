@@ -1,0 +1,88 @@
+//! A `mutate` block with `targets`: it changes existing objects, and not the one of the request.
+
+use super::Mutation;
+use crate::dialect::kyverno::conditions::Conditions;
+use crate::dialect::kyverno::context::Entry;
+use crate::dialect::kyverno::fault::{Explain, Result};
+use crate::dialect::kyverno::objects::{Kind, Query};
+use crate::dialect::kyverno::rule::Judged;
+use crate::dialect::kyverno::variables::{Scope, Tree};
+use crate::model::json::Json;
+use crate::model::outcome::{Status, Write};
+use crate::model::spec::Field;
+use crate::model::text::count;
+
+const PLACE: [&str; 6] = ["apiVersion", "kind", "namespace", "name", "uid", "selector"];
+
+pub struct Targeted {
+    targets: Vec<Target>,
+    mutation: Mutation,
+}
+
+struct Target {
+    /// The fields of [`PLACE`].
+    place: Tree,
+    context: Vec<Entry>,
+    preconditions: Conditions,
+}
+
+impl Targeted {
+    pub fn compile(field: &Field<'_>) -> Self {
+        let target = |item: &Field<'_>| {
+            let kind = item.only(&[&PLACE[..], &["context", "preconditions"]].concat()).get("kind");
+            if kind.required_string().contains(['/', '*']) && !kind.json.text().contains("{{") {
+                kind.unsupported("a subresource or a wildcard as the kind of a target");
+            }
+            let members = item.json.members().iter().copied();
+            let place: Vec<_> = members.filter(|(key, _)| PLACE.contains(key)).collect();
+            Target {
+                place: Tree::compile(&item.holding(Json::Object(&place))),
+                context: Entry::compile_all(&item.get("context")),
+                preconditions: Conditions::compile(&item.get("preconditions")),
+            }
+        };
+        let targets = field.get("targets").items().iter().map(target).collect();
+        Self { targets, mutation: Mutation::compile(field) }
+    }
+
+    /// It gives the changes to all targets or an error, never some of them.
+    pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
+        let (cx, mut writes) = (scope.cx(), Vec::new());
+        for (index, target) in self.targets.iter().enumerate() {
+            let place = target.place.render(scope);
+            let place =
+                place.during(format_args!("failed to substitute variables in target[{index}]"))?;
+            let text = |key| place.at(key).text();
+            // Upstream gives a namespaced policy its own namespace, whichever it names.
+            let namespace = scope.subject.confined_to.unwrap_or(text("namespace"));
+            let query = Query { namespace, name: text("name"), selector: place.at("selector") };
+            for before in
+                Kind::find(scope, text("apiVersion"), text("kind"))?.select(scope, &query)?
+            {
+                scope.subject.target.set(before);
+                let after = scope.enter(None, &target.context, |scope| {
+                    let met = target.preconditions.evaluate(scope);
+                    match met.during(format_args!("failed to evaluate preconditions"))?.0 {
+                        true => self.mutation.apply(scope, before),
+                        false => Ok(before),
+                    }
+                });
+                scope.subject.target.set(Json::Null);
+                writes.extend(
+                    Some(Write { before, after: after? }).filter(|write| write.after != before),
+                );
+            }
+        }
+        if writes.is_empty() {
+            return Ok(Judged::new(Status::Skip, "no patches applied"));
+        }
+        let message = cx.format(format_args!(
+            "mutates {}",
+            count(writes.len(), "existing object", "existing objects")
+        ))?;
+        Ok(Judged {
+            writes: cx.arena.alloc_slice_copy(&writes),
+            ..Judged::new(Status::Pass, message)
+        })
+    }
+}
