@@ -163,12 +163,14 @@ fn namespace_of<'a>(document: &Document<'a>) -> &'a str {
     Some(document.namespace()).filter(|namespace| !namespace.is_empty()).unwrap_or("default")
 }
 
+/// The resource, the operation, and the policy whose values shape the request.
+type Asked<'r> = (usize, Option<&'static str>, Option<&'r str>);
+
 struct Run<'r> {
     arena: &'r Arena,
     simulation: &'r Simulation<'r>,
     resources: &'r [Document<'r>],
-    /// By resource, operation and the policy whose values shape the request.
-    admissions: HashMap<(usize, Option<&'static str>, Option<&'r str>), Rc<Admission<'r>>>,
+    admissions: HashMap<Asked<'r>, Rc<Admission<'r>>>,
     expected: HashMap<&'r Path, &'r [Json<'r>]>,
 }
 
