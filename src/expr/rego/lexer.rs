@@ -134,7 +134,9 @@ fn unescape<'a>(arena: &'a Arena, written: &'a str) -> Option<&'a str> {
 fn number(text: &str) -> Option<usize> {
     let digits = |c: char| c.is_ascii_digit();
     let mut rest = text.trim_start_matches(digits);
-    rest = rest.strip_prefix('.').map_or(rest, |fraction| fraction.trim_start_matches(digits));
+    if let Some(fraction) = rest.strip_prefix('.') {
+        rest = fraction.strip_prefix(digits)?.trim_start_matches(digits);
+    }
     if let Some(exponent) = rest.strip_prefix(['e', 'E']) {
         let exponent = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
         rest = exponent.strip_prefix(digits)?.trim_start_matches(digits);

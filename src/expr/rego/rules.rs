@@ -66,6 +66,16 @@ impl<'a> Documents<'a> {
             let message = format!("{conflict} {} found", documents.title(position));
             return mistake(rule.line, "type", message);
         }
+        // Up to their first variable key, a set and any other rule may not share a path.
+        let mut is_set = HashMap::<Vec<&str>, bool>::default();
+        for (position, document) in documents.all.iter().enumerate() {
+            let (fixed, own) =
+                (document.path.iter().map_while(|key| *key), document.shape == Shape::Set);
+            if *is_set.entry(fixed.collect()).or_insert(own) != own {
+                let message = format!("conflicting rules {} found", documents.title(position));
+                return mistake(document.line, "type", message);
+            }
+        }
         // A rule may not define a part of what another defines whole.
         for (position, document) in documents.all.iter().enumerate() {
             let fixed = document.path.iter().map_while(|key| *key).map(str::len);

@@ -36,7 +36,9 @@ impl Safety<'_> {
                 break;
             }
         }
-        for node in body.iter().chain(head) {
+        let references = given.iter().filter(|pattern| pattern.kind == Kind::Reference);
+        let starts = references.filter_map(|reference| reference.children.first());
+        for node in body.iter().chain(head).chain(starts) {
             if let Some((variable, line)) = self.unbound(node)? {
                 let name = self.names.get(variable).unwrap_or(&"_");
                 return mistake(line, "unsafe_var", format!("var {name} is unsafe"));

@@ -31,6 +31,18 @@ fn what_opa_compiles_is_accepted() {
         "a.b.c := 1\na.b.d := a.b.c",
         "x { y := 1 == \"a\"; y != 1; print(z) }",
         "import future.keywords\ns contains v if { some k, v in input; k in {1, 2} }",
+        "f(a[0]) { a = [1] }",
+        "x { o := {set(): 1}; o[[y | y := 1]] }",
+        "x { print(nope(x)) }",
+        "x { y := count([1]); z := [count | count := y] }",
+        "f(a) { is_string(a); lower(a) }\nf(a) { a == 1 }\nx { f([]) }",
+        "f(a) { a == 1 }\nf(a) { a == \"a\" }\nx { f(\"a\") }",
+        "default o := {}\no := {\"a\": 1} { input.a }\nx := o.b",
+        "s := {{\"a\": 1}, {\"b\": \"c\"}}\nx { s[y]; lower(y.b) }",
+        "x := concat(\",\", [count(input.a)])",
+        "import future.keywords\nf(a) { every v in input { v == a.b }; lower(a) }\nx { f(1) }",
+        "import future.keywords\nx { every v in input { v; lower(1) } }",
+        "import rego.v1\nf(1)",
         "import rego.v1\nok if every k, v in input.m { contains(k, v) }",
     ] {
         assert_eq!(verdict(rules), Ok(Ok(())), "{rules}");
@@ -69,6 +81,57 @@ fn what_opa_refuses_is_refused_with_its_line() {
         ("default x := 1 default x := 2", "type_error: multiple default rules data.p.x found"),
         ("x := 1 x.y.z := 2", "type_error: rule data.p.x conflicts with data.p.x.y.z"),
         ("f(a) := a x := f", "type_error: function data.p.f used as reference, not called"),
+        ("s[1] s[k] := 1 { k := 2 }", "type_error: conflicting rules data.p.s._ found"),
+        ("y := 1 x := y()", "type_error: undefined function y"),
+        ("x := [1.]", "parse_error: illegal number format"),
+        (
+            "import future.keywords import rego.v1",
+            "parse_error: the `rego.v1` import implies `future.keywords`",
+        ),
+        (
+            "x { y := {\"a\": 1}; y.b }",
+            "type_error: undefined ref: no such key in object<a: number>",
+        ),
+        ("x := [1][1]", "type_error: undefined ref: no such key in array<number>"),
+        ("x { y := {\"a\"}; y[1] }", "type_error: undefined ref: no such key in set[string]"),
+        (
+            "x { [1][i]; lower(i) }",
+            "type_error: lower: invalid argument(s): have number, want string",
+        ),
+        (
+            "x := sum([1, \"a\"])",
+            "type_error: sum: invalid argument(s): have array<number, string>, want array[number] or set[number]",
+        ),
+        (
+            "f(a) := a + 1 x := f(\"a\")",
+            "type_error: f: invalid argument(s): have string, want number",
+        ),
+        (
+            "x { [h, m] := time.clock(1) }",
+            "type_error: match error: left array<number, number>, right array<number, number, number>",
+        ),
+        (
+            "x { [_, claims, _] := io.jwt.decode(input.a); lower(claims) }",
+            "type_error: lower: invalid argument(s): have object[any: any], want string",
+        ),
+        ("x { count := count(input) }", "compile_error: var count referenced above"),
+        ("x { json := json.unmarshal(input) }", "compile_error: var json referenced above"),
+        ("x { rem := input % 2 }", "compile_error: var rem referenced above"),
+        ("f(max) := max([1])", "type_error: undefined function max: a variable has its name"),
+        ("div := input / 2", "type_error: function div has arity 0, got 2 arguments"),
+        ("f(input) := 1", "compile_error: args must not shadow input"),
+        ("f(1 + 1) := 1", "compile_error: rule arguments cannot contain calls"),
+        ("f(a.b) := 1", "unsafe_var_error: var a is unsafe"),
+        ("f(input.a) := 1", "unsafe_var_error: var input is unsafe"),
+        (
+            "import future.keywords x { every v in input { true } }",
+            "compile_error: declared var v unused",
+        ),
+        ("x { true with walk as 1 }", "compile_error: with keyword cannot replace walk"),
+        (
+            "o := {} x { o with o.a as 1 }",
+            "compile_error: with keyword cannot partially replace virtual document(s)",
+        ),
         ("x := y", "unsafe_var_error: var y is unsafe"),
         ("x { y := z }", "unsafe_var_error: var z is unsafe"),
         ("x { not input.a[_] }", "unsafe_var_error: var _ is unsafe"),
@@ -90,10 +153,15 @@ fn what_opa_refuses_is_refused_with_its_line() {
 
 /// OPA refuses these.
 #[test]
-fn types_that_differ_only_in_their_members_are_not_told_apart() {
-    for rules in
-        ["x { y := {\"a\": 1}; y.b }", "x := sum([1, \"a\"])", "f(a) := a + 1 x := f(\"a\")"]
-    {
+fn what_is_not_followed_is_accepted() {
+    let large = format!("x := [{}][300]", "1,".repeat(300));
+    for rules in [
+        "o[k] := 1 { k := input } x := lower(o.a)",
+        "x { lower(y); y = 1 }",
+        &large,
+        "x { y = [1 | y[_]] }",
+        "# METADATA\n# title: [\nx := rego.metadata.rule()",
+    ] {
         assert_eq!(verdict(rules), Ok(Ok(())), "{rules}");
     }
 }
@@ -101,7 +169,11 @@ fn types_that_differ_only_in_their_members_are_not_told_apart() {
 /// OPA lets these through by accident.
 #[test]
 fn a_stray_token_and_an_unbound_key_are_refused() {
-    for rules in ["import future.keywords.if x if + true }", "x { object.keys({k: 1}, k) }"] {
+    for rules in [
+        "import future.keywords.if x if + true }",
+        "x { object.keys({k: 1}, k) }",
+        "x { y := [1]; not input[_] == [1 | y] }",
+    ] {
         assert!(matches!(verdict(rules), Ok(Err(_))), "{rules}");
     }
 }
@@ -143,6 +215,8 @@ fn compile_hostile_modules() {
         assert_eq!(verdict(&rules), Err(Halt::Limit(limit)), "{}", rules.split_at(30).0);
     }
     assert_eq!(verdict(&nest("[", "]", 240)), Ok(Ok(())));
+    let doubling: String = (0..5000).map(|n| format!("r{} := [r{n}, r{n}]\n", n + 1)).collect();
+    assert_eq!(verdict(&format!("r0 := 1\n{doubling}x {{ r5000 == r5000 }}")), Ok(Ok(())));
     let chain: String = (0..20_000).map(|n| format!("r{n} := r{}\n", n + 1)).collect();
     assert_eq!(verdict(&format!("{chain}r20000 := 1")), Ok(Ok(())));
 }

@@ -45,7 +45,7 @@ pub enum Kind<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Function<'a> {
     BuiltIn(&'a str, &'static Signature),
-    Defined { document: usize, arity: usize },
+    Defined { name: &'a str, document: usize, arity: usize },
     Print,
 }
 

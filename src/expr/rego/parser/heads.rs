@@ -30,7 +30,7 @@ impl<'a> Parser<'a, '_> {
         }
         if !has_value && !has_body {
             let is_built_in = rule.keys.is_empty() && built_in::find(rule.name).is_some();
-            if strict || is_built_in || rule.shape == Shape::Value && rule.keys.is_empty() {
+            if is_built_in || rule.shape == Shape::Value && (strict || rule.keys.is_empty()) {
                 return self.unexpected("a value or a body");
             }
         }

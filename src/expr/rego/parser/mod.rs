@@ -17,6 +17,7 @@ use crate::model::text::shorten;
 const MAX_DEPTH: u32 = 250;
 const TOO_DEEP: Halt = Halt::Limit("250 levels in a Rego module");
 const STEPS_PER_TOKEN: usize = 40;
+const EXCLUSIVE: &str = "the `rego.v1` import implies `future.keywords`";
 const FUTURE_KEYWORDS: [&str; 4] = ["contains", "every", "if", "in"];
 
 struct Parser<'a, 'b> {
@@ -154,13 +155,12 @@ impl<'a> Parser<'a, '_> {
                 self.module.imports.push((alias, path));
                 return Ok(());
             }
-            (["rego", "v1"], None) => {
+            (["rego", "v1"], None) if self.module.strict || self.keywords.is_empty() => {
                 self.module.strict = true;
                 &FUTURE_KEYWORDS
             }
-            (["future", ..], _) if self.module.strict => {
-                return mistake(line, "parse", "the `rego.v1` import implies `future.keywords`");
-            }
+            (["rego", "v1"], None) => return mistake(line, "parse", EXCLUSIVE),
+            (["future", ..], _) if self.module.strict => return mistake(line, "parse", EXCLUSIVE),
             (["future", "keywords"], None) => &FUTURE_KEYWORDS,
             (["future", "keywords", "every"], None) => &["every", "in"],
             (["future", "keywords", word], None) if FUTURE_KEYWORDS.contains(word) => &[*word],

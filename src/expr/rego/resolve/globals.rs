@@ -78,9 +78,9 @@ impl<'a> Resolver<'a, '_> {
         }
         Ok(match self.read(&self.expand(name, keys)?)? {
             Some((document, Shape::Function(arity), 0)) => {
-                Some(Function::Defined { document, arity })
+                Some(Function::Defined { name, document, arity })
             }
-            Some((document, _, 0)) => Some(Function::Defined { document, arity: 0 }),
+            Some((document, _, 0)) => Some(Function::Defined { name, document, arity: 0 }),
             _ => None,
         })
     }
@@ -88,6 +88,24 @@ impl<'a> Resolver<'a, '_> {
     /// Only a call that is a statement may take its result as a last argument.
     pub fn call(&mut self, node: &Node<'a>, is_statement: bool) -> Checked<Node<'a>> {
         let Some((callee, arguments)) = node.children.split_first() else { return Ok(*node) };
+        if self.erased {
+            self.each(arguments, Self::term)?;
+            return Ok(Node::leaf(Kind::Document, node.line));
+        }
+        // An operator is looked up by its function's name, as in `rem := a % b`.
+        let callee = &match callee.kind {
+            Kind::Function(Function::BuiltIn(name, _)) if self.is_global(name) => {
+                Node::leaf(Kind::Name(name), callee.line)
+            }
+            _ => *callee,
+        };
+        let first_word = match callee.kind {
+            Kind::Function(Function::BuiltIn(name, _)) => name.split('.').next(),
+            _ => callee.named().map(|(name, _)| name),
+        };
+        if let Some(word) = first_word {
+            self.refuse_hidden(word, node.line)?;
+        }
         let name =
             || callee.words().map_or("(a computed name)".to_owned(), |words| words.join("."));
         let Some(function) = self.function(callee)? else {
@@ -111,12 +129,28 @@ impl<'a> Resolver<'a, '_> {
         if let Some(message) = problem {
             return mistake(node.line, "type", message);
         }
+        let (reads, is_print) = (self.reads.len(), function == Function::Print);
+        self.erased = is_print;
         let mut arguments = self.each(arguments, Self::term)?;
         // Printing is off, so nothing in the call is evaluated.
-        if function == Function::Print {
-            arguments = &[];
+        if is_print {
+            (arguments, self.erased) = (&[], false);
+            self.reads.truncate(reads);
         }
         Ok(self.rebuilt(node, &[&[Node::leaf(Kind::Function(function), node.line)], arguments]))
+    }
+
+    /// Whether a reference leads to a part of a rule's value.
+    fn is_inside_a_rule(&self, reference: &Node<'a>) -> Checked<bool> {
+        let Some((name, keys)) = reference.named() else { return Ok(false) };
+        let path: Path<'a> =
+            self.expand(name, keys)?.into_iter().take_while(Option::is_some).collect();
+        let [Some("data"), below @ ..] = path.as_slice() else { return Ok(false) };
+        let reached = self.documents.reached_by(below, self.budget)?;
+        Ok(reached.iter().filter_map(|at| self.documents.all.get(*at)).any(|document| {
+            let fixed = document.path.iter().take_while(|key| key.is_some()).count();
+            self.module.package.len() + fixed < below.len()
+        }))
     }
 
     /// The value of `with target as value`, unless that is a function.
@@ -134,6 +168,17 @@ impl<'a> Resolver<'a, '_> {
         if replaced.is_none() && !matches!(name, "input" | "data") && !self.is_global(name) {
             let message = "with keyword target must reference existing input, data, or a function";
             return mistake(target.line, "type", message);
+        }
+        if let Some(Function::BuiltIn(name, _)) = replaced
+            && (matches!(name, "eq" | "walk")
+                || name.starts_with("internal.")
+                || name.starts_with("rego.metadata."))
+        {
+            return mistake(target.line, "compile", format!("with keyword cannot replace {name}"));
+        }
+        if self.is_inside_a_rule(target)? {
+            let message = "with keyword cannot partially replace virtual document(s)";
+            return mistake(target.line, "compile", message);
         }
         let name = value.named().map_or("", |(name, _)| name);
         let is_local = self.scopes.iter().any(|scope| scope.variables.contains_key(name));

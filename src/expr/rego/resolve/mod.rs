@@ -18,6 +18,8 @@ pub struct Resolved<'a> {
     pub document: usize,
     pub shape: Shape,
     pub parameters: &'a [Node<'a>],
+    /// How many variables the parameters have. Those come first.
+    pub bound_by_parameters: usize,
     /// The keys of the head, and then its value.
     pub head: &'a [Node<'a>],
     pub body: &'a [Node<'a>],
@@ -52,10 +54,12 @@ struct Resolver<'a, 'r> {
     scopes: Vec<Scope<'a>>,
     /// Variables without a declaration are one throughout their rule.
     undeclared: HashMap<&'a str, usize>,
-    /// Declared by `some`, with the line, and not used yet.
+    /// Declared by `some` or `every`, with the line, and not used yet.
     unused: HashMap<usize, u32>,
     names: Vec<&'a str>,
     reads: Vec<usize>,
+    /// Inside a `print`, which OPA erases before it looks at functions.
+    erased: bool,
 }
 
 pub fn resolve<'a>(
@@ -67,16 +71,18 @@ pub fn resolve<'a>(
     let imports = &module.imports.iter().map(|(alias, path)| (*alias, path.as_slice())).collect();
     let mut all = Vec::new();
     for (rule, &document) in module.rules.iter().zip(&documents.of_rule) {
-        let (scopes, undeclared, unused, names, reads) = Default::default();
+        let (scopes, undeclared, unused, names, reads, erased) = Default::default();
         #[rustfmt::skip]
         let mut resolver = Resolver {
             arena, budget, module, documents, imports, scopes, undeclared, unused, names, reads,
+            erased,
         };
         resolver.refuse_shadowing(rule.name, rule.line)?;
         resolver.enter(rule.body);
         let parameters = resolver.each(rule.parameters, |resolver, parameter| {
             resolver.pattern(parameter, Origin::Parameter)
         })?;
+        let bound_by_parameters = resolver.names.len();
         let body = resolver.each(rule.body, Resolver::statement)?;
         let head = resolver.each(&[rule.keys, &[rule.value]].concat(), Resolver::term)?;
         let Resolver { names, reads, unused, .. } = resolver;
@@ -84,7 +90,16 @@ pub fn resolve<'a>(
             let name = names.get(variable).unwrap_or(&"_");
             return mistake(line, "compile", format!("declared var {name} unused"));
         }
-        all.push(Resolved { document, shape: rule.shape, parameters, head, body, names, reads });
+        all.push(Resolved {
+            document,
+            shape: rule.shape,
+            parameters,
+            bound_by_parameters,
+            head,
+            body,
+            names,
+            reads,
+        });
     }
     Ok(all)
 }
@@ -139,6 +154,9 @@ impl<'a> Resolver<'a, '_> {
 
     fn declare(&mut self, name: &'a str, origin: Origin, line: u32) -> Checked<usize> {
         self.refuse_shadowing(name, line)?;
+        if origin == Origin::Parameter && matches!(name, "input" | "data") {
+            return mistake(line, "compile", format!("args must not shadow {name}"));
+        }
         let variable = self.fresh(name);
         let Some(scope) = self.scopes.last_mut().filter(|_| name != "_") else {
             return Ok(variable);
@@ -173,6 +191,25 @@ impl<'a> Resolver<'a, '_> {
         Some(variable)
     }
 
+    /// Whether a variable of this name has been declared.
+    fn is_local(&self, name: &str) -> bool {
+        let mut known = self.scopes.iter().filter_map(|scope| scope.variables.get(name));
+        known.any(|(_, origin)| *origin != Origin::Referenced)
+    }
+
+    /// A variable hides a function as it does any other name, so `count := count(x)` is a mistake.
+    fn refuse_hidden(&mut self, function: &'a str, line: u32) -> Checked {
+        self.budget.charge(function.len() * self.scopes.len())?;
+        if self.is_local(function) {
+            let message = format!("undefined function {function}: a variable has its name");
+            return mistake(line, "type", message);
+        }
+        if self.scopes.last().is_some_and(|scope| scope.hiding.contains(function)) {
+            self.variable(function);
+        }
+        Ok(())
+    }
+
     fn pattern(&mut self, node: &Node<'a>, origin: Origin) -> Checked<Node<'a>> {
         self.budget.charge(STEPS_PER_NODE)?;
         let mut is_key = false;
@@ -190,7 +227,15 @@ impl<'a> Resolver<'a, '_> {
             _ if origin == Origin::Assigned => {
                 mistake(node.line, "compile", "can assign only to a var, an array or an object")
             }
-            _ => self.term(node),
+            Kind::Call if origin == Origin::Parameter => {
+                mistake(node.line, "compile", "rule arguments cannot contain calls")
+            }
+            _ => match node.named() {
+                Some((name, _)) if origin == Origin::Parameter && self.variable(name).is_none() => {
+                    mistake(node.line, "unsafe_var", format!("var {name} is unsafe"))
+                }
+                _ => self.term(node),
+            },
         }
     }
 
@@ -227,10 +272,12 @@ impl<'a> Resolver<'a, '_> {
                 let domain = self.term(domain)?;
                 self.enter(body.children);
                 let names = self.each(names, declared)?;
-                if let [Node { kind: Kind::Variable(key), .. }, _] = names
-                    && self.names.get(*key) != Some(&"_")
-                {
-                    self.unused.insert(*key, node.line);
+                for name in names {
+                    if let Kind::Variable(variable) = name.kind
+                        && self.names.get(variable) != Some(&"_")
+                    {
+                        self.unused.insert(variable, node.line);
+                    }
                 }
                 let children = self.each(body.children, Self::statement)?;
                 self.scopes.pop();
