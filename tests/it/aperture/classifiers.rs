@@ -24,6 +24,8 @@ async fn a_label_with_an_extractor_must_be_able_to_name_a_rule() {
             labelled("count", "from: request.http.bearer"),
             Denied("(bug) failed to compile classification rules"),
         ),
+        (labelled("equal", "path_templates: {template_values: {/a: b}}"), Denied("(bug) failed")),
+        (labelled("gte", "path_templates: {template_values: {/a: b}}"), Allowed),
         (labelled("input", host), Denied("(bug) failed to compile classification rules")),
     ])
     .await;
@@ -63,6 +65,11 @@ async fn an_extractor_must_read_what_a_request_has() {
         (pointer("a"), Denied("invalid start of json pointer: \"a\"")),
         (pointer("/a~0b"), Denied("invalid ~-escape in json pointer \"a~0b\"")),
         (pointer("/007"), Denied("starts with two zeros")),
+        (from(r#""request.http.headers.a\a""#), Denied("cannot be written in Rego")),
+        (
+            extractor(r#"path_templates: {template_values: {/a: "\0"}}"#),
+            Denied("cannot be written in Rego"),
+        ),
         (template("/shop/{id}/*"), Allowed),
         (
             template("/shop/{id}/cart"),

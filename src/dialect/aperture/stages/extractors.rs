@@ -44,7 +44,7 @@ fn checked<'a>(
     check: fn(&str) -> Result<(), String>,
 ) -> Result<&'a str, Fault<'a>> {
     let text = field.json.text();
-    check(text).map(|()| text).map_err(|cause| (field, cause))
+    check(text).and_then(|()| check_quotable(text)).map(|()| text).map_err(|cause| (field, cause))
 }
 
 impl Module {
@@ -71,11 +71,20 @@ impl Module {
                 "concat(input.a, [format_int(input.b, 10)])".to_owned()
             }
             _ => {
+                let (mut at_least, mut exactly) = (false, false);
                 for (template, field) in inner.get("template_values").members() {
-                    check_template(template).map_err(|cause| (field, cause))?;
+                    check_template(template).map_err(|cause| (field.clone(), cause))?;
+                    checked(field, |_| Ok(()))?;
+                    let is_open = template.split('/').any(|segment| segment == "*");
+                    let is_bare =
+                        template.split('/').all(|it| it.is_empty() || it.starts_with(['*', '{']));
+                    at_least |= is_open;
+                    exactly |= !is_open || !is_bare;
                 }
                 self.reads_segments = true;
-                "input.a { count(_ninja_segments) }".to_owned()
+                let at_least = if at_least { "; 1 >= 1" } else { "" };
+                let exactly = if exactly { "; 1 == 1" } else { "" };
+                format!("input.a {{ count(_ninja_segments){at_least}{exactly} }}")
             }
         };
         let _ = writeln!(self.rules, "{label} := {value}");
@@ -92,6 +101,14 @@ impl Module {
         let bearer = if self.reads_bearer { BEARER_RULE } else { "" };
         let segments = if self.reads_segments { SEGMENT_RULES } else { "" };
         format!("package extractors\n{}{bearer}{segments}", self.rules)
+    }
+}
+
+/// Upstream writes text into Rego with Go's escapes, and Rego lacks those of these characters.
+fn check_quotable(text: &str) -> Result<(), String> {
+    match text.chars().find(|c| c.is_ascii_control() && !"\u{8}\u{c}\n\r\t".contains(*c)) {
+        Some(control) => Err(format!("the character {control:?} cannot be written in Rego")),
+        None => Ok(()),
     }
 }
 
@@ -150,6 +167,8 @@ fn check_template(template: &str) -> Result<(), String> {
             return Err(format!(
                 "parametrized segments must come after stagic segments in {template:?}"
             ));
+        } else if !is_parameter {
+            check_quotable(segment)?;
         }
         (previous, has_parameter) = (segment, has_parameter || is_parameter);
     }
