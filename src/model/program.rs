@@ -10,6 +10,7 @@ use super::moment::Moment;
 use super::outcome::{Action, Outcome, Status};
 use super::policy::PolicyId;
 use super::request::{Operations, Request};
+use super::spec::Field;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -65,8 +66,12 @@ pub enum Reinvocation {
 }
 
 impl Reinvocation {
-    /// As policies spell it.
-    pub const NAMES: [(&str, Self); 2] = [("Never", Self::Never), ("IfNeeded", Self::IfNeeded)];
+    /// From the `spec` of a policy. Without the field it is reinvoked, as Kyverno's webhook is.
+    pub fn read(spec: &Field<'_>, phase: Phase) -> Self {
+        let names = [("Never", Self::Never), ("IfNeeded", Self::IfNeeded)];
+        let named = spec.get("reinvocationPolicy").one_of(&names);
+        named.filter(|_| phase == Phase::Mutate).unwrap_or(Self::IfNeeded)
+    }
 }
 
 /// Programs of one class share one webhook registration.

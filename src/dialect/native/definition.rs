@@ -45,11 +45,7 @@ impl Definition {
                 .get("failurePolicy")
                 .one_of(&FailurePolicy::NAMES)
                 .unwrap_or(FailurePolicy::Fail),
-            reinvocation: spec
-                .get("reinvocationPolicy")
-                .one_of(&Reinvocation::NAMES)
-                .filter(|_| phase == Phase::Mutate)
-                .unwrap_or(Reinvocation::IfNeeded),
+            reinvocation: Reinvocation::read(spec, phase),
             param_kind,
             conditions: reader.conditions(&spec.get("matchConditions")),
             variables,

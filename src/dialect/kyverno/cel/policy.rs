@@ -120,12 +120,7 @@ impl CelPolicy {
                 .get("failurePolicy")
                 .one_of(&FailurePolicy::NAMES)
                 .unwrap_or(FailurePolicy::Fail),
-            // Upstream's webhook is reinvoked, whatever the default of the field is.
-            reinvocation: spec
-                .get("reinvocationPolicy")
-                .one_of(&Reinvocation::NAMES)
-                .filter(|_| phase == Phase::Mutate)
-                .unwrap_or(Reinvocation::IfNeeded),
+            reinvocation: Reinvocation::read(&spec, phase),
             admission: enabled(&evaluation, "admission").unwrap_or(true),
             background: enabled(&evaluation, "background").unwrap_or(true),
             variants,

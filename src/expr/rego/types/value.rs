@@ -123,12 +123,16 @@ impl Type {
             (Self::Set(a), Self::Set(b)) | (Self::List(a), Self::List(b)) => a.meets(b),
             (Self::Tuple(a), Self::Tuple(b)) => pairwise(a, b),
             (Self::Record(left, a), Self::Record(right, b)) => left == right && pairwise(a, b),
-            (Self::Map(a), Self::Map(b)) => a[1].meets(&b[1]),
+            (Self::Map(a), Self::Map(b)) => {
+                let ([_, a], [_, b]) = (&**a, &**b);
+                a.meets(b)
+            }
             (Self::Tuple(all), Self::List(item)) | (Self::List(item), Self::Tuple(all)) => {
                 all.iter().all(|one| one.meets(item))
             }
             (Self::Record(_, all), Self::Map(pair)) | (Self::Map(pair), Self::Record(_, all)) => {
-                all.iter().all(|one| one.meets(&pair[1]))
+                let [_, value] = &**pair;
+                all.iter().all(|one| one.meets(value))
             }
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }
