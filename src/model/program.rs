@@ -10,20 +10,25 @@ use super::moment::Moment;
 use super::outcome::{Action, Outcome, Status};
 use super::policy::PolicyId;
 use super::request::{Operations, Request};
+use super::spec::Field;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     Mutate,
     Validate,
+    /// What follows from a write that was admitted, for other objects. No webhook runs it.
+    Background,
 }
 
 impl Phase {
+    /// Those of admission.
     pub const ALL: [Self; 2] = [Self::Mutate, Self::Validate];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Mutate => "mutate",
             Self::Validate => "validate",
+            Self::Background => "background",
         }
     }
 }
@@ -61,8 +66,12 @@ pub enum Reinvocation {
 }
 
 impl Reinvocation {
-    /// As policies spell it.
-    pub const NAMES: [(&str, Self); 2] = [("Never", Self::Never), ("IfNeeded", Self::IfNeeded)];
+    /// From the `spec` of a policy. Without the field it is reinvoked, as Kyverno's webhook is.
+    pub fn read(spec: &Field<'_>, phase: Phase) -> Self {
+        let names = [("Never", Self::Never), ("IfNeeded", Self::IfNeeded)];
+        let named = spec.get("reinvocationPolicy").one_of(&names);
+        named.filter(|_| phase == Phase::Mutate).unwrap_or(Self::IfNeeded)
+    }
 }
 
 /// Programs of one class share one webhook registration.
@@ -92,7 +101,7 @@ impl HookClass {
         let failure = self.failure_policy.as_str();
         match (self.own, self.phase, self.reinvocation) {
             (Some(own), ..) => own.path.to_owned(),
-            (None, Phase::Validate, _) => format!("/validate/{failure}"),
+            (None, Phase::Validate | Phase::Background, _) => format!("/validate/{failure}"),
             (None, Phase::Mutate, Reinvocation::IfNeeded) => format!("/mutate/{failure}/reinvoked"),
             (None, Phase::Mutate, Reinvocation::Never) => format!("/mutate/{failure}/once"),
         }

@@ -18,6 +18,7 @@ pub struct CelPolicy {
     pub failure_policy: FailurePolicy,
     pub reinvocation: Reinvocation,
     pub admission: bool,
+    pub background: bool,
     /// What it matches as written and for Pod controllers, each with the keys of the Pod template.
     /// A policy for plain JSON has none.
     pub variants: Vec<(Matching, &'static [&'static str])>,
@@ -108,7 +109,7 @@ impl CelPolicy {
         Self {
             phase,
             action: match phase {
-                Phase::Validate => {
+                Phase::Validate | Phase::Background => {
                     read_actions(&spec.get("validationActions")).unwrap_or(Action::Deny)
                 }
                 Phase::Mutate if !targets.json.members().is_empty() => Action::Audit,
@@ -119,13 +120,9 @@ impl CelPolicy {
                 .get("failurePolicy")
                 .one_of(&FailurePolicy::NAMES)
                 .unwrap_or(FailurePolicy::Fail),
-            // Upstream's webhook is reinvoked, whatever the default of the field is.
-            reinvocation: spec
-                .get("reinvocationPolicy")
-                .one_of(&Reinvocation::NAMES)
-                .filter(|_| phase == Phase::Mutate)
-                .unwrap_or(Reinvocation::IfNeeded),
+            reinvocation: Reinvocation::read(&spec, phase),
             admission: enabled(&evaluation, "admission").unwrap_or(true),
+            background: enabled(&evaluation, "background").unwrap_or(true),
             variants,
             conditions: reader.conditions(&spec.get("matchConditions")),
             variables,
