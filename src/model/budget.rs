@@ -56,6 +56,8 @@ pub enum Halt {
 pub struct Budget<'a> {
     lane: Lane,
     abandoned: Option<&'a AtomicBool>,
+    /// Tells whether the next lane is refusing requests.
+    is_overloaded: Option<&'a dyn Fn() -> bool>,
     /// The steps that each policy gets.
     share: u64,
     steps: Cell<u64>,
@@ -74,6 +76,7 @@ impl<'a> Budget<'a> {
         Self {
             lane,
             abandoned,
+            is_overloaded: None,
             share: POLICY_STEPS,
             steps: Cell::new(0),
             policy_ends: Cell::new(POLICY_STEPS),
@@ -88,6 +91,12 @@ impl<'a> Budget<'a> {
     pub fn watching(self, arena: &'a Arena) -> Self {
         let base = size(arena);
         Self { arena: Some(arena), request_base: base, policy_base: Cell::new(base), ..self }
+    }
+
+    /// During an overload, one costly policy is enough to leave the async worker. A request that
+    /// is then refused has cost a tenth of what it would, and the workers keep up with the flood.
+    pub fn hasty_if(self, is_overloaded: &'a dyn Fn() -> bool) -> Self {
+        Self { is_overloaded: Some(is_overloaded), ..self }
     }
 
     /// For a command that has its thread to itself.
@@ -110,7 +119,11 @@ impl<'a> Budget<'a> {
 
     /// Whether the running policy has done more than an async worker may.
     pub fn policy_is_costly(&self) -> bool {
-        self.steps.get() > self.policy_ends.get() - self.share + INLINE_STEPS
+        self.policy_steps() > INLINE_STEPS
+    }
+
+    fn policy_steps(&self) -> u64 {
+        self.steps.get().saturating_sub(self.policy_ends.get() - self.share)
     }
 
     #[inline]
@@ -137,7 +150,10 @@ impl<'a> Budget<'a> {
         let grown = bytes.saturating_sub(self.request_base);
         if steps >= BLOCKING_STEPS || grown > BLOCKING_BYTES {
             self.require(Lane::Heavy)?;
-        } else if steps >= INLINE_STEPS || grown > INLINE_BYTES {
+        } else if steps >= INLINE_STEPS
+            || grown > INLINE_BYTES
+            || self.policy_steps() >= STEPS_PER_CHECK && self.is_overloaded.is_some_and(|ask| ask())
+        {
             self.require(Lane::Blocking)?;
         }
         if self.abandoned.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
@@ -189,6 +205,21 @@ mod tests {
         assert_eq!(heavy.charge(200_000), Ok(()));
         abandoned.store(true, Ordering::Relaxed);
         assert_eq!(heavy.charge(200_000), Err(Halt::Abandoned));
+    }
+
+    #[test]
+    fn an_overload_moves_a_costly_policy_early_and_many_light_ones_not() {
+        let overloaded = Cell::new(true);
+        let ask = || overloaded.get();
+        let budget = Budget::new(Lane::Inline, None).hasty_if(&ask);
+        for _ in 0..10 {
+            budget.start_policy();
+            assert_eq!(budget.charge(5000), Ok(()));
+        }
+        overloaded.set(false);
+        assert_eq!(budget.charge(10_000), Ok(()));
+        overloaded.set(true);
+        assert_eq!(budget.charge(10_000), Err(Halt::Move(Lane::Blocking)));
     }
 
     fn take(arena: &Arena, mib: usize) {

@@ -154,7 +154,8 @@ impl Call {
         let Some(review) = Review::read(&arena, &self.body.bytes, lane)? else {
             return Ok(Progress::Halted(Halt::Move(Lane::Heavy)));
         };
-        let budget = &Budget::new(lane, abandoned).watching(&arena);
+        let is_overloaded = || lane == Lane::Inline && webhook.permits.is_overloaded();
+        let budget = &Budget::new(lane, abandoned).watching(&arena).hasty_if(&is_overloaded);
         let lookup = self.inquiry.lookup(&webhook.lookups, &self.snapshot.library, &arena);
         let evaluation = match engine::evaluate(
             &self.snapshot,

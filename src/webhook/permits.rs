@@ -42,6 +42,11 @@ impl Permits {
         pools.into_iter().map(Pool::queued).sum()
     }
 
+    /// Whether what leaves an async worker is likely to be refused.
+    pub fn is_overloaded(&self) -> bool {
+        self.threads.is_overloaded()
+    }
+
     pub async fn acquire(
         &self,
         lane: Lane,

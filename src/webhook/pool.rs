@@ -77,6 +77,10 @@ impl Pool {
         self.queued.load(Ordering::Relaxed)
     }
 
+    pub fn is_overloaded(&self) -> bool {
+        self.pace.as_ref().is_some_and(|pace| pace.lock().is_overloaded())
+    }
+
     pub async fn acquire(&self, deadline: Instant) -> Result<Permit, Refusal> {
         let held = match Arc::clone(&self.semaphore).try_acquire_owned() {
             Ok(held) => held,
@@ -101,7 +105,7 @@ impl Pool {
         {
             return held.map_err(|_| Refusal::Internal);
         }
-        if self.pace.as_ref().is_some_and(|pace| pace.lock().is_overloaded()) {
+        if self.is_overloaded() {
             return Err(SHED);
         }
         let held = timeout_at(deadline, turn).await.map_err(|_| TIMED_OUT)?;

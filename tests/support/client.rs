@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -34,13 +34,15 @@ pub struct Endpoint {
     pub ca: String,
     /// The name that the certificate must hold.
     pub name: String,
+    /// The size of a socket's send buffer, which on loopback otherwise takes megabytes at once.
+    pub send_buffer: Option<u32>,
     /// The client's certificate and key, as PEM.
     pub identity: Option<(String, String)>,
 }
 
 impl Endpoint {
     pub fn new(address: SocketAddr, ca: &str) -> Self {
-        Self { address, ca: ca.into(), name: "localhost".into(), identity: None }
+        Self { address, ca: ca.into(), name: "localhost".into(), send_buffer: None, identity: None }
     }
 
     /// A bare stream, for a caller that writes its own bytes.
@@ -67,7 +69,10 @@ impl Endpoint {
             Protocol::Http1 => vec![b"http/1.1".into()],
             Protocol::Http2 => vec![b"h2".into()],
         };
-        let tcp = TcpStream::connect(self.address).await?;
+        let socket =
+            if self.address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        self.send_buffer.map_or(Ok(()), |size| socket.set_send_buffer_size(size))?;
+        let tcp = socket.connect(self.address).await?;
         tcp.set_nodelay(true)?;
         let name = ServerName::try_from(self.name.clone()).unwrap();
         TlsConnector::from(Arc::new(config)).connect(name, tcp).await

@@ -56,7 +56,9 @@ impl Tally {
 
 impl Flood {
     pub fn new(server: &Running, protocol: Protocol, path: &str, body: &Bytes) -> Self {
-        let (endpoint, path) = (Arc::new(server.endpoint.clone()), format!("{path}?timeout=10s"));
+        // With larger buffers this one thread would write all bodies before it read any refusal.
+        let endpoint = Endpoint { send_buffer: Some(64 << 10), ..server.endpoint.clone() };
+        let (endpoint, path) = (Arc::new(endpoint), format!("{path}?timeout=10s"));
         Self { endpoint, protocol, path: path.into(), body: body.clone(), idle: Arc::default() }
     }
 
