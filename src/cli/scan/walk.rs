@@ -110,7 +110,8 @@ impl Walk<'_> {
             (Inquiry::default(), Moment::now(), Instant::now() + LOOKUP_TIME);
         loop {
             let round = || {
-                let (arena, budget) = (Arena::new(), Budget::offline());
+                let arena = Arena::new();
+                let budget = Budget::offline().watching(&arena);
                 let user_info = Json::Object(&[]);
                 let draft = Draft {
                     operation: Operation::Create,
