@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::install::{Install, overlay};
+use super::install::Install;
 use super::registration::Registered;
-use super::replicas::Peers;
+use super::replicas::{Peers, Report};
 use super::{Latest, Trouble, latest};
-use crate::cluster::{Resource, text_at};
+use crate::cluster::{ApiError, Resource, text_at};
 use crate::model::json::Json;
 use crate::model::kinds::{plural, split_api_version};
 use crate::model::policy::{PolicyKind, Readiness};
@@ -29,6 +30,8 @@ const BATCH: usize = 50;
 /// How long a status that did not stay is left alone: a CRD may prune it, or another engine may
 /// write its own.
 const REWRITE: Duration = Duration::from_secs(30);
+/// The same after a failure that may pass, so that it does not hold up the other policies.
+const RETRY: Duration = Duration::from_secs(3);
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 #[derive(Clone, PartialEq)]
@@ -38,48 +41,41 @@ struct Verdict {
     generation: i64,
 }
 
+/// A policy whose status is to be written.
+struct Due<'d> {
+    kind: &'static PolicyKind,
+    readiness: Readiness,
+    stored: &'d Stored,
+    verdict: Verdict,
+}
+
 pub async fn run(install: Arc<Install>, registered: Latest<Registered>, peers: Latest<Peers>) {
     let mut trouble = Trouble::new("write the status of a policy");
     // By uid, so that a policy which is deleted and made again counts as new.
-    let mut written = HashMap::<Box<str>, (Verdict, Instant)>::default();
+    let mut resting = HashMap::<Box<str>, (Verdict, Instant)>::default();
     loop {
         sleep(PASS).await;
-        written.retain(|_, (_, at)| at.elapsed() < REWRITE);
-        let (true, Some(registered), Some(peers)) =
-            (install.leads(), latest(&registered), latest(&peers))
-        else {
-            continue;
+        resting.retain(|_, (_, until)| Instant::now() < *until);
+        let known = latest(&registered).zip(latest(&peers));
+        let Some((registered, peers)) = known.filter(|_| install.leads()) else { continue };
+        let is_rested = |due: &Due<'_>| {
+            resting.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.verdict)
         };
-        let mut due = Vec::new();
-        for (kind, readiness, stored) in with_status(&registered) {
-            let verdict = Some(verdict(&registered, stored, readiness)).filter(|verdict| {
-                !verdict.is_in(stored, readiness)
-                    && written.get(&stored.uid).is_none_or(|(last, _)| last != verdict)
-                    && (!verdict.ready
-                        || registered.sends(&stored.policy.id)
-                            && peers
-                                .iter()
-                                .all(|peer| peer.has_loaded(kind, stored.resource_version)))
-            });
-            due.extend(verdict.map(|verdict| (kind, readiness, stored, verdict)));
-            if due.len() == BATCH {
-                break;
-            }
-        }
-        for (kind, readiness, stored, verdict) in due.into_iter().take_while(|_| install.leads()) {
-            let (id, (group, version)) =
-                (&stored.policy.id, split_api_version(&stored.api_version));
-            let resource = Resource::new(group, version, &plural(kind.kind), &id.namespace);
-            let metadata =
-                json!({"name": id.name, "resourceVersion": stored.resource_version.to_string()});
-            let patch = json!({"metadata": metadata, "status": verdict.status(stored, readiness)});
-            let result = install.cluster.patch_status(&resource, &patch).await;
-            // A conflict or an outage passes. A policy that is gone, or has no status, is no trouble.
-            let code = result.as_ref().map_or_else(|error| error.code, |_| Some(200));
-            if code.is_some_and(|code| code != 409 && code < 429) {
-                written.insert(stored.uid.clone(), (verdict, Instant::now()));
-            }
-            if !matches!(code, Some(404 | 409)) {
+        let batch: Vec<_> = outdated(&registered)
+            .filter(is_rested)
+            .filter(|due| due.is_true(&registered, &peers))
+            .take(BATCH)
+            .collect();
+        for due in batch.into_iter().take_while(|_| install.leads()) {
+            let result = due.write(&install).await;
+            let rest = match result.as_ref().map_err(|error| error.code) {
+                Err(Some(409)) => Duration::ZERO,
+                Err(None | Some(429..)) => RETRY,
+                _ => REWRITE,
+            };
+            resting.insert(due.stored.uid.clone(), (due.verdict, Instant::now() + rest));
+            // A policy that has changed, is gone or has no status is no trouble.
+            if !result.as_ref().is_err_and(ApiError::is_outdated) {
                 trouble.note(result);
             }
             sleep(PACE).await;
@@ -87,15 +83,39 @@ pub async fn run(install: Arc<Install>, registered: Latest<Registered>, peers: L
     }
 }
 
-fn with_status(registered: &Registered) -> Vec<(&'static PolicyKind, Readiness, &Stored)> {
-    let mut policies = Vec::new();
-    for (kind, stored) in &registered.loaded.stored {
-        let presentation = store::defined_kinds().find(|(defined, _)| defined == kind);
-        if let Some(readiness) = presentation.and_then(|(_, presentation)| presentation.readiness) {
-            policies.extend(stored.iter().map(|stored| (*kind, readiness, &**stored)));
-        }
+impl Due<'_> {
+    /// Whether the verdict holds already.
+    fn is_true(&self, registered: &Registered, peers: &Peers) -> bool {
+        let has_it = |peer: &Report| peer.has_loaded(self.kind, self.stored.resource_version);
+        !self.verdict.ready || registered.sends(&self.stored.policy.id) && peers.iter().all(has_it)
     }
-    policies
+
+    async fn write(&self, install: &Install) -> Result<Value, ApiError> {
+        let Stored { policy, api_version, resource_version, .. } = self.stored;
+        let (group, version) = split_api_version(api_version);
+        let resource = Resource::new(group, version, &plural(self.kind.kind), &policy.id.namespace);
+        let patch = json!({
+            "metadata": {"name": policy.id.name, "resourceVersion": resource_version.to_string()},
+            "status": self.verdict.status(self.stored, self.readiness),
+        });
+        install.cluster.patch_status(&resource, &patch).await
+    }
+}
+
+fn outdated(registered: &Registered) -> impl Iterator<Item = Due<'_>> {
+    let kinds = registered.loaded.stored.iter().filter_map(|(kind, stored)| {
+        let (_, presentation) = store::defined_kinds().find(|(defined, _)| defined == kind)?;
+        Some((*kind, presentation.readiness?, stored))
+    });
+    let all = kinds.flat_map(move |(kind, readiness, policies)| {
+        policies.iter().map(move |stored| Due {
+            kind,
+            readiness,
+            stored,
+            verdict: verdict(registered, stored, readiness),
+        })
+    });
+    all.filter(|due| !due.verdict.is_in(due.stored, due.readiness))
 }
 
 /// What the status is to say once the policy has reached every replica and the API server.
@@ -103,7 +123,7 @@ fn verdict(registered: &Registered, stored: &Stored, readiness: Readiness) -> Ve
     let (id, needed) = (&stored.policy.id, registered.needs.of(&stored.policy.id));
     let obstacle = registered.obstacle.as_ref().filter(|_| !registered.sends(id));
     let (ready, message) = if let Some(cause) = stored.policy.shortfall() {
-        (false, format!("the policy has a mistake: {cause}"))
+        (false, cause)
     } else if store::is_audit_only(id, &registered.loaded.audit_only) {
         (false, "the break-glass switch has made the policy audit-only".to_owned())
     } else if needed.is_empty() {
@@ -153,18 +173,24 @@ impl Verdict {
             .iter()
             .map(|condition| json!(condition))
             .partition(|it| text_at(it, "/type") == own);
-        let mut condition = old.into_iter().find(|old| text_at(old, "/status") == self.word()).unwrap_or_else(|| {
-            json!({"type": own, "status": self.word(), "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())})
+        let unchanged = old.iter().find(|old| text_at(old, "/status") == self.word());
+        let since = unchanged.and_then(|old| old.get("lastTransitionTime")).cloned();
+        let condition = json!({
+            "type": own,
+            "status": self.word(),
+            "reason": if self.ready { "Succeeded" } else { "Failed" },
+            "message": self.message,
+            "observedGeneration": self.generation,
+            "lastTransitionTime": since.unwrap_or_else(|| format!("{:.0}", Timestamp::now()).into()),
         });
-        let reason = if self.ready { "Succeeded" } else { "Failed" };
-        let told = json!({"reason": reason, "message": self.message, "observedGeneration": self.generation});
-        overlay(&mut condition, told);
         conditions.insert(0, condition);
         match readiness {
             Readiness::Condition => json!({"conditions": conditions}),
             Readiness::ConditionStatus => {
                 let message = if self.ready { "" } else { &self.message };
-                json!({"conditionStatus": {"ready": self.ready, "message": message, "conditions": conditions}})
+                let own =
+                    json!({"ready": self.ready, "message": message, "conditions": conditions});
+                json!({"conditionStatus": own})
             }
         }
     }

@@ -2,6 +2,7 @@
 //! process: a webhook that has stopped following its policies must not look healthy.
 
 pub mod certificates;
+mod config_maps;
 mod listener;
 pub mod logging;
 mod sources;

@@ -10,10 +10,10 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use super::config_maps::{Config, Switch};
 use crate::cluster::{Change, Cluster, Definitions, Resource, Selection};
 use crate::controllers::Loaded;
 use crate::model::dialect::Settings;
-use crate::model::json::OwnedJson;
 use crate::model::library::Library;
 use crate::model::policy::{Policy, PolicyKind};
 use crate::model::spec::Severity;
@@ -49,22 +49,12 @@ struct Watched {
     healthy: bool,
 }
 
-/// One ConfigMap in the cluster.
-#[derive(Default)]
-struct Config {
-    current: Option<Arc<OwnedJson>>,
-    /// What a relist in progress has found.
-    relist: Option<Option<Arc<OwnedJson>>>,
-    synced: bool,
-    failing: bool,
-}
-
 struct Sources {
     files: FileSource,
     /// The documents of the files that are no policy.
     library: Library,
     config: Config,
-    switch: Config,
+    switch: Switch,
     watched: Vec<Watched>,
     settings: Settings,
     webhook: Arc<Webhook>,
@@ -72,7 +62,6 @@ struct Sources {
     changed: bool,
     /// Whether a stored policy has changed, be it only in its status.
     touched: bool,
-    told_of_empty_switch: bool,
     publish: Publish,
     /// Policies whose diagnostics are not yet logged.
     compiled: Vec<Arc<Policy>>,
@@ -102,7 +91,7 @@ pub fn start(
     }
     let mut follow = |place: Option<(String, String)>, event: fn(Change) -> Event| {
         let Some(((namespace, name), (cluster, _))) = place.zip(cluster.clone()) else {
-            return Config { synced: true, ..Config::default() };
+            return Config::absent();
         };
         let maps = Resource::new("", "v1", "configmaps", &namespace);
         let (selection, sender) = (Selection::named(maps, "ConfigMap", &name), sender.clone());
@@ -125,13 +114,12 @@ pub fn start(
         library: Library::new(files.others().cloned()),
         files,
         config,
-        switch,
+        switch: Switch::new(switch),
         watched,
         settings,
         webhook: Arc::clone(webhook),
         changed: true,
         touched: false,
-        told_of_empty_switch: false,
         publish,
         compiled,
     };
@@ -147,33 +135,12 @@ pub fn start(
                     Event::PollFiles => sources.poll_files(),
                     Event::Cluster(position, change) => sources.apply(position, change),
                     Event::Config(change) => sources.changed |= sources.config.apply(change),
-                    Event::Switch(change) => sources.changed |= sources.switch.apply(change),
+                    Event::Switch(change) => sources.changed |= sources.switch.map.apply(change),
                 }
             }
             sources.publish();
         }
     });
-}
-
-impl Config {
-    /// Whether the change is in force.
-    fn apply(&mut self, change: Change) -> bool {
-        let before = (self.synced, self.current.clone());
-        match change {
-            Change::Healthy(healthy) => self.failing = !healthy,
-            Change::RelistStarted => self.relist = Some(None),
-            Change::Applied(map) => {
-                *self.relist.as_mut().unwrap_or(&mut self.current) = Some(Arc::new(map));
-            }
-            Change::RelistEnded => {
-                (self.current, self.synced) = (self.relist.take().flatten(), true)
-            }
-            Change::Deleted(_) => self.current = None,
-        }
-        before.0 != self.synced
-            || before.1.as_deref().map(OwnedJson::get)
-                != self.current.as_deref().map(OwnedJson::get)
-    }
 }
 
 impl Sources {
@@ -215,7 +182,7 @@ impl Sources {
     }
 
     fn publish(&mut self) {
-        let maps = [&self.config, &self.switch];
+        let maps = [&self.config, &self.switch.map];
         let failing = self.watched.iter().filter(|watched| !watched.healthy).count()
             + maps.iter().filter(|map| map.failing).count();
         self.webhook
@@ -242,34 +209,11 @@ impl Sources {
         }
     }
 
-    /// Reads the break-glass switch, and says what it does whenever that changes.
-    fn read_switch(&mut self, policies: &[Arc<Policy>]) {
-        let entries = self.switch.current.as_ref().map(|map| store::audit_only_entries(map.get()));
-        let is_empty = entries.as_ref().is_some_and(Vec::is_empty);
-        if is_empty && !std::mem::replace(&mut self.told_of_empty_switch, true) {
-            tracing::warn!("the break-glass switch names nothing in its key `policies`");
-        }
-        self.told_of_empty_switch = is_empty;
-        let entries = entries.unwrap_or_default();
-        if entries == self.settings.audit_only {
-            return;
-        }
-        for entry in entries.chunks(1) {
-            let count = policies.iter().filter(|it| store::is_audit_only(&it.id, entry)).count();
-            let entry = entry.concat();
-            tracing::warn!(entry, policies = count, "glass is broken: these policies only audit");
-        }
-        if entries.is_empty() {
-            tracing::info!("the break-glass switch is off");
-        }
-        self.webhook.vitals.broken_glass.store(entries.len(), Ordering::Relaxed);
-        self.settings.audit_only = entries;
-    }
-
     fn link<'s>(&mut self, stored: impl Iterator<Item = &'s Arc<Policy>>) {
         let mut policies: Vec<_> = self.files.policies().cloned().collect();
         policies.extend(stored.cloned());
-        self.read_switch(&policies);
+        self.settings.audit_only = self.switch.read(&policies);
+        self.webhook.vitals.broken_glass.store(self.settings.audit_only.len(), Ordering::Relaxed);
         let configured = match &self.config.current {
             // Of two with one name the last stays, so a file wins over the cluster.
             Some(map) => Library::new([map].into_iter().chain(self.files.others()).cloned()),
