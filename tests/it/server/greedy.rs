@@ -36,7 +36,7 @@ async fn a_policy_that_builds_too_much_is_an_error_that_names_the_limit() {
         ("cel-string", "limit"),
         ("message", "xxx..."),
         ("twenty-policies", "past the limit of 96 MiB of memory for all policies"),
-        ("merge-string", "past the limit of 16 MiB for a mutated object"),
+        ("merge-string", "past the limit of"),
         ("merge-foreach", "past the limit of 64 MiB of memory"),
         ("patch-copies", "past the limit of 50,000,000 steps"),
     ] {
@@ -49,6 +49,21 @@ async fn a_policy_that_builds_too_much_is_an_error_that_names_the_limit() {
         assert!(reply.body.len() < 128 << 10, "{name}: {} bytes", reply.body.len());
     }
     assert_enforcing(&usher).await;
+}
+
+#[tokio::test]
+async fn a_mutation_may_not_leave_an_object_larger_than_any_body() {
+    // 9 MB, which the object then holds twice.
+    let rule = r#"
+        match: {any: [{resources: {kinds: [Pod]}}]}
+        context:
+          - name: big
+            variable: {jmesPath: "replace_all(request.object.spec.text, 'xxxx', request.object.spec.text)"}
+        mutate: {patchStrategicMerge: {spec: {a: "{{ big }}", b: "{{ big }}"}}}"#;
+    let usher = serve([cluster_policy("twice", yaml(rule))]).await;
+    let answer = usher.mutate(&greedy::review("web", 0)).await;
+    assert!(answer.patch().is_none());
+    assert!(answer.message().contains("16 MiB for a mutated object"), "{answer:?}");
 }
 
 #[tokio::test]
