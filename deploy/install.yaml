@@ -170,6 +170,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]
+  # To tell a replica that has gone from one that has only lost the API server.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [usher-break-glass]
@@ -294,6 +298,9 @@ spec:
             - --install-crds=policies.kyverno.io
             - --certificate-lifetime=365d
             - --kyverno-config=kyverno/kyverno
+          env:
+            - name: USHER_POD
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
           ports:
             - {name: https, containerPort: 8443, protocol: TCP}
             - {name: admin, containerPort: 8080, protocol: TCP}

@@ -25,6 +25,9 @@ pub struct RegisterArgs {
     /// The name of its Service and webhook configurations, and the start of its other names
     #[arg(long, value_name = "NAME", env = "USHER_NAME", default_value = "usher", value_parser = label)]
     name: String,
+    /// The Pod of this replica. The leader counts a replica for as long as its Pod is ready
+    #[arg(long, value_name = "NAME", env = "USHER_POD")]
+    pod: Option<String>,
     /// The port of its Service
     #[arg(long, value_name = "PORT", env = "USHER_SERVICE_PORT", default_value = "443", value_parser = clap::value_parser!(u16).range(1..))]
     service_port: u16,
@@ -110,6 +113,7 @@ impl RegisterArgs {
         Ok(Some(runtime::Registration {
             namespace: self.own_namespace(),
             name: self.name,
+            pod: self.pod.unwrap_or_default(),
             url: self.webhook_url,
             service_port: self.service_port,
             excluded_namespaces: self

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::install::{Install, overlay};
-use super::{Latest, Loaded, Trouble};
+use super::replicas::{Own, Peers};
+use super::{Latest, Trouble, latest};
 use crate::cluster::{ApiError, text_at};
 
 pub const DURATION: Duration = Duration::from_secs(15);
@@ -50,14 +51,16 @@ pub fn held(install: &Install) -> Value {
 }
 
 /// A replica that has not loaded its policies could register none of them, so it does not stand.
-pub async fn run(install: Arc<Install>, mut loaded: Latest<Loaded>) {
-    drop(loaded.wait_for(Option::is_some).await);
+pub async fn run(install: Arc<Install>, mut own: Own, peers: Latest<Peers>) {
+    drop(own.loaded.wait_for(Option::is_some).await);
     let (mut observed, mut trouble) =
         (Observed::default(), Trouble::new("take part in the election"));
     let mut resigned = install.resigned.subscribe();
     while !*resigned.borrow_and_update() {
         let started = Instant::now();
-        let attempt = timeout(TERM / 2, campaign(&install, &mut observed)).await;
+        let known = own.report(&install).zip(latest(&peers));
+        let stands = known.is_none_or(|(report, peers)| !report.gives_way(&peers));
+        let attempt = timeout(TERM / 2, campaign(&install, &mut observed, stands)).await;
         let attempt = attempt.unwrap_or_else(|_| Err("no answer in time".to_owned().into()));
         if let Some(holds) = trouble.note(attempt) {
             install.leads_until.send_replace(holds.then_some(started + TERM));
@@ -84,7 +87,15 @@ fn announce(install: &Install) {
 }
 
 /// Whether this replica now holds the Lease.
-async fn campaign(install: &Install, observed: &mut Observed) -> Result<bool, ApiError> {
+async fn campaign(
+    install: &Install,
+    observed: &mut Observed,
+    stands: bool,
+) -> Result<bool, ApiError> {
+    if !stands {
+        release(install).await;
+        return Ok(false);
+    }
     let (cluster, leases, name) = (&install.cluster, install.leases(), &install.options.name);
     let written = match cluster.get(&leases, name).await? {
         None => {

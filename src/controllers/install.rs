@@ -19,6 +19,8 @@ pub struct Options {
     /// Of the Service, the ClusterRole and the registration. Other names start with it.
     pub name: String,
     pub namespace: String,
+    /// The name of this replica's Pod, or empty.
+    pub pod: String,
     /// The host, and the whole without a slash at its end. Absent for the Service.
     pub url: Option<(String, String)>,
     pub service_port: u16,
@@ -37,6 +39,9 @@ pub struct Install {
     pub vitals: Arc<Vitals>,
     /// Differs in each process.
     pub identity: String,
+    pub started: jiff::Timestamp,
+    /// The same for replicas that agree on the way to usher and on where certificates come from.
+    pub settings: String,
     /// Until when this replica may write, unless it renews its Lease.
     pub leads_until: watch::Sender<Option<tokio::time::Instant>>,
     pub resigned: watch::Sender<bool>,
@@ -57,12 +62,22 @@ impl Options {
 }
 
 impl Install {
-    pub fn new(options: Options, cluster: Cluster, vitals: Arc<Vitals>) -> Self {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "usher".to_owned());
+    pub fn new(options: Options, has_files: bool, cluster: Cluster, vitals: Arc<Vitals>) -> Self {
+        let settings = json!([has_files, options.url, options.service_port]).to_string();
+        let host = if options.pod.is_empty() { "usher" } else { &options.pod };
         let random = getrandom::u32().unwrap_or_else(|_| std::process::id());
         let identity = format!("{host}_{random:08x}");
         let (leads_until, resigned) = Default::default();
-        Self { options, cluster, vitals, identity, leads_until, resigned }
+        Self {
+            options,
+            cluster,
+            vitals,
+            identity,
+            started: jiff::Timestamp::now(),
+            settings,
+            leads_until,
+            resigned,
+        }
     }
 
     pub fn leads(&self) -> bool {

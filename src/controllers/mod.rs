@@ -58,14 +58,14 @@ pub struct Controllers {
 /// None of the tasks ends.
 pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
     let Inputs { cluster, definitions, loaded, files, vitals } = inputs;
-    let install = Arc::new(Install::new(options, cluster, vitals));
+    let install = Arc::new(Install::new(options, files.is_some(), cluster, vitals));
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
-    let own = replicas::Own { loaded: loaded.clone(), pairs: [offered.clone(), serving.clone()] };
+    let own = replicas::Own { loaded, pairs: [offered.clone(), serving.clone()] };
     let peers = replicas::start(&install, own.clone(), tasks);
-    let registered = registration::start(&install, own, peers.clone(), discovery, tasks);
-    tasks.spawn(election::run(Arc::clone(&install), loaded));
+    let registered = registration::start(&install, own.clone(), peers.clone(), discovery, tasks);
+    tasks.spawn(election::run(Arc::clone(&install), own, peers.clone()));
     tasks.spawn(certificates::adopt(Arc::clone(&install), offered, registered.clone(), serve));
     tasks.spawn(status::run(Arc::clone(&install), registered, peers));
     tasks.spawn(definitions::run(Arc::clone(&install), definitions));

@@ -1,7 +1,7 @@
 //! What each replica has in force, told to the leader through a Lease of its own.
 //!
 //! A replica counts for as long as that Lease exists. It deletes it when it stops, and the leader
-//! deletes one that is no longer renewed.
+//! deletes one that is no longer renewed, unless its Pod is still ready and so still gets requests.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +17,8 @@ use super::certificates::{Pair, fingerprint};
 use super::election::{self, Observed};
 use super::install::{Install, Objects, overlay};
 use super::{Latest, Loaded, Trouble, latest};
-use crate::cluster::{ApiError, Selection, text_at};
+use crate::cluster::{ApiError, Resource, Selection, text_at};
+use crate::expr::api_path::is_name;
 use crate::model::policy::PolicyKind;
 
 const LABEL: &str = "usher/replica-of";
@@ -41,16 +42,38 @@ pub struct Report {
     policies: BTreeMap<String, u64>,
     /// The fingerprints of the CAs that it serves from or is about to.
     pub authorities: BTreeSet<String>,
+    /// Empty outside a Pod.
+    pub pod: String,
+    /// In milliseconds since 1970.
+    started: i64,
+    /// Whether it has no certificate to serve yet.
+    waiting: bool,
+    /// See [`Install::settings`].
+    settings: String,
 }
 
-/// The reports of the other replicas.
-pub type Peers = Vec<Report>;
+pub struct Peer {
+    pub report: Report,
+    /// Whether it has stopped renewing its Lease.
+    pub is_silent: bool,
+}
+
+/// The other replicas.
+pub type Peers = Vec<Peer>;
 
 fn key(kind: &PolicyKind) -> String {
     format!("{}.{}", kind.kind, kind.group)
 }
 
 impl Report {
+    /// In a rollout the new replica must lead, or it could wait for ever to be registered while the
+    /// old leader waits for it to be ready.
+    pub fn gives_way(&self, peers: &Peers) -> bool {
+        let others = peers.iter().filter(|peer| !peer.is_silent).map(|peer| &peer.report);
+        let first = others.chain([self]).max_by_key(|it| (it.waiting, it.started, &it.settings));
+        first.is_some_and(|first| first.settings != self.settings)
+    }
+
     pub fn has_loaded(&self, kind: &PolicyKind, resource_version: u64) -> bool {
         self.policies.get(&key(kind)).is_some_and(|newest| *newest >= resource_version)
     }
@@ -61,8 +84,15 @@ impl Own {
         self.pairs.iter().filter_map(latest)
     }
 
-    fn report(&self) -> Option<Report> {
-        let (loaded, mut report) = (latest(&self.loaded)?, Report::default());
+    pub fn report(&self, install: &Install) -> Option<Report> {
+        let (loaded, [_, serving]) = (latest(&self.loaded)?, &self.pairs);
+        let mut report = Report {
+            pod: install.options.pod.clone(),
+            started: install.started.as_millisecond(),
+            waiting: serving.borrow().is_none(),
+            settings: install.settings.clone(),
+            ..Report::default()
+        };
         for (kind, stored) in &loaded.stored {
             let newest = stored.iter().map(|stored| stored.resource_version).max();
             report.policies.extend(newest.map(|newest| (key(kind), newest)));
@@ -97,7 +127,7 @@ async fn report(install: Arc<Install>, own: Own, renewing: watch::Sender<Option<
         let is_due = |report: &Report| {
             last.as_ref().is_none_or(|(last, at)| last != report || at.elapsed() >= RENEW)
         };
-        if let Some(report) = own.report().filter(is_due) {
+        if let Some(report) = own.report(&install).filter(is_due) {
             let started = Instant::now();
             lease = trouble.note(renew(&install, lease.take(), &report).await);
             let is_prompt = lease.is_some() && started.elapsed() < RENEW;
@@ -141,19 +171,44 @@ async fn observe(
     loop {
         drop(tokio::time::timeout(Duration::from_secs(1), leases.changed()).await);
         let Some(leases) = latest(&leases) else { continue };
+        observed.retain(|name, _| leases.contains_key(name));
+        let read = |(name, lease): (&String, &Value)| Peer {
+            report: serde_json::from_str(text_at(lease, &pointer)).unwrap_or_default(),
+            is_silent: observed.entry(name.clone()).or_default().has_ended(lease),
+        };
         let others = || leases.iter().filter(|(name, _)| **name != own);
-        let read = |(_, lease)| serde_json::from_str(text_at(lease, &pointer)).unwrap_or_default();
-        peers.send_replace(Some(Arc::new(others().map(read).collect())));
+        let known = Arc::new(Peers::from_iter(others().map(read)));
+        peers.send_replace(Some(Arc::clone(&known)));
 
         // While the API server was away, the others could not renew either.
         let can_judge = renewing.borrow().is_some_and(|since| since.elapsed() > election::DURATION);
-        observed.retain(|name, _| leases.contains_key(name));
-        for (name, lease) in others() {
-            let has_ended = observed.entry(name.clone()).or_default().has_ended(lease);
-            if has_ended && can_judge && install.leads() {
+        for ((_, lease), peer) in others().zip(known.iter()).filter(|(_, peer)| peer.is_silent) {
+            if can_judge && install.leads() && !may_serve(&install, &peer.report, &known).await {
                 drop(install.cluster.delete(&install.leases(), lease).await);
             }
         }
+    }
+}
+
+/// Whether a silent replica may only have lost the API server, and still be behind the Service.
+async fn may_serve(install: &Install, silent: &Report, peers: &Peers) -> bool {
+    let is_successor =
+        |peer: &Peer| peer.report.pod == silent.pod && peer.report.started > silent.started;
+    if !is_name(&silent.pod) || silent.pod == install.options.pod || peers.iter().any(is_successor)
+    {
+        return false;
+    }
+    let pods = Resource::new("", "v1", "pods", &install.options.namespace);
+    let is_ready = |condition: &Value| {
+        [text_at(condition, "/type"), text_at(condition, "/status")] == ["Ready", "True"]
+    };
+    match install.cluster.get(&pods, &silent.pod).await {
+        Ok(pod) => {
+            let conditions =
+                pod.as_ref().and_then(|pod| pod.pointer("/status/conditions")?.as_array());
+            conditions.is_some_and(|conditions| conditions.iter().any(is_ready))
+        }
+        Err(error) => error.code != Some(403),
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::install::Install;
 use super::registration::Registered;
-use super::replicas::{Peers, Report};
+use super::replicas::{Peer, Peers};
 use super::{Latest, Trouble, latest};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::model::json::Json;
@@ -61,7 +61,7 @@ pub async fn run(install: Arc<Install>, registered: Latest<Registered>, peers: L
         let is_rested = |due: &Due<'_>| {
             resting.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.verdict)
         };
-        let batch: Vec<_> = outdated(&registered)
+        let batch: Vec<_> = outdated(&install, &registered, &peers)
             .filter(is_rested)
             .filter(|due| due.is_true(&registered, &peers))
             .take(BATCH)
@@ -86,7 +86,7 @@ pub async fn run(install: Arc<Install>, registered: Latest<Registered>, peers: L
 impl Due<'_> {
     /// Whether the verdict holds already.
     fn is_true(&self, registered: &Registered, peers: &Peers) -> bool {
-        let has_it = |peer: &Report| peer.has_loaded(self.kind, self.stored.resource_version);
+        let has_it = |peer: &Peer| peer.report.has_loaded(self.kind, self.stored.resource_version);
         !self.verdict.ready || registered.sends(&self.stored.policy.id) && peers.iter().all(has_it)
     }
 
@@ -102,7 +102,11 @@ impl Due<'_> {
     }
 }
 
-fn outdated(registered: &Registered) -> impl Iterator<Item = Due<'_>> {
+fn outdated<'d>(
+    install: &'d Install,
+    registered: &'d Registered,
+    peers: &'d Peers,
+) -> impl Iterator<Item = Due<'d>> {
     let kinds = registered.loaded.stored.iter().filter_map(|(kind, stored)| {
         let (_, presentation) = store::defined_kinds().find(|(defined, _)| defined == kind)?;
         Some((*kind, presentation.readiness?, stored))
@@ -112,33 +116,55 @@ fn outdated(registered: &Registered) -> impl Iterator<Item = Due<'_>> {
             kind,
             readiness,
             stored,
-            verdict: verdict(registered, stored, readiness),
+            verdict: Verdict::new(
+                hindrance(install, registered, peers, kind, stored),
+                registered,
+                stored,
+                readiness,
+            ),
         })
     });
     all.filter(|due| !due.verdict.is_in(due.stored, due.readiness))
 }
 
-/// What the status is to say once the policy has reached every replica and the API server.
-fn verdict(registered: &Registered, stored: &Stored, readiness: Readiness) -> Verdict {
-    let (id, needed) = (&stored.policy.id, registered.needs.of(&stored.policy.id));
-    let obstacle = registered.obstacle.as_ref().filter(|_| !registered.sends(id));
-    let (ready, message) = if let Some(cause) = stored.policy.shortfall() {
-        (false, cause)
-    } else if store::is_audit_only(id, &registered.loaded.audit_only) {
-        (false, "the break-glass switch has made the policy audit-only".to_owned())
-    } else if needed.is_empty() {
-        (false, "the policy has no rule that runs at admission".to_owned())
-    } else if let Some(cause) = obstacle {
-        (false, format!("the policy is not registered: {cause}"))
-    } else {
-        let words = if readiness == Readiness::Condition { "Ready" } else { "Webhook configured." };
-        let unserved = needed.iter().flat_map(|needed| &needed.unserved).map(String::as_str);
-        let unserved = Vec::from_iter(std::collections::BTreeSet::from_iter(unserved)).join(", ");
-        let note = if unserved.is_empty() { "" } else { "; the cluster does not serve " };
-        (true, format!("{words}{note}{unserved}"))
+/// Why a policy will not be in force, unless something is done.
+fn hindrance(
+    install: &Install,
+    registered: &Registered,
+    peers: &Peers,
+    kind: &PolicyKind,
+    stored: &Stored,
+) -> Option<String> {
+    let (id, options) = (&stored.policy.id, &install.options);
+    let mut excluded = options.excluded_namespaces.iter().chain([&options.namespace]);
+    // A write of the status makes the object newer than any replica that is cut off can know.
+    let is_settled = || {
+        let mut all = [Readiness::Condition, Readiness::ConditionStatus].into_iter();
+        all.any(|readiness| {
+            Verdict::new(None, registered, stored, readiness).is_in(stored, readiness)
+        })
     };
-    let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();
-    Verdict { ready, message, generation: stored.generation }
+    let cut_off = peers.iter().find(|peer| {
+        peer.is_silent
+            && !peer.report.pod.is_empty()
+            && !peer.report.has_loaded(kind, stored.resource_version)
+    });
+    if let Some(cause) = stored.policy.shortfall() {
+        Some(cause)
+    } else if store::is_audit_only(id, &registered.loaded.audit_only) {
+        Some("the break-glass switch has made the policy audit-only".to_owned())
+    } else if excluded.any(|namespace| **namespace == *id.namespace) {
+        Some(format!("no policy governs the namespace {}", id.namespace))
+    } else if registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none()) {
+        Some("the policy matches no write that is sent to usher".to_owned())
+    } else if let Some(cause) = registered.obstacle.as_ref().filter(|_| !registered.sends(id)) {
+        Some(format!("the policy is not registered: {cause}"))
+    } else {
+        let pod = &cut_off.filter(|_| !is_settled())?.report.pod;
+        Some(format!(
+            "the replica {pod} has lost the API server, and may answer without the policy"
+        ))
+    }
 }
 
 /// The stored conditions, and the type of the one that is usher's.
@@ -153,6 +179,26 @@ fn conditions(stored: &Stored, readiness: Readiness) -> (&[Json<'_>], &'static s
 }
 
 impl Verdict {
+    /// What the status is to say once the policy has reached every replica and the API server.
+    fn new(
+        hindrance: Option<String>,
+        registered: &Registered,
+        stored: &Stored,
+        readiness: Readiness,
+    ) -> Self {
+        let ready = hindrance.is_none();
+        let message = hindrance.unwrap_or_else(|| {
+            let words =
+                if readiness == Readiness::Condition { "Ready" } else { "Webhook configured." };
+            let unserved = registered.needs.of(&stored.policy.id).map(|needed| needed.unserved());
+            let unserved = Vec::from_iter(unserved.unwrap_or_default()).join(", ");
+            let note = if unserved.is_empty() { "" } else { "; the cluster does not serve " };
+            format!("{words}{note}{unserved}")
+        });
+        let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();
+        Self { ready, message, generation: stored.generation }
+    }
+
     fn word(&self) -> &'static str {
         if self.ready { "True" } else { "False" }
     }

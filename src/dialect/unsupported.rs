@@ -102,7 +102,8 @@ impl Dialect for Unsupported {
                 Broken { policy: Arc::clone(id), action: reach.action, cause: policy.breakage()? };
             Some(Program {
                 policy: Arc::clone(id),
-                class: HookClass::new(
+                class: HookClass::of(
+                    id,
                     Phase::Validate,
                     reach.failure_policy.unless_audited(reach.action),
                 ),

@@ -80,13 +80,27 @@ pub struct HookClass {
     pub phase: Phase,
     pub failure_policy: FailurePolicy,
     pub reinvocation: Reinvocation,
+    /// Whether its rules are written by those who may have rights in one namespace only. They must
+    /// not change what the API server sends for other policies, or from other namespaces.
+    pub namespaced: bool,
     pub own: Option<&'static OwnHook>,
 }
 
 impl HookClass {
     /// The class that all policies with this phase and failure policy share.
     pub fn new(phase: Phase, failure_policy: FailurePolicy) -> Self {
-        Self { phase, failure_policy, reinvocation: Reinvocation::IfNeeded, own: None }
+        Self {
+            phase,
+            failure_policy,
+            reinvocation: Reinvocation::IfNeeded,
+            namespaced: false,
+            own: None,
+        }
+    }
+
+    /// The class of a policy that names its own targets.
+    pub fn of(policy: &PolicyId, phase: Phase, failure_policy: FailurePolicy) -> Self {
+        Self { namespaced: !policy.namespace.is_empty(), ..Self::new(phase, failure_policy) }
     }
 
     /// Every class that is no validator's own, in order.
@@ -94,17 +108,16 @@ impl HookClass {
         let of_phase = |phase| FailurePolicy::NAMES.map(|(_, failure)| Self::new(phase, failure));
         let mutating = of_phase(Phase::Mutate)
             .map(|class| [class, Self { reinvocation: Reinvocation::Never, ..class }]);
-        mutating.into_iter().flatten().chain(of_phase(Phase::Validate))
+        let classes = mutating.into_iter().flatten().chain(of_phase(Phase::Validate));
+        classes.flat_map(|class| [class, Self { namespaced: true, ..class }])
     }
 
     pub fn path(self) -> String {
-        let failure = self.failure_policy.as_str();
-        match (self.own, self.phase, self.reinvocation) {
-            (Some(own), ..) => own.path.to_owned(),
-            (None, Phase::Validate | Phase::Background, _) => format!("/validate/{failure}"),
-            (None, Phase::Mutate, Reinvocation::IfNeeded) => format!("/mutate/{failure}/reinvoked"),
-            (None, Phase::Mutate, Reinvocation::Never) => format!("/mutate/{failure}/once"),
-        }
+        let (phase, failure) = (self.phase.as_str(), self.failure_policy.as_str());
+        let scope = if self.namespaced { "namespaced" } else { "cluster" };
+        let once = if self.reinvocation == Reinvocation::Never { "/once" } else { "" };
+        self.own
+            .map_or_else(|| format!("/{phase}/{failure}/{scope}{once}"), |own| own.path.to_owned())
     }
 }
 

@@ -35,6 +35,12 @@ pub struct Transit {
     pub ended: AtomicBool,
 }
 
+impl Transit {
+    fn new(classes: Vec<HookClass>) -> Arc<Self> {
+        Arc::new(Self { classes, started: Instant::now(), ended: false.into() })
+    }
+}
+
 /// What identifies a policy within one snapshot.
 pub fn address(policy: &Arc<PolicyId>) -> usize {
     Arc::as_ptr(policy).addr()
@@ -77,6 +83,17 @@ impl Snapshot {
         &self.programs
     }
 
+    /// For the first snapshot of a process, which cannot know what class a policy had before.
+    pub fn start_all_transits(&mut self) {
+        let shared = self.programs.iter().filter(|program| program.class.own.is_none());
+        let transit = |program: &Program| {
+            let classes =
+                HookClass::shared().filter(|class| class.namespaced == program.class.namespaced);
+            (address(&program.policy), Transit::new(classes.collect()))
+        };
+        self.transits = shared.map(transit).collect();
+    }
+
     /// Starts a transit for each policy that `earlier` ran in another class, and carries on those
     /// that have not ended.
     pub fn follow(&mut self, earlier: &Self) {
@@ -97,7 +114,7 @@ impl Snapshot {
                 classes.extend(running.iter().flat_map(|transit| &transit.classes));
                 classes.sort();
                 classes.dedup();
-                Some(Arc::new(Transit { classes, started: Instant::now(), ended: false.into() }))
+                Some(Transit::new(classes))
             } else {
                 running.cloned()
             };

@@ -222,8 +222,10 @@ impl Sources {
         let mut snapshot = store::link(policies, configured, &self.settings);
         // Among the lookups, that one ConfigMap would pass for the list of all ConfigMaps.
         snapshot.library = self.library.clone();
-        if let (Some(_), Some(earlier)) = (&self.publish, self.webhook.snapshot.load_full()) {
-            snapshot.follow(&earlier);
+        match (&self.publish, self.webhook.snapshot.load_full()) {
+            (Some(_), Some(earlier)) => snapshot.follow(&earlier),
+            (Some(_), None) => snapshot.start_all_transits(),
+            (None, _) => {}
         }
         let snapshot = Arc::new(snapshot);
         self.webhook.snapshot.store(Some(Arc::clone(&snapshot)));

@@ -39,20 +39,25 @@ pub fn admin_router(webhook: &Arc<Webhook>) -> Router {
         encoded.map(|()| ([(header::CONTENT_TYPE, OPENMETRICS)], page))
     };
     let ready = move || async move {
-        if webhook.draining.load(Ordering::Relaxed) {
-            (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
-        } else if webhook.snapshot.load().is_none() {
-            (StatusCode::SERVICE_UNAVAILABLE, "policies have not synced yet\n")
-        } else if webhook.vitals.certificate_expiry.load(Ordering::Relaxed) == 0 {
-            (StatusCode::SERVICE_UNAVAILABLE, "no certificate that the registration trusts yet\n")
-        } else {
-            (StatusCode::OK, "ok\n")
-        }
+        why_unready(&webhook)
+            .map_or((StatusCode::OK, "ok\n"), |cause| (StatusCode::SERVICE_UNAVAILABLE, cause))
     };
     Router::new()
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
+}
+
+fn why_unready(webhook: &Webhook) -> Option<&'static str> {
+    if webhook.draining.load(Ordering::Relaxed) {
+        Some("shutting down\n")
+    } else if webhook.snapshot.load().is_none() {
+        Some("policies have not synced yet\n")
+    } else if webhook.vitals.certificate_expiry.load(Ordering::Relaxed) == 0 {
+        Some("no certificate that the registration trusts yet\n")
+    } else {
+        None
+    }
 }
 
 type Labels = Vec<(&'static str, String)>;
@@ -122,6 +127,11 @@ impl Collector for Exporter {
         page.counters("usher_unlogged_denials", "Denials past the log's rate limit.", unlogged)?;
         let stale = metrics.stale_sources.load(Ordering::Relaxed);
         page.gauge("usher_stale_sources", "Policy files and watches that cannot be read.", stale)?;
+        page.gauge(
+            "usher_ready",
+            "Whether /readyz succeeds.",
+            why_unready(&self.webhook).is_none().into(),
+        )?;
         page.vitals(&self.webhook.vitals)?;
 
         let mut states = BTreeMap::new();

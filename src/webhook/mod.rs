@@ -64,8 +64,7 @@ pub fn router(webhook: &Arc<Webhook>, own_hooks: &[&'static OwnHook]) -> Router 
             (format!("/{}/{}", phase.as_str(), failure.as_str()), Hook::failing(phase, failure))
         }));
     }
-    let mutating = HookClass::shared().filter(|class| class.phase == Phase::Mutate);
-    let classes = mutating.chain(own_hooks.iter().map(|own| own.class()));
+    let classes = HookClass::shared().chain(own_hooks.iter().map(|own| own.class()));
     routes.extend(classes.map(|class| (class.path(), Hook::only(class))));
     let mut router = Router::new();
     for (path, hook) in routes {

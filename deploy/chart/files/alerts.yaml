@@ -2,11 +2,11 @@ groups:
   - name: usher
     rules:
       - alert: UsherDown
-        expr: absent(up{job="usher"} == 1)
+        expr: absent(usher_ready{job="usher"} == 1)
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: No replica of usher is running. Writes that fail-closed policies match are failing.
+          summary: No replica of usher is ready. Writes that fail-closed policies match are failing.
       - alert: UsherGlassBroken
         expr: max(usher_break_glass{job="usher"}) > 0
         labels: {severity: critical}

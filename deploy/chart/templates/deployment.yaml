@@ -79,10 +79,12 @@ spec:
           imagePullPolicy: {{ $image.pullPolicy }}
           args:
             {{- include "usher.args" . | nindent 12 }}
-          {{- with .Values.extraEnv }}
           env:
+            - name: USHER_POD
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
+            {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
-          {{- end }}
+            {{- end }}
           ports:
             - {name: https, containerPort: {{ int .Values.ports.webhook }}, protocol: TCP}
             - {name: admin, containerPort: {{ int .Values.ports.admin }}, protocol: TCP}

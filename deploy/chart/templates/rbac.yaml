@@ -103,6 +103,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]
+  # To tell a replica that has gone from one that has only lost the API server.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ $name }}-break-glass]
@@ -117,7 +121,7 @@ rules:
     verbs: [create]
   {{- end }}
 {{- $bindings := list (list "Role" "") (list "ClusterRole" "") }}
-{{- if $runsCel }}
+{{- if or $runsCel .Values.lookups.read }}
 {{- $bindings = append $bindings (list "ClusterRole" ":lookups") }}
 ---
 # Whatever else policies read. To add to it, create a ClusterRole with this label.

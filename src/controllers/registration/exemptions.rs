@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::model::dialect::Settings;
 use crate::model::kinds::plural;
+use crate::model::program::Phase;
 use crate::store;
 
 /// Leases, and the reviews by which components check tokens and rights.
@@ -23,14 +24,14 @@ const CLUSTER_STARTING: &str = "
        && request.userInfo.?groups.orValue([]).exists(g, g in
             ['system:nodes', 'system:bootstrappers', 'system:serviceaccounts:kube-system'])";
 
-/// `status` is ignored in an update of the main resource, which cannot change it.
+/// `IGNORED` stands for the keys that may differ besides `metadata`.
 const REMOVING_FINALIZERS: &str = "
     request.operation == 'UPDATE'
     && oldObject.?metadata.?finalizers.orValue([]).exists(f,
          !(f in object.metadata.?finalizers.orValue([])))
     && object.metadata.?finalizers.orValue([]).all(f, f in oldObject.metadata.finalizers)
     && [object, oldObject].all(side,
-         side.all(k, k == 'metadata' || k == 'status' && !has(request.subResource)
+         side.all(k, k == 'metadata' IGNORED
               || object[?k] == oldObject[?k])
          && side.metadata.all(k,
               k in ['finalizers', 'generation', 'managedFields', 'resourceVersion']
@@ -43,20 +44,44 @@ const FINALIZING_A_NAMESPACE: &str = "
          object.metadata[?k] == oldObject.metadata[?k])";
 
 /// The `matchConditions` of a webhook of the installation called `name`.
-pub fn conditions(name: &str) -> Value {
+pub fn conditions(phase: Phase, name: &str) -> Vec<Value> {
+    // A controller writes back a `status` that the API server resets only after mutations.
+    let ignored =
+        if phase == Phase::Mutate { "|| k == 'status' && !has(request.subResource)" } else { "" };
     let exempt = [
         ("no-lease-or-review", LEASE_OR_REVIEW),
         ("not-the-cluster-starting", CLUSTER_STARTING),
-        ("more-than-removing-finalizers", REMOVING_FINALIZERS),
+        ("more-than-removing-finalizers", &REMOVING_FINALIZERS.replace("IGNORED", ignored)),
         ("more-than-finalizing-a-namespace", FINALIZING_A_NAMESPACE),
         ("no-deletion-of-a-policy", &deleting_a_policy()),
-        ("not-uninstalling", &uninstalling(name)),
+        ("not-its-own-roles", &own_roles(name)),
+        ("not-its-own-release", &own_release(name)),
     ];
-    let condition = |(name, exempt): (&str, &str)| {
-        let words: Vec<_> = exempt.split_whitespace().collect();
-        json!({"name": name, "expression": format!("!({})", words.join(" "))})
-    };
-    exempt.into_iter().map(condition).collect()
+    exempt.into_iter().map(|(name, exempt)| unless(name, exempt)).collect()
+}
+
+/// The condition that leaves out a list of namespaces, and those Namespaces themselves.
+pub fn outside(namespaces: &Value) -> Value {
+    let named = "request.resource.group == '' && request.resource.resource == 'namespaces'";
+    let namespace = format!("({named} ? request.?name : request.?namespace).orValue('')");
+    unless("not-in-an-excluded-namespace", &format!("{namespace} in {namespaces}"))
+}
+
+fn unless(name: &str, exempt: &str) -> Value {
+    let words: Vec<_> = exempt.split_whitespace().collect();
+    json!({"name": name, "expression": format!("!({})", words.join(" "))})
+}
+
+/// Whether the conditions, or the API server itself, keep every write of a resource from usher.
+pub fn is_never_sent(group: &str, resource: &str) -> bool {
+    matches!(
+        (group, resource),
+        ("coordination.k8s.io", "leases")
+            | (
+                "authentication.k8s.io" | "authorization.k8s.io" | "admissionregistration.k8s.io",
+                _
+            )
+    )
 }
 
 fn deleting_a_policy() -> String {
@@ -68,11 +93,24 @@ fn deleting_a_policy() -> String {
     format!("request.operation == 'DELETE' && {resource} in {}", json!(names))
 }
 
-/// The chart's only objects outside its namespace are the roles with these names.
-fn uninstalling(name: &str) -> String {
+/// The chart's only objects outside its namespace, which an upgrade or an uninstall writes. Their
+/// creation is not exempt, or a binding of that name could grant any role.
+fn own_roles(name: &str) -> String {
     format!(
-        "request.operation == 'DELETE' && request.resource.group == 'rbac.authorization.k8s.io'
+        "request.operation in ['UPDATE', 'DELETE']
+        && request.resource.group == 'rbac.authorization.k8s.io'
         && request.resource.resource in ['clusterroles', 'clusterrolebindings']
         && oldObject.metadata.name in ['{name}', '{name}:lookups', '{name}:lookups:values']"
+    )
+}
+
+/// Without `--namespace`, helm keeps its record in `default`, and can roll nothing back without it.
+fn own_release(name: &str) -> String {
+    format!(
+        "request.resource.group == '' && request.resource.resource == 'secrets'
+        && request.?namespace.orValue('') == 'default'
+        && request.?name.orValue('').startsWith('sh.helm.release.v1.{name}.v')
+        && (request.operation == 'DELETE' ? oldObject : object).?type.orValue('')
+             == 'helm.sh/release.v1'"
     )
 }

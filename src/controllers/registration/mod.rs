@@ -6,6 +6,7 @@
 
 mod configuration;
 mod exemptions;
+mod needs;
 mod rules;
 mod webhooks;
 
@@ -20,7 +21,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use self::configuration::Configuration;
-use self::rules::{Needs, Rule};
+use self::needs::{Needed, Needs};
+use self::rules::Rule;
 use self::webhooks::{PROBE_LABEL, Webhooks};
 use super::certificates::{Certificate, Pair, decode_bundle, encode_bundle, fingerprint};
 use super::install::Install;
@@ -61,8 +63,19 @@ impl Registered {
 
     /// Whether the API server sends all that a policy of the snapshot must see.
     pub fn sends(&self, policy: &Arc<PolicyId>) -> bool {
-        let mut rules = self.needs.of(policy).iter().flat_map(|needed| &needed.rules);
+        let mut rules = self.needs.of(policy).into_iter().flat_map(Needed::rules);
         rules.all(|rule| self.since(rule).is_some_and(|since| since.elapsed() >= SETTLE))
+    }
+
+    /// Whether the API server sends to another webhook what it should to the policy's own.
+    fn misroutes(&self, policy: &Arc<PolicyId>) -> bool {
+        let is_elsewhere = |rule: &Rule| {
+            let of_phase = HookClass::shared().filter(|class| class.phase == rule.class.phase);
+            let mut others = of_phase.filter(|class| class.namespaced == rule.class.namespaced);
+            others.any(|class| self.since(&Rule { class, ..rule.clone() }).is_some())
+        };
+        let mut rules = self.needs.of(policy).into_iter().flat_map(Needed::rules);
+        rules.any(|rule| self.since(rule).is_none() && is_elsewhere(rule))
     }
 
     fn since(&self, rule: &Rule) -> Option<&Instant> {
@@ -152,8 +165,12 @@ impl Registrar {
         self.wanted.retain(|_, needed| needed.elapsed() < LINGER);
         let is_behind = registered.needs.all.iter().any(|rule| registered.since(rule).is_none());
         self.install.vitals.registration_behind.store(is_behind, Ordering::Relaxed);
+        // No request is answered before the first pass.
+        let is_first = self.registered.borrow().is_none();
         for (policy, transit) in registered.loaded.snapshot.transits() {
-            if transit.started.elapsed() >= LINGER && registered.sends(policy) {
+            if is_first && !registered.misroutes(policy)
+                || transit.started.elapsed() >= LINGER && registered.sends(policy)
+            {
                 transit.ended.store(true, Ordering::Relaxed);
             }
         }
@@ -212,7 +229,8 @@ impl Registrar {
         let peers = latest(&self.peers)?;
         let own: Vec<_> = self.own.pairs().flat_map(|pair| pair.authorities.clone()).collect();
         own.first()?;
-        let is_needed = |print: &String| peers.iter().any(|peer| peer.authorities.contains(print));
+        let is_needed =
+            |print: &String| peers.iter().any(|peer| peer.report.authorities.contains(print));
         let printed = |authority| (fingerprint(&authority), authority);
         let kept =
             stored.iter().flat_map(bundle_of).map(printed).filter(|(print, _)| is_needed(print));

@@ -1,205 +1,190 @@
-//! Turns the targets of programs into the webhook rules that send their requests, and no others.
+//! The smallest parts of what a webhook is sent, and their form in a stored webhook.
+//!
+//! No policy can make a webhook too large for etcd: past a limit, wildcards stand in.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use crate::model::discovery::{Discovery, Served};
-use crate::model::kinds::plural;
-use crate::model::policy::PolicyId;
-use crate::model::program::{HookClass, Name, Target};
+use crate::cluster::text_at;
+use crate::model::program::HookClass;
 use crate::model::request::Operation;
-use crate::model::snapshot::{Snapshot, address};
 
-/// A webhook with more rules than this gets every resource, so that etcd can still store it.
-const MAX_RULES: usize = 2000;
+pub const MAX_RULES: usize = 2000;
+const MAX_RULE_BYTES: usize = 48 << 10;
+const MAX_NAMESPACES: usize = 1000;
 
-/// One operation on one resource. A name may be `*`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
     pub class: HookClass,
-    group: String,
-    version: String,
-    /// With its subresource after a slash.
-    resource: String,
+    pub reach: Reach,
+}
+
+/// A name may be `*`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Write(Write),
+    /// One of those that a webhook of namespaced policies selects.
+    Namespace(String),
+}
+
+/// One operation on one resource.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Write {
+    pub group: String,
+    pub version: String,
     /// Whether objects without a namespace are left out.
-    namespaced: bool,
-    operation: Operation,
+    pub namespaced: bool,
+    /// With its subresource after a slash.
+    pub resource: String,
+    pub operation: Operation,
 }
 
-#[derive(Default)]
-pub struct Needed {
-    pub rules: BTreeSet<Rule>,
-    /// Kinds that it names and the cluster does not serve.
-    pub unserved: BTreeSet<String>,
+/// What one webhook is to be sent.
+pub struct Wanted<'w> {
+    writes: Vec<&'w Write>,
+    /// Absent for all.
+    pub namespaces: Option<Vec<&'w str>>,
 }
 
-/// What the programs of one snapshot need.
-#[derive(Default)]
-pub struct Needs {
-    pub all: BTreeSet<Rule>,
-    by_policy: HashMap<usize, Vec<Arc<Needed>>>,
-}
-
-impl Needs {
-    pub fn new(snapshot: &Snapshot, discovery: &Discovery) -> Self {
-        let mut by_kind = HashMap::<&str, Vec<&Served>>::default();
-        for served in &discovery.resources {
-            by_kind.entry(&served.kind).or_default().push(served);
-        }
-        let (mut needs, mut known) = (Self::default(), BTreeMap::<_, Vec<(_, Arc<Needed>)>>::new());
-        for program in snapshot.programs() {
-            let (class, namespaced) = (program.class, program.namespace.is_some());
-            // Most policies have the targets of the one before.
-            let alike = known.entry((class, namespaced)).or_default();
-            let same = alike.iter().rev().take(8).find(|(targets, _)| *targets == &program.targets);
-            let needed = same.map(|(_, needed)| Arc::clone(needed)).unwrap_or_else(|| {
-                let mut needed = Needed::default();
-                for target in program.targets.iter() {
-                    needed.add(target, class, namespaced, &by_kind);
-                }
-                needs.all.extend(needed.rules.iter().cloned());
-                let needed = Arc::new(needed);
-                alike.push((&program.targets, Arc::clone(&needed)));
-                needed
-            });
-            needs.by_policy.entry(address(&program.policy)).or_default().push(needed);
-        }
-        needs
-    }
-
-    /// One for each program of a policy in the snapshot.
-    pub fn of(&self, policy: &Arc<PolicyId>) -> &[Arc<Needed>] {
-        self.by_policy.get(&address(policy)).map_or(&[], Vec::as_slice)
-    }
-}
-
-fn spelt(name: &Name) -> &str {
-    if let Name::Is(name) = name { name } else { "*" }
-}
-
-/// Whether a request can have this name. One that none can have must not spoil the registration.
-fn is_possible(name: &str) -> bool {
-    name.len() <= 253
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.*".contains(&byte))
-}
-
-impl Needed {
-    fn add(
-        &mut self,
-        target: &Target,
-        class: HookClass,
-        namespaced: bool,
-        by_kind: &HashMap<&str, Vec<&Served>>,
-    ) {
-        let mut add = |group: &str, parent: &str, below: &str| {
-            let version = spelt(&target.version);
-            let is_named = !version.is_empty() && !parent.is_empty();
-            if !is_named || ![group, version, parent, below].into_iter().all(is_possible) {
-                return;
-            }
-            let slash = if below.is_empty() { "" } else { "/" };
-            let operations =
-                Operation::ALL.into_iter().filter(|it| target.operations.contains(*it));
-            self.rules.extend(operations.map(|operation| Rule {
-                class,
-                group: group.to_owned(),
-                version: version.to_owned(),
-                resource: format!("{parent}{slash}{below}"),
-                namespaced,
-                operation,
-            }));
-        };
-        let (group, below) = (spelt(&target.group), spelt(&target.subresource));
-        let Name::Is(kind) = &target.parent else {
-            return add(group, spelt(&target.resource), below);
-        };
-        let served = by_kind.get(&**kind).into_iter().flatten();
-        let served: Vec<_> = served.filter(|served| target.group.admits(&served.group)).collect();
-        for served in &served {
-            match target.subresource {
-                // In a rule, `pods/*` is Pods too.
-                Name::NotEmpty => {
-                    served
-                        .subresources
-                        .iter()
-                        .for_each(|(name, _)| add(&served.group, &served.plural, name));
-                }
-                _ => add(&served.group, &served.plural, below),
-            }
-        }
-        if served.is_empty() && !kind.is_empty() && is_possible(kind) {
-            // So the rule is there before the kind is, unless its plural is irregular.
-            add(group, &plural(kind), below);
-            self.unserved.insert(kind.to_string());
-        }
-    }
-}
-
-impl Rule {
-    /// The rule that stands for this one in a webhook that has too many.
-    pub fn widest(&self) -> Self {
+impl Write {
+    fn widest(&self) -> Self {
         let [group, version, resource] = ["*", "*", "*/*"].map(str::to_owned);
-        Self { group, version, resource, ..self.clone() }
+        Self { group, version, resource, ..*self }
+    }
+}
+
+impl<'w> Wanted<'w> {
+    pub fn new(rules: &[&'w Rule]) -> Self {
+        let (mut writes, mut namespaces) = (Vec::new(), Vec::new());
+        for rule in rules {
+            match &rule.reach {
+                Reach::Write(write) => writes.push(write),
+                Reach::Namespace(name) => namespaces.push(name.as_str()),
+            }
+        }
+        Self {
+            writes,
+            namespaces: Some(namespaces).filter(|all| (1..=MAX_NAMESPACES).contains(&all.len())),
+        }
     }
 
-    /// The `rules` of one webhook.
-    pub fn write_all(rules: &[&Self]) -> Value {
-        let is_many = rules.len() > MAX_RULES;
-        let mut operations = BTreeMap::<_, BTreeSet<_>>::new();
-        for rule in rules.iter().map(|rule| if is_many { rule.widest() } else { (*rule).clone() }) {
-            let key = (rule.group, rule.version, rule.namespaced, rule.resource);
-            operations.entry(key).or_default().insert(rule.operation);
-        }
-        let mut resources = BTreeMap::<_, Vec<_>>::new();
-        for ((group, version, namespaced, resource), operations) in &operations {
-            // The API server refuses a wildcard beside a name that it covers.
-            let alone = resource.contains('*').then_some(resource);
-            resources
-                .entry((group, version, namespaced, operations, alone))
-                .or_default()
-                .push(resource);
-        }
-        let write = |((group, version, namespaced, operations, _), resources): (
-            (_, _, &bool, &BTreeSet<Operation>, _),
-            _,
-        )| {
+    /// The `rules` of the webhook.
+    pub fn rules(&self) -> Value {
+        let exact =
+            (self.writes.len() <= MAX_RULES).then(|| grouped(self.writes.iter().copied().cloned()));
+        let exact = exact.filter(|rules| rules.to_string().len() <= MAX_RULE_BYTES);
+        exact.unwrap_or_else(|| grouped(self.writes.iter().map(|write| write.widest())))
+    }
+}
+
+fn grouped(writes: impl Iterator<Item = Write>) -> Value {
+    let mut operations = BTreeMap::<_, BTreeSet<_>>::new();
+    for Write { group, version, namespaced, resource, operation } in writes {
+        operations.entry((group, version, namespaced, resource)).or_default().insert(operation);
+    }
+    let mut resources = BTreeMap::<_, Vec<_>>::new();
+    for ((group, version, namespaced, resource), operations) in &operations {
+        // The API server refuses a wildcard beside a name that it covers.
+        let alone = resource.contains('*').then_some(resource);
+        resources
+            .entry((group, version, *namespaced, operations, alone))
+            .or_default()
+            .push(resource);
+    }
+    let rules =
+        resources.into_iter().map(|((group, version, namespaced, operations, _), resources)| {
             json!({
                 "operations": Vec::from_iter(operations.iter().map(|operation| operation.as_str())),
                 "apiGroups": [group],
                 "apiVersions": [version],
                 "resources": resources,
-                "scope": if *namespaced { "Namespaced" } else { "*" },
+                "scope": if namespaced { "Namespaced" } else { "*" },
             })
+        });
+    rules.collect()
+}
+
+fn items<'v>(object: &'v Value, pointer: &str) -> impl Iterator<Item = &'v Value> + use<'v> {
+    object.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
+}
+
+fn words<'v>(object: &'v Value, pointer: &str) -> impl Iterator<Item = &'v str> + use<'v> {
+    items(object, pointer).filter_map(Value::as_str)
+}
+
+impl Rule {
+    /// The rule that stands for this one in a webhook that has too many.
+    pub fn widest(&self) -> Self {
+        let reach = match &self.reach {
+            Reach::Write(write) => Reach::Write(write.widest()),
+            Reach::Namespace(_) => Reach::Namespace("*".to_owned()),
         };
-        resources.into_iter().map(write).collect()
+        Self { class: self.class, reach }
     }
 
     /// Those in a stored webhook.
     pub fn read_all(class: HookClass, webhook: &Value) -> Vec<Self> {
-        let mut rules = Vec::new();
-        for rule in webhook.get("rules").and_then(Value::as_array).into_iter().flatten() {
-            let words = |key| {
-                let list = rule.get(key).and_then(Value::as_array);
-                list.into_iter().flatten().filter_map(Value::as_str)
-            };
-            let namespaced = match rule.get("scope").and_then(Value::as_str) {
-                Some("Cluster") => continue,
-                scope => scope == Some("Namespaced"),
-            };
-            let versions = words("apiGroups")
-                .flat_map(|group| words("apiVersions").map(move |it| (group, it)));
+        let mut selectors = items(webhook, "/namespaceSelector/matchExpressions");
+        let listed = selectors.find(|selector| text_at(selector, "/operator") == "In");
+        let namespaces = listed.map_or(vec!["*"], |selector| words(selector, "/values").collect());
+        let mut reaches: Vec<_> =
+            namespaces.into_iter().map(|name| Reach::Namespace(name.to_owned())).collect();
+        for rule in items(webhook, "/rules").filter(|rule| text_at(rule, "/scope") != "Cluster") {
+            let namespaced = text_at(rule, "/scope") == "Namespaced";
+            let versions = words(rule, "/apiGroups")
+                .flat_map(|group| words(rule, "/apiVersions").map(move |it| (group, it)));
             for ((group, version), resource) in
-                versions.flat_map(|pair| words("resources").map(move |it| (pair, it)))
+                versions.flat_map(|pair| words(rule, "/resources").map(move |it| (pair, it)))
             {
-                rules.extend(words("operations").filter_map(Operation::parse).map(|operation| {
-                    let [group, version, resource] = [group, version, resource].map(str::to_owned);
-                    Self { class, group, version, resource, namespaced, operation }
-                }));
+                reaches.extend(words(rule, "/operations").filter_map(Operation::parse).map(
+                    |operation| {
+                        let [group, version, resource] =
+                            [group, version, resource].map(str::to_owned);
+                        Reach::Write(Write { group, version, namespaced, resource, operation })
+                    },
+                ));
             }
         }
-        rules
+        reaches.into_iter().map(|reach| Self { class, reach }).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::program::{FailurePolicy, Phase};
+
+    #[test]
+    fn long_or_many_names_become_wildcards_that_still_cover_them() {
+        let class = HookClass::new(Phase::Validate, FailurePolicy::Fail);
+        for (count, length, is_exact) in [(100, 10, true), (100, 250, false), (2001, 1, false)] {
+            let mut rules = Vec::new();
+            for name in (0..count).map(|number| format!("{number}{}", "a".repeat(length))) {
+                let [group, version, resource] = [(); 3].map(|()| name.clone());
+                let write = Write {
+                    group,
+                    version,
+                    namespaced: true,
+                    resource,
+                    operation: Operation::Create,
+                };
+                rules.extend(
+                    [Reach::Write(write), Reach::Namespace(name)]
+                        .map(|reach| Rule { class, reach }),
+                );
+            }
+            let wanted = Wanted::new(&rules.iter().collect::<Vec<_>>());
+            let selectors = Vec::from_iter(
+                wanted.namespaces.iter().map(|all| json!({"operator": "In", "values": all})),
+            );
+            let webhook = json!({"rules": wanted.rules(), "namespaceSelector": {"matchExpressions": selectors}});
+            let stored = BTreeSet::from_iter(Rule::read_all(class, &webhook));
+            assert!(
+                rules.iter().all(|rule| stored.contains(rule) || stored.contains(&rule.widest()))
+            );
+            assert_eq!(stored.contains(&rules[0]), is_exact);
+            assert!(webhook["rules"].to_string().len() <= MAX_RULE_BYTES);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::exemptions;
-use super::rules::Rule;
+use super::rules::{Reach, Rule, Wanted};
 use crate::controllers::install::{Options, overlay};
 use crate::model::program::{FailurePolicy, HookClass, Phase, Reinvocation};
 use crate::model::vitals::PROBE_PATH;
@@ -23,11 +23,20 @@ pub fn name(options: &Options, class: HookClass) -> String {
     let ignores = if class.failure_policy == FailurePolicy::Ignore { "-ignore" } else { "" };
     let once = if class.reinvocation == Reinvocation::Never { "-once" } else { "" };
     let first = class.own.map_or(class.phase.as_str(), |own| own.name);
-    format!("{first}{ignores}{once}.{}", options.service_host())
+    let namespaced = if class.namespaced { "-namespaced" } else { "" };
+    format!("{first}{ignores}{once}{namespaced}.{}", options.service_host())
 }
 
 pub fn probe_name(options: &Options) -> String {
     format!("probe.{}", options.service_host())
+}
+
+fn reaches_namespaces(rule: &Rule) -> bool {
+    let Reach::Write(write) = &rule.reach else { return false };
+    let parent = write.resource.split('/').next();
+    !write.namespaced
+        && matches!(&*write.group, "" | "*")
+        && matches!(parent, Some("namespaces" | "*"))
 }
 
 impl Webhooks<'_> {
@@ -43,15 +52,24 @@ impl Webhooks<'_> {
         // A built-in validator guards its own kind, which has no part in running the cluster.
         let others = options.excluded_namespaces.iter().filter(|_| class.own.is_none());
         let excluded: BTreeSet<_> = others.chain([&options.namespace]).collect();
+        let (wanted, mut conditions) =
+            (Wanted::new(rules), exemptions::conditions(class.phase, &options.name));
+        let selector = |operator, values: Value| json!({"key": NAME_LABEL, "operator": operator, "values": values});
+        let mut selectors =
+            Vec::from_iter(wanted.namespaces.as_ref().map(|names| selector("In", json!(names))));
+        // Until its name is generated, a Namespace can carry any other's name as that label.
+        if class.phase == Phase::Mutate && rules.iter().any(|rule| reaches_namespaces(rule)) {
+            conditions.insert(0, exemptions::outside(&json!(excluded)));
+        } else {
+            selectors.push(selector("NotIn", json!(excluded)));
+        }
         let fails = class.failure_policy == FailurePolicy::Fail;
         let mut webhook = json!({
             "name": name(options, class),
-            "rules": Rule::write_all(rules),
+            "rules": wanted.rules(),
             "failurePolicy": if fails { "Fail" } else { "Ignore" },
-            "namespaceSelector": {
-                "matchExpressions": [{"key": NAME_LABEL, "operator": "NotIn", "values": excluded}],
-            },
-            "matchConditions": exemptions::conditions(&options.name),
+            "namespaceSelector": if selectors.is_empty() { json!({}) } else { json!({"matchExpressions": selectors}) },
+            "matchConditions": conditions,
         });
         overlay(&mut webhook, self.call(&class.path()));
         if let Some((key, value)) = class.own.and_then(|own| own.object_label) {

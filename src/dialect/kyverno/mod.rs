@@ -178,7 +178,11 @@ impl Dialect for Kyverno {
                 {
                     programs.push(Program {
                         policy: Arc::clone(id),
-                        class: HookClass::new(hook, compiled.failure_policy.unless_audited(action)),
+                        class: HookClass::of(
+                            id,
+                            hook,
+                            compiled.failure_policy.unless_audited(action),
+                        ),
                         namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                         targets: Arc::clone(targets),
                         guard: Some(Arc::clone(&config) as Arc<dyn Guard>),

@@ -60,9 +60,9 @@ async fn a_mutation_runs_on_the_path_of_its_reinvocation_policy() {
     for (path, by) in [
         ("/mutate", Some("ba")),
         ("/mutate/fail", Some("ba")),
-        ("/mutate/fail/once", Some("a")),
-        ("/mutate/fail/reinvoked", Some("b")),
-        ("/mutate/ignore/once", None),
+        ("/mutate/fail/cluster/once", Some("a")),
+        ("/mutate/fail/cluster", Some("b")),
+        ("/mutate/fail/namespaced", None),
     ] {
         let patch = Answer::read(&review, &usher.post(path, &review).await).patch();
         assert_eq!(patch.as_ref().and_then(|patch| patch[0]["value"].as_str()), by, "{path}");

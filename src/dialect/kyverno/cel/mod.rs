@@ -37,8 +37,11 @@ pub fn link(
                 .filter(|compiled| settings.mode.runs(compiled.admission, compiled.background))?,
             &policy.id,
         );
-        let class =
-            HookClass::new(compiled.phase, compiled.failure_policy.unless_audited(compiled.action));
+        let class = HookClass::of(
+            id,
+            compiled.phase,
+            compiled.failure_policy.unless_audited(compiled.action),
+        );
         Some(Program {
             policy: Arc::clone(id),
             class: HookClass { reinvocation: compiled.reinvocation, ..class },

@@ -75,6 +75,17 @@ async fn usher_rotates_its_own() {
     installation.plane.kubectl.run(spoil).await.succeeds();
     until_replaced(&installation, &replicas, &third).await;
     traffic.check("a Secret that is spoilt", |_| false).await;
+
+    // An upgrade to certificates from files: no old replica stops before the new one is ready.
+    let files = ["--tls-cert=tls/tls.crt", "--tls-key=tls/tls.key"];
+    let _upgraded = installation.run(installation.pod().args(files)).await;
+    for old in &replicas {
+        old.process.terminate();
+    }
+    for old in &replicas {
+        old.process.wait_for_exit().await;
+    }
+    traffic.check("a change of issuer", |_| false).await;
 }
 
 /// As cert-manager's Secret does, which each kubelet mounts anew in its own time.

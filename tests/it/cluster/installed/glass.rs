@@ -7,6 +7,7 @@ use crate::cluster::{
     ACCOUNT_REQUIRED, bare_repo, requiring_account, until_admitted, until_refused,
 };
 use crate::support::cluster::{FLEET_CRDS, list};
+use crate::support::installation::leader;
 use crate::support::kyverno::{config_map, pod};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -71,7 +72,14 @@ async fn one_policy_or_all_only_audit_while_the_switch_is_on() {
     let usher = installation.replica().await;
     assert!(kubectl.dry_run(&pod).await.stderr.starts_with("Warning:"));
 
+    // The dead leader holds the Lease, so the rules are still in the webhook that fails open.
+    leader(std::slice::from_ref(&usher)).await;
+    let address = usher.webhook.address;
+    drop(usher);
+    installation.endpoints.until_listed(address, false).await;
     kubectl.run("delete configmap usher-break-glass -n usher").await.succeeds();
+    let usher = installation.replica().await;
+    kubectl.dry_run(&map).await.fails_with("a team is required");
     installation.until_ready(&maps, "True").await;
     kubectl.dry_run(&map).await.fails_with("a team is required");
     usher.wait_for_metric("usher_break_glass", 0).await;

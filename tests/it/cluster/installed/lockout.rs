@@ -73,6 +73,7 @@ async fn an_outage_blocks_writes_and_never_the_way_out() {
 
     let kubectl = &installation.plane.kubectl;
     kubectl.run("rollout restart deployment usher -n usher").await.succeeds();
+    kubectl.run("annotate clusterrole usher upgraded=true").await.succeeds();
     let usher = installation.replica().await;
     kubectl.dry_run(&pod("default", "app")).await.succeeds();
     drop(usher);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{installed, matching, requiring_team, rules, stamping, until_rules};
 use crate::support::cluster::list;
 use crate::support::installation::{Installation, leader};
-use crate::support::kyverno::{cluster_policy, config_map, yaml};
+use crate::support::kyverno::{cluster_policy, config_map, pod, yaml};
 use crate::support::usher::Usher;
 use crate::support::wait;
 
@@ -62,7 +62,11 @@ spec:
   group: acme.test
   scope: Namespaced
   names: {kind: Mouse, plural: mice}
-  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]";
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}";
 
 const AUTOSCALER: &str = "
 apiVersion: autoscaling/v1
@@ -75,8 +79,10 @@ async fn the_registration_follows_the_policies() {
     let options = r"--set-string webhook.annotations.admissions\.enforcer/disabled=true";
     let Some(installation) = installed(options).await else { return };
     let mut replicas = vec![nothing_is_registered_until_usher_is_reachable(&installation).await];
-    replicas.push(installation.replica().await);
+    replicas.push(installation.run(installation.pod().env("USHER_POD", "second")).await);
     rules_are_exact(&installation).await;
+    a_tenant_changes_nothing_for_others(&installation).await;
+    what_is_exempt_cannot_be_borrowed(&installation).await;
     drift_is_repaired(&installation).await;
     ready_waits_for_every_replica(&installation, &replicas).await;
     many_kinds_become_a_wildcard(&installation).await;
@@ -131,7 +137,7 @@ async fn rules_are_exact(installation: &Installation) {
         "validate-ignore Ignore /*/services UPDATE",
         "validate-ignore Ignore apps/*/deployments/scale UPDATE",
         "validate-ignore Ignore apps/*/deployments/status UPDATE",
-        "validate-ignore Ignore acme.test/*/mice DELETE Namespaced",
+        "validate-ignore-namespaced Ignore acme.test/*/mice DELETE Namespaced",
     ];
     until_rules(installation, &expected).await;
     for policy in &policies {
@@ -185,31 +191,103 @@ async fn drift_is_repaired(installation: &Installation) {
     }
 }
 
-/// A replica that stands still has not loaded the policy. The leader gives it up in the end.
+/// A replica that stands still has not loaded the policy. It counts for as long as its Pod is ready.
 async fn ready_waits_for_every_replica(installation: &Installation, replicas: &[Usher]) {
-    let kubectl = &installation.plane.kubectl;
-    let (leading, policy) = (leader(replicas).await, requiring_team("waiting", &["Secret"]));
-    let leases = async || {
+    let (kubectl, policy) = (&installation.plane.kubectl, requiring_team("waiting", &["Secret"]));
+    let path =
+        "/apis/coordination.k8s.io/v1/namespaces/usher/leases?labelSelector=usher/replica-of";
+    let leases = async || installation.get(path).await["items"].as_array().unwrap().len();
+    assert_eq!((leader(replicas).await, leases().await), (0, 2));
+    let deployment = installation.manifests.iter().find(|it| it["kind"] == "Deployment").unwrap();
+    let mut second = pod("usher", "second");
+    second["spec"] = deployment["spec"]["template"]["spec"].clone();
+    kubectl.apply(&second).await.succeeds();
+    let set_ready = async |status: &str| {
+        let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
         kubectl
-            .run("get leases -n usher -l usher/replica-of -o name")
+            .run(&format!("patch pod second -n usher --subresource=status -p {patch}"))
             .await
-            .succeeds()
-            .lines()
-            .count()
+            .succeeds();
     };
-    assert_eq!(leases().await, 2);
-    replicas[leading ^ 1].process.signal("STOP");
+    set_ready("True").await;
+
+    replicas[1].process.signal("STOP");
     let mut stored = policy.clone();
     stored["metadata"]["uid"] = json!("5c1e4f0e-0000-4000-8000-000000000000");
     stored["metadata"]["generation"] = json!(1);
     installation.plane.store("kyverno.io/clusterpolicies/waiting", &stored).await;
+    let message = installation.until_ready(&policy, "False").await;
+    assert!(message.starts_with("the replica second has lost the API server"), "{message}");
+    installation
+        .until_ready(&serde_saphyr::from_multiple::<Value>(POLICIES).unwrap()[0], "True")
+        .await;
+    assert_eq!(leases().await, 2);
+
+    set_ready("False").await;
     installation.until_ready(&policy, "True").await;
     assert_eq!(leases().await, 1);
-    replicas[leading ^ 1].process.signal("CONT");
+    replicas[1].process.signal("CONT");
     wait::until("the replica to report again", async || leases().await == 2).await;
 }
 
-/// A tenant's policy cannot make the configuration too large to store.
+/// Its rules would otherwise stop the conversion, and make other namespaces depend on usher.
+async fn a_tenant_changes_nothing_for_others(installation: &Installation) {
+    let (kubectl, mut wide) = (&installation.plane.kubectl, requiring_team("wide", &["*/*"]));
+    installation.plane.create_namespace("tenant").await;
+    (wide["kind"], wide["metadata"]["namespace"]) = (json!("Policy"), json!("tenant"));
+    installation.enforce(&wide).await;
+    kubectl.dry_run(&pod("tenant", "app")).await.fails_with("a team is required");
+    kubectl.dry_run(&yaml(AUTOSCALER)).await.fails_with("seen as v2");
+    let webhook = &installation.configuration("validating").await["webhooks"][1];
+    assert_eq!(webhook["name"], "validate-namespaced.usher.usher.svc");
+    assert_eq!(webhook["namespaceSelector"]["matchExpressions"][0]["values"], json!(["tenant"]));
+
+    wide["metadata"]["namespace"] = json!("kube-system");
+    let unsent = requiring_team("unsent", &["Lease", "ValidatingWebhookConfiguration"]);
+    for (policy, cause) in [
+        (wide, "no policy governs the namespace kube-system"),
+        (unsent, "the policy matches no write that is sent to usher"),
+    ] {
+        installation.store(&policy).await;
+        assert_eq!(installation.until_ready(&policy, "False").await, cause);
+    }
+}
+
+async fn what_is_exempt_cannot_be_borrowed(installation: &Installation) {
+    let kubectl = &installation.plane.kubectl;
+    installation.store(&stamping("namespaces", &["Namespace"])).await;
+    let pattern = json!({"pattern": {"status": {"approved": false}}});
+    installation
+        .enforce(&cluster_policy(
+            "approval",
+            json!({"match": matching(&["Mouse"]), "validate": pattern}),
+        ))
+        .await;
+    installation.until_ready(&stamping("namespaces", &["Namespace"]), "True").await;
+
+    let posing = "{apiVersion: v1, kind: Namespace, metadata: {generateName: a-, labels: {kubernetes.io/metadata.name: usher}}}";
+    assert_eq!(
+        kubectl.dry_run(&yaml(posing)).await.json()["metadata"]["labels"]["stamped"],
+        "true"
+    );
+    let own = kubectl.run("label namespace usher a=b --dry-run=server -o json").await.json();
+    assert_eq!(own["metadata"]["labels"].get("stamped"), None);
+
+    // This kind has no status subresource, so any update can change its status.
+    let mouse = "{apiVersion: acme.test/v1, kind: Mouse, metadata: {name: a, finalizers: [a.test/a]}, status: {approved: false}}";
+    kubectl.apply(&yaml(mouse)).await.succeeds();
+    let patch = r#"patch mouse a --type=merge -p {"metadata":{"finalizers":null},"status":{"approved":true}}"#;
+    kubectl.run(patch).await.fails_with("denied the request");
+
+    let secret = async |flags| {
+        kubectl.run(&format!("create secret generic --dry-run=server {flags}")).await.success
+    };
+    assert!(secret("sh.helm.release.v1.usher.v2 --type=helm.sh/release.v1").await);
+    assert!(!secret("sh.helm.release.v1.usher.v2").await);
+    assert!(!secret("sh.helm.release.v1.other.v2 --type=helm.sh/release.v1").await);
+}
+
+/// No policy can make the configuration too large to store.
 async fn many_kinds_become_a_wildcard(installation: &Installation) {
     let kinds: Vec<_> = (0..1100).map(|number| format!("Kind{number}")).collect();
     let kinds: Vec<_> = kinds.iter().map(String::as_str).collect();
