@@ -122,6 +122,30 @@ impl RuleResult {
     }
 }
 
+/// Results of rules, whether or not they denied.
+#[derive(Default, Serialize)]
+pub struct Counts {
+    pub pass: usize,
+    pub fail: usize,
+    pub warn: usize,
+    pub error: usize,
+    pub skip: usize,
+}
+
+impl Counts {
+    pub fn add(&mut self, results: &[RuleResult]) {
+        for result in results {
+            *match result.result {
+                "pass" => &mut self.pass,
+                "fail" => &mut self.fail,
+                "warn" => &mut self.warn,
+                "skip" => &mut self.skip,
+                _ => &mut self.error,
+            } += 1;
+        }
+    }
+}
+
 pub fn without_blanks(mut value: Value) -> Value {
     if let Some(members) = value.as_object_mut() {
         members.retain(|_, member| member != "" && !member.is_null());

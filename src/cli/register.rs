@@ -7,6 +7,7 @@ use clap::builder::PossibleValuesParser;
 use hyper::Uri;
 
 use crate::cluster;
+use crate::expr::names;
 use crate::runtime;
 use crate::store;
 
@@ -58,9 +59,7 @@ pub fn defined_group() -> PossibleValuesParser {
 }
 
 pub fn label(text: &str) -> Result<String, &'static str> {
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    let fits = (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
-    match fits && text.bytes().all(is_plain) {
+    match names::label(text).is_empty() {
         true => Ok(text.to_owned()),
         false => Err("expected at most 63 lowercase letters, digits and inner hyphens"),
     }

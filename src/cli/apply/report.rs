@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::resource::{Resource, Written};
 use crate::cli::check::CheckedPolicy;
-use crate::cli::grading::RuleResult;
+use crate::cli::grading::{Counts, RuleResult};
 use crate::cli::report::{Case, CaseResult, Page, Report};
 use crate::model::text::count;
 
@@ -31,12 +31,8 @@ struct Summary {
     /// Of the allowed ones.
     patched: usize,
     denied: usize,
-    /// Results of rules, whether or not they denied.
-    pass: usize,
-    fail: usize,
-    warn: usize,
-    error: usize,
-    skip: usize,
+    #[serde(flatten)]
+    results: Counts,
 }
 
 impl ApplyReport {
@@ -52,12 +48,9 @@ impl ApplyReport {
             patched: allowed.clone().filter(|resource| resource.patch.is_some()).count(),
             denied: report.resources.len() - allowed.clone().count(),
             allowed: allowed.count(),
-            pass: report.count("pass"),
-            fail: report.count("fail"),
-            warn: report.count("warn"),
-            error: report.count("error"),
-            skip: report.count("skip"),
+            results: Counts::default(),
         };
+        report.resources.iter().for_each(|one| report.summary.results.add(&one.results));
         report
     }
 
@@ -74,7 +67,7 @@ impl ApplyReport {
 
     /// A policy that cannot run fails the command, whether or not a manifest came its way.
     pub fn has_failures(&self) -> bool {
-        let Summary { denied, fail, error, .. } = self.summary;
+        let Summary { denied, results: Counts { fail, error, .. }, .. } = self.summary;
         denied + fail + error > 0 || self.policy_problems.iter().any(|policy| policy.broken)
     }
 
@@ -153,7 +146,8 @@ impl Report for ApplyReport {
         } else {
             self.resources.iter().for_each(|resource| self.list(resource, page));
         }
-        let Summary { allowed, patched, denied, warn, error, .. } = self.summary;
+        let Summary { allowed, patched, denied, results: Counts { warn, error, .. } } =
+            self.summary;
         let audits = self
             .rule_results()
             .filter(|(_, result)| result.result == "fail" && result.action != "deny");

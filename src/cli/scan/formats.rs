@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::report::{Counts, ScanReport, Scanned};
-use crate::cli::grading::{RuleResult, without_blanks};
+use super::report::{ScanReport, Scanned};
+use crate::cli::grading::{Counts, RuleResult, without_blanks};
 
 const NOT_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.');
 

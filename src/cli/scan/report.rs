@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::cli::check::CheckedPolicy;
-use crate::cli::grading::RuleResult;
+use crate::cli::grading::{Counts, RuleResult};
 use crate::cli::report::Page;
 use crate::model::json::Json;
 use crate::model::manifest::Document;
@@ -46,29 +46,6 @@ struct Summary {
     scanned: usize,
     #[serde(flatten)]
     results: Counts,
-}
-
-#[derive(Default, Serialize)]
-pub struct Counts {
-    pass: usize,
-    fail: usize,
-    warn: usize,
-    error: usize,
-    skip: usize,
-}
-
-impl Counts {
-    pub fn add(&mut self, results: &[RuleResult]) {
-        for result in results {
-            *match result.result {
-                "pass" => &mut self.pass,
-                "fail" => &mut self.fail,
-                "warn" => &mut self.warn,
-                "skip" => &mut self.skip,
-                _ => &mut self.error,
-            } += 1;
-        }
-    }
 }
 
 impl Scanned {

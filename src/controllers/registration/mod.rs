@@ -141,9 +141,11 @@ fn dated<K: Ord>(
     keys: impl IntoIterator<Item = K>,
     earlier: Option<&BTreeMap<K, Instant>>,
 ) -> BTreeMap<K, Instant> {
-    let since = |key: &K| earlier.and_then(|earlier| earlier.get(key).copied());
-    let with_time = |key| (since(&key).unwrap_or_else(Instant::now), key);
-    keys.into_iter().map(with_time).map(|(since, key)| (key, since)).collect()
+    let with_time = |key| {
+        let since = earlier.and_then(|earlier| earlier.get(&key).copied());
+        (key, since.unwrap_or_else(Instant::now))
+    };
+    keys.into_iter().map(with_time).collect()
 }
 
 fn bundle_of(webhook: &Value) -> Vec<Certificate> {
