@@ -18,9 +18,16 @@ use crate::store;
 
 const RETRY: Duration = Duration::from_secs(2);
 
+/// The kinds that are no policy, in which usher records its work and its findings.
+static RECORDS: &[(PolicyKind, Presentation)] = &[];
+
+pub fn kinds() -> impl Iterator<Item = (&'static PolicyKind, Presentation)> {
+    store::defined_kinds().chain(RECORDS.iter().map(|(kind, presentation)| (kind, *presentation)))
+}
+
 /// The names and the definitions of the kinds in `groups`.
 pub fn of_groups(groups: &[String]) -> Vec<(String, Value)> {
-    let kinds = store::defined_kinds().filter(|(kind, _)| groups.iter().any(|it| it == kind.group));
+    let kinds = kinds().filter(|(kind, _)| groups.iter().any(|it| it == kind.group));
     kinds.map(|(kind, presentation)| definition(kind, presentation)).collect()
 }
 

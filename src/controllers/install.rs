@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::Latest;
-use crate::cluster::{ApiError, Change, Cluster, Resource, Selection, text_at};
+use crate::cluster::{ApiError, Change, Cluster, Lookups, Resource, Selection, text_at};
 use crate::model::vitals::Vitals;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -36,6 +36,8 @@ pub struct Options {
 pub struct Install {
     pub options: Options,
     pub cluster: Cluster,
+    /// Shared with the webhook.
+    pub lookups: Arc<Lookups>,
     pub vitals: Arc<Vitals>,
     /// Differs in each process.
     pub identity: String,
@@ -62,7 +64,13 @@ impl Options {
 }
 
 impl Install {
-    pub fn new(options: Options, has_files: bool, cluster: Cluster, vitals: Arc<Vitals>) -> Self {
+    pub fn new(
+        options: Options,
+        has_files: bool,
+        cluster: Cluster,
+        lookups: Arc<Lookups>,
+        vitals: Arc<Vitals>,
+    ) -> Self {
         let settings = json!([has_files, options.url, options.service_port]).to_string();
         let host = if options.pod.is_empty() { "usher" } else { &options.pod };
         let random = getrandom::u32().unwrap_or_else(|_| std::process::id());
@@ -71,6 +79,7 @@ impl Install {
         Self {
             options,
             cluster,
+            lookups,
             vitals,
             identity,
             started: jiff::Timestamp::now(),

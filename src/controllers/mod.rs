@@ -9,6 +9,7 @@ pub mod definitions;
 mod discovery;
 mod election;
 mod install;
+mod pace;
 mod registration;
 mod replicas;
 mod status;
@@ -22,7 +23,7 @@ use tokio::task::JoinSet;
 use self::certificates::Pair;
 use self::install::Install;
 pub use self::install::Options;
-use crate::cluster::{Cluster, Definitions};
+use crate::cluster::{Cluster, Definitions, Lookups};
 use crate::model::policy::PolicyKind;
 use crate::model::snapshot::Snapshot;
 use crate::model::vitals::Vitals;
@@ -42,6 +43,7 @@ pub struct Loaded {
 
 pub struct Inputs {
     pub cluster: Cluster,
+    pub lookups: Arc<Lookups>,
     pub definitions: Definitions,
     pub loaded: Latest<Loaded>,
     /// The pair in the files that were given. Without one, usher makes its own.
@@ -57,8 +59,8 @@ pub struct Controllers {
 
 /// None of the tasks ends.
 pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
-    let Inputs { cluster, definitions, loaded, files, vitals } = inputs;
-    let install = Arc::new(Install::new(options, files.is_some(), cluster, vitals));
+    let Inputs { cluster, lookups, definitions, loaded, files, vitals } = inputs;
+    let install = Arc::new(Install::new(options, files.is_some(), cluster, lookups, vitals));
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
@@ -85,6 +87,25 @@ impl Controllers {
         };
         let _ = tokio::time::timeout(Duration::from_secs(2), both).await;
     }
+}
+
+/// Gives a task that evaluates policies a thread of its own, so that it never stalls a request, a
+/// probe or a Lease, and takes at most one core.
+fn apart<F: Future<Output = ()>>(
+    tasks: &mut JoinSet<()>,
+    task: impl FnOnce() -> F + Send + 'static,
+) {
+    tasks.spawn(async move {
+        let (_running, aborted) = tokio::sync::oneshot::channel::<()>();
+        let until_aborted = || async {
+            tokio::select! {
+                () = task() => {}
+                _ = aborted => {}
+            }
+        };
+        let runtime = tokio::runtime::Handle::current();
+        drop(tokio::task::spawn_blocking(move || runtime.block_on(until_aborted())).await);
+    });
 }
 
 fn latest<T>(receiver: &Latest<T>) -> Option<Arc<T>> {

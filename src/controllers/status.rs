@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::install::Install;
+use super::pace::Pace;
 use super::registration::Registered;
 use super::replicas::{Peer, Peers};
 use super::{Latest, Trouble, latest};
@@ -23,8 +24,7 @@ use crate::model::text::shorten;
 use crate::store::{self, Stored};
 
 const PASS: Duration = Duration::from_millis(250);
-/// At most 50 writes a second.
-const PACE: Duration = Duration::from_millis(20);
+const WRITES_PER_SECOND: u32 = 50;
 /// After this many writes, a pass starts again from what is true then.
 const BATCH: usize = 50;
 /// How long a status that did not stay is left alone: a CRD may prune it, or another engine may
@@ -51,6 +51,7 @@ struct Due<'d> {
 
 pub async fn run(install: Arc<Install>, registered: Latest<Registered>, peers: Latest<Peers>) {
     let mut trouble = Trouble::new("write the status of a policy");
+    let pace = Pace::new(WRITES_PER_SECOND, 1);
     // By uid, so that a policy which is deleted and made again counts as new.
     let mut resting = HashMap::<Box<str>, (Verdict, Instant)>::default();
     loop {
@@ -67,6 +68,7 @@ pub async fn run(install: Arc<Install>, registered: Latest<Registered>, peers: L
             .take(BATCH)
             .collect();
         for due in batch.into_iter().take_while(|_| install.leads()) {
+            pace.wait().await;
             let result = due.write(&install).await;
             let rest = match result.as_ref().map_err(|error| error.code) {
                 Err(Some(409)) => Duration::ZERO,
@@ -78,7 +80,6 @@ pub async fn run(install: Arc<Install>, registered: Latest<Registered>, peers: L
             if !result.as_ref().is_err_and(ApiError::is_outdated) {
                 trouble.note(result);
             }
-            sleep(PACE).await;
         }
     }
 }

@@ -84,8 +84,8 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let (listener, admin) = (bind(options.listen)?, bind(options.admin_listen)?);
     let addresses = (listener.local_addr()?.to_string(), admin.local_addr()?.to_string());
 
-    let lookups = Lookups::new(cluster.as_ref(), options.allowed_services);
-    let webhook = Webhook::new(options.max_concurrency, lookups);
+    let lookups = Arc::new(Lookups::new(cluster.as_ref(), options.allowed_services));
+    let webhook = Webhook::new(options.max_concurrency, Arc::clone(&lookups));
     let own_hooks: Vec<_> = store::own_hooks(&options.settings).collect();
     let cluster = cluster.map(|cluster| {
         let (definitions, follow) = cluster.definitions();
@@ -95,7 +95,7 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let (publish, loaded) = tokio::sync::watch::channel(None);
     let controllers = registration.zip(cluster.clone()).map(|(options, (cluster, definitions))| {
         let (files, vitals) = (pair.clone(), Arc::clone(&webhook.vitals));
-        let inputs = Inputs { cluster, definitions, loaded, files, vitals };
+        let inputs = Inputs { cluster, lookups, definitions, loaded, files, vitals };
         controllers::start(options, inputs, &mut tasks)
     });
     let serving =

@@ -37,14 +37,14 @@ pub struct Webhook {
     pub draining: AtomicBool,
     pub metrics: metrics::Metrics,
     pub vitals: Arc<Vitals>,
-    lookups: Lookups,
+    lookups: Arc<Lookups>,
     permits: permits::Permits,
     bodies: body::Allowance,
     denials: denials::DenialLog,
 }
 
 impl Webhook {
-    pub fn new(max_concurrency: usize, lookups: Lookups) -> Arc<Self> {
+    pub fn new(max_concurrency: usize, lookups: Arc<Lookups>) -> Arc<Self> {
         Arc::new(Self {
             snapshot: ArcSwapOption::empty(),
             draining: AtomicBool::new(false),

@@ -17,15 +17,22 @@ mod source;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 pub use allow::ServicePrefix;
 pub use inquiry::Inquiry;
 pub use source::Resource;
+use tokio::time::Instant;
 
 use self::cache::Caches;
 use self::call::Caller;
 use self::quota::Quota;
 use super::Cluster;
+use crate::model::budget::{Budget, Halt};
+use crate::model::json::Arena;
+use crate::model::library::Library;
+use crate::model::lookup::Lookup;
+use crate::model::moment::Moment;
 
 /// What the lookups of all requests share.
 pub struct Lookups {
@@ -45,6 +52,27 @@ impl Lookups {
             parked: Quota::new(512, "512 requests that wait for lookups"),
             fetched_bytes: Quota::new(128 << 20, "128 MiB for the lookups of all requests"),
             listed_bytes: Quota::new(256 << 20, "256 MiB for the paged lists of all requests"),
+        }
+    }
+
+    /// Runs `round` until it no longer waits for a lookup, for work outside the webhook. `time` is
+    /// for all the lookups together.
+    pub async fn settle<T>(
+        &self,
+        library: &Library,
+        time: Duration,
+        mut round: impl FnMut(&Arena, &Budget<'_>, &dyn Lookup, &Moment) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
+        let (mut inquiry, moment, end) = (Inquiry::default(), Moment::now(), Instant::now() + time);
+        loop {
+            let ended = {
+                let arena = Arena::new();
+                let budget = Budget::offline().watching(&arena);
+                round(&arena, &budget, &inquiry.lookup(self, library, &arena), &moment)
+            };
+            if !matches!(ended, Err(Halt::Suspended)) || !inquiry.fetch(self, end).await {
+                return ended;
+            }
         }
     }
 
