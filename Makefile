@@ -10,10 +10,10 @@ ADMIN_LISTEN ?= 127.0.0.1:8080
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 USHER := $(TARGET_DIR)/debug/usher
 
-.PHONY: help build run test lint conformance bench fuzz certs dev manifests image
+.PHONY: help build run test lint conformance conformance-cluster bench fuzz certs dev manifests image
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build:
 	$(CARGO) build
@@ -36,6 +36,9 @@ lint: ## Check formatting, clippy and the shell scripts
 
 conformance: ## Run the cases in CORPUS and print a table
 	@CORPUS="$(CORPUS)" CARGO="$(CARGO)" scripts/conformance.sh
+
+conformance-cluster: ## Run the Chainsaw tests in CORPUS on throwaway control planes; TESTS picks some
+	@CORPUS="$(CORPUS)" CARGO="$(CARGO)" scripts/conformance-cluster.sh
 
 bench: ## Measure a release build; WORKLOADS picks some by name
 	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)

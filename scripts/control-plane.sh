@@ -10,7 +10,7 @@ fi
 
 prefix="${XDG_CACHE_HOME:-$HOME/.cache}/usher/control-plane"
 complete=true
-for program in etcd kube-apiserver kubectl helm; do
+for program in etcd kube-apiserver kube-controller-manager kubectl helm; do
     [ -x "$prefix/bin/$program" ] || complete=false
 done
 if $complete; then

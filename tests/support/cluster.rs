@@ -68,7 +68,17 @@ impl ControlPlane {
 
     /// A kubeconfig with a token of usher's ServiceAccount.
     pub async fn account_kubeconfig(&self, server: SocketAddr) -> PathBuf {
-        let token = self.kubectl.run("create token usher -n usher --duration=720h").await;
+        self.kubeconfig_of("usher", "usher", server).await
+    }
+
+    pub async fn kubeconfig_of(
+        &self,
+        namespace: &str,
+        account: &str,
+        server: SocketAddr,
+    ) -> PathBuf {
+        let create = format!("create token {account} -n {namespace} --duration=720h");
+        let token = self.kubectl.run(&create).await;
         self.write_kubeconfig("usher", token.succeeds().trim(), server)
     }
 

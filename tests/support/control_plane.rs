@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::client::{Connection, Endpoint, Protocol};
@@ -25,11 +25,21 @@ fn assets() -> Option<PathBuf> {
     })
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Profile {
+    /// Works without a controller manager.
+    Bare,
+    /// As kubeadm sets one up: Pods get a ServiceAccount, controllers act under their own, client
+    /// certificates are signed and accepted, and the administrator is `kubernetes-admin`.
+    Kubeadm,
+}
+
 /// Stopped and erased on drop.
 pub struct ControlPlane {
     /// Acts as the cluster's administrator.
     pub kubectl: Kubectl,
     pub endpoint: Endpoint,
+    profile: Profile,
     api_server: Option<Process>,
     etcd: Process,
     etcd_address: SocketAddr,
@@ -40,6 +50,10 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// `None` if the binaries are missing, which is a failure with `CI=true`.
     pub async fn start() -> Option<Self> {
+        Self::start_as(Profile::Bare).await
+    }
+
+    pub async fn start_as(profile: Profile) -> Option<Self> {
         let Some(assets) = assets() else {
             let advice = "no etcd and kube-apiserver: run `make test` or set KUBEBUILDER_ASSETS";
             assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{advice}");
@@ -49,11 +63,13 @@ impl ControlPlane {
         let dir = TempDir::with_prefix("usher-cluster-").unwrap();
         let pki = Pki::generate();
         pki.write(dir.path());
+        fs::write(dir.path().join("ca.key"), &pki.ca_key).unwrap();
         let signing_key = rcgen::KeyPair::generate().unwrap();
         fs::write(dir.path().join("accounts.key"), signing_key.serialize_pem()).unwrap();
         fs::write(dir.path().join("accounts.pub"), signing_key.public_key_pem()).unwrap();
         let token = new_uid();
-        fs::write(dir.path().join("tokens.csv"), format!("{token},admin,1,system:masters\n"))
+        let admin = if profile == Profile::Kubeadm { "kubernetes-admin" } else { "admin" };
+        fs::write(dir.path().join("tokens.csv"), format!("{token},{admin},1,system:masters\n"))
             .unwrap();
 
         let etcd_address = free_address();
@@ -63,6 +79,7 @@ impl ControlPlane {
                 kubeconfig: dir.path().join("admin.kubeconfig"),
             },
             endpoint: Endpoint::new(free_address(), &pki.ca),
+            profile,
             api_server: None,
             etcd: spawn_etcd(&assets, dir.path(), etcd_address),
             etcd_address,
@@ -78,7 +95,7 @@ impl ControlPlane {
     pub fn write_kubeconfig(&self, name: &str, token: &str, server: SocketAddr) -> PathBuf {
         let cluster = json!({
             "server": format!("https://{server}"),
-            "certificate-authority": self.dir.path().join("ca.crt"),
+            "certificate-authority-data": BASE64_STANDARD.encode(&self.endpoint.ca),
         });
         let config = json!({
             "apiVersion": "v1",
@@ -128,9 +145,12 @@ impl ControlPlane {
             "--service-account-issuer=https://localhost",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",
-            // No controller manager runs to create each namespace's default account.
-            "--disable-admission-plugins=ServiceAccount",
         ]);
+        command.args(match self.profile {
+            // No controller manager runs to create each namespace's default account.
+            Profile::Bare => &["--disable-admission-plugins=ServiceAccount"][..],
+            Profile::Kubeadm => &["--client-ca-file=ca.crt", "--allow-privileged"],
+        });
         // Webhook calls must go straight to loopback, whatever proxy the user has.
         command.env("NO_PROXY", "*");
         let api_server = Process::spawn("kube-apiserver", &mut command);
@@ -155,26 +175,37 @@ impl ControlPlane {
             "--secure-port=0",
             &format!("--controllers={names}"),
         ]);
+        if self.profile == Profile::Kubeadm {
+            command.args([
+                "--use-service-account-credentials",
+                "--root-ca-file=ca.crt",
+                "--cluster-signing-cert-file=ca.crt",
+                "--cluster-signing-key-file=ca.key",
+            ]);
+        }
         Process::spawn("kube-controller-manager", &mut command)
     }
 
     /// Puts an object into etcd, as if an API server of another version had stored it there.
-    pub async fn store(&self, key: &str, object: &serde_json::Value) {
+    pub async fn store(&self, key: &str, object: &Value) {
         let [key, value] =
             [format!("/registry/{key}"), object.to_string()].map(|it| BASE64_STANDARD.encode(it));
-        let mut etcd = Connection::plain(self.etcd_address).await.unwrap();
-        let reply =
-            etcd.post("/v3/kv/put", json!({"key": key, "value": value}).to_string()).await.unwrap();
-        assert_eq!(reply.status, 200, "{}", reply.text());
+        self.etcd("kv/put", &json!({"key": key, "value": value})).await;
     }
 
     /// Discards etcd's history, so that no watch can resume from an earlier revision.
     pub async fn compact(&self) {
-        let mut etcd = Connection::plain(self.etcd_address).await.unwrap();
-        let status = etcd.post("/v3/maintenance/status", "{}").await.unwrap().json();
+        let status = self.etcd("maintenance/status", &json!({})).await;
         let request = json!({"revision": status["header"]["revision"], "physical": true});
-        let reply = etcd.post("/v3/kv/compaction", request.to_string()).await.unwrap();
+        self.etcd("kv/compaction", &request).await;
+    }
+
+    /// Calls a method of etcd's JSON gateway.
+    pub async fn etcd(&self, method: &str, request: &Value) -> Value {
+        let mut etcd = Connection::plain(self.etcd_address).await.unwrap();
+        let reply = etcd.post(&format!("/v3/{method}"), request.to_string()).await.unwrap();
         assert_eq!(reply.status, 200, "{}", reply.text());
+        reply.json()
     }
 }
 

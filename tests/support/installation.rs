@@ -16,7 +16,7 @@ pub struct Installation {
     /// What `helm template` gave.
     pub manifests: Vec<Value>,
     kubeconfig: PathBuf,
-    client: kube::Client,
+    pub client: kube::Client,
     pub plane: ControlPlane,
 }
 
@@ -32,10 +32,13 @@ impl ControlPlane {
         let endpoints = Endpoints::start().await;
         let port = endpoints.address.port();
         let mut manifests = self.render(&format!("--set service.port={port} {options}")).await;
-        *manifests.iter_mut().find(|object| object["kind"] == "Service").unwrap() =
-            loopback_service();
+        let service = manifests.iter_mut().find(|object| object["kind"] == "Service").unwrap();
+        service["spec"] = loopback_service()["spec"].take();
         self.kubectl.apply(&list(manifests.clone())).await.succeeds();
-        let kubeconfig = self.account_kubeconfig(self.endpoint.address).await;
+        let account = manifests.iter().find(|object| object["kind"] == "ServiceAccount").unwrap();
+        let [namespace, name] = ["namespace", "name"].map(|key| account["metadata"][key].as_str());
+        let kubeconfig =
+            self.kubeconfig_of(namespace.unwrap(), name.unwrap(), self.endpoint.address).await;
         Installation { endpoints, manifests, kubeconfig, client: self.client().await, plane: self }
     }
 }

@@ -1,9 +1,9 @@
 //! Drives the real `usher` binary and a real control plane from outside, on loopback.
 //!
-//! The integration tests, the dev cluster and the benchmark each include this module by path.
+//! The integration tests, the dev cluster, the Chainsaw runner and the benchmark include it by path.
 //! Whatever goes wrong here is a panic that says what was expected.
 
-#![allow(dead_code, reason = "each of the three including targets uses a different part")]
+#![allow(dead_code, reason = "each including target uses a different part")]
 
 pub mod client;
 pub mod cluster;

@@ -18,6 +18,7 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 /// A serving pair for loopback and the Service, and the CA that signed it, all as PEM.
 pub struct Pki {
     pub ca: String,
+    pub ca_key: String,
     pub cert: String,
     pub key: String,
 }
@@ -33,7 +34,12 @@ impl Pki {
         let key = KeyPair::generate().unwrap();
         let names = ["localhost", "127.0.0.1", SERVICE_NAME].map(String::from);
         let cert = CertificateParams::new(names).unwrap().signed_by(&key, &ca).unwrap();
-        Self { ca: ca.pem(), cert: cert.pem(), key: key.serialize_pem() }
+        Self {
+            ca: ca.pem(),
+            ca_key: ca.key().serialize_pem(),
+            cert: cert.pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     /// Writes `ca.crt`, `tls.crt` and `tls.key` into `dir`, in place if they exist.

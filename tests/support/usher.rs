@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
@@ -18,9 +18,10 @@ use super::wait;
 
 /// The binary of the current profile, with nothing in its environment that configures it.
 pub fn command() -> Command {
-    // Cargo names the binary for tests and benchmarks; an example finds it one folder up.
-    let binary = match option_env!("CARGO_BIN_EXE_usher") {
-        Some(path) => PathBuf::from(path),
+    // Cargo names the binary for tests and benchmarks; an example is told, or looks one folder up.
+    let told = env::var("USHER_BINARY").ok().filter(|path| !path.is_empty());
+    let binary = match option_env!("CARGO_BIN_EXE_usher").or(told.as_deref()) {
+        Some(path) => std::path::absolute(path).unwrap(),
         None => env::current_exe().unwrap().parent().unwrap().with_file_name("usher"),
     };
     let mut command = Command::new(binary);

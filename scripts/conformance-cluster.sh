@@ -1,0 +1,35 @@
+#!/bin/sh
+# Runs the corpus's Chainsaw tests inside a network namespace with loopback only, since some of them
+# name outside hosts and run scripts. docs/architecture.md lists the variables.
+set -eu
+cd "$(dirname "$0")/.."
+
+skip() {
+    echo "skipping the Chainsaw tests: $1"
+    exit
+}
+
+isolated() {
+    # Root needs no user namespace, and some machines allow none.
+    [ "$(id -u)" = 0 ] && as_root= || as_root=--map-root-user
+    unshare --net ${as_root:+"$as_root"} sh -c 'ip link set lo up && exec "$@"' sh "$@"
+}
+
+suites="${CORPUS:-../shared/corpus}/kyverno-cluster"
+[ -d "$suites" ] || skip "$suites is no folder; set CORPUS"
+isolated true || skip "cannot make a network namespace, which takes unshare, ip and the right to"
+
+KUBEBUILDER_ASSETS=$(scripts/control-plane.sh)
+CHAINSAW=$(scripts/chainsaw.sh)
+if [ -z "$KUBEBUILDER_ASSETS" ] || [ -z "$CHAINSAW" ]; then skip "a program is missing"; fi
+export KUBEBUILDER_ASSETS CHAINSAW
+
+target="${CARGO_TARGET_DIR:-target}"
+runner="$target/debug/examples/chainsaw"
+if [ -z "${USHER_BINARY:-}" ]; then
+    "${CARGO:-cargo}" build --bin usher --example chainsaw
+elif [ ! -x "$runner" ] || [ -n "$(find tests/chainsaw tests/support -name '*.rs' -newer "$runner")" ]; then
+    "${CARGO:-cargo}" build --example chainsaw
+fi
+
+isolated "$runner" "$suites" "${FAILURES:-$target/conformance-cluster}"

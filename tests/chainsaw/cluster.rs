@@ -1,0 +1,121 @@
+//! One control plane with usher in Kyverno's place, and Chainsaw run against it.
+
+use std::env;
+use std::process::Stdio;
+
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::baseline::Baseline;
+use crate::corpus::Corpus;
+use crate::support::cluster::{list, manifests};
+use crate::support::control_plane::{ControlPlane, Profile};
+use crate::support::installation::Installation;
+use crate::support::process::Process;
+use crate::support::usher::Usher;
+use crate::support::wait;
+use crate::variable;
+
+/// Tests bind roles to this account of Kyverno's, and act as it.
+pub const NAME: &str = "kyverno-background-controller";
+pub const NAMESPACE: &str = "kyverno";
+
+const CONTROLLERS: &str = "clusterrole-aggregation,csrsigning,deployment,garbagecollector,namespace,\
+                           replicaset,root-ca-cert-publisher,serviceaccount";
+
+pub struct Cluster {
+    usher: Usher,
+    controllers: Process,
+    installation: Installation,
+    baseline: Baseline,
+    /// Where kubectl keeps its cache.
+    home: TempDir,
+}
+
+pub struct Run {
+    pub passed: bool,
+    pub output: String,
+    /// What usher logged meanwhile.
+    pub log: String,
+}
+
+impl Cluster {
+    pub async fn start() -> Self {
+        let plane = ControlPlane::start_as(Profile::Kubeadm).await.unwrap();
+        let controllers = plane.start_controllers(CONTROLLERS);
+        plane.kubectl.apply(&list(manifests("tests/chainsaw/setup.yaml"))).await.succeeds();
+        let options = format!(
+            "--values tests/chainsaw/values.yaml --set name={NAME},namespace={NAMESPACE} {}",
+            variable("HELM_OPTIONS").unwrap_or_default()
+        );
+        let installation = plane.install(&options).await;
+
+        let rights =
+            format!("auth can-i list deployments --as system:serviceaccount:{NAMESPACE}:{NAME}");
+        let kubectl = &installation.plane.kubectl;
+        wait::until_ok("aggregated roles", async || kubectl.run(&rights).await.into_result()).await;
+        let usher = installation.replica().await;
+        let hooks =
+            format!("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/{NAME}");
+        wait::until("usher's registration", async || {
+            installation.get(&hooks).await["webhooks"].to_string().contains("clusterpolicies")
+        })
+        .await;
+        let kinds = "get clusterpolicies,validatingpolicies,mutatingpolicies";
+        wait::until_ok("usher's kinds", async || kubectl.run(kinds).await.into_result()).await;
+
+        let baseline = Baseline::take(&installation.plane).await;
+        Self { usher, controllers, installation, baseline, home: TempDir::new().unwrap() }
+    }
+
+    /// A test during which usher ends has failed.
+    pub async fn run(&self, corpus: &Corpus, test: &str) -> Run {
+        let (kubectl, logged) =
+            (&self.installation.plane.kubectl, self.usher.process.output().len());
+        let (tools, path) = (kubectl.binary.parent().unwrap(), env::var("PATH").unwrap());
+        let patience = variable("ASSERT_TIMEOUT").unwrap_or_else(|| "60s".into());
+        let mut chainsaw = Command::new(variable("CHAINSAW").unwrap_or_else(|| "chainsaw".into()));
+        chainsaw
+            .args(["test", "--no-color", "--skip-delete", "--test-dir", test])
+            .args(["--apply-timeout=30s", "--delete-timeout=60s", "--exec-timeout=60s"])
+            .args(["--assert-timeout", &patience, "--error-timeout", &patience])
+            .current_dir(corpus.root())
+            .env_clear()
+            .env("PATH", format!("{}:{path}", tools.display()))
+            .env("HOME", self.home.path())
+            .env("KUBECONFIG", &kubectl.kubeconfig)
+            // Chainsaw and kubectl are short-lived, and spend much of their time collecting garbage.
+            .env("GOGC", "400")
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        let ended = chainsaw.output().await.unwrap();
+        let output = String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).into_owned();
+        Run {
+            // Chainsaw also succeeds when it finds no test.
+            passed: ended.status.success()
+                && output.contains("Passed  tests 1")
+                && self.usher.process.exit_status().is_none(),
+            output,
+            log: self.usher.process.output().split_off(logged),
+        }
+    }
+
+    /// Policies go first, so that usher does not make again what is deleted after them.
+    pub async fn reset(&mut self) {
+        self.controllers.assert_running();
+        if self.usher.process.exit_status().is_some() {
+            self.usher = self.installation.replica().await;
+        }
+        let is_policy =
+            |key: &str| key.starts_with("kyverno.io/") || key.starts_with("policies.kyverno.io/");
+        self.baseline.remove_new(&self.installation, is_policy).await;
+        self.usher.wait_for_metric("usher_policies", 0).await;
+        self.baseline.remove_new(&self.installation, |key| key.starts_with("namespaces/")).await;
+        wait::until_ok("a clean cluster", async || {
+            let found = self.baseline.remove_new(&self.installation, |_| true).await;
+            if found.is_empty() { Ok(()) } else { Err(found.join(", ")) }
+        })
+        .await;
+        self.baseline.undo_edits(&self.installation.plane).await;
+    }
+}

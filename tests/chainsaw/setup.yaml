@@ -1,0 +1,65 @@
+# What the Chainsaw tests take for granted of a cluster with Kyverno.
+apiVersion: v1
+kind: Namespace
+metadata: {name: kyverno}
+---
+# Tests patch it. It filters what usher filters without one.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: kyverno, namespace: kyverno}
+data:
+  excludeGroups: system:nodes
+  resourceFilters: >-
+    [*/*,kube-system,*] [*/*,kube-public,*] [*/*,kube-node-lease,*] [Event,*,*] [Node/*,*,*]
+    [APIService/*,*,*] [TokenReview,*,*] [SubjectAccessReview,*,*] [SelfSubjectAccessReview,*,*]
+    [Binding,*,*] [Pod/binding,*,*] [ReplicaSet/*,*,*]
+---
+# Scripts tidy up with `kubectl delete ur`, which fails if the kind is unknown. usher never makes one.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: updaterequests.kyverno.io}
+spec:
+  group: kyverno.io
+  scope: Namespaced
+  names: {kind: UpdateRequest, plural: updaterequests, shortNames: [ur]}
+  versions:
+    - {name: v2, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
+---
+# The rights that Kyverno's controllers have in its own test runs, beyond those on its own kinds.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: chainsaw:granted
+  labels: {chainsaw/granted: "true"}
+rules:
+  - apiGroups: ["*"]
+    resources:
+      [clusterrolebindings, clusterroles, configmaps, limitranges, namespaces, networkpolicies, nodes,
+       nodes/status, pods, resourcequotas, rolebindings, roles, secrets]
+    verbs: [get, list, create, update, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings, clusterroles, rolebindings, roles]
+    verbs: [watch]
+  - apiGroups: [networking.k8s.io, resource.k8s.io]
+    resources: [ingressclasses, ingresses, resourceclaims, resourceclaimtemplates]
+    verbs: [create, update, patch, delete]
+---
+# With those, all that `view` can read, and the roles that a test labels as part of Kyverno's release.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "chainsaw:all"}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {chainsaw/granted: "true"}
+    - matchLabels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+    - matchLabels: {app.kubernetes.io/instance: kyverno, app.kubernetes.io/part-of: kyverno}
+    - matchLabels: {rbac.kyverno.io/aggregate-to-admission-controller: "true"}
+    - matchLabels: {rbac.kyverno.io/aggregate-to-background-controller: "true"}
+    - matchLabels: {rbac.kyverno.io/aggregate-to-reports-controller: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "chainsaw:all"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "chainsaw:all"}
+subjects:
+  - {kind: ServiceAccount, name: kyverno-background-controller, namespace: kyverno}

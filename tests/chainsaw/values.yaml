@@ -1,0 +1,5 @@
+# The chart's values for the Chainsaw tests.
+log: {format: text}
+dialects:
+  kyverno:
+    exceptionNamespaces: ["*"]
