@@ -54,6 +54,9 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: ["usher"]
     verbs: [list, watch, create, patch, update]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
   # To notice a kind being installed or removed, and for the schemas of custom kinds.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -39,6 +39,11 @@ impl ApiError {
     pub fn is_outdated(&self) -> bool {
         matches!(self.code, Some(404 | 409))
     }
+
+    /// Whether nothing can be created in the namespace, since that is being deleted.
+    pub fn is_namespace_ending(&self) -> bool {
+        self.code == Some(403) && self.message.contains("because it is being terminated")
+    }
 }
 
 impl From<String> for ApiError {

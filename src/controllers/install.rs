@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::Latest;
+use super::events::Events;
 use crate::cluster::{ApiError, Change, Cluster, Lookups, Resource, Selection, text_at};
 use crate::model::vitals::Vitals;
 
@@ -38,6 +39,7 @@ pub struct Install {
     pub cluster: Cluster,
     /// Shared with the webhook.
     pub lookups: Arc<Lookups>,
+    pub events: Events,
     pub vitals: Arc<Vitals>,
     /// Differs in each process.
     pub identity: String,
@@ -69,6 +71,7 @@ impl Install {
         has_files: bool,
         cluster: Cluster,
         lookups: Arc<Lookups>,
+        events: Events,
         vitals: Arc<Vitals>,
     ) -> Self {
         let settings = json!([has_files, options.url, options.service_port]).to_string();
@@ -80,6 +83,7 @@ impl Install {
             options,
             cluster,
             lookups,
+            events,
             vitals,
             identity,
             started: jiff::Timestamp::now(),

@@ -8,6 +8,7 @@ pub mod certificates;
 pub mod definitions;
 mod discovery;
 mod election;
+mod events;
 mod install;
 mod pace;
 mod registration;
@@ -24,6 +25,7 @@ use self::certificates::Pair;
 use self::install::Install;
 pub use self::install::Options;
 use crate::cluster::{Cluster, Definitions, Lookups};
+use crate::model::json::OwnedJson;
 use crate::model::policy::PolicyKind;
 use crate::model::snapshot::Snapshot;
 use crate::model::vitals::Vitals;
@@ -37,6 +39,7 @@ pub struct Loaded {
     pub snapshot: Arc<Snapshot>,
     /// The entries of the break-glass switch.
     pub audit_only: Vec<String>,
+    pub kyverno_config: Option<Arc<OwnedJson>>,
     /// The policies that came from the cluster, by kind.
     pub stored: Vec<(&'static PolicyKind, Vec<Arc<Stored>>)>,
 }
@@ -60,7 +63,10 @@ pub struct Controllers {
 /// None of the tasks ends.
 pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
     let Inputs { cluster, lookups, definitions, loaded, files, vitals } = inputs;
-    let install = Arc::new(Install::new(options, files.is_some(), cluster, lookups, vitals));
+    let (events, queues) = events::Events::new(Arc::clone(&vitals));
+    let has_files = files.is_some();
+    let install = Arc::new(Install::new(options, has_files, cluster, lookups, events, vitals));
+    events::start(&install, queues, loaded.clone(), tasks);
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
@@ -110,6 +116,12 @@ fn apart<F: Future<Output = ()>>(
 
 fn latest<T>(receiver: &Latest<T>) -> Option<Arc<T>> {
     receiver.borrow().clone()
+}
+
+/// The same in every process and release, so that it can be stored.
+fn digest(bytes: &[u8]) -> u64 {
+    let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
+    hash.as_ref().first_chunk().map_or(0, |first| u64::from_be_bytes(*first))
 }
 
 /// Logs a failure that lasts, and its end. Its words may differ each time, by a port number for

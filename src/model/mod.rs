@@ -13,6 +13,7 @@ pub mod moment;
 pub mod outcome;
 pub mod policy;
 pub mod program;
+pub mod reference;
 pub mod request;
 pub mod snapshot;
 pub mod spec;

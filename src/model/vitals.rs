@@ -1,6 +1,6 @@
 //! What the controllers and the routes tell each other, since neither may import the other.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 /// The route that a first registration calls through the API server, and the denial that it gives.
 pub const PROBE_PATH: &str = "/probe";
@@ -15,4 +15,5 @@ pub struct Vitals {
     pub registration_behind: AtomicBool,
     /// The entries of the break-glass switch.
     pub broken_glass: AtomicUsize,
+    pub dropped_events: AtomicU64,
 }

@@ -205,7 +205,9 @@ impl Sources {
         if let (Some(publish), Some(snapshot)) = (&self.publish, self.webhook.snapshot.load_full())
         {
             let audit_only = self.settings.audit_only.clone();
-            publish.send_replace(Some(Arc::new(Loaded { snapshot, audit_only, stored })));
+            let kyverno_config = self.config.current.clone();
+            let loaded = Loaded { snapshot, audit_only, kyverno_config, stored };
+            publish.send_replace(Some(Arc::new(loaded)));
         }
     }
 

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use crate::model::json::{Json, OwnedJson};
 use crate::model::manifest::Document;
 use crate::model::policy::Policy;
+use crate::model::reference::Reference;
 
 /// By `namespace/name`.
 type Policies = HashMap<Box<str>, Arc<Stored>>;
@@ -26,6 +27,15 @@ pub struct Stored {
     pub resource_version: u64,
     /// The conditions in its status, under their keys, if it has any.
     pub status: Option<OwnedJson>,
+}
+
+impl Stored {
+    pub fn reference(&self) -> Reference {
+        let id = &self.policy.id;
+        let [api_version, kind, namespace, name, uid] =
+            [&*self.api_version, &id.kind, &id.namespace, &id.name, &self.uid].map(str::to_owned);
+        Reference { api_version, kind, namespace, name, uid }
+    }
 }
 
 #[derive(Default)]

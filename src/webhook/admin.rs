@@ -267,6 +267,8 @@ impl Page<'_> {
         )?;
         let glass = vitals.broken_glass.load(Ordering::Relaxed);
         self.gauge("usher_break_glass", "Entries that make policies audit-only.", glass)?;
+        let dropped = [(vec![], load(&vitals.dropped_events))];
+        self.counters("usher_dropped_events", "Events that were not written.", dropped)?;
         let expiry = usize::try_from(vitals.certificate_expiry.load(Ordering::Relaxed));
         self.gauges(
             "usher_certificate_expiry_timestamp_seconds",

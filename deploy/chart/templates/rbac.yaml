@@ -19,6 +19,9 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ quote $name }}]
     verbs: [list, watch, create, patch, update]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
   # To notice a kind being installed or removed, and for the schemas of custom kinds.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

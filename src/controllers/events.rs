@@ -1,0 +1,171 @@
+//! Writes Kubernetes Events, from any replica, at a bounded rate.
+//!
+//! An Event is named after what it says. While the API server keeps it, no replica and no later
+//! process can write it a second time. One that finds no room is dropped and counted.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::install::Install;
+use super::pace::Pace;
+use super::{Latest, Loaded, Trouble, digest, latest};
+use crate::cluster::Resource;
+use crate::model::json::Json;
+use crate::model::reference::Reference;
+use crate::model::text::shorten;
+use crate::model::vitals::Vitals;
+
+const PER_SECOND: u32 = 10;
+const BURST: u32 = 200;
+const QUEUE: usize = 1000;
+/// The API server takes 1,024 bytes, and a cut adds three.
+const MAX_MESSAGE_BYTES: usize = 1021;
+/// For how long the API server is not asked again about an Event.
+const MEMORY: Duration = Duration::from_secs(600);
+
+pub const ADMISSION: &str = "kyverno-admission";
+pub const SCAN: &str = "kyverno-scan";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    Violation,
+    Error,
+    /// Written only if Kyverno's ConfigMap has `generateSuccessEvents`.
+    Applied,
+    Skipped,
+}
+
+#[derive(Clone)]
+pub struct Event {
+    pub regarding: Reference,
+    pub related: Option<Reference>,
+    /// It decides the type too.
+    pub reason: Reason,
+    /// In Kyverno's words, such as `Resource Passed` or `None`.
+    pub action: &'static str,
+    /// The component, under the name that it has in Kyverno.
+    pub source: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone)]
+pub struct Events {
+    prompt: mpsc::Sender<Event>,
+    /// A scan's, which must not crowd out the others.
+    bulk: mpsc::Sender<Event>,
+    vitals: Arc<Vitals>,
+}
+
+pub struct Queues([mpsc::Receiver<Event>; 2]);
+
+impl Events {
+    pub fn new(vitals: Arc<Vitals>) -> (Self, Queues) {
+        let [(prompt, first), (bulk, second)] = [(); 2].map(|()| mpsc::channel(QUEUE));
+        (Self { prompt, bulk, vitals }, Queues([first, second]))
+    }
+
+    /// It never waits.
+    pub fn send(&self, mut event: Event) {
+        event.message = shorten(&event.message, MAX_MESSAGE_BYTES).into_owned();
+        let queue = if event.source == SCAN { &self.bulk } else { &self.prompt };
+        if queue.try_send(event).is_err() {
+            self.vitals.dropped_events.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Loaded {
+    /// Whether an Event that tells of a success with this action is wanted.
+    pub(super) fn tells_success(&self, action: &str) -> bool {
+        let data = self.kyverno_config.as_ref().map_or(Json::Null, |map| map.get().at("data"));
+        let actions = data.at("successEventActions").text().trim();
+        data.at("generateSuccessEvents").text().eq_ignore_ascii_case("true")
+            && (actions.is_empty() || actions.split(',').any(|listed| listed.trim() == action))
+    }
+}
+
+pub fn start(
+    install: &Arc<Install>,
+    Queues([mut prompt, mut bulk]): Queues,
+    loaded: Latest<Loaded>,
+    tasks: &mut JoinSet<()>,
+) {
+    let install = Arc::clone(install);
+    tasks.spawn(async move {
+        let (pace, mut trouble) = (Pace::new(PER_SECOND, BURST), Trouble::new("write an Event"));
+        let (mut written, mut since) = (foldhash::HashSet::default(), Instant::now());
+        while let Some(event) = tokio::select! {
+            biased;
+            event = prompt.recv() => event,
+            event = bulk.recv() => event,
+        } {
+            if since.elapsed() > MEMORY {
+                (written, since) = (Default::default(), Instant::now());
+            }
+            let is_wanted = event.reason != Reason::Applied
+                || latest(&loaded).is_some_and(|loaded| loaded.tells_success(event.action));
+            let (said, identity) = event.content();
+            if !is_wanted || event.regarding.name.is_empty() || !written.insert(identity) {
+                continue;
+            }
+            pace.wait().await;
+            let (resource, document) = event.document(said, identity, &install.identity);
+            match install.cluster.create(&resource, &document).await {
+                // It exists, or its namespace is gone or going.
+                Err(error) if error.is_outdated() || error.is_namespace_ending() => {}
+                result => {
+                    if trouble.note(result).is_none() {
+                        written.remove(&identity);
+                        install.vitals.dropped_events.fetch_add(1, Ordering::Relaxed);
+                    }
+                }
+            }
+        }
+    });
+}
+
+impl Event {
+    /// All that tells it from another, and the digest of that.
+    fn content(&self) -> (Value, u64) {
+        let (kind, reason) = match self.reason {
+            Reason::Violation => ("Warning", "PolicyViolation"),
+            Reason::Error => ("Warning", "PolicyError"),
+            Reason::Applied => ("Normal", "PolicyApplied"),
+            Reason::Skipped => ("Normal", "PolicySkipped"),
+        };
+        let said = json!({
+            "regarding": self.regarding,
+            "related": self.related,
+            "type": kind,
+            "reason": reason,
+            "action": self.action,
+            "reportingController": self.source,
+            "note": self.message,
+        });
+        let identity = digest(said.to_string().as_bytes());
+        (said, identity)
+    }
+
+    fn document(&self, mut said: Value, identity: u64, instance: &str) -> (Resource, Value) {
+        let Reference { namespace, name, .. } = &self.regarding;
+        let namespace = if namespace.is_empty() { "default" } else { namespace };
+        // The name of a role may hold characters that the name of an Event may not.
+        let words = name.split(|c: char| !c.is_ascii_lowercase() && !c.is_ascii_digit());
+        let mut stem = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
+        stem.truncate(200);
+        let name = format!("{}.{identity:016x}", stem.trim_end_matches('-'));
+        let rest = json!({
+            "metadata": {"name": name.trim_start_matches('.')},
+            "eventTime": format!("{:.6}", jiff::Timestamp::now()),
+            "reportingInstance": shorten(instance, 125),
+        });
+        super::install::overlay(&mut said, rest);
+        (Resource::new("events.k8s.io", "v1", "events", namespace), said)
+    }
+}
