@@ -68,11 +68,15 @@ rules:
       - policies.kyverno.io
       - policyexceptions.kyverno.io
       - globalcontextentries.kyverno.io
+      - policyviolations.kyverno.io
+      - clusterpolicyviolations.kyverno.io
       - validatingpolicies.policies.kyverno.io
       - mutatingpolicies.policies.kyverno.io
       - namespacedvalidatingpolicies.policies.kyverno.io
       - namespacedmutatingpolicies.policies.kyverno.io
       - policyexceptions.policies.kyverno.io
+      - policyreports.wgpolicyk8s.io
+      - clusterpolicyreports.wgpolicyk8s.io
     verbs: [create, patch]
   - apiGroups: [fleet.cattle.io]
     resources: ["policies","gitreporestrictions"]
@@ -109,6 +113,20 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  - apiGroups: [wgpolicyk8s.io]
+    resources: ["policyreports","clusterpolicyreports"]
+    verbs: [get, list, watch, create, update, delete]
+  # What is scanned, and the API server's own policies, which are reported on.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [list, watch]
+  - {"apiGroups":[""],"resources":["configmaps","limitranges","namespaces","persistentvolumeclaims","pods","replicationcontrollers","resourcequotas","serviceaccounts","services"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["apps"],"resources":["daemonsets","deployments","replicasets","statefulsets"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["batch"],"resources":["cronjobs","jobs"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["autoscaling"],"resources":["horizontalpodautoscalers"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["networking.k8s.io"],"resources":["ingresses","networkpolicies"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["get","list","watch"]}
+  - {apiGroups: [fleet.cattle.io], resources: [gitrepos, helmops, bundles], verbs: [get, list]}
 ---
 # Source: usher/templates/rbac.yaml
 # Whatever else policies read. To add to it, create a ClusterRole with this label.
@@ -299,6 +317,12 @@ spec:
             - --log-level=info
             - --install-crds=kyverno.io
             - --install-crds=policies.kyverno.io
+            - --install-crds=wgpolicyk8s.io
+            - --report=reports,events
+            - --report-result=pass,fail,warn,error,skip
+            - --scan-interval=1h
+            - --max-reports=50000
+            - --max-report-mib=256
             - --certificate-lifetime=365d
             - --kyverno-config=kyverno/kyverno
           env:

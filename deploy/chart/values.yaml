@@ -68,6 +68,29 @@ crds:
   kyverno.io: true
   policies.kyverno.io: true
   fleet.cattle.io: false
+  wgpolicyk8s.io: true
+
+# Background scans, and what findings are written as.
+reports:
+  enabled: true
+  # Of reports (PolicyReport), violations (PolicyViolation) and events.
+  forms: [reports, events]
+  results: [pass, fail, warn, error, skip]
+  scanInterval: 1h
+  # Of all reports and violations together.
+  maxCount: 50000
+  maxMiB: 256
+  # What scans may read besides lookups.read, if the dialect kyverno or native is on. Policies can
+  # read it too.
+  read:
+    - apiGroups: [""]
+      resources: [configmaps, limitranges, namespaces, persistentvolumeclaims, pods, replicationcontrollers,
+                  resourcequotas, serviceaccounts, services]
+    - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets]}
+    - {apiGroups: [batch], resources: [cronjobs, jobs]}
+    - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers]}
+    - {apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets]}
 
 lookups:
   # What policies may read besides Namespaces and ConfigMaps, as {apiGroups, resources}. A ClusterRole

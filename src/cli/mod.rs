@@ -6,6 +6,7 @@ mod grading;
 mod hnc;
 mod register;
 mod report;
+mod reporting;
 mod scan;
 mod serve;
 mod simulation;
@@ -56,7 +57,7 @@ enum Command {
         #[arg(default_value = "certs")]
         folder: PathBuf,
     },
-    /// Print the CustomResourceDefinitions of the policy kinds
+    /// Print the CustomResourceDefinitions of policies and reports
     #[command(
         after_help = "Example:\n  usher crds kyverno.io policies.kyverno.io | kubectl create -f -"
     )]

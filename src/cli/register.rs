@@ -6,10 +6,11 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use hyper::Uri;
 
+use super::reporting::ReportArgs;
 use crate::cluster;
+use crate::controllers::definitions;
 use crate::expr::names;
 use crate::runtime;
-use crate::store;
 
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(10);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -50,10 +51,13 @@ pub struct RegisterArgs {
     /// Install the CustomResourceDefinitions of this group that are missing [default: none]
     #[arg(long, value_name = "GROUP", env = "USHER_INSTALL_CRDS", value_delimiter = ',', value_parser = defined_group())]
     install_crds: Vec<String>,
+    #[command(flatten)]
+    reports: ReportArgs,
 }
 
 pub fn defined_group() -> PossibleValuesParser {
-    let mut groups: Vec<_> = store::defined_kinds().map(|(kind, _)| kind.group).collect();
+    let mut groups: Vec<_> = definitions::kinds().map(|(kind, _)| kind.group).collect();
+    groups.sort_unstable();
     groups.dedup();
     groups.into()
 }
@@ -124,6 +128,7 @@ impl RegisterArgs {
             annotations: self.webhook_annotation.into_iter().collect(),
             certificate_lifetime: self.certificate_lifetime,
             defined_groups: self.install_crds,
+            reports: self.reports.into_options(),
         }))
     }
 }

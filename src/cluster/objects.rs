@@ -100,6 +100,17 @@ impl Cluster {
         self.call(Method::PATCH, path, "application/merge-patch+json", patch).await
     }
 
+    /// Replaces whole fields of a status that exists, where a merge would leave old keys in them.
+    pub async fn set_status(&self, resource: &Resource, object: &Value) -> Result<Value> {
+        let set = |path, value| json!({"op": "add", "path": path, "value": value});
+        let version = json!(text_at(object, "/metadata/resourceVersion"));
+        let fields = object.get("status").and_then(Value::as_object).into_iter().flatten();
+        let steps = fields.map(|(key, value)| set(format!("/status/{key}"), value));
+        let patch = steps.chain([set("/metadata/resourceVersion".to_owned(), &version)]).collect();
+        let path = path_of(resource, object) + "/status";
+        self.call(Method::PATCH, path, "application/json-patch+json", &patch).await
+    }
+
     /// Fails if the object has changed since its resource version.
     pub async fn delete(&self, resource: &Resource, object: &Value) -> Result<Value> {
         let version = text_at(object, "/metadata/resourceVersion");

@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
 use kube::runtime::watcher::{self, Event};
 use serde::de::DeserializeSeed;
 
@@ -63,7 +63,7 @@ impl Cluster {
                 Ok(Some(resource)) => {
                     absent = false;
                     establishing.reset();
-                    let api = Api::all_with(self.client.clone(), &resource);
+                    let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
                     watch.follow(api, config(), &resource).await;
                     watch.backoff.after(Some(404)).await;
                 }
@@ -105,6 +105,43 @@ impl Cluster {
             watch.follow(api.clone(), config.clone(), &resource).await;
             watch.backoff.after(Some(404)).await;
         }
+    }
+
+    /// The same with only the metadata of each object, of those that have the `labels`.
+    pub async fn watch_metadata<F: Future<Output = ()>>(
+        &self,
+        of: Resource,
+        kind: &str,
+        labels: &str,
+        report: impl Fn(Change) -> F,
+    ) {
+        let mut watch = Watch::new(&self.client, &of.group, kind, report);
+        watch.backoff = Backoff::up_to(REDISCOVER);
+        let (_, resource) = of.api(self.client.clone(), kind);
+        let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(self.client.clone(), &resource);
+        loop {
+            watch.follow(api.clone(), config().labels(labels), &resource).await;
+            watch.backoff.after(Some(404)).await;
+        }
+    }
+}
+
+/// What a watch yields.
+trait Watched:
+    kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static
+{
+    fn into_object(self) -> DynamicObject;
+}
+
+impl Watched for DynamicObject {
+    fn into_object(self) -> DynamicObject {
+        self
+    }
+}
+
+impl Watched for PartialObjectMeta<DynamicObject> {
+    fn into_object(self) -> DynamicObject {
+        DynamicObject { types: None, metadata: self.metadata, data: serde_json::json!({}) }
     }
 }
 
@@ -194,7 +231,7 @@ impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
     /// Returns when the resource is no longer served.
     async fn follow(
         &mut self,
-        api: Api<DynamicObject>,
+        api: Api<impl Watched>,
         config: watcher::Config,
         resource: &ApiResource,
     ) {
@@ -214,10 +251,10 @@ impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
                 }
                 Ok(Some(Ok(Event::InitDone))) => Some(Change::RelistEnded),
                 Ok(Some(Ok(Event::InitApply(object) | Event::Apply(object)))) => {
-                    Some(Change::Applied(to_json(object, resource)))
+                    Some(Change::Applied(to_json(object.into_object(), resource)))
                 }
                 Ok(Some(Ok(Event::Delete(object)))) => {
-                    Some(Change::Deleted(to_json(object, resource)))
+                    Some(Change::Deleted(to_json(object.into_object(), resource)))
                 }
                 Ok(Some(Err(error))) => {
                     match status_code(&error) {

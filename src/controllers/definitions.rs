@@ -22,7 +22,8 @@ const RETRY: Duration = Duration::from_secs(2);
 static RECORDS: &[(PolicyKind, Presentation)] = &[];
 
 pub fn kinds() -> impl Iterator<Item = (&'static PolicyKind, Presentation)> {
-    store::defined_kinds().chain(RECORDS.iter().map(|(kind, presentation)| (kind, *presentation)))
+    let records = RECORDS.iter().chain(&super::reports::RECORDS);
+    store::defined_kinds().chain(records.map(|(kind, presentation)| (kind, *presentation)))
 }
 
 /// The names and the definitions of the kinds in `groups`.
@@ -39,6 +40,9 @@ fn definition(kind: &PolicyKind, presentation: Presentation) -> (String, Value) 
         }
         Readiness::ConditionStatus => column("Ready", "boolean", ".status.conditionStatus.ready"),
     }));
+    columns.extend(
+        super::reports::columns(kind).iter().map(|[name, form, path]| column(name, form, path)),
+    );
     columns.push(column("Age", "date", ".metadata.creationTimestamp"));
     let schema = json!({
         "description": "usher checks this object when it is applied, and names each mistake.",

@@ -32,6 +32,7 @@ pub struct Options {
     pub certificate_lifetime: Duration,
     /// The groups whose missing CustomResourceDefinitions are installed.
     pub defined_groups: Vec<String>,
+    pub reports: super::reports::Options,
 }
 
 pub struct Install {

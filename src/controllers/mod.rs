@@ -1,7 +1,8 @@
 //! What `--register` keeps in the cluster: the webhook registration, the certificate's Secret, the
-//! status of policies and their CustomResourceDefinitions.
+//! status of policies, their CustomResourceDefinitions, reports and Events.
 //!
-//! Every replica runs every task and sees the same objects, and only the elected one writes. Each
+//! Every replica runs every task and sees the same objects, and only the elected one writes,
+//! but for what a replica has to tell of the requests that it has answered. Each
 //! task compares what is with what should be, so none depends on having seen an event.
 
 pub mod certificates;
@@ -13,6 +14,9 @@ mod install;
 mod pace;
 mod registration;
 mod replicas;
+pub mod reports;
+pub mod scan;
+mod statistics;
 mod status;
 
 use std::sync::Arc;
@@ -25,9 +29,12 @@ use self::certificates::Pair;
 use self::install::Install;
 pub use self::install::Options;
 use crate::cluster::{Cluster, Definitions, Lookups};
+use crate::engine::Note;
+use crate::model::dialect::Settings;
 use crate::model::json::OwnedJson;
 use crate::model::policy::PolicyKind;
 use crate::model::snapshot::Snapshot;
+use crate::model::text::digest;
 use crate::model::vitals::Vitals;
 use crate::store::Stored;
 
@@ -48,6 +55,7 @@ pub struct Inputs {
     pub cluster: Cluster,
     pub lookups: Arc<Lookups>,
     pub definitions: Definitions,
+    pub settings: Settings,
     pub loaded: Latest<Loaded>,
     /// The pair in the files that were given. Without one, usher makes its own.
     pub files: Option<Latest<Pair>>,
@@ -57,12 +65,14 @@ pub struct Inputs {
 pub struct Controllers {
     /// The pair to serve, which the API server trusts.
     pub serving: Latest<Pair>,
+    /// For the webhook, to tell of each admission.
+    pub notes: tokio::sync::mpsc::Sender<Note>,
     install: Arc<Install>,
 }
 
 /// None of the tasks ends.
 pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
-    let Inputs { cluster, lookups, definitions, loaded, files, vitals } = inputs;
+    let Inputs { cluster, lookups, definitions, settings, loaded, files, vitals } = inputs;
     let (events, queues) = events::Events::new(Arc::clone(&vitals));
     let has_files = files.is_some();
     let install = Arc::new(Install::new(options, has_files, cluster, lookups, events, vitals));
@@ -70,14 +80,22 @@ pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Contr
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
+    tasks.spawn(statistics::run(Arc::clone(&install), loaded.clone(), discovery.clone()));
+    let inputs = reports::Inputs {
+        settings,
+        loaded: loaded.clone(),
+        discovery: discovery.clone(),
+        definitions: definitions.clone(),
+    };
+    let (notes, rights) = reports::start(&install, inputs, tasks);
     let own = replicas::Own { loaded, pairs: [offered.clone(), serving.clone()] };
     let peers = replicas::start(&install, own.clone(), tasks);
     let registered = registration::start(&install, own.clone(), peers.clone(), discovery, tasks);
     tasks.spawn(election::run(Arc::clone(&install), own, peers.clone()));
     tasks.spawn(certificates::adopt(Arc::clone(&install), offered, registered.clone(), serve));
-    tasks.spawn(status::run(Arc::clone(&install), registered, peers));
+    tasks.spawn(status::run(Arc::clone(&install), registered, peers, rights));
     tasks.spawn(definitions::run(Arc::clone(&install), definitions));
-    Controllers { serving, install }
+    Controllers { serving, notes, install }
 }
 
 impl Controllers {
@@ -116,12 +134,6 @@ fn apart<F: Future<Output = ()>>(
 
 fn latest<T>(receiver: &Latest<T>) -> Option<Arc<T>> {
     receiver.borrow().clone()
-}
-
-/// The same in every process and release, so that it can be stored.
-fn digest(bytes: &[u8]) -> u64 {
-    let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
-    hash.as_ref().first_chunk().map_or(0, |first| u64::from_be_bytes(*first))
 }
 
 /// Logs a failure that lasts, and its end. Its words may differ each time, by a port number for

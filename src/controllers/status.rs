@@ -15,8 +15,9 @@ use super::install::Install;
 use super::pace::Pace;
 use super::registration::Registered;
 use super::replicas::{Peer, Peers};
+use super::reports::rights::Rights;
 use super::{Latest, Trouble, latest};
-use crate::cluster::{ApiError, Resource, text_at};
+use crate::cluster::{ApiError, Resource};
 use crate::model::json::Json;
 use crate::model::kinds::{plural, split_api_version};
 use crate::model::policy::{PolicyKind, Readiness};
@@ -33,12 +34,15 @@ const REWRITE: Duration = Duration::from_secs(30);
 /// The same after a failure that may pass, so that it does not hold up the other policies.
 const RETRY: Duration = Duration::from_secs(3);
 const MAX_MESSAGE_BYTES: usize = 4096;
+const PERMITTED: &str = "RBACPermissionsGranted";
 
 #[derive(Clone, PartialEq)]
 struct Verdict {
     ready: bool,
     message: String,
     generation: i64,
+    /// Whether usher may read what the policy is scanned on, and the message, once that is known.
+    rights: Option<(bool, String)>,
 }
 
 /// A policy whose status is to be written.
@@ -49,7 +53,12 @@ struct Due<'d> {
     verdict: Verdict,
 }
 
-pub async fn run(install: Arc<Install>, registered: Latest<Registered>, peers: Latest<Peers>) {
+pub async fn run(
+    install: Arc<Install>,
+    registered: Latest<Registered>,
+    peers: Latest<Peers>,
+    rights: Latest<Rights>,
+) {
     let mut trouble = Trouble::new("write the status of a policy");
     let pace = Pace::new(WRITES_PER_SECOND, 1);
     // By uid, so that a policy which is deleted and made again counts as new.
@@ -62,7 +71,8 @@ pub async fn run(install: Arc<Install>, registered: Latest<Registered>, peers: L
         let is_rested = |due: &Due<'_>| {
             resting.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.verdict)
         };
-        let batch: Vec<_> = outdated(&install, &registered, &peers)
+        let rights = latest(&rights);
+        let batch: Vec<_> = outdated(&install, &registered, &peers, rights.as_deref())
             .filter(is_rested)
             .filter(|due| due.is_true(&registered, &peers))
             .take(BATCH)
@@ -107,6 +117,7 @@ fn outdated<'d>(
     install: &'d Install,
     registered: &'d Registered,
     peers: &'d Peers,
+    rights: Option<&'d Rights>,
 ) -> impl Iterator<Item = Due<'d>> {
     let kinds = registered.loaded.stored.iter().filter_map(|(kind, stored)| {
         let (_, presentation) = store::defined_kinds().find(|(defined, _)| defined == kind)?;
@@ -117,12 +128,17 @@ fn outdated<'d>(
             kind,
             readiness,
             stored,
-            verdict: Verdict::new(
-                hindrance(install, registered, peers, kind, stored),
-                registered,
-                stored,
-                readiness,
-            ),
+            verdict: Verdict {
+                rights: rights
+                    .filter(|_| readiness == Readiness::ConditionStatus)
+                    .and_then(|rights| rights.of(&stored.policy.id)),
+                ..Verdict::new(
+                    hindrance(install, registered, peers, kind, stored),
+                    registered,
+                    stored,
+                    readiness,
+                )
+            },
         })
     });
     all.filter(|due| !due.verdict.is_in(due.stored, due.readiness))
@@ -156,7 +172,9 @@ fn hindrance(
         Some("the break-glass switch has made the policy audit-only".to_owned())
     } else if excluded.any(|namespace| **namespace == *id.namespace) {
         Some(format!("no policy governs the namespace {}", id.namespace))
-    } else if registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none()) {
+    } else if id.profile.reporting.admits
+        && registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none())
+    {
         Some("the policy matches no write that is sent to usher".to_owned())
     } else if let Some(cause) = registered.obstacle.as_ref().filter(|_| !registered.sends(id)) {
         Some(format!("the policy is not registered: {cause}"))
@@ -197,40 +215,49 @@ impl Verdict {
             format!("{words}{note}{unserved}")
         });
         let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();
-        Self { ready, message, generation: stored.generation }
+        Self { ready, message, generation: stored.generation, rights: None }
     }
 
-    fn word(&self) -> &'static str {
-        if self.ready { "True" } else { "False" }
+    /// The type, the status and the message of each of usher's conditions.
+    fn conditions(&self, own: &'static str) -> impl Iterator<Item = [&str; 3]> {
+        let rights = self.rights.iter().map(|(granted, message)| (PERMITTED, *granted, message));
+        [(own, self.ready, &self.message)]
+            .into_iter()
+            .chain(rights)
+            .map(|(name, holds, message)| [name, if holds { "True" } else { "False" }, message])
     }
 
     fn is_in(&self, stored: &Stored, readiness: Readiness) -> bool {
         let (conditions, own) = conditions(stored, readiness);
-        conditions.iter().any(|condition| {
-            ["type", "status", "message"].map(|key| condition.at(key).text())
-                == [own, self.word(), &self.message]
-                && condition.at("observedGeneration") == Json::Int(self.generation)
+        self.conditions(own).all(|wanted| {
+            conditions.iter().any(|condition| {
+                ["type", "status", "message"].map(|key| condition.at(key).text()) == wanted
+                    && condition.at("observedGeneration") == Json::Int(self.generation)
+            })
         })
     }
 
     /// The conditions of others stay.
     fn status(&self, stored: &Stored, readiness: Readiness) -> Value {
-        let (conditions, own) = conditions(stored, readiness);
-        let (old, mut conditions): (Vec<Value>, _) = conditions
-            .iter()
-            .map(|condition| json!(condition))
-            .partition(|it| text_at(it, "/type") == own);
-        let unchanged = old.iter().find(|old| text_at(old, "/status") == self.word());
-        let since = unchanged.and_then(|old| old.get("lastTransitionTime")).cloned();
-        let condition = json!({
-            "type": own,
-            "status": self.word(),
-            "reason": if self.ready { "Succeeded" } else { "Failed" },
-            "message": self.message,
-            "observedGeneration": self.generation,
-            "lastTransitionTime": since.unwrap_or_else(|| format!("{:.0}", Timestamp::now()).into()),
-        });
-        conditions.insert(0, condition);
+        let (stored, own) = conditions(stored, readiness);
+        let condition = |[name, word, message]: [&str; 3]| {
+            let is_same =
+                |old: &&Json<'_>| [old.at("type").text(), old.at("status").text()] == [name, word];
+            let since =
+                stored.iter().find(is_same).and_then(|old| old.at("lastTransitionTime").as_str());
+            json!({
+                "type": name,
+                "status": word,
+                "reason": if word == "True" { "Succeeded" } else { "Failed" },
+                "message": message,
+                "observedGeneration": self.generation,
+                "lastTransitionTime": since.map_or_else(|| format!("{:.0}", Timestamp::now()), str::to_owned),
+            })
+        };
+        let is_other =
+            |old: &&Json<'_>| self.conditions(own).all(|[name, ..]| name != old.at("type").text());
+        let others = stored.iter().filter(is_other).map(|other| json!(other));
+        let conditions = Vec::from_iter(self.conditions(own).map(condition).chain(others));
         match readiness {
             Readiness::Condition => json!({"conditions": conditions}),
             Readiness::ConditionStatus => {

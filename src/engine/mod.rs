@@ -2,19 +2,23 @@
 //! and then [`Answer::new`], so they cannot disagree.
 
 mod answer;
+mod finding;
 mod immutable;
+mod note;
 mod oversize;
 mod secrets;
 
 use std::sync::Arc;
 
 pub use answer::{Answer, Cause, Denial};
+pub use finding::Finding;
+pub use note::{Evidence, Note};
 pub use secrets::{secret_values, without as without_secrets};
 
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
 use crate::model::outcome::{Outcome, Status};
-use crate::model::program::{Context, FailurePolicy, HookClass, Phase};
+use crate::model::program::{Context, FailurePolicy, HookClass, Phase, Program};
 use crate::model::request::{Operation, Request};
 use crate::model::snapshot::Snapshot;
 
@@ -61,6 +65,8 @@ pub struct Evaluation<'a> {
     pub request: &'a Request<'a>,
     phase: Phase,
     arena: &'a Arena,
+    /// Those that the hook ran.
+    programs: Vec<&'a Program>,
     pub outcomes: Vec<Outcome<'a>>,
     /// The positions of the errors that a failure policy of `Ignore` covers, ascending.
     ignored: Vec<usize>,
@@ -75,18 +81,17 @@ pub fn evaluate<'a>(
     mut cx: Context<'a>,
 ) -> Result<Evaluation<'a>, Halt> {
     let request = cx.request;
-    let programs = match hook.classes {
+    let mut programs: Vec<_> = match hook.classes {
         Classes::Only(HookClass { own: Some(_), .. }) => snapshot.of_own_hooks().collect(),
         _ => snapshot.select(hook.phase, request),
     };
+    programs.retain(|program| {
+        hook.runs(program.class)
+            || snapshot.former_classes(program).iter().any(|class| hook.runs(*class))
+    });
     let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
     let (mut last_guard, mut suspended) = (None, false);
-    for program in programs {
-        if !hook.runs(program.class)
-            && !snapshot.former_classes(program).iter().any(|class| hook.runs(*class))
-        {
-            continue;
-        }
+    for &program in &programs {
         let first = outcomes.len();
         cx.budget.start_policy();
         if let Some(guard) = &program.guard {
@@ -137,6 +142,7 @@ pub fn evaluate<'a>(
         request,
         phase: hook.phase,
         arena: cx.arena,
+        programs,
         outcomes,
         ignored,
         object: cx.object,

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::budget::Halt;
-use super::json::Arena;
+use super::json::{Arena, Json};
 use super::library::Library;
 use super::lookup::Lookup;
 use super::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Voice};
+use super::profile::Reporting;
 use super::program::{OwnHook, Program};
 use super::spec::{Diagnostic, Field};
 
@@ -79,6 +80,15 @@ pub trait Dialect: Sync {
 
     /// Absent for a kind that usher has no CustomResourceDefinition for.
     fn presentation(&self, _kind: &PolicyKind) -> Option<Presentation> {
+        None
+    }
+
+    fn reporting(&self, _kind: &str, _document: Json<'_>) -> Reporting {
+        Reporting::of_validations(self.voice().name)
+    }
+
+    /// The fields of a stored policy's status that follow from its document alone.
+    fn summary(&self, _policy: &Policy, _document: Json<'_>) -> Option<serde_json::Value> {
         None
     }
 

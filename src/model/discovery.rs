@@ -27,6 +27,14 @@ pub struct Discovery {
     pub stale_groups: Vec<String>,
 }
 
+/// `plural.group`, as kubectl takes it.
+impl std::fmt::Display for Served {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let dot = if self.group.is_empty() { "" } else { "." };
+        write!(f, "{}{dot}{}", self.plural, self.group)
+    }
+}
+
 impl Served {
     /// The answer to [`super::lookup::Need::Served`].
     pub fn json<'a>(&'a self, arena: &'a Arena) -> Json<'a> {

@@ -69,6 +69,14 @@ pub struct Write<'a> {
     pub after: Json<'a>,
 }
 
+/// What only reports and Events show of an outcome.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Remarks<'a> {
+    pub properties: &'a [(&'a str, &'a str)],
+    /// Those that lifted the rule.
+    pub exceptions: &'a [&'a PolicyId],
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome<'a> {
     pub policy: &'a PolicyId,
@@ -92,6 +100,7 @@ pub struct Outcome<'a> {
     pub cause: &'static str,
     /// Keys and values for the API server's audit log.
     pub annotations: &'a [(&'a str, &'a str)],
+    pub remarks: Option<&'a Remarks<'a>>,
 }
 
 impl<'a> Outcome<'a> {
@@ -110,6 +119,7 @@ impl<'a> Outcome<'a> {
             details: Details::OfRequest,
             cause: "",
             annotations: &[],
+            remarks: None,
         }
     }
 }

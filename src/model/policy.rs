@@ -5,9 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::json::Json;
 use super::kinds::Scope;
 use super::outcome::{Outcome, Status};
+use super::profile::{Profile, Reporting};
 use super::program::Phase;
+use super::reference::Reference;
 use super::request::Request;
 use super::spec::{Diagnostic, UNSUPPORTED, breakage};
 
@@ -61,14 +64,29 @@ pub struct PolicyId {
     /// Empty for a cluster-scoped policy.
     pub namespace: Arc<str>,
     pub name: Box<str>,
+    pub profile: Arc<Profile>,
     /// Results so far. They live here so that counting one needs neither a lock nor a search.
     tally: [AtomicU64; Status::ALL.len()],
 }
 
 impl PolicyId {
+    /// For a validator that has no document.
     pub fn new(voice: &'static Voice, kind: &str, namespace: &str, name: &str) -> Arc<Self> {
+        let [kind, namespace, name] = [kind, namespace, name].map(str::to_owned);
+        let reference = Reference { kind, namespace, name, ..Reference::default() };
+        Self::of(voice, reference, Reporting::of_validations(voice.name), Json::Null)
+    }
+
+    pub fn of(
+        voice: &'static Voice,
+        reference: Reference,
+        reporting: Reporting,
+        document: Json<'_>,
+    ) -> Arc<Self> {
+        let Reference { kind, namespace, name, .. } = reference.clone();
         let (kind, namespace, name) = (kind.into(), namespace.into(), name.into());
-        Arc::new(Self { voice, kind, namespace, name, tally: Default::default() })
+        let profile = Arc::new(Profile::new(voice.name, reference, reporting, document));
+        Arc::new(Self { voice, kind, namespace, name, profile, tally: Default::default() })
     }
 
     pub fn count(&self, status: Status) {

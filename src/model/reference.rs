@@ -10,6 +10,7 @@ use super::json::Json;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Reference {
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub api_version: String,
     pub kind: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -25,6 +26,10 @@ impl Reference {
         let [namespace, name, uid] =
             ["namespace", "name", "uid"].map(|key| object.at("metadata").at(key).text().into());
         Self { api_version, kind, namespace, name, uid }
+    }
+
+    pub fn group(&self) -> &str {
+        super::kinds::split_api_version(&self.api_version).0
     }
 }
 

@@ -74,6 +74,12 @@ impl Snapshot {
         Self { policies, library, programs, indexes, own, transits: HashMap::default() }
     }
 
+    /// The same with some of its programs.
+    pub fn with_only(mut self, keep: impl Fn(&Program) -> bool) -> Self {
+        self.programs.retain(keep);
+        Self::new(self.policies, self.library, self.programs)
+    }
+
     pub fn of_own_hooks(&self) -> impl Iterator<Item = &Program> {
         self.own.iter().filter_map(|position| self.programs.get(*position))
     }

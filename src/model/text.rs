@@ -31,6 +31,12 @@ pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }
 
+/// A hash that is the same in every process and release, so that it can be stored.
+pub fn digest(bytes: &[u8]) -> u64 {
+    let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
+    hash.as_ref().first_chunk().map_or(0, |first| u64::from_be_bytes(*first))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

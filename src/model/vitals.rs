@@ -16,4 +16,15 @@ pub struct Vitals {
     /// The entries of the break-glass switch.
     pub broken_glass: AtomicUsize,
     pub dropped_events: AtomicU64,
+    /// Admissions that there was no room to note for reports and Events.
+    pub dropped_notes: AtomicU64,
+    pub scans: AtomicU64,
+    pub scanned_objects: AtomicU64,
+    /// The resources that the last scan could not list.
+    pub unscanned_resources: AtomicUsize,
+    pub reports: AtomicUsize,
+    pub report_bytes: AtomicUsize,
+    pub report_writes: AtomicU64,
+    /// Reports that were not written for want of room.
+    pub refused_reports: AtomicU64,
 }

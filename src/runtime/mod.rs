@@ -93,10 +93,13 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
         (cluster, definitions)
     });
     let (publish, loaded) = tokio::sync::watch::channel(None);
+    let settings = options.settings.clone();
     let controllers = registration.zip(cluster.clone()).map(|(options, (cluster, definitions))| {
         let (files, vitals) = (pair.clone(), Arc::clone(&webhook.vitals));
-        let inputs = Inputs { cluster, lookups, definitions, loaded, files, vitals };
-        controllers::start(options, inputs, &mut tasks)
+        let inputs = Inputs { cluster, lookups, definitions, settings, loaded, files, vitals };
+        let controllers = controllers::start(options, inputs, &mut tasks);
+        webhook.notes.get_or_init(|| controllers.notes.clone());
+        controllers
     });
     let serving =
         controllers.as_ref().map(|it| it.serving.clone()).or(pair).context("no certificate")?;

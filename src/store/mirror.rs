@@ -6,10 +6,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde_json::json;
 
+use crate::dialect;
 use crate::model::json::{Json, OwnedJson};
 use crate::model::manifest::Document;
 use crate::model::policy::Policy;
+use crate::model::profile::UNREPORTED;
 use crate::model::reference::Reference;
 
 /// By `namespace/name`.
@@ -25,8 +28,10 @@ pub struct Stored {
     pub generation: i64,
     /// They grow with every write. Zero for one that is no number.
     pub resource_version: u64,
-    /// The conditions in its status, under their keys, if it has any.
+    /// Its status, less the fields of the summary, if it has any.
     pub status: Option<OwnedJson>,
+    /// The fields of the status that follow from the policy alone, unless it has them already.
+    pub summary: Option<serde_json::Value>,
 }
 
 impl Stored {
@@ -71,16 +76,21 @@ impl Mirror {
     /// Stores an object, and returns its policy if that had to be compiled. A write that leaves
     /// the rules alone, such as one to the status, costs no compilation.
     pub fn apply(&mut self, object: Json<'_>) -> Option<Arc<Policy>> {
-        let rules: Vec<_> = super::admission::rules(object).collect();
+        let label = ("unreported", object.at_path(&["metadata", "labels", UNREPORTED]));
+        let uid = ("uid", object.at_path(&["metadata", "uid"]));
+        let rules: Vec<_> = super::admission::rules(object).chain([label, uid]).collect();
         let (key, hash) = (key(object), self.hasher.hash_one(Json::Object(&rules).to_string()));
         let known = self.current.as_ref().and_then(|current| current.get(&key));
         let (policy, compiled) = match known.filter(|known| known.hash == hash) {
             Some(known) => (Arc::clone(&known.policy), false),
             None => (Arc::new(super::compile(&Document::unplaced(object))?), true),
         };
-        let (metadata, status) = (object.at("metadata"), object.at("status").members().iter());
-        let status: Vec<_> =
-            status.copied().filter(|(key, _)| key.starts_with("condition")).collect();
+        let summary = dialect::ALL.iter().find_map(|dialect| dialect.summary(&policy, object));
+        let fields = summary.iter().flat_map(|summary| summary.as_object()).flatten();
+        let (metadata, status) = (object.at("metadata"), object.at("status"));
+        let is_summed_up = fields.clone().all(|(key, value)| json!(status.at(key)) == *value);
+        let is_other = |(key, _): &(&str, _)| fields.clone().all(|(field, _)| field != key);
+        let status: Vec<_> = status.members().iter().copied().filter(is_other).collect();
         let stored = Stored {
             policy: Arc::clone(&policy),
             hash,
@@ -89,6 +99,7 @@ impl Mirror {
             generation: if let Json::Int(number) = metadata.at("generation") { number } else { 0 },
             resource_version: metadata.at("resourceVersion").text().parse().unwrap_or_default(),
             status: (!status.is_empty()).then(|| OwnedJson::new(Json::Object(&status))),
+            summary: summary.filter(|_| !is_summed_up),
         };
         self.relist.as_mut().or(self.current.as_mut())?.insert(key, Arc::new(stored));
         compiled.then_some(policy)

@@ -21,6 +21,7 @@ use crate::model::lookup::Lookup;
 use crate::model::manifest::Document;
 use crate::model::policy::{Policy, PolicyId, PolicyKind, Presentation};
 use crate::model::program::{FailurePolicy, OwnHook};
+use crate::model::reference::Reference;
 use crate::model::snapshot::Snapshot;
 use crate::model::spec::{Diagnostic, Diagnostics, Field, Severity, nearest};
 
@@ -71,7 +72,14 @@ pub fn compile(document: &Document<'_>) -> Option<Policy> {
         "" => document.json.at_path(&["metadata", "generateName"]).text(),
         name => name,
     };
-    let id = PolicyId::new(dialect.voice(), kind_name, namespace, name);
+    let reference = Reference {
+        kind: kind_name.to_owned(),
+        namespace: namespace.to_owned(),
+        name: name.to_owned(),
+        ..Reference::of(document.json)
+    };
+    let reporting = dialect.reporting(kind_name, document.json);
+    let id = PolicyId::of(dialect.voice(), reference, reporting, document.json);
 
     let diagnostics = Diagnostics::default();
     let root = Field::root(document.json, &diagnostics);
@@ -93,7 +101,9 @@ pub fn compile(document: &Document<'_>) -> Option<Policy> {
 
     let diagnostics = placed(diagnostics, document);
     let origin = document.place.as_ref().map(|place| (place.file.into(), place.line_of("")));
-    Some(Policy { id, origin, diagnostics, body })
+    let policy = Policy { id, origin, diagnostics, body };
+    policy.id.profile.statistics.name_rules(dialect.rule_names(&policy));
+    Some(policy)
 }
 
 fn placed(diagnostics: Diagnostics, document: &Document<'_>) -> Vec<Diagnostic> {

@@ -267,8 +267,23 @@ impl Page<'_> {
         )?;
         let glass = vitals.broken_glass.load(Ordering::Relaxed);
         self.gauge("usher_break_glass", "Entries that make policies audit-only.", glass)?;
-        let dropped = [(vec![], load(&vitals.dropped_events))];
-        self.counters("usher_dropped_events", "Events that were not written.", dropped)?;
+        for (name, help, counter) in [
+            ("usher_dropped_events", "Events that were not written.", &vitals.dropped_events),
+            ("usher_dropped_admissions", "Admissions left to a scan.", &vitals.dropped_notes),
+            ("usher_scans", "Scans that have ended.", &vitals.scans),
+            ("usher_scanned_objects", "Objects that scans evaluated.", &vitals.scanned_objects),
+            ("usher_report_writes", "Reports written or deleted.", &vitals.report_writes),
+            ("usher_refused_reports", "Reports past the limits.", &vitals.refused_reports),
+        ] {
+            self.counters(name, help, [(vec![], load(counter))])?;
+        }
+        for (name, help, gauge) in [
+            ("usher_unscanned_resources", "Lists that failed.", &vitals.unscanned_resources),
+            ("usher_reports", "Reports and violations stored.", &vitals.reports),
+            ("usher_report_bytes", "Their size.", &vitals.report_bytes),
+        ] {
+            self.gauge(name, help, gauge.load(Ordering::Relaxed))?;
+        }
         let expiry = usize::try_from(vitals.certificate_expiry.load(Ordering::Relaxed));
         self.gauges(
             "usher_certificate_expiry_timestamp_seconds",

@@ -10,6 +10,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, Version, header};
 use axum::response::{IntoResponse, Response};
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::time::{Instant, timeout_at};
 
 use super::Webhook;
@@ -169,6 +170,17 @@ impl Call {
         webhook.metrics.decided(self.hook.phase, &evaluation, &answer);
         if let Some(denial) = &answer.denial {
             webhook.denials.record(&review.request, denial, &webhook.metrics);
+        }
+        if let Some(notes) = webhook.notes.get() {
+            evaluation.count(answer.denial.is_some());
+            // Without room, as in a flood, nothing is built.
+            match evaluation.is_noteworthy(&answer).then(|| notes.try_reserve()) {
+                Some(Ok(place)) => place.send(evaluation.note(answer.denial.is_some())),
+                Some(Err(TrySendError::Full(()))) => {
+                    webhook.vitals.dropped_notes.fetch_add(1, Ordering::Relaxed);
+                }
+                None | Some(Err(TrySendError::Closed(()))) => {}
+            }
         }
         review.respond(&answer).map(Progress::Answered).map_err(|_| Refusal::Internal)
     }

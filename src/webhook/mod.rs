@@ -12,8 +12,8 @@ mod probe;
 mod refusal;
 mod review;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 pub use admin::admin_router;
 use arc_swap::ArcSwapOption;
@@ -24,7 +24,7 @@ use axum::routing::post;
 pub use review::Review;
 
 use crate::cluster::Lookups;
-use crate::engine::Hook;
+use crate::engine::{Hook, Note};
 use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
 use crate::model::snapshot::Snapshot;
 use crate::model::vitals::{PROBE_PATH, Vitals};
@@ -37,6 +37,8 @@ pub struct Webhook {
     pub draining: AtomicBool,
     pub metrics: metrics::Metrics,
     pub vitals: Arc<Vitals>,
+    /// Where admissions are noted, if the controllers run.
+    pub notes: OnceLock<tokio::sync::mpsc::Sender<Note>>,
     lookups: Arc<Lookups>,
     permits: permits::Permits,
     bodies: body::Allowance,
@@ -50,6 +52,7 @@ impl Webhook {
             draining: AtomicBool::new(false),
             metrics: metrics::Metrics::default(),
             vitals: Arc::default(),
+            notes: OnceLock::new(),
             lookups,
             permits: permits::Permits::new(max_concurrency),
             bodies: body::Allowance::default(),

@@ -35,7 +35,8 @@ metadata:
 {{- $groups := list }}
 {{- range $group, $wanted := .Values.crds }}
 {{- $dialect := ternary $.Values.dialects.fleet $.Values.dialects.kyverno (eq $group "fleet.cattle.io") }}
-{{- if and $wanted $dialect.enabled }}{{ $groups = append $groups $group }}{{ end }}
+{{- $feature := ternary $.Values.reports $dialect (eq $group "wgpolicyk8s.io") }}
+{{- if and $wanted $feature.enabled }}{{ $groups = append $groups $group }}{{ end }}
 {{- end }}
 {{- toJson $groups }}
 {{- end }}
@@ -46,6 +47,12 @@ fleet.cattle.io: [policies, gitreporestrictions]
 kyverno.io: [clusterpolicies, policies, policyexceptions, globalcontextentries]
 policies.kyverno.io:
   [validatingpolicies, mutatingpolicies, namespacedvalidatingpolicies, namespacedmutatingpolicies, policyexceptions]
+{{- end }}
+
+{{/* The same for the kinds in which findings are stored. */}}
+{{- define "usher.findings" -}}
+kyverno.io: [policyviolations, clusterpolicyviolations]
+wgpolicyk8s.io: [policyreports, clusterpolicyreports]
 {{- end }}
 
 {{/* The arguments of the container, one to a line. */}}
@@ -74,6 +81,16 @@ policies.kyverno.io:
   "fleet-exempt-user" $dialects.fleet.exemptUsers }}
 {{- range $flag, $values := $lists }}
 {{- range $values }}{{ $args = append $args (printf "--%s=%s" $flag .) }}{{ end }}
+{{- end }}
+{{- with .Values.reports }}
+{{- $args = append $args (print "--report=" (ternary (join "," .forms) "" .enabled)) }}
+{{- if .enabled }}
+{{- $args = concat $args (list
+  (print "--report-result=" (join "," .results))
+  (print "--scan-interval=" .scanInterval)
+  (print "--max-reports=" (int .maxCount))
+  (print "--max-report-mib=" (int .maxMiB))) }}
+{{- end }}
 {{- end }}
 {{- range $key, $value := .Values.webhook.annotations }}
 {{- $args = append $args (printf "--webhook-annotation=%s=%s" $key $value) }}

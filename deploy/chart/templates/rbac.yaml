@@ -1,6 +1,7 @@
 {{- $name := include "usher.name" . }}
 {{- $dialects := .Values.dialects }}
 {{- $resources := include "usher.resources" . | fromYaml }}
+{{- $findings := include "usher.findings" . | fromYaml }}
 {{- $runsCel := or $dialects.kyverno.enabled $dialects.native.enabled -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -31,7 +32,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames:
       {{- range $group := . }}
-      {{- range get $resources $group }}
+      {{- range concat (get $resources $group | default list) (get $findings $group | default list) }}
       - {{ . }}.{{ $group }}
       {{- end }}
       {{- end }}
@@ -85,6 +86,31 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  {{- end }}
+  {{- if .Values.reports.enabled }}
+  {{- range $form, $group := dict "reports" "wgpolicyk8s.io" "violations" "kyverno.io" }}
+  {{- if has $form $.Values.reports.forms }}
+  - apiGroups: [{{ $group }}]
+    resources: {{ get $findings $group | toJson }}
+    verbs: [get, list, watch, create, update, delete]
+  {{- end }}
+  {{- end }}
+  # What is scanned, and the API server's own policies, which are reported on.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [list, watch]
+  {{- range ternary .Values.reports.read list $runsCel }}
+  - {{ merge (dict "verbs" (list "get" "list" "watch")) . | toJson }}
+  {{- end }}
+  {{- if $dialects.fleet.enabled }}
+  - {apiGroups: [fleet.cattle.io], resources: [gitrepos, helmops, bundles], verbs: [get, list]}
+  {{- end }}
+  {{- if $dialects.hnc.enabled }}
+  - {apiGroups: [hnc.x-k8s.io], resources: [hncconfigurations, hierarchyconfigurations], verbs: [get, list]}
+  {{- end }}
+  {{- if $dialects.aperture.enabled }}
+  - {apiGroups: [fluxninja.com], resources: [policies], verbs: [get, list]}
+  {{- end }}
   {{- end }}
   {{- if $dialects.hnc.enabled }}
   - apiGroups: [""]

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-
 use super::call::{Caller, ONE_ANSWER, Outgoing};
 use super::feed::size;
 use super::past_the_limit;
 use super::quota::{Quota, Share};
+use crate::cluster::pages::Cursor;
 use crate::model::json::{Arena, Json, OwnedJson};
 use crate::model::table::Columns;
 
@@ -33,10 +32,9 @@ pub async fn list(
     quota: &Arc<Quota>,
     kept: &Share,
 ) -> Result<Vec<OwnedJson>, String> {
-    let (mut pages, mut next, mut limit) = (Vec::new(), String::new(), PAGE_OBJECTS);
-    loop {
-        let token = utf8_percent_encode(&next, NON_ALPHANUMERIC);
-        let mut call = call.with_query(&format!("&limit={limit}&continue={token}"));
+    let (mut pages, mut cursor) = (Vec::new(), Cursor::new(PAGE_OBJECTS));
+    while let Some(query) = cursor.query() {
+        let mut call = call.with_query(&format!("&{query}"));
         if columns.are_metadata() {
             call.accept = METADATA;
         }
@@ -44,19 +42,14 @@ pub async fn list(
         let page = match caller.send(&call, &quota.share(), move |list| read(list, &columns)).await
         {
             // Annotations can make even metadata large.
-            Err(cause) if limit > 1 && cause == past_the_limit(ONE_ANSWER) => {
-                limit = limit.div_ceil(8);
-                continue;
-            }
+            Err(cause) if cause == past_the_limit(ONE_ANSWER) && cursor.shrink() => continue,
             answer => answer?.ok_or("the answer is no list")?,
         };
         kept.take(page.bytes)?;
         pages.push(page.rows);
-        if page.next.is_empty() {
-            return Ok(pages);
-        }
-        next = page.next;
+        cursor.advance(&page.next);
     }
+    Ok(pages)
 }
 
 fn read(list: Json<'_>, columns: &Columns) -> Option<Page> {

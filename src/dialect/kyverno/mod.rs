@@ -22,9 +22,11 @@ mod objects;
 mod operators;
 mod pattern;
 mod policy;
+mod remarks;
 mod rule;
 mod run;
 mod selection;
+mod summary;
 mod validate;
 mod variables;
 mod wording;
@@ -41,12 +43,13 @@ use crate::expr::cel_policy::{Schemas, Style};
 use crate::expr::wildcard;
 use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
-use crate::model::json::Arena;
+use crate::model::json::{Arena, Json};
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
 use crate::model::lookup::Lookup;
 use crate::model::outcome::Action;
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Readiness, Voice};
+use crate::model::profile::Reporting;
 use crate::model::program::{Guard, HookClass, Phase, Program};
 use crate::model::spec::Field;
 
@@ -103,6 +106,14 @@ impl Dialect for Kyverno {
             _ => ("", None),
         };
         Some(Presentation { category: "kyverno", short_name, readiness })
+    }
+
+    fn reporting(&self, kind: &str, document: Json<'_>) -> Reporting {
+        summary::reporting(kind, document.at("spec"))
+    }
+
+    fn summary(&self, policy: &Policy, document: Json<'_>) -> Option<serde_json::Value> {
+        summary::status(policy, document)
     }
 
     fn reads_cluster(&self, settings: &Settings) -> bool {

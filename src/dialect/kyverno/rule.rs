@@ -6,11 +6,12 @@ use super::context::Entry;
 use super::fault::{Explain, Result};
 use super::generate::Generation;
 use super::mutate::{Mutation, Targeted};
+use super::remarks::Properties;
 use super::selection::{Candidate, Role, Selection};
 use super::validate::Validation;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
-use crate::model::outcome::{Action, Outcome, Status, Write};
+use crate::model::outcome::{Action, Outcome, Remarks, Status, Write};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Phase};
 use crate::model::spec::{Field, UNSUPPORTED};
@@ -19,6 +20,7 @@ pub struct Rule {
     /// The rule as it was written comes first.
     pub variants: Vec<Variant>,
     pub context: Vec<Entry>,
+    pub properties: Properties,
     pub preconditions: Conditions,
     pub action: FailureAction,
     pub phase: Phase,
@@ -54,6 +56,7 @@ pub struct Judged<'a> {
     pub mutated: Option<Json<'a>>,
     pub writes: &'a [Write<'a>],
     pub annotations: &'a [(&'a str, &'a str)],
+    pub remarks: Option<&'a Remarks<'a>>,
 }
 
 impl<'a> Judged<'a> {
@@ -66,11 +69,12 @@ impl<'a> Judged<'a> {
             mutated: None,
             writes: &[],
             annotations: &[],
+            remarks: None,
         }
     }
 
     pub fn outcome(self, policy: &'a PolicyId, rule: &'a str, action: Action) -> Outcome<'a> {
-        let Self { status, message, path, findings, mutated, writes, annotations } = self;
+        let Self { status, message, path, findings, mutated, writes, annotations, remarks } = self;
         Outcome {
             action,
             message,
@@ -79,6 +83,7 @@ impl<'a> Judged<'a> {
             mutated,
             writes,
             annotations,
+            remarks,
             ..Outcome::new(policy, rule, status)
         }
     }
@@ -213,6 +218,7 @@ impl Rule {
                 &[],
             )],
             context: Entry::compile_all(&field.get("context")),
+            properties: Properties::compile(&field.get("reportProperties")),
             preconditions: Conditions::compile(&field.get("preconditions")),
             action,
             phase,

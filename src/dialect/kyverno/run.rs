@@ -102,10 +102,12 @@ impl Evaluate for Runner {
                 if *applied && self.policy.stops_at_first {
                     continue;
                 }
+                let started = self.id.profile.statistics.start(self.phase);
                 let result = selected
                     .map_err(Into::into)
                     .and_then(|_| self.judge(rule, variant, &candidate));
                 let Some(mut judged) = Judged::or_error(&cx, result)? else { continue };
+                self.id.profile.statistics.stop(started, self.phase, &variant.name);
                 if let (Err(cause), Status::Fail) = (enforces, judged.status) {
                     judged = Judged::new(
                         Status::Error,
@@ -166,7 +168,7 @@ impl Runner {
         let cx = candidate.cx;
         let subject =
             self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]);
-        Scope::new(&subject).enter(None, &rule.context, |scope| {
+        let judge = |scope: &Scope<'_, 'a>| -> Result<Option<Judged<'a>>> {
             if !matches!(rule.effect, Effect::Broken(_))
                 && let Some(skipped) = unmet_preconditions(rule, scope)?
             {
@@ -182,13 +184,16 @@ impl Runner {
                     .iter()
                     .map(|exception| format!("{}/{}", exception.id.namespace, exception.id.name))
                     .collect();
-                Ok(Some(Judged::new(
-                    Status::Skip,
-                    cx.format(format_args!(
-                        "rule is skipped due to policy exceptions {}",
-                        names.join(", ")
-                    ))?,
-                )))
+                Ok(Some(
+                    Judged::new(
+                        Status::Skip,
+                        cx.format(format_args!(
+                            "rule is skipped due to policy exceptions {}",
+                            names.join(", ")
+                        ))?,
+                    )
+                    .lifted_by(cx, exceptions.iter().map(|exception| &*exception.id)),
+                ))
             };
             match &rule.effect {
                 Effect::Validate(validation) if exceptions.is_empty() || partial(validation) => {
@@ -236,6 +241,11 @@ impl Runner {
                 }
                 _ => excepted(),
             }
+        };
+        Scope::new(&subject).enter(None, &rule.context, |scope| {
+            let mut judged = judge(scope)?;
+            judged.iter_mut().try_for_each(|judged| rule.properties.add(scope, judged))?;
+            Ok(judged)
         })
     }
 

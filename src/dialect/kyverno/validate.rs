@@ -367,6 +367,7 @@ impl<'a> Run<'_, 'a> {
             cx.arena.alloc_str(violations.iter().find_map(Violation::path).unwrap_or_default());
         Ok(Judged {
             path,
+            remarks: Some(super::remarks::of_pod_security(scope, standard, &violations)),
             ..Judged::new(
                 Status::Fail,
                 cx.format(format_args!("{}", standard.message(name, &violations)))?,

@@ -13,12 +13,13 @@ use self::run::Runner;
 use crate::expr::cel_policy::{Schemas, Style};
 use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
-use crate::model::json::Arena;
+use crate::model::json::{Arena, Json};
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
 use crate::model::lookup::Lookup;
 use crate::model::outcome::{Action, Outcome};
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
+use crate::model::profile::Reporting;
 use crate::model::program::{FailurePolicy, HookClass, Phase, Program};
 use crate::model::request::Request;
 use crate::model::spec::{Diagnostic, Field, Severity};
@@ -80,6 +81,13 @@ impl Dialect for Native {
 
     fn kinds(&self) -> &'static [PolicyKind] {
         KINDS
+    }
+
+    fn reporting(&self, kind: &str, _: Json<'_>) -> Reporting {
+        Reporting::of_validations(match kind.starts_with("Mutating") {
+            true => "MutatingAdmissionPolicy",
+            false => "ValidatingAdmissionPolicy",
+        })
     }
 
     /// The API server already enforces what it stores.

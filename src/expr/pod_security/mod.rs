@@ -105,6 +105,11 @@ impl Standard {
         Ok(Ok(violations))
     }
 
+    /// As the policy wrote them.
+    pub fn level_and_version(&self) -> (&str, &str) {
+        self.label.split_once(':').unwrap_or_default()
+    }
+
     /// The message of a rule that failed.
     pub fn message(&self, rule: &str, violations: &[Violation]) -> String {
         let all = std::fmt::from_fn(|f| violations.iter().try_for_each(|it| write!(f, "{it}")));

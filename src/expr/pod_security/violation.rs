@@ -75,6 +75,19 @@ impl Found {
 }
 
 impl Violation {
+    pub fn id(&self) -> &'static str {
+        self.check.id
+    }
+
+    pub fn control(&self) -> &'static str {
+        self.check.control.unwrap_or_default()
+    }
+
+    /// The list and the position of each container at fault.
+    pub fn containers(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        self.faults.chunk_by(|a, b| a.place == b.place).filter_map(|faults| faults.first()?.place)
+    }
+
     /// The first field that is wrong, as the message shows it. The check of probe hosts names none.
     pub fn path(&self) -> Option<&str> {
         self.faults.first().map(|fault| fault.path.as_str())

@@ -205,7 +205,9 @@ impl Runner {
                     "rule is {verb} due to policy exception: {}/{}",
                     id.namespace, id.name
                 ))?;
-                return Ok(Err(Judged::new(exception.result, message)));
+                let lifted =
+                    Judged::new(exception.result, message).lifted_by(cx, [&**id].into_iter());
+                return Ok(Err(lifted));
             }
             for (key, more) in
                 [("allowedImages", &exception.images), ("allowedValues", &exception.values)]

@@ -1,0 +1,193 @@
+//! The kinds in which findings are stored, and the shape of each.
+
+use serde_json::{Map, Value, json};
+
+use crate::cluster::{Resource, text_at};
+use crate::engine::Finding;
+use crate::model::kinds::{Scope, plural};
+use crate::model::outcome::Status;
+use crate::model::policy::{PolicyKind, Presentation};
+use crate::model::program::Phase;
+use crate::model::reference::Reference;
+use crate::model::text::digest;
+
+const REPORTS: &str = "wgpolicyk8s.io";
+/// What the definition of a report allows.
+const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// One for each object, with all results.
+    Report,
+    /// One for each object and policy, with the rules that failed.
+    Violation,
+}
+
+const fn record(
+    form: Form,
+    kind: &'static str,
+    short_name: &'static str,
+    scope: Scope,
+) -> (PolicyKind, Presentation) {
+    let (group, versions): (_, &[_]) = match form {
+        Form::Report => (REPORTS, &["v1alpha2"]),
+        Form::Violation => ("kyverno.io", &["v1"]),
+    };
+    let presentation = Presentation { category: "usher", short_name, readiness: None };
+    (PolicyKind { group, versions, kind, scope }, presentation)
+}
+
+pub static RECORDS: [(PolicyKind, Presentation); 4] = [
+    record(Form::Violation, "PolicyViolation", "polv", Scope::Namespaced),
+    record(Form::Violation, "ClusterPolicyViolation", "cpolv", Scope::Cluster),
+    record(Form::Report, "PolicyReport", "polr", Scope::Namespaced),
+    record(Form::Report, "ClusterPolicyReport", "cpolr", Scope::Cluster),
+];
+
+/// The name, the type and the path of what `kubectl get` shows.
+pub fn columns(kind: &PolicyKind) -> &'static [[&'static str; 3]] {
+    match kind.kind.trim_start_matches("Cluster") {
+        "PolicyReport" => &[
+            ["Kind", "string", ".scope.kind"],
+            ["Object", "string", ".scope.name"],
+            ["Pass", "integer", ".summary.pass"],
+            ["Fail", "integer", ".summary.fail"],
+            ["Warn", "integer", ".summary.warn"],
+            ["Error", "integer", ".summary.error"],
+            ["Skip", "integer", ".summary.skip"],
+        ],
+        "PolicyViolation" => &[
+            ["Policy", "string", ".spec.policy"],
+            ["Kind", "string", ".spec.resource.kind"],
+            ["Object", "string", ".spec.resource.name"],
+        ],
+        _ => &[],
+    }
+}
+
+/// False for the kinds that usher writes all the time, or because of a finding.
+pub fn may_be_about(group: &str, kind: &str) -> bool {
+    match group {
+        "" | "events.k8s.io" => kind != "Event",
+        "kyverno.io" => !kind.ends_with("Violation") && !kind.ends_with("Request"),
+        REPORTS | "openreports.io" | "reports.kyverno.io" | "coordination.k8s.io" => false,
+        _ => true,
+    }
+}
+
+pub fn resource(kind: &PolicyKind, namespace: &str) -> Resource {
+    let version = kind.versions.first().copied().unwrap_or_default();
+    Resource::new(kind.group, version, &plural(kind.kind), namespace)
+}
+
+pub fn word(finding: &Finding) -> &'static str {
+    let is_mild = finding.status == Status::Fail && !finding.policy.is_scored;
+    if is_mild { "warn" } else { finding.status.as_str() }
+}
+
+impl Form {
+    pub fn kind(self, namespace: &str) -> &'static PolicyKind {
+        let [violation, cluster_violation, report, cluster_report] = &RECORDS;
+        match (self, namespace) {
+            (Self::Violation, "") => &cluster_violation.0,
+            (Self::Violation, _) => &violation.0,
+            (Self::Report, "") => &cluster_report.0,
+            (Self::Report, _) => &report.0,
+        }
+    }
+
+    /// The name of the object that lists a finding, if one does.
+    pub fn name_for(self, finding: &Finding, uid: &str, results: &[String]) -> Option<String> {
+        match self {
+            Self::Report => results.iter().any(|it| it == word(finding)).then(|| uid.to_owned()),
+            Self::Violation => (finding.status == Status::Fail).then(|| {
+                let policy = digest(finding.policy.reference.to_string().as_bytes());
+                format!("{uid}-{policy:016x}")
+            }),
+        }
+    }
+
+    /// Where the items are.
+    pub fn pointer(self) -> &'static str {
+        if self == Self::Report { "/results" } else { "/spec/rules" }
+    }
+
+    pub fn item(self, finding: &Finding) -> Value {
+        if self == Self::Report {
+            return result(finding);
+        }
+        let kind = match finding.phase {
+            Phase::Mutate => "Mutation",
+            Phase::Validate => "Validation",
+            Phase::Background => "Generation",
+        };
+        json!({"name": finding.rule, "type": kind, "message": finding.message})
+    }
+
+    /// The policy and the rule of an item, by which items are ordered.
+    pub fn key(self, item: &Value) -> [&str; 3] {
+        let keys =
+            if self == Self::Report { ["policy", "rule", "source"] } else { ["", "name", "type"] };
+        keys.map(|key| item.get(key).and_then(Value::as_str).unwrap_or_default())
+    }
+
+    /// All but the metadata. A report counts `all` the items, and lists only `listed`.
+    pub fn body(self, of: &Reference, policy: &str, all: &[&Value], listed: Vec<Value>) -> Value {
+        let count = |word| all.iter().filter(|item| text_at(item, "/result") == word).count();
+        match self {
+            Self::Report => {
+                let words = ["pass", "fail", "warn", "error", "skip"];
+                let summary = Value::from_iter(words.map(|word| (word, count(word))));
+                json!({"scope": of, "results": listed, "summary": summary})
+            }
+            Self::Violation => {
+                let Reference { kind, namespace, name, .. } = of;
+                let resource = Reference {
+                    kind: kind.clone(),
+                    namespace: namespace.clone(),
+                    name: name.clone(),
+                    ..Reference::default()
+                };
+                json!({
+                    "spec": {"policy": policy, "resource": resource, "rules": listed},
+                    "status": {"lastUpdateTime": format!("{:.0}", jiff::Timestamp::now())},
+                })
+            }
+        }
+    }
+}
+
+pub fn is_failure(item: &Value) -> bool {
+    !matches!(text_at(item, "/result"), "pass" | "skip")
+}
+
+/// Without its time.
+fn result(finding: &Finding) -> Value {
+    let (policy, word) = (&finding.policy, word(finding));
+    let mut properties: Map<_, _> =
+        finding.properties.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
+    // Kyverno goes by what the policy allows, and not by where the result came from.
+    let process = policy.reporting.scanned.map_or("admission review", |_| "background scan");
+    properties.insert("process".to_owned(), process.into());
+    let exceptions = Vec::from_iter(finding.exceptions.iter().map(|it| &*it.reference.name));
+    if !exceptions.is_empty() {
+        properties.insert("exceptions".to_owned(), exceptions.join(",").into());
+    }
+    let is_lifted = finding.status == Status::Skip && !exceptions.is_empty();
+    let given = ["message".to_owned(), format!("{word}Message")]
+        .into_iter()
+        .find_map(|key| finding.properties.get(&key).filter(|text| !text.is_empty()));
+    let mut result = json!({
+        "source": policy.reporting.source,
+        "policy": policy.key(),
+        "rule": if is_lifted && finding.rule.is_empty() { "exception" } else { &finding.rule },
+        "result": word,
+        "message": given.unwrap_or(&finding.message),
+        "category": policy.category,
+        "severity": if SEVERITIES.contains(&&*policy.severity) { &policy.severity } else { "" },
+        "scored": policy.is_scored,
+        "properties": properties,
+    });
+    result.as_object_mut().into_iter().for_each(|all| all.retain(|_, member| member != ""));
+    result
+}

@@ -1,0 +1,191 @@
+//! Keeps a report of what the policies make of each object, and tells of violations in Events.
+//!
+//! Everything leads to one step, [`Reporter::review`]: evaluate an object as it is stored, and write
+//! what differs. The leader does that for all objects in a [`sweep`]. Each replica does it for those
+//! that it has admitted, through the [`queue`]. Writes carry the version that was read, so replicas
+//! need not know of each other.
+
+mod forms;
+mod ledger;
+mod plan;
+mod queue;
+pub mod rights;
+mod sheet;
+mod sweep;
+mod telling;
+mod watches;
+mod writer;
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+pub use self::forms::{Form, RECORDS, columns};
+use self::ledger::Ledger;
+use self::plan::Plan;
+use self::queue::Queue;
+use self::rights::Rights;
+use self::writer::Case;
+use super::install::Install;
+use super::pace::Pace;
+use super::{Latest, Loaded, Trouble, apart, latest, scan};
+use crate::cluster::Definitions;
+use crate::engine::{Evaluation, Finding, Note};
+use crate::model::dialect::Settings;
+use crate::model::discovery::Discovery;
+use crate::model::json::Json;
+use crate::model::outcome::Status;
+use crate::model::program::Phase;
+use crate::model::reference::Reference;
+
+/// Admissions that wait to be read.
+const NOTES: usize = 512;
+/// How soon a loop notices that it has something to do.
+const TICK: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Options {
+    pub forms: Vec<Form>,
+    pub events: bool,
+    /// The words of the results that reports list.
+    pub results: Vec<String>,
+    /// Zero for no scan but those after a change.
+    pub interval: Duration,
+    pub max_reports: usize,
+    pub max_bytes: usize,
+    pub writes_per_second: u32,
+}
+
+pub struct Inputs {
+    pub settings: Settings,
+    pub loaded: Latest<Loaded>,
+    pub discovery: Latest<Discovery>,
+    pub definitions: Definitions,
+}
+
+/// Its loops share one thread, and none keeps a borrow while it waits.
+struct Reporter {
+    install: Arc<Install>,
+    loaded: Latest<Loaded>,
+    discovery: Latest<Discovery>,
+    plan: Latest<Plan>,
+    ledger: RefCell<Ledger>,
+    queue: RefCell<Queue>,
+    /// Whether something has happened that the last scan may not have seen.
+    is_scan_due: Cell<bool>,
+    writes: Pace,
+    trouble: RefCell<Trouble>,
+    said: RefCell<foldhash::HashSet<String>>,
+}
+
+/// Who has come upon an object.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Finder {
+    /// A page of a list, which may be minutes old.
+    Sweep,
+    Queue,
+}
+
+impl Options {
+    pub fn is_on(&self) -> bool {
+        self.events || !self.forms.is_empty()
+    }
+}
+
+/// The channel for admissions is closed if reports are off.
+pub fn start(
+    install: &Arc<Install>,
+    inputs: Inputs,
+    tasks: &mut JoinSet<()>,
+) -> (mpsc::Sender<Note>, Latest<Rights>) {
+    let ((notes, noted), (publish, plan)) = (mpsc::channel(NOTES), watch::channel(None));
+    let rights = rights::start(install, plan.clone(), tasks);
+    let install = Arc::clone(install);
+    if install.options.reports.is_on() {
+        apart(tasks, move || async move {
+            let rate = install.options.reports.writes_per_second;
+            let reporter = Reporter {
+                install,
+                loaded: inputs.loaded.clone(),
+                discovery: inputs.discovery.clone(),
+                plan,
+                ledger: RefCell::default(),
+                queue: RefCell::default(),
+                is_scan_due: Cell::new(true),
+                writes: Pace::new(rate, rate),
+                trouble: Trouble::new("write a report").into(),
+                said: RefCell::default(),
+            };
+            tokio::join!(
+                plan::keep(&reporter.install.cluster, inputs, publish),
+                reporter.follow_reports(),
+                reporter.follow_unadmitted(),
+                reporter.take_notes(noted),
+                reporter.work_off_queue(),
+                reporter.sweep_when_due(),
+            );
+        });
+    }
+    (notes, rights)
+}
+
+impl Reporter {
+    fn options(&self) -> &Options {
+        &self.install.options.reports
+    }
+
+    fn say_once(&self, message: &'static str, resource: String, cause: &str) {
+        if self.said.borrow_mut().insert(format!("{message} {resource}")) {
+            tracing::warn!(resource, cause = Some(cause).filter(|it| !it.is_empty()), "{message}");
+        }
+    }
+
+    /// Whether policies govern the object, and a report about it would not lead to another.
+    fn covers(&self, object: &Reference) -> bool {
+        let options = &self.install.options;
+        let is_namespace = (&*object.api_version, &*object.kind) == ("v1", "Namespace");
+        let namespace = if is_namespace { &object.name } else { &object.namespace };
+        *namespace != options.namespace
+            && !options.excluded_namespaces.contains(namespace)
+            && forms::may_be_about(object.group(), &object.kind)
+    }
+
+    /// Brings the reports on a stored object up to date. False if that should be tried again.
+    async fn review(&self, resource: &str, object: Json<'_>, notes: &[Note], by: Finder) -> bool {
+        let (reference, metadata) = (Reference::of(object), object.at("metadata"));
+        let Some(plan) = latest(&self.plan) else { return false };
+        let version = metadata.at("resourceVersion").text().parse().unwrap_or_default();
+        let (mut found, case) = (Vec::new(), Case::new(&plan, &reference));
+        if reference.uid.is_empty() || !self.covers(&reference) {
+            return self.file(&Case { is_gone: true, ..case }).await;
+        }
+        // A report that is made now could hold up the deletion of its namespace.
+        if !metadata.at("deletionTimestamp").is_null()
+            && !self.ledger.borrow().knows(&reference.uid)
+        {
+            return true;
+        }
+        for phase in Phase::ALL {
+            let (lookups, listed) = (&self.install.lookups, (resource, object));
+            let read = |evaluation: &Evaluation<'_>| Vec::from_iter(evaluation.findings());
+            match scan::evaluate(&plan.snapshot, lookups, phase, listed, read).await {
+                Ok(findings) => found.extend(findings.into_iter().map(as_scanned)),
+                Err(_) => return false,
+            }
+        }
+        found.retain(|finding| finding.policy.is_reported);
+        let notes = Vec::from_iter(notes.iter().filter(|note| note.was_stored(object)));
+        self.file(&Case { version, scanned: &found, notes: &notes, finder: by, ..case }).await
+    }
+}
+
+/// An object that a mutation would still change lacks it.
+fn as_scanned(mut finding: Finding) -> Finding {
+    if finding.has_mutated {
+        (finding.status, finding.message) = (Status::Fail, "mutation is not applied".to_owned());
+    }
+    finding
+}

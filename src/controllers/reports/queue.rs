@@ -1,0 +1,179 @@
+//! The objects that have been written and are yet to be reviewed.
+//!
+//! Each is read a moment later, once for all its admissions. What is reported is thus what was
+//! stored. An object that there is no room for is left to the next scan.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeSeed;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+
+use super::writer::Case;
+use super::{Finder, Reporter, TICK};
+use crate::cluster::Resource;
+use crate::controllers::latest;
+use crate::controllers::pace::Pace;
+use crate::engine::{Evidence, Note};
+use crate::model::discovery::Served;
+use crate::model::json::{Arena, InArena};
+use crate::model::kinds::split_api_version;
+use crate::model::reference::Reference;
+
+const NOTES_PER_SECOND: u32 = 500;
+const READS_PER_SECOND: u32 = 50;
+const MAX_BYTES: usize = 16 << 20;
+/// Roughly what a reference or a uid takes in the queue.
+const ENTRY_BYTES: usize = 512;
+/// The time that a write gets to pass the other webhooks and be stored.
+const DELAY: Duration = Duration::from_secs(1);
+/// The pause before each attempt. A write that does not show is looked for again.
+const ATTEMPTS: [Duration; 3] = [DELAY, Duration::from_secs(4), Duration::from_secs(16)];
+const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+#[derive(Default)]
+pub struct Queue {
+    /// By a reference without a uid, since the first admission of an object does not know that.
+    waiting: foldhash::HashMap<Reference, Visit>,
+    /// By attempt, each with the time at which it is due.
+    order: [VecDeque<(Instant, Reference)>; ATTEMPTS.len()],
+    bytes: usize,
+}
+
+/// All that has happened under one name.
+#[derive(Default)]
+struct Visit {
+    uids: Vec<String>,
+    /// Oldest first.
+    notes: Vec<Note>,
+}
+
+impl Visit {
+    fn bytes(&self) -> usize {
+        self.uids.len() * ENTRY_BYTES + self.notes.iter().map(Note::bytes).sum::<usize>()
+    }
+}
+
+impl Queue {
+    /// A visit that waits for a later attempt is brought forward by a new write.
+    fn push(&mut self, object: Reference, visit: Visit, attempt: usize) -> bool {
+        let Some((order, delay)) = self.order.get_mut(attempt).zip(ATTEMPTS.get(attempt)) else {
+            return true;
+        };
+        let bytes = ENTRY_BYTES + visit.bytes();
+        if self.bytes + bytes > MAX_BYTES {
+            return false;
+        }
+        self.bytes += bytes;
+        order.push_back((Instant::now() + *delay, object.clone()));
+        let known = self.waiting.entry(object).or_default();
+        let place = if attempt == 0 { known.notes.len() } else { 0 };
+        known.notes.splice(place..place, visit.notes);
+        known.uids.extend(visit.uids);
+        true
+    }
+
+    fn pop(&mut self) -> Option<(Reference, Visit, usize)> {
+        let now = Instant::now();
+        for (attempt, order) in self.order.iter_mut().enumerate() {
+            while let Some((_, object)) = order.pop_front_if(|(due, _)| *due <= now) {
+                self.bytes -= ENTRY_BYTES;
+                if let Some(visit) = self.waiting.remove(&object) {
+                    self.bytes -= visit.bytes();
+                    return Some((object, visit, attempt));
+                }
+            }
+        }
+        None
+    }
+}
+
+impl Reporter {
+    /// False if there is no room.
+    pub(super) fn enqueue(&self, mut object: Reference, note: Option<Note>) -> bool {
+        let uids = vec![std::mem::take(&mut object.uid)];
+        let visit = Visit { uids, notes: Vec::from_iter(note) };
+        let is_taken = !self.covers(&object) || self.queue.borrow_mut().push(object, visit, 0);
+        self.install.vitals.dropped_notes.fetch_add(u64::from(!is_taken), Ordering::Relaxed);
+        is_taken
+    }
+
+    /// Past this pace the channel fills, and the webhook no longer makes notes.
+    pub(super) async fn take_notes(&self, mut notes: mpsc::Receiver<Note>) {
+        let pace = Pace::new(NOTES_PER_SECOND, NOTES_PER_SECOND);
+        while let Some(mut note) = notes.recv().await {
+            if self.covers(&note.object) {
+                self.tell_of_admission(&note);
+            }
+            // A scan gives the same again, unless the rule is for updates or for some users.
+            note.findings
+                .retain(|it| it.is_failure() || it.policy.reporting.scanned != Some(it.phase));
+            let is_write = !matches!(note.evidence, Evidence::None);
+            let may_be_gone = !is_write && self.ledger.borrow().knows(&note.object.uid);
+            if !note.is_denied && !note.object.name.is_empty() && (is_write || may_be_gone) {
+                self.enqueue(note.object.clone(), is_write.then_some(note));
+            }
+            pace.wait().await;
+        }
+        std::future::pending().await
+    }
+
+    pub(super) async fn work_off_queue(&self) {
+        let pace = Pace::new(READS_PER_SECOND, READS_PER_SECOND);
+        loop {
+            let next = self.is_prepared().then(|| self.queue.borrow_mut().pop());
+            let Some((object, mut visit, attempt)) = next.flatten() else {
+                sleep(TICK).await;
+                continue;
+            };
+            pace.wait().await;
+            if !self.revisit(&object, &mut visit).await {
+                self.queue.borrow_mut().push(object, visit, attempt + 1);
+            }
+        }
+    }
+
+    pub(super) fn is_prepared(&self) -> bool {
+        self.plan.borrow().is_some() && self.ledger.borrow().is_settled()
+    }
+
+    /// Reads an object and reviews it. False if what is left of `visit` should be tried again.
+    async fn revisit(&self, object: &Reference, visit: &mut Visit) -> bool {
+        let Some((plan, discovery)) = latest(&self.plan).zip(latest(&self.discovery)) else {
+            return false;
+        };
+        let (group, version) = split_api_version(&object.api_version);
+        let is_its =
+            |it: &&Served| it.kind == object.kind && it.group == group && it.version == version;
+        let Some(served) = discovery.resources.iter().find(is_its) else { return false };
+        let [namespace, name] = [&object.namespace, &object.name]
+            .map(|text| utf8_percent_encode(text, NOT_IN_A_NAME).to_string());
+        let resource = Resource::new(group, version, &served.plural, &namespace);
+        let stored = match self.install.cluster.get(&resource, &name).await {
+            Ok(stored) => stored,
+            Err(error) if matches!(error.code, Some(403 | 405)) => {
+                self.say_once("cannot report on a resource", served.to_string(), &error.message);
+                return true;
+            }
+            Err(_) => return false,
+        };
+        let arena = Arena::new();
+        let stored = stored.and_then(|it| InArena(&arena).deserialize(it).ok()).unwrap_or_default();
+        let mut is_done = stored.is_null()
+            || self.review(&served.plural, stored, &visit.notes, Finder::Queue).await;
+        // The garbage collector would delete these too, where there is one.
+        for uid in visit.uids.iter().filter(|uid| *uid != stored.at("metadata").at("uid").text()) {
+            let gone = Reference { uid: uid.clone(), ..object.clone() };
+            if self.ledger.borrow().about(uid).any(|(_, it)| it.stamp.of.name == gone.name) {
+                is_done &= self.file(&Case { is_gone: true, ..Case::new(&plan, &gone) }).await;
+            }
+        }
+        // One that came before a write that shows was overtaken by it, or denied.
+        let shown = visit.notes.iter().rposition(|note| is_done && note.was_stored(stored));
+        visit.notes.drain(..shown.map_or(0, |last| last + 1));
+        is_done && visit.notes.is_empty()
+    }
+}

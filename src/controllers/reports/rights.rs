@@ -1,0 +1,145 @@
+//! Whether usher may read the resources that each of Kyverno's CEL policies is scanned on. Their
+//! status says so in the condition `RBACPermissionsGranted`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::TICK;
+use super::plan::Plan;
+use crate::cluster::Resource;
+use crate::controllers::install::Install;
+use crate::controllers::pace::Pace;
+use crate::controllers::{Latest, Trouble, latest};
+use crate::model::policy::PolicyId;
+use crate::model::program::{Name, Target};
+use crate::model::snapshot::address;
+
+const VERBS: [&str; 3] = ["get", "list", "watch"];
+/// How long an answer is believed. A refusal is soon asked about again, since someone may be at it.
+const GRANTED: Duration = Duration::from_secs(300);
+const REFUSED: Duration = Duration::from_secs(10);
+const REVIEWS_PER_SECOND: u32 = 50;
+/// Of one policy.
+const MAX_TARGETS: usize = 32;
+
+/// The verb, the group, the resource and the subresource.
+type Access = (&'static str, [String; 3]);
+
+#[derive(Default)]
+pub struct Rights {
+    /// It keeps the addresses below from being used again. Absent if reports are off.
+    plan: Option<Arc<Plan>>,
+    /// By the address of each policy that was looked at.
+    missing: HashMap<usize, Vec<String>>,
+}
+
+impl Rights {
+    /// Whether all is granted, and the message. Absent until that is known.
+    pub fn of(&self, policy: &Arc<PolicyId>) -> Option<(bool, String)> {
+        if self.plan.is_none() || policy.profile.reporting.scanned.is_none() {
+            let message = "Background scanning disabled; reporting permissions not required.";
+            return Some((true, message.to_owned()));
+        }
+        Some(match self.missing.get(&address(policy))?.join("; ") {
+            none if none.is_empty() => (true, "Policy is ready for reporting.".to_owned()),
+            some => {
+                (false, format!("Policy is not ready for reporting, missing permissions: {some}."))
+            }
+        })
+    }
+}
+
+pub fn start(
+    install: &Arc<Install>,
+    plan: Latest<Plan>,
+    tasks: &mut JoinSet<()>,
+) -> Latest<Rights> {
+    let is_on = install.options.reports.is_on();
+    let (sender, rights) = watch::channel((!is_on).then(Arc::default));
+    let mut asker = Asker {
+        install: Arc::clone(install),
+        answers: HashMap::default(),
+        pace: Pace::new(REVIEWS_PER_SECOND, REVIEWS_PER_SECOND),
+        trouble: Trouble::new("review its own rights"),
+    };
+    tasks.spawn(async move {
+        loop {
+            sleep(TICK).await;
+            let Some(plan) = latest(&plan).filter(|_| asker.install.leads()) else { continue };
+            let count = asker.answers.len();
+            asker.answers.retain(|_, (_, until)| Instant::now() < *until);
+            let is_of_plan =
+                |it: &Arc<Rights>| it.plan.as_ref().is_some_and(|it| Arc::ptr_eq(it, &plan));
+            if asker.answers.len() < count || !sender.borrow().as_ref().is_some_and(is_of_plan) {
+                sender.send_replace(Some(Arc::new(asker.rights(plan).await)));
+            }
+        }
+    });
+    rights
+}
+
+struct Asker {
+    install: Arc<Install>,
+    answers: HashMap<Access, (bool, Instant)>,
+    pace: Pace,
+    trouble: Trouble,
+}
+
+impl Asker {
+    async fn rights(&mut self, plan: Arc<Plan>) -> Rights {
+        let ids = plan.snapshot.policies.iter().map(|policy| (address(&policy.id), Vec::new()));
+        let mut missing: HashMap<_, Vec<String>> = ids.collect();
+        for program in plan.snapshot.programs() {
+            if program.policy.profile.reference.group() != "policies.kyverno.io" {
+                continue;
+            }
+            for target in program.targets.iter().take(MAX_TARGETS) {
+                let found = self.missing_for(target).await;
+                missing.entry(address(&program.policy)).or_default().extend(found);
+            }
+        }
+        Rights { plan: Some(plan), missing }
+    }
+
+    /// In Kyverno's words.
+    async fn missing_for(&mut self, target: &Target) -> Vec<String> {
+        let names = [&target.group, &target.version, &target.resource, &target.subresource];
+        let [group, version, resource, subresource] = names.map(|name| match name {
+            Name::Is(name) => name.to_string(),
+            Name::Any | Name::NotEmpty => "*".to_owned(),
+        });
+        let slash = if subresource.is_empty() { "" } else { "/" };
+        let mut missing = Vec::new();
+        for verb in VERBS {
+            if !self.may((verb, [&group, &resource, &subresource].map(String::clone))).await {
+                missing.push(format!(
+                    "{verb} {group}/{version}, Resource={resource}{slash}{subresource}: "
+                ));
+            }
+        }
+        missing
+    }
+
+    /// A review that fails shows nothing to be missing.
+    async fn may(&mut self, access: Access) -> bool {
+        if let Some((is_allowed, _)) = self.answers.get(&access) {
+            return *is_allowed;
+        }
+        let (verb, [group, resource, subresource]) = &access;
+        let attributes =
+            json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let reviews = Resource::new("authorization.k8s.io", "v1", "selfsubjectaccessreviews", "");
+        self.pace.wait().await;
+        let answer = self.trouble.note(self.install.cluster.create(&reviews, &review).await);
+        let is_allowed = answer.map(|it| it.pointer("/status/allowed") == Some(&json!(true)));
+        let until = Instant::now() + if is_allowed == Some(true) { GRANTED } else { REFUSED };
+        self.answers.entry(access).or_insert((is_allowed != Some(false), until)).0
+    }
+}

@@ -1,0 +1,137 @@
+//! The background scan: the leader reviews every object that a policy matches, page by page, and
+//! then looks at the reports that it has not come past.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use tokio::time::{Instant, sleep};
+
+use super::plan::Plan;
+use super::sheet::Sheet;
+use super::writer::Case;
+use super::{Finder, Reporter, TICK};
+use crate::cluster::{ApiError, Resource};
+use crate::controllers::latest;
+use crate::model::discovery::Served;
+use crate::model::json::Arena;
+use crate::model::reference::Reference;
+
+/// After a scan the leader rests for as long as it took, within these.
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+/// The wait after a scan that had a failure doubles from this.
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
+
+/// What one scan has come past.
+#[derive(Default)]
+struct Progress {
+    hasher: foldhash::quality::RandomState,
+    uids: HashSet<u64>,
+    has_failed: bool,
+}
+
+impl Reporter {
+    pub(super) async fn sweep_when_due(&self) {
+        let (mut inputs, mut resources) = (None, Vec::new());
+        let (mut next, mut retry) = (None, FIRST_RETRY);
+        loop {
+            sleep(TICK).await;
+            let now = latest(&self.plan).zip(latest(&self.discovery));
+            let Some((plan, discovery)) = now.filter(|_| self.is_prepared()) else { continue };
+            if !self.install.leads() {
+                self.install.vitals.unscanned_resources.store(0, Ordering::Relaxed);
+                inputs = None;
+                continue;
+            }
+            let mut is_due = self.is_scan_due.take() || next.is_some_and(|at| at <= Instant::now());
+            let same =
+                |(of, with): (_, _)| (Arc::ptr_eq(&of, &plan), Arc::ptr_eq(&with, &discovery));
+            let (same_plan, same_discovery) = inputs.take().map_or((false, false), same);
+            if !same_plan || !same_discovery {
+                let before = std::mem::replace(&mut resources, plan.resources(&discovery));
+                is_due |= !same_plan || before != resources;
+            }
+            inputs = Some((plan, discovery));
+            if !is_due {
+                continue;
+            }
+            let started = Instant::now();
+            let is_complete = self.sweep(&resources).await;
+            let interval = Some(self.options().interval).filter(|interval| !interval.is_zero());
+            let wait = interval.into_iter().chain((!is_complete).then_some(retry)).min();
+            next = wait.and_then(|wait| Instant::now().checked_add(wait));
+            retry = if is_complete { FIRST_RETRY } else { LONGEST_RETRY.min(retry * 2) };
+            sleep(started.elapsed().clamp(SHORTEST_REST, LONGEST_REST)).await;
+        }
+    }
+
+    /// Each object is held against the newest policies, so a change need not start the scan anew.
+    async fn sweep(&self, resources: &[Served]) -> bool {
+        let (mut progress, mut unread) = (Progress::default(), Vec::new());
+        for served in resources {
+            match self.list(served, &mut progress).await {
+                // A resource such as `bindings` can be written and not listed.
+                Ok(()) | Err(ApiError { code: Some(404 | 405), .. }) => {}
+                Err(error) => {
+                    self.say_once("cannot scan a resource", served.to_string(), &error.message);
+                    unread.push(served);
+                }
+            }
+        }
+        let Some(plan) = latest(&self.plan).filter(|_| self.install.leads()) else { return false };
+        for object in self.passed_over(&plan, &progress) {
+            let is_its = |it: &Served| it.kind == object.kind && it.group == object.group();
+            if !self.install.leads() || unread.iter().any(|served| is_its(served)) {
+                continue;
+            }
+            if resources.iter().any(is_its) && self.covers(&object) {
+                // It is gone, or newer than the list.
+                progress.has_failed |= !self.enqueue(object, None);
+            } else {
+                progress.has_failed |= !self.file(&Case::new(&plan, &object)).await;
+            }
+        }
+        let vitals = &self.install.vitals;
+        vitals.unscanned_resources.store(unread.len(), Ordering::Relaxed);
+        vitals.scans.fetch_add(1, Ordering::Relaxed);
+        tracing::debug!(objects = progress.uids.len(), unread = unread.len(), "scanned");
+        unread.is_empty() && !progress.has_failed
+    }
+
+    async fn list(&self, served: &Served, progress: &mut Progress) -> Result<(), ApiError> {
+        let resource = Resource::new(&served.group, &served.version, &served.plural, "");
+        let (mut pages, mut arena) =
+            (self.install.cluster.pages(resource, &served.kind), Arena::new());
+        while self.install.leads()
+            && let Some(page) = pages.next(&arena).await?
+        {
+            for object in page.objects.into_iter().take_while(|_| self.install.leads()) {
+                let uid = object.at_path(&["metadata", "uid"]).text();
+                progress.uids.insert(progress.hasher.hash_one(uid));
+                progress.has_failed |=
+                    !self.review(&served.plural, object, &[], Finder::Sweep).await;
+                self.install.vitals.scanned_objects.fetch_add(1, Ordering::Relaxed);
+                tokio::task::yield_now().await;
+            }
+            arena.reset();
+        }
+        Ok(())
+    }
+
+    /// The objects that were not listed, and have a report with more than results of admissions
+    /// that still count.
+    fn passed_over(&self, plan: &Plan, progress: &Progress) -> Vec<Reference> {
+        let (ledger, nothing) = (self.ledger.borrow(), Sheet::default().digest());
+        let stamps = ledger.entries().map(|entry| &entry.stamp).filter(|stamp| {
+            !progress.uids.contains(&progress.hasher.hash_one(stamp.of.uid.as_str()))
+                && !Case::new(plan, &stamp.of).is_met_by(stamp, nothing)
+        });
+        let mut objects = Vec::from_iter(stamps.map(|stamp| stamp.of.clone()));
+        objects.dedup();
+        objects
+    }
+}

@@ -1,0 +1,88 @@
+//! What `usher scan` and the background scan share: which resources to list, and how an object that
+//! exists is evaluated.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::cluster::Lookups;
+use crate::engine::{self, Evaluation, Hook};
+use crate::model::budget::Halt;
+use crate::model::discovery::{Discovery, Served};
+use crate::model::json::Json;
+use crate::model::lookup::{Call, Destination, Found, Lookup, Need, Shared};
+use crate::model::program::{Context, Name, Phase, Program, Target};
+use crate::model::request::{Draft, Operation};
+use crate::model::snapshot::Snapshot;
+
+/// For all the lookups of one object.
+const LOOKUP_TIME: Duration = Duration::from_secs(30);
+
+/// Each resource once: in the first version that a program names, else in the preferred one.
+pub fn matched<'p, 'd>(
+    programs: impl Iterator<Item = &'p Program>,
+    discovery: &'d Discovery,
+) -> Vec<&'d Served> {
+    let targets = programs.flat_map(|program| program.targets.iter());
+    let targets: foldhash::HashSet<_> = targets
+        .filter(|it| it.operations.contains(Operation::Create) && it.subresource.admits(""))
+        .collect();
+    let mut chosen = BTreeMap::new();
+    for served in &discovery.resources {
+        let is_for_it = |it: &&&Target| {
+            it.group.admits(&served.group)
+                && it.kind.admits(&served.kind)
+                && it.resource.admits(&served.plural)
+        };
+        let versions = targets.iter().filter(is_for_it).map(|it| &it.version);
+        if let Some(is_named) = versions.map(|it| *it == Name::new(&served.version)).max() {
+            let known = chosen.entry((&served.group, &served.plural)).or_insert((is_named, served));
+            if is_named && !known.0 {
+                *known = (true, served);
+            }
+        }
+    }
+    chosen.into_values().map(|(_, served)| served).collect()
+}
+
+/// What `read` makes of one phase, run as if no user in particular created `object`.
+pub async fn evaluate<T>(
+    snapshot: &Snapshot,
+    lookups: &Lookups,
+    phase: Phase,
+    (resource, object): (&str, Json<'_>),
+    read: impl Fn(&Evaluation<'_>) -> T,
+) -> Result<T, String> {
+    let settled =
+        lookups.settle(&snapshot.library, LOOKUP_TIME, |arena, budget, lookup, moment| {
+            let (operation, user_info) = (Operation::Create, Json::Object(&[]));
+            let draft = Draft { operation, resource, user_info, object, old_object: Json::Null };
+            let request = match draft.into_request(arena) {
+                Ok(request) => request,
+                Err(error) => return Ok(Err(error.to_string())),
+            };
+            let lookup = ReadOnly(lookup);
+            let cx = Context::new(arena, budget, &request, &lookup, moment);
+            Ok(Ok(read(&engine::evaluate(snapshot, Hook::all(phase), cx)?)))
+        });
+    settled.await.map_err(|halt| halt.to_string())?
+}
+
+/// Whoever wrote a policy must not be able to write with the rights of a scan.
+struct ReadOnly<'l>(&'l dyn Lookup);
+
+impl Lookup for ReadOnly<'_> {
+    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
+        let (Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. }) = need
+        else {
+            return self.0.get(need);
+        };
+        match call {
+            Call { body: Some(_), destination: Destination::ApiServer(path) }
+                if !path.starts_with("/apis/authorization.k8s.io/") =>
+            {
+                Ok(Err("a scan only reads, and makes no POST but an access review"))
+            }
+            _ => self.0.get(need),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! What Kyverno's policies say of themselves: their part in reports, and in their status the count
+//! of their rules and the rules for Pod controllers.
+//!
+//! The latter are text for people and tools. What runs is in [`super::autogen`].
+
+use serde_json::{Map, Value, json};
+
+use super::cel::CelPolicy;
+use super::policy::Compiled;
+use crate::expr::pod_controller::{POD_CONTROLLERS, PodController};
+use crate::model::json::Json;
+use crate::model::kinds::plural;
+use crate::model::policy::Policy;
+use crate::model::profile::Reporting;
+use crate::model::program::{Name, Phase};
+
+/// Generated rules that are longer are not shown, so that the policy still fits into etcd.
+const MAX_AUTOGEN_BYTES: usize = 256 << 10;
+
+pub fn reporting(kind: &str, spec: Json<'_>) -> Reporting {
+    let is_on = |key| {
+        let switches = [spec.at(key), spec.at_path(&["evaluation", key, "enabled"])];
+        !switches.contains(&Json::Bool(false))
+    };
+    let (source, phase) = match kind.trim_start_matches("Namespaced") {
+        "ValidatingPolicy" => ("KyvernoValidatingPolicy", Phase::Validate),
+        "MutatingPolicy" => ("KyvernoMutatingPolicy", Phase::Mutate),
+        _ => ("kyverno", Phase::Validate),
+    };
+    Reporting { source, scanned: is_on("background").then_some(phase), admits: is_on("admission") }
+}
+
+/// The fields of the status that follow from the policy alone.
+pub fn status(policy: &Policy, document: Json<'_>) -> Option<Value> {
+    let spec = document.at("spec");
+    let wrapped = |key: &str, generated: Value| match generated.to_string().len() {
+        3..=MAX_AUTOGEN_BYTES => json!({key: generated}),
+        _ => json!({}),
+    };
+    if let Some(compiled) = policy.body::<CelPolicy>() {
+        return Some(json!({"autogen": wrapped("configs", configs(&compiled, spec))}));
+    }
+    let rules = rules(&*policy.body::<Compiled>()?, spec);
+    let count = |effect| {
+        let has_it = |rule: &&Json<'_>| {
+            !rule.at("name").text().starts_with("autogen-")
+                && !matches!(rule.at(effect), Json::Null | Json::Array([]) | Json::Object([]))
+        };
+        spec.at("rules").items().iter().filter(has_it).count()
+    };
+    let counts = ["validate", "generate", "mutate", "verifyImages"];
+    let counts = Value::from_iter(counts.map(|effect| (effect.to_lowercase(), count(effect))));
+    Some(json!({"autogen": wrapped("rules", rules), "rulecount": counts}))
+}
+
+fn api_version(controller: &PodController) -> String {
+    format!("{}/v1", controller.group).trim_start_matches('/').to_owned()
+}
+
+fn rules(compiled: &Compiled, spec: Json<'_>) -> Value {
+    let written = spec.at("rules").items().iter().map(|rule| (rule.at("name").text(), *rule));
+    let written: foldhash::HashMap<_, _> = written.collect();
+    let mut generated = Vec::new();
+    for rule in &compiled.rules {
+        let Some((original, variants)) = rule.variants.split_first() else { continue };
+        let Some(written) = written.get(&*original.name) else { continue };
+        for variant in variants {
+            let is_named =
+                |it: &&PodController| variant.matching.kinds().any(|of| *of.kind == *it.kind);
+            let mut controllers = Vec::from_iter(POD_CONTROLLERS.iter().filter(is_named));
+            controllers.sort_by_key(|controller| controller.kind);
+            let kinds = controllers.iter().map(|it| format!("{}/{}", api_version(it), it.kind));
+            generated.push(for_controllers(
+                *written,
+                &variant.name,
+                kinds.collect(),
+                variant.template,
+            ));
+        }
+    }
+    generated.into()
+}
+
+/// The value at `pointer`, or its items if it is a list.
+fn each<'v>(value: &'v mut Value, pointer: &str) -> &'v mut [Value] {
+    match value.pointer_mut(pointer) {
+        Some(Value::Array(items)) => items,
+        Some(one) => std::slice::from_mut(one),
+        None => &mut [],
+    }
+}
+
+fn for_controllers(written: Json<'_>, name: &str, kinds: Value, template: &[&str]) -> Value {
+    let mut rule = json!(written);
+    let is_cel = !written.at_path(&["validate", "cel"]).is_null();
+    repoint(&mut rule, if is_cel { "" } else { "request." }, template);
+    let retarget = |filter: &mut Value| {
+        let is_pod =
+            |kind: &Value| kind.as_str().is_some_and(|it| it.rsplit('/').next() == Some("Pod"));
+        if each(filter, "/resources/kinds").iter().any(is_pod)
+            && let Some(listed) = filter.pointer_mut("/resources/kinds")
+        {
+            listed.clone_from(&kinds);
+        }
+    };
+    for filters in
+        ["/match", "/match/any", "/match/all", "/exclude", "/exclude/any", "/exclude/all"]
+    {
+        each(&mut rule, filters).iter_mut().for_each(retarget);
+    }
+    let nest = |pattern: &mut Value| {
+        *pattern = template.iter().rev().fold(pattern.take(), |inner, key| json!({*key: inner}));
+    };
+    for patterns in ["/validate/pattern", "/validate/anyPattern", "/mutate/patchStrategicMerge"] {
+        each(&mut rule, patterns).iter_mut().for_each(nest);
+    }
+    for step in each(&mut rule, "/mutate/foreach") {
+        each(step, "/patchStrategicMerge").iter_mut().for_each(nest);
+    }
+    each(&mut rule, "/name").fill(name.into());
+    // Upstream's types and definitions fill these in.
+    for (parent, key, usual) in [
+        ("", "skipBackgroundRequests", json!(true)),
+        ("/match", "resources", json!({})),
+        ("/validate", "allowExistingViolations", json!(true)),
+    ] {
+        if let Some(Value::Object(parent)) = rule.pointer_mut(parent) {
+            parent.entry(key).or_insert(usual);
+        }
+    }
+    rule
+}
+
+/// Makes each mention of the Pod's `spec` or `metadata`, but for its namespace, lead to the template.
+fn repoint(value: &mut Value, prefix: &str, template: &[&str]) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| repoint(item, prefix, template)),
+        Value::Object(map) => map.values_mut().for_each(|item| repoint(item, prefix, template)),
+        Value::String(text) => {
+            for root in ["object.", "oldObject."].map(|root| format!("{prefix}{root}")) {
+                let mut parts = text.split(&root);
+                let mut moved = parts.next().unwrap_or_default().to_owned();
+                for rest in parts {
+                    let is_pods = rest.starts_with("spec")
+                        || rest.starts_with("metadata") && !rest.starts_with("metadata.namespace");
+                    moved.push_str(&root);
+                    moved.extend(template.iter().filter(|_| is_pods).flat_map(|key| [key, "."]));
+                    moved.push_str(rest);
+                }
+                *text = moved;
+            }
+        }
+        _ => {}
+    }
+}
+
+/// The same for a policy in CEL, as a whole `spec` for each place of a template.
+fn configs(compiled: &CelPolicy, written: Json<'_>) -> Value {
+    let constraints = written.at("matchConstraints");
+    let operations = constraints.at("resourceRules").items().first().map(|it| it.at("operations"));
+    let mut configs = Map::new();
+    for (matching, template) in compiled.variants.iter().skip(1) {
+        let targets = matching.targets();
+        let is_named = |it: &&PodController| {
+            targets.iter().any(|target| target.resource == Name::new(&plural(it.kind)))
+        };
+        let controllers = Vec::from_iter(POD_CONTROLLERS.iter().filter(is_named));
+        let rules = controllers.chunk_by(|a, b| a.group == b.group).map(|group| {
+            json!({
+                "apiGroups": [group.first().map(|it| it.group)],
+                "apiVersions": ["v1"],
+                "operations": operations,
+                "resources": Vec::from_iter(group.iter().map(|it| plural(it.kind))),
+            })
+        });
+        let mut spec = json!(written);
+        repoint(&mut spec, "", template);
+        if let Some(listed) = spec.pointer_mut("/matchConstraints/resourceRules") {
+            *listed = rules.collect();
+        }
+        let targets = controllers.iter().map(|it| {
+            json!({"group": it.group, "version": "v1", "resource": plural(it.kind), "kind": it.kind})
+        });
+        let name =
+            if controllers.iter().any(|it| it.kind == "CronJob") { "cronjobs" } else { "defaults" };
+        configs.insert(name.to_owned(), json!({"spec": spec, "targets": Vec::from_iter(targets)}));
+    }
+    configs.into()
+}

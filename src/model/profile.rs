@@ -1,0 +1,82 @@
+//! What reports, Events and statistics know about a policy. It outlives the compiled policy.
+
+use super::json::Json;
+use super::program::Phase;
+use super::reference::Reference;
+use super::statistics::Statistics;
+use super::text::{digest, shorten};
+
+/// A policy with this label appears in no report.
+pub const UNREPORTED: &str = "reports.kyverno.io/disabled";
+const MAX_ANNOTATION_BYTES: usize = 256;
+
+/// What a dialect says about the part that a policy has in reports.
+#[derive(Clone, Copy, Debug)]
+pub struct Reporting {
+    /// The `source` of its results.
+    pub source: &'static str,
+    /// The phase whose rules are also run on objects that exist, if one is.
+    pub scanned: Option<Phase>,
+    /// Whether it runs at admission.
+    pub admits: bool,
+}
+
+#[derive(Debug)]
+pub struct Profile {
+    /// It has no uid unless a cluster stores the policy.
+    pub reference: Reference,
+    pub dialect: &'static str,
+    pub reporting: Reporting,
+    pub category: String,
+    pub severity: String,
+    /// A failure of a policy that is not scored is reported as `warn`.
+    pub is_scored: bool,
+    pub is_reported: bool,
+    /// Of its name and its rules.
+    fingerprint: u64,
+    pub statistics: Statistics,
+}
+
+impl Reporting {
+    pub fn of_validations(source: &'static str) -> Self {
+        Self { source, scanned: Some(Phase::Validate), admits: true }
+    }
+}
+
+impl Profile {
+    /// `document` is null for a validator that is built in.
+    pub fn new(
+        dialect: &'static str,
+        reference: Reference,
+        reporting: Reporting,
+        document: Json<'_>,
+    ) -> Self {
+        let metadata = document.at("metadata");
+        let annotation = |name| {
+            let value = metadata.at("annotations").at(&format!("policies.kyverno.io/{name}"));
+            shorten(value.text(), MAX_ANNOTATION_BYTES).into_owned()
+        };
+        Self {
+            fingerprint: digest(format!("{reference} {}", document.at("spec")).as_bytes()),
+            reference,
+            dialect,
+            reporting,
+            category: annotation("category"),
+            severity: annotation("severity"),
+            is_scored: annotation("scored") != "false",
+            is_reported: metadata.at("labels").get(UNREPORTED).is_none(),
+            statistics: Statistics::default(),
+        }
+    }
+
+    /// Tells the rules of one phase, as they now are, from all others. It is never zero.
+    pub fn origin(&self, phase: Phase) -> u64 {
+        self.fingerprint << 2 | (phase as u64 + 1)
+    }
+
+    /// `name` or `namespace/name`.
+    pub fn key(&self) -> String {
+        let Reference { namespace, name, .. } = &self.reference;
+        if namespace.is_empty() { name.clone() } else { format!("{namespace}/{name}") }
+    }
+}
