@@ -15,6 +15,7 @@ mod forest;
 mod inputs;
 mod load;
 mod report;
+mod scan;
 mod server;
 mod stress;
 #[path = "../../tests/support/mod.rs"]
@@ -44,7 +45,7 @@ fn main() -> ExitCode {
     let known: Vec<_> = WORKLOADS
         .iter()
         .map(|workload| workload.name)
-        .chain([forest::NAME])
+        .chain([forest::NAME, scan::NAME])
         .chain(stress::NAMES)
         .collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
@@ -67,6 +68,9 @@ fn main() -> ExitCode {
     }
     if is_chosen(forest::NAME) {
         runtime.block_on(forest::run());
+    }
+    if is_chosen(scan::NAME) {
+        runtime.block_on(scan::run());
     }
     for name in stress::NAMES.into_iter().filter(|name| is_chosen(name)) {
         runtime.block_on(stress::run(name));

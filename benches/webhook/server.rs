@@ -73,7 +73,7 @@ impl Running {
 
     /// User and system time of all its threads, those that have ended included.
     pub fn cpu_time(&self) -> Duration {
-        let stat = self.read("stat");
+        let stat = read(self.pid, "stat");
         // The name before the last bracket may hold spaces. utime and stime are fields 14 and 15.
         let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
         let ticks = fields.skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum();
@@ -81,22 +81,23 @@ impl Running {
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        self.status_bytes("VmRSS:")
+        status_bytes(self.pid, "VmRSS:")
     }
 
     /// The most that was ever resident, start-up included.
     pub fn peak_bytes(&self) -> u64 {
-        self.status_bytes("VmHWM:")
+        status_bytes(self.pid, "VmHWM:")
     }
+}
 
-    fn status_bytes(&self, field: &str) -> u64 {
-        let status = self.read("status");
-        let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-        value.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
-    }
+/// A size in the `status` of a process.
+pub fn status_bytes(pid: u32, field: &str) -> u64 {
+    let status = read(pid, "status");
+    let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    value.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+}
 
-    fn read(&self, file: &str) -> String {
-        let path = format!("/proc/{}/{file}", self.pid);
-        fs::read_to_string(&path).unwrap_or_else(|error| panic!("cannot read {path}: {error}"))
-    }
+fn read(pid: u32, file: &str) -> String {
+    let path = format!("/proc/{pid}/{file}");
+    fs::read_to_string(&path).unwrap_or_else(|error| panic!("cannot read {path}: {error}"))
 }

@@ -7,6 +7,7 @@ mod disruptions;
 mod glass;
 mod lockout;
 mod registration;
+mod reports;
 
 use std::collections::BTreeSet;
 

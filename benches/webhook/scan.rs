@@ -1,0 +1,110 @@
+//! The workload `scan`: the memory of a background scan of many Pods, and the writes of the next.
+//!
+//! A new process makes the second scan, so it knows of the first only what the cluster has.
+
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+
+use crate::inputs::{corpus_file, pod_creations};
+use crate::server::status_bytes;
+use crate::support::control_plane::ControlPlane;
+use crate::support::installation::Installation;
+use crate::support::metrics::Metrics;
+use crate::support::usher;
+
+pub const NAME: &str = "scan";
+
+/// A debug build only shows that the workload runs.
+const PODS: usize = if cfg!(debug_assertions) { 1000 } else { 20_000 };
+const NAMESPACES: usize = 20;
+const PATIENCE: Duration = Duration::from_secs(1800);
+
+struct Scan {
+    time: Duration,
+    peak_mib: u64,
+    writes: u64,
+    reports: u64,
+}
+
+pub async fn run() {
+    let Some(plane) = ControlPlane::start().await else { return };
+    println!("\n{NAME}: {PODS} Pods against kyverno-pss, a tenth of them in violation\n");
+    create_pods(&plane).await;
+    let definitions = usher::command().args(["crds", "kyverno.io", "wgpolicyk8s.io"]).output();
+    let definitions = String::from_utf8(definitions.unwrap().stdout).unwrap();
+    plane.kubectl.run_with_input("create -f -", &definitions).await.succeeds();
+    plane.kubectl.run("wait --for=condition=Established crds --all").await.succeeds();
+    let policies = corpus_file("../benchmark/kyverno-pss.yaml");
+    plane.kubectl.run_with_input("create -f -", &policies).await.succeeds();
+
+    let installation = plane.install("").await;
+    let (first, second) = (scan(&installation).await, scan(&installation).await);
+    println!("| Scan | Time | Peak memory | Reports | Writes of reports and Events |");
+    println!("|---|---:|---:|---:|---:|");
+    for (name, Scan { time, peak_mib, writes, reports }) in [("first", &first), ("second", &second)]
+    {
+        println!("| {name} | {time:.0?} | {peak_mib} MiB | {reports} | {writes} |");
+    }
+    assert_eq!([first.reports, second.reports], [PODS as u64; 2]);
+    let peak = first.peak_mib.max(second.peak_mib);
+    println!();
+    for (met, text) in [
+        (peak < 100, format!("the peak is {peak} MiB (under 100)")),
+        (second.writes == 0, format!("the second scan makes {} writes (none)", second.writes)),
+    ] {
+        println!("- {}: {text}", if met { "met" } else { "MISSED" });
+    }
+}
+
+async fn create_pods(plane: &ControlPlane) {
+    for number in 0..NAMESPACES {
+        plane.create_namespace(&format!("shop-{number}")).await;
+    }
+    let (client, recorded) = (plane.client().await, pod_creations());
+    let create = async |number: usize| {
+        let mut pod = recorded[number % recorded.len()].review.object().clone();
+        let labels = pod["metadata"]["labels"].take();
+        pod["metadata"] = json!({"name": format!("shop-{number}"), "labels": labels});
+        let path = format!("/api/v1/namespaces/shop-{}/pods", number % NAMESPACES);
+        let request = hyper::Request::post(path).header("content-type", "application/json");
+        client.request::<Value>(request.body(pod.to_string().into_bytes()).unwrap()).await.unwrap();
+    };
+    futures::stream::iter(0..PODS).for_each_concurrent(16, create).await;
+}
+
+/// As the API server counts them, those that it refused included.
+async fn writes(installation: &Installation) -> u64 {
+    let scrape = installation.plane.kubectl.run("get --raw /metrics").await;
+    let scrape = Metrics(scrape.succeeds().to_owned());
+    let count =
+        |group, verb| scrape.count("apiserver_request_total", &[("group", group), ("verb", verb)]);
+    let of_group =
+        |group| ["POST", "PUT", "PATCH", "APPLY", "DELETE"].map(|verb| count(group, verb));
+    ["wgpolicyk8s.io", "events.k8s.io"].into_iter().flat_map(of_group).sum()
+}
+
+/// The time runs from the start of the process.
+async fn scan(installation: &Installation) -> Scan {
+    let (before, started) = (writes(installation).await, Instant::now());
+    let usher = installation.run(installation.pod().args(["--report-rate", "1000"])).await;
+    let mut polls = tokio::time::interval(Duration::from_millis(500));
+    let metrics = loop {
+        polls.tick().await;
+        let metrics = usher.metrics().await;
+        if metrics.count("usher_scans_total", &[]) > 0
+            && metrics.count("usher_reports", &[]) >= PODS as u64
+        {
+            break metrics;
+        }
+        assert!(started.elapsed() < PATIENCE, "the scan has not ended: {}", usher.process.output());
+    };
+    assert!(metrics.count("usher_scanned_objects_total", &[]) >= PODS as u64);
+    let (time, peak_mib) = (started.elapsed(), status_bytes(usher.process.pid(), "VmHWM:") >> 20);
+    usher.process.terminate();
+    usher.process.wait_for_exit().await;
+    let (writes, reports) =
+        (writes(installation).await - before, metrics.count("usher_reports", &[]));
+    Scan { time, peak_mib, writes, reports }
+}
