@@ -77,7 +77,7 @@ impl Cluster {
         let mut chainsaw = Command::new(variable("CHAINSAW").unwrap_or_else(|| "chainsaw".into()));
         chainsaw
             .args(["test", "--no-color", "--skip-delete", "--test-dir", test])
-            .args(["--apply-timeout=30s", "--delete-timeout=60s", "--exec-timeout=60s"])
+            .args(["--apply-timeout", &patience, "--delete-timeout=60s", "--exec-timeout=60s"])
             .args(["--assert-timeout", &patience, "--error-timeout", &patience])
             .current_dir(corpus.root())
             .env_clear()

@@ -1,6 +1,73 @@
 # The Chainsaw tests that are not run, by folder.
 
-skipped: []
+skipped:
+  - reason: needs a kubelet to run a Pod
+    tests:
+      - mutating-policies/context/api-call/http-get
+      - mutating-policies/context/api-call/http-post
+      - mutating-policies/context/resource/get
+      - validate/clusterpolicy/cornercases/external-metrics
+      - validate/clusterpolicy/cornercases/external-metrics-deprecated
+      - validating-policies/context/api-call/http-get
+      - validating-policies/context/api-call/http-post
+  - reason: needs the Node of a kubelet, and scripts that the corpus lacks
+    tests:
+      - mutate/clusterpolicy/standard/existing/mutate-existing-node-status
+      - mutate/clusterpolicy/standard/existing/mutate-pod-on-binding-request
+      - mutate/clusterpolicy/standard/mutate-node-status
+      - mutating-policies/subresources
+  - reason: runs a script that the corpus lacks
+    tests:
+      - validate/clusterpolicy/standard/enforce-deprecated/api-initiated-pod-eviction
+      - validate/clusterpolicy/standard/enforce-deprecated/enforce-validate-existing
+      - validate/clusterpolicy/standard/enforce/api-initiated-pod-eviction
+      - validate/clusterpolicy/standard/enforce/enforce-validate-existing
+      - validate/clusterpolicy/standard/enforce/enforce-validate-existing-allow-existing-violations
+      - validate/clusterpolicy/standard/enforce/enforce-validate-existing-deny
+      - validate/clusterpolicy/standard/enforce/enforce-validate-existing-deprecated
+  - reason: needs a chart from an outside host
+    tests:
+      - validate/clusterpolicy/standard/psa/concurrent-policy-execution
+  - reason: needs imageRegistry
+    tests:
+      - mutating-policies/context/image-data
+      - validate/e2e/trusted-images
+      - validate/e2e/trusted-images-deprecated
+      - validating-policies/context/image-data
+      - validating-policies/context/image-data-arch
+  - reason: needs validate.manifests
+    tests:
+      - validate/e2e/yaml-signing
+      - validate/e2e/yaml-signing-deprecated
+  - reason: needs verifyImages
+    tests:
+      - reports/background/verify-image-fail
+      - reports/background/verify-image-pass
 
 # Each reason is a row of docs/compatibility.md.
-differences: []
+differences:
+  - reason: validate.cel follows allowExistingViolations
+    tests:
+      - validate/clusterpolicy/standard/cel/deny
+  - reason: the cause of a failed lookup is in other words
+    tests:
+      - globalcontext/apicall-failed
+  - reason: a long message is not folded; the test expects a fold to hide it from a search
+    tests:
+      - validate/clusterpolicy/standard/enforce-deprecated/block-pod-exec-requests
+      - validate/clusterpolicy/standard/enforce/block-pod-exec-requests
+  - reason: what Kyverno's schemas refuse, usher's webhook refuses in other words
+    tests:
+      - globalcontext/validate-crd
+      - globalcontext/validate-reference
+      - validating-policies/validation-checks/invalid-action
+  - reason: the webhook configurations have one webhook for each hook class
+    tests:
+      - validating-policies/apply-v1
+      - validating-policies/webhook-configuration/basic/match-labels
+      - validating-policies/webhook-configuration/basic/multiple
+      - validating-policies/webhook-configuration/basic/single
+      - validating-policies/webhook-configuration/combined
+      - validating-policies/webhook-configuration/fine-grained-tests/match-conditions
+      - validating-policies/webhook-configuration/fine-grained-tests/match-constraints
+      - validating-policies/webhook-configuration/fine-grained-tests/timeout

@@ -10,6 +10,7 @@
     reason = "a test tool, which reports failure as the tests do"
 )]
 
+mod adapt;
 mod baseline;
 mod cluster;
 mod corpus;
