@@ -38,7 +38,8 @@ enum Source {
 /// A `jmesPath`, which may hold variables itself.
 enum Path {
     Fixed(Query),
-    Templated(Template),
+    /// With the text as it was written.
+    Templated(Template, Box<str>),
 }
 
 impl Path {
@@ -47,7 +48,7 @@ impl Path {
         match template.literal() {
             Some("") => None,
             Some(source) => Some(Self::Fixed(Query::compile(source, field))),
-            None => Some(Self::Templated(template)),
+            None => Some(Self::Templated(template, field.json.text().into())),
         }
     }
 
@@ -55,18 +56,20 @@ impl Path {
     fn apply<'a>(
         &'a self,
         scope: &Scope<'_, 'a>,
+        entry: &str,
         data: Option<Json<'a>>,
     ) -> Result<Result<Json<'a>, String>> {
         let built;
         let query = match self {
             Self::Fixed(query) => query,
-            Self::Templated(template) => {
-                built = Query::build(
-                    template
-                        .text(scope)
-                        .during(format_args!("failed to substitute variables in jmesPath"))?,
-                    scope,
-                )?;
+            Self::Templated(template, written) => {
+                let source = template.value(scope);
+                let source =
+                    source.during(format_args!("failed to substitute variables in jmesPath"))?;
+                let source = source.as_str().ok_or_else(|| {
+                    format!("jmespath value must be a string {entry} {written}: <nil>")
+                })?;
+                built = Query::build(source, scope)?;
                 &built
             }
         };
@@ -167,13 +170,13 @@ impl Entry {
                 .subject
                 .globals
                 .get(scope, entry.text(scope)?)
-                .during(format_args!("failed to load context entry {name}"))
+                .during(format_args!("failed to marshal APICall data for context entry {name}"))
                 .caught()?,
         };
         let data = found.inspect_err(|_| scope.subject.memo.lookup_failed.set(true))?;
         match &self.path {
             Some(path) => path
-                .apply(scope, Some(data))?
+                .apply(scope, name, Some(data))?
                 .during(format_args!("failed to store data for context entry {name}")),
             None => Ok(data),
         }
@@ -186,13 +189,14 @@ impl Entry {
             rendered.during(format_args!("failed to substitute variables in context entry {name}"))
         };
         let (default, value) = (render(self.default.as_ref())?.unwrap_or_default(), render(value)?);
-        let output = match self.path.as_ref().map(|path| path.apply(scope, value)).transpose()? {
-            None => value.unwrap_or(default),
-            Some(Err(cause)) if default.is_null() => return Err(cause.into()),
-            Some(Err(_)) => default,
-            Some(Ok(Json::Null)) if value.is_none() => default,
-            Some(Ok(found)) => found,
-        };
+        let output =
+            match self.path.as_ref().map(|path| path.apply(scope, name, value)).transpose()? {
+                None => value.unwrap_or(default),
+                Some(Err(cause)) if default.is_null() => return Err(cause.into()),
+                Some(Err(_)) => default,
+                Some(Ok(Json::Null)) if value.is_none() => default,
+                Some(Ok(found)) => found,
+            };
         if output.is_null() {
             return Err(format!(
                 "failed to add context entry for variable {name} since it evaluated to nil"
