@@ -68,6 +68,7 @@ rules:
       - policies.kyverno.io
       - policyexceptions.kyverno.io
       - globalcontextentries.kyverno.io
+      - generaterequests.kyverno.io
       - validatingpolicies.policies.kyverno.io
       - mutatingpolicies.policies.kyverno.io
       - namespacedvalidatingpolicies.policies.kyverno.io
@@ -78,7 +79,7 @@ rules:
     resources: ["policies","gitreporestrictions"]
     verbs: [list, watch]
   - apiGroups: [kyverno.io]
-    resources: ["clusterpolicies","policies","policyexceptions","globalcontextentries"]
+    resources: ["clusterpolicies","policies","policyexceptions","globalcontextentries","generaterequests"]
     verbs: [list, watch]
   - apiGroups: [policies.kyverno.io]
     resources: ["validatingpolicies","mutatingpolicies","namespacedvalidatingpolicies","namespacedmutatingpolicies","policyexceptions"]
@@ -87,6 +88,10 @@ rules:
   - apiGroups: [policies.kyverno.io]
     resources: [imagevalidatingpolicies, namespacedimagevalidatingpolicies]
     verbs: [list, watch]
+  # To make sure that a policy is gone before anything is deleted with it, and for when it changed.
+  - apiGroups: [kyverno.io]
+    resources: [clusterpolicies, policies]
+    verbs: [get]
   - apiGroups: [kyverno.io]
     resources: [clusterpolicies/status, policies/status]
     verbs: [patch]
@@ -125,6 +130,20 @@ aggregationRule:
     - matchLabels: {usher/lookups-of: "usher"}
 ---
 # Source: usher/templates/rbac.yaml
+# What rules generate or change. To add to it, create a ClusterRole with the first label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "usher:generate"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {usher/aggregate-to-generate: "true"}
+    - matchLabels: {usher/generate-of: "usher"}
+---
+# Source: usher/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -153,6 +172,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: "usher:lookups"
+subjects:
+  - kind: ServiceAccount
+    name: "usher"
+    namespace: "usher"
+---
+# Source: usher/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "usher:generate"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "usher:generate"
 subjects:
   - kind: ServiceAccount
     name: "usher"
@@ -173,6 +209,9 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [kyverno.io]
+    resources: [generaterequests]
+    verbs: [get, create, patch, delete]
   # To tell a replica that has gone from one that has only lost the API server.
   - apiGroups: [""]
     resources: [pods]
@@ -294,6 +333,7 @@ spec:
             - --exclude-namespace=kube-system
             - --watch=fleet,kyverno
             - --max-concurrency=4
+            - --generate-rate=50
             - --shutdown-delay=5s
             - --log-format=json
             - --log-level=info

@@ -76,6 +76,14 @@ lookups:
   # The URL prefixes that policies may call.
   allowServices: []
 
+generate:
+  # What rules may generate or change, as {apiGroups, resources}. A ClusterRole with the label
+  # usher/aggregate-to-generate: "true" adds to it. Whoever may write a Policy gets these rights in
+  # its namespace.
+  write: []
+  # A fifth as many objects may be deleted.
+  writesPerSecond: 50
+
 webhook:
   # Registered in place of the Service.
   url: ""

@@ -50,6 +50,9 @@ pub struct RegisterArgs {
     /// Install the CustomResourceDefinitions of this group that are missing [default: none]
     #[arg(long, value_name = "GROUP", env = "USHER_INSTALL_CRDS", value_delimiter = ',', value_parser = defined_group())]
     install_crds: Vec<String>,
+    /// How many objects rules may generate or change in a second. They delete a fifth as many
+    #[arg(long, value_name = "N", env = "USHER_GENERATE_RATE", default_value = "50", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    generate_rate: u32,
 }
 
 pub fn defined_group() -> PossibleValuesParser {
@@ -124,6 +127,7 @@ impl RegisterArgs {
             annotations: self.webhook_annotation.into_iter().collect(),
             certificate_lifetime: self.certificate_lifetime,
             defined_groups: self.install_crds,
+            background_rate: self.generate_rate,
         }))
     }
 }

@@ -92,6 +92,7 @@ impl Serve {
         let _logs = logging::start(self.log_format, self.log_level);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let default_delay = Duration::from_secs(if cluster::inside_pod() { 5 } else { 0 });
+        let runs_background = self.register.register;
         let exit = runtime::serve(runtime::Options {
             policies: self.policies,
             kubeconfig: self.kubeconfig,
@@ -114,6 +115,7 @@ impl Serve {
             shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
             settings: Settings {
                 enforce_native_policies: self.enforce_native_policies,
+                runs_background,
                 without_fleet: !self.watch.iter().any(|dialect| dialect == "fleet"),
                 without_kyverno: !self.watch.iter().any(|dialect| dialect == "kyverno"),
                 ..self.settings.into_settings(Mode::Serve)

@@ -16,15 +16,19 @@ use super::Cluster;
 use super::backoff::Backoff;
 use super::watch::{config, status_code};
 
-/// The resource version of each definition, by name.
-type Versions = BTreeMap<String, String>;
+/// The resource version and the uid of each definition, by name.
+type Versions = BTreeMap<String, (String, String)>;
 
 #[derive(Clone)]
 pub struct Definitions(watch::Receiver<Versions>);
 
 impl Definitions {
     pub(super) fn version_of(&self, name: &str) -> Option<String> {
-        self.0.borrow().get(name).cloned()
+        Some(self.0.borrow().get(name)?.0.clone())
+    }
+
+    pub fn uid_of(&self, name: &str) -> Option<String> {
+        Some(self.0.borrow().get(name)?.1.clone())
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -39,7 +43,12 @@ impl Definitions {
 
     /// Returns once the definition is no longer at `seen`.
     pub(super) async fn change(&mut self, name: &str, seen: Option<&String>) {
-        if self.0.wait_for(|versions| versions.get(name) != seen).await.is_err() {
+        if self
+            .0
+            .wait_for(|versions| versions.get(name).map(|(version, _)| version) != seen)
+            .await
+            .is_err()
+        {
             std::future::pending().await
         }
     }
@@ -59,7 +68,8 @@ async fn follow(client: kube::Client, versions: watch::Sender<Versions>) {
     let (mut backoff, mut warned) = (Backoff::up_to(Duration::from_secs(60)), false);
     let mut listed = Versions::new();
     let entry = |definition: PartialObjectMeta<CustomResourceDefinition>| {
-        [(definition.name_any(), definition.resource_version().unwrap_or_default())]
+        let (version, uid) = (definition.resource_version(), definition.uid());
+        [(definition.name_any(), (version.unwrap_or_default(), uid.unwrap_or_default()))]
     };
     while let Some(event) = events.next().await {
         match event {

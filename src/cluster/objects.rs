@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, Request};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{Cluster, Resource};
@@ -11,6 +12,9 @@ use super::{Cluster, Resource};
 /// Longer than a webhook may take to answer one of these writes by default.
 const CALL_TIME: Duration = Duration::from_secs(15);
 const JSON: &str = "application/json";
+const MERGE: &str = "application/merge-patch+json";
+const APPLY: &str = "application/apply-patch+yaml";
+const MANAGED: &str = "?fieldManager=usher";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -40,6 +44,11 @@ impl ApiError {
         matches!(self.code, Some(404 | 409))
     }
 
+    /// Whether the server has named an object that does not exist.
+    pub fn is_gone(&self) -> bool {
+        self.code == Some(404) && self.message.ends_with("\" not found")
+    }
+
     /// Whether nothing can be created in the namespace, since that is being deleted.
     pub fn is_namespace_ending(&self) -> bool {
         self.code == Some(403) && self.message.contains("because it is being terminated")
@@ -60,21 +69,35 @@ pub fn text_at<'v>(object: &'v Value, pointer: &str) -> &'v str {
 }
 
 fn path_of(resource: &Resource, object: &Value) -> String {
-    format!("{}/{}", resource.path(), text_at(object, "/metadata/name"))
+    path_to(resource, text_at(object, "/metadata/name"))
+}
+
+/// The name of a role may hold nearly anything.
+fn path_to(resource: &Resource, name: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
+    format!("{}/{}", resource.path(), utf8_percent_encode(name, ESCAPED))
 }
 
 impl Cluster {
     pub async fn get(&self, resource: &Resource, name: &str) -> Result<Option<Value>> {
-        let path = format!("{}/{name}", resource.path());
-        match self.call(Method::GET, path, JSON, &Value::Null).await {
+        match self.find(resource, name).await {
             Err(error) if error.code == Some(404) => Ok(None),
+            answer => answer,
+        }
+    }
+
+    /// Gives nothing only if the server says that this object does not exist. A resource that it
+    /// does not serve, as may be while it starts, is an error.
+    pub async fn find(&self, resource: &Resource, name: &str) -> Result<Option<Value>> {
+        match self.call(Method::GET, path_to(resource, name), JSON, &Value::Null).await {
+            Err(error) if error.is_gone() => Ok(None),
             answer => answer.map(Some),
         }
     }
 
     /// Fails if the object exists.
     pub async fn create(&self, resource: &Resource, object: &Value) -> Result<Value> {
-        self.call(Method::POST, resource.path(), JSON, object).await
+        self.call(Method::POST, resource.path() + MANAGED, JSON, object).await
     }
 
     /// Takes a creation through admission, and stores nothing.
@@ -84,26 +107,56 @@ impl Cluster {
 
     /// Fails if the object has changed since its resource version.
     pub async fn update(&self, resource: &Resource, object: &Value) -> Result<Value> {
-        self.call(Method::PUT, path_of(resource, object), JSON, object).await
+        self.update_part(resource, "", object).await
+    }
+
+    /// The same through a subresource, unless that is empty.
+    pub async fn update_part(
+        &self,
+        resource: &Resource,
+        part: &str,
+        object: &Value,
+    ) -> Result<Value> {
+        let slash = if part.is_empty() { "" } else { "/" };
+        let part = utf8_percent_encode(part, NON_ALPHANUMERIC);
+        let path = format!("{}{slash}{part}{MANAGED}", path_of(resource, object));
+        self.call(Method::PUT, path, JSON, object).await
+    }
+
+    /// `patch` is a merge patch that names its object.
+    pub async fn patch(&self, resource: &Resource, patch: &Value) -> Result<Value> {
+        self.call(Method::PATCH, path_of(resource, patch), MERGE, patch).await
+    }
+
+    /// A server-side apply that takes its fields from any other manager.
+    pub async fn apply_as(
+        &self,
+        manager: &str,
+        resource: &Resource,
+        object: &Value,
+    ) -> Result<Value> {
+        let path = format!("{}?force=true&fieldManager={manager}", path_of(resource, object));
+        self.call(Method::PATCH, path, APPLY, object).await
     }
 
     /// A server-side apply that fails where another manager owns a field. Unlike a POST, it can
     /// create an object under a role that is confined to that object's name.
     pub async fn apply(&self, resource: &Resource, object: &Value) -> Result<Value> {
-        let path = path_of(resource, object) + "?fieldManager=usher";
-        self.call(Method::PATCH, path, "application/apply-patch+yaml", object).await
+        let path = path_of(resource, object) + MANAGED;
+        self.call(Method::PATCH, path, APPLY, object).await
     }
 
     /// `patch` is a merge patch that names its object.
     pub async fn patch_status(&self, resource: &Resource, patch: &Value) -> Result<Value> {
         let path = path_of(resource, patch) + "/status";
-        self.call(Method::PATCH, path, "application/merge-patch+json", patch).await
+        self.call(Method::PATCH, path, MERGE, patch).await
     }
 
     /// Fails if the object has changed since its resource version.
     pub async fn delete(&self, resource: &Resource, object: &Value) -> Result<Value> {
         let version = text_at(object, "/metadata/resourceVersion");
-        let options = json!({"preconditions": {"resourceVersion": version}});
+        let preconditions = json!({"resourceVersion": version});
+        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
         self.call(Method::DELETE, path_of(resource, object), JSON, &options).await
     }
 

@@ -15,6 +15,8 @@ pub struct Pages<'p> {
     client: &'p kube::Client,
     resource: Resource,
     kind: &'p str,
+    /// A label selector, encoded.
+    selector: String,
     limit: usize,
     /// Absent after the last page.
     next: Option<String>,
@@ -33,6 +35,7 @@ impl Cluster {
             client: &self.client,
             resource,
             kind,
+            selector: String::new(),
             limit: PAGE_OBJECTS,
             next: Some(String::new()),
         }
@@ -40,11 +43,20 @@ impl Cluster {
 }
 
 impl Pages<'_> {
+    pub fn labelled(self, selector: &str) -> Self {
+        Self { selector: utf8_percent_encode(selector, NON_ALPHANUMERIC).to_string(), ..self }
+    }
+
     pub async fn next<'a>(&mut self, arena: &'a Arena) -> Result<Option<Page<'a>>, ApiError> {
         let Some(token) = self.next.take() else { return Ok(None) };
         let token = utf8_percent_encode(&token, NON_ALPHANUMERIC);
         let list = loop {
-            let path = format!("{}?limit={}&continue={token}", self.resource.path(), self.limit);
+            let path = format!(
+                "{}?labelSelector={}&limit={}&continue={token}",
+                self.resource.path(),
+                self.selector,
+                self.limit
+            );
             let request = Request::get(path).body(Vec::new()).map_err(|error| error.to_string())?;
             let text = ApiError::within(PAGE_TIME, self.client.request_text(request)).await?;
             match json::parse(arena, arena.alloc_str(&text)) {

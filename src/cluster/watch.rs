@@ -111,17 +111,21 @@ impl Cluster {
 /// Some of the objects of a resource.
 pub struct Selection {
     resource: Resource,
-    kind: &'static str,
+    kind: String,
     config: watcher::Config,
 }
 
 impl Selection {
-    pub fn named(resource: Resource, kind: &'static str, name: &str) -> Self {
-        Self { resource, kind, config: config().fields(&format!("metadata.name={name}")) }
+    pub fn named(resource: Resource, kind: &str, name: &str) -> Self {
+        Self {
+            resource,
+            kind: kind.to_owned(),
+            config: config().fields(&format!("metadata.name={name}")),
+        }
     }
 
-    pub fn labelled(resource: Resource, kind: &'static str, selector: String) -> Self {
-        Self { resource, kind, config: config().labels(&selector) }
+    pub fn labelled(resource: Resource, kind: &str, selector: String) -> Self {
+        Self { resource, kind: kind.to_owned(), config: config().labels(&selector) }
     }
 }
 

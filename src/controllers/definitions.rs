@@ -19,7 +19,10 @@ use crate::store;
 const RETRY: Duration = Duration::from_secs(2);
 
 /// The kinds that are no policy, in which usher records its work and its findings.
-static RECORDS: &[(PolicyKind, Presentation)] = &[];
+static RECORDS: &[(PolicyKind, Presentation)] = &[(
+    super::background::KIND,
+    Presentation { category: "kyverno", short_name: "gr", readiness: None },
+)];
 
 pub fn kinds() -> impl Iterator<Item = (&'static PolicyKind, Presentation)> {
     store::defined_kinds().chain(RECORDS.iter().map(|(kind, presentation)| (kind, *presentation)))

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::Latest;
+use super::background::Rights;
 use super::events::Events;
 use crate::cluster::{ApiError, Change, Cluster, Lookups, Resource, Selection, text_at};
 use crate::model::vitals::Vitals;
@@ -32,6 +33,8 @@ pub struct Options {
     pub certificate_lifetime: Duration,
     /// The groups whose missing CustomResourceDefinitions are installed.
     pub defined_groups: Vec<String>,
+    /// How many objects rules may write in a second.
+    pub background_rate: u32,
 }
 
 pub struct Install {
@@ -49,6 +52,8 @@ pub struct Install {
     /// Until when this replica may write, unless it renews its Lease.
     pub leads_until: watch::Sender<Option<tokio::time::Instant>>,
     pub resigned: watch::Sender<bool>,
+    /// By the policy as it is displayed.
+    pub rights: watch::Sender<BTreeMap<String, Rights>>,
 }
 
 /// Objects by name.
@@ -78,7 +83,7 @@ impl Install {
         let host = if options.pod.is_empty() { "usher" } else { &options.pod };
         let random = getrandom::u32().unwrap_or_else(|_| std::process::id());
         let identity = format!("{host}_{random:08x}");
-        let (leads_until, resigned) = Default::default();
+        let (leads_until, resigned, rights) = Default::default();
         Self {
             options,
             cluster,
@@ -90,6 +95,7 @@ impl Install {
             settings,
             leads_until,
             resigned,
+            rights,
         }
     }
 

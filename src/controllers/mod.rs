@@ -4,6 +4,7 @@
 //! Every replica runs every task and sees the same objects, and only the elected one writes. Each
 //! task compares what is with what should be, so none depends on having seen an event.
 
+mod background;
 pub mod certificates;
 pub mod definitions;
 mod discovery;
@@ -25,6 +26,7 @@ use self::certificates::Pair;
 use self::install::Install;
 pub use self::install::Options;
 use crate::cluster::{Cluster, Definitions, Lookups};
+use crate::model::background::{Outliving, Recorder};
 use crate::model::json::OwnedJson;
 use crate::model::policy::PolicyKind;
 use crate::model::snapshot::Snapshot;
@@ -39,6 +41,7 @@ pub struct Loaded {
     pub snapshot: Arc<Snapshot>,
     /// The entries of the break-glass switch.
     pub audit_only: Vec<String>,
+    pub outliving: Arc<Outliving>,
     pub kyverno_config: Option<Arc<OwnedJson>>,
     /// The policies that came from the cluster, by kind.
     pub stored: Vec<(&'static PolicyKind, Vec<Arc<Stored>>)>,
@@ -57,6 +60,7 @@ pub struct Inputs {
 pub struct Controllers {
     /// The pair to serve, which the API server trusts.
     pub serving: Latest<Pair>,
+    pub recorder: Arc<dyn Recorder>,
     install: Arc<Install>,
 }
 
@@ -70,6 +74,8 @@ pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Contr
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
+    let recorder =
+        background::start(&install, loaded.clone(), discovery.clone(), definitions.clone(), tasks);
     let own = replicas::Own { loaded, pairs: [offered.clone(), serving.clone()] };
     let peers = replicas::start(&install, own.clone(), tasks);
     let registered = registration::start(&install, own.clone(), peers.clone(), discovery, tasks);
@@ -77,7 +83,7 @@ pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Contr
     tasks.spawn(certificates::adopt(Arc::clone(&install), offered, registered.clone(), serve));
     tasks.spawn(status::run(Arc::clone(&install), registered, peers));
     tasks.spawn(definitions::run(Arc::clone(&install), definitions));
-    Controllers { serving, install }
+    Controllers { serving, recorder, install }
 }
 
 impl Controllers {

@@ -25,6 +25,16 @@ impl Pace {
         sleep_until(self.take(Instant::now())).await;
     }
 
+    /// False, at once, if the turn is further off than `longest`.
+    pub async fn wait_up_to(&self, longest: Duration) -> bool {
+        let next = *self.next.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_near = next <= Instant::now() + self.lead + longest;
+        if is_near {
+            self.wait().await;
+        }
+        is_near
+    }
+
     fn take(&self, now: Instant) -> Instant {
         let mut next = self.next.lock().unwrap_or_else(PoisonError::into_inner);
         let steady = now.max(*next);

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use super::background::Rights;
 use super::install::Install;
 use super::pace::Pace;
 use super::registration::Registered;
@@ -113,12 +114,16 @@ fn outdated<'d>(
         Some((*kind, presentation.readiness?, stored))
     });
     let all = kinds.flat_map(move |(kind, readiness, policies)| {
-        policies.iter().map(move |stored| Due {
+        let is_checked = |it: &&Arc<Stored>| {
+            store::duties(&it.policy).is_empty() || rights(install, it).is_some()
+        };
+        policies.iter().filter(is_checked).map(move |stored| Due {
             kind,
             readiness,
             stored,
             verdict: Verdict::new(
                 hindrance(install, registered, peers, kind, stored),
+                install,
                 registered,
                 stored,
                 readiness,
@@ -126,6 +131,12 @@ fn outdated<'d>(
         })
     });
     all.filter(|due| !due.verdict.is_in(due.stored, due.readiness))
+}
+
+/// What usher may not do for a policy that generates or changes objects, once that is known.
+fn rights(install: &Install, stored: &Stored) -> Option<Rights> {
+    let all = install.rights.borrow();
+    all.get(&stored.policy.id.to_string()).filter(|rights| rights.is_of(stored)).cloned()
 }
 
 /// Why a policy will not be in force, unless something is done.
@@ -142,7 +153,7 @@ fn hindrance(
     let is_settled = || {
         let mut all = [Readiness::Condition, Readiness::ConditionStatus].into_iter();
         all.any(|readiness| {
-            Verdict::new(None, registered, stored, readiness).is_in(stored, readiness)
+            Verdict::new(None, install, registered, stored, readiness).is_in(stored, readiness)
         })
     };
     let cut_off = peers.iter().find(|peer| {
@@ -156,7 +167,11 @@ fn hindrance(
         Some("the break-glass switch has made the policy audit-only".to_owned())
     } else if excluded.any(|namespace| **namespace == *id.namespace) {
         Some(format!("no policy governs the namespace {}", id.namespace))
-    } else if registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none()) {
+    } else if let Some(rights) = rights(install, stored).filter(|it| !it.vital.is_empty()) {
+        Some(rights.vital.join("; "))
+    } else if registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none())
+        && !store::duties(&stored.policy).iter().any(|duty| duty.for_existing)
+    {
         Some("the policy matches no write that is sent to usher".to_owned())
     } else if let Some(cause) = registered.obstacle.as_ref().filter(|_| !registered.sends(id)) {
         Some(format!("the policy is not registered: {cause}"))
@@ -183,6 +198,7 @@ impl Verdict {
     /// What the status is to say once the policy has reached every replica and the API server.
     fn new(
         hindrance: Option<String>,
+        install: &Install,
         registered: &Registered,
         stored: &Stored,
         readiness: Readiness,
@@ -194,7 +210,8 @@ impl Verdict {
             let unserved = registered.needs.of(&stored.policy.id).map(|needed| needed.unserved());
             let unserved = Vec::from_iter(unserved.unwrap_or_default()).join(", ");
             let note = if unserved.is_empty() { "" } else { "; the cluster does not serve " };
-            format!("{words}{note}{unserved}")
+            let lacks = rights(install, stored).into_iter().flat_map(|rights| rights.other);
+            lacks.fold(format!("{words}{note}{unserved}"), |all, lack| format!("{all}; {lack}"))
         });
         let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();
         Self { ready, message, generation: stored.generation }

@@ -62,6 +62,8 @@ pub struct Evaluation<'a> {
     phase: Phase,
     arena: &'a Arena,
     pub outcomes: Vec<Outcome<'a>>,
+    /// The rules that the request triggers, to be run once it is stored.
+    pub deferred: Vec<Outcome<'a>>,
     /// The positions of the errors that a failure policy of `Ignore` covers, ascending.
     ignored: Vec<usize>,
     /// The object after every mutation. [`Answer::object`] is what a cluster would get.
@@ -80,8 +82,11 @@ pub fn evaluate<'a>(
         _ => snapshot.select(hook.phase, request),
     };
     let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
-    let (mut last_guard, mut suspended) = (None, false);
+    let (mut last_guard, mut suspended, mut deferred) = (None, false, Vec::new());
     for program in programs {
+        if cx.focus.is_some_and(|focus| !std::ptr::eq(focus.policy, &*program.policy)) {
+            continue;
+        }
         if !hook.runs(program.class)
             && !snapshot.former_classes(program).iter().any(|class| hook.runs(*class))
         {
@@ -115,6 +120,7 @@ pub fn evaluate<'a>(
             Err(Halt::Suspended) if hook.phase == Phase::Validate => suspended = true,
             Err(halt) => return Err(halt),
         }
+        deferred.extend(outcomes.extract_if(first.., |outcome| outcome.deferred));
         for (position, outcome) in outcomes.iter().enumerate().skip(first) {
             if outcome.status == Status::Error
                 && program.class.failure_policy == FailurePolicy::Ignore
@@ -138,6 +144,7 @@ pub fn evaluate<'a>(
         phase: hook.phase,
         arena: cx.arena,
         outcomes,
+        deferred,
         ignored,
         object: cx.object,
     })

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::background::Duty;
 use super::budget::Halt;
 use super::json::Arena;
 use super::library::Library;
@@ -28,6 +29,8 @@ pub struct Settings {
     /// The policies, as `name`, `namespace/name` or `*`, that breaking glass has made audit-only.
     pub audit_only: Vec<String>,
     pub mode: Mode,
+    /// Whether a server has the controller that generates and changes other objects.
+    pub runs_background: bool,
     /// Absent where HNC's validators are off.
     pub hnc: Option<HncSettings>,
 }
@@ -119,6 +122,11 @@ pub trait Dialect: Sync {
     /// The names that the outcomes of `policy` may carry, if its kind has named rules.
     fn rule_names(&self, _policy: &Policy) -> Vec<String> {
         Vec::new()
+    }
+
+    /// The rules of `policy` that generate or change other objects.
+    fn duties<'p>(&self, _policy: &'p Policy) -> &'p [Duty] {
+        &[]
     }
 
     /// Warnings about `candidate` that depend on `peers`: the other policies of this dialect in its

@@ -1,7 +1,10 @@
 //! The resources that a cluster serves, as its aggregated discovery lists them.
 
+use std::collections::BTreeMap;
+
 use super::json::{Arena, Json};
 use super::kinds::Scope;
+use super::program::{Name, Target};
 
 /// The media type that makes `/api` and `/apis` list every resource.
 pub const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -28,6 +31,12 @@ pub struct Discovery {
 }
 
 impl Served {
+    pub fn is_among(&self, target: &Target) -> bool {
+        target.group.admits(&self.group)
+            && target.kind.admits(&self.kind)
+            && target.resource.admits(&self.plural)
+    }
+
     /// The answer to [`super::lookup::Need::Served`].
     pub fn json<'a>(&'a self, arena: &'a Arena) -> Json<'a> {
         let members = [
@@ -50,6 +59,25 @@ impl Discovery {
             served.group.starts_with(group)
                 && [&served.plural, singular].iter().any(|name| name.eq_ignore_ascii_case(resource))
         })
+    }
+
+    /// Each resource that a target is for, once: in the first version that one names, else in the
+    /// preferred one.
+    pub fn matched<'t>(&self, targets: impl Iterator<Item = &'t Target>) -> Vec<&Served> {
+        let targets: foldhash::HashSet<_> =
+            targets.filter(|it| it.subresource.admits("")).collect();
+        let mut chosen = BTreeMap::new();
+        for served in &self.resources {
+            let versions = targets.iter().filter(|it| served.is_among(it)).map(|it| &it.version);
+            if let Some(is_named) = versions.map(|it| *it == Name::new(&served.version)).max() {
+                let known =
+                    chosen.entry((&served.group, &served.plural)).or_insert((is_named, served));
+                if is_named && !known.0 {
+                    *known = (true, served);
+                }
+            }
+        }
+        chosen.into_values().map(|(_, served)| served).collect()
     }
 
     /// Adds the answer of `/api` or `/apis`.

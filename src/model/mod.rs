@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares: documents, requests, compiled policies and
 //! outcomes. Nothing here knows a dialect, HTTP or a cluster.
 
+pub mod background;
 pub mod budget;
 pub mod dialect;
 pub mod discovery;

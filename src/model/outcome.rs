@@ -67,6 +67,10 @@ pub struct Write<'a> {
     /// Null for one that is generated.
     pub before: Json<'a>,
     pub after: Json<'a>,
+    /// The source of a copy, or the object that is changed through `subresource`. Else null.
+    pub origin: Json<'a>,
+    /// Empty for the object itself.
+    pub subresource: &'a str,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +89,11 @@ pub struct Outcome<'a> {
     pub mutated: Option<Json<'a>>,
     /// What a rule of the background phase asks to have stored.
     pub writes: &'a [Write<'a>],
+    /// What it has sought to copy, found or not: a type and `metadata`, without a name for a list.
+    pub sources: &'a [Json<'a>],
+    /// Whether it only says that the request triggers such a rule. If its action is to deny, the
+    /// request must not be allowed unless that is on record.
+    pub deferred: bool,
     /// Absent for the usual one of the dialect.
     pub reason: Option<Reason>,
     pub details: Details,
@@ -106,6 +115,8 @@ impl<'a> Outcome<'a> {
             findings: &[],
             mutated: None,
             writes: &[],
+            sources: &[],
+            deferred: false,
             reason: None,
             details: Details::OfRequest,
             cause: "",

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use super::background::Focus;
 use super::budget::{Budget, Halt};
 use super::json::{Arena, Json, PatchOperation, diff};
 use super::lookup::Lookup;
@@ -16,7 +17,7 @@ use super::spec::Field;
 pub enum Phase {
     Mutate,
     Validate,
-    /// What follows from a write that was admitted, for other objects. No webhook runs it.
+    /// What follows from a write that was admitted, for other objects. The leader runs it.
     Background,
 }
 
@@ -217,6 +218,7 @@ pub struct Context<'a> {
     pub draws: &'a Cell<u64>,
     /// The request's object, with the changes of the programs that ran before.
     pub object: Json<'a>,
+    pub focus: Option<&'a Focus<'a>>,
 }
 
 impl<'a> Context<'a> {
@@ -235,6 +237,7 @@ impl<'a> Context<'a> {
             moment,
             draws: arena.alloc(Cell::new(0)),
             object: request.object,
+            focus: None,
         }
     }
 

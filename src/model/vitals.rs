@@ -16,4 +16,16 @@ pub struct Vitals {
     /// The entries of the break-glass switch.
     pub broken_glass: AtomicUsize,
     pub dropped_events: AtomicU64,
+    pub unrecorded_triggers: AtomicU64,
+    /// The writes that rules have made to other objects, in the order of [`Self::VERBS`].
+    pub background_writes: [AtomicU64; Self::VERBS.len()],
+    /// On the leader, the GenerateRequests in each of [`Self::STATES`].
+    pub generate_requests: [AtomicUsize; Self::STATES.len()],
+    /// Generated objects that were left because their policy's definition was deleted.
+    pub spared_objects: AtomicU64,
+}
+
+impl Vitals {
+    pub const VERBS: [&str; 4] = ["create", "update", "delete", "mutate"];
+    pub const STATES: [&str; 3] = ["Pending", "Failed", "Completed"];
 }

@@ -98,6 +98,9 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
         let inputs = Inputs { cluster, lookups, definitions, loaded, files, vitals };
         controllers::start(options, inputs, &mut tasks)
     });
+    if let Some(controllers) = &controllers {
+        webhook.recorder.get_or_init(|| Arc::clone(&controllers.recorder));
+    }
     let serving =
         controllers.as_ref().map(|it| it.serving.clone()).or(pair).context("no certificate")?;
     let tls =

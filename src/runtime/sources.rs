@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use super::config_maps::{Config, Switch};
 use crate::cluster::{Change, Cluster, Definitions, Resource, Selection};
 use crate::controllers::Loaded;
+use crate::model::background::Outliving;
 use crate::model::dialect::Settings;
 use crate::model::library::Library;
 use crate::model::policy::{Policy, PolicyKind};
@@ -55,6 +56,7 @@ struct Sources {
     library: Library,
     config: Config,
     switch: Switch,
+    outliving: Arc<Outliving>,
     watched: Vec<Watched>,
     settings: Settings,
     webhook: Arc<Webhook>,
@@ -115,6 +117,7 @@ pub fn start(
         files,
         config,
         switch: Switch::new(switch),
+        outliving: Arc::default(),
         watched,
         settings,
         webhook: Arc::clone(webhook),
@@ -168,6 +171,10 @@ impl Sources {
             Change::Applied(object) => {
                 let compiled = mirror.apply(object.get());
                 self.changed |= compiled.is_some() && !mirror.is_relisting();
+                // Versions that come in one batch never show in a snapshot.
+                for policy in compiled.iter().filter(|policy| !store::duties(policy).is_empty()) {
+                    Arc::make_mut(&mut self.outliving).note(&policy.id, store::duties(policy));
+                }
                 self.compiled.extend(compiled);
             }
             Change::RelistEnded => {
@@ -206,7 +213,11 @@ impl Sources {
         {
             let audit_only = self.settings.audit_only.clone();
             let kyverno_config = self.config.current.clone();
-            let loaded = Loaded { snapshot, audit_only, kyverno_config, stored };
+            if self.outliving.is_full() {
+                Arc::make_mut(&mut self.outliving).keep(snapshot.policies.iter().map(|it| &*it.id));
+            }
+            let outliving = Arc::clone(&self.outliving);
+            let loaded = Loaded { snapshot, audit_only, outliving, kyverno_config, stored };
             publish.send_replace(Some(Arc::new(loaded)));
         }
     }

@@ -2,15 +2,16 @@
 
 use std::sync::{Arc, LazyLock};
 
+use crate::model::background::NOT_RUN;
 use crate::model::budget::{Halt, Lane};
-use crate::model::dialect::Settings;
+use crate::model::dialect::{Mode, Settings};
 use crate::model::json::Json;
 use crate::model::manifest::Document;
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::{Policy, PolicyId, Voice};
 use crate::model::program::{Context, Evaluate, FailurePolicy, HookClass, Phase, Program, Target};
 use crate::model::request::Request;
-use crate::model::spec::Severity;
+use crate::model::spec::{Diagnostic, Severity};
 use crate::model::text::one_line;
 
 static VOICE: Voice =
@@ -37,11 +38,38 @@ pub fn program(policies: &Arc<[Arc<Policy>]>, settings: &Settings) -> Program {
             .collect(),
         guard: None,
         action: Action::Deny,
-        evaluator: Box::new(PolicyCheck(Arc::clone(policies))),
+        evaluator: Box::new(PolicyCheck {
+            policies: Arc::clone(policies),
+            settings: settings.clone(),
+        }),
     }
 }
 
-struct PolicyCheck(Arc<[Arc<Policy>]>);
+struct PolicyCheck {
+    policies: Arc<[Arc<Policy>]>,
+    settings: Settings,
+}
+
+impl PolicyCheck {
+    /// What keeps this server from generating and changing the objects that `policy` asks for.
+    fn obstacles(&self, policy: &Policy, cx: &Context<'_>) -> Result<Vec<Diagnostic>, Halt> {
+        let found = |severity, path, message| Diagnostic { severity, path, message, line: None };
+        if self.settings.mode != Mode::Serve || super::duties(policy).is_empty() {
+            return Ok(Vec::new());
+        }
+        if !self.settings.runs_background {
+            return Ok(vec![found(Severity::Refused, "spec".to_owned(), NOT_RUN.to_owned())]);
+        }
+        let lacks = super::lacks(policy, cx.lookup)?.into_iter().map(|lack| {
+            // As upstream, it refuses only for the objects that a rule names.
+            match lack.is_vital && !lack.path.is_empty() {
+                true => found(Severity::Refused, lack.path.clone(), lack.to_string()),
+                false => found(Severity::Warning, "spec".to_owned(), lack.to_string()),
+            }
+        });
+        Ok(lacks.collect())
+    }
+}
 
 impl Evaluate for PolicyCheck {
     fn evaluate<'a>(
@@ -59,7 +87,9 @@ impl Evaluate for PolicyCheck {
         let Some(policy) = super::check(&Document::unplaced(json), cx.arena, cx.lookup)? else {
             return Ok(());
         };
-        for diagnostic in super::diagnose(&policy, &self.0) {
+        for diagnostic in
+            super::diagnose(&policy, &self.policies).into_iter().chain(self.obstacles(&policy, cx)?)
+        {
             outcomes.push(Outcome {
                 action: if diagnostic.severity == Severity::Warning {
                     Action::Warn

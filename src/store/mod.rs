@@ -4,14 +4,17 @@ mod admission;
 mod files;
 mod glass;
 mod mirror;
+mod rights;
 
 use std::sync::Arc;
 
 pub use files::FileSource;
 pub use glass::{audit_only_entries, is_audit_only};
 pub use mirror::{Mirror, Stored};
+pub use rights::lacks;
 
 use crate::dialect;
+use crate::model::background::Duty;
 use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
 use crate::model::json::Arena;
@@ -146,6 +149,12 @@ pub fn link(mut policies: Vec<Arc<Policy>>, library: Library, settings: &Setting
 /// The rules of `policy`, the generated ones included.
 pub fn rule_names(policy: &Policy) -> Vec<String> {
     dialect::ALL.iter().flat_map(|dialect| dialect.rule_names(policy)).collect()
+}
+
+/// The rules of `policy` that generate or change other objects.
+pub fn duties(policy: &Policy) -> &[Duty] {
+    let own = dialect::ALL.iter().find(|dialect| dialect.voice().name == policy.id.voice.name);
+    own.map_or(&[], |dialect| dialect.duties(policy))
 }
 
 /// The run of sorted `policies` for which `order` is equal.

@@ -269,6 +269,25 @@ impl Page<'_> {
         self.gauge("usher_break_glass", "Entries that make policies audit-only.", glass)?;
         let dropped = [(vec![], load(&vitals.dropped_events))];
         self.counters("usher_dropped_events", "Events that were not written.", dropped)?;
+        let unrecorded = [(vec![], load(&vitals.unrecorded_triggers))];
+        self.counters(
+            "usher_unrecorded_triggers",
+            "Triggers that got no GenerateRequest.",
+            unrecorded,
+        )?;
+        let writes = Vitals::VERBS.into_iter().zip(&vitals.background_writes);
+        let writes = writes.map(|(verb, count)| (vec![("verb", verb.into())], load(count)));
+        self.counters("usher_background_writes", "Writes of rules to other objects.", writes)?;
+        let states = Vitals::STATES.into_iter().zip(&vitals.generate_requests);
+        let states =
+            states.map(|(state, n)| (vec![("state", state.into())], n.load(Ordering::Relaxed)));
+        self.gauges("usher_generate_requests", "GenerateRequests, on the leader.", states)?;
+        let spared = [(vec![], load(&vitals.spared_objects))];
+        self.counters(
+            "usher_spared_objects",
+            "Generated objects whose policy lost its CRD.",
+            spared,
+        )?;
         let expiry = usize::try_from(vitals.certificate_expiry.load(Ordering::Relaxed));
         self.gauges(
             "usher_certificate_expiry_timestamp_seconds",

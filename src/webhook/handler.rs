@@ -17,6 +17,7 @@ use super::body::{Held, LARGE_BODY};
 use super::pool::Counted;
 use super::refusal::Refusal;
 use super::review::Review;
+use super::triggers::Triggers;
 use crate::cluster::Inquiry;
 use crate::engine::{self, Answer, Hook};
 use crate::model::budget::{Budget, Halt, Lane};
@@ -100,7 +101,10 @@ async fn answer(
             progress
         };
         match progress? {
-            Progress::Answered(body) => return Ok(body),
+            Progress::Answered(body, None) => return Ok(body),
+            Progress::Answered(body, Some(triggers)) => {
+                return Box::pin(triggers.record(webhook, deadline)).await.map(|()| body);
+            }
             Progress::Halted(Halt::Move(heavier)) => {
                 call.body.may_wait()?;
                 is_heavy |= heavier == Lane::Heavy;
@@ -139,7 +143,7 @@ struct Call {
 }
 
 enum Progress {
-    Answered(Vec<u8>),
+    Answered(Vec<u8>, Option<Box<Triggers>>),
     Halted(Halt),
 }
 
@@ -170,7 +174,8 @@ impl Call {
         if let Some(denial) = &answer.denial {
             webhook.denials.record(&review.request, denial, &webhook.metrics);
         }
-        review.respond(&answer).map(Progress::Answered).map_err(|_| Refusal::Internal)
+        let body = review.respond(&answer).map_err(|_| Refusal::Internal)?;
+        Ok(Progress::Answered(body, Triggers::of(&self.snapshot, &evaluation, &answer)))
     }
 }
 

@@ -11,9 +11,10 @@ mod pool;
 mod probe;
 mod refusal;
 mod review;
+mod triggers;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 pub use admin::admin_router;
 use arc_swap::ArcSwapOption;
@@ -25,6 +26,7 @@ pub use review::Review;
 
 use crate::cluster::Lookups;
 use crate::engine::Hook;
+use crate::model::background::Recorder;
 use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
 use crate::model::snapshot::Snapshot;
 use crate::model::vitals::{PROBE_PATH, Vitals};
@@ -37,6 +39,8 @@ pub struct Webhook {
     pub draining: AtomicBool,
     pub metrics: metrics::Metrics,
     pub vitals: Arc<Vitals>,
+    /// Set where the controllers run.
+    pub recorder: OnceLock<Arc<dyn Recorder>>,
     lookups: Arc<Lookups>,
     permits: permits::Permits,
     bodies: body::Allowance,
@@ -50,6 +54,7 @@ impl Webhook {
             draining: AtomicBool::new(false),
             metrics: metrics::Metrics::default(),
             vitals: Arc::default(),
+            recorder: OnceLock::new(),
             lookups,
             permits: permits::Permits::new(max_concurrency),
             bodies: body::Allowance::default(),

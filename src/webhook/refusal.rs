@@ -27,13 +27,15 @@ pub enum Refusal {
     NoToken,
     #[error("the evaluation did not end before the request's timeout")]
     Deadline,
+    #[error("cannot record the work that follows from the request: {0}")]
+    Unrecorded(String),
     #[error("the evaluation failed unexpectedly")]
     Internal,
 }
 
 impl Refusal {
     /// The values of the `cause` label.
-    pub const CAUSES: [&str; 8] = [
+    pub const CAUSES: [&str; 9] = [
         "content_type",
         "too_large",
         "stalled",
@@ -42,6 +44,7 @@ impl Refusal {
         "overloaded",
         "deadline",
         "internal",
+        "unrecorded",
     ];
 
     pub fn leaves_body_unread(&self) -> bool {
@@ -60,6 +63,7 @@ impl Refusal {
             Self::NoToken => (5, StatusCode::INTERNAL_SERVER_ERROR),
             Self::Deadline => (6, StatusCode::SERVICE_UNAVAILABLE),
             Self::Internal => (7, StatusCode::INTERNAL_SERVER_ERROR),
+            Self::Unrecorded(_) => (8, StatusCode::SERVICE_UNAVAILABLE),
         }
     }
 }

@@ -40,10 +40,10 @@ metadata:
 {{- toJson $groups }}
 {{- end }}
 
-{{/* The resources of the policy kinds that usher has definitions for, by group. */}}
+{{/* The resources that usher has definitions for, by group. */}}
 {{- define "usher.resources" -}}
 fleet.cattle.io: [policies, gitreporestrictions]
-kyverno.io: [clusterpolicies, policies, policyexceptions, globalcontextentries]
+kyverno.io: [clusterpolicies, policies, policyexceptions, globalcontextentries, generaterequests]
 policies.kyverno.io:
   [validatingpolicies, mutatingpolicies, namespacedvalidatingpolicies, namespacedmutatingpolicies, policyexceptions]
 {{- end }}
@@ -64,6 +64,7 @@ policies.kyverno.io:
   (print "--exclude-namespace=" (join "," .Values.webhook.excludeNamespaces))
   (print "--watch=" (join "," $watched))
   (print "--max-concurrency=" (int .Values.maxConcurrency))
+  (print "--generate-rate=" (int .Values.generate.writesPerSecond))
   "--shutdown-delay=5s"
   (print "--log-format=" .Values.log.format)
   (print "--log-level=" .Values.log.level) }}

@@ -52,6 +52,10 @@ rules:
   - apiGroups: [policies.kyverno.io]
     resources: [imagevalidatingpolicies, namespacedimagevalidatingpolicies]
     verbs: [list, watch]
+  # To make sure that a policy is gone before anything is deleted with it, and for when it changed.
+  - apiGroups: [kyverno.io]
+    resources: [clusterpolicies, policies]
+    verbs: [get]
   - apiGroups: [kyverno.io]
     resources: [clusterpolicies/status, policies/status]
     verbs: [patch]
@@ -106,6 +110,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]
+  {{- if $dialects.kyverno.enabled }}
+  - apiGroups: [kyverno.io]
+    resources: [generaterequests]
+    verbs: [get, create, patch, delete]
+  {{- end }}
   # To tell a replica that has gone from one that has only lost the API server.
   - apiGroups: [""]
     resources: [pods]
@@ -143,6 +152,28 @@ kind: ClusterRole
 rules:
   {{- range . }}
   - {{ merge (dict "verbs" (list "get" "list" "watch")) . | toJson }}
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- if $dialects.kyverno.enabled }}
+{{- $bindings = append $bindings (list "ClusterRole" ":generate") }}
+---
+# What rules generate or change. To add to it, create a ClusterRole with the first label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "usher.metadata" (dict "root" . "suffix" ":generate" "clusterScoped" true) }}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {usher/aggregate-to-generate: "true"}
+    - matchLabels: {usher/generate-of: {{ quote $name }}}
+{{- with .Values.generate.write }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "usher.metadata" (dict "root" $ "suffix" ":generate:values" "clusterScoped" true "labels" (dict "usher/generate-of" $name)) }}
+rules:
+  {{- range . }}
+  - {{ merge (dict "verbs" (list "get" "list" "watch" "create" "update" "patch" "delete")) . | toJson }}
   {{- end }}
 {{- end }}
 {{- end }}

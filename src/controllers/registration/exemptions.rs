@@ -100,7 +100,8 @@ fn own_roles(name: &str) -> String {
         "request.operation in ['UPDATE', 'DELETE']
         && request.resource.group == 'rbac.authorization.k8s.io'
         && request.resource.resource in ['clusterroles', 'clusterrolebindings']
-        && oldObject.metadata.name in ['{name}', '{name}:lookups', '{name}:lookups:values']"
+        && oldObject.metadata.name in ['{name}', '{name}:lookups', '{name}:lookups:values',
+             '{name}:generate', '{name}:generate:values']"
     )
 }
 

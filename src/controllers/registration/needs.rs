@@ -10,7 +10,7 @@ use super::rules::{MAX_RULES, Reach, Rule, Write};
 use crate::model::discovery::{Discovery, Served};
 use crate::model::kinds::plural;
 use crate::model::policy::PolicyId;
-use crate::model::program::{Name, Program, Target};
+use crate::model::program::{Name, Phase, Program, Target};
 use crate::model::request::Operation;
 use crate::model::snapshot::{Snapshot, address};
 
@@ -46,7 +46,7 @@ impl Needs {
         }
         let (mut needs, mut known) =
             (Self::default(), BTreeMap::<_, Vec<(_, Arc<Resolved>)>>::new());
-        for program in snapshot.programs() {
+        for program in snapshot.programs().iter().filter(|it| it.class.phase != Phase::Background) {
             // Most policies have the targets of one shortly before.
             let alike = known.entry((program.class, program.namespace.is_some())).or_default();
             let same = alike.iter().rev().take(8).find(|(targets, _)| *targets == &program.targets);

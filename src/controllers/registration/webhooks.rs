@@ -78,6 +78,9 @@ impl Webhooks<'_> {
         if let Some(seconds) = class.own.and_then(|own| own.timeout_seconds) {
             overlay(&mut webhook, json!({"timeoutSeconds": seconds}));
         }
+        if class.phase == Phase::Validate && class.own.is_none() {
+            overlay(&mut webhook, json!({"sideEffects": "NoneOnDryRun"}));
+        }
         if class.phase == Phase::Mutate {
             let once = class.reinvocation == Reinvocation::Never;
             overlay(

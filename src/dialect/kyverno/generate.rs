@@ -34,6 +34,15 @@ const SERVER_FIELDS: [&str; 8] = [
 /// Each pattern, with its loop if it has one.
 pub struct Generation(Vec<(Option<Loop>, Pattern)>);
 
+/// What the patterns of a rule have come to so far.
+#[derive(Default)]
+struct Yield<'a> {
+    writes: Vec<Write<'a>>,
+    sources: Vec<Json<'a>>,
+    /// A source that does not exist fails the rule, and holds up none of its other objects.
+    missing: Option<String>,
+}
+
 struct Pattern {
     api_version: Template,
     kind: Template,
@@ -77,25 +86,23 @@ impl Generation {
         policy: &'a PolicyId,
         rule: &'a str,
     ) -> Result<Judged<'a>> {
-        let (cx, mut objects) = (scope.cx(), Vec::new());
+        let (cx, mut made) = (scope.cx(), Yield::default());
         for (each, pattern) in &self.0 {
             let Some(each) = each else {
-                objects.extend(pattern.objects(scope)?);
+                pattern.add_objects(scope, &mut made)?;
                 continue;
             };
             let elements = each.elements(scope);
             for element in
                 elements.during(format_args!("failed to evaluate list {}", each.list.source))?
             {
-                let made = each.enter(scope, element, |scope| {
+                let added = each.enter(scope, element, |scope| {
                     match each.preconditions.evaluate(scope)?.0 {
-                        true => pattern.objects(scope),
-                        false => Ok(Vec::new()),
+                        true => pattern.add_objects(scope, &mut made),
+                        false => Ok(()),
                     }
                 });
-                objects.extend(
-                    made.during(format_args!("failed to process {}", each.label(element)))?,
-                );
+                added.during(format_args!("failed to process {}", each.label(element)))?;
             }
         }
         let (trigger, kind) = (cx.request.subject(), cx.request.kind);
@@ -110,14 +117,18 @@ impl Generation {
             ("generate.kyverno.io/trigger-namespace", Document::unplaced(trigger).namespace()),
             ("generate.kyverno.io/trigger-uid", trigger.at_path(&["metadata", "uid"]).text()),
         ];
-        let writes = objects
-            .iter()
-            .map(|object| Write { before: Json::Null, after: labelled(scope, *object, &labels) });
-        let message =
-            cx.format(format_args!("generates {}", count(objects.len(), "object", "objects")))?;
+        let writes =
+            made.writes.iter().map(|it| Write { after: labelled(scope, it.after, &labels), ..*it });
+        let (status, message) = match made.missing {
+            Some(cause) => (Status::Error, cause),
+            None => {
+                (Status::Pass, format!("generates {}", count(writes.len(), "object", "objects")))
+            }
+        };
         Ok(Judged {
             writes: cx.arena.alloc_slice_fill_iter(writes),
-            ..Judged::new(Status::Pass, message)
+            sources: cx.arena.alloc_slice_copy(&made.sources),
+            ..Judged::new(status, cx.arena.alloc_str(&message))
         })
     }
 }
@@ -160,7 +171,7 @@ impl Pattern {
         Self { api_version, kind, namespace, name, source }
     }
 
-    fn objects<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Vec<Json<'a>>> {
+    fn add_objects<'a>(&'a self, scope: &Scope<'_, 'a>, made: &mut Yield<'a>) -> Result<()> {
         let (Source::Data(tree) | Source::Clone(tree) | Source::CloneList(tree)) = &self.source;
         let fill = || -> Result<_> {
             let body = tree.render(scope)?;
@@ -176,16 +187,20 @@ impl Pattern {
         let (body, api_version, kind, namespace, name) =
             fill().during(format_args!("variable substitution failed"))?;
         let from = body.at("namespace").text();
-        let mut objects = Vec::new();
+        let mut add = |kind: &Kind<'a>, origin: Json<'a>, name| -> Result<()> {
+            let body = if origin.is_null() { body } else { copy(scope, origin, namespace) };
+            let after = place(scope, kind, body, namespace, name)?;
+            made.writes.push(Write { before: Json::Null, after, origin, subresource: "" });
+            Ok(())
+        };
+        let sought = |kind: &Kind<'a>, name| {
+            let arena = scope.cx().arena;
+            let place = [("namespace", Json::String(from)), ("name", Json::String(name))];
+            kind.typed(scope, Json::object(arena, &[("metadata", Json::object(arena, &place))]))
+        };
         match (&self.source, body) {
             (Source::Data(_), Json::Null | Json::Object(_)) => {
-                objects.push(place(
-                    scope,
-                    &Kind::find(scope, api_version, kind)?,
-                    body,
-                    namespace,
-                    name,
-                )?);
+                add(&Kind::find(scope, api_version, kind)?, Json::Null, name)?;
             }
             (Source::Data(_), other) => {
                 return Err(format!("data must be a map, found {}", other.type_name()).into());
@@ -200,10 +215,16 @@ impl Pattern {
                     && !has_wildcard(from)
                     && (!from.is_empty() || kind.namespaced != Some(true));
                 let found = if is_one { kind.select(scope, &query)?.pop() } else { None };
-                let found = found.ok_or_else(|| {
-                    format!("source resource {} {from}/{source} not found", kind.name)
-                })?;
-                objects.push(place(scope, &kind, copy(scope, found, namespace), namespace, name)?);
+                made.sources.extend(is_one.then(|| sought(&kind, source)));
+                match found {
+                    Some(found) => add(&kind, found, name)?,
+                    None => {
+                        made.missing = Some(format!(
+                            "source resource {} {from}/{source} not found",
+                            kind.name
+                        ));
+                    }
+                }
             }
             (Source::CloneList(_), _) => {
                 for written in body.at("kinds").items().iter().map(|kind| kind.text()) {
@@ -215,22 +236,16 @@ impl Pattern {
                             .into());
                     }
                     let query = Query { namespace: from, name: "", selector: body.at("selector") };
+                    made.sources.push(sought(&kind, ""));
                     for found in
                         kind.select(scope, &query)?.into_iter().filter(|_| from != namespace)
                     {
-                        let name = Document::unplaced(found).name();
-                        objects.push(place(
-                            scope,
-                            &kind,
-                            copy(scope, found, namespace),
-                            namespace,
-                            name,
-                        )?);
+                        add(&kind, found, Document::unplaced(found).name())?;
                     }
                 }
             }
         }
-        Ok(objects)
+        Ok(())
     }
 }
 
@@ -264,6 +279,9 @@ fn place<'a>(
     let (arena, what) = (scope.cx().arena, kind.name);
     let mistake = match (kind.namespaced, namespace, scope.subject.confined_to) {
         _ if !is_name(name) => Some(format!("{name:?} is no name for a {what}")),
+        _ if !namespace.is_empty() && !is_name(namespace) => {
+            Some(format!("{namespace:?} is no name of a namespace"))
+        }
         (Some(false), _, Some(_)) => {
             Some(format!("the target must be a namespaced resource: {what}"))
         }

@@ -11,6 +11,7 @@ mod cel;
 mod conditions;
 mod config;
 mod context;
+mod duty;
 mod exception;
 mod fault;
 mod foreach;
@@ -36,11 +37,12 @@ use self::config::Config;
 use self::context::{Global, Globals};
 use self::exception::Exception;
 use self::policy::{Compiled, Targets};
-use self::run::Runner;
+use self::run::{Runner, Stage};
 use crate::expr::cel_policy::{Schemas, Style};
 use crate::expr::wildcard;
+use crate::model::background::Duty;
 use crate::model::budget::Halt;
-use crate::model::dialect::{Dialect, Mode, Settings};
+use crate::model::dialect::{Dialect, Settings};
 use crate::model::json::Arena;
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
@@ -141,6 +143,12 @@ impl Dialect for Kyverno {
         rules.flat_map(|rule| &rule.variants).map(|variant| variant.name.to_string()).collect()
     }
 
+    fn duties<'p>(&self, policy: &'p Policy) -> &'p [Duty] {
+        let of_cel = || policy.body.downcast_ref().map(|it: &CelPolicy| &it.duties[..]);
+        let of_rules = policy.body.downcast_ref().map(|it: &Compiled| &it.duties[..]);
+        of_rules.or_else(of_cel).unwrap_or_default()
+    }
+
     fn link(
         &self,
         policies: &[Arc<Policy>],
@@ -164,10 +172,10 @@ impl Dialect for Kyverno {
             } else {
                 format!("{}/{}", id.namespace, id.name)
             };
-            for phase in [Phase::Mutate, Phase::Validate, Phase::Background] {
-                // In a cluster nothing would store its writes, so each trigger gets an error.
-                let is_idle = phase == Phase::Background && settings.mode == Mode::Serve;
-                let hook = if is_idle { Phase::Validate } else { phase };
+            let phases = [Phase::Mutate, Phase::Validate, Phase::Background];
+            let triggers = Stage::at_admission(settings).map(|it| (Phase::Background, it));
+            for (phase, stage) in phases.map(|it| (it, Stage::Work)).into_iter().chain(triggers) {
+                let hook = if stage == Stage::Work { phase } else { Phase::Validate };
                 // One of the two runs the whole policy, so what only audit rules match fails open.
                 let Targets { enforced, audited } = compiled.targets(phase);
                 let parts = [
@@ -176,6 +184,8 @@ impl Dialect for Kyverno {
                 ];
                 for (targets, leaves, action) in parts.into_iter().filter(|part| !part.0.is_empty())
                 {
+                    let action =
+                        if stage == Stage::Idle { compiled.audit_action() } else { action };
                     programs.push(Program {
                         policy: Arc::clone(id),
                         class: HookClass::of(
@@ -196,7 +206,7 @@ impl Dialect for Kyverno {
                             exceptions: exceptions.get(&key).cloned().unwrap_or_default(),
                             key: key.clone(),
                             leaves,
-                            is_idle,
+                            stage,
                         }),
                     });
                 }

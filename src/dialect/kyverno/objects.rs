@@ -15,7 +15,7 @@ use crate::model::spec::{Diagnostics, Field, breakage};
 pub struct Kind<'a> {
     pub api_version: &'a str,
     pub name: &'a str,
-    resource: &'a str,
+    pub resource: &'a str,
     /// Absent for one that is not served.
     pub namespaced: Option<bool>,
 }
@@ -31,6 +31,7 @@ pub struct Query<'a> {
 impl<'a> Kind<'a> {
     /// Without an `api_version`, as Kyverno 1.1 wrote it, the first kind of that name is meant.
     pub fn find(scope: &Scope<'_, 'a>, api_version: &'a str, name: &'a str) -> Result<Self> {
+        let api_version = if api_version == "*" { "" } else { api_version };
         let (cx, (group, version)) = (scope.cx(), split_api_version(api_version));
         let ask = |need| -> Result<Json<'a>> {
             cx.lookup
@@ -56,6 +57,24 @@ impl<'a> Kind<'a> {
         Ok(Self { api_version, name, resource: served.at("resource").text(), namespaced })
     }
 
+    /// The kind that a resource holds.
+    pub fn of_resource(
+        scope: &Scope<'_, 'a>,
+        [group, version, resource]: [&str; 3],
+    ) -> Result<Option<Self>> {
+        let cx = scope.cx();
+        let served = cx.lookup.get(&Need::Served { group: group.trim_matches('*'), resource })?;
+        let served =
+            served.map_err(str::to_owned).during(format_args!("failed to find {resource}"))?;
+        let found = served.at("group").text();
+        if served.is_null() || ![found, "*"].contains(&group) {
+            return Ok(None);
+        }
+        let version = if version == "*" { served.at("version").text() } else { version };
+        let api_version = cx.format(format_args!("{found}/{version}"))?.trim_start_matches('/');
+        Self::find(scope, api_version, served.at("kind").text()).map(Some)
+    }
+
     /// A namespaced policy finds only what is in its own namespace.
     pub fn select(&self, scope: &Scope<'_, 'a>, query: &Query<'a>) -> Result<Vec<Json<'a>>> {
         let (cx, diagnostics) = (scope.cx(), Diagnostics::default());
@@ -66,13 +85,12 @@ impl<'a> Kind<'a> {
         let namespace = if self.namespaced == Some(false) { "" } else { query.namespace };
         let exact =
             |name: &'a str| Some(name).filter(|name| !name.is_empty() && !has_wildcard(name));
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
         let within = match exact(namespace)
             .or(scope.subject.confined_to.filter(|_| self.namespaced != Some(false)))
         {
-            Some(name) if api_path::is_name(name) => format!("/namespaces/{name}"),
+            Some(name) if api_path::is_name(name) => name,
             Some(name) => return Err(format!("{name:?} is no name of a namespace").into()),
-            None => String::new(),
+            None => "",
         };
         let is_plain = |name: &&str| {
             name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.:".contains(&byte))
@@ -80,15 +98,7 @@ impl<'a> Kind<'a> {
         let named = exact(query.name)
             .filter(is_plain)
             .map(|name| format!("?fieldSelector=metadata.name={name}"));
-        let path = format!(
-            "/{root}/{}{within}/{}{}",
-            self.api_version,
-            self.resource,
-            named.unwrap_or_default()
-        );
-        let path = api_path::check(&path, scope.subject.confined_to)?;
-        let call = Call { destination: Destination::ApiServer(&path), body: None };
-        let list = cx.lookup.get(&Need::Call(call))?.map_err(str::to_owned);
+        let list = get(scope, &(self.path(within) + &named.unwrap_or_default()));
         let items =
             list.during(format_args!("failed to list {}", self.resource))?.at("items").items();
         cx.budget.charge(64 * items.len())?;
@@ -105,6 +115,27 @@ impl<'a> Kind<'a> {
         Ok(selected.map(|object| self.typed(scope, *object)).collect())
     }
 
+    /// What is written to `subresource` of one of its objects: its Scale, or the object itself.
+    pub fn body(
+        &self,
+        scope: &Scope<'_, 'a>,
+        object: Json<'a>,
+        subresource: &str,
+    ) -> Result<Json<'a>> {
+        if subresource != "scale" {
+            return Ok(object);
+        }
+        let document = Document::unplaced(object);
+        let path = format!("{}/{}/scale", self.path(document.namespace()), document.name());
+        get(scope, &path).during(format_args!("failed to get the scale of {}", document.name()))
+    }
+
+    fn path(&self, namespace: &str) -> String {
+        let root = if self.api_version.contains('/') { "apis" } else { "api" };
+        let within = if namespace.is_empty() { "" } else { "/namespaces/" };
+        format!("/{root}/{}{within}{namespace}/{}", self.api_version, self.resource)
+    }
+
     /// `object` with this type before its other fields.
     pub fn typed(&self, scope: &Scope<'_, 'a>, object: Json<'a>) -> Json<'a> {
         let head =
@@ -113,4 +144,10 @@ impl<'a> Kind<'a> {
             object.members().iter().filter(|(key, _)| !matches!(*key, "apiVersion" | "kind"));
         Json::object(scope.cx().arena, &head.iter().chain(rest).copied().collect::<Vec<_>>())
     }
+}
+
+fn get<'a>(scope: &Scope<'_, 'a>, path: &str) -> Result<Json<'a>> {
+    let path = api_path::check(path, scope.subject.confined_to)?;
+    let call = Call { destination: Destination::ApiServer(&path), body: None };
+    Ok(scope.cx().lookup.get(&Need::Call(call))?.map_err(str::to_owned)?)
 }

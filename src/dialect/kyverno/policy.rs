@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use super::action::FailureAction;
 use super::rule::{Effect, Rule};
-use super::{autogen, lint};
+use super::{autogen, duty, lint};
 use crate::expr::cel_policy::{Expression, Reader, Style};
+use crate::model::background::Duty;
 use crate::model::json::Json;
 use crate::model::outcome::Action;
 use crate::model::program::{FailurePolicy, Phase, Target};
 use crate::model::request::Operations;
-use crate::model::spec::Field;
+use crate::model::spec::{Diagnostics, Field};
 
 pub struct Compiled {
     pub rules: Vec<Rule>,
+    pub duties: Vec<Duty>,
     pub failure_policy: FailurePolicy,
     /// Whether the policy runs at admission, or in the background only.
     pub admission: bool,
@@ -70,7 +72,18 @@ impl Compiled {
         let ((mut policy, action), broken) =
             document.watch(|| Self::read_settings(document, &spec));
         let fields = spec.get("rules").items();
-        policy.rules = fields.iter().flat_map(|rule| Rule::compile(rule, &action)).collect();
+        for field in &fields {
+            for mut rule in Rule::compile(field, &action) {
+                if let (Phase::Background, Some(variant)) = (rule.phase, rule.variants.first()) {
+                    let unheard = Diagnostics::default();
+                    let duty = duty::read(spec.json, &field.reporting_to(&unheard), variant);
+                    // A trigger that can be found later need not wait for usher.
+                    rule.action.enforces = duty.needs_admission();
+                    policy.duties.push(duty);
+                }
+                policy.rules.push(rule);
+            }
+        }
         let setting = lint::Setting {
             namespaced: document.json.at("kind").text() == "Policy",
             background: policy.background,
@@ -149,6 +162,7 @@ impl Compiled {
             .map(|parent| parent.get("failurePolicy").one_of(&FailurePolicy::NAMES));
         let policy = Self {
             rules: Vec::new(),
+            duties: Vec::new(),
             failure_policy: failure_policies
                 .into_iter()
                 .flatten()

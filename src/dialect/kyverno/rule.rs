@@ -13,7 +13,7 @@ use crate::model::json::Json;
 use crate::model::outcome::{Action, Outcome, Status, Write};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Phase};
-use crate::model::spec::{Field, UNSUPPORTED};
+use crate::model::spec::Field;
 
 pub struct Rule {
     /// The rule as it was written comes first.
@@ -53,6 +53,8 @@ pub struct Judged<'a> {
     pub findings: &'a [&'a str],
     pub mutated: Option<Json<'a>>,
     pub writes: &'a [Write<'a>],
+    pub sources: &'a [Json<'a>],
+    pub deferred: bool,
     pub annotations: &'a [(&'a str, &'a str)],
 }
 
@@ -65,12 +67,29 @@ impl<'a> Judged<'a> {
             findings: &[],
             mutated: None,
             writes: &[],
+            sources: &[],
+            deferred: false,
             annotations: &[],
         }
     }
 
+    /// Says that the request triggers the rule.
+    pub fn deferred() -> Self {
+        Self { deferred: true, ..Self::new(Status::Pass, "") }
+    }
+
     pub fn outcome(self, policy: &'a PolicyId, rule: &'a str, action: Action) -> Outcome<'a> {
-        let Self { status, message, path, findings, mutated, writes, annotations } = self;
+        let Self {
+            status,
+            message,
+            path,
+            findings,
+            mutated,
+            writes,
+            sources,
+            deferred,
+            annotations,
+        } = self;
         Outcome {
             action,
             message,
@@ -78,6 +97,8 @@ impl<'a> Judged<'a> {
             findings,
             mutated,
             writes,
+            sources,
+            deferred,
             annotations,
             ..Outcome::new(policy, rule, status)
         }
@@ -111,10 +132,6 @@ impl Variant {
         Ok(self.matching.matches(candidate, Role::Match)?
             && !self.excluding.matches(candidate, Role::Exclude)?)
     }
-}
-
-pub fn offline_only(feature: &str) -> String {
-    format!("{UNSUPPORTED}{feature} in a cluster; usher apply and usher test run it")
 }
 
 const EFFECTS: [&str; 4] = ["validate", "mutate", "generate", "verifyImages"];
@@ -167,7 +184,7 @@ impl Rule {
                 inherited,
             )
         };
-        // What happens after admission never holds a request up.
+        // The policy sets this, from the duty of the rule.
         let later = FailureAction::default();
         let (phase, action, effect) = match key {
             "validate" => (
@@ -181,7 +198,6 @@ impl Rule {
                 Some(Effect::Mutate(Mutation::compile(&body))),
             ),
             "mutate" => {
-                body.get("targets").refuse(offline_only("mutate.targets"));
                 (Phase::Background, later, Some(Effect::MutateTargets(Targeted::compile(&body))))
             }
             "verifyImages" => {
@@ -191,7 +207,6 @@ impl Rule {
                 (Phase::Validate, strongest.unwrap_or_default(), None)
             }
             "generate" => {
-                body.refuse(offline_only(key));
                 (Phase::Background, later, Some(Effect::Generate(Generation::compile(&body))))
             }
             _ => {

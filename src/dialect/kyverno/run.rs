@@ -7,17 +7,19 @@ use super::context::Globals;
 use super::exception::Exception;
 use super::fault::{Explain, Result};
 use super::policy::Compiled;
-use super::rule::{Effect, Judged, Rule, Variant, offline_only};
+use super::rule::{Effect, Judged, Rule, Variant};
 use super::selection::{Candidate, User};
 use super::validate::Validation;
 use super::variables::{Scope, Subject};
 use crate::expr::cel_policy::{Frame, Inputs, NO_VARIABLES};
 use crate::expr::pod_security::Exclusion;
+use crate::model::background::NOT_RUN;
 use crate::model::budget::Halt;
+use crate::model::dialect::{Mode, Settings};
 use crate::model::json::Json;
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
-use crate::model::program::{Context, Evaluate, Phase, Target};
+use crate::model::program::{Context, Evaluate, FailurePolicy, Phase, Target};
 use crate::model::request::{Operation, Operations, Request};
 
 pub struct Runner {
@@ -31,8 +33,30 @@ pub struct Runner {
     pub key: String,
     /// The requests that the policy's other program answers.
     pub leaves: Arc<[Target]>,
-    /// Whether its rules would ask for writes that nothing makes.
-    pub is_idle: bool,
+    pub stage: Stage,
+}
+
+/// What a program does with rules of the background phase.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// It gives their writes.
+    Work,
+    /// It tells which of them a request triggers.
+    Trigger,
+    /// Nothing would make their writes, so each trigger gets an error.
+    Idle,
+}
+
+impl Stage {
+    /// Of the program that a server runs at admission. Other modes have none.
+    pub fn at_admission(settings: &Settings) -> Option<Self> {
+        let stage = if settings.runs_background { Self::Trigger } else { Self::Idle };
+        (settings.mode == Mode::Serve).then_some(stage)
+    }
+
+    pub fn under(self, cx: &Context<'_>) -> Self {
+        if cx.focus.is_some_and(|focus| focus.rule.is_none()) { Self::Trigger } else { self }
+    }
 }
 
 impl Evaluate for Runner {
@@ -82,6 +106,10 @@ impl Evaluate for Runner {
                 if !variant.template.is_empty() && cx.request.kind.name == "Pod" {
                     continue;
                 }
+                if cx.focus.and_then(|focus| focus.rule).is_some_and(|only| *only != *variant.name)
+                {
+                    continue;
+                }
                 // A deletion is a trigger only for a rule that names it.
                 if self.phase == Phase::Background
                     && !variant
@@ -98,7 +126,11 @@ impl Evaluate for Runner {
                 }
                 let enforces = rule.action.enforces_for(&cx).caught()?;
                 let denies = *enforces.as_ref().unwrap_or(&rule.action.may_enforce());
-                let applied = if denies { &mut enforced } else { &mut audited };
+                let applied = if denies && self.phase != Phase::Background {
+                    &mut enforced
+                } else {
+                    &mut audited
+                };
                 if *applied && self.policy.stops_at_first {
                     continue;
                 }
@@ -106,6 +138,13 @@ impl Evaluate for Runner {
                     .map_err(Into::into)
                     .and_then(|_| self.judge(rule, variant, &candidate));
                 let Some(mut judged) = Judged::or_error(&cx, result)? else { continue };
+                // A lookup may work later, and a mistake then shows in the record of the work.
+                if judged.status == Status::Error
+                    && self.stage.under(&cx) == Stage::Trigger
+                    && !matches!(rule.effect, Effect::Broken(_))
+                {
+                    judged = Judged::deferred();
+                }
                 if let (Err(cause), Status::Fail) = (enforces, judged.status) {
                     judged = Judged::new(
                         Status::Error,
@@ -129,7 +168,9 @@ impl Runner {
         judged: Judged<'a>,
         denies: bool,
     ) -> Result<Outcome<'a>, Halt> {
-        let action = if denies { Action::Deny } else { self.policy.audit_action() };
+        let fails_open = judged.deferred && self.policy.failure_policy == FailurePolicy::Ignore
+            || self.stage == Stage::Idle;
+        let action = if denies && !fails_open { Action::Deny } else { self.policy.audit_action() };
         let outcome = judged.outcome(&self.id, &variant.name, action);
         Ok(match judged.mutated {
             _ if self.phase != Phase::Mutate => outcome,
@@ -170,7 +211,8 @@ impl Runner {
             if !matches!(rule.effect, Effect::Broken(_))
                 && let Some(skipped) = unmet_preconditions(rule, scope)?
             {
-                return Ok(Some(skipped));
+                // To the leader, a skip is an exception, which leaves generated objects alone.
+                return Ok(Some(skipped).filter(|_| cx.focus.is_none()));
             }
             let exceptions = self.exceptions_for(rule, variant, candidate)?;
             let partial = |validation: &Validation| {
@@ -221,9 +263,13 @@ impl Runner {
                 Effect::Mutate(mutation) if exceptions.is_empty() => {
                     mutation.evaluate(scope).map(Some)
                 }
-                Effect::Generate(_) if self.is_idle => Err(offline_only("generate").into()),
-                Effect::MutateTargets(_) if self.is_idle => {
-                    Err(offline_only("mutate.targets").into())
+                Effect::Generate(_) | Effect::MutateTargets(_)
+                    if exceptions.is_empty() && self.stage.under(cx) != Stage::Work =>
+                {
+                    match self.stage {
+                        Stage::Idle => Err(NOT_RUN.to_owned().into()),
+                        _ => Ok(Some(Judged::deferred())),
+                    }
                 }
                 Effect::Generate(generation) if exceptions.is_empty() => {
                     generation.evaluate(scope, &self.id, &variant.name).map(Some)

@@ -91,6 +91,10 @@ impl Selection {
         self.filters.iter().flat_map(|filter| &filter.kinds)
     }
 
+    pub fn names_a_user(&self) -> bool {
+        self.filters.iter().any(Filter::names_a_user)
+    }
+
     /// The requests that this can match, among `operations` where it names none.
     pub fn targets(&self, operations: Operations) -> Vec<Target> {
         let mut filters: Vec<_> = self.filters.iter().collect();

@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell};
 
 use super::reader::{AUTHORIZER, Expression, RESOURCE_CHECK, Variables, slot};
-use crate::expr::cel::{Activation, Error, Evaluated, Value};
+use crate::expr::cel::{Activation, Error, Evaluated, Value, visit};
 use crate::expr::pod_controller::as_pod;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
@@ -82,6 +82,19 @@ impl<'f, 'a> Frame<'f, 'a> {
                     expression.source
                 ))
                 .map(Err),
+        }
+    }
+
+    /// As [`Self::evaluate`], for a value that leaves the language.
+    pub fn json(&self, expression: &'a Expression) -> Result<Result<Json<'a>, &'a str>, Halt> {
+        self.evaluate(expression)?.map_or_else(|cause| Ok(Err(cause)), |value| self.export(value))
+    }
+
+    pub(super) fn export(&self, value: Value<'a>) -> Result<Result<Json<'a>, &'a str>, Halt> {
+        match visit(self.cx, self, value).and_then(|()| value.to_json(self.cx.arena)) {
+            Ok(json) => Ok(Ok(json)),
+            Err(Error::Halt(halt)) => Err(halt),
+            Err(error) => self.cx.format(format_args!("{error}")).map(Err),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::reader::object_type;
 use super::{Expression, Frame, Reader, apply};
-use crate::expr::cel::{Error, Type, Value};
+use crate::expr::cel::{Type, Value};
 use crate::expr::json_patch::{self, Leniency, Patcher};
 use crate::model::budget::Halt;
 use crate::model::json::Json;
@@ -54,12 +54,9 @@ impl Mutation {
             Ok(value) => value,
             Err(cause) => return Ok(Err(cause)),
         };
-        let change = match crate::expr::cel::visit(cx, frame, value)
-            .and_then(|()| value.to_json(cx.arena))
-        {
+        let change = match frame.export(value)? {
             Ok(change) => change,
-            Err(Error::Halt(halt)) => return Err(halt),
-            Err(error) => return cx.format(format_args!("{error}")).map(Err),
+            failed => return Ok(failed),
         };
         let mut within = if self.is_patch && leads_through(change, within) { &[] } else { within };
         let mutated = match (self.is_patch, value) {

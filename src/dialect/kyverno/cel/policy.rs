@@ -1,16 +1,19 @@
 //! A ValidatingPolicy or a MutatingPolicy, or the namespaced form of one, compiled.
 
+use super::existing::Existing;
 use crate::dialect::kyverno::policy::audits_mutations;
+use crate::dialect::kyverno::run::Stage;
 use crate::expr::cel_policy::{
     Annotation, Atomics, Expression, Matching, Mutation, Reader, Style, Validation, Variables,
     read_actions,
 };
 use crate::expr::pod_controller::POD_CONTROLLERS;
+use crate::model::background::Duty;
 use crate::model::kinds::plural;
 use crate::model::outcome::Action;
 use crate::model::program::{FailurePolicy, Phase, Reinvocation, Target};
 use crate::model::request::PAYLOAD_KIND;
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 
 pub struct CelPolicy {
     pub phase: Phase,
@@ -28,6 +31,9 @@ pub struct CelPolicy {
     pub annotations: Vec<Annotation>,
     pub mutations: Vec<Mutation>,
     pub atomics: Atomics,
+    pub existing: Option<Existing>,
+    /// Empty unless it mutates existing objects.
+    pub duties: Vec<Duty>,
 }
 
 const FIELDS: [&str; 8] = [
@@ -70,13 +76,7 @@ impl CelPolicy {
         ]);
         let enabled =
             |parent: &Field<'_>, key| parent.get(key).only(&["enabled"]).get("enabled").boolean();
-        if enabled(&evaluation, "mutateExisting") == Some(true) {
-            evaluation
-                .get("mutateExisting")
-                .refuse("usher does not support mutating existing objects");
-        }
-        let targets = spec.get("targetMatchConstraints");
-        targets.unsupported("mutating other objects");
+        let mutates_existing = enabled(&evaluation, "mutateExisting") == Some(true);
         let autogen = spec.get("autogen");
         for key in ["validatingAdmissionPolicy", "mutatingAdmissionPolicy"] {
             if enabled(
@@ -106,13 +106,17 @@ impl CelPolicy {
         };
         let mut reader = Reader::new(Style::Kyverno, phase == Phase::Mutate);
         let variables = reader.variables(&spec.get("variables"));
-        Self {
+        let existing = (phase == Phase::Mutate).then(|| Existing::compile(&spec, &reader));
+        if !mutates_existing && existing.as_ref().is_some_and(Existing::has_targets) {
+            let message = "the policy changes nothing without evaluation.mutateExisting.enabled";
+            spec.get("targetMatchConstraints").report(Severity::Warning, message);
+        }
+        let mut policy = Self {
             phase,
             action: match phase {
                 Phase::Validate | Phase::Background => {
                     read_actions(&spec.get("validationActions")).unwrap_or(Action::Deny)
                 }
-                Phase::Mutate if !targets.json.members().is_empty() => Action::Audit,
                 Phase::Mutate if audits_mutations(document) => Action::Warn,
                 Phase::Mutate => Action::Deny,
             },
@@ -134,7 +138,26 @@ impl CelPolicy {
             } else {
                 Atomics::Refused
             },
+            existing,
+            duties: Vec::new(),
+        };
+        if let Some(existing) = policy.existing.as_ref().filter(|_| mutates_existing) {
+            let written = policy.variants.first().filter(|_| existing.has_targets());
+            let triggers = written.map_or_else(|| policy.targets(), |(it, _)| it.targets());
+            policy.duties = existing.duties(&spec, triggers);
         }
+        policy
+    }
+
+    /// Whether it is for other objects than those that it matches.
+    pub fn has_targets(&self) -> bool {
+        self.existing.as_ref().is_some_and(Existing::has_targets)
+    }
+
+    /// Whether a trigger that cannot be put on record fails its request.
+    pub fn trigger_action(&self, stage: Stage) -> Action {
+        let fails = stage == Stage::Trigger && self.failure_policy == FailurePolicy::Fail;
+        if fails { Action::Deny } else { Action::Audit }
     }
 
     pub fn targets(&self) -> Vec<Target> {

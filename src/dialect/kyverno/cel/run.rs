@@ -9,15 +9,16 @@ use crate::dialect::kyverno::fault::{Explain, Fault, Result};
 use crate::dialect::kyverno::rule::Judged;
 use crate::dialect::kyverno::variables::{Scope, Subject};
 use crate::expr::cel::{Error, Value};
-use crate::expr::cel_policy::{Annotation, Frame, Inputs, Validation};
+use crate::expr::cel_policy::{Annotation, Expression, Frame, Inputs, Validation};
 use crate::expr::pod_controller::as_pod;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, FailurePolicy, Phase};
-use crate::model::request::{Operation, PAYLOAD_KIND};
+use crate::model::request::{Operation, PAYLOAD_KIND, Request};
 
+#[derive(Clone)]
 pub struct Runner {
     pub id: Arc<PolicyId>,
     pub policy: Arc<CelPolicy>,
@@ -45,13 +46,18 @@ impl Evaluate for Runner {
 }
 
 impl Runner {
+    /// A Namespace is not inside itself.
+    pub fn governs(&self, request: &Request<'_>) -> bool {
+        self.id.namespace.is_empty() || !request.is_about_a_namespace()
+    }
+
     /// The keys of the Pod template in the variant that matches, if one does.
     fn select(&self, cx: &Context<'_>) -> Result<Option<&'static [&'static str]>> {
         let request = cx.request;
         if request.kind.name == PAYLOAD_KIND {
             return Ok(self.policy.variants.is_empty().then_some(&[]));
         }
-        if !self.id.namespace.is_empty() && request.is_about_a_namespace()
+        if !self.governs(request)
             || self.policy.phase == Phase::Mutate && request.operation == Operation::Delete
         {
             return Ok(None);
@@ -68,33 +74,63 @@ impl Runner {
         Ok(None)
     }
 
-    fn judge<'a>(&'a self, cx: &Context<'a>) -> Result<Option<Judged<'a>>> {
-        let Some(template) = self.select(cx)? else { return Ok(None) };
-        let (policy, namespace) = (&*self.policy, cx.request.namespace);
+    pub fn judge<'a>(&'a self, cx: &Context<'a>) -> Result<Option<Judged<'a>>> {
+        let apply = |template| self.apply(cx, template, &self.policy.conditions);
+        self.select(cx)?.map(apply).transpose()
+    }
+
+    pub fn subject<'a>(&'a self, cx: &Context<'a>) -> Subject<'a> {
         let confined_to = Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty());
+        Subject::new(cx, &self.config, &self.globals, confined_to)
+    }
+
+    pub fn with_inputs<'a, T>(
+        &'a self,
+        cx: &Context<'a>,
+        run: impl FnOnce(Inputs<'_, 'a>) -> T,
+    ) -> T {
         let globals = |name: &str, projection: &str| {
             if !self.globals.has(name) && cx.lookup.preset_shared(name).is_none() {
                 return Ok(Value::Null);
             }
-            let subject = Subject::new(cx, &self.config, &self.globals, confined_to);
-            match self.globals.project(&Scope::new(&subject), name, projection) {
+            match self.globals.project(&Scope::new(&self.subject(cx)), name, projection) {
                 Ok(found) => Ok(found.into()),
                 Err(Fault::Error(cause)) => Err(Error::Failed(cx.arena.alloc_str(&cause))),
                 Err(Fault::Halt(halt)) => Err(Error::Halt(halt)),
             }
         };
-        let mut inputs = Inputs {
+        run(Inputs {
             own_namespace: cx.request.old_object,
-            confined_to,
+            confined_to: Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty()),
             globals: Some(&globals),
             ..Inputs::of(cx)
-        };
+        })
+    }
+
+    /// The result for an object that is selected.
+    pub fn apply<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        template: &'static [&'static str],
+        conditions: &'a [Expression],
+    ) -> Result<Judged<'a>> {
+        self.with_inputs(cx, |inputs| self.decide(cx, Inputs { template, ..inputs }, conditions))
+    }
+
+    fn decide<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        mut inputs: Inputs<'_, 'a>,
+        conditions: &'a [Expression],
+    ) -> Result<Judged<'a>> {
+        let (policy, namespace) = (&*self.policy, cx.request.namespace);
+        let template = std::mem::take(&mut inputs.template);
         inputs.exceptions = match self.excepted(cx, inputs)? {
             Ok(allowances) => allowances,
-            Err(excepted) => return Ok(Some(excepted)),
+            Err(excepted) => return Ok(excepted),
         };
         if let Some(cause) = &self.broken {
-            return Ok(Some(Judged::new(Status::Error, cause)));
+            return Ok(Judged::new(Status::Error, cause));
         }
         let as_pod = |object| as_pod(cx.arena, object, template, namespace);
         let view = |object: Json<'a>| match policy.phase {
@@ -114,12 +150,12 @@ impl Runner {
             ..inputs
         };
         let frame = Frame::new(cx, &policy.variables, inputs);
-        match frame.meets(&policy.conditions)? {
+        match frame.meets(conditions)? {
             Ok(true) => {}
             Err(cause) if policy.failure_policy == FailurePolicy::Fail => {
                 return Err(format!("failed to load context: {cause}").into());
             }
-            Ok(false) | Err(_) => return Ok(Some(Judged::new(Status::Skip, "skip"))),
+            Ok(false) | Err(_) => return Ok(Judged::new(Status::Skip, "skip")),
         }
         let mut object = cx.object;
         for mutation in &policy.mutations {
@@ -134,11 +170,11 @@ impl Runner {
             Err(_) if judged.status == Status::Fail => &[],
             annotations => annotations.map_err(str::to_owned)?,
         };
-        Ok(Some(Judged {
+        Ok(Judged {
             annotations,
             mutated: Some(object).filter(|object| *object != cx.object),
             ..judged
-        }))
+        })
     }
 
     /// The message is that of the first validation that fails, and the others are findings.

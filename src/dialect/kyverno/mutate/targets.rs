@@ -30,8 +30,8 @@ impl Targeted {
     pub fn compile(field: &Field<'_>) -> Self {
         let target = |item: &Field<'_>| {
             let kind = item.only(&[&PLACE[..], &["context", "preconditions"]].concat()).get("kind");
-            if kind.required_string().contains(['/', '*']) && !kind.json.text().contains("{{") {
-                kind.unsupported("a subresource or a wildcard as the kind of a target");
+            if kind.required_string().contains('*') && !kind.json.text().contains("{{") {
+                kind.unsupported("a wildcard as the kind of a target");
             }
             let members = item.json.members().iter().copied();
             let place: Vec<_> = members.filter(|(key, _)| PLACE.contains(key)).collect();
@@ -56,9 +56,10 @@ impl Targeted {
             // Upstream gives a namespaced policy its own namespace, whichever it names.
             let namespace = scope.subject.confined_to.unwrap_or(text("namespace"));
             let query = Query { namespace, name: text("name"), selector: place.at("selector") };
-            for before in
-                Kind::find(scope, text("apiVersion"), text("kind"))?.select(scope, &query)?
-            {
+            let (kind, subresource) = text("kind").split_once('/').unwrap_or((text("kind"), ""));
+            let kind = Kind::find(scope, text("apiVersion"), kind)?;
+            for origin in kind.select(scope, &query)? {
+                let before = kind.body(scope, origin, subresource)?;
                 scope.subject.target.set(before);
                 let after = scope.enter(None, &target.context, |scope| {
                     let met = target.preconditions.evaluate(scope);
@@ -69,7 +70,8 @@ impl Targeted {
                 });
                 scope.subject.target.set(Json::Null);
                 writes.extend(
-                    Some(Write { before, after: after? }).filter(|write| write.after != before),
+                    Some(Write { before, after: after?, origin, subresource })
+                        .filter(|write| write.after != before),
                 );
             }
         }

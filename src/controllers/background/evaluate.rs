@@ -1,0 +1,160 @@
+//! Runs a rule for a trigger, as the request that is on record would have.
+
+use std::time::Duration;
+
+use serde::de::DeserializeSeed;
+use serde_json::{Value, json};
+
+use super::Term;
+use super::policies::InForce;
+use super::record::Request as Recorded;
+use crate::engine::{self, Evaluation, Hook};
+use crate::model::background::Focus;
+use crate::model::budget::Halt;
+use crate::model::json::{self, Arena, InArena, Json};
+use crate::model::lookup::{Found, Lookup, Need};
+use crate::model::outcome::{Status, Write};
+use crate::model::program::{Context, Phase};
+use crate::model::reference::Reference;
+use crate::model::request::{Draft, Operation, Request};
+
+const LOOKUP_TIME: Duration = Duration::from_secs(30);
+
+/// A stored object and the name of its resource. Null for a request that has left none.
+#[derive(Clone, Copy)]
+pub struct Trigger<'t> {
+    pub object: &'t Value,
+    pub resource: &'t str,
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    /// Absent if the rule does not apply.
+    pub status: Option<Status>,
+    pub message: String,
+    pub wanted: Vec<Wanted>,
+    pub sources: Vec<Reference>,
+}
+
+pub struct Wanted {
+    pub object: Value,
+    /// See [`Write::origin`].
+    pub origin: Option<Reference>,
+    pub subresource: String,
+    /// The object that is changed, as it was read.
+    pub before: Value,
+}
+
+impl Wanted {
+    fn of(write: &Write<'_>) -> Self {
+        Self {
+            object: json!(write.after),
+            origin: (!write.origin.is_null()).then(|| Reference::of(write.origin)),
+            subresource: write.subresource.to_owned(),
+            before: json!(write.before),
+        }
+    }
+}
+
+impl Term<'_> {
+    pub async fn evaluate(
+        &self,
+        policy: &InForce,
+        rule: &str,
+        request: &Recorded,
+        trigger: Trigger<'_>,
+    ) -> Verdict {
+        let read = |evaluation: &Evaluation<'_>| {
+            // An error comes last, and must not be missed.
+            evaluation.outcomes.last().map_or_else(Verdict::default, |outcome| Verdict {
+                status: Some(outcome.status),
+                message: outcome.message.to_owned(),
+                wanted: outcome.writes.iter().map(Wanted::of).collect(),
+                sources: outcome.sources.iter().copied().map(Reference::of).collect(),
+            })
+        };
+        let failed =
+            |message| Verdict { status: Some(Status::Error), message, ..Verdict::default() };
+        self.replay(policy, Some(rule), request, trigger, read).await.unwrap_or_else(failed)
+    }
+
+    /// The rules that the request would trigger.
+    pub async fn triggered(
+        &self,
+        policy: &InForce,
+        request: &Recorded,
+        trigger: Trigger<'_>,
+    ) -> Vec<String> {
+        let read = |it: &Evaluation<'_>| it.deferred.iter().map(|it| it.rule.to_owned()).collect();
+        self.replay(policy, None, request, trigger, read).await.unwrap_or_default()
+    }
+
+    async fn replay<T>(
+        &self,
+        InForce { loaded, held }: &InForce,
+        rule: Option<&str>,
+        recorded: &Recorded,
+        trigger: Trigger<'_>,
+        read: impl Fn(&Evaluation<'_>) -> T,
+    ) -> Result<T, String> {
+        let (snapshot, moment) = (&loaded.snapshot, recorded.moment());
+        let focus = Focus { policy: &held.policy.id, rule };
+        let settled = self.install.lookups.settle(
+            &snapshot.library,
+            LOOKUP_TIME,
+            |arena, budget, lookup, _| {
+                let user = to_json(arena, &json!(recorded.user));
+                let request = match rebuild(arena, recorded, user.at("userInfo"), trigger) {
+                    Ok(request) => request,
+                    Err(cause) => return Ok(Err(cause)),
+                };
+                let lookup = AsRecorded { lookup, roles: user.without(arena, "userInfo") };
+                let cx = Context::new(arena, budget, &request, &lookup, &moment);
+                let cx = Context { focus: Some(&focus), ..cx };
+                Ok(Ok(read(&engine::evaluate(snapshot, Hook::all(Phase::Background), cx)?)))
+            },
+        );
+        settled.await.map_err(|halt| halt.to_string())?
+    }
+}
+
+pub fn to_json<'a>(arena: &'a Arena, value: &Value) -> Json<'a> {
+    InArena(arena).deserialize(value).unwrap_or_default()
+}
+
+fn rebuild<'a>(
+    arena: &'a Arena,
+    recorded: &'a Recorded,
+    user_info: Json<'a>,
+    Trigger { object, resource }: Trigger<'a>,
+) -> Result<Request<'a>, String> {
+    let operation = Operation::parse(&recorded.operation).unwrap_or(Operation::Create);
+    let draft = Draft {
+        operation,
+        resource,
+        user_info,
+        object: to_json(arena, object),
+        old_object: Json::Null,
+    };
+    let known = [("operation", Json::String(operation.as_str())), ("userInfo", user_info)];
+    let request = match object {
+        Value::Null => Json::object(arena, &known),
+        _ => draft.into_request(arena).map_err(|error| error.to_string())?.json,
+    };
+    let review = json::parse(arena, &recorded.review).unwrap_or_default();
+    let request =
+        review.members().iter().fold(request, |all, (key, value)| all.with(arena, key, *value));
+    Request::read(request).map_err(|error| error.to_string())
+}
+
+/// The user keeps the roles that they had.
+struct AsRecorded<'l> {
+    lookup: &'l dyn Lookup,
+    roles: Json<'l>,
+}
+
+impl Lookup for AsRecorded<'_> {
+    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
+        if let Need::Roles { .. } = need { Ok(Ok(self.roles)) } else { self.lookup.get(need) }
+    }
+}

@@ -1,0 +1,371 @@
+//! Holds one record against its policy and its trigger, and does what follows.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::evaluate::Trigger;
+use super::fate::Fate;
+use super::policies::InForce;
+use super::queue::Next;
+use super::record::{Entry, Record, Request, State};
+use super::{Term, place, rights};
+use crate::cluster::{ApiError, text_at};
+use crate::controllers::events::{Event, Reason};
+use crate::model::background::Duty;
+use crate::model::kinds::{plural, split_api_version};
+use crate::model::outcome::Status;
+use crate::model::reference::Reference;
+use crate::model::text::shorten;
+
+/// An API server gives a request a minute. What is not stored by then was denied later.
+const LANDING: Duration = Duration::from_secs(65);
+/// For how long work that fails is tried, unless it generates for a trigger that exists.
+const PATIENCE: Duration = Duration::from_secs(3600);
+/// How many generated objects in a row may each be the trigger of the next.
+const LONGEST_CHAIN: usize = 5;
+const MAX_MESSAGE_BYTES: usize = 2048;
+
+/// Why a job has stopped short.
+pub enum Setback {
+    /// Something is on its way, or has just changed.
+    Early,
+    Failed(String),
+}
+
+impl From<ApiError> for Setback {
+    fn from(error: ApiError) -> Self {
+        if error.code == Some(409) { Self::Early } else { Self::Failed(error.message) }
+    }
+}
+
+pub type Done = Result<(), Setback>;
+
+pub struct Job<'j> {
+    pub term: &'j Term<'j>,
+    pub record: Record,
+    /// As it was last read or written.
+    stored: Option<Record>,
+    setbacks: Vec<Setback>,
+}
+
+/// What one rule is run with.
+#[derive(Clone, Copy)]
+pub struct Task<'t> {
+    pub policy: &'t InForce,
+    pub duty: &'t Duty,
+    pub trigger: Trigger<'t>,
+}
+
+pub async fn run(term: &Term<'_>, name: &str) -> Next {
+    let known = term.ledger.get(name);
+    let Ok([stored, offer]) = term.ledger.read(name).await else { return Next::Retry };
+    let Some(mut record) = stored.clone().or(offer.clone()) else {
+        // Someone has deleted it. A sweep adopts its objects again.
+        known.inspect(|known| term.sweeps.add(&known.policy(), Duration::from_secs(1)));
+        return Next::Never;
+    };
+    offer.iter().for_each(|offer| record.absorb(offer.clone()));
+    let mut job = Job { term, record, stored, setbacks: Vec::new() };
+    let worked = job.work().await;
+    job.setbacks.extend(worked.err());
+    let closed = job.close().await;
+    if let (Err(error), Some(offer)) = (&closed, offer) {
+        tracing::debug!(name, cause = error.message, "cannot write a GenerateRequest");
+        term.ledger.offer(offer);
+    }
+    let is_denied = |record: &Record| rights::is_denial(&record.status.message);
+    if is_denied(&job.record) != known.as_deref().is_some_and(is_denied) {
+        term.checks.add(&job.record.policy(), Duration::from_millis(250));
+    }
+    if closed.is_ok() && job.setbacks.is_empty() { Next::Never } else { Next::Retry }
+}
+
+impl Job<'_> {
+    async fn work(&mut self) -> Done {
+        let policy = self.term.policies.get(&self.record.policy());
+        let held = policy.as_ref().map(|policy| &*policy.held);
+        if let Some(cause) = held.and_then(|held| held.policy.breakage()) {
+            return Err(Setback::Failed(format!("the policy has a mistake: {cause}")));
+        }
+        if held.is_some_and(|held| held.is_paused) {
+            return Err(Setback::Early);
+        }
+        // Another replica may have seen a version of the policy that is not here yet.
+        let is_known = |rule: &String| held.is_some_and(|held| held.duty(rule).is_some());
+        for request in self.record.spec.requests.values_mut().filter(|it| it.age() > LANDING) {
+            request.rules.retain(is_known);
+        }
+        self.record.spec.requests.retain(|_, request| !request.rules.is_empty());
+        if !self.record.spec.requests.values().flat_map(|it| &it.rules).all(is_known) {
+            return Err(Setback::Early);
+        }
+        for entry in self.record.status.rules.clone().iter().filter(|it| !is_known(&it.name)) {
+            self.retire(entry).await?;
+        }
+        let Some(policy) = &policy else { return Ok(()) };
+        self.note_policy(policy);
+
+        let trigger = self.record.spec.resource.clone();
+        let resource = self.term.locate(&trigger, "")?;
+        let needs_it =
+            !self.record.spec.once || self.record.spec.requests.values().any(is_deletion);
+        let live = match resource.as_ref().filter(|_| needs_it) {
+            Some(resource) => self.term.install.cluster.find(resource, &trigger.name).await?,
+            None => None,
+        };
+        let live = live.filter(|live| text_at(live, "/metadata/uid") == trigger.uid);
+        let resource = resource.map(|resource| resource.plural);
+        let object = match (&live, &resource) {
+            _ if self.record.spec.once => &Value::Null,
+            (Some(live), _) => live,
+            (None, resource) => return self.outlive_trigger(resource.is_some()).await,
+        };
+        let trigger = Trigger { object, resource: resource.as_deref().unwrap_or_default() };
+
+        let mut requests = Vec::from_iter(self.record.spec.requests.clone());
+        requests.sort_by_key(|(_, request)| request.time);
+        let mut ran = Vec::new();
+        for (replaced, request) in requests {
+            let has_landed = match &live {
+                Some(live) if is_deletion(&request) => place::is_ending(live),
+                Some(live) => text_at(live, "/metadata/resourceVersion") != replaced,
+                None => true,
+            };
+            if !has_landed && request.age() <= LANDING {
+                self.setbacks.push(Setback::Early);
+                continue;
+            }
+            self.record.spec.requests.remove(&replaced);
+            let rules = request.rules.iter().filter(|_| has_landed);
+            let duties: Vec<_> = rules.filter_map(|rule| policy.held.duty(rule)).collect();
+            duties.iter().for_each(|duty| self.take_up(duty, &request));
+            for duty in duties {
+                self.perform(Task { policy, duty, trigger }).await;
+                ran.push(&duty.rule);
+            }
+        }
+        for duty in policy.held.duties().iter().filter(|duty| !ran.contains(&&duty.rule)) {
+            if self.record.entry(&duty.rule).is_some_and(|it| it.due || it.synchronized) {
+                self.perform(Task { policy, duty, trigger }).await;
+            }
+        }
+        Ok(())
+    }
+
+    fn note_policy(&mut self, policy: &InForce) {
+        let (held, status) = (&policy.held, &mut self.record.status);
+        let stored = held.reference.clone().unwrap_or_default();
+        let name = format!("{}.{}", plural(&stored.kind), split_api_version(&stored.api_version).0);
+        if let Some(uid) = self.term.shared.definitions.uid_of(&name) {
+            status.definition = uid;
+        }
+        status.policy_api_version = stored.api_version;
+        for entry in &mut status.rules {
+            held.duty(&entry.name).inspect(|duty| entry.follow(duty));
+        }
+    }
+
+    fn take_up(&mut self, duty: &Duty, request: &Request) {
+        let mut entry = self.take(&duty.rule);
+        entry.follow(duty);
+        entry.objects.retain(|_| entry.generates);
+        let request = Some(Request { rules: Vec::new(), ..request.clone() });
+        self.put(Entry { request, due: true, ..entry });
+    }
+
+    fn take(&mut self, rule: &str) -> Entry {
+        let found = self.record.status.rules.extract_if(.., |entry| entry.name == rule).next();
+        found.unwrap_or_else(|| Entry { name: rule.to_owned(), ..Entry::default() })
+    }
+
+    pub fn put(&mut self, entry: Entry) {
+        self.take(&entry.name);
+        let rules = &mut self.record.status.rules;
+        rules.insert(rules.partition_point(|other| other.name < entry.name), entry);
+    }
+
+    /// A failure of one rule holds up no other.
+    async fn perform(&mut self, task: Task<'_>) {
+        let Some(mut entry) = self.record.entry(&task.duty.rule).cloned() else { return };
+        let done = self.apply(task, &mut entry).await;
+        let is_lasting = entry.generates && !self.record.spec.once;
+        let is_hopeless =
+            !is_lasting && entry.request.as_ref().is_some_and(|it| it.age() > PATIENCE);
+        let is_kept = match &done {
+            Ok(()) => is_lasting && !(entry.idle && entry.objects.is_empty()),
+            Err(_) => !is_hopeless,
+        };
+        entry.due &= done.is_err();
+        match is_kept {
+            true => self.put(entry),
+            false => drop(self.take(&entry.name)),
+        }
+        let (held, rule) = (&task.policy.held, &task.duty.rule);
+        let slash = if rule.is_empty() { "" } else { "/" };
+        self.setbacks.extend(done.err().map(|setback| match setback {
+            Setback::Failed(cause) => {
+                let message = format!("policy {}{slash}{rule} error: {cause}", held.policy.id.name);
+                let trigger = self.record.spec.resource.clone();
+                self.tell(task, Reason::Error, "None", trigger, &message);
+                Setback::Failed(message)
+            }
+            early => early,
+        }));
+    }
+
+    async fn apply(&mut self, task: Task<'_>, entry: &mut Entry) -> Done {
+        let Task { policy, duty, trigger } = task;
+        let Some(request) = entry.request.clone() else { return Ok(()) };
+        // What goes with a trigger is deleted once that is gone.
+        if entry.generates && place::is_ending(trigger.object) {
+            return Ok(());
+        }
+        let parent = |name: &String| Some(self.term.ledger.get(name)?.spec.parent.clone());
+        let parents = std::iter::successors(Some(self.record.spec.parent.clone()), parent);
+        if parents.take_while(|name| !name.is_empty()).nth(LONGEST_CHAIN - 1).is_some() {
+            let limit = format!("past the limit of {LONGEST_CHAIN} generated triggers in a row");
+            return Err(Setback::Failed(limit));
+        }
+        let verdict = self.term.evaluate(policy, &duty.rule, &request, trigger).await;
+        let print = place::fingerprint(trigger.object);
+        let is_same_policy = entry.version == policy.held.version;
+        let done = match (verdict.status, duty.upkeep) {
+            // Only a change of the trigger takes objects away, and no change of anything else.
+            (None, _)
+                if entry.synchronized
+                    && !entry.idle
+                    && is_same_policy
+                    && entry.trigger != print =>
+            {
+                self.delete_all(entry).await?;
+                entry.objects.clear();
+                Ok(())
+            }
+            (None | Some(Status::Skip), _) => Ok(()),
+            (_, Some(upkeep)) => self.generate(task, upkeep, entry, &verdict).await,
+            (_, None) => self.mutate(task, entry, &verdict).await,
+        };
+        entry.idle = matches!(verdict.status, None | Some(Status::Skip));
+        if verdict.status == Some(Status::Error) {
+            return done.and(Err(Setback::Failed(verdict.message)));
+        }
+        (entry.version, entry.trigger) = (policy.held.version.clone(), print);
+        done
+    }
+
+    /// The rule is gone, with its policy or from it.
+    async fn retire(&mut self, entry: &Entry) -> Done {
+        if entry.goes_with_rule && !entry.objects.is_empty() {
+            match self.term.fate(&self.record, &entry.name).await? {
+                Fate::Unknown => return Err(Setback::Early),
+                Fate::Outlived => {}
+                Fate::Removed => self.delete_all(entry).await?,
+                Fate::DefinitionDeleted => {
+                    let spared = &self.term.install.vitals.spared_objects;
+                    spared.fetch_add(entry.objects.len() as u64, Ordering::Relaxed);
+                }
+            }
+        }
+        self.take(&entry.name);
+        Ok(())
+    }
+
+    /// Where the trigger's whole kind is not served, nothing says that it was deleted.
+    async fn outlive_trigger(&mut self, is_served: bool) -> Done {
+        let rules = self.record.status.rules.clone();
+        if rules.is_empty()
+            && self
+                .record
+                .spec
+                .requests
+                .values()
+                .any(|it| it.age() <= LANDING && it.operation == "CREATE")
+        {
+            return Err(Setback::Early);
+        }
+        for entry in rules.iter().filter(|it| is_served && it.synchronized && !it.idle) {
+            self.delete_all(entry).await?;
+        }
+        self.record.spec.requests.clear();
+        self.record.status.rules.clear();
+        Ok(())
+    }
+
+    /// Stores the record as it is now.
+    pub async fn save(&mut self) -> Result<(), ApiError> {
+        let status = &mut self.record.status;
+        let objects = status.rules.iter().filter(|it| it.generates).flat_map(|it| &it.objects);
+        let made = objects.map(|object| &object.reference).filter(|it| !it.uid.is_empty());
+        status.generated_resources = made.cloned().collect();
+        self.term.ledger.write(self.stored.as_ref(), &mut self.record).await?;
+        self.stored = Some(self.record.clone());
+        Ok(())
+    }
+
+    async fn close(&mut self) -> Result<(), ApiError> {
+        let failures = self.setbacks.iter().filter_map(|setback| match setback {
+            Setback::Failed(cause) => Some(&**cause),
+            Setback::Early => None,
+        });
+        let message = shorten(&Vec::from_iter(failures).join("; "), MAX_MESSAGE_BYTES).into_owned();
+        let record = &mut self.record;
+        if !message.is_empty() && record.status.state != State::Failed {
+            let (policy, trigger) = (record.policy(), record.spec.resource.to_string());
+            tracing::warn!(policy, trigger, cause = message, "cannot generate or change an object");
+        }
+        record.status.state = match (message.is_empty(), self.setbacks.is_empty()) {
+            (false, _) => State::Failed,
+            (true, false) => State::Pending,
+            (true, true) => State::Completed,
+        };
+        record.status.message = message;
+        // What a replica that does not lead has made is adopted by the one that does.
+        let is_handed_over = !self.term.leads && self.setbacks.is_empty();
+        let is_empty = record.spec.requests.is_empty() && record.status.rules.is_empty();
+        if (is_empty || is_handed_over) && self.stored.is_some() {
+            match self.term.ledger.remove(record).await {
+                Err(error) if error.code == Some(409) => self.setbacks.push(Setback::Early),
+                removed => return removed,
+            }
+        } else if is_empty {
+            return Ok(());
+        }
+        self.save().await
+    }
+
+    /// An Event on the policy.
+    pub fn tell(
+        &self,
+        task: Task<'_>,
+        reason: Reason,
+        action: &'static str,
+        related: Reference,
+        message: &str,
+    ) {
+        let Some(regarding) = task.policy.held.reference.clone() else { return };
+        let source = if task.duty.upkeep.is_some() { "kyverno-generate" } else { "kyverno-mutate" };
+        let (related, message) = (Some(related), message.to_owned());
+        self.term.install.events.send(Event {
+            regarding,
+            related,
+            reason,
+            action,
+            source,
+            message,
+        });
+    }
+}
+
+fn is_deletion(request: &Request) -> bool {
+    request.operation == "DELETE"
+}
+
+impl Entry {
+    pub fn follow(&mut self, duty: &Duty) {
+        self.generates = duty.upkeep.is_some();
+        self.synchronized = duty.upkeep.is_some_and(|upkeep| upkeep.synchronized);
+        self.goes_with_rule = duty.upkeep.is_some_and(|upkeep| upkeep.goes_with_rule);
+    }
+}

@@ -1,0 +1,226 @@
+//! The records, and which of them each object of the cluster matters to.
+//!
+//! What is kept here may lag, and only says when to look. A job reads its record afresh.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+
+use foldhash::{HashMap, HashSet};
+use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
+
+use super::queue::Queue;
+use super::record::{KIND, Record};
+use super::{Shared, place};
+use crate::cluster::{ApiError, Change, Resource, Selection, text_at};
+use crate::controllers::install::INSTANCE;
+
+pub struct Ledger<'l> {
+    shared: &'l Shared,
+    /// Absent where the records live only here.
+    store: Option<Resource>,
+    records: RefCell<HashMap<String, Rc<Record>>>,
+    /// What is to be added to each record when it is next read.
+    offers: RefCell<HashMap<String, Record>>,
+    /// The names of records, by [`place::key`].
+    interests: RefCell<BTreeMap<String, BTreeSet<String>>>,
+    is_listed: watch::Sender<bool>,
+    /// Tells that other objects may matter now.
+    pub changed: Notify,
+}
+
+fn interests(record: &Record) -> impl Iterator<Item = String> {
+    let kept = record.status.rules.iter().filter(|entry| entry.synchronized);
+    let others = kept.flat_map(|it| it.objects.iter().map(|it| &it.reference).chain(&it.sources));
+    others.chain([&record.spec.resource]).map(place::key)
+}
+
+impl<'l> Ledger<'l> {
+    pub fn new(shared: &'l Shared, store: Option<Resource>) -> Self {
+        let (records, offers, interests, changed) = Default::default();
+        let is_listed = watch::Sender::new(store.is_none());
+        Self { shared, store, records, offers, interests, is_listed, changed }
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.store.is_some()
+    }
+
+    pub async fn listed(&self) {
+        drop(self.is_listed.subscribe().wait_for(|listed| *listed).await);
+    }
+
+    pub fn get(&self, name: &str) -> Option<Rc<Record>> {
+        self.records.borrow().get(name).cloned()
+    }
+
+    pub fn each(&self, visit: impl FnMut(&Record)) {
+        self.records.borrow().values().map(|record| &**record).for_each(visit);
+    }
+
+    pub fn interested_in(&self, key: &str) -> Vec<Rc<Record>> {
+        let interests = self.interests.borrow();
+        interests.get(key).into_iter().flatten().filter_map(|name| self.get(name)).collect()
+    }
+
+    /// The keys that matter among those with this start.
+    pub fn keys(&self, start: &str) -> Vec<String> {
+        let interests = self.interests.borrow();
+        let later = interests.range(start.to_owned()..).map(|(key, _)| key);
+        later.take_while(|key| key.starts_with(start)).cloned().collect()
+    }
+
+    pub fn offer(&self, offer: Record) {
+        let mut offers = self.offers.borrow_mut();
+        match offers.get_mut(&offer.metadata.name) {
+            Some(earlier) => earlier.absorb(offer),
+            None => drop(offers.insert(offer.metadata.name.clone(), offer)),
+        }
+    }
+
+    /// The record as it is stored, and what has been offered for it.
+    pub async fn read(&self, name: &str) -> Result<[Option<Record>; 2], ApiError> {
+        let stored = match &self.store {
+            Some(store) => {
+                let found = self.shared.install.cluster.find(store, name).await?;
+                let stored = found.as_ref().and_then(Record::read);
+                self.set(name, stored.clone());
+                stored
+            }
+            None => self.get(name).as_deref().cloned(),
+        };
+        Ok([stored, self.offers.borrow_mut().remove(name)])
+    }
+
+    /// Makes the record that was read as `stored` into `record`.
+    pub async fn write(
+        &self,
+        stored: Option<&Record>,
+        record: &mut Record,
+    ) -> Result<(), ApiError> {
+        let name = record.metadata.name.clone();
+        match (&self.store, stored) {
+            (_, Some(stored)) if stored.is_alike(record) => return Ok(()),
+            (None, _) => {}
+            (Some(store), None) => {
+                record.metadata.resource_version = self.shared.create(store, record).await?
+            }
+            (Some(store), Some(stored)) => {
+                let keys = stored.spec.requests.keys().chain(record.spec.requests.keys());
+                let changed = keys
+                    .filter(|it| stored.spec.requests.get(*it) != record.spec.requests.get(*it));
+                let requests =
+                    Value::from_iter(changed.map(|it| (it, json!(record.spec.requests.get(it)))));
+                let patch = json!({"metadata": {"name": name}, "spec": {"requests": requests}, "status": record.status});
+                let patched = self.shared.install.cluster.patch(store, &patch).await?;
+                // With a request that came meanwhile, it must not be deleted as it is known here.
+                if Record::read(&patched).is_some_and(|it| it.spec.requests == record.spec.requests)
+                {
+                    record.metadata.resource_version =
+                        text_at(&patched, "/metadata/resourceVersion").to_owned();
+                }
+            }
+        }
+        self.set(&name, Some(record.clone()));
+        Ok(())
+    }
+
+    /// Fails if a request has been added since it was read.
+    pub async fn remove(&self, record: &Record) -> Result<(), ApiError> {
+        if let Some(store) = &self.store {
+            let metadata = json!({"metadata": record.metadata});
+            match self.shared.install.cluster.delete(store, &metadata).await {
+                Err(error) if error.code != Some(404) => return Err(error),
+                _ => {}
+            }
+        }
+        self.set(&record.metadata.name, None);
+        Ok(())
+    }
+
+    fn set(&self, name: &str, record: Option<Record>) {
+        let (mut records, mut index) = (self.records.borrow_mut(), self.interests.borrow_mut());
+        let gauges = &self.shared.install.vitals.generate_requests;
+        if let Some(old) = records.remove(name) {
+            gauges.get(old.status.state as usize).map(|it| it.fetch_sub(1, Ordering::Relaxed));
+            for key in interests(&old) {
+                if index.get_mut(&key).is_some_and(|names| names.remove(name) && names.is_empty()) {
+                    index.remove(&key);
+                }
+            }
+        }
+        if let Some(record) = record {
+            gauges.get(record.status.state as usize).map(|it| it.fetch_add(1, Ordering::Relaxed));
+            for key in interests(&record) {
+                index.entry(key).or_default().insert(name.to_owned());
+            }
+            records.insert(name.to_owned(), Rc::new(record));
+        }
+        self.changed.notify_one();
+    }
+
+    /// Has a job look at each record that has a request, or that someone else has written.
+    pub async fn follow(&self, jobs: &Queue) {
+        let Some(store) = self.store.clone() else { return };
+        let install = &self.shared.install;
+        let label = format!("{INSTANCE}={}", install.options.name);
+        let listed = RefCell::new(HashSet::default());
+        let report = |change| {
+            match change {
+                Change::Applied(object) => {
+                    if let Some(record) = Record::read(&json!(object.get())) {
+                        listed.borrow_mut().extend(
+                            (!*self.is_listed.borrow()).then(|| record.metadata.name.clone()),
+                        );
+                        self.observe(record, jobs);
+                    }
+                }
+                Change::Deleted(object) => {
+                    let name = object.get().at_path(&["metadata", "name"]).text();
+                    self.get(name).inspect(|_| jobs.add(name, Default::default()));
+                }
+                Change::RelistStarted => drop(self.is_listed.send_replace(false)),
+                Change::RelistEnded => {
+                    let listed = listed.take();
+                    let records = self.records.borrow();
+                    records
+                        .keys()
+                        .filter(|name| !listed.contains(*name))
+                        .for_each(|name| jobs.urge(name));
+                    self.is_listed.send_replace(true);
+                }
+                Change::Healthy(_) => {}
+            }
+            async {}
+        };
+        install
+            .cluster
+            .watch_selection(&Selection::labelled(store, KIND.kind, label), report)
+            .await;
+    }
+
+    fn observe(&self, record: Record, jobs: &Queue) {
+        let name = record.metadata.name.clone();
+        let known = self.get(&name);
+        let is_new = |(key, request)| {
+            known.as_ref().and_then(|it| it.spec.requests.get(key)) != Some(request)
+        };
+        if record.spec.requests.iter().any(is_new) {
+            jobs.urge(&name);
+        } else if known.is_none() {
+            jobs.add(&name, Default::default());
+        }
+        if known.is_none() {
+            self.set(&name, Some(record));
+        }
+    }
+}
+
+impl Drop for Ledger<'_> {
+    fn drop(&mut self) {
+        let gauges = &self.shared.install.vitals.generate_requests;
+        gauges.iter().for_each(|gauge| gauge.store(0, Ordering::Relaxed));
+    }
+}

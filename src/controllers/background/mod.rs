@@ -1,0 +1,221 @@
+//! Generates objects, keeps them in sync, and changes existing ones.
+//!
+//! The replica that admits a trigger notes it in a GenerateRequest ([`recorder`]). The leader holds
+//! each such record against the policy, the trigger and the objects ([`job`]) whenever one of them
+//! may have changed ([`feeds`], [`sweep`]). A job reads all that it needs and notes what it is about
+//! to write, so it can be cut off anywhere and run again.
+
+mod evaluate;
+mod fate;
+mod feeds;
+mod generated;
+mod job;
+mod ledger;
+mod mutated;
+mod place;
+mod policies;
+mod queue;
+mod record;
+mod recorder;
+mod rights;
+mod sweep;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use self::ledger::Ledger;
+use self::policies::Policies;
+use self::queue::Queue;
+pub use self::record::KIND;
+use self::record::Record;
+pub use self::rights::Rights;
+use super::install::Install;
+use super::pace::Pace;
+use super::{Latest, Loaded, apart, latest};
+use crate::cluster::{ApiError, Definitions, Resource};
+use crate::model::background::Recorder;
+use crate::model::discovery::Discovery;
+use crate::model::kinds::plural;
+
+const JOBS_AT_ONCE: usize = 8;
+/// How often a replica looks whether its part has changed.
+const TICK: Duration = Duration::from_millis(100);
+
+/// What the recorder and the thread that does the work share.
+struct Shared {
+    install: Arc<Install>,
+    loaded: Latest<Loaded>,
+    discovery: Latest<Discovery>,
+    definitions: Definitions,
+    /// Whether the installed definition has dropped fields of a GenerateRequest.
+    pruned: AtomicBool,
+}
+
+/// A replica's part, for as long as it stays the same.
+#[derive(Clone, PartialEq)]
+struct Part {
+    leads: bool,
+    /// Absent where records live in memory, and each replica does the work that it admits.
+    store: Option<Resource>,
+}
+
+/// All that is known while the part stays the same. It lives on one thread.
+struct Term<'t> {
+    shared: &'t Shared,
+    install: &'t Install,
+    leads: bool,
+    policies: Policies,
+    ledger: Ledger<'t>,
+    /// The names of records.
+    jobs: Queue,
+    /// Policies, to be held against the objects that exist and against usher's permissions.
+    sweeps: Queue,
+    checks: Queue,
+    fates: fate::Fates,
+    writes: Pace,
+    deletes: Pace,
+}
+
+pub fn start(
+    install: &Arc<Install>,
+    loaded: Latest<Loaded>,
+    discovery: Latest<Discovery>,
+    definitions: Definitions,
+    tasks: &mut JoinSet<()>,
+) -> Arc<dyn Recorder> {
+    let install = Arc::clone(install);
+    let shared = Arc::new(Shared { install, loaded, discovery, definitions, pruned: false.into() });
+    let (outbox, inbox) = mpsc::channel(1000);
+    let recorder = recorder::start(Arc::clone(&shared), outbox, tasks);
+    apart(tasks, async move || {
+        let inbox = Mutex::new(inbox);
+        loop {
+            let part = shared.part();
+            let ended = async {
+                while shared.part() == part {
+                    sleep(TICK).await;
+                }
+            };
+            let term = part.clone().zip(latest(&shared.loaded));
+            let term = term.map(|(part, loaded)| Term::new(&shared, part, loaded));
+            tokio::select! {
+                () = ended => {}
+                Some(()) = async { Some(term.as_ref()?.run(&inbox).await) } => {}
+            }
+        }
+    });
+    recorder
+}
+
+impl Shared {
+    /// Absent while there is nothing for this replica to do.
+    fn part(&self) -> Option<Part> {
+        latest(&self.loaded).and(latest(&self.discovery))?;
+        let part = Part { leads: self.install.leads(), store: self.store() };
+        (part.leads || part.store.is_none()).then_some(part)
+    }
+
+    fn store(&self) -> Option<Resource> {
+        let name = plural(KIND.kind);
+        let is_served = self.definitions.contains(&format!("{name}.{}", KIND.group))
+            && latest(&self.discovery)?.resolve(KIND.group, &name).is_some();
+        let resource = Resource::new(KIND.group, "v1", &name, &self.install.options.namespace);
+        (is_served && !self.pruned.load(Ordering::Relaxed)).then_some(resource)
+    }
+
+    /// Creates the GenerateRequest, and gives its resource version.
+    async fn create(&self, store: &Resource, record: &Record) -> Result<String, ApiError> {
+        let document = record.document(&self.install.options.name);
+        let stored = self.install.cluster.create(store, &document).await?;
+        let kept = Record::read(&stored).filter(|kept| kept.is_alike(record));
+        if kept.is_none() {
+            self.pruned.store(true, Ordering::Relaxed);
+            drop(self.install.cluster.delete(store, &stored).await);
+        }
+        let cause = "the installed definition of GenerateRequest prunes its fields";
+        Ok(kept.ok_or_else(|| cause.to_owned())?.metadata.resource_version)
+    }
+}
+
+impl<'t> Term<'t> {
+    fn new(shared: &'t Shared, Part { leads, store }: Part, loaded: Arc<Loaded>) -> Self {
+        let rate = shared.install.options.background_rate;
+        Self {
+            shared,
+            install: &shared.install,
+            leads,
+            policies: Policies::new(loaded),
+            ledger: Ledger::new(shared, store),
+            jobs: Queue::default(),
+            sweeps: Queue::default(),
+            checks: Queue::default(),
+            fates: fate::Fates::default(),
+            writes: Pace::new(rate, rate),
+            deletes: Pace::new(rate.div_ceil(5), rate.div_ceil(5)),
+        }
+    }
+
+    async fn run(&self, inbox: &Mutex<mpsc::Receiver<Record>>) {
+        let admitted = async {
+            while let Some(record) = inbox.lock().await.recv().await {
+                self.jobs.urge(&record.metadata.name);
+                self.ledger.offer(record);
+            }
+        };
+        let work = async {
+            self.ledger.listed().await;
+            self.fates.recall(self);
+            let jobs =
+                (0..JOBS_AT_ONCE).map(|_| self.jobs.serve(async |name| job::run(self, name).await));
+            let sweep = async |policy: &str| sweep::run(self, policy).await;
+            let check = async |policy: &str| rights::check(self, policy).await;
+            let lead = async {
+                if self.leads {
+                    let sweeps = [(); 2].map(|()| self.sweeps.serve(sweep));
+                    tokio::join!(feeds::run(self), join_all(sweeps), self.checks.serve(check));
+                }
+            };
+            tokio::join!(self.follow_policies(), join_all(jobs), lead);
+        };
+        tokio::join!(self.ledger.follow(&self.jobs), admitted, work);
+    }
+
+    async fn follow_policies(&self) {
+        let mut loaded = self.shared.loaded.clone();
+        self.ledger.each(|record| self.jobs.add(&record.metadata.name, Duration::ZERO));
+        loop {
+            let now = loaded.borrow_and_update().clone();
+            let changed = now.map(|now| self.policies.refresh(now)).unwrap_or_default();
+            for policy in &changed {
+                self.sweeps.urge(policy);
+                self.checks.urge(policy);
+            }
+            if !changed.is_empty() {
+                self.ledger.each(|record| {
+                    if changed.contains(&record.policy()) {
+                        self.jobs.add(&record.metadata.name, Duration::ZERO);
+                    }
+                });
+                self.ledger.changed.notify_one();
+            }
+            if loaded.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+
+    /// Waits for a turn to write an object. A leader that has lost its Lease gets none.
+    async fn turn(&self, pace: &Pace) -> Result<(), ApiError> {
+        pace.wait().await;
+        match self.install.leads() == self.leads {
+            true => Ok(()),
+            false => Err("this replica no longer leads".to_owned().into()),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The policies that have work for the leader.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::sweep::Survey;
+use crate::controllers::Loaded;
+use crate::model::background::Duty;
+use crate::model::policy::Policy;
+use crate::model::reference::Reference;
+use crate::model::snapshot::address;
+use crate::store::{self, Stored};
+
+/// One version of a policy.
+pub struct Held {
+    pub policy: Arc<Policy>,
+    /// As the policy is displayed.
+    pub key: String,
+    /// Absent for one from a file.
+    pub reference: Option<Reference>,
+    pub version: String,
+    /// Whether the break-glass switch names it.
+    pub is_paused: bool,
+    /// Absent until a sweep has made it.
+    pub survey: RefCell<Option<Survey>>,
+}
+
+/// A policy, and what it is in force with.
+#[derive(Clone)]
+pub struct InForce {
+    pub loaded: Arc<Loaded>,
+    pub held: Rc<Held>,
+}
+
+pub struct Policies(RefCell<(Arc<Loaded>, HashMap<String, Rc<Held>>)>);
+
+pub fn version(stored: &Stored) -> String {
+    format!("{}/{}", stored.uid, stored.generation)
+}
+
+impl Held {
+    pub fn duties(&self) -> &[Duty] {
+        store::duties(&self.policy)
+    }
+
+    pub fn duty(&self, rule: &str) -> Option<&Duty> {
+        self.duties().iter().find(|duty| *duty.rule == *rule)
+    }
+}
+
+impl Policies {
+    pub fn new(loaded: Arc<Loaded>) -> Self {
+        Self(RefCell::new((loaded, HashMap::default())))
+    }
+
+    /// Gives those that have come, changed or gone.
+    pub fn refresh(&self, loaded: Arc<Loaded>) -> BTreeSet<String> {
+        let has_work = |policy: &Policy| !store::duties(policy).is_empty();
+        let stored =
+            loaded.stored.iter().flat_map(|(_, all)| all).filter(|it| has_work(&it.policy));
+        let stored: HashMap<_, _> = stored.map(|it| (address(&it.policy.id), it)).collect();
+        let (mut before, mut now) =
+            (std::mem::take(&mut self.0.borrow_mut().1), HashMap::default());
+        let mut changed = BTreeSet::new();
+        for policy in loaded.snapshot.policies.iter().filter(|policy| has_work(policy)) {
+            let (key, stored) = (policy.id.to_string(), stored.get(&address(&policy.id)));
+            let version = stored.map(|it| version(it)).unwrap_or_default();
+            let is_paused = store::is_audit_only(&policy.id, &loaded.audit_only);
+            let same = before.remove(&key).filter(|held| {
+                Arc::ptr_eq(&held.policy, policy)
+                    && held.version == version
+                    && held.is_paused == is_paused
+            });
+            let held = same.unwrap_or_else(|| {
+                changed.insert(key.clone());
+                let (policy, reference) = (Arc::clone(policy), stored.map(|it| it.reference()));
+                Rc::new(Held {
+                    policy,
+                    key: key.clone(),
+                    reference,
+                    version,
+                    is_paused,
+                    survey: None.into(),
+                })
+            });
+            now.insert(key, held);
+        }
+        changed.extend(before.into_keys());
+        *self.0.borrow_mut() = (loaded, now);
+        changed
+    }
+
+    pub fn loaded(&self) -> Arc<Loaded> {
+        Arc::clone(&self.0.borrow().0)
+    }
+
+    pub fn get(&self, key: &str) -> Option<InForce> {
+        Some(InForce { loaded: self.loaded(), held: Rc::clone(self.0.borrow().1.get(key)?) })
+    }
+
+    pub fn all(&self) -> Vec<InForce> {
+        let held = |held: &Rc<Held>| InForce { loaded: self.loaded(), held: Rc::clone(held) };
+        self.0.borrow().1.values().map(held).collect()
+    }
+}

@@ -1,0 +1,243 @@
+//! A GenerateRequest: the work for one policy and one trigger.
+//!
+//! Any replica adds to `spec.requests`. Only the leader removes from there and writes the status,
+//! so merge patches never conflict. Releases read each other's, so a field may be added and none
+//! may change.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::controllers::digest;
+use crate::controllers::install::{INSTANCE, overlay};
+use crate::expr::encoding::hex;
+use crate::model::kinds::Scope;
+use crate::model::moment::Moment;
+use crate::model::policy::{PolicyId, PolicyKind};
+use crate::model::reference::Reference;
+use crate::model::request::Operation;
+
+pub const KIND: PolicyKind = PolicyKind {
+    group: "kyverno.io",
+    versions: &["v1"],
+    kind: "GenerateRequest",
+    scope: Scope::Namespaced,
+};
+/// The label of those for a trigger that leaves no object.
+pub const ONCE: &str = "usher/once";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub metadata: Metadata,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Metadata {
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource_version: String,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Spec {
+    /// Its name, after its namespace and a slash if it has one.
+    pub policy: String,
+    pub policy_kind: String,
+    pub resource: Reference,
+    /// Of the last request.
+    pub context: Context,
+    /// Whether the trigger is a request that leaves no object.
+    pub once: bool,
+    /// The record that the trigger was generated for, if it was.
+    pub parent: String,
+    /// Those that the leader has yet to take up, by the resource version that each replaces.
+    pub requests: BTreeMap<String, Request>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Context {
+    pub user_info: User,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct User {
+    pub roles: Vec<String>,
+    pub cluster_roles: Vec<String>,
+    pub user_info: serde_json::Map<String, Value>,
+}
+
+/// What it takes to evaluate a rule again with the same result.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Request {
+    pub operation: String,
+    pub rules: Vec<String>,
+    pub user: User,
+    /// In milliseconds since 1970.
+    pub time: u64,
+    pub seed: String,
+    /// Further fields of the admission request, as JSON text, which no merge patch alters.
+    pub review: String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    #[default]
+    Pending,
+    Failed,
+    Completed,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    pub state: State,
+    pub message: String,
+    pub generated_resources: Vec<Reference>,
+    /// Of the policy, and the uid of its definition. Empty for a policy from a file.
+    pub policy_api_version: String,
+    pub definition: String,
+    pub rules: Vec<Entry>,
+}
+
+/// One rule that the trigger has set to work.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Entry {
+    pub name: String,
+    /// Absent for adopted objects that no evaluation would give again.
+    pub request: Option<Request>,
+    /// Whether the request has yet to be carried out.
+    pub due: bool,
+    /// Whether the rule has stopped applying for another reason than a change of the trigger.
+    pub idle: bool,
+    pub generates: bool,
+    pub synchronized: bool,
+    pub goes_with_rule: bool,
+    /// The version of the policy and the fingerprint of the trigger that were last evaluated.
+    pub version: String,
+    pub trigger: String,
+    pub objects: Vec<Object>,
+    /// What it copies. One without a name is a list.
+    pub sources: Vec<Reference>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Object {
+    /// It has no uid while it is only planned.
+    #[serde(flatten)]
+    pub reference: Reference,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Reference>,
+    /// The fingerprints of what the rule asked for, and of what the server made of that.
+    pub wanted: String,
+    pub stored: String,
+}
+
+/// The one name for a policy, as it is displayed, and the uid of a trigger or of a request.
+pub fn name(policy: &str, trigger: &str) -> String {
+    let half = |salt| digest(format!("{salt} {policy} {trigger}").as_bytes());
+    format!("gr-{:016x}{:016x}", half(0), half(1))
+}
+
+impl Record {
+    pub fn new(policy: &PolicyId, trigger: Reference, key: &str) -> Self {
+        let slash = if policy.namespace.is_empty() { "" } else { "/" };
+        let spec = Spec {
+            policy: format!("{}{slash}{}", policy.namespace, policy.name),
+            policy_kind: policy.kind.to_string(),
+            resource: trigger,
+            ..Spec::default()
+        };
+        let metadata = Metadata { name: name(&policy.to_string(), key), ..Metadata::default() };
+        Self { metadata, spec, status: Status::default() }
+    }
+
+    pub fn read(document: &Value) -> Option<Self> {
+        Self::deserialize(document).ok().filter(|record| !record.spec.policy_kind.is_empty())
+    }
+
+    pub fn document(&self, instance: &str) -> Value {
+        let mut document = json!({"apiVersion": "kyverno.io/v1", "kind": KIND.kind});
+        overlay(&mut document, json!(self));
+        let once = self.spec.once.then_some((ONCE, instance));
+        let labels = Value::from_iter([(INSTANCE, instance)].into_iter().chain(once));
+        overlay(&mut document, json!({"metadata": {"labels": labels}}));
+        document
+    }
+
+    pub fn is_alike(&self, other: &Self) -> bool {
+        self.spec == other.spec && self.status == other.status
+    }
+
+    /// As the policy is displayed.
+    pub fn policy(&self) -> String {
+        format!("{} {}", self.spec.policy_kind, self.spec.policy)
+    }
+
+    /// The namespace and the name of the policy.
+    pub fn policy_name(&self) -> (&str, &str) {
+        self.spec.policy.split_once('/').unwrap_or(("", &self.spec.policy))
+    }
+
+    pub fn entry(&self, rule: &str) -> Option<&Entry> {
+        self.status.rules.iter().find(|entry| entry.name == rule)
+    }
+
+    /// Whether it would be of use for the rule to be offered with this version of the policy.
+    pub fn lacks(&self, rule: &str, version: &str) -> bool {
+        let is_asked =
+            self.spec.requests.values().any(|it| it.rules.iter().any(|name| name == rule));
+        let is_old = |entry: &Entry| !entry.due && !entry.synchronized && entry.version != version;
+        !is_asked && self.entry(rule).is_none_or(is_old)
+    }
+
+    pub fn absorb(&mut self, offer: Self) {
+        if !offer.spec.requests.is_empty() {
+            self.spec.context = offer.spec.context;
+        }
+        self.spec.requests.extend(offer.spec.requests);
+        for entry in offer.status.rules {
+            if self.lacks(&entry.name, &entry.version) {
+                self.status.rules.retain(|known| known.name != entry.name);
+                self.status.rules.push(entry);
+            }
+        }
+    }
+}
+
+impl Request {
+    pub fn new(operation: Operation) -> Self {
+        // A moment's own seed would give away that of every other request.
+        let seed = ring::digest::digest(&ring::digest::SHA256, &Moment::now().seed);
+        Self {
+            operation: operation.as_str().to_owned(),
+            time: jiff::Timestamp::now().as_millisecond().unsigned_abs(),
+            seed: hex(seed.as_ref()),
+            ..Self::default()
+        }
+    }
+
+    pub fn moment(&self) -> Moment {
+        let seed = ring::digest::digest(&ring::digest::SHA256, self.seed.as_bytes());
+        let now = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(self.time));
+        Moment {
+            now: now.unwrap_or(SystemTime::UNIX_EPOCH),
+            seed: seed.as_ref().try_into().unwrap_or_default(),
+        }
+    }
+
+    pub fn age(&self) -> Duration {
+        self.moment().now.elapsed().unwrap_or_default()
+    }
+}

@@ -1,0 +1,253 @@
+//! Puts the triggers that this replica admits on record, before it answers.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use foldhash::HashSet;
+use futures::future::try_join_all;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::{Notify, OnceCell, mpsc};
+use tokio::task::JoinSet;
+
+use super::Shared;
+use super::generated::APPLIER;
+use super::place::{self, Maker};
+use super::record::{KIND, ONCE, Record, Request as Recorded, User};
+use crate::cluster::{ApiError, Change, Resource, Selection, text_at};
+use crate::controllers::pace::Pace;
+use crate::controllers::{Loaded, Trouble, latest};
+use crate::model::background::{Admitted, Duty, Recorder};
+use crate::model::json::{Arena, Json};
+use crate::model::lookup::Need;
+use crate::model::reference::Reference;
+use crate::model::request::{Operation, Request};
+use crate::store;
+
+/// Records for triggers that leave no object, in the whole cluster.
+const MAX_ONCE: usize = 1000;
+const PER_SECOND: u32 = 200;
+const ROLES_TIME: Duration = Duration::from_secs(2);
+
+struct Notary {
+    shared: Arc<Shared>,
+    /// To this replica's own jobs, where the cluster stores no records.
+    outbox: mpsc::Sender<Record>,
+    /// The user that usher is to the API server.
+    username: OnceCell<String>,
+    once: Arc<Count>,
+    pace: Pace,
+    trouble: std::sync::Mutex<Trouble>,
+}
+
+/// Of the records for triggers that leave no object. They are followed from the first one on.
+#[derive(Default)]
+struct Count {
+    needed: Notify,
+    stored: AtomicUsize,
+}
+
+pub fn start(
+    shared: Arc<Shared>,
+    outbox: mpsc::Sender<Record>,
+    tasks: &mut JoinSet<()>,
+) -> Arc<dyn Recorder> {
+    let (once, install) = (Arc::new(Count::default()), Arc::clone(&shared.install));
+    let count = Arc::clone(&once);
+    crate::controllers::apart(tasks, async move || {
+        count.needed.notified().await;
+        let store = Resource::new(KIND.group, "v1", "generaterequests", &install.options.namespace);
+        let selection =
+            Selection::labelled(store, KIND.kind, format!("{ONCE}={}", install.options.name));
+        let names = RefCell::new(HashSet::default());
+        let report = |change| {
+            let mut names = names.borrow_mut();
+            match change {
+                Change::RelistStarted => names.clear(),
+                Change::Applied(object) => drop(names.insert(Reference::of(object.get()).name)),
+                Change::Deleted(object) => drop(names.remove(&Reference::of(object.get()).name)),
+                Change::RelistEnded | Change::Healthy(_) => {}
+            }
+            count.stored.store(names.len(), Ordering::Relaxed);
+            async {}
+        };
+        install.cluster.watch_selection(&selection, report).await;
+    });
+    let (pace, trouble) =
+        (Pace::new(PER_SECOND, PER_SECOND), Trouble::new("record a trigger").into());
+    Arc::new(Notary { shared, outbox, username: OnceCell::new(), once, pace, trouble })
+}
+
+impl Recorder for Notary {
+    fn record(
+        &self,
+        admitted: Admitted,
+    ) -> Pin<Box<dyn Future<Output = Result<(), String>> + Send + '_>> {
+        Box::pin(async move {
+            let recorded = self.record_all(&admitted).await.map_err(|error| error.message);
+            self.trouble
+                .lock()
+                .ok()
+                .and_then(|mut trouble| trouble.note(recorded.as_ref()).copied());
+            recorded
+        })
+    }
+}
+
+impl Notary {
+    async fn record_all(&self, admitted: &Admitted) -> Result<(), ApiError> {
+        let request = Request::read(admitted.request.get()).map_err(|error| error.to_string())?;
+        let loaded =
+            latest(&self.shared.loaded).ok_or_else(|| "no policies are loaded".to_owned())?;
+        let is_own = self.is_own(&request).await?;
+        let mut by_policy = BTreeMap::<_, (_, Vec<_>)>::new();
+        for (policy, rule) in &admitted.rules {
+            let duties = store::duties(policy).iter().filter(|it| *it.rule == **rule);
+            for duty in duties.filter(|duty| !(is_own && duty.skips_own)) {
+                by_policy.entry(policy.id.key()).or_insert((policy, Vec::new())).1.push(duty);
+            }
+        }
+        if by_policy.is_empty() || changes_nothing(&request) {
+            return Ok(());
+        }
+        let user = self.user(&request, &loaded).await;
+        let once = !request.subresource.is_empty()
+            || !matches!(request.operation, Operation::Create | Operation::Update);
+        let mut trigger = Reference::of(request.subject());
+        if !request.subresource.is_empty() {
+            (trigger.namespace, trigger.name) = (request.namespace.into(), request.name.into());
+        }
+        let replaced = request.old_object.at_path(&["metadata", "resourceVersion"]).as_str();
+        let parent =
+            Maker::of(&json!({"metadata": request.subject().at("metadata")})).map(|it| it.record());
+        let records = by_policy.into_values().map(|(policy, duties)| {
+            let mut record = Record::new(
+                &policy.id,
+                trigger.clone(),
+                if once { request.uid } else { &trigger.uid },
+            );
+            let recorded = Recorded {
+                rules: duties.iter().map(|duty| duty.rule.to_string()).collect(),
+                user: user.clone(),
+                review: review(&request, &duties, once),
+                ..Recorded::new(request.operation)
+            };
+            let spec = &mut record.spec;
+            spec.requests.insert(replaced.unwrap_or("none").to_owned(), recorded);
+            (spec.once, spec.context.user_info, spec.parent) =
+                (once, user.clone(), parent.clone().unwrap_or_default());
+            self.store(record, request.operation == Operation::Update && !once)
+        });
+        try_join_all(records).await.map(drop)
+    }
+
+    async fn store(&self, record: Record, may_exist: bool) -> Result<(), ApiError> {
+        let Some(store) = self.shared.store() else {
+            return Ok(self
+                .outbox
+                .try_send(record)
+                .map_err(|_| "past the limit of 1000 waiting triggers".to_owned())?);
+        };
+        if record.spec.once {
+            self.once.needed.notify_one();
+            if self.once.stored.load(Ordering::Relaxed) >= MAX_ONCE {
+                return Err(format!("past the limit of {MAX_ONCE} waiting triggers").into());
+            }
+        }
+        if !self.pace.wait_up_to(Duration::from_secs(1)).await {
+            return Err(format!("past the limit of {PER_SECOND} triggers a second").into());
+        }
+        let spec = json!({"context": record.spec.context, "requests": record.spec.requests});
+        let patch =
+            json!({"metadata": record.metadata, "spec": spec, "status": {"state": "Pending"}});
+        // The leader may create or delete it between any two calls.
+        for exists in [may_exist, !may_exist].into_iter().cycle().take(4) {
+            let written = match exists {
+                true => self.shared.install.cluster.patch(&store, &patch).await.map(drop),
+                false => self.shared.create(&store, &record).await.map(drop),
+            };
+            match written {
+                Err(_) if self.shared.store().is_none() => {
+                    return Box::pin(self.store(record, false)).await;
+                }
+                Err(error) if error.is_outdated() => {}
+                written => return written,
+            }
+        }
+        Err("its GenerateRequest keeps changing".to_owned().into())
+    }
+
+    /// On a laptop usher may share a user with its operator, whose writes are triggers.
+    async fn is_own(&self, request: &Request<'_>) -> Result<bool, ApiError> {
+        let ask = async || {
+            let reviews = Resource::new("authentication.k8s.io", "v1", "selfsubjectreviews", "");
+            let review = self.shared.install.cluster.create(&reviews, &json!({})).await?;
+            Ok::<_, ApiError>(text_at(&review, "/status/userInfo/username").to_owned())
+        };
+        let username = self.username.get_or_try_init(ask).await?;
+        let manager = request.json.at_path(&["options", "fieldManager"]).text();
+        Ok(request.username() == username
+            && (username.starts_with("system:serviceaccount:")
+                || ["usher", APPLIER].contains(&manager)))
+    }
+
+    /// Without roles if they cannot be had. A rule that asks for them has just had them.
+    async fn user(&self, request: &Request<'_>, loaded: &Loaded) -> User {
+        let groups: Vec<_> = request.groups().collect();
+        let need = Need::Roles {
+            username: request.username(),
+            groups: &groups,
+            namespace: request.namespace,
+        };
+        let lookups = &self.shared.install.lookups;
+        let roles = lookups.settle(&loaded.snapshot.library, ROLES_TIME, |_, _, lookup, _| {
+            Ok(User::deserialize(json!(lookup.get(&need)?.unwrap_or_default())).unwrap_or_default())
+        });
+        let user_info = json!(request.user_info).as_object().cloned().unwrap_or_default();
+        User { user_info, ..roles.await.unwrap_or_default() }
+    }
+}
+
+/// The API server stores nothing for such an update, so it could never be seen to have landed.
+fn changes_nothing(request: &Request<'_>) -> bool {
+    let [new, old] = [request.object, request.old_object].map(|object| {
+        let lists = ["finalizers", "ownerReferences"].map(|key| object.at("metadata").at(key));
+        (request.operation == Operation::Update && request.subresource.is_empty())
+            .then(|| (place::fingerprint(&json!(object)), lists, object.at("status")))
+    });
+    new.is_some() && new == old
+}
+
+/// As much of the request as the rules may need beside the stored trigger.
+fn review(request: &Request<'_>, duties: &[&Duty], once: bool) -> String {
+    let arena = Arena::new();
+    let keeps_data = !request.is_about_a_secret() || duties.iter().any(|duty| duty.reads.data);
+    let pared = |object| pare(&arena, object, keeps_data);
+    let members = request.json.members().iter().filter_map(|&(key, value)| match key {
+        "object" if once => Some((key, pared(value))),
+        "oldObject" if once || duties.iter().any(|duty| duty.reads.old_object) => {
+            Some((key, pared(value)))
+        }
+        "uid" | "options" | "dryRun" => Some((key, value)),
+        "object" | "oldObject" | "userInfo" => None,
+        _ => once.then_some((key, value)),
+    });
+    Json::Object(&Vec::from_iter(members)).to_string()
+}
+
+fn pare<'a>(arena: &'a Arena, object: Json<'a>, keeps_data: bool) -> Json<'a> {
+    let Some(metadata) = object.get("metadata") else { return object };
+    let mut metadata = metadata.without(arena, "managedFields");
+    if keeps_data {
+        return object.with(arena, "metadata", metadata);
+    }
+    if let Some(annotations) = metadata.get("annotations") {
+        let rest = annotations.without(arena, "kubectl.kubernetes.io/last-applied-configuration");
+        metadata = metadata.with(arena, "annotations", rest);
+    }
+    object.with(arena, "metadata", metadata).without(arena, "data").without(arena, "stringData")
+}

@@ -1,0 +1,76 @@
+//! Finds the permissions that usher lacks for the work of each policy, for that policy's status.
+
+use std::time::Duration;
+
+use super::queue::Next;
+use super::{Term, policies};
+use crate::store::{self, Stored};
+
+const INTERVAL: Duration = Duration::from_secs(300);
+/// While something is lacking.
+const SHORT_INTERVAL: Duration = Duration::from_secs(5);
+const CALL_TIME: Duration = Duration::from_secs(10);
+
+/// What has been found for one version of a policy.
+#[derive(Clone, PartialEq)]
+pub struct Rights {
+    version: String,
+    /// What a rule cannot work without.
+    pub vital: Vec<String>,
+    pub other: Vec<String>,
+}
+
+impl Rights {
+    pub fn is_of(&self, stored: &Stored) -> bool {
+        self.version == policies::version(stored)
+    }
+}
+
+/// Whether a failure is the API server's refusal of a permission.
+pub fn is_denial(message: &str) -> bool {
+    message.contains("is forbidden: User ")
+        || message.contains("attempting to grant RBAC permissions")
+}
+
+pub async fn check(term: &Term<'_>, key: &str) -> Next {
+    let all = &term.install.rights;
+    let Some(policy) = term.policies.get(key) else {
+        all.send_modify(|all| drop(all.remove(key)));
+        return Next::Never;
+    };
+    let (held, library) = (&policy.held, &policy.loaded.snapshot.library);
+    let lacks = term
+        .install
+        .lookups
+        .settle(library, CALL_TIME, |_, _, lookup, _| store::lacks(&held.policy, lookup));
+    let Ok(lacks) = lacks.await else { return Next::Retry };
+    let named =
+        |is_vital| lacks.iter().filter(move |it| it.is_vital == is_vital).map(ToString::to_string);
+    let (vital, mut other): (Vec<_>, Vec<_>) = (named(true).collect(), named(false).collect());
+    // A kind or a namespace that is a variable shows only when the work is done.
+    let (mut waiting, mut refusals) = (Vec::new(), Vec::new());
+    term.ledger.each(|record| {
+        if is_denial(&record.status.message) && record.policy() == key {
+            waiting.push(record.metadata.name.clone());
+            refusals.push(record.status.message.clone());
+        }
+    });
+    other.extend(refusals.into_iter().min().filter(|_| vital.is_empty()));
+    let rights = Rights { version: held.version.clone(), vital, other };
+    let is_lacking = !rights.vital.is_empty();
+    let mut before = None;
+    all.send_modify(|all| before = all.insert(key.to_owned(), rights.clone()));
+    if !is_lacking && before.is_some_and(|before| !before.vital.is_empty()) {
+        term.sweeps.urge(key);
+        waiting.iter().for_each(|name| term.jobs.add(name, Duration::ZERO));
+    }
+    if !term.ledger.is_stored() {
+        static SAID: std::sync::Once = std::sync::Once::new();
+        SAID.call_once(|| {
+            tracing::warn!(
+                "the cluster stores no GenerateRequests; work in progress is lost with this process"
+            )
+        });
+    }
+    Next::After(if is_lacking { SHORT_INTERVAL } else { INTERVAL })
+}

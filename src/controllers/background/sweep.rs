@@ -1,0 +1,266 @@
+//! Finds the triggers that no admission has put on record: those that existed before their
+//! policy, those that came while usher was away, and those that Kyverno has generated for.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Term;
+use super::evaluate::Trigger;
+use super::place::{self, Maker, POLICY_LABEL};
+use super::policies::{Held, InForce};
+use super::queue::Next;
+use super::record::{self, Entry, Object, Record, Request};
+use crate::cluster::{ApiError, Resource, text_at};
+use crate::controllers::latest;
+use crate::model::background::{Access, Duty};
+use crate::model::discovery::{Discovery, Served};
+use crate::model::json::Arena;
+use crate::model::kinds::{Scope, plural, split_api_version};
+use crate::model::program::Target;
+use crate::model::request::Operation;
+
+const INTERVAL: Duration = Duration::from_secs(3600);
+/// The jobs that may be due while a sweep goes on.
+const BACKLOG: usize = 100;
+
+/// What is found out about a version of a policy before its triggers are looked at.
+pub struct Survey {
+    /// An object that was created later has been a trigger.
+    since: Timestamp,
+    /// Generated objects that are on no record, by the uid of their trigger and by rule.
+    adoptable: HashMap<[String; 2], Vec<Object>>,
+}
+
+impl Duty {
+    /// Whether an object that was created while the rule was in force tells all that it needs.
+    pub(super) fn catches_up(&self) -> bool {
+        self.upkeep.is_some() && !self.reads.request
+    }
+
+    /// The write that would make an object of this resource a trigger.
+    fn write_of(&self, served: &Served) -> Option<Operation> {
+        let is_for_it = |it: &&Target| it.subresource.admits("") && served.is_among(it);
+        let has = |operation| {
+            self.triggers.iter().filter(is_for_it).any(|it| it.operations.contains(operation))
+        };
+        [Operation::Create, Operation::Update].into_iter().find(|operation| has(*operation))
+    }
+}
+
+/// The resources whose objects may be triggers of the chosen duties.
+pub fn trigger_resources<'d>(
+    discovery: &'d Discovery,
+    held: &Held,
+    chosen: impl Fn(&Duty) -> bool,
+) -> Vec<&'d Served> {
+    let duties: Vec<_> = held.duties().iter().filter(|duty| chosen(duty)).collect();
+    let mut all = discovery.matched(duties.iter().flat_map(|duty| &duty.triggers));
+    all.retain(|served| {
+        (held.policy.id.namespace.is_empty() || served.scope == Scope::Namespaced)
+            && duties.iter().any(|duty| duty.write_of(served).is_some())
+    });
+    all
+}
+
+pub async fn run(term: &Term<'_>, key: &str) -> Next {
+    let Some(policy) = term.policies.get(key) else { return Next::Never };
+    if policy.held.is_paused || policy.held.policy.breakage().is_some() {
+        return Next::Never;
+    }
+    match term.sweep(&policy).await {
+        Ok(()) => Next::After(INTERVAL),
+        Err(error) => {
+            tracing::debug!(policy = key, cause = error.message, "cannot list the triggers");
+            Next::Retry
+        }
+    }
+}
+
+impl Term<'_> {
+    async fn sweep(&self, policy: &InForce) -> Result<(), ApiError> {
+        let (held, discovery) = (&*policy.held, latest(&self.shared.discovery).unwrap_or_default());
+        let is_repeated = held.survey.borrow().is_some();
+        let survey = Survey {
+            since: self.since(held).await?,
+            adoptable: self.adoptable(held, &discovery).await?,
+        };
+        let adopts = !survey.adoptable.is_empty();
+        held.survey.replace(Some(survey));
+        for served in
+            trigger_resources(&discovery, held, |it| adopts || it.for_existing || it.catches_up())
+        {
+            let resource = place::resource(served, &held.policy.id.namespace);
+            self.list(resource, &served.kind, "", async |object| {
+                self.jobs.room(BACKLOG).await;
+                self.consider(
+                    policy,
+                    Trigger { object: &object, resource: &served.plural },
+                    served,
+                    true,
+                )
+                .await;
+            })
+            .await?;
+        }
+        // What a rule looks up may have changed, and nothing tells of that.
+        self.ledger.each(|record| {
+            if is_repeated && record.policy() == held.key {
+                self.jobs.add(&record.metadata.name, Duration::ZERO);
+            }
+        });
+        Ok(())
+    }
+
+    pub async fn list(
+        &self,
+        resource: Resource,
+        kind: &str,
+        selector: &str,
+        mut visit: impl AsyncFnMut(Value),
+    ) -> Result<(), ApiError> {
+        let (mut pages, mut arena) =
+            (self.install.cluster.pages(resource, kind).labelled(selector), Arena::new());
+        loop {
+            let page = match pages.next(&arena).await {
+                // A resource such as `bindings` can be written and not listed.
+                Ok(None) | Err(ApiError { code: Some(405), .. }) => return Ok(()),
+                page => page?,
+            };
+            for object in page.into_iter().flat_map(|page| page.objects) {
+                visit(json!(object)).await;
+            }
+            arena.reset();
+        }
+    }
+
+    /// The later of the last change to the policy and the installation of usher, by the API server's
+    /// clock. Without lasting records, what was done before this process is not known.
+    async fn since(&self, held: &Held) -> Result<Timestamp, ApiError> {
+        let install = self.install;
+        let Some(stored) = held.reference.as_ref().filter(|_| self.ledger.is_stored()) else {
+            let earlier = held.survey.borrow().as_ref().map(|survey| survey.since);
+            return Ok(earlier.unwrap_or_else(Timestamp::now));
+        };
+        if !held.duties().iter().any(Duty::catches_up) {
+            return Ok(Timestamp::MAX);
+        }
+        let (group, version) = split_api_version(&stored.api_version);
+        let policies = Resource::new(group, version, &plural(&stored.kind), &stored.namespace);
+        let policy = install.cluster.find(&policies, &stored.name).await?.unwrap_or_default();
+        let lease = install
+            .cluster
+            .find(&install.leases(), &install.options.name)
+            .await?
+            .unwrap_or_default();
+        let writes = policy
+            .pointer("/metadata/managedFields")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten();
+        let writes = writes.filter(|write| write.pointer("/fieldsV1/f:spec").is_some());
+        let last_write = writes.filter_map(|write| text_at(write, "/time").parse().ok()).max();
+        let installed = text_at(&lease, "/metadata/creationTimestamp").parse().ok();
+        Ok(last_write.zip(installed).map_or_else(Timestamp::now, |(a, b)| Timestamp::max(a, b)))
+    }
+
+    async fn adoptable(
+        &self,
+        held: &Held,
+        discovery: &Discovery,
+    ) -> Result<HashMap<[String; 2], Vec<Object>>, ApiError> {
+        let (id, mut found) = (&held.policy.id, HashMap::<_, Vec<_>>::default());
+        let kept = held.duties().iter().filter(|it| it.upkeep.is_some_and(|it| it.synchronized));
+        let touches =
+            kept.flat_map(|duty| &duty.touches).filter(|it| it.access == Access::Generate);
+        let mut resources = foldhash::HashSet::default();
+        for touch in touches {
+            let served = discovery.resolve(touch.group.as_deref().unwrap_or(""), &touch.name);
+            let Some(served) = served.filter(|_| id.name.len() < 64) else { continue };
+            let namespace = if id.namespace.is_empty() { &touch.namespace } else { &*id.namespace };
+            let resource = place::resource(served, namespace);
+            if !resources.insert(resource.clone()) {
+                continue;
+            }
+            let selector = format!("{POLICY_LABEL}={}", id.name);
+            self.list(resource, &served.kind, &selector, async |object| {
+                let Some(maker) = Maker::of(&object).filter(|it| it.policy == held.key) else {
+                    return;
+                };
+                if self.ledger.get(&maker.record()).is_none_or(|it| it.entry(&maker.rule).is_none())
+                {
+                    let object =
+                        Object { reference: place::reference(&object), ..Object::default() };
+                    found.entry([maker.trigger, maker.rule]).or_default().push(object);
+                }
+            })
+            .await?;
+        }
+        Ok(found)
+    }
+
+    /// Offers the work that an object should have on record and has not. `is_swept` is false for
+    /// one that a watch tells of.
+    pub async fn consider(
+        &self,
+        policy: &InForce,
+        trigger: Trigger<'_>,
+        served: &Served,
+        is_swept: bool,
+    ) {
+        let (held, object, options) = (&*policy.held, trigger.object, &self.install.options);
+        let (reference, maker) = (place::reference(object), Maker::of(object));
+        let home =
+            if served.plural == "namespaces" { &reference.name } else { &reference.namespace };
+        let Some(since) = held.survey.borrow().as_ref().map(|survey| survey.since) else { return };
+        if place::is_ending(object)
+            || options.excluded_namespaces.iter().chain([&options.namespace]).any(|it| it == home)
+        {
+            return;
+        }
+        let known = self.ledger.get(&record::name(&held.key, &reference.uid));
+        let is_new = text_at(object, "/metadata/creationTimestamp")
+            .parse()
+            .is_ok_and(|at: Timestamp| at > since);
+        let mut offer = Record::new(&held.policy.id, reference.clone(), &reference.uid);
+        offer.spec.parent = maker.as_ref().map(Maker::record).unwrap_or_default();
+        for duty in held.duties() {
+            let Some(operation) = duty.write_of(served) else { continue };
+            let rule = duty.rule.to_string();
+            let adopted = held
+                .survey
+                .borrow_mut()
+                .as_mut()
+                .and_then(|it| it.adoptable.remove(&[reference.uid.clone(), rule.clone()]));
+            let is_missed = duty.catches_up()
+                && (is_new || duty.for_existing)
+                && !(duty.skips_own && maker.is_some())
+                && known.as_ref().is_none_or(|known| known.entry(&rule).is_none());
+            let is_wanted = adopted.is_some() || is_missed || duty.for_existing && is_swept;
+            if !is_wanted || known.as_ref().is_some_and(|known| !known.lacks(&rule, &held.version))
+            {
+                continue;
+            }
+            let request = Request::new(operation);
+            let mut entry = Entry { name: rule, version: held.version.clone(), ..Entry::default() };
+            entry.follow(duty);
+            match adopted {
+                Some(objects) => {
+                    (entry.objects, entry.trigger) = (objects, place::fingerprint(object));
+                    entry.request = (!duty.reads.chance).then_some(request);
+                }
+                None if self.triggered(policy, &request, trigger).await.contains(&entry.name) => {
+                    (entry.request, entry.due) = (Some(request), true);
+                }
+                None => continue,
+            }
+            offer.status.rules.push(entry);
+        }
+        if !offer.status.rules.is_empty() {
+            self.jobs.add(&offer.metadata.name, Duration::ZERO);
+            self.ledger.offer(offer);
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! A MutatingPolicy with `mutateExisting`: it changes stored objects, on a trigger or by itself.
+
+use super::run::Runner;
+use crate::dialect::kyverno::fault::{Explain, Result};
+use crate::dialect::kyverno::objects::{Kind, Query};
+use crate::dialect::kyverno::rule::Judged;
+use crate::dialect::kyverno::run::Stage;
+use crate::dialect::kyverno::variables::Scope;
+use crate::expr::cel_policy::{Expression, Frame, Inputs, Matching, Reader};
+use crate::model::background::{Access, Duty, NOT_RUN, Reads, Touch};
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::manifest::Document;
+use crate::model::outcome::{Outcome, Status, Write};
+use crate::model::program::{Context, Evaluate, Name, Target};
+use crate::model::request::{Operation, Request, TypeName};
+use crate::model::spec::Field;
+
+/// The duty whose triggers are the targets themselves. The other has no name, like the policy's result.
+const SWEEP: &str = "existing";
+
+pub struct Existing {
+    /// Absent if the policy changes what it matches.
+    targets: Option<Matching>,
+    /// It gives the targets, and their rules then only name a subresource.
+    expression: Option<Expression>,
+    conditions: Vec<Expression>,
+}
+
+fn spelt(name: &Name) -> &str {
+    if let Name::Is(name) = name { name } else { "*" }
+}
+
+impl Existing {
+    pub fn compile(spec: &Field<'_>, reader: &Reader) -> Self {
+        let field = spec.get("targetMatchConstraints");
+        let members = field.json.members().iter().copied();
+        let rules: Vec<_> = members.filter(|(key, _)| *key != "expression").collect();
+        let (targets, source) =
+            (Matching::read(&field.holding(Json::Object(&rules))), field.get("expression"));
+        let expression = (!source.json.text().is_empty()).then(|| reader.expression(&source, &[]));
+        if expression.is_none() && targets.targets().iter().any(|it| it.resource == Name::Any) {
+            field.unsupported("a wildcard as the resource of a target");
+        }
+        Self {
+            targets: (expression.is_some() || !targets.targets().is_empty()).then_some(targets),
+            expression,
+            conditions: reader.conditions(&spec.get("targetMatchConditions")),
+        }
+    }
+
+    pub fn has_targets(&self) -> bool {
+        self.targets.is_some()
+    }
+
+    pub fn duties(&self, spec: &Field<'_>, triggers: Vec<Target>) -> Vec<Duty> {
+        let targets = self.targets.as_ref().map_or_else(|| triggers.clone(), Matching::targets);
+        let touch = |target: &Target| Touch {
+            path: spec.path().to_owned(),
+            group: Some(spelt(&target.group).to_owned()).filter(|group| group != "*"),
+            name: spelt(&target.resource).to_owned(),
+            subresource: spelt(&target.subresource).replace('*', ""),
+            namespace: String::new(),
+            access: Access::Change,
+        };
+        let skips_own = spec.json.at_path(&["evaluation", "skipBackgroundRequests"]);
+        let duty = |rule: &str, triggers, for_existing| Duty {
+            rule: rule.into(),
+            upkeep: None,
+            triggers,
+            for_existing,
+            skips_own: skips_own != Json::Bool(false),
+            reads: Reads::in_text(&spec.json.to_string()),
+            touches: targets.iter().map(touch).collect(),
+        };
+        if !self.has_targets() || self.expression.is_some() {
+            return vec![duty("", triggers, true)];
+        }
+        let stored = targets.iter().map(|it| Target { subresource: Name::new(""), ..it.clone() });
+        vec![duty("", triggers, false), duty(SWEEP, stored.collect(), true)]
+    }
+}
+
+pub struct ExistingRunner {
+    pub runner: Runner,
+    pub stage: Stage,
+}
+
+impl Evaluate for ExistingRunner {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        let (runner, stage) = (&self.runner, self.stage.under(cx));
+        let Some(existing) = &runner.policy.existing else { return Ok(()) };
+        for duty in &runner.policy.duties {
+            let is_asked = match cx.focus {
+                Some(focus) => focus.rule.is_none_or(|only| *only == *duty.rule),
+                None => duty.rule.is_empty(),
+            };
+            if !is_asked || !duty.triggers.iter().any(|it| it.admits(cx.request)) {
+                continue;
+            }
+            let judged = match &*duty.rule {
+                SWEEP => runner.change(existing, cx, cx.object),
+                _ if existing.has_targets() => runner.triggered(existing, cx, stage),
+                _ => {
+                    runner.judge(cx).map(|judged| judged.map(|it| own_write(cx, it, cx.object, "")))
+                }
+            };
+            let Some(judged) = Judged::or_error(cx, judged)? else { continue };
+            let judged = match stage {
+                Stage::Work => judged,
+                _ if judged.status == Status::Skip => continue,
+                Stage::Trigger => Judged::deferred(),
+                Stage::Idle => Judged::new(Status::Error, NOT_RUN),
+            };
+            let action = runner.policy.trigger_action(stage);
+            outcomes.push(judged.outcome(&runner.id, &duty.rule, action));
+        }
+        Ok(())
+    }
+}
+
+/// The mutation of `cx.object` as a write.
+fn own_write<'a>(
+    cx: &Context<'a>,
+    judged: Judged<'a>,
+    origin: Json<'a>,
+    subresource: &'a str,
+) -> Judged<'a> {
+    let write = judged.mutated.map(|after| Write { before: cx.object, after, origin, subresource });
+    Judged { writes: cx.arena.alloc_slice_fill_iter(write), mutated: None, ..judged }
+}
+
+impl Runner {
+    /// It gives the changes to all targets or an error, never some of them.
+    fn triggered<'a>(
+        &'a self,
+        existing: &'a Existing,
+        cx: &Context<'a>,
+        stage: Stage,
+    ) -> Result<Option<Judged<'a>>> {
+        let Some((matching, _)) = self.policy.variants.first() else { return Ok(None) };
+        if !self.governs(cx.request) || !matching.matches(cx)?.map_err(str::to_owned)? {
+            return Ok(None);
+        }
+        let targets = self.with_inputs(cx, |inputs| -> Result<_> {
+            let inputs = Inputs { object: cx.request.subject(), ..inputs };
+            let frame = Frame::new(cx, &self.policy.variables, inputs);
+            if !frame.meets(&self.policy.conditions)?.map_err(str::to_owned)? {
+                return Ok(None);
+            }
+            Ok(Some(match &existing.expression {
+                _ if stage != Stage::Work => Vec::new(),
+                Some(expression) => computed(frame.json(expression)?.map_err(str::to_owned)?)?,
+                None => self.listed(existing, cx)?,
+            }))
+        })?;
+        let Some(targets) = targets else { return Ok(None) };
+        let mut writes = Vec::new();
+        for target in targets {
+            match self.change(existing, cx, target)? {
+                Some(failed @ Judged { status: Status::Error, .. }) => return Ok(Some(failed)),
+                judged => writes.extend(judged.iter().flat_map(|judged| judged.writes)),
+            }
+        }
+        let writes = cx.arena.alloc_slice_copy(&writes);
+        Ok(Some(Judged { writes, ..Judged::new(Status::Pass, "success") }))
+    }
+
+    fn listed<'a>(&'a self, existing: &Existing, cx: &Context<'a>) -> Result<Vec<Json<'a>>> {
+        let (subject, mut objects) = (self.subject(cx), Vec::new());
+        let (scope, mut seen) = (Scope::new(&subject), foldhash::HashSet::default());
+        for target in existing.targets.iter().flat_map(Matching::targets) {
+            let names = [&target.group, &target.version, &target.resource].map(spelt);
+            if seen.insert([names[0], names[2]].map(str::to_owned))
+                && let Some(kind) = Kind::of_resource(&scope, names)?
+            {
+                objects.extend(kind.select(&scope, &Query::default())?);
+            }
+        }
+        Ok(objects)
+    }
+
+    /// Expressions see the target as `object`, and the trigger as `request`.
+    fn change<'a>(
+        &'a self,
+        existing: &'a Existing,
+        cx: &Context<'a>,
+        origin: Json<'a>,
+    ) -> Result<Option<Judged<'a>>> {
+        let (subject, document) = (self.subject(cx), Document::unplaced(origin));
+        let (scope, (group, version)) = (Scope::new(&subject), document.group_and_version());
+        if subject.confined_to.is_some_and(|own| own != document.namespace()) {
+            return Err("a namespaced policy changes objects of its own namespace only"
+                .to_owned()
+                .into());
+        }
+        let kind = Kind::find(&scope, document.api_version(), document.kind())?;
+        let rules = existing.targets.iter().flat_map(Matching::targets);
+        let mut rules =
+            rules.filter(|it| it.group.admits(group) && it.resource.admits(kind.resource));
+        let rule = rules.next();
+        let subresource = rule.as_ref().map_or("", |it| spelt(&it.subresource).trim_matches('*'));
+        let subresource = &*cx.arena.alloc_str(subresource);
+        let creates = rule.is_some_and(|it| !it.operations.contains(Operation::Update));
+        let request = cx.arena.alloc(Request {
+            kind: TypeName { group, version, name: kind.name },
+            resource: TypeName { group, version, name: kind.resource },
+            subresource,
+            name: document.name(),
+            namespace: document.namespace(),
+            operation: if creates { Operation::Create } else { Operation::Update },
+            object: origin,
+            old_object: Json::Null,
+            ..*cx.request
+        });
+        let cx = Context { request, object: origin, ..*cx };
+        let listed = existing.targets.as_ref().filter(|_| existing.expression.is_none());
+        let matches = listed.map_or(Ok(Ok(true)), |targets| targets.matches(&cx))?;
+        if !matches.map_err(str::to_owned).during(format_args!("failed to execute matching"))? {
+            return Ok(None);
+        }
+        let cx = Context { object: kind.body(&scope, origin, subresource)?, ..cx };
+        Ok(Some(own_write(&cx, self.apply(&cx, &[], &existing.conditions)?, origin, subresource)))
+    }
+}
+
+/// One object, or a list.
+fn computed(value: Json<'_>) -> Result<Vec<Json<'_>>> {
+    match (value, value.get("items")) {
+        (Json::Null, _) => Ok(Vec::new()),
+        (_, Some(items)) => Ok(items.items().to_vec()),
+        (Json::Object(_), None) => Ok(vec![value]),
+        _ => Err(format!("the targets must be a map, found {}", value.type_name()).into()),
+    }
+}
