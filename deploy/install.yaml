@@ -68,6 +68,7 @@ rules:
       - policies.kyverno.io
       - policyexceptions.kyverno.io
       - globalcontextentries.kyverno.io
+      - generaterequests.kyverno.io
       - policyviolations.kyverno.io
       - clusterpolicyviolations.kyverno.io
       - validatingpolicies.policies.kyverno.io
@@ -82,7 +83,7 @@ rules:
     resources: ["policies","gitreporestrictions"]
     verbs: [list, watch]
   - apiGroups: [kyverno.io]
-    resources: ["clusterpolicies","policies","policyexceptions","globalcontextentries"]
+    resources: ["clusterpolicies","policies","policyexceptions","globalcontextentries","generaterequests"]
     verbs: [list, watch]
   - apiGroups: [policies.kyverno.io]
     resources: ["validatingpolicies","mutatingpolicies","namespacedvalidatingpolicies","namespacedmutatingpolicies","policyexceptions"]
@@ -91,6 +92,10 @@ rules:
   - apiGroups: [policies.kyverno.io]
     resources: [imagevalidatingpolicies, namespacedimagevalidatingpolicies]
     verbs: [list, watch]
+  # To make sure that a policy is gone before anything is deleted with it, and for when it changed.
+  - apiGroups: [kyverno.io]
+    resources: [clusterpolicies, policies]
+    verbs: [get]
   - apiGroups: [kyverno.io]
     resources: [clusterpolicies/status, policies/status]
     verbs: [patch]
@@ -143,6 +148,20 @@ aggregationRule:
     - matchLabels: {usher/lookups-of: "usher"}
 ---
 # Source: usher/templates/rbac.yaml
+# What rules generate or change. To add to it, create a ClusterRole with the first label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "usher:generate"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {usher/aggregate-to-generate: "true"}
+    - matchLabels: {usher/generate-of: "usher"}
+---
+# Source: usher/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -171,6 +190,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: "usher:lookups"
+subjects:
+  - kind: ServiceAccount
+    name: "usher"
+    namespace: "usher"
+---
+# Source: usher/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "usher:generate"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "usher:generate"
 subjects:
   - kind: ServiceAccount
     name: "usher"
@@ -191,6 +227,9 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [kyverno.io]
+    resources: [generaterequests]
+    verbs: [get, create, patch, delete]
   # To tell a replica that has gone from one that has only lost the API server.
   - apiGroups: [""]
     resources: [pods]
@@ -312,6 +351,7 @@ spec:
             - --exclude-namespace=kube-system
             - --watch=fleet,kyverno
             - --max-concurrency=4
+            - --generate-rate=50
             - --shutdown-delay=5s
             - --log-format=json
             - --log-level=info

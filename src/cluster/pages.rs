@@ -48,6 +48,8 @@ pub struct Pages<'p> {
     client: &'p kube::Client,
     resource: Resource,
     kind: &'p str,
+    /// The start of the query.
+    selector: String,
     cursor: Cursor,
 }
 
@@ -60,11 +62,18 @@ pub struct Page<'a> {
 
 impl Cluster {
     pub fn pages<'p>(&'p self, resource: Resource, kind: &'p str) -> Pages<'p> {
-        Pages { client: &self.client, resource, kind, cursor: Cursor::new(PAGE_OBJECTS) }
+        let cursor = Cursor::new(PAGE_OBJECTS);
+        Pages { client: &self.client, resource, kind, selector: String::new(), cursor }
     }
 }
 
 impl Pages<'_> {
+    pub fn labelled(self, selector: &str) -> Self {
+        let selector =
+            format!("labelSelector={}&", utf8_percent_encode(selector, NON_ALPHANUMERIC));
+        Self { selector, ..self }
+    }
+
     /// A list that outlasts the server's history goes on from the same key, in the present.
     pub async fn next<'a>(&mut self, arena: &'a Arena) -> Result<Option<Page<'a>>, ApiError> {
         let list = loop {
@@ -103,7 +112,7 @@ impl Pages<'_> {
 
     /// The status, and the text unless it is too long.
     async fn fetch(&self, query: String) -> Result<(u16, Option<String>), String> {
-        let request = Request::get(format!("{}?{query}", self.resource.path()));
+        let request = Request::get(format!("{}?{}{query}", self.resource.path(), self.selector));
         let request = request.body(Body::empty()).map_err(|error| error.to_string())?;
         let response = self.client.send(request).await.map_err(|error| error.to_string())?;
         let code = response.status().as_u16();

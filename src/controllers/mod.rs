@@ -5,6 +5,7 @@
 //! but for what a replica has to tell of the requests that it has answered. Each
 //! task compares what is with what should be, so none depends on having seen an event.
 
+mod background;
 pub mod certificates;
 pub mod definitions;
 mod discovery;
@@ -30,6 +31,7 @@ use self::install::Install;
 pub use self::install::Options;
 use crate::cluster::{Cluster, Definitions, Lookups};
 use crate::engine::Note;
+use crate::model::background::{Outliving, Recorder};
 use crate::model::dialect::Settings;
 use crate::model::json::OwnedJson;
 use crate::model::policy::PolicyKind;
@@ -46,6 +48,7 @@ pub struct Loaded {
     pub snapshot: Arc<Snapshot>,
     /// The entries of the break-glass switch.
     pub audit_only: Vec<String>,
+    pub outliving: Arc<Outliving>,
     pub kyverno_config: Option<Arc<OwnedJson>>,
     /// The policies that came from the cluster, by kind.
     pub stored: Vec<(&'static PolicyKind, Vec<Arc<Stored>>)>,
@@ -67,6 +70,7 @@ pub struct Controllers {
     pub serving: Latest<Pair>,
     /// For the webhook, to tell of each admission.
     pub notes: tokio::sync::mpsc::Sender<Note>,
+    pub recorder: Arc<dyn Recorder>,
     install: Arc<Install>,
 }
 
@@ -80,6 +84,8 @@ pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Contr
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
+    let recorder =
+        background::start(&install, loaded.clone(), discovery.clone(), definitions.clone(), tasks);
     tasks.spawn(statistics::run(Arc::clone(&install), loaded.clone(), discovery.clone()));
     let inputs = reports::Inputs {
         settings,
@@ -87,15 +93,15 @@ pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Contr
         discovery: discovery.clone(),
         definitions: definitions.clone(),
     };
-    let (notes, rights) = reports::start(&install, inputs, tasks);
+    let (notes, permissions) = reports::start(&install, inputs, tasks);
     let own = replicas::Own { loaded, pairs: [offered.clone(), serving.clone()] };
     let peers = replicas::start(&install, own.clone(), tasks);
     let registered = registration::start(&install, own.clone(), peers.clone(), discovery, tasks);
     tasks.spawn(election::run(Arc::clone(&install), own, peers.clone()));
     tasks.spawn(certificates::adopt(Arc::clone(&install), offered, registered.clone(), serve));
-    tasks.spawn(status::run(Arc::clone(&install), registered, peers, rights));
+    tasks.spawn(status::run(Arc::clone(&install), registered, peers, permissions));
     tasks.spawn(definitions::run(Arc::clone(&install), definitions));
-    Controllers { serving, notes, install }
+    Controllers { serving, recorder, notes, install }
 }
 
 impl Controllers {

@@ -11,11 +11,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use super::background::Rights;
 use super::install::Install;
 use super::pace::Pace;
 use super::registration::Registered;
 use super::replicas::{Peer, Peers};
-use super::reports::rights::Rights;
+use super::reports::permissions::Permissions;
 use super::{Latest, Trouble, latest};
 use crate::cluster::{ApiError, Resource};
 use crate::model::json::Json;
@@ -42,7 +43,7 @@ struct Verdict {
     message: String,
     generation: i64,
     /// Whether usher may read what the policy is scanned on, and the message, once that is known.
-    rights: Option<(bool, String)>,
+    permissions: Option<(bool, String)>,
 }
 
 /// A policy whose status is to be written.
@@ -57,7 +58,7 @@ pub async fn run(
     install: Arc<Install>,
     registered: Latest<Registered>,
     peers: Latest<Peers>,
-    rights: Latest<Rights>,
+    permissions: Latest<Permissions>,
 ) {
     let mut trouble = Trouble::new("write the status of a policy");
     let pace = Pace::new(WRITES_PER_SECOND, 1);
@@ -71,8 +72,8 @@ pub async fn run(
         let is_rested = |due: &Due<'_>| {
             resting.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.verdict)
         };
-        let rights = latest(&rights);
-        let batch: Vec<_> = outdated(&install, &registered, &peers, rights.as_deref())
+        let permissions = latest(&permissions);
+        let batch: Vec<_> = outdated(&install, &registered, &peers, permissions.as_deref())
             .filter(is_rested)
             .filter(|due| due.is_true(&registered, &peers))
             .take(BATCH)
@@ -117,23 +118,27 @@ fn outdated<'d>(
     install: &'d Install,
     registered: &'d Registered,
     peers: &'d Peers,
-    rights: Option<&'d Rights>,
+    permissions: Option<&'d Permissions>,
 ) -> impl Iterator<Item = Due<'d>> {
     let kinds = registered.loaded.stored.iter().filter_map(|(kind, stored)| {
         let (_, presentation) = store::defined_kinds().find(|(defined, _)| defined == kind)?;
         Some((*kind, presentation.readiness?, stored))
     });
     let all = kinds.flat_map(move |(kind, readiness, policies)| {
-        policies.iter().map(move |stored| Due {
+        let is_checked = |it: &&Arc<Stored>| {
+            store::duties(&it.policy).is_empty() || rights(install, it).is_some()
+        };
+        policies.iter().filter(is_checked).map(move |stored| Due {
             kind,
             readiness,
             stored,
             verdict: Verdict {
-                rights: rights
+                permissions: permissions
                     .filter(|_| readiness == Readiness::ConditionStatus)
-                    .and_then(|rights| rights.of(&stored.policy.id)),
+                    .and_then(|known| known.of(&stored.policy.id)),
                 ..Verdict::new(
                     hindrance(install, registered, peers, kind, stored),
+                    install,
                     registered,
                     stored,
                     readiness,
@@ -142,6 +147,12 @@ fn outdated<'d>(
         })
     });
     all.filter(|due| !due.verdict.is_in(due.stored, due.readiness))
+}
+
+/// What usher may not do for a policy that generates or changes objects, once that is known.
+fn rights(install: &Install, stored: &Stored) -> Option<Rights> {
+    let all = install.rights.borrow();
+    all.get(&stored.policy.id.to_string()).filter(|rights| rights.is_of(stored)).cloned()
 }
 
 /// Why a policy will not be in force, unless something is done.
@@ -158,7 +169,7 @@ fn hindrance(
     let is_settled = || {
         let mut all = [Readiness::Condition, Readiness::ConditionStatus].into_iter();
         all.any(|readiness| {
-            Verdict::new(None, registered, stored, readiness).is_in(stored, readiness)
+            Verdict::new(None, install, registered, stored, readiness).is_in(stored, readiness)
         })
     };
     let cut_off = peers.iter().find(|peer| {
@@ -172,8 +183,11 @@ fn hindrance(
         Some("the break-glass switch has made the policy audit-only".to_owned())
     } else if excluded.any(|namespace| **namespace == *id.namespace) {
         Some(format!("no policy governs the namespace {}", id.namespace))
-    } else if id.profile.reporting.admits
-        && registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none())
+    } else if let Some(rights) = rights(install, stored).filter(|it| !it.vital.is_empty()) {
+        Some(rights.vital.join("; "))
+    } else if registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none())
+        && !store::duties(&stored.policy).iter().any(|duty| duty.for_existing)
+        && id.profile.reporting.admits
     {
         Some("the policy matches no write that is sent to usher".to_owned())
     } else if let Some(cause) = registered.obstacle.as_ref().filter(|_| !registered.sends(id)) {
@@ -201,6 +215,7 @@ impl Verdict {
     /// What the status is to say once the policy has reached every replica and the API server.
     fn new(
         hindrance: Option<String>,
+        install: &Install,
         registered: &Registered,
         stored: &Stored,
         readiness: Readiness,
@@ -212,18 +227,20 @@ impl Verdict {
             let unserved = registered.needs.of(&stored.policy.id).map(|needed| needed.unserved());
             let unserved = Vec::from_iter(unserved.unwrap_or_default()).join(", ");
             let note = if unserved.is_empty() { "" } else { "; the cluster does not serve " };
-            format!("{words}{note}{unserved}")
+            let lacks = rights(install, stored).into_iter().flat_map(|rights| rights.other);
+            lacks.fold(format!("{words}{note}{unserved}"), |all, lack| format!("{all}; {lack}"))
         });
         let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();
-        Self { ready, message, generation: stored.generation, rights: None }
+        Self { ready, message, generation: stored.generation, permissions: None }
     }
 
     /// The type, the status and the message of each of usher's conditions.
     fn conditions(&self, own: &'static str) -> impl Iterator<Item = [&str; 3]> {
-        let rights = self.rights.iter().map(|(granted, message)| (PERMITTED, *granted, message));
+        let permissions =
+            self.permissions.iter().map(|(granted, message)| (PERMITTED, *granted, message));
         [(own, self.ready, &self.message)]
             .into_iter()
-            .chain(rights)
+            .chain(permissions)
             .map(|(name, holds, message)| [name, if holds { "True" } else { "False" }, message])
     }
 

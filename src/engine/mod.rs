@@ -68,6 +68,8 @@ pub struct Evaluation<'a> {
     /// Those that the hook ran.
     programs: Vec<&'a Program>,
     pub outcomes: Vec<Outcome<'a>>,
+    /// The rules that the request triggers, to be run once it is stored.
+    pub deferred: Vec<Outcome<'a>>,
     /// The positions of the errors that a failure policy of `Ignore` covers, ascending.
     ignored: Vec<usize>,
     /// The object after every mutation. [`Answer::object`] is what a cluster would get.
@@ -86,11 +88,12 @@ pub fn evaluate<'a>(
         _ => snapshot.select(hook.phase, request),
     };
     programs.retain(|program| {
-        hook.runs(program.class)
-            || snapshot.former_classes(program).iter().any(|class| hook.runs(*class))
+        cx.focus.is_none_or(|focus| std::ptr::eq(focus.policy, &*program.policy))
+            && (hook.runs(program.class)
+                || snapshot.former_classes(program).iter().any(|class| hook.runs(*class)))
     });
     let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
-    let (mut last_guard, mut suspended) = (None, false);
+    let (mut last_guard, mut suspended, mut deferred) = (None, false, Vec::new());
     for &program in &programs {
         let first = outcomes.len();
         cx.budget.start_policy();
@@ -120,6 +123,7 @@ pub fn evaluate<'a>(
             Err(Halt::Suspended) if hook.phase == Phase::Validate => suspended = true,
             Err(halt) => return Err(halt),
         }
+        deferred.extend(outcomes.extract_if(first.., |outcome| outcome.deferred));
         for (position, outcome) in outcomes.iter().enumerate().skip(first) {
             if outcome.status == Status::Error
                 && program.class.failure_policy == FailurePolicy::Ignore
@@ -144,6 +148,7 @@ pub fn evaluate<'a>(
         arena: cx.arena,
         programs,
         outcomes,
+        deferred,
         ignored,
         object: cx.object,
     })

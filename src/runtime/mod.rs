@@ -101,6 +101,9 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
         webhook.notes.get_or_init(|| controllers.notes.clone());
         controllers
     });
+    if let Some(controllers) = &controllers {
+        webhook.recorder.get_or_init(|| Arc::clone(&controllers.recorder));
+    }
     let serving =
         controllers.as_ref().map(|it| it.serving.clone()).or(pair).context("no certificate")?;
     let tls =

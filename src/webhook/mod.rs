@@ -11,6 +11,7 @@ mod pool;
 mod probe;
 mod refusal;
 mod review;
+mod triggers;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -25,6 +26,7 @@ pub use review::Review;
 
 use crate::cluster::Lookups;
 use crate::engine::{Hook, Note};
+use crate::model::background::Recorder;
 use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
 use crate::model::snapshot::Snapshot;
 use crate::model::vitals::{PROBE_PATH, Vitals};
@@ -39,6 +41,8 @@ pub struct Webhook {
     pub vitals: Arc<Vitals>,
     /// Where admissions are noted, if the controllers run.
     pub notes: OnceLock<tokio::sync::mpsc::Sender<Note>>,
+    /// Set where the controllers run.
+    pub recorder: OnceLock<Arc<dyn Recorder>>,
     lookups: Arc<Lookups>,
     permits: permits::Permits,
     bodies: body::Allowance,
@@ -53,6 +57,7 @@ impl Webhook {
             metrics: metrics::Metrics::default(),
             vitals: Arc::default(),
             notes: OnceLock::new(),
+            recorder: OnceLock::new(),
             lookups,
             permits: permits::Permits::new(max_concurrency),
             bodies: body::Allowance::default(),

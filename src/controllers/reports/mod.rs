@@ -7,9 +7,9 @@
 
 mod forms;
 mod ledger;
+pub mod permissions;
 mod plan;
 mod queue;
-pub mod rights;
 mod sheet;
 mod sweep;
 mod telling;
@@ -25,9 +25,9 @@ use tokio::task::JoinSet;
 
 pub use self::forms::{Form, RECORDS, columns};
 use self::ledger::Ledger;
+use self::permissions::Permissions;
 use self::plan::Plan;
 use self::queue::Queue;
-use self::rights::Rights;
 use self::writer::Case;
 use super::install::Install;
 use super::pace::Pace;
@@ -100,9 +100,9 @@ pub fn start(
     install: &Arc<Install>,
     inputs: Inputs,
     tasks: &mut JoinSet<()>,
-) -> (mpsc::Sender<Note>, Latest<Rights>) {
+) -> (mpsc::Sender<Note>, Latest<Permissions>) {
     let ((notes, noted), (publish, plan)) = (mpsc::channel(NOTES), watch::channel(None));
-    let rights = rights::start(install, plan.clone(), tasks);
+    let permissions = permissions::start(install, plan.clone(), tasks);
     let install = Arc::clone(install);
     if install.options.reports.is_on() {
         apart(tasks, move || async move {
@@ -129,7 +129,7 @@ pub fn start(
             );
         });
     }
-    (notes, rights)
+    (notes, permissions)
 }
 
 impl Reporter {

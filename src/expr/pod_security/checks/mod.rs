@@ -163,6 +163,8 @@ impl Check {
         let Findings { faults, reason } = findings;
         let reason = reason.or((!faults.is_empty()).then_some(self.reason))?;
         pod.afford(faults.iter().flat_map(|fault| fault.found.values()).map(String::len).sum());
-        Some(Violation { check: self, reason, faults })
+        let mut places = Vec::from_iter(faults.iter().filter_map(|fault| fault.place));
+        places.dedup();
+        Some(Violation { check: self, reason, faults, places })
     }
 }

@@ -32,14 +32,14 @@ const MAX_TARGETS: usize = 32;
 type Access = (&'static str, [String; 3]);
 
 #[derive(Default)]
-pub struct Rights {
+pub struct Permissions {
     /// It keeps the addresses below from being used again. Absent if reports are off.
     plan: Option<Arc<Plan>>,
     /// By the address of each policy that was looked at.
     missing: HashMap<usize, Vec<String>>,
 }
 
-impl Rights {
+impl Permissions {
     /// Whether all is granted, and the message. Absent until that is known.
     pub fn of(&self, policy: &Arc<PolicyId>) -> Option<(bool, String)> {
         if self.plan.is_none() || policy.profile.reporting.scanned.is_none() {
@@ -59,14 +59,14 @@ pub fn start(
     install: &Arc<Install>,
     plan: Latest<Plan>,
     tasks: &mut JoinSet<()>,
-) -> Latest<Rights> {
+) -> Latest<Permissions> {
     let is_on = install.options.reports.is_on();
-    let (sender, rights) = watch::channel((!is_on).then(Arc::default));
+    let (sender, permissions) = watch::channel((!is_on).then(Arc::default));
     let mut asker = Asker {
         install: Arc::clone(install),
         answers: HashMap::default(),
         pace: Pace::new(REVIEWS_PER_SECOND, REVIEWS_PER_SECOND),
-        trouble: Trouble::new("review its own rights"),
+        trouble: Trouble::new("review its own permissions"),
     };
     tasks.spawn(async move {
         loop {
@@ -75,13 +75,13 @@ pub fn start(
             let count = asker.answers.len();
             asker.answers.retain(|_, (_, until)| Instant::now() < *until);
             let is_of_plan =
-                |it: &Arc<Rights>| it.plan.as_ref().is_some_and(|it| Arc::ptr_eq(it, &plan));
+                |it: &Arc<Permissions>| it.plan.as_ref().is_some_and(|it| Arc::ptr_eq(it, &plan));
             if asker.answers.len() < count || !sender.borrow().as_ref().is_some_and(is_of_plan) {
-                sender.send_replace(Some(Arc::new(asker.rights(plan).await)));
+                sender.send_replace(Some(Arc::new(asker.permissions(plan).await)));
             }
         }
     });
-    rights
+    permissions
 }
 
 struct Asker {
@@ -92,7 +92,7 @@ struct Asker {
 }
 
 impl Asker {
-    async fn rights(&mut self, plan: Arc<Plan>) -> Rights {
+    async fn permissions(&mut self, plan: Arc<Plan>) -> Permissions {
         let ids = plan.snapshot.policies.iter().map(|policy| (address(&policy.id), Vec::new()));
         let mut missing: HashMap<_, Vec<String>> = ids.collect();
         for program in plan.snapshot.programs() {
@@ -104,7 +104,7 @@ impl Asker {
                 missing.entry(address(&program.policy)).or_default().extend(found);
             }
         }
-        Rights { plan: Some(plan), missing }
+        Permissions { plan: Some(plan), missing }
     }
 
     /// In Kyverno's words.
