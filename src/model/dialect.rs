@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::budget::Halt;
-use super::json::Arena;
+use super::json::{Arena, Json};
 use super::library::Library;
 use super::lookup::Lookup;
 use super::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Voice};
@@ -105,8 +105,8 @@ pub trait Dialect: Sync {
         settings: &Settings,
     ) -> Vec<Program>;
 
-    /// Warns of what does not fit the schemas of the objects that a sound policy is for. This is
-    /// done when a policy is checked, and not when it is loaded.
+    /// Reports what does not fit the schemas and scopes of the objects that a sound policy is for.
+    /// This is done when a policy is checked, and not when it is loaded.
     fn check_types(
         &self,
         _document: &Field<'_>,
@@ -115,6 +115,9 @@ pub trait Dialect: Sync {
     ) -> Result<(), Halt> {
         Ok(())
     }
+
+    /// Reports what is wrong with `new` only because it replaces `old`.
+    fn check_change(&self, _old: Json<'_>, _new: &Field<'_>) {}
 
     /// The names that the outcomes of `policy` may carry, if its kind has named rules.
     fn rule_names(&self, _policy: &Policy) -> Vec<String> {

@@ -13,13 +13,17 @@ use crate::model::request::Request;
 use crate::model::spec::Severity;
 use crate::model::text::one_line;
 
-static VOICE: Voice =
-    Voice { name: "usher", code: 422, reason: "Invalid", denial, warning: mistake };
+static VOICE: Voice = Voice { name: "usher", code: 422, reason: "Invalid", denial, warning };
 static ID: LazyLock<Arc<PolicyId>> =
     LazyLock::new(|| PolicyId::new(&VOICE, "usher", "", "policy-check"));
 
 fn mistake(outcome: &Outcome<'_>) -> String {
     format!("{}: {}", outcome.path, outcome.message)
+}
+
+/// A warning is one line. Upstream joins those of a CEL error in this way.
+fn warning(outcome: &Outcome<'_>) -> String {
+    mistake(outcome).replace('\n', ";")
 }
 
 fn denial(_: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
@@ -56,9 +60,11 @@ impl Evaluate for PolicyCheck {
         cx.budget.require(Lane::Compile)?;
         let namespace = Json::String(cx.request.namespace);
         let json = cx.object.with_path(cx.arena, &["metadata", "namespace"], namespace);
-        let Some(policy) = super::check(&Document::unplaced(json), cx.arena, cx.lookup)? else {
+        let document = Document::unplaced(json);
+        let Some(mut policy) = super::check(&document, cx.arena, cx.lookup)? else {
             return Ok(());
         };
+        policy.diagnostics.extend(super::check_change(cx.request.old_object, &document));
         for diagnostic in super::diagnose(&policy, &self.0) {
             outcomes.push(Outcome {
                 action: if diagnostic.severity == Severity::Warning {

@@ -14,7 +14,7 @@ pub use mirror::{Mirror, Stored};
 use crate::dialect;
 use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
-use crate::model::json::Arena;
+use crate::model::json::{Arena, Json};
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
 use crate::model::lookup::Lookup;
@@ -120,6 +120,15 @@ pub fn check(
         policy.diagnostics.extend(placed(diagnostics, document));
     }
     Ok(Some(policy))
+}
+
+/// What is to be said about replacing `old` with `new`.
+fn check_change(old: Json<'_>, new: &Document<'_>) -> Vec<Diagnostic> {
+    let diagnostics = Diagnostics::default();
+    if let Some((dialect, _)) = recognize(new) {
+        dialect.check_change(old, &Field::root(new.json, &diagnostics));
+    }
+    diagnostics.into_vec()
 }
 
 pub fn link(mut policies: Vec<Arc<Policy>>, library: Library, settings: &Settings) -> Snapshot {

@@ -66,18 +66,31 @@ impl Conditions {
     }
 }
 
+fn read_operator(name: &str, field: &Field<'_>) -> Option<Operator> {
+    const INVALID: &str = "entered value of `operator` is invalid";
+    let found = OPERATORS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+    match found {
+        None if name.is_empty() => {}
+        None => {
+            let names = OPERATORS.map(|(known, _)| known).join(", ");
+            field.fail(format!("{INVALID}; expected one of {names}, found {name:?}"));
+        }
+        Some((known, _)) if *known != name => field.refuse(format!("{INVALID}; write {known}")),
+        Some(("In" | "NotIn", _)) => field.report(
+            Severity::Warning,
+            format!("Operator {name} has been deprecated and will be removed soon. That is Kyverno's plan; its successors are All{name} and Any{name}"),
+        ),
+        Some(_) => {}
+    }
+    found.map(|(_, operator)| *operator)
+}
+
 impl Condition {
     fn compile(field: &Field<'_>) -> Option<Self> {
         let written = field.only(&["key", "operator", "value", "message"]).get("operator");
         let name = written.required_string();
         let (key, value) = (Tree::compile(&field.get("key")), Tree::compile(&field.get("value")));
-        let operator = match OPERATORS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
-            Some((known, operator)) if *known != name => {
-                written.refuse(format!("entered value of `operator` is invalid; write {known}"));
-                *operator
-            }
-            _ => written.one_of(&OPERATORS)?,
-        };
+        let operator = read_operator(name, &written)?;
         if key.sole_query().is_some_and(|query| &*query.source == "request.operation")
             && let Some(value) = value.constant()
         {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::conditions::Conditions;
 use super::fault::{Explain, Result};
+use super::lint;
 use super::selection::{Candidate, Role, Selection, any_matches};
 use super::variables::Scope;
 use crate::expr::pod_security::Exclusion;
@@ -22,9 +23,10 @@ pub struct Exception {
 
 impl Exception {
     pub fn compile(id: &Arc<PolicyId>, spec: &Field<'_>) -> Self {
-        spec.only(&["background", "conditions", "exceptions", "match", "podSecurity"])
-            .get("background")
-            .boolean();
+        spec.only(&["background", "conditions", "exceptions", "match", "podSecurity"]);
+        if spec.get("background").boolean().unwrap_or(true) {
+            lint::check_scanned_users(&spec.get("match"));
+        }
         let rules = |item: &Field<'_>| {
             let policy =
                 item.only(&["policyName", "ruleNames"]).get("policyName").required_string();

@@ -41,7 +41,7 @@ use crate::expr::cel_policy::{Schemas, Style};
 use crate::expr::wildcard;
 use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
-use crate::model::json::Arena;
+use crate::model::json::{Arena, Json};
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
 use crate::model::lookup::Lookup;
@@ -132,7 +132,12 @@ impl Dialect for Kyverno {
             .items()
             .iter()
             .try_for_each(|rule| CelCheck::check_types(rule, &schemas))?;
+        lint::check_places(document, lookup)?;
         schemas.check_policy(&spec, Style::Kyverno)
+    }
+
+    fn check_change(&self, old: Json<'_>, new: &Field<'_>) {
+        lint::check_change(old, new);
     }
 
     fn rule_names(&self, policy: &Policy) -> Vec<String> {

@@ -6,7 +6,6 @@ use super::action::FailureAction;
 use super::rule::{Effect, Rule};
 use super::{autogen, lint};
 use crate::expr::cel_policy::{Expression, Reader, Style};
-use crate::model::json::Json;
 use crate::model::outcome::Action;
 use crate::model::program::{FailurePolicy, Phase, Target};
 use crate::model::request::Operations;
@@ -71,13 +70,7 @@ impl Compiled {
             document.watch(|| Self::read_settings(document, &spec));
         let fields = spec.get("rules").items();
         policy.rules = fields.iter().flat_map(|rule| Rule::compile(rule, &action)).collect();
-        let setting = lint::Setting {
-            namespaced: document.json.at("kind").text() == "Policy",
-            background: policy.background,
-            admission: policy.admission,
-            mutates_existing: spec.json.at("mutateExistingOnPolicyUpdate") == Json::Bool(true),
-        };
-        fields.iter().for_each(|rule| lint::check(rule, &setting));
+        lint::check(document);
         let mut names = foldhash::HashSet::default();
         for name in fields
             .iter()

@@ -59,7 +59,9 @@ impl Matching {
     /// As a policy has it, which must name some resource.
     pub fn read_constraints(field: &Field<'_>) -> Self {
         let matching = Self::read(field);
-        if matching.rules.is_empty() {
+        if !field.is_set() {
+            field.fail("a matchConstraints with at least one resource rule is required");
+        } else if matching.rules.is_empty() {
             field.get("resourceRules").fail("a value is required");
         }
         matching

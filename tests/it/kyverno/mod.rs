@@ -2,6 +2,7 @@
 
 mod cel;
 mod mutation;
+mod refusals;
 mod selection;
 mod validation;
 

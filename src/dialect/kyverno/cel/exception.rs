@@ -38,6 +38,9 @@ impl CelException {
                 item.get("name").required_string().into(),
             )
         };
+        if spec.get("policyRefs").items().is_empty() {
+            spec.get("policyRefs").refuse("must specify at least one policy ref");
+        }
         let expires = spec.get("expiresAt").string().and_then(|text| {
             let parsed = text.parse::<jiff::Timestamp>().inspect_err(|_| {
                 spec.get("expiresAt").fail("expected a time such as 2030-01-31T00:00:00Z")
