@@ -106,8 +106,11 @@ impl Cluster {
         if self.usher.process.exit_status().is_some() {
             self.usher = self.installation.replica().await;
         }
-        let is_policy =
-            |key: &str| key.starts_with("kyverno.io/") || key.starts_with("policies.kyverno.io/");
+        let is_policy = |key: &str| {
+            ["kyverno.io/", "policies.kyverno.io/", "validatingadmissionpolic"]
+                .iter()
+                .any(|it| key.starts_with(it))
+        };
         self.baseline.remove_new(&self.installation, is_policy).await;
         self.usher.wait_for_metric("usher_policies", 0).await;
         self.baseline.remove_new(&self.installation, |key| key.starts_with("namespaces/")).await;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{policy, serve};
-use crate::cli::yaml;
+use crate::cli::{Scratch, yaml};
 use crate::support::review::{Answer, Review};
 
 #[derive(Debug)]
@@ -93,5 +93,76 @@ async fn a_document_of_the_cel_kinds_must_say_what_it_is_for() {
         let metadata = json!({"name": "a", "namespace": "a"});
         let document = json!({"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": metadata, "spec": {}});
         check(&usher.validate(&Review::create(document)).await, &Refused(text), kind);
+    }
+}
+
+/// The namespace of the policy, its rule, and the mistake if there is one.
+#[rustfmt::skip]
+const PLACES: &[(&str, &str, Option<&str>)] = &[
+    ("", "generate: {apiVersion: v1, kind: Secret, name: s, namespace: '{{ request.name }}', data: {}}", None),
+    ("", "generate: {apiVersion: v1, kind: Secret, name: s, data: {}}", Some("generate.namespace: target namespace must be set for a namespaced resource")),
+    ("", "generate: {foreach: [{list: request.object.a, apiVersion: v1, kind: Secret, name: s, data: {}}]}", Some("generate.foreach[0].namespace: target namespace must be set")),
+    ("", "generate: {apiVersion: v1, kind: Namespace, name: s, namespace: a, data: {}}", Some("generate.namespace: target namespace must not be set for a cluster-wide resource")),
+    ("", "generate: {kind: Namespace, name: s, namespace: a, data: {}}", None),
+    ("", "generate: {apiVersion: a.test/v1, kind: Secret, name: s, data: {}}", None),
+    ("", "generate: {namespace: a, cloneList: {namespace: b, kinds: [v1/Secret, v1/ConfigMap]}}", None),
+    ("", "generate: {namespace: a, cloneList: {namespace: b, kinds: [v1/Secret, v1/Node]}}", Some("cloneList.kinds: mixed scope of target resources is forbidden")),
+    ("", "generate: {namespace: a, cloneList: {kinds: [v1/Secret]}}", Some("cloneList.namespace: namespace is required")),
+    ("", "generate: {namespace: a, cloneList: {namespace: b, kinds: [v1/Node]}}", Some("cloneList.namespace: namespace is forbidden")),
+    ("a", "generate: {apiVersion: v1, kind: Secret, name: s, namespace: a, clone: {namespace: a, name: t}}", None),
+    ("a", "generate: {apiVersion: v1, kind: Secret, name: s, namespace: b, data: {}}", Some("cannot generate resources in other namespaces, expected: a, received: b")),
+    ("a", "generate: {apiVersion: v1, kind: Secret, name: s, namespace: a, clone: {namespace: b, name: t}}", Some("clone.namespace: a namespaced policy cannot clone resources from other namespaces")),
+    ("a", "generate: {apiVersion: v1, kind: Node, name: s, namespace: a, data: {}}", Some("generate.kind: the target must be a namespaced resource")),
+    ("a", "generate: {namespace: a, cloneList: {namespace: a, kinds: [v1/Node]}}", Some("the source in cloneList must be a namespaced resource")),
+    ("a", "mutate: {targets: [{apiVersion: v1, kind: Secret}], patchStrategicMerge: {a: b}}", None),
+    ("a", "mutate: {targets: [{apiVersion: v1, kind: Secret, namespace: b}], patchStrategicMerge: {a: b}}", Some("targets[0].namespace: a namespaced policy cannot mutate resources in other namespaces")),
+    ("", "mutate: {targets: [{apiVersion: v1, kind: Secret, preconditions: [{key: '{{ target.type }}', operator: Equals, value: a}]}], patchStrategicMerge: {targets: [{name: '{{ target.type }}'}]}}", None),
+    ("", "mutate: {targets: [{apiVersion: v1, kind: Secret, name: '{{ target.type }}'}], patchStrategicMerge: {a: b}}", Some("targets[0].name: the variable target is not defined here")),
+    ("", "{preconditions: [{key: '{{ target.type }}', operator: Equals, value: a}], mutate: {targets: [{apiVersion: v1, kind: Secret}], patchStrategicMerge: {a: b}}}", Some("preconditions[0].key: the variable target is not defined here")),
+];
+
+#[test]
+fn other_objects_must_be_where_they_can_be() {
+    for (namespace, rule, mistake) in PLACES {
+        let mut policy = policy("p", rule);
+        if !namespace.is_empty() {
+            policy["kind"] = json!("Policy");
+            policy["metadata"]["namespace"] = json!(namespace);
+        }
+        let output = Scratch::new().pipe(&policy.to_string(), "check -");
+        assert_eq!(output.code, i32::from(mistake.is_some()), "{rule}: {output:?}");
+        assert!(output.stdout.contains(mistake.unwrap_or("1 of 1")), "{rule}: {output:?}");
+    }
+}
+
+/// Whether the old rule synchronizes, what the update merges into it, and what is said of that.
+#[rustfmt::skip]
+const UPDATES: &[(bool, &str, Expected)] = &[
+    (true, "generate: {synchronize: false, orphanDownstreamOnPolicyDelete: true, data: {type: b}}", Silent),
+    (true, "{skipBackgroundRequests: true, context: [], generate: {clone: {}}}", Silent),
+    (true, "name: other", Refused("rule r must keep its name, exclude, context, preconditions, match")),
+    (true, "match: {resources: {names: [a]}}", Refused("changes of immutable fields")),
+    (false, "match: {resources: {names: [a]}}", Silent),
+    (false, "exclude: {resources: {names: [a]}}", Refused("changes of immutable fields")),
+    (false, "preconditions: [{key: a, operator: Equals, value: a}]", Refused("changes of immutable fields")),
+    (true, "{name: other, generate: {name: t}}", Warned("no synchronization will be performed to the old target resource")),
+    (true, "{generate: null, validate: {deny: {}}}", Warned("no synchronization will be performed")),
+];
+
+#[tokio::test]
+async fn a_generate_rule_stays_the_same_while_its_objects_do() {
+    let usher = serve(&[]).await;
+    for (synchronize, change, expected) in UPDATES {
+        let rule =
+            "generate: {apiVersion: v1, kind: Secret, namespace: a, name: s, data: {type: a}}";
+        let mut old = policy("p", rule);
+        old["spec"]["rules"][0]["generate"]["synchronize"] = json!(synchronize);
+        let mut new = old.clone();
+        json_patch::merge(&mut new["spec"]["rules"][0], &yaml(change));
+        let mut answer = usher.validate(&Review::update(old, new)).await;
+        // A server without a cluster also refuses the policy for generating at all.
+        let causes = answer.0["status"]["details"]["causes"].as_array().into_iter().flatten();
+        answer.0["allowed"] = json!(causes.filter(|it| it["field"] == "spec.rules").count() == 0);
+        check(&answer, expected, change);
     }
 }
