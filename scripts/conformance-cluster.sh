@@ -17,7 +17,7 @@ isolated() {
 
 suites="${CORPUS:-../shared/corpus}/kyverno-cluster"
 [ -d "$suites" ] || skip "$suites is no folder; set CORPUS"
-isolated true || skip "cannot make a network namespace, which takes unshare, ip and the right to"
+isolated true || skip "cannot make a network namespace with unshare and ip"
 
 KUBEBUILDER_ASSETS=$(scripts/control-plane.sh)
 CHAINSAW=$(scripts/chainsaw.sh)
