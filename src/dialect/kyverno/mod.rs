@@ -145,7 +145,12 @@ impl Dialect for Kyverno {
             .items()
             .iter()
             .try_for_each(|rule| CelCheck::check_types(rule, &schemas))?;
+        lint::check_places(document, lookup)?;
         schemas.check_policy(&spec, Style::Kyverno)
+    }
+
+    fn check_change(&self, old: Json<'_>, new: &Field<'_>) {
+        lint::check_change(old, new);
     }
 
     fn rule_names(&self, policy: &Policy) -> Vec<String> {

@@ -7,7 +7,6 @@ use super::rule::{Effect, Rule};
 use super::{autogen, duty, lint};
 use crate::expr::cel_policy::{Expression, Reader, Style};
 use crate::model::background::Duty;
-use crate::model::json::Json;
 use crate::model::outcome::Action;
 use crate::model::program::{FailurePolicy, Phase, Target};
 use crate::model::request::Operations;
@@ -84,13 +83,7 @@ impl Compiled {
                 policy.rules.push(rule);
             }
         }
-        let setting = lint::Setting {
-            namespaced: document.json.at("kind").text() == "Policy",
-            background: policy.background,
-            admission: policy.admission,
-            mutates_existing: spec.json.at("mutateExistingOnPolicyUpdate") == Json::Bool(true),
-        };
-        fields.iter().for_each(|rule| lint::check(rule, &setting));
+        lint::check(document);
         let mut names = foldhash::HashSet::default();
         for name in fields
             .iter()
