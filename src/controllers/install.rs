@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::Latest;
 use super::background::Rights;
 use super::events::Events;
 use crate::cluster::{ApiError, Change, Cluster, Lookups, Resource, Selection, text_at};
+use crate::engine::Note;
 use crate::model::vitals::Vitals;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -44,6 +45,8 @@ pub struct Install {
     /// Shared with the webhook.
     pub lookups: Arc<Lookups>,
     pub events: Events,
+    /// Results to be reported. It is closed if reports are off.
+    pub notes: mpsc::Sender<Note>,
     pub vitals: Arc<Vitals>,
     /// Differs in each process.
     pub identity: String,
@@ -78,6 +81,7 @@ impl Install {
         cluster: Cluster,
         lookups: Arc<Lookups>,
         events: Events,
+        notes: mpsc::Sender<Note>,
         vitals: Arc<Vitals>,
     ) -> Self {
         let settings = json!([has_files, options.url, options.service_port]).to_string();
@@ -90,6 +94,7 @@ impl Install {
             cluster,
             lookups,
             events,
+            notes,
             vitals,
             identity,
             started: jiff::Timestamp::now(),
@@ -131,7 +136,7 @@ impl Install {
     /// The selected objects as they last were seen.
     pub fn follow(&self, selection: Selection, tasks: &mut JoinSet<()>) -> Latest<Objects> {
         let (cluster, (sender, receiver)) = (self.cluster.clone(), watch::channel(None));
-        let (changes, mut changed) = tokio::sync::mpsc::channel(16);
+        let (changes, mut changed) = mpsc::channel(16);
         tasks.spawn(async move {
             let report = |change| async { drop(changes.send(change).await) };
             cluster.watch_selection(&selection, report).await;

@@ -40,6 +40,9 @@ use crate::model::text::digest;
 use crate::model::vitals::Vitals;
 use crate::store::Stored;
 
+/// Admissions that wait to be reported on.
+const NOTES: usize = 512;
+
 /// The present state of something, absent until it is first known.
 pub type Latest<T> = watch::Receiver<Option<Arc<T>>>;
 
@@ -78,8 +81,9 @@ pub struct Controllers {
 pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
     let Inputs { cluster, lookups, definitions, settings, loaded, files, vitals } = inputs;
     let (events, queues) = events::Events::new(Arc::clone(&vitals));
-    let has_files = files.is_some();
-    let install = Arc::new(Install::new(options, has_files, cluster, lookups, events, vitals));
+    let (has_files, (notes, noted)) = (files.is_some(), tokio::sync::mpsc::channel(NOTES));
+    let install = Install::new(options, has_files, cluster, lookups, events, notes.clone(), vitals);
+    let install = Arc::new(install);
     events::start(&install, queues, loaded.clone(), tasks);
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
@@ -93,7 +97,7 @@ pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Contr
         discovery: discovery.clone(),
         definitions: definitions.clone(),
     };
-    let (notes, permissions) = reports::start(&install, inputs, tasks);
+    let permissions = reports::start(&install, inputs, noted, tasks);
     let own = replicas::Own { loaded, pairs: [offered.clone(), serving.clone()] };
     let peers = replicas::start(&install, own.clone(), tasks);
     let registered = registration::start(&install, own.clone(), peers.clone(), discovery, tasks);

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use super::finding::{Finding, is_own};
 use super::{Answer, Evaluation};
 use crate::model::json::{Json, MemberIndex};
-use crate::model::outcome::{Action, Status};
+use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::reference::Reference;
 use crate::model::request::{Operation, Request};
 
@@ -48,7 +48,9 @@ impl Evaluation<'_> {
         if self.outcomes.is_empty() || is_dry_run(self.request) {
             return;
         }
-        self.outcomes.iter().for_each(|outcome| outcome.policy.profile.statistics.count(outcome));
+        for Outcome { policy, rule, status, mutated, .. } in &self.outcomes {
+            policy.profile.statistics.count(rule, *status, mutated.is_some());
+        }
         let Some(outcomes) = Some(&self.outcomes).filter(|_| is_denied) else { return };
         let denies = |status, action| action == Action::Deny && status == Status::Fail;
         for of_policy in outcomes.chunk_by(|a, b| std::ptr::eq(a.policy, b.policy)) {
@@ -90,6 +92,12 @@ impl Evaluation<'_> {
 }
 
 impl Note {
+    /// For a rule that has run on a stored object.
+    pub fn of_background(object: Reference, finding: Finding) -> Self {
+        let evidence = Evidence::Changed(Vec::new());
+        Self { object, is_denied: false, findings: vec![finding], judged: Vec::new(), evidence }
+    }
+
     pub fn bytes(&self) -> usize {
         1024 + 8 * self.judged.len() + self.findings.iter().map(Finding::bytes).sum::<usize>()
     }

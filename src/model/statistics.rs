@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use super::outcome::{Outcome, Status};
+use super::outcome::Status;
 use super::program::Phase;
 
 /// The first runs of a policy's rules are all timed, and after that one in so many.
@@ -81,21 +81,17 @@ impl Statistics {
         Some(&rules.get(position)?.1)
     }
 
-    pub fn count(&self, outcome: &Outcome<'_>) {
-        match (outcome.status, self.rule(outcome.rule)) {
+    pub fn count(&self, rule: &str, status: Status, has_mutated: bool) {
+        match (status, self.rule(rule)) {
             (Status::Fail, Some(rule)) => add(&rule.violations, 1),
             (Status::Pass, Some(rule)) => {
                 add(&rule.passes, 1);
-                if outcome.mutated.is_some() {
+                if has_mutated {
                     add(&rule.mutations, 1);
                 }
             }
             _ => {}
         }
-    }
-
-    pub fn count_violation(&self, rule: &str) {
-        self.rule(rule).into_iter().for_each(|rule| add(&rule.violations, 1));
     }
 
     pub fn count_blocked(&self) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Term;
 use super::policies::InForce;
 use super::record::Request as Recorded;
-use crate::engine::{self, Evaluation, Hook};
+use crate::engine::{self, Evaluation, Finding, Hook};
 use crate::model::background::Focus;
 use crate::model::budget::Halt;
 use crate::model::json::{self, Arena, InArena, Json};
@@ -34,6 +34,8 @@ pub struct Verdict {
     pub message: String,
     pub wanted: Vec<Wanted>,
     pub sources: Vec<Reference>,
+    /// The same, for the report on the trigger.
+    pub finding: Option<Finding>,
 }
 
 pub struct Wanted {
@@ -71,6 +73,7 @@ impl Term<'_> {
                 message: outcome.message.to_owned(),
                 wanted: outcome.writes.iter().map(Wanted::of).collect(),
                 sources: outcome.sources.iter().copied().map(Reference::of).collect(),
+                finding: evaluation.findings().last(),
             })
         };
         let failed =

@@ -13,6 +13,7 @@ use super::record::{Entry, Record, Request, State};
 use super::{Term, place, rights};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::events::{Event, Reason};
+use crate::engine::Note;
 use crate::model::background::Duty;
 use crate::model::kinds::{plural, split_api_version};
 use crate::model::outcome::Status;
@@ -247,6 +248,17 @@ impl Job<'_> {
             (_, Some(upkeep)) => self.generate(task, upkeep, entry, &verdict).await,
             (_, None) => self.mutate(task, entry, &verdict).await,
         };
+        if let Some(finding) =
+            verdict.finding.filter(|it| it.status != Status::Skip && done.is_ok())
+        {
+            if entry.due {
+                finding.policy.statistics.count(&finding.rule, finding.status, !entry.generates);
+            }
+            if !trigger.object.is_null() {
+                let note = Note::of_background(self.record.spec.resource.clone(), finding);
+                drop(self.term.install.notes.try_send(note));
+            }
+        }
         entry.idle = matches!(verdict.status, None | Some(Status::Skip));
         if verdict.status == Some(Status::Error) {
             return done.and(Err(Setback::Failed(verdict.message)));

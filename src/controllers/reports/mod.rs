@@ -41,8 +41,6 @@ use crate::model::outcome::Status;
 use crate::model::program::Phase;
 use crate::model::reference::Reference;
 
-/// Admissions that wait to be read.
-const NOTES: usize = 512;
 /// How soon a loop notices that it has something to do.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -95,13 +93,13 @@ impl Options {
     }
 }
 
-/// The channel for admissions is closed if reports are off.
 pub fn start(
     install: &Arc<Install>,
     inputs: Inputs,
+    noted: mpsc::Receiver<Note>,
     tasks: &mut JoinSet<()>,
-) -> (mpsc::Sender<Note>, Latest<Permissions>) {
-    let ((notes, noted), (publish, plan)) = (mpsc::channel(NOTES), watch::channel(None));
+) -> Latest<Permissions> {
+    let (publish, plan) = watch::channel(None);
     let permissions = permissions::start(install, plan.clone(), tasks);
     let install = Arc::clone(install);
     if install.options.reports.is_on() {
@@ -129,7 +127,7 @@ pub fn start(
             );
         });
     }
-    (notes, permissions)
+    permissions
 }
 
 impl Reporter {

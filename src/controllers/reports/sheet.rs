@@ -114,8 +114,9 @@ impl Sheet {
             Some(Item { origin, body: without_time(items(form, stored).get(position)?) })
         });
         let is_alone = |old: &Item| {
-            let mut scanned = self.items.iter().filter(|it| it.origin == SCANNED);
-            scanned.all(|it| form.key(&it.body) != form.key(&old.body))
+            let mut newer =
+                self.items.iter().filter(|it| [SCANNED, old.origin].contains(&it.origin));
+            newer.all(|it| form.key(&it.body) != form.key(&old.body))
         };
         let kept: Vec<_> = kept.filter(is_alone).collect();
         self.items.extend(kept);

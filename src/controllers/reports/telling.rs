@@ -54,7 +54,7 @@ impl Reporter {
                 && finding.status == Status::Fail
                 && !case.notes.iter().any(is_counted)
             {
-                finding.policy.statistics.count_violation(&finding.rule);
+                finding.policy.statistics.count(&finding.rule, Status::Fail, false);
             }
         }
     }

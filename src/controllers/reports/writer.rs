@@ -57,15 +57,19 @@ impl<'c> Case<'c> {
     /// A later admission replaces all that an earlier one found with the same rules.
     fn admitted(&self) -> Vec<&Finding> {
         let origin = |finding: &Finding| finding.policy.origin(finding.phase);
-        let is_scanned = |finding: &Finding| {
-            self.scanned.iter().any(|it| origin(it) == origin(finding) && it.rule == finding.rule)
+        let is_among = |others: &[Finding], finding: &Finding| {
+            others.iter().any(|it| origin(it) == origin(finding) && it.rule == finding.rule)
         };
         let mut found = Vec::<&Finding>::new();
         for note in self.notes {
-            found.retain(|old| !note.judged.contains(&origin(old)));
+            found.retain(|old| {
+                !note.judged.contains(&origin(old)) && !is_among(&note.findings, old)
+            });
             found.extend(&note.findings);
         }
-        found.retain(|finding| self.plan.is_in_force(origin(finding)) && !is_scanned(finding));
+        found.retain(|finding| {
+            self.plan.is_in_force(origin(finding)) && !is_among(self.scanned, finding)
+        });
         found
     }
 

@@ -16,7 +16,7 @@ fn decode(text: &Value) -> String {
 }
 
 /// Empty while there is no Secret.
-async fn shared_ca(installation: &Installation) -> String {
+pub async fn shared_ca(installation: &Installation) -> String {
     decode(&installation.get("/api/v1/namespaces/usher/secrets/usher-tls").await["data"]["ca.crt"])
 }
 

@@ -158,7 +158,11 @@ async fn each_replica_reports_what_was_stored_and_adds_to_the_statistics() {
     let (plane, kubectl) = (&installation.plane, &installation.plane.kubectl);
     let _aggregator = plane.start_controllers("clusterrole-aggregation");
     plane.create_namespace("shop").await;
-    let replicas = installation.two_replicas().await;
+    let mut replicas = installation.two_replicas().await;
+    for replica in &mut replicas {
+        replica.webhook.ca = super::certificates::shared_ca(&installation).await;
+        replica.webhook.name = "usher.usher.svc".into();
+    }
     let follower = &replicas[1 - leader(&replicas).await];
     let mut team = auditing(requiring_team("team", &["ConfigMap", "Secret"]), false);
     team["spec"]["rules"][0]["validate"]["message"] = "no team for {{request.object.data}}".into();
@@ -174,6 +178,9 @@ async fn each_replica_reports_what_was_stored_and_adds_to_the_statistics() {
     for policy in &policies {
         installation.until_ready(policy, "True").await;
     }
+
+    let links = || Vec::from_iter(replicas.iter().map(|it| it.logs("policies in force").len()));
+    let linked = links();
 
     let map = |name| config_map("shop", name, json!({"a": "b"}));
     let a = kubectl.submit("create -o json", &map("a")).await.json();
@@ -219,6 +226,7 @@ async fn each_replica_reports_what_was_stored_and_adds_to_the_statistics() {
     until_status(&installation, "bad", "{resourcesBlockedCount: 1}").await;
     let status = until_status(&installation, "stamp", "{rulesAppliedCount: 1}").await;
     assert_eq!(status["ruleStatus"][0]["mutationsCount"], 1);
+    assert_eq!(links(), linked);
 
     kubectl.run("label configmap a -n shop team=x").await.succeeds();
     kubectl.run("delete clusterpolicy stamp").await.succeeds();
@@ -236,10 +244,6 @@ async fn each_replica_reports_what_was_stored_and_adds_to_the_statistics() {
     })
     .await;
     assert_eq!(items(&installation, REPORTS).await.len(), 5);
-    for replica in &replicas {
-        // Three policies came and one went. No write of a status has linked them again.
-        assert!(replica.logs("policies in force").len() <= 12, "{}", replica.process.output());
-    }
 }
 
 /// Waits until the status of a ClusterPolicy has these fields.
