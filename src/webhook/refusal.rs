@@ -63,7 +63,8 @@ impl Refusal {
             Self::NoToken => (5, StatusCode::INTERNAL_SERVER_ERROR),
             Self::Deadline => (6, StatusCode::SERVICE_UNAVAILABLE),
             Self::Internal => (7, StatusCode::INTERNAL_SERVER_ERROR),
-            Self::Unrecorded(_) => (8, StatusCode::SERVICE_UNAVAILABLE),
+            // The API server passes on the text of this status, and not that of 503.
+            Self::Unrecorded(_) => (8, StatusCode::INTERNAL_SERVER_ERROR),
         }
     }
 }

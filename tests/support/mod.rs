@@ -5,6 +5,7 @@
 
 #![allow(dead_code, reason = "each including target uses a different part")]
 
+pub mod api;
 pub mod client;
 pub mod cluster;
 pub mod control_plane;

@@ -48,6 +48,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A watch or a file cannot be read, so older policies are in force.
+      - alert: UsherGenerationFailing
+        expr: max(usher_generate_requests{job="usher", state="Failed"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Objects cannot be generated or changed. The failed GenerateRequests say why.
+      - alert: UsherPolicyDefinitionDeleted
+        expr: sum(increase(usher_spared_objects_total{job="usher"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Policies have gone with their CustomResourceDefinition. What they generated is no longer kept.
       - alert: UsherSlow
         expr: >-
           histogram_quantile(0.99,

@@ -111,7 +111,7 @@ impl Notary {
                 by_policy.entry(policy.id.key()).or_insert((policy, Vec::new())).1.push(duty);
             }
         }
-        if by_policy.is_empty() || changes_nothing(&request) {
+        if by_policy.is_empty() {
             return Ok(());
         }
         let user = self.user(&request, &loaded).await;
@@ -122,6 +122,7 @@ impl Notary {
             (trigger.namespace, trigger.name) = (request.namespace.into(), request.name.into());
         }
         let replaced = request.old_object.at_path(&["metadata", "resourceVersion"]).as_str();
+        let replaced = replaced.filter(|_| !changes_nothing(&request));
         let parent =
             Maker::of(&json!({"metadata": request.subject().at("metadata")})).map(|it| it.record());
         let records = by_policy.into_values().map(|(policy, duties)| {
@@ -212,7 +213,7 @@ impl Notary {
     }
 }
 
-/// The API server stores nothing for such an update, so it could never be seen to have landed.
+/// The API server stores nothing for such an update, so there is no version to wait for.
 fn changes_nothing(request: &Request<'_>) -> bool {
     let [new, old] = [request.object, request.old_object].map(|object| {
         let lists = ["finalizers", "ownerReferences"].map(|key| object.at("metadata").at(key));

@@ -295,6 +295,13 @@ fn place<'a>(
     };
     mistake.map_or(Ok(()), Err)?;
     let mut metadata = body.at("metadata").with(arena, "name", Json::String(name));
+    // A value such as `{{ elementIndex }}` is a number, and the API server takes only text.
+    for (key, value) in body.at_path(&["metadata", "labels"]).members() {
+        if matches!(value, Json::Int(_) | Json::Float(_) | Json::Bool(_)) {
+            let text = Json::String(scope.cx().format(format_args!("{value}"))?);
+            metadata = metadata.with_path(arena, &["labels", key], text);
+        }
+    }
     metadata = match namespace.is_empty() || kind.namespaced == Some(false) {
         true => metadata.without(arena, "namespace"),
         false => metadata.with(arena, "namespace", Json::String(namespace)),

@@ -9,7 +9,7 @@ use crate::dialect::kyverno::variables::Scope;
 use crate::expr::cel_policy::{Expression, Frame, Inputs, Matching, Reader};
 use crate::model::background::{Access, Duty, NOT_RUN, Reads, Touch};
 use crate::model::budget::Halt;
-use crate::model::json::Json;
+use crate::model::json::{Arena, Json};
 use crate::model::manifest::Document;
 use crate::model::outcome::{Outcome, Status, Write};
 use crate::model::program::{Context, Evaluate, Name, Target};
@@ -34,10 +34,18 @@ fn spelt(name: &Name) -> &str {
 impl Existing {
     pub fn compile(spec: &Field<'_>, reader: &Reader) -> Self {
         let field = spec.get("targetMatchConstraints");
-        let members = field.json.members().iter().copied();
-        let rules: Vec<_> = members.filter(|(key, _)| *key != "expression").collect();
-        let (targets, source) =
-            (Matching::read(&field.holding(Json::Object(&rules))), field.get("expression"));
+        let (arena, source) = (Arena::new(), field.get("expression"));
+        // A target is written whatever the operations of its rule, which need have none.
+        let any = |rule: &Json<'_>| {
+            rule.copy_into(&arena).with(&arena, "operations", Json::Array(&[Json::String("*")]))
+        };
+        let rules: Vec<_> = field.json.at("resourceRules").items().iter().map(any).collect();
+        let listed = field.json.without(&arena, "expression").with(
+            &arena,
+            "resourceRules",
+            Json::Array(&rules),
+        );
+        let targets = Matching::read(&field.holding(listed));
         let expression = (!source.json.text().is_empty()).then(|| reader.expression(&source, &[]));
         if expression.is_none() && targets.targets().iter().any(|it| it.resource == Name::Any) {
             field.unsupported("a wildcard as the resource of a target");
@@ -76,7 +84,12 @@ impl Existing {
         if !self.has_targets() || self.expression.is_some() {
             return vec![duty("", triggers, true)];
         }
-        let stored = targets.iter().map(|it| Target { subresource: Name::new(""), ..it.clone() });
+        let (subresource, operations) = (Name::new(""), [Operation::Update].into_iter().collect());
+        let stored = targets.iter().map(|it| Target {
+            subresource: subresource.clone(),
+            operations,
+            ..it.clone()
+        });
         vec![duty("", triggers, false), duty(SWEEP, stored.collect(), true)]
     }
 }
@@ -135,7 +148,7 @@ fn own_write<'a>(
 }
 
 impl Runner {
-    /// It gives the changes to all targets or an error, never some of them.
+    /// An error for one target fails the policy, and holds up no other.
     fn triggered<'a>(
         &'a self,
         existing: &'a Existing,
@@ -154,20 +167,21 @@ impl Runner {
             }
             Ok(Some(match &existing.expression {
                 _ if stage != Stage::Work => Vec::new(),
-                Some(expression) => computed(frame.json(expression)?.map_err(str::to_owned)?)?,
+                Some(expression) => {
+                    computed(cx.arena, frame.json(expression)?.map_err(str::to_owned)?)?
+                }
                 None => self.listed(existing, cx)?,
             }))
         })?;
         let Some(targets) = targets else { return Ok(None) };
-        let mut writes = Vec::new();
+        let (mut writes, mut result) = (Vec::new(), Judged::new(Status::Pass, "success"));
         for target in targets {
-            match self.change(existing, cx, target)? {
-                Some(failed @ Judged { status: Status::Error, .. }) => return Ok(Some(failed)),
+            match Judged::or_error(cx, self.change(existing, cx, target))? {
+                Some(failed @ Judged { status: Status::Error, .. }) => result = failed,
                 judged => writes.extend(judged.iter().flat_map(|judged| judged.writes)),
             }
         }
-        let writes = cx.arena.alloc_slice_copy(&writes);
-        Ok(Some(Judged { writes, ..Judged::new(Status::Pass, "success") }))
+        Ok(Some(Judged { writes: cx.arena.alloc_slice_copy(&writes), ..result }))
     }
 
     fn listed<'a>(&'a self, existing: &Existing, cx: &Context<'a>) -> Result<Vec<Json<'a>>> {
@@ -205,14 +219,13 @@ impl Runner {
         let rule = rules.next();
         let subresource = rule.as_ref().map_or("", |it| spelt(&it.subresource).trim_matches('*'));
         let subresource = &*cx.arena.alloc_str(subresource);
-        let creates = rule.is_some_and(|it| !it.operations.contains(Operation::Update));
         let request = cx.arena.alloc(Request {
             kind: TypeName { group, version, name: kind.name },
             resource: TypeName { group, version, name: kind.resource },
             subresource,
             name: document.name(),
             namespace: document.namespace(),
-            operation: if creates { Operation::Create } else { Operation::Update },
+            operation: Operation::Update,
             object: origin,
             old_object: Json::Null,
             ..*cx.request
@@ -228,11 +241,16 @@ impl Runner {
     }
 }
 
-/// One object, or a list.
-fn computed(value: Json<'_>) -> Result<Vec<Json<'_>>> {
+/// One object, or a list, whose items may lack their type.
+fn computed<'a>(arena: &'a Arena, value: Json<'a>) -> Result<Vec<Json<'a>>> {
+    let kind = Json::String(value.at("kind").text().strip_suffix("List").unwrap_or_default());
+    let typed = |item: &Json<'a>| match item.get("kind") {
+        Some(_) => *item,
+        None => item.with(arena, "apiVersion", value.at("apiVersion")).with(arena, "kind", kind),
+    };
     match (value, value.get("items")) {
         (Json::Null, _) => Ok(Vec::new()),
-        (_, Some(items)) => Ok(items.items().to_vec()),
+        (_, Some(items)) => Ok(items.items().iter().map(typed).collect()),
         (Json::Object(_), None) => Ok(vec![value]),
         _ => Err(format!("the targets must be a map, found {}", value.type_name()).into()),
     }

@@ -77,6 +77,14 @@ impl CelPolicy {
         let enabled =
             |parent: &Field<'_>, key| parent.get(key).only(&["enabled"]).get("enabled").boolean();
         let mutates_existing = enabled(&evaluation, "mutateExisting") == Some(true);
+        if phase == Phase::Mutate
+            && !mutates_existing
+            && enabled(&evaluation, "admission") == Some(false)
+        {
+            evaluation.refuse(
+                "disabling both admission and mutateExisting evaluation modes is not allowed",
+            );
+        }
         let autogen = spec.get("autogen");
         for key in ["validatingAdmissionPolicy", "mutatingAdmissionPolicy"] {
             if enabled(

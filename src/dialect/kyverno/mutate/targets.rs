@@ -45,9 +45,9 @@ impl Targeted {
         Self { targets, mutation: Mutation::compile(field) }
     }
 
-    /// It gives the changes to all targets or an error, never some of them.
+    /// An error for one target fails the rule, and holds up no other.
     pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
-        let (cx, mut writes) = (scope.cx(), Vec::new());
+        let (cx, mut writes, mut failure) = (scope.cx(), Vec::new(), None);
         for (index, target) in self.targets.iter().enumerate() {
             let place = target.place.render(scope);
             let place =
@@ -69,22 +69,22 @@ impl Targeted {
                     }
                 });
                 scope.subject.target.set(Json::Null);
-                writes.extend(
-                    Some(Write { before, after: after?, origin, subresource })
-                        .filter(|write| write.after != before),
-                );
+                match after.caught()? {
+                    Ok(after) if after == before => {}
+                    Ok(after) => writes.push(Write { before, after, origin, subresource }),
+                    Err(cause) => failure = failure.or(Some(cause)),
+                }
             }
         }
-        if writes.is_empty() {
-            return Ok(Judged::new(Status::Skip, "no patches applied"));
-        }
-        let message = cx.format(format_args!(
-            "mutates {}",
-            count(writes.len(), "existing object", "existing objects")
-        ))?;
+        let changed = count(writes.len(), "existing object", "existing objects");
+        let (status, message) = match failure {
+            Some(cause) => (Status::Error, cause),
+            None if writes.is_empty() => (Status::Skip, "no patches applied".to_owned()),
+            None => (Status::Pass, format!("mutates {changed}")),
+        };
         Ok(Judged {
             writes: cx.arena.alloc_slice_copy(&writes),
-            ..Judged::new(Status::Pass, message)
+            ..Judged::new(status, cx.arena.alloc_str(&message))
         })
     }
 }

@@ -1,0 +1,50 @@
+//! Rules that generate or change other objects.
+//!
+//! That something has not happened is asserted once the GenerateRequests say that all is done.
+
+mod existing;
+mod safety;
+mod sync;
+
+use serde_json::{Value, json};
+
+use crate::support::api::namespace;
+use crate::support::installation::Installation;
+use crate::support::kyverno::{cluster_policy, yaml};
+
+/// A rule for the Namespaces with the label `team`, with the given fields of `generate`.
+fn for_teams(name: &str, generate: &str) -> Value {
+    let mut rule = yaml(&format!(
+        "match: {{resources: {{kinds: [Namespace], selector: {{matchLabels: {{team: '?*'}}}}}}}}
+generate: {{apiVersion: v1, namespace: '{{{{request.object.metadata.name}}}}', {generate}}}"
+    ));
+    rule["name"] = name.into();
+    rule
+}
+
+fn settings_rule() -> Value {
+    let data = "{data: {team: '{{request.object.metadata.labels.team}}'}}";
+    for_teams(
+        "settings",
+        &format!("kind: ConfigMap, name: settings, synchronize: true, data: {data}"),
+    )
+}
+
+fn generating(name: &str, rules: &[Value]) -> Value {
+    let mut policy = cluster_policy(name, json!({}));
+    policy["spec"]["rules"] = json!(rules);
+    policy
+}
+
+fn map(namespace: &str, name: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/configmaps/{name}")
+}
+
+fn secret(namespace: &str, name: &str, value: &str) -> Value {
+    let metadata = json!({"namespace": namespace, "name": name});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"key": value}})
+}
+
+async fn team(installation: &Installation, name: &str) -> Value {
+    installation.create(&namespace(name, json!({"team": "a"}))).await
+}
