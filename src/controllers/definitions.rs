@@ -47,8 +47,12 @@ fn definition(kind: &PolicyKind, presentation: Presentation) -> (String, Value) 
         super::reports::columns(kind).iter().map(|[name, form, path]| column(name, form, path)),
     );
     columns.push(column("Age", "date", ".metadata.creationTimestamp"));
+    let description = match store::defined_kinds().any(|(policy, _)| policy == kind) {
+        true => "usher checks this object when it is applied, and names each mistake.",
+        false => "usher writes this object.",
+    };
     let schema = json!({
-        "description": "usher checks this object when it is applied, and names each mistake.",
+        "description": description,
         "type": "object",
         "x-kubernetes-preserve-unknown-fields": true,
     });

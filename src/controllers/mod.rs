@@ -1,9 +1,9 @@
 //! What `--register` keeps in the cluster: the webhook registration, the certificate's Secret, the
 //! status of policies, their CustomResourceDefinitions, reports and Events.
 //!
-//! Every replica runs every task and sees the same objects, and only the elected one writes,
-//! but for what a replica has to tell of the requests that it has answered. Each
-//! task compares what is with what should be, so none depends on having seen an event.
+//! Every replica runs every task and sees the same objects. Only the elected one writes, but for
+//! what a replica has to tell of the requests that it has answered. Each task compares what is with
+//! what should be, so none depends on having seen an event.
 
 mod background;
 pub mod certificates;

@@ -269,7 +269,7 @@ impl Page<'_> {
         self.gauge("usher_break_glass", "Entries that make policies audit-only.", glass)?;
         for (name, help, counter) in [
             ("usher_dropped_events", "Events that were not written.", &vitals.dropped_events),
-            ("usher_dropped_admissions", "Admissions left to a scan.", &vitals.dropped_notes),
+            ("usher_dropped_admissions", "Admissions not reported on.", &vitals.dropped_notes),
             ("usher_scans", "Scans that have ended.", &vitals.scans),
             ("usher_scanned_objects", "Objects that scans evaluated.", &vitals.scanned_objects),
             ("usher_report_writes", "Reports written or deleted.", &vitals.report_writes),

@@ -59,6 +59,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Policies have gone with their CustomResourceDefinition. What they generated is no longer kept.
+      - alert: UsherReportsIncomplete
+        expr: >-
+          max(usher_unscanned_resources{job="usher"}) > 0
+            or sum(increase(usher_refused_reports_total{job="usher"}[2h])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some objects have no report, for want of a right or of room.
       - alert: UsherSlow
         expr: >-
           histogram_quantile(0.99,

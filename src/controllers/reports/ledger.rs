@@ -129,3 +129,45 @@ impl Ledger {
         now == Watch::Current && before != Some(now)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::json::testing::yaml;
+    use crate::model::json::{Arena, OwnedJson};
+
+    fn stored(name: &str, claimed_namespace: &str, bytes: usize) -> Change {
+        let stamp = json!({"of": {"namespace": claimed_namespace, "uid": name}, "bytes": bytes});
+        let annotations = json!({"usher/record": stamp.to_string()});
+        let object =
+            json!({"metadata": {"namespace": "a", "name": name, "annotations": annotations}});
+        Change::Applied(OwnedJson::new(yaml(&Arena::new(), &object.to_string())))
+    }
+
+    #[test]
+    fn a_relist_drops_what_is_gone_and_a_forged_stamp_counts_for_little() {
+        let kind = Form::Report.kind("a");
+        let mut ledger = Ledger::open([kind].into_iter());
+        let lists = [
+            vec![stored("gone", "a", 1), stored("kept", "a", 2)],
+            vec![
+                stored("kept", "a", 4),
+                stored("elsewhere", "b", 8),
+                stored("huge", "a", usize::MAX),
+            ],
+        ];
+        assert!(!ledger.is_settled());
+        for list in lists {
+            for change in
+                [Change::RelistStarted].into_iter().chain(list).chain([Change::RelistEnded])
+            {
+                ledger.apply(Form::Report, kind, change);
+            }
+        }
+        let known = ["gone", "kept", "elsewhere", "huge"].map(|uid| ledger.knows(uid));
+        assert_eq!(known, [false, true, false, true]);
+        assert!(ledger.is_settled() && ledger.bytes < 100 << 10);
+    }
+}

@@ -17,7 +17,7 @@ const ANNOTATION: &str = "usher/record";
 const MAX_ITEMS: usize = 500;
 const MAX_ITEM_BYTES: usize = 64 << 10;
 /// For the metadata, and what the API server adds to it.
-const OVERHEAD: usize = 1536;
+const OVERHEAD: usize = 2560;
 /// The origin of an item that a scan gave.
 pub const SCANNED: u64 = 0;
 

@@ -187,3 +187,66 @@ fn configs(compiled: &CelPolicy, written: Json<'_>) -> Value {
     }
     configs.into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dialect::kyverno::{Kyverno, VOICE};
+    use crate::model::dialect::Dialect;
+    use crate::model::json::Arena;
+    use crate::model::json::testing::yaml;
+    use crate::model::policy::PolicyId;
+    use crate::model::spec::{Diagnostics, Field};
+
+    fn summed_up(kind: &str, text: &str) -> Value {
+        let (arena, diagnostics) = (Arena::new(), Diagnostics::default());
+        let (document, id) = (yaml(&arena, text), PolicyId::new(&VOICE, kind, "", "p"));
+        let body = Kyverno.compile(&id, &Field::root(document, &diagnostics));
+        let policy = Policy { id, origin: None, diagnostics: Vec::new(), body };
+        status(&policy, document).unwrap()
+    }
+
+    #[test]
+    fn a_rule_for_controllers_is_shown_with_its_kinds_and_paths() {
+        let status = summed_up(
+            "ClusterPolicy",
+            "{metadata: {annotations: {pod-policies.kyverno.io/autogen-controllers: 'Job,Deployment'}},
+              spec: {rules: [{name: r, match: {any: [{resources: {kinds: [Pod]}}]}, validate: {anyPattern: [{a: b}],
+                message: '{{request.object.spec.x}} {{request.object.metadata.namespace}}'}}]}}",
+        );
+        assert_eq!(
+            status["rulecount"],
+            json!({"validate": 1, "generate": 0, "mutate": 0, "verifyimages": 0})
+        );
+        let [rule] = &status["autogen"]["rules"].as_array().unwrap()[..] else {
+            panic!("{status}")
+        };
+        assert_eq!(rule["name"], "autogen-r");
+        assert_eq!(
+            rule["match"]["any"][0]["resources"]["kinds"],
+            json!(["apps/v1/Deployment", "batch/v1/Job"])
+        );
+        assert_eq!(rule["validate"]["anyPattern"], json!([{"spec": {"template": {"a": "b"}}}]));
+        let message =
+            "{{request.object.spec.template.spec.x}} {{request.object.metadata.namespace}}";
+        assert_eq!(rule["validate"]["message"], message);
+    }
+
+    #[test]
+    fn a_policy_in_cel_is_shown_once_for_each_place_of_a_template() {
+        let policy = |resource| {
+            let text = format!(
+                "spec: {{validations: [{{expression: has(object.spec.x)}}], matchConstraints: {{resourceRules:
+                  [{{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [{resource}]}}]}}}}"
+            );
+            summed_up("ValidatingPolicy", &text)["autogen"].take()
+        };
+        assert_eq!(policy("secrets"), json!({}));
+        let configs = &policy("pods")["configs"];
+        assert_eq!(configs["defaults"]["targets"].as_array().unwrap().len(), 5);
+        let spec = &configs["cronjobs"]["spec"];
+        assert_eq!(spec["matchConstraints"]["resourceRules"][0]["resources"], json!(["cronjobs"]));
+        let expression = "has(object.spec.jobTemplate.spec.template.spec.x)";
+        assert_eq!(spec["validations"][0]["expression"], expression);
+    }
+}
