@@ -3,14 +3,14 @@
 mod change;
 mod places;
 mod variables;
+mod writes;
 
 pub use change::check_change;
 pub use places::check_places;
 
-use super::anchor::Anchor;
 use super::kinds::KindSelector;
 use crate::model::json::Json;
-use crate::model::kinds::TTL_LABEL;
+use crate::model::kinds::CLUSTER_SCOPED;
 use crate::model::spec::{Field, Severity};
 
 /// Kinds that exist only as the body of a subresource.
@@ -89,16 +89,7 @@ fn check_rule(rule: &Field<'_>, setting: &Setting) {
     if !conditions.json.items().is_empty() && rule.json.at_path(&["validate", "cel"]).is_null() {
         conditions.refuse("celPrecondition can only be used with validate.cel");
     }
-    let mut refuse_ttl = |key: &str, field: &Field<'_>| {
-        if Anchor::split(key).1 == TTL_LABEL
-            || field.json.text().contains(&TTL_LABEL.replace('/', "~1"))
-        {
-            field.refuse(format!("usher does not support the label {TTL_LABEL}"));
-        }
-    };
-    for body in [&mutation, &rule.get("generate")] {
-        visit(body, "", &mut refuse_ttl);
-    }
+    writes::check(rule);
     for key in ["match", "exclude"] {
         visit(&rule.get(key), "", &mut |name, field| selection(name, field, setting.namespaced));
         if setting.background && validates {
@@ -168,6 +159,8 @@ fn selection(key: &str, field: &Field<'_>, namespaced: bool) {
                 field.refuse(format!(
                     "{text} is no kind; write one such as Pod, apps/v1/Deployment or Pod/exec"
                 ));
+            } else if namespaced && CLUSTER_SCOPED.iter().any(|(_, kinds)| kinds.contains(&text)) {
+                field.refuse(format!("Cluster type resource '{text}' is not allowed in a Policy"));
             } else if BODIES.contains(&text) {
                 field.report(
                     Severity::Warning,

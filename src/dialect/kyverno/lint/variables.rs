@@ -7,6 +7,14 @@ use crate::model::spec::{Field, Severity, nearest};
 
 const BUILT_IN: [&str; 5] =
     ["request", "images", "image", "serviceAccountName", "serviceAccountNamespace"];
+const RESERVED: [&str; 6] = [
+    "request",
+    "images",
+    "serviceAccountName",
+    "serviceAccountNamespace",
+    "element",
+    "elementIndex",
+];
 const OF_USERS: [&str; 5] = [
     "serviceAccountName",
     "serviceAccountNamespace",
@@ -27,6 +35,13 @@ struct Reach {
 }
 
 pub fn check(rule: &Field<'_>, of_users: Option<Severity>) {
+    for name in rule.get("context").items().iter().map(|entry| entry.get("name")) {
+        let text = name.json.text();
+        let root = text.split('.').next().unwrap_or(text);
+        if RESERVED.contains(&root) {
+            name.refuse(format!("{text} conflicts with a pre-defined variable {root}"));
+        }
+    }
     walk(rule, "", &mut BUILT_IN.to_vec(), Reach { element: false, target: false, of_users });
 }
 
