@@ -3,6 +3,9 @@
 skipped:
   - reason: needs a kubelet to run a Pod
     tests:
+      - generate/clusterpolicy/standard/data/nosync-deprecated/generate-on-subresource-trigger
+      - generate/clusterpolicy/standard/data/nosync/generate-on-eviction-subresource-trigger
+      - generate/clusterpolicy/standard/data/nosync/generate-on-subresource-trigger
       - mutating-policies/context/api-call/http-get
       - mutating-policies/context/api-call/http-post
       - mutating-policies/context/resource/get
@@ -28,6 +31,10 @@ skipped:
   - reason: needs a chart from an outside host
     tests:
       - validate/clusterpolicy/standard/psa/concurrent-policy-execution
+  - reason: needs UpdateRequests
+    tests:
+      - generate/clusterpolicy/cornercases/cpol-data-nosync-rejected-create
+      - generate/clusterpolicy/cornercases/cpol-data-trigger-not-present
   - reason: needs imageRegistry
     tests:
       - mutating-policies/context/image-data
@@ -49,6 +56,11 @@ differences:
   - reason: validate.cel follows allowExistingViolations
     tests:
       - validate/clusterpolicy/standard/cel/deny
+  - reason: a rule leaves an object that it has not generated; the test creates the target itself
+    tests:
+      - generate/foreach/clusterpolicy/clone/sync/cpol-clone-sync-create-delete-source
+      - generate/foreach/clusterpolicy/clone/sync/cpol-clone-sync-update-source
+      - generate/foreach/clusterpolicy/clone/sync/cpol-clone-sync-update-target
   - reason: the cause of a failed lookup is in other words
     tests:
       - globalcontext/apicall-failed
