@@ -6,10 +6,11 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use hyper::Uri;
 
+use super::reporting::ReportArgs;
 use crate::cluster;
+use crate::controllers::definitions;
 use crate::expr::names;
 use crate::runtime;
-use crate::store;
 
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(10);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -53,10 +54,13 @@ pub struct RegisterArgs {
     /// How many objects rules may generate or change in a second. They delete a fifth as many
     #[arg(long, value_name = "N", env = "USHER_GENERATE_RATE", default_value = "50", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     generate_rate: u32,
+    #[command(flatten)]
+    reports: ReportArgs,
 }
 
 pub fn defined_group() -> PossibleValuesParser {
-    let mut groups: Vec<_> = store::defined_kinds().map(|(kind, _)| kind.group).collect();
+    let mut groups: Vec<_> = definitions::kinds().map(|(kind, _)| kind.group).collect();
+    groups.sort_unstable();
     groups.dedup();
     groups.into()
 }
@@ -128,6 +132,7 @@ impl RegisterArgs {
             certificate_lifetime: self.certificate_lifetime,
             defined_groups: self.install_crds,
             background_rate: self.generate_rate,
+            reports: self.reports.into_options(),
         }))
     }
 }

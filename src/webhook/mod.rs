@@ -25,7 +25,7 @@ use axum::routing::post;
 pub use review::Review;
 
 use crate::cluster::Lookups;
-use crate::engine::Hook;
+use crate::engine::{Hook, Note};
 use crate::model::background::Recorder;
 use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
 use crate::model::snapshot::Snapshot;
@@ -39,6 +39,8 @@ pub struct Webhook {
     pub draining: AtomicBool,
     pub metrics: metrics::Metrics,
     pub vitals: Arc<Vitals>,
+    /// Where admissions are noted, if the controllers run.
+    pub notes: OnceLock<tokio::sync::mpsc::Sender<Note>>,
     /// Set where the controllers run.
     pub recorder: OnceLock<Arc<dyn Recorder>>,
     lookups: Arc<Lookups>,
@@ -54,6 +56,7 @@ impl Webhook {
             draining: AtomicBool::new(false),
             metrics: metrics::Metrics::default(),
             vitals: Arc::default(),
+            notes: OnceLock::new(),
             recorder: OnceLock::new(),
             lookups,
             permits: permits::Permits::new(max_concurrency),

@@ -6,11 +6,12 @@ use super::context::Entry;
 use super::fault::{Explain, Result};
 use super::generate::Generation;
 use super::mutate::{Mutation, Targeted};
+use super::remarks::Properties;
 use super::selection::{Candidate, Role, Selection};
 use super::validate::Validation;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
-use crate::model::outcome::{Action, Outcome, Status, Write};
+use crate::model::outcome::{Action, Outcome, Remarks, Status, Write};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Phase};
 use crate::model::spec::Field;
@@ -19,6 +20,7 @@ pub struct Rule {
     /// The rule as it was written comes first.
     pub variants: Vec<Variant>,
     pub context: Vec<Entry>,
+    pub properties: Properties,
     pub preconditions: Conditions,
     pub action: FailureAction,
     pub phase: Phase,
@@ -56,6 +58,7 @@ pub struct Judged<'a> {
     pub sources: &'a [Json<'a>],
     pub deferred: bool,
     pub annotations: &'a [(&'a str, &'a str)],
+    pub remarks: Option<&'a Remarks<'a>>,
 }
 
 impl<'a> Judged<'a> {
@@ -70,6 +73,7 @@ impl<'a> Judged<'a> {
             sources: &[],
             deferred: false,
             annotations: &[],
+            remarks: None,
         }
     }
 
@@ -89,6 +93,7 @@ impl<'a> Judged<'a> {
             sources,
             deferred,
             annotations,
+            remarks,
         } = self;
         Outcome {
             action,
@@ -100,6 +105,7 @@ impl<'a> Judged<'a> {
             sources,
             deferred,
             annotations,
+            remarks,
             ..Outcome::new(policy, rule, status)
         }
     }
@@ -228,6 +234,7 @@ impl Rule {
                 &[],
             )],
             context: Entry::compile_all(&field.get("context")),
+            properties: Properties::compile(&field.get("reportProperties")),
             preconditions: Conditions::compile(&field.get("preconditions")),
             action,
             phase,

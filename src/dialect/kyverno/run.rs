@@ -134,10 +134,14 @@ impl Evaluate for Runner {
                 if *applied && self.policy.stops_at_first {
                     continue;
                 }
+                let started = (self.stage.under(&cx) != Stage::Trigger)
+                    .then(|| self.id.profile.statistics.start(self.phase))
+                    .flatten();
                 let result = selected
                     .map_err(Into::into)
                     .and_then(|_| self.judge(rule, variant, &candidate));
                 let Some(mut judged) = Judged::or_error(&cx, result)? else { continue };
+                self.id.profile.statistics.stop(started, self.phase, &variant.name);
                 // A lookup may work later, and a mistake then shows in the record of the work.
                 if judged.status == Status::Error
                     && self.stage.under(&cx) == Stage::Trigger
@@ -207,7 +211,7 @@ impl Runner {
         let cx = candidate.cx;
         let subject =
             self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]);
-        Scope::new(&subject).enter(None, &rule.context, |scope| {
+        let judge = |scope: &Scope<'_, 'a>| -> Result<Option<Judged<'a>>> {
             if !matches!(rule.effect, Effect::Broken(_))
                 && let Some(skipped) = unmet_preconditions(rule, scope)?
             {
@@ -224,13 +228,16 @@ impl Runner {
                     .iter()
                     .map(|exception| format!("{}/{}", exception.id.namespace, exception.id.name))
                     .collect();
-                Ok(Some(Judged::new(
-                    Status::Skip,
-                    cx.format(format_args!(
-                        "rule is skipped due to policy exceptions {}",
-                        names.join(", ")
-                    ))?,
-                )))
+                Ok(Some(
+                    Judged::new(
+                        Status::Skip,
+                        cx.format(format_args!(
+                            "rule is skipped due to policy exceptions {}",
+                            names.join(", ")
+                        ))?,
+                    )
+                    .lifted_by(cx, exceptions.iter().map(|exception| &*exception.id)),
+                ))
             };
             match &rule.effect {
                 Effect::Validate(validation) if exceptions.is_empty() || partial(validation) => {
@@ -282,6 +289,11 @@ impl Runner {
                 }
                 _ => excepted(),
             }
+        };
+        Scope::new(&subject).enter(None, &rule.context, |scope| {
+            let mut judged = judge(scope)?;
+            judged.iter_mut().try_for_each(|judged| rule.properties.add(scope, judged))?;
+            Ok(judged)
         })
     }
 

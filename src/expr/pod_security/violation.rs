@@ -11,6 +11,8 @@ pub struct Violation {
     pub(super) check: &'static Check,
     pub(super) reason: &'static str,
     pub(super) faults: Vec<Fault>,
+    /// The containers of all faults, also of those that an exclusion has since taken away.
+    pub(super) places: Vec<(&'static str, usize)>,
 }
 
 /// One field that is wrong.
@@ -75,6 +77,19 @@ impl Found {
 }
 
 impl Violation {
+    pub fn id(&self) -> &'static str {
+        self.check.id
+    }
+
+    pub fn control(&self) -> &'static str {
+        self.check.control.unwrap_or_default()
+    }
+
+    /// The list and the position of each container that fails the check, be it excused or not.
+    pub fn containers(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        self.places.iter().copied()
+    }
+
     /// The first field that is wrong, as the message shows it. The check of probe hosts names none.
     pub fn path(&self) -> Option<&str> {
         self.faults.first().map(|fault| fault.path.as_str())
