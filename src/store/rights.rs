@@ -45,9 +45,13 @@ fn verbs(duty: &Duty, access: Access) -> [Vec<&'static str>; 2] {
         Access::Change => vec!["get", "list", "update"],
     };
     vital.extend((server_side && access == Access::Generate).then_some("patch"));
-    let followed = ["list", "watch"].into_iter().filter(|verb| !vital.contains(verb));
-    let followed = followed.filter(|_| synchronized).collect();
+    let followed = if synchronized { followed(&vital) } else { Vec::new() };
     [vital, followed]
+}
+
+/// What it takes besides `vital` to see changes at once.
+fn followed(vital: &[&str]) -> Vec<&'static str> {
+    ["list", "watch"].into_iter().filter(|verb| !vital.contains(verb)).collect()
 }
 
 /// The triggers that are read again after admission.
@@ -72,8 +76,9 @@ pub fn lacks(policy: &Policy, lookup: &dyn Lookup) -> Result<Vec<Lack>, Halt> {
     let (mut lacks, mut halt) = (Vec::new(), None);
     for duty in super::duties(policy) {
         let written = duty.touches.iter().map(|touch| (touch.clone(), verbs(duty, touch.access)));
-        let followed = if duty.upkeep.is_some() { vec!["list", "watch"] } else { Vec::new() };
-        let read = triggers(duty).map(|touch| (touch, [vec!["get"], followed.clone()]));
+        let vital = if duty.for_existing { vec!["get", "list"] } else { vec!["get"] };
+        let followed = if duty.upkeep.is_some() { followed(&vital) } else { Vec::new() };
+        let read = triggers(duty).map(|touch| (touch, [vital.clone(), followed.clone()]));
         for (mut touch, verbs) in written.chain(read) {
             if !policy.id.namespace.is_empty() {
                 touch.namespace = policy.id.namespace.to_string();

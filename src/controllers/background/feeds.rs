@@ -212,6 +212,7 @@ impl Feed<'_> {
     fn changed(&self, object: &Reference, print: Option<&dyn Fn() -> String>) -> bool {
         let (key, ledger) = (place::key(object), &self.term.ledger);
         let mut records = ledger.interested_in(&key);
+        let is_named = !records.is_empty();
         if self.role == Role::Source {
             records.extend(
                 ledger.interested_in(&place::key(&Reference {
@@ -228,7 +229,11 @@ impl Feed<'_> {
         let is_it = |other: &Reference| place::key(other) == key;
         let is_known = self.role == Role::Source && {
             let mut sources = self.sources.borrow_mut();
-            sources.insert(key.clone(), print.clone()).is_some_and(|known| known == print)
+            let known = match is_named || !print.is_empty() {
+                true => sources.insert(key.clone(), print.clone()),
+                false => sources.remove(&key),
+            };
+            known.is_some_and(|known| known == print)
         };
         let is_outdated = |record: &Record| {
             let mut kept = record.status.rules.iter().filter(|entry| entry.synchronized);
@@ -252,6 +257,11 @@ impl Feed<'_> {
             self.truce(&key)
         };
         outdated.iter().for_each(|record| self.term.jobs.add(&record.metadata.name, pause));
+        // A running job has yet to note what it has seen, which may be older than this.
+        let names = records.iter().map(|record| &record.metadata.name).filter(|_| !is_known);
+        names
+            .filter(|name| self.term.jobs.is_running(name))
+            .for_each(|name| self.term.jobs.add(name, PACE));
         true
     }
 

@@ -3,6 +3,7 @@
 //! An object is a policy's if it has that policy's labels, or the uid that is on record.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -56,7 +57,9 @@ impl Job<'_> {
             )));
         }
         let is_whole = verdict.status == Some(Status::Pass);
-        if is_whole || !verdict.sources.is_empty() {
+        if (is_whole || !verdict.sources.is_empty()) && entry.sources != verdict.sources {
+            // They have been read before anything watched them for this record.
+            self.term.jobs.add(&self.record.metadata.name, Duration::ZERO);
             entry.sources = verdict.sources.clone();
         }
         let planned = verdict.wanted.iter().map(|wanted| {
@@ -87,7 +90,7 @@ impl Job<'_> {
         let (mut done, fresh) = (Ok(()), entry.due);
         for (object, wanted) in entry.objects.iter_mut().skip(former).zip(&verdict.wanted) {
             // A later attempt does not bring back what a user has deleted since.
-            if upkeep.synchronized || !entry.trigger.is_empty() || object.wanted.is_empty() {
+            if upkeep.synchronized || object.wanted.is_empty() {
                 let ensured = self.ensure(task, upkeep, fresh, object, wanted).await;
                 done = done.and(ensured.map_err(|setback| hide_secrets(setback, &wanted.object)));
             }

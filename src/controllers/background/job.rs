@@ -62,11 +62,14 @@ pub struct Task<'t> {
 pub async fn run(term: &Term<'_>, name: &str) -> Next {
     let known = term.ledger.get(name);
     let Ok([stored, offer]) = term.ledger.read(name).await else { return Next::Retry };
-    let Some(mut record) = stored.clone().or(offer.clone()) else {
-        // Someone has deleted it. A sweep adopts its objects again.
-        known.inspect(|known| term.sweeps.add(&known.policy(), Duration::from_secs(1)));
-        return Next::Never;
-    };
+    // One that someone has deleted comes back, since it alone knows what has been generated.
+    let deleted = known.as_deref().filter(|known| stored.is_none() && !known.spec.once).cloned();
+    let deleted = deleted.map(|mut record| {
+        record.status.rules.retain(|entry| entry.generates);
+        record.metadata.resource_version.clear();
+        record
+    });
+    let Some(mut record) = stored.clone().or(deleted).or(offer.clone()) else { return Next::Never };
     offer.iter().for_each(|offer| record.absorb(offer.clone()));
     let mut job = Job { term, record, stored, setbacks: Vec::new() };
     let worked = job.work().await;
@@ -172,6 +175,7 @@ impl Job<'_> {
         let mut entry = self.take(&duty.rule);
         entry.follow(duty);
         entry.objects.retain(|_| entry.generates);
+        entry.objects.iter_mut().filter(|_| !entry.synchronized).for_each(|it| it.wanted.clear());
         let request = Some(Request { rules: Vec::new(), ..request.clone() });
         self.put(Entry { request, due: true, ..entry });
     }

@@ -32,7 +32,7 @@ pub struct Ledger<'l> {
 }
 
 fn interests(record: &Record) -> impl Iterator<Item = String> {
-    let kept = record.status.rules.iter().filter(|entry| entry.synchronized);
+    let kept = record.status.rules.iter().filter(|entry| entry.synchronized || entry.due);
     let others = kept.flat_map(|it| it.objects.iter().map(|it| &it.reference).chain(&it.sources));
     others.chain([&record.spec.resource]).map(place::key)
 }
@@ -212,7 +212,8 @@ impl<'l> Ledger<'l> {
         } else if known.is_none() {
             jobs.add(&name, Default::default());
         }
-        if known.is_none() {
+        // Later, an event may tell of one that a job has already removed.
+        if known.is_none() && !*self.is_listed.borrow() {
             self.set(&name, Some(record));
         }
     }

@@ -20,8 +20,8 @@ mod recorder;
 mod rights;
 mod sweep;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -47,6 +47,9 @@ const JOBS_AT_ONCE: usize = 8;
 /// How often a replica looks whether its part has changed.
 const TICK: Duration = Duration::from_millis(100);
 
+/// For how long a new process waits for the definition that it is to install.
+const INSTALLING: Duration = Duration::from_secs(20);
+
 /// What the recorder and the thread that does the work share.
 struct Shared {
     install: Arc<Install>,
@@ -55,6 +58,8 @@ struct Shared {
     definitions: Definitions,
     /// Whether the installed definition has dropped fields of a GenerateRequest.
     pruned: AtomicBool,
+    /// Says that records live in memory.
+    warning: Once,
 }
 
 /// A replica's part, for as long as it stays the same.
@@ -90,7 +95,14 @@ pub fn start(
     tasks: &mut JoinSet<()>,
 ) -> Arc<dyn Recorder> {
     let install = Arc::clone(install);
-    let shared = Arc::new(Shared { install, loaded, discovery, definitions, pruned: false.into() });
+    let shared = Arc::new(Shared {
+        install,
+        loaded,
+        discovery,
+        definitions,
+        pruned: false.into(),
+        warning: Once::new(),
+    });
     let (outbox, inbox) = mpsc::channel(1000);
     let recorder = recorder::start(Arc::clone(&shared), outbox, tasks);
     apart(tasks, async move || {
@@ -117,14 +129,16 @@ impl Shared {
     /// Absent while there is nothing for this replica to do.
     fn part(&self) -> Option<Part> {
         latest(&self.loaded).and(latest(&self.discovery))?;
-        let part = Part { leads: self.install.leads(), store: self.store() };
-        (part.leads || part.store.is_none()).then_some(part)
+        let (install, part) =
+            (&self.install, Part { leads: self.install.leads(), store: self.store() });
+        let is_awaited = install.options.defined_groups.iter().any(|group| group == KIND.group)
+            && install.started.duration_until(jiff::Timestamp::now()).unsigned_abs() < INSTALLING;
+        (if part.store.is_some() { part.leads } else { !is_awaited }).then_some(part)
     }
 
     fn store(&self) -> Option<Resource> {
         let name = plural(KIND.kind);
-        let is_served = self.definitions.contains(&format!("{name}.{}", KIND.group))
-            && latest(&self.discovery)?.resolve(KIND.group, &name).is_some();
+        let is_served = latest(&self.discovery)?.resolve(KIND.group, &name).is_some();
         let resource = Resource::new(KIND.group, "v1", &name, &self.install.options.namespace);
         (is_served && !self.pruned.load(Ordering::Relaxed)).then_some(resource)
     }
@@ -203,6 +217,12 @@ impl<'t> Term<'t> {
                     }
                 });
                 self.ledger.changed.notify_one();
+            }
+            if !changed.is_empty() && !self.ledger.is_stored() {
+                let loss = "work in progress is lost with this process";
+                self.shared
+                    .warning
+                    .call_once(|| tracing::warn!("the cluster stores no GenerateRequests; {loss}"));
             }
             if loaded.changed().await.is_err() {
                 std::future::pending::<()>().await;

@@ -63,6 +63,10 @@ impl Queue {
         }
     }
 
+    pub fn is_running(&self, name: &str) -> bool {
+        self.running.borrow().contains(name)
+    }
+
     /// Returns once fewer than `most` names are due.
     pub async fn room(&self, most: usize) {
         let is_full = || {

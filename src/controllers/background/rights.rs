@@ -15,6 +15,8 @@ const CALL_TIME: Duration = Duration::from_secs(10);
 #[derive(Clone, PartialEq)]
 pub struct Rights {
     version: String,
+    /// How many of the gaps are for what the policy spells out.
+    named: usize,
     /// What a rule cannot work without.
     pub vital: Vec<String>,
     pub other: Vec<String>,
@@ -55,22 +57,15 @@ pub async fn check(term: &Term<'_>, key: &str) -> Next {
             refusals.push(record.status.message.clone());
         }
     });
+    let named = vital.len() + other.len();
     other.extend(refusals.into_iter().min().filter(|_| vital.is_empty()));
-    let rights = Rights { version: held.version.clone(), vital, other };
+    let rights = Rights { version: held.version.clone(), named, vital, other };
     let is_lacking = !rights.vital.is_empty();
     let mut before = None;
     all.send_modify(|all| before = all.insert(key.to_owned(), rights.clone()));
-    if !is_lacking && before.is_some_and(|before| !before.vital.is_empty()) {
+    if before.is_some_and(|before| before.version == held.version && before.named > named) {
         term.sweeps.urge(key);
         waiting.iter().for_each(|name| term.jobs.add(name, Duration::ZERO));
-    }
-    if !term.ledger.is_stored() {
-        static SAID: std::sync::Once = std::sync::Once::new();
-        SAID.call_once(|| {
-            tracing::warn!(
-                "the cluster stores no GenerateRequests; work in progress is lost with this process"
-            )
-        });
     }
     Next::After(if is_lacking { SHORT_INTERVAL } else { INTERVAL })
 }

@@ -103,7 +103,8 @@ impl Term<'_> {
                 )
                 .await;
             })
-            .await?;
+            .await
+            .or_else(unless_forbidden)?;
         }
         // What a rule looks up may have changed, and nothing tells of that.
         self.ledger.each(|record| {
@@ -196,7 +197,8 @@ impl Term<'_> {
                     found.entry([maker.trigger, maker.rule]).or_default().push(object);
                 }
             })
-            .await?;
+            .await
+            .or_else(unless_forbidden)?;
         }
         Ok(found)
     }
@@ -263,4 +265,9 @@ impl Term<'_> {
             self.ledger.offer(offer);
         }
     }
+}
+
+/// The policy's status names a missing permission, and its sweep is repeated when that is granted.
+fn unless_forbidden(error: ApiError) -> Result<(), ApiError> {
+    if error.code == Some(403) { Ok(()) } else { Err(error) }
 }

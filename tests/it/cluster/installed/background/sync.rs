@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use super::{for_teams, generating, map, secret, settings_rule, team};
 use crate::cluster::installed::{installed, requiring_team};
 use crate::support::api::{namespace, path};
+use crate::support::cluster::list;
 use crate::support::kyverno::{config_map, yaml};
+use crate::support::usher::command;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn objects_are_generated_once_admitted_and_kept_in_sync() {
@@ -187,7 +189,10 @@ async fn what_happens_while_usher_is_away_or_is_killed_is_done_once() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn without_the_kind_or_the_right_to_watch_objects_are_still_kept() {
     let Some(it) = installed(r"--set crds.kyverno\.io=false").await else { return };
-    it.plane.install_crds(crate::support::cluster::KYVERNO_CRDS).await;
+    let definitions = command().args(["crds", "kyverno.io"]).output().unwrap().stdout;
+    let mut definitions: Vec<Value> = serde_saphyr::from_slice_multiple(&definitions).unwrap();
+    definitions.retain(|it| it["spec"]["names"]["kind"] != "GenerateRequest");
+    it.plane.kubectl.submit("create", &list(definitions)).await.succeeds();
     let (usher, kubectl) = (it.replica().await, &it.plane.kubectl);
     kubectl
         .run("create clusterrole some --verb=get,list,create,update,delete --resource=secrets")
