@@ -12,6 +12,7 @@
 
 mod floor;
 mod forest;
+mod generate;
 mod inputs;
 mod load;
 mod report;
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
     let known: Vec<_> = WORKLOADS
         .iter()
         .map(|workload| workload.name)
-        .chain([forest::NAME, scan::NAME])
+        .chain([forest::NAME, scan::NAME, generate::NAME])
         .chain(stress::NAMES)
         .collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
@@ -71,6 +72,9 @@ fn main() -> ExitCode {
     }
     if is_chosen(scan::NAME) {
         runtime.block_on(scan::run());
+    }
+    if is_chosen(generate::NAME) {
+        runtime.block_on(generate::run());
     }
     for name in stress::NAMES.into_iter().filter(|name| is_chosen(name)) {
         runtime.block_on(stress::run(name));

@@ -1,7 +1,6 @@
 //! What `usher scan` and the background scan share: which resources to list, and how an object that
 //! exists is evaluated.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::cluster::Lookups;
@@ -10,38 +9,20 @@ use crate::model::budget::Halt;
 use crate::model::discovery::{Discovery, Served};
 use crate::model::json::Json;
 use crate::model::lookup::{Call, Destination, Found, Lookup, Need, Shared};
-use crate::model::program::{Context, Name, Phase, Program, Target};
+use crate::model::program::{Context, Phase, Program};
 use crate::model::request::{Draft, Operation};
 use crate::model::snapshot::Snapshot;
 
 /// For all the lookups of one object.
 const LOOKUP_TIME: Duration = Duration::from_secs(30);
 
-/// Each resource once: in the first version that a program names, else in the preferred one.
+/// The resources whose creation the programs see.
 pub fn matched<'p, 'd>(
     programs: impl Iterator<Item = &'p Program>,
     discovery: &'d Discovery,
 ) -> Vec<&'d Served> {
     let targets = programs.flat_map(|program| program.targets.iter());
-    let targets: foldhash::HashSet<_> = targets
-        .filter(|it| it.operations.contains(Operation::Create) && it.subresource.admits(""))
-        .collect();
-    let mut chosen = BTreeMap::new();
-    for served in &discovery.resources {
-        let is_for_it = |it: &&&Target| {
-            it.group.admits(&served.group)
-                && it.kind.admits(&served.kind)
-                && it.resource.admits(&served.plural)
-        };
-        let versions = targets.iter().filter(is_for_it).map(|it| &it.version);
-        if let Some(is_named) = versions.map(|it| *it == Name::new(&served.version)).max() {
-            let known = chosen.entry((&served.group, &served.plural)).or_insert((is_named, served));
-            if is_named && !known.0 {
-                *known = (true, served);
-            }
-        }
-    }
-    chosen.into_values().map(|(_, served)| served).collect()
+    discovery.matched(targets.filter(|it| it.operations.contains(Operation::Create)))
 }
 
 /// What `read` makes of one phase, run as if no user in particular created `object`.

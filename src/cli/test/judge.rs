@@ -167,6 +167,7 @@ impl<'t> Target<'t> {
         let mut own =
             rules.filter(|rule| self.rule.is_empty() || rule.at("name").text() == self.rule);
         own.any(|rule| !rule.at_path(&["mutate", "targets"]).items().is_empty())
+            || !self.source.json.at_path(&["spec", "targetMatchConstraints"]).members().is_empty()
     }
 
     fn result_of(&self, outcome: &Outcome<'_>) -> &'static str {

@@ -149,7 +149,7 @@ impl Feed<'_> {
                 Change::Healthy(false) => failed.notify_one(),
             };
             tokio::select! {
-                () = self.term.install.cluster.watch_selection(&selection, |change| report(change)) => {}
+                () = self.term.install.cluster.watch_selection(&selection, &report) => {}
                 () = failed.notified() => {}
             }
             let polling = Instant::now();

@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -118,7 +118,7 @@ pub fn start(
             let term = term.map(|(part, loaded)| Term::new(&shared, part, loaded));
             tokio::select! {
                 () = ended => {}
-                Some(()) = async { Some(term.as_ref()?.run(&inbox).await) } => {}
+                Some(()) = OptionFuture::from(term.as_ref().map(|term| term.run(&inbox))) => {}
             }
         }
     });

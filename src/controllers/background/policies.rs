@@ -36,7 +36,10 @@ pub struct InForce {
     pub held: Rc<Held>,
 }
 
-pub struct Policies(RefCell<(Arc<Loaded>, HashMap<String, Rc<Held>>)>);
+pub struct Policies {
+    loaded: RefCell<Arc<Loaded>>,
+    held: RefCell<HashMap<String, Rc<Held>>>,
+}
 
 pub fn version(stored: &Stored) -> String {
     format!("{}/{}", stored.uid, stored.generation)
@@ -54,7 +57,7 @@ impl Held {
 
 impl Policies {
     pub fn new(loaded: Arc<Loaded>) -> Self {
-        Self(RefCell::new((loaded, HashMap::default())))
+        Self { loaded: loaded.into(), held: RefCell::default() }
     }
 
     /// Gives those that have come, changed or gone.
@@ -63,8 +66,7 @@ impl Policies {
         let stored =
             loaded.stored.iter().flat_map(|(_, all)| all).filter(|it| has_work(&it.policy));
         let stored: HashMap<_, _> = stored.map(|it| (address(&it.policy.id), it)).collect();
-        let (mut before, mut now) =
-            (std::mem::take(&mut self.0.borrow_mut().1), HashMap::default());
+        let (mut before, mut now) = (self.held.take(), HashMap::default());
         let mut changed = BTreeSet::new();
         for policy in loaded.snapshot.policies.iter().filter(|policy| has_work(policy)) {
             let (key, stored) = (policy.id.to_string(), stored.get(&address(&policy.id)));
@@ -90,20 +92,21 @@ impl Policies {
             now.insert(key, held);
         }
         changed.extend(before.into_keys());
-        *self.0.borrow_mut() = (loaded, now);
+        self.loaded.replace(loaded);
+        self.held.replace(now);
         changed
     }
 
     pub fn loaded(&self) -> Arc<Loaded> {
-        Arc::clone(&self.0.borrow().0)
+        Arc::clone(&self.loaded.borrow())
     }
 
     pub fn get(&self, key: &str) -> Option<InForce> {
-        Some(InForce { loaded: self.loaded(), held: Rc::clone(self.0.borrow().1.get(key)?) })
+        Some(InForce { loaded: self.loaded(), held: Rc::clone(self.held.borrow().get(key)?) })
     }
 
     pub fn all(&self) -> Vec<InForce> {
         let held = |held: &Rc<Held>| InForce { loaded: self.loaded(), held: Rc::clone(held) };
-        self.0.borrow().1.values().map(held).collect()
+        self.held.borrow().values().map(held).collect()
     }
 }

@@ -45,5 +45,5 @@ fn kyverno_library() {
 
 #[test]
 fn kyverno_cli() {
-    run("kyverno-cli", 386);
+    run("kyverno-cli", 388);
 }
