@@ -73,6 +73,10 @@ impl Events {
     /// It never waits.
     pub fn send(&self, mut event: Event) {
         event.message = shorten(&event.message, MAX_MESSAGE_BYTES).into_owned();
+        // As Kyverno names them, whichever version is stored.
+        if event.regarding.api_version == "policies.kyverno.io/v1" {
+            event.regarding.api_version.push_str("beta1");
+        }
         let queue = if event.source == SCAN { &self.bulk } else { &self.prompt };
         if queue.try_send(event).is_err() {
             self.vitals.dropped_events.fetch_add(1, Ordering::Relaxed);

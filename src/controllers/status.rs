@@ -42,6 +42,8 @@ struct Verdict {
     ready: bool,
     message: String,
     generation: i64,
+    /// Whether the policy runs at admission.
+    admits: bool,
     /// Whether usher may read what the policy is scanned on, and the message, once that is known.
     permissions: Option<(bool, String)>,
 }
@@ -231,14 +233,21 @@ impl Verdict {
             lacks.fold(format!("{words}{note}{unserved}"), |all, lack| format!("{all}; {lack}"))
         });
         let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();
-        Self { ready, message, generation: stored.generation, permissions: None }
+        let admits = stored.policy.id.profile.reporting.admits;
+        Self { ready, message, generation: stored.generation, admits, permissions: None }
+    }
+
+    /// A policy in CEL that needs no webhook says nothing of one.
+    fn needs_own(&self) -> bool {
+        self.admits || !self.ready || self.permissions.is_none()
     }
 
     /// The type, the status and the message of each of usher's conditions.
     fn conditions(&self, own: &'static str) -> impl Iterator<Item = [&str; 3]> {
         let permissions =
             self.permissions.iter().map(|(granted, message)| (PERMITTED, *granted, message));
-        [(own, self.ready, &self.message)]
+        self.needs_own()
+            .then_some((own, self.ready, &self.message))
             .into_iter()
             .chain(permissions)
             .map(|(name, holds, message)| [name, if holds { "True" } else { "False" }, message])
@@ -246,12 +255,14 @@ impl Verdict {
 
     fn is_in(&self, stored: &Stored, readiness: Readiness) -> bool {
         let (conditions, own) = conditions(stored, readiness);
-        self.conditions(own).all(|wanted| {
-            conditions.iter().any(|condition| {
-                ["type", "status", "message"].map(|key| condition.at(key).text()) == wanted
-                    && condition.at("observedGeneration") == Json::Int(self.generation)
+        let has_own = conditions.iter().any(|condition| condition.at("type").text() == own);
+        has_own == self.needs_own()
+            && self.conditions(own).all(|wanted| {
+                conditions.iter().any(|condition| {
+                    ["type", "status", "message"].map(|key| condition.at(key).text()) == wanted
+                        && condition.at("observedGeneration") == Json::Int(self.generation)
+                })
             })
-        })
     }
 
     /// The conditions of others stay.
@@ -271,8 +282,10 @@ impl Verdict {
                 "lastTransitionTime": since.map_or_else(|| format!("{:.0}", Timestamp::now()), str::to_owned),
             })
         };
-        let is_other =
-            |old: &&Json<'_>| self.conditions(own).all(|[name, ..]| name != old.at("type").text());
+        let is_other = |old: &&Json<'_>| {
+            let found = old.at("type").text();
+            found != own && self.conditions(own).all(|[name, ..]| name != found)
+        };
         let others = stored.iter().filter(is_other).map(|other| json!(other));
         let conditions = Vec::from_iter(self.conditions(own).map(condition).chain(others));
         match readiness {

@@ -52,6 +52,13 @@ fn describe(write: &Write<'_>) -> String {
     format!("{group}/{version}, Kind={kind} Name={name}{place}{namespace}")
 }
 
+/// Kyverno's words for a change to an existing object.
+fn tell(write: &Write<'_>) -> String {
+    let Reference { kind, namespace, name, .. } = Reference::of(write.after);
+    let place = if namespace.is_empty() { "" } else { " in namespace " };
+    format!("mutated {kind}/{name}{place}{namespace}")
+}
+
 impl Evaluation<'_> {
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
         let request = self.request;
@@ -77,13 +84,17 @@ fn finding(outcome: &Outcome<'_>, phase: Phase, hidden: &[String]) -> Finding {
     let properties = properties
         .take(MAX_PROPERTIES)
         .map(|(key, value)| (shown(&[], key, MAX_KEY_BYTES), shown(hidden, value, MAX_TEXT_BYTES)));
+    let message = match outcome.writes {
+        [only] if outcome.status == Status::Pass && !only.before.is_null() => &tell(only),
+        // The engine has redacted it.
+        _ => outcome.message,
+    };
     Finding {
         policy: Arc::clone(&outcome.policy.profile),
         phase,
         rule: shown(&[], outcome.rule, MAX_KEY_BYTES),
         status: outcome.status,
-        // The engine has redacted it.
-        message: shown(&[], outcome.message, MAX_TEXT_BYTES),
+        message: shown(&[], message, MAX_TEXT_BYTES),
         properties: properties.collect(),
         exceptions: remarks.exceptions.iter().map(|id| Arc::clone(&id.profile)).collect(),
         has_mutated: outcome.mutated.is_some(),

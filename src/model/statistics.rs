@@ -15,9 +15,9 @@ const SAMPLE: u32 = 64;
 #[derive(Debug, Default)]
 pub struct Statistics {
     /// By name. Absent for a kind of policy that has no statistics.
-    rules: OnceLock<Box<[(String, Counts<AtomicU64>)]>>,
+    rules: OnceLock<Vec<(String, Counters)>>,
     /// By phase. Only the times are used.
-    phases: [Counts<AtomicU64>; 3],
+    phases: [Counters; 3],
     blocked: AtomicU64,
     timed: AtomicU64,
 }
@@ -32,6 +32,8 @@ pub struct Counts<T = u64> {
     pub nanos: T,
 }
 
+type Counters = Counts<AtomicU64>;
+
 /// Counts that have been taken.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
@@ -44,7 +46,7 @@ fn add(counter: &AtomicU64, amount: u64) {
     counter.fetch_add(amount, Ordering::Relaxed);
 }
 
-impl Counts<AtomicU64> {
+impl Counters {
     fn move_into(&self, sum: &mut Counts) {
         let take = |counter: &AtomicU64| counter.swap(0, Ordering::Relaxed);
         sum.passes += take(&self.passes);
@@ -75,7 +77,7 @@ impl Statistics {
         }
     }
 
-    fn rule(&self, name: &str) -> Option<&Counts<AtomicU64>> {
+    fn rule(&self, name: &str) -> Option<&Counters> {
         let rules = self.rules.get()?;
         let position = rules.binary_search_by(|(known, _)| known.as_str().cmp(name)).ok()?;
         Some(&rules.get(position)?.1)

@@ -253,7 +253,7 @@ impl Job<'_> {
             (_, None) => self.mutate(task, entry, &verdict).await,
         };
         if let Some(finding) =
-            verdict.finding.filter(|it| it.status != Status::Skip && done.is_ok())
+            verdict.finding.filter(|it| it.status == Status::Pass && done.is_ok())
         {
             if entry.due {
                 finding.policy.statistics.count(&finding.rule, finding.status, !entry.generates);
