@@ -1,6 +1,7 @@
 //! One control plane with usher in Kyverno's place, and Chainsaw run against it.
 
 use std::env;
+use std::path::Path;
 use std::process::Stdio;
 
 use tempfile::TempDir;
@@ -23,7 +24,17 @@ pub const NAMESPACE: &str = "kyverno";
 const CONTROLLERS: &str = "clusterrole-aggregation,csrsigning,deployment,garbagecollector,namespace,\
                            replicaset,root-ca-cert-publisher,serviceaccount";
 
+/// The suites that Kyverno runs under a configuration of their own, with helm's options for that.
+const OWN_OPTIONS: [(&str, &str); 1] =
+    [("reports-exclude-result", "--set reports.results={fail,error,warn}")];
+
+fn options_of(test: &str) -> &'static str {
+    let own = OWN_OPTIONS.iter().find(|(suite, _)| Path::new(test).starts_with(suite));
+    own.map_or("", |(_, options)| options)
+}
+
 pub struct Cluster {
+    options: &'static str,
     usher: Usher,
     controllers: Process,
     installation: Installation,
@@ -40,15 +51,25 @@ pub struct Run {
 }
 
 impl Cluster {
-    pub async fn start() -> Self {
+    /// One that is clean and set up for `test`: `used` if that will do, else a new one.
+    pub async fn ready_for(test: &str, used: Option<Self>) -> Self {
+        let options = options_of(test);
+        let Some(mut cluster) = used.filter(|used| used.options == options) else {
+            return Self::start(options).await;
+        };
+        cluster.reset().await;
+        cluster
+    }
+
+    async fn start(options: &'static str) -> Self {
         let plane = ControlPlane::start_as(Profile::Kubeadm).await.unwrap();
         let controllers = plane.start_controllers(CONTROLLERS);
         plane.kubectl.apply(&list(manifests("tests/chainsaw/setup.yaml"))).await.succeeds();
-        let options = format!(
-            "--values tests/chainsaw/values.yaml --set name={NAME},namespace={NAMESPACE} {}",
+        let all_options = format!(
+            "--values tests/chainsaw/values.yaml --set name={NAME},namespace={NAMESPACE} {options} {}",
             variable("HELM_OPTIONS").unwrap_or_default()
         );
-        let installation = plane.install(&options).await;
+        let installation = plane.install(&all_options).await;
 
         let rights =
             format!("auth can-i list deployments --as system:serviceaccount:{NAMESPACE}:{NAME}");
@@ -65,7 +86,7 @@ impl Cluster {
         wait::until_ok("usher's kinds", async || kubectl.run(kinds).await.into_result()).await;
 
         let baseline = Baseline::take(&installation.plane).await;
-        Self { usher, controllers, installation, baseline, home: TempDir::new().unwrap() }
+        Self { options, usher, controllers, installation, baseline, home: TempDir::new().unwrap() }
     }
 
     /// A test during which usher ends has failed.
@@ -101,7 +122,7 @@ impl Cluster {
     }
 
     /// Policies go first, so that usher does not make again what is deleted after them.
-    pub async fn reset(&mut self) {
+    async fn reset(&mut self) {
         self.controllers.assert_running();
         if self.usher.process.exit_status().is_some() {
             self.usher = self.installation.replica().await;

@@ -9,6 +9,7 @@ skipped:
       - mutating-policies/context/api-call/http-get
       - mutating-policies/context/api-call/http-post
       - mutating-policies/context/resource/get
+      - reports/admission/update
       - validate/clusterpolicy/cornercases/external-metrics
       - validate/clusterpolicy/cornercases/external-metrics-deprecated
       - validating-policies/context/api-call/http-get
@@ -35,6 +36,13 @@ skipped:
     tests:
       - generate/clusterpolicy/cornercases/cpol-data-nosync-rejected-create
       - generate/clusterpolicy/cornercases/cpol-data-trigger-not-present
+  - reason: needs ephemeral reports
+    tests:
+      - background-only/cluster-policy/no-admission-report
+      - background-only/cluster-policy/no-admission-report-deprecated
+      - background-only/policy/no-admission-report
+      - background-only/policy/no-admission-report-deprecated
+      - reports/admission/label
   - reason: needs imageRegistry
     tests:
       - mutating-policies/context/image-data

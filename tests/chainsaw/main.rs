@@ -78,8 +78,9 @@ async fn run() -> Result<bool, String> {
         (queue.len(), RefCell::new(queue.into_iter().enumerate()), RefCell::new(table));
     let next = || queue.borrow_mut().next();
     let work = async |_| {
-        let mut cluster = Cluster::start().await;
+        let mut used = None;
         while let Some((position, test)) = next() {
+            let cluster = Cluster::ready_for(test, used).await;
             let started = Instant::now();
             let run = cluster.run(&corpus, test).await;
             keep(&failures.join(test), &run);
@@ -91,10 +92,10 @@ async fn run() -> Result<bool, String> {
                 started.elapsed().as_secs()
             );
             table.borrow_mut().add(test, verdict);
-            cluster.reset().await;
+            used = Some(cluster);
         }
     };
-    futures::future::join_all((0..planes.min(total)).map(work)).await;
+    futures::future::join_all((0..planes).map(work)).await;
 
     let table = table.into_inner();
     println!("\n{table}\n{total} tests ran in {} s", started.elapsed().as_secs());

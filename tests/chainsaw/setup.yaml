@@ -3,6 +3,21 @@ apiVersion: v1
 kind: Namespace
 metadata: {name: kyverno}
 ---
+apiVersion: v1
+kind: Namespace
+metadata: {name: add-on}
+---
+# Tests expect a scan to find a Deployment that they have not made, as it does in a cluster of kind's.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: add-on, namespace: add-on}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: add-on}}
+  template:
+    metadata: {labels: {app: add-on}}
+    spec: {containers: [{name: app, image: "app:1"}]}
+---
 # Tests patch it. It filters what usher filters without one.
 apiVersion: v1
 kind: ConfigMap
@@ -44,7 +59,7 @@ rules:
     resources: [ingressclasses, ingresses, resourceclaims, resourceclaimtemplates]
     verbs: [create, update, patch, delete]
 ---
-# With those, all that `view` can read, and the roles that a test labels as part of Kyverno's release.
+# With those, all that `view` can read, and the roles that a test labels for Kyverno's controllers.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: "chainsaw:all"}
@@ -63,3 +78,5 @@ metadata: {name: "chainsaw:all"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "chainsaw:all"}
 subjects:
   - {kind: ServiceAccount, name: kyverno-background-controller, namespace: kyverno}
+  # A policy asks what this one may do.
+  - {kind: ServiceAccount, name: kyverno-admission-controller, namespace: kyverno}
