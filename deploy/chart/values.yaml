@@ -107,6 +107,20 @@ generate:
   # A fifth as many objects may be deleted.
   writesPerSecond: 50
 
+# For running beside Kyverno. See docs/migrating-from-kyverno.md.
+takeover:
+  # Allow everything, patch nothing and fail open. What usher would have done is logged and counted.
+  shadow: false
+  # The parts of Kyverno's policies that usher runs.
+  validation: true
+  # true, false, or standby: only while Kyverno's mutating webhook is not registered.
+  mutation: true
+  generation: true
+  # A label selector for the policies that are left to another engine.
+  leavePolicies: ""
+  # Take the rights of the ClusterRoles with Kyverno's rbac.kyverno.io/aggregate-to-* labels.
+  kyvernoRoles: true
+
 webhook:
   # Registered in place of the Service.
   url: ""

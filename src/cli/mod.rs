@@ -10,6 +10,7 @@ mod reporting;
 mod scan;
 mod serve;
 mod simulation;
+mod takeover;
 mod test;
 
 use std::io::Write;
@@ -20,6 +21,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::controllers;
 use crate::model::dialect::{Mode, Settings};
+use crate::model::share::Share;
 use crate::runtime;
 
 const EXAMPLES: &str = "\
@@ -86,6 +88,9 @@ pub struct SettingsArgs {
     /// A namespace whose PolicyExceptions count, or * [default: none in serve, else *]
     #[arg(long, value_name = "NS", env = "USHER_EXCEPTION_NAMESPACE", value_delimiter = ',')]
     exception_namespace: Vec<String>,
+    /// Leave the stored policies and exceptions with these labels to another engine
+    #[arg(long, value_name = "SELECTOR", env = "USHER_LEAVE_POLICIES", value_parser = takeover::label_selector)]
+    leave_policies: Option<takeover::LabelSelector>,
     #[command(flatten)]
     hnc: hnc::HncArgs,
 }
@@ -113,6 +118,10 @@ impl SettingsArgs {
             kyverno_config: self.kyverno_config,
             exception_namespaces,
             mode,
+            share: Share {
+                left_policies: self.leave_policies.map(|it| it.0).unwrap_or_default(),
+                ..Share::default()
+            },
             hnc: self.hnc.into_settings(mode),
             ..Settings::default()
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::register::RegisterArgs;
+use super::takeover::TakeoverArgs;
 use super::{SettingsArgs, Verdict};
 use crate::cluster::{self, ServicePrefix};
 use crate::model::dialect::{Mode, Settings};
@@ -73,6 +74,8 @@ pub struct Serve {
     settings: SettingsArgs,
     #[command(flatten)]
     register: RegisterArgs,
+    #[command(flatten)]
+    takeover: TakeoverArgs,
 }
 
 /// `host:port`, or `:port` for every interface.
@@ -92,7 +95,9 @@ impl Serve {
         let _logs = logging::start(self.log_format, self.log_level);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let default_delay = Duration::from_secs(if cluster::inside_pod() { 5 } else { 0 });
-        let runs_background = self.register.register;
+        let mut settings = self.settings.into_settings(Mode::Serve);
+        settings.share = self.takeover.narrow(settings.share);
+        let runs_background = self.register.register || settings.share.shadow;
         let exit = runtime::serve(runtime::Options {
             policies: self.policies,
             kubeconfig: self.kubeconfig,
@@ -118,7 +123,7 @@ impl Serve {
                 runs_background,
                 without_fleet: !self.watch.iter().any(|dialect| dialect == "fleet"),
                 without_kyverno: !self.watch.iter().any(|dialect| dialect == "kyverno"),
-                ..self.settings.into_settings(Mode::Serve)
+                ..settings
             },
         })?;
         if let Exit::Failed(error) = &exit {

@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::Latest;
 use super::background::Rights;
 use super::events::Events;
+use super::{Inputs, Latest};
 use crate::cluster::{ApiError, Change, Cluster, Lookups, Resource, Selection, text_at};
 use crate::engine::Note;
+use crate::model::share::Share;
 use crate::model::vitals::Vitals;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -41,6 +42,7 @@ pub struct Options {
 
 pub struct Install {
     pub options: Options,
+    pub share: Share,
     pub cluster: Cluster,
     /// Shared with the webhook.
     pub lookups: Arc<Lookups>,
@@ -77,25 +79,24 @@ impl Options {
 impl Install {
     pub fn new(
         options: Options,
-        has_files: bool,
-        cluster: Cluster,
-        lookups: Arc<Lookups>,
+        inputs: &Inputs,
         events: Events,
         notes: mpsc::Sender<Note>,
-        vitals: Arc<Vitals>,
     ) -> Self {
-        let settings = json!([has_files, options.url, options.service_port]).to_string();
+        let settings =
+            json!([inputs.files.is_some(), options.url, options.service_port]).to_string();
         let host = if options.pod.is_empty() { "usher" } else { &options.pod };
         let random = getrandom::u32().unwrap_or_else(|_| std::process::id());
         let identity = format!("{host}_{random:08x}");
         let (leads_until, resigned, rights) = Default::default();
         Self {
             options,
-            cluster,
-            lookups,
+            share: inputs.settings.share.clone(),
+            cluster: inputs.cluster.clone(),
+            lookups: Arc::clone(&inputs.lookups),
             events,
             notes,
-            vitals,
+            vitals: Arc::clone(&inputs.vitals),
             identity,
             started: jiff::Timestamp::now(),
             settings,

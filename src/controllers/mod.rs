@@ -35,6 +35,7 @@ use crate::model::background::{Outliving, Recorder};
 use crate::model::dialect::Settings;
 use crate::model::json::OwnedJson;
 use crate::model::policy::PolicyKind;
+use crate::model::program::Phase;
 use crate::model::snapshot::Snapshot;
 use crate::model::text::digest;
 use crate::model::vitals::Vitals;
@@ -71,25 +72,30 @@ pub struct Inputs {
 pub struct Controllers {
     /// The pair to serve, which the API server trusts.
     pub serving: Latest<Pair>,
-    /// For the webhook, to tell of each admission.
-    pub notes: tokio::sync::mpsc::Sender<Note>,
-    pub recorder: Arc<dyn Recorder>,
+    /// For the webhook, to tell of each admission. Each is absent if nothing would come of it.
+    pub notes: Option<tokio::sync::mpsc::Sender<Note>>,
+    pub recorder: Option<Arc<dyn Recorder>>,
     install: Arc<Install>,
 }
 
 /// None of the tasks ends.
-pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
-    let Inputs { cluster, lookups, definitions, settings, loaded, files, vitals } = inputs;
-    let (events, queues) = events::Events::new(Arc::clone(&vitals));
-    let (has_files, (notes, noted)) = (files.is_some(), tokio::sync::mpsc::channel(NOTES));
-    let install = Install::new(options, has_files, cluster, lookups, events, notes.clone(), vitals);
-    let install = Arc::new(install);
+pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
+    let (events, queues) = events::Events::new(Arc::clone(&inputs.vitals));
+    let (notes, noted) = tokio::sync::mpsc::channel(NOTES);
+    let acts = !inputs.settings.share.shadow;
+    if !acts {
+        (options.reports.forms, options.reports.events) = (Vec::new(), false);
+        options.defined_groups.clear();
+    }
+    let install = Arc::new(Install::new(options, &inputs, events, notes.clone()));
+    let Inputs { definitions, settings, loaded, files, .. } = inputs;
     events::start(&install, queues, loaded.clone(), tasks);
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
-    let recorder =
-        background::start(&install, loaded.clone(), discovery.clone(), definitions.clone(), tasks);
+    let recorder = (acts && settings.has_phase(Phase::Background)).then(|| {
+        background::start(&install, loaded.clone(), discovery.clone(), definitions.clone(), tasks)
+    });
     tasks.spawn(statistics::run(Arc::clone(&install), loaded.clone(), discovery.clone()));
     let inputs = reports::Inputs {
         settings,
@@ -105,7 +111,7 @@ pub fn start(options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Contr
     tasks.spawn(certificates::adopt(Arc::clone(&install), offered, registered.clone(), serve));
     tasks.spawn(status::run(Arc::clone(&install), registered, peers, permissions));
     tasks.spawn(definitions::run(Arc::clone(&install), definitions));
-    Controllers { serving, recorder, notes, install }
+    Controllers { serving, recorder, notes: acts.then_some(notes), install }
 }
 
 impl Controllers {

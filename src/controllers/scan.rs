@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use crate::cluster::Lookups;
 use crate::engine::{self, Evaluation, Hook};
-use crate::model::budget::Halt;
 use crate::model::discovery::{Discovery, Served};
 use crate::model::json::Json;
-use crate::model::lookup::{Call, Destination, Found, Lookup, Need, Shared};
+use crate::model::lookup::ReadOnly;
 use crate::model::program::{Context, Phase, Program};
 use crate::model::request::{Draft, Operation};
 use crate::model::snapshot::Snapshot;
@@ -46,24 +45,4 @@ pub async fn evaluate<T>(
             Ok(Ok(read(&engine::evaluate(snapshot, Hook::all(phase), cx)?)))
         });
     settled.await.map_err(|halt| halt.to_string())?
-}
-
-/// Whoever wrote a policy must not be able to write with the rights of a scan.
-struct ReadOnly<'l>(&'l dyn Lookup);
-
-impl Lookup for ReadOnly<'_> {
-    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
-        let (Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. }) = need
-        else {
-            return self.0.get(need);
-        };
-        match call {
-            Call { body: Some(_), destination: Destination::ApiServer(path) }
-                if !path.starts_with("/apis/authorization.k8s.io/") =>
-            {
-                Ok(Err("a scan only reads, and makes no POST but an access review"))
-            }
-            _ => self.0.get(need),
-        }
-    }
 }

@@ -60,7 +60,9 @@ pub async fn run(install: Arc<Install>, loaded: Latest<Loaded>, discovery: Lates
     };
     loop {
         sleep(PASS).await;
-        let Some(loaded) = latest(&loaded) else { continue };
+        let Some(loaded) = latest(&loaded).filter(|_| keeper.install.share.writes_status()) else {
+            continue;
+        };
         let all =
             Vec::from_iter(loaded.stored.iter().flat_map(|(_, stored)| stored).map(|it| &**it));
         let uids: HashSet<_> = all.iter().map(|stored| &*stored.uid).collect();

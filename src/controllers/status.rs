@@ -70,7 +70,11 @@ pub async fn run(
         sleep(PASS).await;
         resting.retain(|_, (_, until)| Instant::now() < *until);
         let known = latest(&registered).zip(latest(&peers));
-        let Some((registered, peers)) = known.filter(|_| install.leads()) else { continue };
+        let Some((registered, peers)) =
+            known.filter(|_| install.leads() && install.share.writes_status())
+        else {
+            continue;
+        };
         let is_rested = |due: &Due<'_>| {
             resting.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.verdict)
         };

@@ -95,7 +95,8 @@ impl Dialect for Unsupported {
         })
     }
 
-    fn link(&self, policies: &[Arc<Policy>], _: &Library, _: &Settings) -> Vec<Program> {
+    fn link(&self, policies: &[Arc<Policy>], _: &Library, settings: &Settings) -> Vec<Program> {
+        let policies = if settings.has_phase(Phase::Validate) { policies } else { &[] };
         let program = |policy: &Arc<Policy>| {
             let (reach, id) = (policy.body::<Reach>()?, &policy.id);
             let broken =

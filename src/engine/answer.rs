@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{Evaluation, immutable};
 use crate::model::json::{Json, PatchOperation, diff};
 use crate::model::outcome::{Action, Details, Outcome, Reason, Status};
+use crate::model::request::Request;
 use crate::model::text::{one_line, shorten};
 
 /// A denial lists this many violations, and counts the rest.
@@ -63,6 +64,12 @@ pub struct Unenforced<'a> {
 }
 
 impl<'a> Answer<'a> {
+    /// It says nothing else.
+    pub fn allowing(request: &Request<'a>) -> Self {
+        let (denial, approval, patch, warnings, unenforced, annotations) = Default::default();
+        Self { denial, approval, object: request.object, patch, warnings, unenforced, annotations }
+    }
+
     pub fn new(evaluation: &Evaluation<'a>) -> Self {
         let (mut denying, mut warnings, mut unenforced) = (Vec::new(), Vec::new(), Vec::new());
         for (position, outcome) in evaluation.outcomes.iter().enumerate() {

@@ -9,7 +9,8 @@ use super::library::Library;
 use super::lookup::Lookup;
 use super::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Voice};
 use super::profile::Reporting;
-use super::program::{OwnHook, Program};
+use super::program::{OwnHook, Phase, Program};
+use super::share::Share;
 use super::spec::{Diagnostic, Field};
 
 /// What the operator has set that changes a verdict.
@@ -32,6 +33,7 @@ pub struct Settings {
     pub mode: Mode,
     /// Whether a server has the controller that generates and changes other objects.
     pub runs_background: bool,
+    pub share: Share,
     /// Absent where HNC's validators are off.
     pub hnc: Option<HncSettings>,
 }
@@ -58,6 +60,13 @@ pub enum Mode {
     Serve,
     /// Existing objects are validated, by the policies that allow that.
     Scan,
+}
+
+impl Settings {
+    /// Whether a phase of Kyverno's policies runs. A scan covers those that admission leaves out.
+    pub fn has_phase(&self, phase: Phase) -> bool {
+        self.mode == Mode::Scan || self.share.has(phase)
+    }
 }
 
 impl Mode {

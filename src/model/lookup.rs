@@ -104,3 +104,23 @@ pub trait Lookup {
         None
     }
 }
+
+/// For a scan or a shadow, with whose rights the author of a policy must not be able to write.
+pub struct ReadOnly<'l>(pub &'l dyn Lookup);
+
+impl Lookup for ReadOnly<'_> {
+    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
+        let (Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. }) = need
+        else {
+            return self.0.get(need);
+        };
+        match call {
+            Call { body: Some(_), destination: Destination::ApiServer(path) }
+                if !path.starts_with("/apis/authorization.k8s.io/") =>
+            {
+                Ok(Err("a scan or a shadow only reads, and makes no POST but an access review"))
+            }
+            _ => self.0.get(need),
+        }
+    }
+}

@@ -17,6 +17,7 @@ pub mod profile;
 pub mod program;
 pub mod reference;
 pub mod request;
+pub mod share;
 pub mod snapshot;
 pub mod spec;
 pub mod statistics;

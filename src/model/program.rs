@@ -11,6 +11,7 @@ use super::moment::Moment;
 use super::outcome::{Action, Outcome, Status};
 use super::policy::PolicyId;
 use super::request::{Operations, Request};
+use super::share::Narrowing;
 use super::spec::Field;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -284,6 +285,8 @@ pub trait Evaluate: Send + Sync {
 /// A test that many programs share. A request takes it once for all that run in a row.
 pub trait Guard: Send + Sync {
     fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt>;
+
+    fn narrowing(&self) -> Option<&Narrowing>;
 }
 
 pub struct Program {

@@ -1,6 +1,7 @@
 //! Wires the server together and owns its long-lived tasks. If one of them ends, so does the
 //! process: a webhook that has stopped following its policies must not look healthy.
 
+mod baton;
 pub mod certificates;
 mod config_maps;
 mod linger;
@@ -75,6 +76,10 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
         "--register needs a cluster: give --kubeconfig, or run inside a Pod"
     );
     let mut tasks = JoinSet::new();
+    if let Some(baton) = options.settings.share.standby.clone() {
+        let missing = "--mutation standby needs a cluster: give --kubeconfig, or run inside a Pod";
+        tasks.spawn(baton::follow(cluster.clone().context(missing)?, baton));
+    }
     let pair = match (options.tls, &registration) {
         (None, None) => Some(certificates::development_pair()?),
         (given, _) => given,
@@ -85,7 +90,8 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let addresses = (listener.local_addr()?.to_string(), admin.local_addr()?.to_string());
 
     let lookups = Arc::new(Lookups::new(cluster.as_ref(), options.allowed_services));
-    let webhook = Webhook::new(options.max_concurrency, Arc::clone(&lookups));
+    let webhook =
+        Webhook::new(options.max_concurrency, Arc::clone(&lookups), options.settings.share.shadow);
     let own_hooks: Vec<_> = store::own_hooks(&options.settings).collect();
     let cluster = cluster.map(|cluster| {
         let (definitions, follow) = cluster.definitions();
@@ -97,12 +103,11 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let controllers = registration.zip(cluster.clone()).map(|(options, (cluster, definitions))| {
         let (files, vitals) = (pair.clone(), Arc::clone(&webhook.vitals));
         let inputs = Inputs { cluster, lookups, definitions, settings, loaded, files, vitals };
-        let controllers = controllers::start(options, inputs, &mut tasks);
-        webhook.notes.get_or_init(|| controllers.notes.clone());
-        controllers
+        controllers::start(options, inputs, &mut tasks)
     });
     if let Some(controllers) = &controllers {
-        webhook.recorder.get_or_init(|| Arc::clone(&controllers.recorder));
+        controllers.notes.clone().map(|notes| webhook.notes.set(notes));
+        controllers.recorder.clone().map(|recorder| webhook.recorder.set(recorder));
     }
     let serving =
         controllers.as_ref().map(|it| it.serving.clone()).or(pair).context("no certificate")?;

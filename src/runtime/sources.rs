@@ -168,6 +168,9 @@ impl Sources {
         match change {
             Change::Healthy(now) => *healthy = now,
             Change::RelistStarted => mirror.start_relist(),
+            Change::Applied(object) if self.settings.share.leaves(object.get()) => {
+                self.changed |= mirror.delete(object.get());
+            }
             Change::Applied(object) => {
                 let compiled = mirror.apply(object.get());
                 self.changed |= compiled.is_some() && !mirror.is_relisting();
@@ -181,10 +184,7 @@ impl Sources {
                 mirror.end_relist();
                 self.changed = true;
             }
-            Change::Deleted(object) => {
-                mirror.delete(object.get());
-                self.changed = true;
-            }
+            Change::Deleted(object) => self.changed |= mirror.delete(object.get()),
         }
     }
 

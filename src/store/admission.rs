@@ -38,6 +38,9 @@ pub fn program(policies: &Arc<[Arc<Policy>]>, settings: &Settings) -> Program {
         class: HookClass::new(Phase::Validate, FailurePolicy::Fail),
         namespace: None,
         targets: super::watched_kinds(settings)
+            .filter(|kind| {
+                settings.has_phase(Phase::Validate) || !kind.group.ends_with("kyverno.io")
+            })
             .map(|kind| Target::writes(kind.group, kind.kind))
             .collect(),
         guard: None,
@@ -58,7 +61,9 @@ impl PolicyCheck {
     /// What keeps this server from generating and changing the objects that `policy` asks for.
     fn obstacles(&self, policy: &Policy, cx: &Context<'_>) -> Result<Vec<Diagnostic>, Halt> {
         let found = |severity, path, message| Diagnostic { severity, path, message, line: None };
-        if self.settings.mode != Mode::Serve || super::duties(policy).is_empty() {
+        let is_own =
+            self.settings.mode == Mode::Serve && self.settings.has_phase(Phase::Background);
+        if !is_own || super::duties(policy).is_empty() {
             return Ok(Vec::new());
         }
         if !self.settings.runs_background {
@@ -82,7 +87,9 @@ impl Evaluate for PolicyCheck {
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
         // A broken policy that is already stored must be able to lose its finalizer.
-        if !cx.request.old_object.is_null() && rules(cx.request.old_object).eq(rules(cx.object)) {
+        let (old, share) = (cx.request.old_object, &self.settings.share);
+        let is_unchanged = !old.is_null() && rules(old).eq(rules(cx.object)) && !share.leaves(old);
+        if is_unchanged || share.leaves(cx.object) {
             return Ok(());
         }
         cx.budget.require(Lane::Compile)?;

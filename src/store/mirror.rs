@@ -105,10 +105,9 @@ impl Mirror {
         compiled.then_some(policy)
     }
 
-    pub fn delete(&mut self, object: Json<'_>) {
-        if let Some(current) = &mut self.current {
-            current.remove(&key(object));
-        }
+    /// Whether it was there.
+    pub fn delete(&mut self, object: Json<'_>) -> bool {
+        self.current.as_mut().is_some_and(|current| current.remove(&key(object)).is_some())
     }
 }
 

@@ -16,6 +16,7 @@ use prometheus_client::registry::Registry;
 use super::Webhook;
 use super::metrics::{BUCKET_MICROS, Histogram, VERDICTS};
 use super::refusal::Refusal;
+use super::shadow::WITHHELD;
 use crate::model::outcome::Status;
 use crate::model::policy::Policy;
 use crate::model::program::Phase;
@@ -95,6 +96,9 @@ impl Collector for Exporter {
         let refusals = Refusal::CAUSES.into_iter().zip(&metrics.refusals);
         let refusals = refusals.map(|(cause, count)| (labels([("cause", cause)]), load(count)));
         page.counters("usher_refused_requests", "Calls that ended without a verdict.", refusals)?;
+        let withheld = self.webhook.shadow.iter().flat_map(|it| WITHHELD.into_iter().zip(&it.0));
+        let withheld = withheld.map(|(action, (n, _))| (labels([("action", action)]), load(n)));
+        page.counters("usher_shadow_requests", "What a shadow would have done.", withheld)?;
         let durations = Phase::ALL.into_iter().zip(&metrics.durations);
         let durations =
             durations.map(|(phase, histogram)| (labels([("phase", phase.as_str())]), histogram));

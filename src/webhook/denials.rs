@@ -9,7 +9,7 @@ use crate::model::request::Request;
 use crate::model::text::shorten;
 
 const PER_SECOND: u64 = 20;
-const MAX_FIELD_BYTES: usize = 4096;
+pub const MAX_FIELD_BYTES: usize = 4096;
 
 pub struct DenialLog {
     started: Instant,
@@ -32,12 +32,18 @@ impl DenialLog {
         self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
     }
 
-    pub fn record(&self, request: &Request<'_>, denial: &Denial<'_>, metrics: &Metrics) {
-        if !self.admits(self.started.elapsed().as_secs()) {
-            self.suppressed.fetch_add(1, Ordering::Relaxed);
-            metrics.unlogged_denials.fetch_add(1, Ordering::Relaxed);
-            return;
+    /// If a line may be written now, the number of those that were left out before it.
+    pub fn turn(&self, metrics: &Metrics) -> Option<u64> {
+        if self.admits(self.started.elapsed().as_secs()) {
+            return Some(self.suppressed.swap(0, Ordering::Relaxed));
         }
+        self.suppressed.fetch_add(1, Ordering::Relaxed);
+        metrics.unlogged_denials.fetch_add(1, Ordering::Relaxed);
+        None
+    }
+
+    pub fn record(&self, request: &Request<'_>, denial: &Denial<'_>, metrics: &Metrics) {
+        let Some(suppressed) = self.turn(metrics) else { return };
         // Each is a string field, which both log formats quote and escape.
         tracing::info!(
             user = &*shorten(request.username(), MAX_FIELD_BYTES),
@@ -46,8 +52,7 @@ impl DenialLog {
             code = denial.code,
             reason = denial.reason,
             denial = &*shorten(&denial.message, MAX_FIELD_BYTES),
-            suppressed =
-                Some(self.suppressed.swap(0, Ordering::Relaxed)).filter(|count| *count > 0),
+            suppressed = Some(suppressed).filter(|count| *count > 0),
             "denied"
         );
     }

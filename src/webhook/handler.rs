@@ -23,6 +23,7 @@ use crate::cluster::Inquiry;
 use crate::engine::{self, Answer, Hook};
 use crate::model::budget::{Budget, Halt, Lane};
 use crate::model::json::Arena;
+use crate::model::lookup::{Lookup, ReadOnly};
 use crate::model::moment::Moment;
 use crate::model::program::Context;
 use crate::model::snapshot::Snapshot;
@@ -162,15 +163,20 @@ impl Call {
         let is_overloaded = || lane == Lane::Inline && webhook.permits.is_overloaded();
         let budget = &Budget::new(lane, abandoned).watching(&arena).hasty_if(&is_overloaded);
         let lookup = self.inquiry.lookup(&webhook.lookups, &self.snapshot.library, &arena);
+        let read_only = ReadOnly(&lookup);
+        let lookup: &dyn Lookup = if webhook.shadow.is_some() { &read_only } else { &lookup };
         let evaluation = match engine::evaluate(
             &self.snapshot,
             self.hook,
-            Context::new(&arena, budget, &review.request, &lookup, &self.moment),
+            Context::new(&arena, budget, &review.request, lookup, &self.moment),
         ) {
             Ok(evaluation) => evaluation,
             Err(halt) => return Ok(Progress::Halted(halt)),
         };
-        let answer = Answer::new(&evaluation);
+        let mut answer = Answer::new(&evaluation);
+        if let Some(shadow) = &webhook.shadow {
+            answer = shadow.withhold(&evaluation, &answer, &webhook.metrics);
+        }
         webhook.metrics.decided(self.hook.phase, &evaluation, &answer);
         if let Some(denial) = &answer.denial {
             webhook.denials.record(&review.request, denial, &webhook.metrics);

@@ -11,6 +11,7 @@ mod pool;
 mod probe;
 mod refusal;
 mod review;
+mod shadow;
 mod triggers;
 
 use std::sync::atomic::AtomicBool;
@@ -47,10 +48,11 @@ pub struct Webhook {
     permits: permits::Permits,
     bodies: body::Allowance,
     denials: denials::DenialLog,
+    shadow: Option<shadow::Shadow>,
 }
 
 impl Webhook {
-    pub fn new(max_concurrency: usize, lookups: Arc<Lookups>) -> Arc<Self> {
+    pub fn new(max_concurrency: usize, lookups: Arc<Lookups>, is_shadow: bool) -> Arc<Self> {
         Arc::new(Self {
             snapshot: ArcSwapOption::empty(),
             draining: AtomicBool::new(false),
@@ -62,6 +64,7 @@ impl Webhook {
             permits: permits::Permits::new(max_concurrency),
             bodies: body::Allowance::default(),
             denials: denials::DenialLog::default(),
+            shadow: is_shadow.then(Default::default),
         })
     }
 }

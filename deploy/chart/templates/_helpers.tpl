@@ -96,6 +96,12 @@ wgpolicyk8s.io: [policyreports, clusterpolicyreports]
 {{- range $key, $value := .Values.webhook.annotations }}
 {{- $args = append $args (printf "--webhook-annotation=%s=%s" $key $value) }}
 {{- end }}
+{{- if .Values.takeover.shadow }}{{ $args = append $args "--shadow" }}{{ end }}
+{{- range $stage := list "validation" "mutation" "generation" }}
+{{- $word := get $.Values.takeover $stage | toString | replace "false" "off" }}
+{{- if ne $word "true" }}{{ $args = append $args (printf "--%s=%s" $stage $word) }}{{ end }}
+{{- end }}
+{{- with .Values.takeover.leavePolicies }}{{ $args = append $args (print "--leave-policies=" .) }}{{ end }}
 {{- with .Values.webhook.url }}{{ $args = append $args (print "--webhook-url=" .) }}{{ end }}
 {{- if .Values.webhook.clientCAConfigMap }}{{ $args = append $args "--client-ca=/client-ca/ca.crt" }}{{ end }}
 {{- if .Values.certificates.certManager.enabled }}

@@ -23,6 +23,15 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # A shadow's, whose name puts it before all others.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [0-{{ $name }}]
+    verbs: [get, update{{ if .Values.takeover.shadow }}, list, watch, create, patch{{ end }}]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ quote $name }}, kyverno-resource-mutating-webhook-cfg]
+    verbs: [get, list]
   # To notice a kind being installed or removed, and for the schemas of custom kinds.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -170,6 +179,10 @@ aggregationRule:
   clusterRoleSelectors:
     - matchLabels: {usher/aggregate-to-lookups: "true"}
     - matchLabels: {usher/lookups-of: {{ quote $name }}}
+    {{- if and $dialects.kyverno.enabled .Values.takeover.kyvernoRoles }}
+    - matchLabels: {rbac.kyverno.io/aggregate-to-admission-controller: "true"}
+    - matchLabels: {rbac.kyverno.io/aggregate-to-reports-controller: "true"}
+    {{- end }}
 {{- with .Values.lookups.read }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -192,6 +205,9 @@ aggregationRule:
   clusterRoleSelectors:
     - matchLabels: {usher/aggregate-to-generate: "true"}
     - matchLabels: {usher/generate-of: {{ quote $name }}}
+    {{- if .Values.takeover.kyvernoRoles }}
+    - matchLabels: {rbac.kyverno.io/aggregate-to-background-controller: "true"}
+    {{- end }}
 {{- with .Values.generate.write }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -146,6 +146,7 @@ impl Scan {
             {
                 page.objects
                     .into_iter()
+                    .filter(|object| !settings.share.leaves(*object))
                     .for_each(|object| policies.add(Document::unplaced(object)));
             }
         }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use serde::de::DeserializeSeed;
 use serde_json::{Value, json};
 
 use super::Term;
@@ -11,7 +10,7 @@ use super::record::Request as Recorded;
 use crate::engine::{self, Evaluation, Finding, Hook};
 use crate::model::background::Focus;
 use crate::model::budget::Halt;
-use crate::model::json::{self, Arena, InArena, Json};
+use crate::model::json::{self, Arena, Json};
 use crate::model::lookup::{Found, Lookup, Need};
 use crate::model::outcome::{Status, Write};
 use crate::model::program::{Context, Phase};
@@ -106,7 +105,7 @@ impl Term<'_> {
             &snapshot.library,
             LOOKUP_TIME,
             |arena, budget, lookup, _| {
-                let user = to_json(arena, &json!(recorded.user));
+                let user = Json::of(arena, &json!(recorded.user));
                 let request = match rebuild(arena, recorded, user.at("userInfo"), trigger) {
                     Ok(request) => request,
                     Err(cause) => return Ok(Err(cause)),
@@ -121,10 +120,6 @@ impl Term<'_> {
     }
 }
 
-pub fn to_json<'a>(arena: &'a Arena, value: &Value) -> Json<'a> {
-    InArena(arena).deserialize(value).unwrap_or_default()
-}
-
 fn rebuild<'a>(
     arena: &'a Arena,
     recorded: &'a Recorded,
@@ -136,7 +131,7 @@ fn rebuild<'a>(
         operation,
         resource,
         user_info,
-        object: to_json(arena, object),
+        object: Json::of(arena, object),
         old_object: Json::Null,
     };
     let known = [("operation", Json::String(operation.as_str())), ("userInfo", user_info)];

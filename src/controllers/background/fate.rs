@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::record::Record;
 use super::{Term, place};
 use crate::cluster::{ApiError, Resource, text_at};
+use crate::model::json::{Arena, Json};
 use crate::model::kinds::{plural, split_api_version};
 use crate::store;
 
@@ -103,6 +104,9 @@ impl Term<'_> {
             return Ok(Fate::DefinitionDeleted);
         }
         let Some(live) = live? else { return Ok(Fate::Removed) };
+        if self.install.share.leaves(Json::of(&Arena::new(), &live)) {
+            return Ok(Fate::Outlived);
+        }
         let generation = live.pointer("/metadata/generation").and_then(|it| it.as_i64());
         let loaded = self.policies.loaded();
         let mut stored = loaded.stored.iter().flat_map(|(_, stored)| stored);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::evaluate::{Verdict, Wanted, to_json};
+use super::evaluate::{Verdict, Wanted};
 use super::job::{Done, Job, Setback, Task};
 use super::place::{self, Maker};
 use super::record::{Entry, Object};
@@ -292,7 +292,7 @@ pub fn hide_secrets(setback: Setback, object: &Value) -> Setback {
     match setback {
         Setback::Failed(cause) if text_at(object, "/kind") == "Secret" => {
             let arena = Arena::new();
-            let values = secret_values([to_json(&arena, object), Json::Null]);
+            let values = secret_values([Json::of(&arena, object), Json::Null]);
             Setback::Failed(without_secrets(&values, &cause, 4096).unwrap_or(cause))
         }
         other => other,

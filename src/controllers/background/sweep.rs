@@ -173,7 +173,7 @@ impl Term<'_> {
         discovery: &Discovery,
     ) -> Result<HashMap<[String; 2], Vec<Object>>, ApiError> {
         let (id, mut found) = (&held.policy.id, HashMap::<_, Vec<_>>::default());
-        let kept = held.duties().iter().filter(|it| it.upkeep.is_some_and(|it| it.synchronized));
+        let kept = held.duties().iter().filter(|duty| duty.upkeep.is_some());
         let touches =
             kept.flat_map(|duty| &duty.touches).filter(|it| it.access == Access::Generate);
         let mut resources = foldhash::HashSet::default();

@@ -21,6 +21,7 @@ pub struct Configuration {
     pub phase: Phase,
     pub stored: Latest<Objects>,
     resource: Resource,
+    name: String,
     kind: &'static str,
     last_seen: Option<Instant>,
     last_write: Option<Write>,
@@ -31,6 +32,11 @@ struct Write {
     sent: Vec<Value>,
     /// What the API server made of that, with any defaults of a later version of it.
     accepted: Result<Vec<Value>, String>,
+}
+
+/// Mutating configurations are called in the order of their names, and a shadow's must come first.
+fn name(install: &Install, is_first: bool) -> String {
+    format!("{}{}", if is_first { "0-" } else { "" }, install.options.name)
 }
 
 fn webhooks_of(object: &Value) -> &[Value] {
@@ -44,9 +50,23 @@ impl Configuration {
             Phase::Validate | Phase::Background => "ValidatingWebhookConfiguration",
         };
         let resource = Resource::new(GROUP, "v1", &format!("{}s", kind.to_lowercase()), "");
-        let selection = Selection::named(resource.clone(), kind, &install.options.name);
-        let stored = install.follow(selection, tasks);
-        Self { phase, stored, resource, kind, last_seen: None, last_write: None }
+        let name = name(install, install.share.shadow && phase == Phase::Mutate);
+        let stored = install.follow(Selection::named(resource.clone(), kind, &name), tasks);
+        Self { phase, stored, resource, name, kind, last_seen: None, last_write: None }
+    }
+
+    /// Empties the mutating configuration of the other mode, if this installation has been in that.
+    pub async fn retire_other(&self, install: &Install) -> Result<(), ApiError> {
+        let found =
+            install.cluster.get(&self.resource, &name(install, !install.share.shadow)).await;
+        match found {
+            Ok(Some(mut other)) if !webhooks_of(&other).is_empty() => {
+                overlay(&mut other, json!({"webhooks": []}));
+                install.cluster.update(&self.resource, &other).await.map(drop)
+            }
+            Err(error) if error.code != Some(403) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Absent until it is known whether there is a configuration.
@@ -100,7 +120,7 @@ impl Configuration {
         let exists = stored.is_some();
         let typed = || json!({"apiVersion": format!("{GROUP}/v1"), "kind": self.kind});
         let mut object = stored.unwrap_or_else(typed);
-        overlay(&mut object, json!({"metadata": install.metadata(&install.options.name).await?}));
+        overlay(&mut object, json!({"metadata": install.metadata(&self.name).await?}));
         overlay(&mut object, changes);
         match exists {
             true => install.cluster.update(&self.resource, &object).await,

@@ -32,6 +32,7 @@ use crate::cluster::text_at;
 use crate::model::discovery::Discovery;
 use crate::model::policy::PolicyId;
 use crate::model::program::{HookClass, Phase};
+use crate::model::share::Narrowing;
 use crate::model::vitals::PROBE_ANSWER;
 
 /// How long API servers are given to act on a configuration that is stored.
@@ -96,6 +97,10 @@ struct Registrar {
     wanted: BTreeMap<Rule, Instant>,
     /// Whether the API server has been known to reach this installation.
     reachable: bool,
+    /// Whether this term of leading has seen to the configuration of the other mode.
+    has_retired: bool,
+    /// What the API server has refused of Kyverno's ConfigMap. It must not hold up the rules.
+    refused: Option<Narrowing>,
     trouble: Trouble,
 }
 
@@ -117,6 +122,8 @@ pub(super) fn start(
         resolved_by: None,
         wanted: BTreeMap::new(),
         reachable: false,
+        has_retired: false,
+        refused: None,
         trouble: Trouble::new("register"),
     };
     tasks.spawn(async move {
@@ -176,14 +183,21 @@ impl Registrar {
                 transit.ended.store(true, Ordering::Relaxed);
             }
         }
+        let mut narrowings = registered.needs.narrowings.clone();
         self.registered.send_replace(Some(registered));
 
         if !self.install.leads() {
-            self.trouble.cause = None;
+            (self.trouble.cause, self.has_retired) = (None, false);
             return None;
         }
         let ca_bundle = self.bundle(&stored)?;
-        let written = self.write(&ca_bundle).await;
+        narrowings.retain(|_, narrowing| narrowing.is_some() && *narrowing != self.refused);
+        let written = self.write(&ca_bundle, &narrowings).await;
+        if let Some(narrowing) = narrowings.into_values().next()
+            && written.as_ref().is_err_and(|cause| cause.contains(" is invalid: "))
+        {
+            self.refused = narrowing;
+        }
         self.trouble.note(written)
     }
 
@@ -240,9 +254,18 @@ impl Registrar {
         Some(encode_bundle(all.values()))
     }
 
-    async fn write(&mut self, ca_bundle: &str) -> Result<(), String> {
+    async fn write(
+        &mut self,
+        ca_bundle: &str,
+        narrowings: &BTreeMap<HookClass, Option<Narrowing>>,
+    ) -> Result<(), String> {
         let install = &*self.install;
-        let webhooks = Webhooks { options: &install.options, ca_bundle };
+        let webhooks = Webhooks {
+            options: &install.options,
+            ca_bundle,
+            is_shadow: install.share.shadow,
+            narrowings,
+        };
         let [mutating, validating] = &mut self.configurations;
         if !self.reachable {
             validating.reconcile(install, vec![webhooks.probe()]).await?;
@@ -252,6 +275,10 @@ impl Registrar {
             }
         }
         let mut result = Ok(());
+        if !self.has_retired {
+            result = mutating.retire_other(install).await.map_err(|error| error.message);
+            self.has_retired = result.is_ok();
+        }
         for configuration in [validating, mutating] {
             let wanted = webhooks.of_phase(configuration.phase, self.wanted.keys());
             result = result.and(configuration.reconcile(install, wanted).await);

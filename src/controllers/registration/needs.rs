@@ -10,8 +10,9 @@ use super::rules::{MAX_RULES, Reach, Rule, Write};
 use crate::model::discovery::{Discovery, Served};
 use crate::model::kinds::plural;
 use crate::model::policy::PolicyId;
-use crate::model::program::{Name, Phase, Program, Target};
+use crate::model::program::{HookClass, Name, Phase, Program, Target};
 use crate::model::request::Operation;
+use crate::model::share::Narrowing;
 use crate::model::snapshot::{Snapshot, address};
 
 type ByKind<'d> = HashMap<&'d str, Vec<&'d Served>>;
@@ -36,6 +37,8 @@ pub struct Needed {
 pub struct Needs {
     pub all: BTreeSet<Rule>,
     by_policy: HashMap<usize, Needed>,
+    /// Of the classes whose policies all have the same guard.
+    pub narrowings: BTreeMap<HookClass, Option<Narrowing>>,
 }
 
 impl Needs {
@@ -47,6 +50,12 @@ impl Needs {
         let (mut needs, mut known) =
             (Self::default(), BTreeMap::<_, Vec<(_, Arc<Resolved>)>>::new());
         for program in snapshot.programs().iter().filter(|it| it.class.phase != Phase::Background) {
+            // The check of a policy can do without what the policies do not see.
+            if program.policy.voice.name != "usher" {
+                let own = program.guard.as_ref().and_then(|guard| guard.narrowing());
+                let common = needs.narrowings.entry(program.class).or_insert_with(|| own.cloned());
+                common.take_if(|common| Some(&*common) != own);
+            }
             // Most policies have the targets of one shortly before.
             let alike = known.entry((program.class, program.namespace.is_some())).or_default();
             let same = alike.iter().rev().take(8).find(|(targets, _)| *targets == &program.targets);

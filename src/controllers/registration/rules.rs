@@ -10,6 +10,7 @@ use crate::cluster::text_at;
 use crate::model::program::HookClass;
 use crate::model::request::Operation;
 
+pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 pub const MAX_RULES: usize = 2000;
 const MAX_RULE_BYTES: usize = 48 << 10;
 const MAX_NAMESPACES: usize = 1000;
@@ -126,7 +127,8 @@ impl Rule {
     /// Those in a stored webhook.
     pub fn read_all(class: HookClass, webhook: &Value) -> Vec<Self> {
         let mut selectors = items(webhook, "/namespaceSelector/matchExpressions");
-        let listed = selectors.find(|selector| text_at(selector, "/operator") == "In");
+        let listed = selectors
+            .find(|it| [text_at(it, "/key"), text_at(it, "/operator")] == [NAME_LABEL, "In"]);
         let namespaces = listed.map_or(vec!["*"], |selector| words(selector, "/values").collect());
         let mut reaches: Vec<_> =
             namespaces.into_iter().map(|name| Reach::Namespace(name.to_owned())).collect();

@@ -1,22 +1,24 @@
 //! The webhooks as they are to be stored, with every field that the API server would default.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
 use super::exemptions;
-use super::rules::{Reach, Rule, Wanted};
+use super::rules::{NAME_LABEL, Reach, Rule, Wanted};
 use crate::controllers::install::{Options, overlay};
 use crate::model::program::{FailurePolicy, HookClass, Phase, Reinvocation};
+use crate::model::share::Narrowing;
 use crate::model::vitals::PROBE_PATH;
 
 /// The label of the Lease whose creation, in a dry run, calls the probe.
 pub const PROBE_LABEL: &str = "usher/probe";
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 pub struct Webhooks<'w> {
     pub options: &'w Options,
     pub ca_bundle: &'w str,
+    pub is_shadow: bool,
+    pub narrowings: &'w BTreeMap<HookClass, Option<Narrowing>>,
 }
 
 pub fn name(options: &Options, class: HookClass) -> String {
@@ -63,7 +65,20 @@ impl Webhooks<'_> {
         } else {
             selectors.push(selector("NotIn", json!(excluded)));
         }
-        let fails = class.failure_policy == FailurePolicy::Fail;
+        let narrowing = self.narrowings.get(&class).and_then(Option::as_ref);
+        if let Some(Narrowing { namespace_selector, conditions: added, .. }) = narrowing {
+            let labels = namespace_selector.get("matchLabels").and_then(Value::as_object);
+            let labels = labels.into_iter().flatten();
+            selectors.extend(
+                labels.map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]})),
+            );
+            let expressions = namespace_selector.get("matchExpressions").and_then(Value::as_array);
+            selectors.extend(expressions.into_iter().flatten().cloned());
+            let named =
+                |(index, text)| json!({"name": format!("kyverno-{index}"), "expression": text});
+            conditions.extend(added.iter().enumerate().map(named));
+        }
+        let fails = class.failure_policy == FailurePolicy::Fail && !self.is_shadow;
         let mut webhook = json!({
             "name": name(options, class),
             "rules": wanted.rules(),
@@ -72,17 +87,20 @@ impl Webhooks<'_> {
             "matchConditions": conditions,
         });
         overlay(&mut webhook, self.call(&class.path()));
+        if let Some(selector) = narrowing.map(|it| &it.object_selector).filter(|it| !it.is_null()) {
+            overlay(&mut webhook, json!({"objectSelector": selector}));
+        }
         if let Some((key, value)) = class.own.and_then(|own| own.object_label) {
             overlay(&mut webhook, json!({"objectSelector": {"matchLabels": {key: value}}}));
         }
         if let Some(seconds) = class.own.and_then(|own| own.timeout_seconds) {
             overlay(&mut webhook, json!({"timeoutSeconds": seconds}));
         }
-        if class.phase == Phase::Validate && class.own.is_none() {
+        if class.phase == Phase::Validate && class.own.is_none() && !self.is_shadow {
             overlay(&mut webhook, json!({"sideEffects": "NoneOnDryRun"}));
         }
         if class.phase == Phase::Mutate {
-            let once = class.reinvocation == Reinvocation::Never;
+            let once = class.reinvocation == Reinvocation::Never || self.is_shadow;
             overlay(
                 &mut webhook,
                 json!({"reinvocationPolicy": if once { "Never" } else { "IfNeeded" }}),

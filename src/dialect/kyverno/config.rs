@@ -1,6 +1,7 @@
 //! Kyverno's ConfigMap: the resources and users that no policy sees, and the default registry.
 
 use super::fault::{Explain, Result};
+use super::gate::Gate;
 use super::kinds::KindSelector;
 use super::selection::{any_matches, roles_of};
 use crate::expr::wildcard::matches;
@@ -9,6 +10,7 @@ use crate::model::dialect::{Mode, Settings};
 use crate::model::json::Json;
 use crate::model::library::Library;
 use crate::model::program::{Context, Guard};
+use crate::model::share::Narrowing;
 
 /// What Kyverno's chart sets, less the filters for Kyverno's own objects.
 const CHART_DEFAULTS: Json<'static> = Json::Object(&[
@@ -32,6 +34,7 @@ pub struct Config {
     excluded: Users,
     /// Written with `!`. These win.
     included: Users,
+    gate: Option<Gate>,
 }
 
 /// Patterns for usernames, groups, roles and cluster roles.
@@ -51,7 +54,8 @@ impl Config {
         };
         let found = library.get("ConfigMap", namespace, name).or_else(named).or_else(alike);
         let fallback = if settings.mode == Mode::Serve { CHART_DEFAULTS } else { Json::Null };
-        Self::new(found.map_or(fallback, |map| map.at("data")))
+        let data = found.map_or(fallback, |map| map.at("data"));
+        Self { gate: Gate::read(data).filter(|_| settings.mode != Mode::Scan), ..Self::new(data) }
     }
 
     fn new(data: Json<'_>) -> Self {
@@ -92,6 +96,7 @@ impl Config {
                 .collect(),
             excluded: users(false),
             included: users(true),
+            gate: None,
         }
     }
 
@@ -124,7 +129,7 @@ const USER_KEYS: [&str; 4] =
 fn has_settings(map: Json<'_>) -> bool {
     USER_KEYS
         .iter()
-        .chain(&["defaultRegistry", "enableDefaultRegistryMutation"])
+        .chain(&["defaultRegistry", "enableDefaultRegistryMutation", "webhooks", "matchConditions"])
         .any(|key| map.at("data").get(key).is_some())
 }
 
@@ -154,6 +159,13 @@ impl Users {
 impl Guard for Config {
     /// A request that cannot be shown to be left out is not.
     fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt> {
-        Ok(self.leaves_out(cx).caught()? != Ok(true))
+        // What is on record has passed the gate when it was admitted.
+        let gate = self.gate.as_ref().filter(|_| cx.focus.is_none_or(|it| it.rule.is_none()));
+        Ok(self.leaves_out(cx).caught()? != Ok(true)
+            && gate.map_or(Ok(true), |it| it.admits(cx))?)
+    }
+
+    fn narrowing(&self) -> Option<&Narrowing> {
+        Some(&self.gate.as_ref()?.narrowing)
     }
 }

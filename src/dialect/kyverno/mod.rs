@@ -15,6 +15,7 @@ mod duty;
 mod exception;
 mod fault;
 mod foreach;
+mod gate;
 mod generate;
 mod kinds;
 mod lint;
@@ -27,6 +28,7 @@ mod remarks;
 mod rule;
 mod run;
 mod selection;
+mod standby;
 mod summary;
 mod validate;
 mod variables;
@@ -40,11 +42,12 @@ use self::context::{Global, Globals};
 use self::exception::Exception;
 use self::policy::{Compiled, Targets};
 use self::run::{Runner, Stage};
+use self::standby::Standby;
 use crate::expr::cel_policy::{Schemas, Style};
 use crate::expr::wildcard;
 use crate::model::background::Duty;
 use crate::model::budget::Halt;
-use crate::model::dialect::{Dialect, Settings};
+use crate::model::dialect::{Dialect, Mode, Settings};
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
@@ -190,7 +193,8 @@ impl Dialect for Kyverno {
             };
             let phases = [Phase::Mutate, Phase::Validate, Phase::Background];
             let triggers = Stage::at_admission(settings).map(|it| (Phase::Background, it));
-            for (phase, stage) in phases.map(|it| (it, Stage::Work)).into_iter().chain(triggers) {
+            let all = phases.map(|it| (it, Stage::Work)).into_iter().chain(triggers);
+            for (phase, stage) in all.filter(|(phase, _)| settings.has_phase(*phase)) {
                 let hook = if stage == Stage::Work { phase } else { Phase::Validate };
                 // One of the two runs the whole policy, so what only audit rules match fails open.
                 let Targets { enforced, audited } = compiled.targets(phase);
@@ -228,7 +232,17 @@ impl Dialect for Kyverno {
                 }
             }
         }
-        programs
+        let baton = settings.share.standby.as_ref().filter(|_| settings.mode == Mode::Serve);
+        let on_standby = |program: Program| match baton
+            .filter(|_| program.class.phase == Phase::Mutate)
+        {
+            Some(baton) => {
+                let standby = Standby { baton: Arc::clone(baton), mutations: program.evaluator };
+                Program { evaluator: Box::new(standby), ..program }
+            }
+            None => program,
+        };
+        programs.into_iter().map(on_standby).collect()
     }
 }
 

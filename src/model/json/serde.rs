@@ -21,6 +21,12 @@ impl Serialize for Json<'_> {
     }
 }
 
+impl<'a> Json<'a> {
+    pub fn of(arena: &'a Arena, value: &serde_json::Value) -> Self {
+        InArena(arena).deserialize(value).unwrap_or_default()
+    }
+}
+
 /// Compact JSON.
 impl fmt::Display for Json<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -10,6 +10,7 @@ mod served;
 use std::sync::{Arc, OnceLock};
 
 pub use lookup::Offline;
+pub use selector::Requirement;
 
 use super::discovery::Discovery;
 use super::json::{Arena, Json, OwnedJson};

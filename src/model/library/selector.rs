@@ -1,5 +1,6 @@
 //! Label and field selectors as a URL spells them: `a=b,c!=d,e in (f,g),!h`.
 
+#[derive(Clone, Debug)]
 pub struct Requirement {
     pub key: String,
     /// Absent where only the presence of the key counts.

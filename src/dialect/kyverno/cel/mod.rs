@@ -57,7 +57,11 @@ pub fn link(
         // Without targets, admission changes the object itself, and leaves the leader nothing to do.
         let triggers = Stage::at_admission(settings).filter(|_| runs && compiled.has_targets());
         let works = (compiled.has_targets() || settings.runs_background).then_some(Stage::Work);
-        for stage in works.into_iter().chain(triggers).filter(|_| !compiled.duties.is_empty()) {
+        for stage in works
+            .into_iter()
+            .chain(triggers)
+            .filter(|_| !compiled.duties.is_empty() && settings.has_phase(Phase::Background))
+        {
             let (phase, duties) = match stage {
                 Stage::Work => (Phase::Background, compiled.duties.len()),
                 _ => (Phase::Validate, 1),
@@ -71,7 +75,7 @@ pub fn link(
                 evaluator,
             ));
         }
-        if runs && !compiled.has_targets() {
+        if runs && !compiled.has_targets() && settings.has_phase(compiled.phase) {
             let mut own =
                 program(compiled.phase, compiled.action, compiled.targets(), Box::new(runner));
             own.class.reinvocation = compiled.reinvocation;
