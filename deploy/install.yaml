@@ -57,6 +57,15 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # A shadow's, whose name puts it before all others.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [0-usher]
+    verbs: [get, update]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: ["usher", kyverno-resource-mutating-webhook-cfg]
+    verbs: [get, list]
   # To notice a kind being installed or removed, and for the schemas of custom kinds.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -146,6 +155,8 @@ aggregationRule:
   clusterRoleSelectors:
     - matchLabels: {usher/aggregate-to-lookups: "true"}
     - matchLabels: {usher/lookups-of: "usher"}
+    - matchLabels: {rbac.kyverno.io/aggregate-to-admission-controller: "true"}
+    - matchLabels: {rbac.kyverno.io/aggregate-to-reports-controller: "true"}
 ---
 # Source: usher/templates/rbac.yaml
 # What rules generate or change. To add to it, create a ClusterRole with the first label.
@@ -160,6 +171,7 @@ aggregationRule:
   clusterRoleSelectors:
     - matchLabels: {usher/aggregate-to-generate: "true"}
     - matchLabels: {usher/generate-of: "usher"}
+    - matchLabels: {rbac.kyverno.io/aggregate-to-background-controller: "true"}
 ---
 # Source: usher/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

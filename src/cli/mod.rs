@@ -3,7 +3,9 @@
 mod apply;
 mod check;
 mod grading;
+mod handover;
 mod hnc;
+mod live;
 mod register;
 mod report;
 mod reporting;
@@ -50,9 +52,11 @@ enum Command {
     /// Run kyverno-test.yaml suites
     Test(Box<test::Test>),
     /// Tell whether policies will run, and if not, why
-    Check(check::Check),
+    Check(Box<check::Check>),
     /// Show what violates the policies in a live cluster
     Scan(Box<scan::Scan>),
+    /// Keep the policies and their definitions when Kyverno is uninstalled
+    Handover(handover::Handover),
     /// Write a throwaway CA and serving pair for development
     Certs {
         /// The folder for ca.crt, tls.crt and tls.key
@@ -166,6 +170,7 @@ fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Test(test) => test.run(),
         Command::Check(check) => check.run(),
         Command::Scan(scan) => scan.run(),
+        Command::Handover(handover) => handover.run(),
         Command::Certs { folder } => {
             runtime::certificates::generate(&folder)?;
             print(&format!("wrote ca.crt, tls.crt and tls.key to {}\n", folder.display()))?;

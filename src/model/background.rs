@@ -66,6 +66,8 @@ pub enum Access {
     Generate,
     Copy,
     Change,
+    /// By a lookup, with these verbs.
+    Read(&'static [&'static str]),
 }
 
 impl Reads {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::background::Duty;
+use super::background::{Duty, Touch};
 use super::budget::Halt;
 use super::json::{Arena, Json};
 use super::library::Library;
@@ -150,6 +150,14 @@ pub trait Dialect: Sync {
     fn duties<'p>(&self, _policy: &'p Policy) -> &'p [Duty] {
         &[]
     }
+
+    /// What the lookups of a policy read.
+    fn reads(&self, _document: &Field<'_>) -> Vec<Touch> {
+        Vec::new()
+    }
+
+    /// Warns of what a server with these settings would not heed of a policy.
+    fn unheeded(&self, _policy: &Policy, _document: &Field<'_>, _settings: &Settings) {}
 
     /// Warnings about `candidate` that depend on `peers`: the other policies of this dialect in its
     /// namespace, in the same order.

@@ -193,6 +193,16 @@ impl<'a> Field<'a> {
         self.json.items().iter().enumerate().map(item).collect()
     }
 
+    /// Calls `found` with each value here or below, and the key that it stands under.
+    pub fn visit(&self, key: &str, found: &mut dyn FnMut(&str, &Self)) {
+        found(key, self);
+        match self.json {
+            Json::Array(_) => self.items().iter().for_each(|item| item.visit(key, found)),
+            Json::Object(_) => self.members().iter().for_each(|(key, it)| it.visit(key, found)),
+            _ => {}
+        }
+    }
+
     pub fn string(&self) -> Option<&'a str> {
         self.json.as_str().or_else(|| self.expected("a string"))
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use files::FileSource;
 pub use glass::{audit_only_entries, is_audit_only};
 pub use mirror::{Mirror, Stored};
-pub use rights::lacks;
+pub use rights::{Account, all_lacks, lacks};
 
 use crate::dialect;
 use crate::model::background::Duty;
@@ -30,6 +30,10 @@ use crate::model::spec::{Diagnostic, Diagnostics, Field, Severity, nearest};
 
 fn all_kinds() -> impl Iterator<Item = (&'static dyn Dialect, &'static PolicyKind)> {
     dialect::ALL.iter().flat_map(|dialect| dialect.kinds().iter().map(|kind| (*dialect, kind)))
+}
+
+pub fn kinds() -> impl Iterator<Item = &'static PolicyKind> {
+    all_kinds().map(|(_, kind)| kind)
 }
 
 /// The kinds that usher reads from a cluster.
@@ -172,8 +176,19 @@ pub fn rule_names(policy: &Policy) -> Vec<String> {
 
 /// The rules of `policy` that generate or change other objects.
 pub fn duties(policy: &Policy) -> &[Duty] {
-    let own = dialect::ALL.iter().find(|dialect| dialect.voice().name == policy.id.voice.name);
-    own.map_or(&[], |dialect| dialect.duties(policy))
+    dialect_of(policy).map_or(&[], |dialect| dialect.duties(policy))
+}
+
+fn dialect_of(policy: &Policy) -> Option<&'static dyn Dialect> {
+    dialect::ALL.iter().copied().find(|dialect| dialect.voice().name == policy.id.voice.name)
+}
+
+/// What a server with these settings would not heed of `policy`, which is compiled from `json`.
+pub fn unheeded(policy: &Policy, json: Json<'_>, settings: &Settings) -> Vec<Diagnostic> {
+    let diagnostics = Diagnostics::default();
+    dialect_of(policy)
+        .inspect(|it| it.unheeded(policy, &Field::root(json, &diagnostics), settings));
+    diagnostics.into_vec()
 }
 
 /// The run of sorted `policies` for which `order` is equal.

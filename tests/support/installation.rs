@@ -27,14 +27,19 @@ impl ControlPlane {
         serde_saphyr::from_multiple(output.succeeds()).unwrap()
     }
 
-    /// Applies the rendered chart, with a Service that leads to the endpoints. No replica runs yet.
-    pub async fn install(self, options: &str) -> Installation {
-        let endpoints = Endpoints::start().await;
+    async fn apply_chart(&self, endpoints: &Endpoints, options: &str) -> Vec<Value> {
         let port = endpoints.address.port();
         let mut manifests = self.render(&format!("--set service.port={port} {options}")).await;
         let service = manifests.iter_mut().find(|object| object["kind"] == "Service").unwrap();
         service["spec"] = loopback_service()["spec"].take();
         self.kubectl.apply(&list(manifests.clone())).await.succeeds();
+        manifests
+    }
+
+    /// Applies the rendered chart, with a Service that leads to the endpoints. No replica runs yet.
+    pub async fn install(self, options: &str) -> Installation {
+        let endpoints = Endpoints::start().await;
+        let manifests = self.apply_chart(&endpoints, options).await;
         let account = manifests.iter().find(|object| object["kind"] == "ServiceAccount").unwrap();
         let [namespace, name] = ["namespace", "name"].map(|key| account["metadata"][key].as_str());
         let kubeconfig =
@@ -71,6 +76,16 @@ impl Installation {
 
     pub async fn replica(&self) -> Usher {
         self.run(self.pod()).await
+    }
+
+    /// Applies the chart with other options, and replaces `running` as a rollout would.
+    pub async fn upgrade(&mut self, running: Usher, options: &str) -> Usher {
+        self.manifests = self.plane.apply_chart(&self.endpoints, options).await;
+        let new = [self.replica().await];
+        running.process.terminate();
+        running.process.wait_for_exit().await;
+        leader(&new).await;
+        new.into_iter().next().unwrap()
     }
 
     /// Two that start together.

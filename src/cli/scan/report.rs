@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::compare::Comparison;
 use crate::cli::check::CheckedPolicy;
 use crate::cli::grading::{Counts, RuleResult};
 use crate::cli::report::Page;
@@ -20,6 +21,8 @@ pub struct ScanReport {
     policy_problems: Vec<CheckedPolicy>,
     pub unread: Vec<Unread>,
     summary: Summary,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
 }
 
 #[derive(Serialize)]
@@ -60,10 +63,17 @@ impl ScanReport {
     pub fn new(policies: impl ExactSizeIterator<Item = CheckedPolicy>) -> Self {
         let summary = Summary { policies: policies.len(), ..Summary::default() };
         let policy_problems = policies.filter(|policy| policy.broken).collect();
-        Self { resources: Vec::new(), policy_problems, unread: Vec::new(), summary }
+        Self {
+            resources: Vec::new(),
+            policy_problems,
+            unread: Vec::new(),
+            summary,
+            comparison: None,
+        }
     }
 
     pub fn add(&mut self, object: Json<'_>, results: Vec<RuleResult>) {
+        self.comparison.iter_mut().for_each(|comparison| comparison.add(object, &results));
         self.summary.scanned += 1;
         self.summary.results.add(&results);
         let (document, uid) =
@@ -77,7 +87,10 @@ impl ScanReport {
     }
 
     pub fn has_failures(&self) -> bool {
-        self.summary.results.fail + self.summary.results.error + self.policy_problems.len() > 0
+        let failures = self.summary.results.fail + self.summary.results.error;
+        self.comparison.as_ref().map_or(failures, |it| it.disagreements.len())
+            + self.policy_problems.len()
+            > 0
     }
 
     pub fn problem_lines(&self) -> impl Iterator<Item = String> {

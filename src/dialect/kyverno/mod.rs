@@ -24,6 +24,7 @@ mod objects;
 mod operators;
 mod pattern;
 mod policy;
+mod reads;
 mod remarks;
 mod rule;
 mod run;
@@ -45,7 +46,7 @@ use self::run::{Runner, Stage};
 use self::standby::Standby;
 use crate::expr::cel_policy::{Schemas, Style};
 use crate::expr::wildcard;
-use crate::model::background::Duty;
+use crate::model::background::{Duty, Touch};
 use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
 use crate::model::json::{Arena, Json};
@@ -56,7 +57,7 @@ use crate::model::outcome::Action;
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Readiness, Voice};
 use crate::model::profile::Reporting;
 use crate::model::program::{Guard, HookClass, Phase, Program};
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 
 pub struct Kyverno;
 
@@ -166,6 +167,24 @@ impl Dialect for Kyverno {
         let of_cel = || policy.body.downcast_ref().map(|it: &CelPolicy| &it.duties[..]);
         let of_rules = policy.body.downcast_ref().map(|it: &Compiled| &it.duties[..]);
         of_rules.or_else(of_cel).unwrap_or_default()
+    }
+
+    fn reads(&self, document: &Field<'_>) -> Vec<Touch> {
+        reads::touches(&document.get("spec"))
+    }
+
+    fn unheeded(&self, policy: &Policy, document: &Field<'_>, settings: &Settings) {
+        if &*policy.id.kind == "PolicyException" && !is_trusted_exception(policy, settings) {
+            let message = "it excuses nothing, unless --exception-namespace names its namespace";
+            document.get("metadata").get("namespace").refuse(message);
+        }
+        for path in reads::services(&document.get("spec")) {
+            document.report_at(
+                path,
+                Severity::Warning,
+                "the call fails, unless --allow-service names it",
+            );
+        }
     }
 
     fn link(

@@ -10,6 +10,7 @@ mod load;
 mod logs;
 mod lookups;
 mod metrics;
+mod shadow;
 mod stalls;
 mod wire;
 

@@ -91,9 +91,9 @@ fn check_rule(rule: &Field<'_>, setting: &Setting) {
     }
     writes::check(rule);
     for key in ["match", "exclude"] {
-        visit(&rule.get(key), "", &mut |name, field| selection(name, field, setting.namespaced));
+        rule.get(key).visit("", &mut |name, field| selection(name, field, setting.namespaced));
         if setting.background && validates {
-            visit(&rule.get(key), "", &mut scanned_kind);
+            rule.get(key).visit("", &mut scanned_kind);
             check_scanned_users(&rule.get(key));
         }
     }
@@ -107,23 +107,13 @@ fn check_rule(rule: &Field<'_>, setting: &Setting) {
     variables::check(rule, of_users);
 }
 
-/// Calls `found` with each value at or below `field`, and the key that it stands under.
-fn visit<'a>(field: &Field<'a>, key: &str, found: &mut dyn FnMut(&str, &Field<'a>)) {
-    found(key, field);
-    match field.json {
-        Json::Array(_) => field.items().iter().for_each(|item| visit(item, key, found)),
-        Json::Object(_) => field.members().iter().for_each(|(key, value)| visit(value, key, found)),
-        _ => {}
-    }
-}
-
 fn not_in_background(mistake: &str, what: &str) -> String {
     format!("{mistake}: a background scan has no {what}; set spec.background to false")
 }
 
 /// Refuses a selection for background scans that names users.
 pub fn check_scanned_users(selection: &Field<'_>) {
-    visit(selection, "", &mut |key, field| {
+    selection.visit("", &mut |key, field| {
         if let ("subjects" | "roles" | "clusterRoles", Json::Array([_, ..])) = (key, field.json) {
             field.refuse(not_in_background("invalid variable used", "user"));
         }

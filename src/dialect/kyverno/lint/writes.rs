@@ -1,6 +1,5 @@
 //! What a rule would write into an object, and should not.
 
-use super::visit;
 use crate::dialect::kyverno::anchor::Anchor;
 use crate::expr::wildcard::has_wildcard;
 use crate::model::json::Json;
@@ -10,7 +9,7 @@ use crate::model::spec::Field;
 pub fn check(rule: &Field<'_>) {
     let (mutation, generation) = (rule.get("mutate"), rule.get("generate"));
     for body in [&mutation, &generation] {
-        visit(body, "", &mut refuse_ttl);
+        body.visit("", &mut refuse_ttl);
     }
     for patch in with_loops(mutation).iter().filter_map(|it| at(it, &["patchStrategicMerge"])) {
         for path in [&["metadata"][..], &["spec", "template", "metadata"]] {
@@ -18,8 +17,8 @@ pub fn check(rule: &Field<'_>) {
         }
     }
     for pattern in with_loops(generation) {
-        at(&pattern, &["data"]).inspect(|data| visit(data, "", &mut refuse_anchor));
-        at(&pattern, &["cloneList", "selector"]).inspect(|it| visit(it, "", &mut refuse_wildcard));
+        at(&pattern, &["data"]).inspect(|data| data.visit("", &mut refuse_anchor));
+        at(&pattern, &["cloneList", "selector"]).inspect(|it| it.visit("", &mut refuse_wildcard));
     }
 }
 

@@ -9,6 +9,7 @@ mod glass;
 mod lockout;
 mod registration;
 mod reports;
+mod takeover;
 
 use std::collections::BTreeSet;
 

@@ -1,15 +1,19 @@
 //! `usher check`: will these policies run, and if not, why.
 
-use std::path::PathBuf;
+mod cluster;
+
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
 use serde::Serialize;
 
-use super::Verdict;
+use self::cluster::Leftover;
+use super::live::{Live, block_on};
 use super::report::{Case, CaseResult, Format, Page, Report};
-use super::simulation::read_manifests;
-use crate::model::dialect::Settings;
+use super::simulation::{Policies, read_manifests};
+use super::{SettingsArgs, Verdict, namespaced_name};
+use crate::model::dialect::{Mode, Settings};
 use crate::model::json::{Arena, OwnedJson};
 use crate::model::kinds::TTL_LABEL;
 use crate::model::library::Library;
@@ -17,27 +21,65 @@ use crate::model::policy::Policy;
 use crate::model::snapshot::Snapshot;
 use crate::model::spec::Severity;
 use crate::model::text::count;
-use crate::store;
+use crate::store::{self, Account};
 
 const EXAMPLES: &str = "\
 Examples:
   usher check policies/
   kubectl get policies.fleet.cattle.io -A -o yaml | usher check -
+  usher check --kubeconfig ~/.kube/config
   usher check policies/ -o junit > check.xml";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Check {
     /// Files or folders of policies and of the CRDs that they are for, or - for standard input
-    #[arg(value_name = "PATH", required = true)]
+    #[arg(value_name = "PATH", required_unless_present = "kubeconfig")]
     paths: Vec<PathBuf>,
+    /// Check against this cluster, and without a PATH check its policies. Without FILE it is kubectl's
+    #[arg(long, value_name = "FILE", env = "USHER_CHECK_KUBECONFIG")]
+    kubeconfig: Option<Option<PathBuf>>,
+    /// The context of the kubeconfig [default: its current one]
+    #[arg(long, value_name = "NAME", env = "USHER_CONTEXT")]
+    context: Option<String>,
+    /// The ServiceAccount that usher has in that cluster
+    #[arg(long, value_name = "NS/NAME", env = "USHER_SERVICE_ACCOUNT", default_value = "usher/usher", value_parser = namespaced_name)]
+    service_account: (String, String),
     /// The form of the report
     #[arg(short, long, value_name = "FORMAT", env = "USHER_OUTPUT", default_value = "text")]
     output: Format,
+    #[command(flatten)]
+    settings: SettingsArgs,
 }
 
 impl Check {
     pub fn run(self) -> anyhow::Result<Verdict> {
+        let report = match &self.kubeconfig {
+            Some(file) => block_on(self.in_cluster(file.as_deref()))?,
+            None => self.offline()?,
+        };
+        report.print(self.output)?;
+        Ok(Verdict::failed_if(report.summary.invalid + report.leftovers.len() > 0))
+    }
+
+    async fn in_cluster(&self, kubeconfig: Option<&Path>) -> anyhow::Result<CheckReport> {
+        let (arena, settings) = (Arena::new(), self.settings.clone().into_settings(Mode::Serve));
+        let mut policies = Policies::read(&arena, &self.paths)?;
+        let (live, mut leftovers) =
+            (Live::connect(kubeconfig, self.context.clone()).await?, Vec::new());
+        if self.paths.is_empty() {
+            policies = cluster::stored(&live, &settings, &arena).await?;
+            leftovers = cluster::leftovers(&live).await?;
+        } else {
+            require_policies(policies.sources.len(), &self.paths)?;
+        }
+        let (namespace, name) = &self.service_account;
+        let checked =
+            cluster::check(&live, &policies, Account::Named { namespace, name }, &settings).await?;
+        Ok(CheckReport { leftovers, ..CheckReport::new(checked, policies.others.len()) })
+    }
+
+    fn offline(&self) -> anyhow::Result<CheckReport> {
         let arena = Arena::new();
         let documents = read_manifests(&arena, &self.paths)?;
         let definitions =
@@ -60,18 +102,19 @@ impl Check {
         }
         notes.iter().for_each(|note| super::complain(format_args!("{note}")));
         require_policies(policies.len(), &self.paths)?;
+        let others = documents.len() - policies.len();
+        Ok(CheckReport::new(policies, others))
+    }
+}
+
+impl CheckReport {
+    fn new(policies: Vec<Arc<Policy>>, other_documents: usize) -> Self {
         let snapshot = store::link(policies.clone(), Default::default(), &Settings::default());
         let policies: Vec<_> =
             policies.iter().map(|policy| CheckedPolicy::new(policy, &snapshot)).collect();
         let valid = policies.iter().filter(|policy| policy.valid).count();
-        let summary = Summary {
-            valid,
-            invalid: policies.len() - valid,
-            other_documents: documents.len() - policies.len(),
-        };
-        let verdict = Verdict::failed_if(summary.invalid > 0);
-        CheckReport { policies, summary }.print(self.output)?;
-        Ok(verdict)
+        let summary = Summary { valid, invalid: policies.len() - valid, other_documents };
+        Self { policies, leftovers: Vec::new(), summary }
     }
 }
 
@@ -85,6 +128,8 @@ pub fn require_policies(found: usize, paths: &[PathBuf]) -> anyhow::Result<()> {
 #[derive(Serialize)]
 struct CheckReport {
     policies: Vec<CheckedPolicy>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    leftovers: Vec<Leftover>,
     summary: Summary,
 }
 
@@ -149,7 +194,12 @@ impl CheckedPolicy {
     pub fn lines(&self) -> impl Iterator<Item = String> {
         self.problems.iter().flat_map(|Problem { severity, line, path, message }| {
             let path = if path.is_empty() { String::new() } else { format!("{path}: ") };
-            let text = format!("{}:{line}: {severity}: {}: {path}{message}", self.file, self.title);
+            let place = if self.file.is_empty() {
+                String::new()
+            } else {
+                format!("{}:{line}: ", self.file)
+            };
+            let text = format!("{place}{severity}: {}: {path}{message}", self.title);
             // Under a CEL error stand the expression and a caret.
             let text = text.replace("\nERROR: ", "\n | ERROR: ");
             let lead = |index| if index == 0 { "" } else { " | " };
@@ -174,11 +224,18 @@ impl Report for CheckReport {
 
     fn text(&self, page: &mut Page) {
         self.policies.iter().flat_map(CheckedPolicy::lines).for_each(|line| page.line(line));
+        self.leftovers.iter().for_each(|leftover| page.line(format_args!("error: {leftover}")));
         let total = count(self.policies.len(), "policy", "policies");
         page.line(format_args!("{} of {total} will run", self.summary.valid));
     }
 
     fn cases(&self) -> Vec<Case> {
-        self.policies.iter().map(CheckedPolicy::case).collect()
+        let left = self.leftovers.iter().map(ToString::to_string);
+        let left = left.map(|said| Case {
+            file: String::new(),
+            name: said.clone(),
+            result: CaseResult::Failed(said),
+        });
+        self.policies.iter().map(CheckedPolicy::case).chain(left).collect()
     }
 }

@@ -1,0 +1,114 @@
+//! `usher check --kubeconfig`: what stands in the way of usher taking a cluster over.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cli::live::Live;
+use crate::cli::simulation::{Policies, Source};
+use crate::cluster::{Lookups, Resource};
+use crate::model::dialect::{Mode, Settings};
+use crate::model::json::Arena;
+use crate::model::library::Library;
+use crate::model::manifest::Document;
+use crate::model::policy::Policy;
+use crate::model::program::Phase;
+use crate::model::reference::Reference;
+use crate::model::spec::{Diagnostic, Severity};
+use crate::store::{self, Account};
+
+const LOOKUP_TIME: Duration = Duration::from_secs(60);
+const NATIVE: &str = "admissionregistration.k8s.io";
+
+/// An admission policy that Kyverno has generated. The API server enforces it with or without Kyverno.
+#[derive(Serialize)]
+pub struct Leftover {
+    kind: String,
+    name: String,
+    /// The policy that it was generated from.
+    owner: String,
+}
+
+impl std::fmt::Display for Leftover {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { kind, name, owner } = self;
+        let effect = if kind.starts_with("Validating") { "deny" } else { "mutate" };
+        write!(f, "{kind} {name}: Kyverno has generated it from {owner}, ")?;
+        write!(f, "and it would still {effect} when Kyverno is gone")
+    }
+}
+
+pub async fn leftovers(live: &Live) -> anyhow::Result<Vec<Leftover>> {
+    let mut found = Vec::new();
+    for kind in ["ValidatingAdmissionPolicy", "MutatingAdmissionPolicy"] {
+        live.each((NATIVE, &[], kind), ["", "app.kubernetes.io/managed-by=kyverno"], |object| {
+            let owner = object.at_path(&["metadata", "ownerReferences"]).items().first();
+            let owner =
+                owner.map(|it| format!("{} {}", it.at("kind").text(), it.at("name").text()));
+            let Reference { kind, name, .. } = Reference::of(object);
+            found.push(Leftover {
+                kind,
+                name,
+                owner: owner.unwrap_or_else(|| "a policy".to_owned()),
+            });
+        })
+        .await?;
+    }
+    Ok(found)
+}
+
+/// Those that usher would watch, and those of Kyverno's that it would not even see.
+pub async fn stored<'a>(
+    live: &Live,
+    settings: &Settings,
+    arena: &'a Arena,
+) -> anyhow::Result<Policies<'a>> {
+    let unwatched =
+        store::kinds().filter(|it| it.versions.is_empty() && it.group.ends_with("kyverno.io"));
+    live.policies(store::watched_kinds(settings).chain(unwatched), settings, arena).await
+}
+
+/// Each policy with what is wrong with it, and with what `account` may not do for it.
+pub async fn check(
+    live: &Live,
+    policies: &Policies<'_>,
+    account: Account<'_>,
+    settings: &Settings,
+) -> anyhow::Result<Vec<Arc<Policy>>> {
+    // A review that fails finds nothing lacking, which must not pass for an answer.
+    let reviews = Resource::new("authorization.k8s.io", "v1", "subjectaccessreviews", "");
+    let review =
+        json!({"spec": {"user": "-", "nonResourceAttributes": {"verb": "get", "path": "/"}}});
+    live.cluster.create(&reviews, &review).await.context("cannot ask what usher may do")?;
+
+    let (lookups, library, mut checked) =
+        (Lookups::new(Some(&live.cluster), Vec::new()), Library::default(), Vec::new());
+    for Source { policy, json, .. } in &policies.sources {
+        let scan = Settings { mode: Mode::Scan, ..settings.clone() };
+        let scanned = store::link(vec![Arc::clone(policy)], Library::default(), &scan);
+        let programs = scanned.programs().iter().filter(|it| it.class.phase == Phase::Validate);
+        let targets: Vec<_> = programs
+            .filter(|it| it.class.own.is_none())
+            .flat_map(|it| it.targets.to_vec())
+            .collect();
+        let found = lookups.settle(&library, LOOKUP_TIME, |arena, _, lookup, _| {
+            let document = Document::unplaced(json.copy_into(arena));
+            let Some(mut found) = store::check(&document, arena, lookup)? else { return Ok(None) };
+            let lacks = store::all_lacks(&found, &document, &targets, account, lookup)?;
+            found.diagnostics.extend(lacks.into_iter().map(|lack| {
+                let severity = if lack.is_vital { Severity::Refused } else { Severity::Warning };
+                Diagnostic { severity, message: lack.to_string(), path: lack.path, line: None }
+            }));
+            Ok(Some(found))
+        });
+        checked.extend(found.await?.map(|mut found| {
+            found.origin = policy.origin.clone();
+            found.diagnostics.extend(store::unheeded(&found, *json, settings));
+            Arc::new(found)
+        }));
+    }
+    Ok(checked)
+}
