@@ -178,8 +178,7 @@ impl Handover {
                 label(&format!("rbac.kyverno.io/aggregate-to-{it}-controller")) == "true"
             });
             let heirloom = Heirloom::new(object, Resource::new(group, "v1", "clusterroles", ""));
-            let is_kyvernos = is_own(&heirloom) || label("app.kubernetes.io/part-of") == "kyverno";
-            found.extend((is_aggregated && is_kyvernos).then_some(heirloom));
+            found.extend((is_aggregated && is_own(&heirloom)).then_some(heirloom));
         })
         .await?;
         for kind in kinds {

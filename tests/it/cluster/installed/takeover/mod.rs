@@ -15,8 +15,8 @@ use crate::support::process::Process;
 use crate::support::usher::command;
 use crate::support::wait;
 
-const CORE_ROLE: &str = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole,
-  metadata: {name: 'kyverno:core', labels: {rbac.kyverno.io/aggregate-to-background-controller: 'true'}},
+const ADDED_ROLE: &str = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole,
+  metadata: {name: 'kyverno:added', labels: {rbac.kyverno.io/aggregate-to-background-controller: 'true'}},
   rules: [{apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: ['*']}]}";
 
 /// The Helm release `kyverno`, with the definitions, the ConfigMap, a role and an account.
@@ -42,7 +42,7 @@ impl Release {
             json!({"webhooks": format!("{webhooks:#}"), "resourceFilters": "[Event,*,*]"}),
         ));
         objects.extend(
-            [CORE_ROLE, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: kyverno}}"]
+            [ADDED_ROLE, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: kyverno}}"]
                 .map(yaml),
         );
 

@@ -179,7 +179,7 @@ async fn nothing_gets_through_is_patched_twice_or_is_lost() {
     assert!(release.usher(&it.plane, "handover").stdout.starts_with("0 changes to make"));
     kubectl.helm("uninstall kyverno -n kyverno").await.succeeds();
     kubectl.run("get serviceaccount kyverno -n kyverno").await.fails_with("not found");
-    kubectl.run("get -n kyverno configmap/kyverno clusterrole/kyverno:core").await.succeeds();
+    kubectl.run("get -n kyverno configmap/kyverno clusterrole/kyverno:added").await.succeeds();
     check(&traffic, "uninstalled", true).await;
     assert_eq!(versions(&it).await[0], before[0]);
 
