@@ -1,9 +1,10 @@
-//! Makes a test look for Kyverno's words within usher's answer, where it expects them alone.
-//! No verdict is changed.
+//! Makes a test look for Kyverno's words within usher's answer, where it expects them alone, and
+//! wait for a policy where it does not. No verdict is changed.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::cluster::{NAME, NAMESPACE};
+use crate::support::kyverno::yaml;
 
 const DENIED: &str = "\" denied the request:";
 /// Kyverno has the API server evaluate `matchConditions`, which then denies in its own name.
@@ -11,14 +12,34 @@ const FORBIDDEN: &str = "\" is forbidden: expression";
 /// Kyverno's webhooks that check a policy or an exception when it is applied.
 const POLICY_CHECKS: [&str; 2] = ["validate-policy.kyverno.svc", "kyverno-svc.kyverno.svc"];
 
-pub fn adapt(text: &str) -> String {
+/// Tests whose first step applies a policy and whose second races its registration, each with the
+/// state to wait for in between.
+const HASTY: [(&str, &str); 2] = [
+    (
+        "generate/policy/standard/data/sync/pol-data-sync-modify-downstream",
+        "{apiVersion: kyverno.io/v1, kind: Policy, metadata: {namespace: pol-data-sync-modify-downstream-ns},
+          status: {conditions: [{type: Ready, status: 'True'}]}}",
+    ),
+    (
+        "mutate/mutating-policy/standard/cel-regex-replace",
+        "{apiVersion: policies.kyverno.io/v1, kind: MutatingPolicy, status: {conditionStatus: {ready: true}}}",
+    ),
+];
+
+/// `text` is the Chainsaw test in `folder`.
+pub fn adapt(folder: &str, text: &str) -> String {
     // A warning about a policy starts with the path of its field.
     let text = text.replace("grep -q \"Warning: ", "grep -q \"Warning: .*");
-    if !text.contains(DENIED) && !text.contains(FORBIDDEN) {
+    let awaited = HASTY.iter().find(|(hasty, _)| *hasty == folder);
+    if !text.contains(DENIED) && !text.contains(FORBIDDEN) && awaited.is_none() {
         return text;
     }
-    let mut test: Value = serde_saphyr::from_str(&text).unwrap();
+    let mut test = yaml(&text);
     adapt_checks(&mut test);
+    if let Some((_, state)) = awaited {
+        let step = json!({"try": [{"assert": {"resource": yaml(state)}}]});
+        test["spec"]["steps"].as_array_mut().unwrap().insert(1, step);
+    }
     test.to_string()
 }
 

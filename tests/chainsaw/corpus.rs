@@ -26,8 +26,9 @@ impl Corpus {
             if entry.path().is_dir() {
                 fs::create_dir_all(copy).unwrap();
             } else if entry.file_name() == TEST_FILE {
-                tests.push(relative.parent().unwrap().to_str().unwrap().to_owned());
-                fs::write(copy, adapt(&fs::read_to_string(entry.path()).unwrap())).unwrap();
+                let folder = relative.parent().unwrap().to_str().unwrap();
+                tests.push(folder.to_owned());
+                fs::write(copy, adapt(folder, &fs::read_to_string(entry.path()).unwrap())).unwrap();
             } else {
                 fs::copy(entry.path(), copy).unwrap();
             }

@@ -78,5 +78,18 @@ metadata: {name: "chainsaw:all"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "chainsaw:all"}
 subjects:
   - {kind: ServiceAccount, name: kyverno-background-controller, namespace: kyverno}
-  # A policy asks what this one may do.
+---
+# A policy asks what Kyverno's other account may do.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "chainsaw:admission"}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {app.kubernetes.io/instance: kyverno, app.kubernetes.io/component: admission-controller}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "chainsaw:admission"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "chainsaw:admission"}
+subjects:
   - {kind: ServiceAccount, name: kyverno-admission-controller, namespace: kyverno}
