@@ -89,8 +89,19 @@ impl Cluster {
         Self { options, usher, controllers, installation, baseline, home: TempDir::new().unwrap() }
     }
 
+    /// Some tests use a kind before discovery lists it, which Chainsaw does not retry. On a busy
+    /// machine they lose that race with the API server, and get a second attempt.
+    pub async fn run(&mut self, corpus: &Corpus, test: &str) -> Run {
+        let run = self.attempt(corpus, test).await;
+        if run.passed || !run.output.contains("failed to get restmapping") {
+            return run;
+        }
+        self.reset().await;
+        self.attempt(corpus, test).await
+    }
+
     /// A test during which usher ends has failed.
-    pub async fn run(&self, corpus: &Corpus, test: &str) -> Run {
+    async fn attempt(&self, corpus: &Corpus, test: &str) -> Run {
         let (kubectl, logged) =
             (&self.installation.plane.kubectl, self.usher.process.output().len());
         let (tools, path) = (kubectl.binary.parent().unwrap(), env::var("PATH").unwrap());

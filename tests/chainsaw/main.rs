@@ -80,7 +80,7 @@ async fn run() -> Result<bool, String> {
     let work = async |_| {
         let mut used = None;
         while let Some((position, test)) = next() {
-            let cluster = Cluster::ready_for(test, used).await;
+            let mut cluster = Cluster::ready_for(test, used).await;
             let started = Instant::now();
             let run = cluster.run(&corpus, test).await;
             keep(&failures.join(test), &run);
