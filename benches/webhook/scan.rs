@@ -26,6 +26,7 @@ struct Scan {
     peak_mib: u64,
     writes: u64,
     reports: u64,
+    stored_mib: u64,
 }
 
 pub async fn run() {
@@ -41,11 +42,14 @@ pub async fn run() {
 
     let installation = plane.install("").await;
     let (first, second) = (scan(&installation).await, scan(&installation).await);
-    println!("| Scan | Time | Peak memory | Reports | Writes of reports and Events |");
-    println!("|---|---:|---:|---:|---:|");
-    for (name, Scan { time, peak_mib, writes, reports }) in [("first", &first), ("second", &second)]
+    println!("| Scan | Time | Peak memory | Reports | Their size | Writes of reports and Events |");
+    println!("|---|---:|---:|---:|---:|---:|");
+    for (name, Scan { time, peak_mib, writes, reports, stored_mib }) in
+        [("first", &first), ("second", &second)]
     {
-        println!("| {name} | {time:.0?} | {peak_mib} MiB | {reports} | {writes} |");
+        println!(
+            "| {name} | {time:.0?} | {peak_mib} MiB | {reports} | {stored_mib} MiB | {writes} |"
+        );
     }
     assert_eq!([first.reports, second.reports], [PODS as u64; 2]);
     let peak = first.peak_mib.max(second.peak_mib);
@@ -98,6 +102,7 @@ async fn scan(installation: &Installation) -> Scan {
         {
             break metrics;
         }
+        assert_eq!(metrics.count("usher_refused_reports_total", &[]), 0);
         assert!(started.elapsed() < PATIENCE, "the scan has not ended: {}", usher.process.output());
     };
     assert!(metrics.count("usher_scanned_objects_total", &[]) >= PODS as u64);
@@ -106,5 +111,6 @@ async fn scan(installation: &Installation) -> Scan {
     usher.process.wait_for_exit().await;
     let (writes, reports) =
         (writes(installation).await - before, metrics.count("usher_reports", &[]));
-    Scan { time, peak_mib, writes, reports }
+    let stored_mib = metrics.count("usher_report_bytes", &[]) >> 20;
+    Scan { time, peak_mib, writes, reports, stored_mib }
 }

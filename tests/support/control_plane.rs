@@ -140,6 +140,7 @@ impl ControlPlane {
             "--tls-private-key-file=tls.key",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            "--allow-privileged=true",
             "--feature-gates=MutatingAdmissionPolicy=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--service-account-issuer=https://localhost",
@@ -149,7 +150,7 @@ impl ControlPlane {
         command.args(match self.profile {
             // No controller manager runs to create each namespace's default account.
             Profile::Bare => &["--disable-admission-plugins=ServiceAccount"][..],
-            Profile::Kubeadm => &["--client-ca-file=ca.crt", "--allow-privileged"],
+            Profile::Kubeadm => &["--client-ca-file=ca.crt"],
         });
         // Webhook calls must go straight to loopback, whatever proxy the user has.
         command.env("NO_PROXY", "*");
