@@ -15,6 +15,7 @@ apiVersion: kyverno.io/v1
 kind: ClusterPolicy
 metadata: {name: mixed}
 spec:
+  background: false
   rules:
     - name: enforced
       match: {any: [{resources: {kinds: [v1/Secret, Pod/exec, Mouse/status], operations: [CREATE, CONNECT]}}]}
