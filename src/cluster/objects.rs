@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, Request};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{Cluster, Resource};
@@ -72,10 +72,14 @@ fn path_of(resource: &Resource, object: &Value) -> String {
     path_to(resource, text_at(object, "/metadata/name"))
 }
 
-/// The name of a role may hold nearly anything.
 fn path_to(resource: &Resource, name: &str) -> String {
+    format!("{}/{}", resource.path(), segment(name))
+}
+
+/// The name of a role may hold nearly anything.
+pub(super) fn segment(name: &str) -> PercentEncode<'_> {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
-    format!("{}/{}", resource.path(), utf8_percent_encode(name, ESCAPED))
+    utf8_percent_encode(name, ESCAPED)
 }
 
 impl Cluster {
@@ -118,7 +122,7 @@ impl Cluster {
         object: &Value,
     ) -> Result<Value> {
         let slash = if part.is_empty() { "" } else { "/" };
-        let part = utf8_percent_encode(part, NON_ALPHANUMERIC);
+        let part = segment(part);
         let path = format!("{}{slash}{part}{MANAGED}", path_of(resource, object));
         self.call(Method::PUT, path, JSON, object).await
     }

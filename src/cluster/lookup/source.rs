@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::call::Outgoing;
 use super::roles::Bindings;
+use crate::cluster::objects::segment;
 use crate::model::discovery::Discovery;
 use crate::model::json::{Arena, Json, OwnedJson};
 use crate::model::table::{Columns, Row};
@@ -90,7 +91,9 @@ impl Resource {
     pub fn path(&self) -> String {
         match &*self.namespace {
             "" => format!("{}/{}", self.root(), self.plural),
-            namespace => format!("{}/namespaces/{namespace}/{}", self.root(), self.plural),
+            namespace => {
+                format!("{}/namespaces/{}/{}", self.root(), segment(namespace), self.plural)
+            }
         }
     }
 }

@@ -7,8 +7,6 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeSeed;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
@@ -19,7 +17,7 @@ use crate::controllers::latest;
 use crate::controllers::pace::Pace;
 use crate::engine::{Evidence, Note};
 use crate::model::discovery::Served;
-use crate::model::json::{Arena, InArena};
+use crate::model::json::{Arena, Json};
 use crate::model::kinds::split_api_version;
 use crate::model::reference::Reference;
 
@@ -32,7 +30,6 @@ const ENTRY_BYTES: usize = 512;
 const DELAY: Duration = Duration::from_secs(1);
 /// The pause before each attempt. A write that does not show is looked for again.
 const ATTEMPTS: [Duration; 3] = [DELAY, Duration::from_secs(4), Duration::from_secs(16)];
-const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 #[derive(Default)]
 pub struct Queue {
@@ -149,10 +146,8 @@ impl Reporter {
         let is_its =
             |it: &&Served| it.kind == object.kind && it.group == group && it.version == version;
         let Some(served) = discovery.resources.iter().find(is_its) else { return false };
-        let [namespace, name] = [&object.namespace, &object.name]
-            .map(|text| utf8_percent_encode(text, NOT_IN_A_NAME).to_string());
-        let resource = Resource::new(group, version, &served.plural, &namespace);
-        let stored = match self.install.cluster.get(&resource, &name).await {
+        let resource = Resource::new(group, version, &served.plural, &object.namespace);
+        let stored = match self.install.cluster.get(&resource, &object.name).await {
             Ok(stored) => stored,
             Err(error) if matches!(error.code, Some(403 | 405)) => {
                 self.say_once("cannot report on a resource", served.to_string(), &error.message);
@@ -161,7 +156,7 @@ impl Reporter {
             Err(_) => return false,
         };
         let arena = Arena::new();
-        let stored = stored.and_then(|it| InArena(&arena).deserialize(it).ok()).unwrap_or_default();
+        let stored = Json::of(&arena, &stored.unwrap_or_default());
         let mut is_done = stored.is_null()
             || self.review(&served.plural, stored, &visit.notes, Finder::Queue).await;
         // The garbage collector would delete these too, where there is one.

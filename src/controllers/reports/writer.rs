@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
-use serde::de::DeserializeSeed;
 use serde_json::Value;
 
 use super::forms::{self, Form};
@@ -16,7 +15,7 @@ use super::{Finder, Reporter};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::install::{INSTANCE, MANAGED_BY};
 use crate::engine::{Finding, Note};
-use crate::model::json::{Arena, InArena, Json};
+use crate::model::json::{Arena, Json};
 use crate::model::reference::Reference;
 
 /// A larger write counts as several, since etcd keeps each version for some minutes.
@@ -90,9 +89,7 @@ fn stamp_of(stored: &Value) -> Option<Stamp> {
 }
 
 fn with_metadata<T>(stored: &Value, read: impl FnOnce(Json<'_>) -> T) -> T {
-    let arena = Arena::new();
-    let metadata = stored.get("metadata").and_then(|it| InArena(&arena).deserialize(it).ok());
-    read(metadata.unwrap_or_default())
+    read(Json::of(&Arena::new(), stored.get("metadata").unwrap_or(&Value::Null)))
 }
 
 impl Reporter {
