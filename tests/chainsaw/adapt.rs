@@ -30,6 +30,11 @@ const HASTY: [(&str, &str); 2] = [
 pub fn adapt(folder: &str, text: &str) -> String {
     // A warning about a policy starts with the path of its field.
     let text = text.replace("grep -q \"Warning: ", "grep -q \"Warning: .*");
+    // Chainsaw retries a write until it is denied, and would take its own timeout for that.
+    let text = text.replace(
+        "($error != null): true",
+        "($error != null && !contains($error, 'deadline')): true",
+    );
     let awaited = HASTY.iter().find(|(hasty, _)| *hasty == folder);
     if !text.contains(DENIED) && !text.contains(FORBIDDEN) && awaited.is_none() {
         return text;
