@@ -39,6 +39,8 @@ pub struct Upkeep {
 pub struct Reads {
     /// Anything that only the admission request tells.
     pub request: bool,
+    /// Whether that may end up in an object, and does not only select the triggers.
+    pub sender: bool,
     pub old_object: bool,
     /// The `data` of either object, which may be that of a Secret.
     pub data: bool,
@@ -78,8 +80,10 @@ impl Reads {
         let account = text.split("serviceAccountName").skip(1).any(|rest| !rest.starts_with("\":"));
         let old_object = has(&["oldObject"]);
         let user = ["userInfo", "request.roles", "request.clusterRoles", "authorizer"];
+        let sender = old_object || account || has(&user) || has(&["request.options"]);
         Self {
-            request: old_object || account || has(&user) || has(&["request.options"]),
+            request: sender,
+            sender,
             old_object,
             data: has(&["bject.data", "bject.?data"]),
             chance: has(&["random(", "time_now"]),

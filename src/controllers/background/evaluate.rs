@@ -1,13 +1,15 @@
 //! Runs a rule for a trigger, as the request that is on record would have.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Term;
 use super::policies::InForce;
 use super::record::Request as Recorded;
-use crate::engine::{self, Evaluation, Finding, Hook};
+use super::{Term, place};
+use crate::engine::{self, Evaluation, Finding, Hook, secret_values};
 use crate::model::background::Focus;
 use crate::model::budget::Halt;
 use crate::model::json::{self, Arena, Json};
@@ -18,6 +20,7 @@ use crate::model::reference::Reference;
 use crate::model::request::{Draft, Operation, Request};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(30);
+const MAX_NOTED_LOOKUPS: usize = 16;
 
 /// A stored object and the name of its resource. Null for a request that has left none.
 #[derive(Clone, Copy)]
@@ -35,6 +38,10 @@ pub struct Verdict {
     pub sources: Vec<Reference>,
     /// The same, for the report on the trigger.
     pub finding: Option<Finding>,
+    /// See [`super::record::Entry::lookups`].
+    pub lookups: BTreeMap<String, String>,
+    /// The values of each Secret that the rule has seen or made. A failure may quote them.
+    pub secrets: Vec<String>,
 }
 
 pub struct Wanted {
@@ -65,15 +72,27 @@ impl Term<'_> {
         request: &Recorded,
         trigger: Trigger<'_>,
     ) -> Verdict {
-        let read = |evaluation: &Evaluation<'_>| {
+        let read = |evaluation: &Evaluation<'_>, request: &Request<'_>, asked: &[Asked<'_>]| {
+            let writes = evaluation.outcomes.iter().flat_map(|outcome| outcome.writes);
+            let seen = asked.iter().map(|(_, answer)| *answer).chain(writes.map(|it| it.after));
+            let secrets = seen.chain([request.object, request.old_object]).flat_map(secrets_in);
+            let noted = asked.iter().take(MAX_NOTED_LOOKUPS);
+            let lookups = noted.map(|(need, answer)| (need.clone(), fingerprint(*answer)));
+            let verdict = Verdict {
+                lookups: lookups.collect(),
+                secrets: secrets.flat_map(|it| secret_values([it, Json::Null])).collect(),
+                ..Verdict::default()
+            };
             // An error comes last, and must not be missed.
-            evaluation.outcomes.last().map_or_else(Verdict::default, |outcome| Verdict {
+            let Some(outcome) = evaluation.outcomes.last() else { return verdict };
+            Verdict {
                 status: Some(outcome.status),
                 message: outcome.message.to_owned(),
                 wanted: outcome.writes.iter().map(Wanted::of).collect(),
                 sources: outcome.sources.iter().copied().map(Reference::of).collect(),
                 finding: evaluation.findings().last(),
-            })
+                ..verdict
+            }
         };
         let failed =
             |message| Verdict { status: Some(Status::Error), message, ..Verdict::default() };
@@ -87,7 +106,9 @@ impl Term<'_> {
         request: &Recorded,
         trigger: Trigger<'_>,
     ) -> Vec<String> {
-        let read = |it: &Evaluation<'_>| it.deferred.iter().map(|it| it.rule.to_owned()).collect();
+        let read = |it: &Evaluation<'_>, _: &Request<'_>, _: &[Asked<'_>]| {
+            it.deferred.iter().map(|it| it.rule.to_owned()).collect()
+        };
         self.replay(policy, None, request, trigger, read).await.unwrap_or_default()
     }
 
@@ -97,7 +118,7 @@ impl Term<'_> {
         rule: Option<&str>,
         recorded: &Recorded,
         trigger: Trigger<'_>,
-        read: impl Fn(&Evaluation<'_>) -> T,
+        read: impl Fn(&Evaluation<'_>, &Request<'_>, &[Asked<'_>]) -> T,
     ) -> Result<T, String> {
         let (snapshot, moment) = (&loaded.snapshot, recorded.moment());
         let focus = Focus { policy: &held.policy.id, rule };
@@ -110,10 +131,12 @@ impl Term<'_> {
                     Ok(request) => request,
                     Err(cause) => return Ok(Err(cause)),
                 };
-                let lookup = AsRecorded { lookup, roles: user.without(arena, "userInfo") };
+                let roles = user.without(arena, "userInfo");
+                let lookup = AsRecorded { lookup, roles, asked: RefCell::default() };
                 let cx = Context::new(arena, budget, &request, &lookup, &moment);
                 let cx = Context { focus: Some(&focus), ..cx };
-                Ok(Ok(read(&engine::evaluate(snapshot, Hook::all(Phase::Background), cx)?)))
+                let evaluation = engine::evaluate(snapshot, Hook::all(Phase::Background), cx)?;
+                Ok(Ok(read(&evaluation, &request, &lookup.asked.borrow())))
             },
         );
         settled.await.map_err(|halt| halt.to_string())?
@@ -145,14 +168,39 @@ fn rebuild<'a>(
     Request::read(request).map_err(|error| error.to_string())
 }
 
+/// An object, or the items of a list.
+fn secrets_in(found: Json<'_>) -> Vec<Json<'_>> {
+    let items = found.at("items").items().iter().copied();
+    let is_secret = |it: &Json<'_>| it.at("kind").text() == "Secret";
+    let all = found.at("kind").text() == "SecretList";
+    items.filter(|it| all || is_secret(it)).chain(Some(found).filter(is_secret)).collect()
+}
+
+/// A list has a new resource version whenever anything in the cluster is written.
+fn fingerprint(answer: Json<'_>) -> String {
+    place::whole_fingerprint(json!(answer.get("items").unwrap_or(answer)))
+}
+
+/// The fingerprint of a lookup, and its answer.
+type Asked<'l> = (String, Json<'l>);
+
 /// The user keeps the roles that they had.
 struct AsRecorded<'l> {
     lookup: &'l dyn Lookup,
     roles: Json<'l>,
+    asked: RefCell<Vec<Asked<'l>>>,
 }
 
 impl Lookup for AsRecorded<'_> {
     fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
-        if let Need::Roles { .. } = need { Ok(Ok(self.roles)) } else { self.lookup.get(need) }
+        if let Need::Roles { .. } = need {
+            return Ok(Ok(self.roles));
+        }
+        let found = self.lookup.get(need)?;
+        if !matches!(need, Need::KindOf { .. } | Need::ResourceOf { .. } | Need::Served { .. }) {
+            let need = place::whole_fingerprint(format!("{need:?}").into());
+            self.asked.borrow_mut().push((need, found.unwrap_or_default()));
+        }
+        Ok(found)
     }
 }

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::evaluate::Trigger;
 use super::place::{self, POLICY_LABEL};
 use super::record::Record;
+use super::truce::Truces;
 use super::{Term, sweep};
 use crate::cluster::{Change, Selection};
 use crate::controllers::latest;
@@ -29,8 +30,6 @@ const PACE: Duration = Duration::from_millis(100);
 /// Where a watch fails, lists stand in for this long, and take at most a twentieth of the time.
 const POLLING: Duration = Duration::from_secs(300);
 const SHORTEST_POLL: Duration = Duration::from_secs(1);
-/// An object that someone keeps changing is restored ever later, up to this.
-const LONGEST_TRUCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
@@ -52,8 +51,8 @@ struct Feed<'f> {
     sources: RefCell<HashMap<String, String>>,
     /// The keys that the running list has given so far.
     listed: RefCell<Option<HashSet<String>>>,
-    /// When each generated object was last found changed, and how often in a row.
-    disputes: RefCell<HashMap<String, (Instant, u32)>>,
+    /// For the generated objects that someone keeps changing.
+    disputes: Truces,
 }
 
 pub async fn run(term: &Term<'_>) {
@@ -171,7 +170,6 @@ impl Feed<'_> {
 
     fn start_list(&self) {
         self.listed.replace(Some(HashSet::default()));
-        self.disputes.borrow_mut().retain(|_, (at, _)| at.elapsed() < LONGEST_TRUCE * 2);
     }
 
     /// What matters and was not listed is gone.
@@ -251,11 +249,11 @@ impl Feed<'_> {
             }
         };
         let outdated: Vec<_> = records.iter().filter(|record| is_outdated(record)).collect();
-        let pause = if outdated.is_empty() || self.role != Role::Generated {
-            Duration::ZERO
-        } else {
-            self.truce(&key)
-        };
+        let mut pause = Duration::ZERO;
+        if !outdated.is_empty() && self.role == Role::Generated {
+            pause = self.disputes.pause(&key);
+            self.disputes.note(&key);
+        }
         outdated.iter().for_each(|record| self.term.jobs.add(&record.metadata.name, pause));
         // A running job has yet to note what it has seen, which may be older than this.
         let names = records.iter().map(|record| &record.metadata.name).filter(|_| !is_known);
@@ -263,13 +261,5 @@ impl Feed<'_> {
             .filter(|name| self.term.jobs.is_running(name))
             .for_each(|name| self.term.jobs.add(name, PACE));
         true
-    }
-
-    fn truce(&self, key: &str) -> Duration {
-        let mut disputes = self.disputes.borrow_mut();
-        let earlier = disputes.get(key).filter(|(at, _)| at.elapsed() < LONGEST_TRUCE * 2);
-        let count = earlier.map_or(0, |(_, count)| count + 1);
-        disputes.insert(key.to_owned(), (Instant::now(), count));
-        (Duration::from_millis(10) * (1 << count.min(12))).min(LONGEST_TRUCE)
     }
 }

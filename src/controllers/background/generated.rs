@@ -1,9 +1,8 @@
-//! Creates, restores and deletes generated objects. Nothing else is ever written here.
+//! Creates and restores generated objects. Nothing else is ever written here.
 //!
 //! An object is a policy's if it has that policy's labels, or the uid that is on record.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -14,9 +13,7 @@ use super::record::{Entry, Object};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::events::{Event, Reason};
 use crate::controllers::install::overlay;
-use crate::engine::{secret_values, without_secrets};
 use crate::model::background::Upkeep;
-use crate::model::json::{Arena, Json};
 use crate::model::outcome::Status;
 use crate::model::reference::Reference;
 
@@ -58,11 +55,18 @@ impl Job<'_> {
         }
         let is_whole = verdict.status == Some(Status::Pass);
         if (is_whole || !verdict.sources.is_empty()) && entry.sources != verdict.sources {
-            // They have been read before anything watched them for this record.
-            self.term.jobs.add(&self.record.metadata.name, Duration::ZERO);
+            self.has_new_sources = true;
             entry.sources = verdict.sources.clone();
         }
-        let planned = verdict.wanted.iter().map(|wanted| {
+        // Anybody can set labels, so they do not show that the rule would have selected the user.
+        let may_add = !(entry.adopted && task.duty.reads.request);
+        let is_listed = |wanted: &&Wanted| {
+            let key = place::key(&place::reference(&wanted.object));
+            may_add || entry.objects.iter().any(|it| place::key(&it.reference) == key)
+        };
+        let all_wanted: Vec<_> = verdict.wanted.iter().filter(is_listed).collect();
+        entry.leaving = false;
+        let planned = all_wanted.iter().map(|wanted| {
             let reference = Reference { uid: String::new(), ..place::reference(&wanted.object) };
             let key = place::key(&reference);
             let known = entry.objects.extract_if(.., |it| place::key(&it.reference) == key).next();
@@ -75,7 +79,9 @@ impl Job<'_> {
         // As upstream, what a changed policy no longer asks for is left to its users.
         let is_same_policy = ["", &task.policy.held.version].contains(&&*entry.version);
         let follows = upkeep.synchronized && is_same_policy;
-        entry.objects.retain(|_| follows || !is_whole);
+        // One that only has the labels may be a user's copy.
+        let is_stray = |it: &Object| it.wanted.is_empty() && !it.reference.uid.is_empty();
+        entry.objects.retain(|it| follows && !is_stray(it) || !is_whole);
         entry.objects.drain(..(entry.objects.len() + planned.len()).saturating_sub(MAX_OBJECTS));
         let former = entry.objects.len();
         let is_new = planned
@@ -88,11 +94,10 @@ impl Job<'_> {
         }
 
         let (mut done, fresh) = (Ok(()), entry.due);
-        for (object, wanted) in entry.objects.iter_mut().skip(former).zip(&verdict.wanted) {
+        for (object, wanted) in entry.objects.iter_mut().skip(former).zip(all_wanted) {
             // A later attempt does not bring back what a user has deleted since.
             if upkeep.synchronized || object.wanted.is_empty() {
-                let ensured = self.ensure(task, upkeep, fresh, object, wanted).await;
-                done = done.and(ensured.map_err(|setback| hide_secrets(setback, &wanted.object)));
+                done = done.and(self.ensure(task, upkeep, fresh, object, wanted).await);
             }
         }
         for index in (0..former).rev().filter(|_| follows) {
@@ -141,7 +146,9 @@ impl Job<'_> {
                     || text_at(live, "/metadata/uid") == named.uid;
                 let is_claimed = other.is_some_and(|other| {
                     let record = self.term.ledger.get(&other.record());
-                    record.is_some_and(|record| record.entry(&other.rule).is_some())
+                    record.is_some_and(|record| {
+                        record.entry(&other.rule).is_some_and(|it| !it.leaving)
+                    })
                 });
                 if !is_ours && upkeep.synchronized {
                     let cause = format!("{named} exists, and this policy has not generated it");
@@ -217,48 +224,6 @@ impl Job<'_> {
             ),
         });
     }
-
-    pub async fn delete_all(&self, entry: &Entry) -> Done {
-        let mut done = Ok(());
-        for object in &entry.objects {
-            done = done.and(self.delete(&entry.name, object).await);
-        }
-        done
-    }
-
-    /// Only the very object that was made for this rule and trigger, and still says so.
-    async fn delete(&self, rule: &str, Object { reference, wanted, .. }: &Object) -> Done {
-        let cluster = &self.term.install.cluster;
-        let Some(resource) = self.term.locate(reference, self.record.policy_name().0)? else {
-            return Ok(());
-        };
-        let Some(live) = cluster.find(&resource, &reference.name).await? else { return Ok(()) };
-        let own = Maker {
-            policy: self.record.policy(),
-            rule: rule.to_owned(),
-            trigger: self.record.spec.resource.uid.clone(),
-        };
-        // The creation of one that is only planned may have been the last act of a leader.
-        let is_it = reference.uid == text_at(&live, "/metadata/uid")
-            || reference.uid.is_empty() && wanted.is_empty();
-        if !is_it || Maker::of(&live) != Some(own) || place::is_ending(&live) {
-            return Ok(());
-        }
-        self.term.turn(&self.term.deletes).await?;
-        match cluster.delete(&resource, &live).await {
-            Err(error) if error.code == Some(404) => {}
-            Err(error) => return Err(error.into()),
-            Ok(_) => {
-                self.count(Verb::Delete);
-                tracing::info!(
-                    policy = self.record.policy(),
-                    object = reference.to_string(),
-                    "deleted a generated object"
-                );
-            }
-        }
-        Ok(())
-    }
 }
 
 /// `object`, to be written only if `live` has not changed.
@@ -285,16 +250,4 @@ fn replacement(live: &Value, wanted: &Value) -> Value {
         }
     }
     over(Some(live), object)
-}
-
-/// An API server or a webhook may quote what it refuses.
-pub fn hide_secrets(setback: Setback, object: &Value) -> Setback {
-    match setback {
-        Setback::Failed(cause) if text_at(object, "/kind") == "Secret" => {
-            let arena = Arena::new();
-            let values = secret_values([Json::of(&arena, object), Json::Null]);
-            Setback::Failed(without_secrets(&values, &cause, 4096).unwrap_or(cause))
-        }
-        other => other,
-    }
 }

@@ -7,25 +7,26 @@ use serde_json::Value;
 
 use super::evaluate::Trigger;
 use super::fate::Fate;
+use super::landing::{LANDING, Landing};
 use super::policies::InForce;
 use super::queue::Next;
 use super::record::{Entry, Record, Request, State};
-use super::{Term, place, rights};
+use super::{Term, place, rights, truce};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::events::{Event, Reason};
-use crate::engine::Note;
+use crate::engine::{Note, without_secrets};
 use crate::model::background::Duty;
 use crate::model::kinds::{plural, split_api_version};
 use crate::model::outcome::Status;
 use crate::model::reference::Reference;
 use crate::model::text::shorten;
 
-/// An API server gives a request a minute. What is not stored by then was denied later.
-const LANDING: Duration = Duration::from_secs(65);
 /// For how long work that fails is tried, unless it generates for a trigger that exists.
 const PATIENCE: Duration = Duration::from_secs(3600);
 /// How many generated objects in a row may each be the trigger of the next.
 const LONGEST_CHAIN: usize = 5;
+/// The requests that a record keeps while its work cannot start.
+const MAX_WAITING: usize = 4;
 const MAX_MESSAGE_BYTES: usize = 2048;
 
 /// Why a job has stopped short.
@@ -49,6 +50,8 @@ pub struct Job<'j> {
     /// As it was last read or written.
     stored: Option<Record>,
     setbacks: Vec<Setback>,
+    /// Whether it has read objects that nothing watches for this record yet.
+    pub has_new_sources: bool,
 }
 
 /// What one rule is run with.
@@ -71,13 +74,16 @@ pub async fn run(term: &Term<'_>, name: &str) -> Next {
     });
     let Some(mut record) = stored.clone().or(deleted).or(offer.clone()) else { return Next::Never };
     offer.iter().for_each(|offer| record.absorb(offer.clone()));
-    let mut job = Job { term, record, stored, setbacks: Vec::new() };
+    let mut job = Job { term, record, stored, setbacks: Vec::new(), has_new_sources: false };
     let worked = job.work().await;
     job.setbacks.extend(worked.err());
     let closed = job.close().await;
     if let (Err(error), Some(offer)) = (&closed, offer) {
         tracing::debug!(name, cause = error.message, "cannot write a GenerateRequest");
         term.ledger.offer(offer);
+    }
+    if closed.is_ok() && job.has_new_sources {
+        term.jobs.add(name, Duration::ZERO);
     }
     let is_denied = |record: &Record| rights::is_denial(&record.status.message);
     if is_denied(&job.record) != known.as_deref().is_some_and(is_denied) {
@@ -91,10 +97,10 @@ impl Job<'_> {
         let policy = self.term.policies.get(&self.record.policy());
         let held = policy.as_ref().map(|policy| &*policy.held);
         if let Some(cause) = held.and_then(|held| held.policy.breakage()) {
-            return Err(Setback::Failed(format!("the policy has a mistake: {cause}")));
+            return Err(self.shed(Setback::Failed(format!("the policy has a mistake: {cause}"))));
         }
         if held.is_some_and(|held| held.is_paused) {
-            return Err(Setback::Early);
+            return Err(self.shed(Setback::Early));
         }
         // Another replica may have seen a version of the policy that is not here yet.
         let is_known = |rule: &String| held.is_some_and(|held| held.duty(rule).is_some());
@@ -105,7 +111,7 @@ impl Job<'_> {
         if !self.record.spec.requests.values().flat_map(|it| &it.rules).all(is_known) {
             return Err(Setback::Early);
         }
-        for entry in self.record.status.rules.clone().iter().filter(|it| !is_known(&it.name)) {
+        for entry in self.record.status.rules.clone().iter_mut().filter(|it| !is_known(&it.name)) {
             self.retire(entry).await?;
         }
         let Some(policy) = &policy else { return Ok(()) };
@@ -114,9 +120,12 @@ impl Job<'_> {
         let trigger = self.record.spec.resource.clone();
         let resource = self.term.locate(&trigger, "")?;
         let needs_it =
-            !self.record.spec.once || self.record.spec.requests.values().any(is_deletion);
+            !self.record.spec.once || self.record.spec.requests.values().any(Request::is_deletion);
         let live = match resource.as_ref().filter(|_| needs_it) {
-            Some(resource) => self.term.install.cluster.find(resource, &trigger.name).await?,
+            Some(resource) => match self.term.install.cluster.find(resource, &trigger.name).await {
+                Err(error) if error.code == Some(403) => return Err(self.shed(error.into())),
+                found => found?,
+            },
             None => None,
         };
         let live = live.filter(|live| text_at(live, "/metadata/uid") == trigger.uid);
@@ -132,18 +141,22 @@ impl Job<'_> {
         requests.sort_by_key(|(_, request)| request.time);
         let mut ran = Vec::new();
         for (replaced, request) in requests {
-            let has_landed = match &live {
-                Some(live) if is_deletion(&request) => place::is_ending(live),
-                Some(live) => text_at(live, "/metadata/resourceVersion") != replaced,
-                None => true,
-            };
-            if !has_landed && request.age() <= LANDING {
+            let landing = request.landing(&replaced, live.as_ref());
+            let echo = request.own.then(|| self.echo_key());
+            if landing == Landing::Awaited && request.age() <= LANDING
+                || echo.as_ref().is_some_and(|key| request.age() < self.term.echoes.pause(key))
+            {
                 self.setbacks.push(Setback::Early);
                 continue;
             }
+            echo.inspect(|key| self.note_echo(key));
             self.record.spec.requests.remove(&replaced);
-            let rules = request.rules.iter().filter(|_| has_landed);
-            let duties: Vec<_> = rules.filter_map(|rule| policy.held.duty(rule)).collect();
+            // To a rule that reads only the trigger, one write is as good as another.
+            let counts = |duty: &&Duty| {
+                landing == Landing::Stored || landing == Landing::Overtaken && !duty.reads.request
+            };
+            let duties = request.rules.iter().filter_map(|rule| policy.held.duty(rule));
+            let duties: Vec<_> = duties.filter(counts).collect();
             duties.iter().for_each(|duty| self.take_up(duty, &request));
             for duty in duties {
                 self.perform(Task { policy, duty, trigger }).await;
@@ -156,6 +169,30 @@ impl Job<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Keeps a record from growing or staying for ever where only a person can help.
+    fn shed(&mut self, setback: Setback) -> Setback {
+        let requests = &mut self.record.spec.requests;
+        let mut times = Vec::from_iter(requests.values().map(|request| request.time));
+        times.sort_unstable();
+        let first = times.into_iter().nth_back(MAX_WAITING - 1).unwrap_or(0);
+        requests.retain(|_, request| request.time >= first && request.age() <= PATIENCE);
+        setback
+    }
+
+    /// Not the record's name, which is new for each write of a subresource.
+    fn echo_key(&self) -> String {
+        format!("{} {}", self.record.policy(), place::key(&self.record.spec.resource))
+    }
+
+    fn note_echo(&self, key: &str) {
+        let was_slowest = self.term.echoes.pause(key) == truce::LONGEST;
+        self.term.echoes.note(key);
+        if !was_slowest && self.term.echoes.pause(key) == truce::LONGEST {
+            let (policy, trigger) = (self.record.policy(), self.record.spec.resource.to_string());
+            tracing::warn!(policy, trigger, "usher's own writes keep triggering a policy");
+        }
     }
 
     fn note_policy(&mut self, policy: &InForce) {
@@ -176,8 +213,9 @@ impl Job<'_> {
         entry.follow(duty);
         entry.objects.retain(|_| entry.generates);
         entry.objects.iter_mut().filter(|_| !entry.synchronized).for_each(|it| it.wanted.clear());
-        let request = Some(Request { rules: Vec::new(), ..request.clone() });
-        self.put(Entry { request, due: true, ..entry });
+        let request =
+            Some(Request { rules: Vec::new(), changes: Default::default(), ..request.clone() });
+        self.put(Entry { request, due: true, adopted: false, ..entry });
     }
 
     fn take(&mut self, rule: &str) -> Entry {
@@ -235,13 +273,15 @@ impl Job<'_> {
         }
         let verdict = self.term.evaluate(policy, &duty.rule, &request, trigger).await;
         let print = place::fingerprint(trigger.object);
-        let is_same_policy = entry.version == policy.held.version;
+        let is_same = |(need, answer)| entry.lookups.get(need).is_none_or(|known| known == answer);
+        let is_all_else_same =
+            entry.version == policy.held.version && verdict.lookups.iter().all(is_same);
         let done = match (verdict.status, duty.upkeep) {
             // Only a change of the trigger takes objects away, and no change of anything else.
             (None, _)
                 if entry.synchronized
                     && !entry.idle
-                    && is_same_policy
+                    && is_all_else_same
                     && entry.trigger != print =>
             {
                 self.delete_all(entry).await?;
@@ -263,16 +303,24 @@ impl Job<'_> {
                 drop(self.term.install.notes.try_send(note));
             }
         }
-        entry.idle = matches!(verdict.status, None | Some(Status::Skip));
-        if verdict.status == Some(Status::Error) {
-            return done.and(Err(Setback::Failed(verdict.message)));
-        }
-        (entry.version, entry.trigger) = (policy.held.version.clone(), print);
-        done
+        let done = if verdict.status == Some(Status::Error) {
+            done.and(Err(Setback::Failed(verdict.message)))
+        } else {
+            entry.idle = matches!(verdict.status, None | Some(Status::Skip));
+            (entry.version, entry.trigger) = (policy.held.version.clone(), print);
+            entry.lookups = verdict.lookups;
+            done
+        };
+        done.map_err(|setback| match setback {
+            Setback::Failed(cause) => Setback::Failed(
+                without_secrets(&verdict.secrets, &cause, MAX_MESSAGE_BYTES).unwrap_or(cause),
+            ),
+            early => early,
+        })
     }
 
     /// The rule is gone, with its policy or from it.
-    async fn retire(&mut self, entry: &Entry) -> Done {
+    async fn retire(&mut self, entry: &mut Entry) -> Done {
         if entry.goes_with_rule && !entry.objects.is_empty() {
             match self.term.fate(&self.record, &entry.name).await? {
                 Fate::Unknown => return Err(Setback::Early),
@@ -290,7 +338,7 @@ impl Job<'_> {
 
     /// Where the trigger's whole kind is not served, nothing says that it was deleted.
     async fn outlive_trigger(&mut self, is_served: bool) -> Done {
-        let rules = self.record.status.rules.clone();
+        let mut rules = self.record.status.rules.clone();
         if rules.is_empty()
             && self
                 .record
@@ -301,9 +349,11 @@ impl Job<'_> {
         {
             return Err(Setback::Early);
         }
-        for entry in rules.iter().filter(|it| is_served && it.synchronized && !it.idle) {
-            self.delete_all(entry).await?;
+        let mut done = Ok(());
+        for entry in rules.iter_mut().filter(|it| is_served && it.synchronized && !it.idle) {
+            done = done.and(self.delete_all(entry).await);
         }
+        done?;
         self.record.spec.requests.clear();
         self.record.status.rules.clear();
         Ok(())
@@ -372,10 +422,6 @@ impl Job<'_> {
             message,
         });
     }
-}
-
-fn is_deletion(request: &Request) -> bool {
-    request.operation == "DELETE"
 }
 
 impl Entry {

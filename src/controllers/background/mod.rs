@@ -10,6 +10,7 @@ mod fate;
 mod feeds;
 mod generated;
 mod job;
+mod landing;
 mod ledger;
 mod mutated;
 mod place;
@@ -17,8 +18,11 @@ mod policies;
 mod queue;
 mod record;
 mod recorder;
+mod removal;
 mod rights;
+mod shares;
 mod sweep;
+mod truce;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
@@ -83,6 +87,8 @@ struct Term<'t> {
     sweeps: Queue,
     checks: Queue,
     fates: fate::Fates,
+    /// For the records whose triggers usher itself keeps writing.
+    echoes: truce::Truces,
     writes: Pace,
     deletes: Pace,
 }
@@ -170,6 +176,7 @@ impl<'t> Term<'t> {
             sweeps: Queue::default(),
             checks: Queue::default(),
             fates: fate::Fates::default(),
+            echoes: truce::Truces::default(),
             writes: Pace::new(rate, rate),
             deletes: Pace::new(rate.div_ceil(5), rate.div_ceil(5)),
         }

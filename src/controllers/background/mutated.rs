@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::evaluate::{Verdict, Wanted};
-use super::generated::{MAX_OBJECTS, Verb, hide_secrets, over};
+use super::generated::{MAX_OBJECTS, Verb, over};
 use super::job::{Done, Job, Setback, Task};
 use super::place;
 use super::record::{Entry, Object};
@@ -49,7 +49,7 @@ impl Job<'_> {
             {
                 object.stored = object.wanted.clone();
             }
-            done = done.and(changed.map_err(|setback| hide_secrets(setback, &wanted.object)));
+            done = done.and(changed);
         }
         done
     }

@@ -87,6 +87,11 @@ pub struct Request {
     pub seed: String,
     /// Further fields of the admission request, as JSON text, which no merge patch alters.
     pub review: String,
+    /// What shows that an update has been stored. See [`super::landing::changes`].
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub changes: BTreeMap<String, String>,
+    /// Whether it is usher's own write.
+    pub own: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -120,12 +125,18 @@ pub struct Entry {
     pub due: bool,
     /// Whether the rule has stopped applying for another reason than a change of the trigger.
     pub idle: bool,
+    /// Whether its objects were found by their labels, and no request for it has been seen.
+    pub adopted: bool,
+    /// Whether it waits for another trigger to take its objects over.
+    pub leaving: bool,
     pub generates: bool,
     pub synchronized: bool,
     pub goes_with_rule: bool,
     /// The version of the policy and the fingerprint of the trigger that were last evaluated.
     pub version: String,
     pub trigger: String,
+    /// The same for the first few lookups: of each answer, by that of its question.
+    pub lookups: BTreeMap<String, String>,
     pub objects: Vec<Object>,
     /// What it copies. One without a name is a list.
     pub sources: Vec<Reference>,

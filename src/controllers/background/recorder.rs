@@ -1,25 +1,22 @@
 //! Puts the triggers that this replica admits on record, before it answers.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use foldhash::HashSet;
 use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::{Notify, OnceCell, mpsc};
+use tokio::sync::{OnceCell, mpsc};
 use tokio::task::JoinSet;
 
-use super::Shared;
 use super::generated::APPLIER;
 use super::place::{self, Maker};
-use super::record::{KIND, ONCE, Record, Request as Recorded, User};
-use crate::cluster::{ApiError, Change, Resource, Selection, text_at};
-use crate::controllers::pace::Pace;
+use super::record::{Record, Request as Recorded, User};
+use super::shares::Shares;
+use super::{Shared, landing};
+use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::{Loaded, Trouble, latest};
 use crate::model::background::{Admitted, Duty, Recorder};
 use crate::model::json::{Arena, Json};
@@ -28,9 +25,6 @@ use crate::model::reference::Reference;
 use crate::model::request::{Operation, Request};
 use crate::store;
 
-/// Records for triggers that leave no object, in the whole cluster.
-const MAX_ONCE: usize = 1000;
-const PER_SECOND: u32 = 200;
 const ROLES_TIME: Duration = Duration::from_secs(2);
 
 struct Notary {
@@ -39,16 +33,8 @@ struct Notary {
     outbox: mpsc::Sender<Record>,
     /// The user that usher is to the API server.
     username: OnceCell<String>,
-    once: Arc<Count>,
-    pace: Pace,
+    shares: Arc<Shares>,
     trouble: std::sync::Mutex<Trouble>,
-}
-
-/// Of the records for triggers that leave no object. They are followed from the first one on.
-#[derive(Default)]
-struct Count {
-    needed: Notify,
-    stored: AtomicUsize,
 }
 
 pub fn start(
@@ -56,30 +42,11 @@ pub fn start(
     outbox: mpsc::Sender<Record>,
     tasks: &mut JoinSet<()>,
 ) -> Arc<dyn Recorder> {
-    let (once, install) = (Arc::new(Count::default()), Arc::clone(&shared.install));
-    let count = Arc::clone(&once);
-    crate::controllers::apart(tasks, async move || {
-        count.needed.notified().await;
-        let store = Resource::new(KIND.group, "v1", "generaterequests", &install.options.namespace);
-        let selection =
-            Selection::labelled(store, KIND.kind, format!("{ONCE}={}", install.options.name));
-        let names = RefCell::new(HashSet::default());
-        let report = |change| {
-            let mut names = names.borrow_mut();
-            match change {
-                Change::RelistStarted => names.clear(),
-                Change::Applied(object) => drop(names.insert(Reference::of(object.get()).name)),
-                Change::Deleted(object) => drop(names.remove(&Reference::of(object.get()).name)),
-                Change::RelistEnded | Change::Healthy(_) => {}
-            }
-            count.stored.store(names.len(), Ordering::Relaxed);
-            async {}
-        };
-        install.cluster.watch_selection(&selection, report).await;
-    });
-    let (pace, trouble) =
-        (Pace::new(PER_SECOND, PER_SECOND), Trouble::new("record a trigger").into());
-    Arc::new(Notary { shared, outbox, username: OnceCell::new(), once, pace, trouble })
+    let (shares, install) = (Arc::new(Shares::default()), Arc::clone(&shared.install));
+    let followed = Arc::clone(&shares);
+    crate::controllers::apart(tasks, async move || followed.follow(&install).await);
+    let trouble = Trouble::new("record a trigger").into();
+    Arc::new(Notary { shared, outbox, username: OnceCell::new(), shares, trouble })
 }
 
 impl Recorder for Notary {
@@ -131,7 +98,12 @@ impl Notary {
                 trigger.clone(),
                 if once { request.uid } else { &trigger.uid },
             );
+            let changes = replaced.filter(|_| !once && duties.iter().any(|it| it.reads.request));
+            let changes = changes
+                .map(|_| landing::changes(&json!(request.old_object), &json!(request.object)));
             let recorded = Recorded {
+                changes: changes.unwrap_or_default(),
+                own: is_own,
                 rules: duties.iter().map(|duty| duty.rule.to_string()).collect(),
                 user: user.clone(),
                 review: review(&request, &duties, once),
@@ -153,15 +125,7 @@ impl Notary {
                 .try_send(record)
                 .map_err(|_| "past the limit of 1000 waiting triggers".to_owned())?);
         };
-        if record.spec.once {
-            self.once.needed.notify_one();
-            if self.once.stored.load(Ordering::Relaxed) >= MAX_ONCE {
-                return Err(format!("past the limit of {MAX_ONCE} waiting triggers").into());
-            }
-        }
-        if !self.pace.wait_up_to(Duration::from_secs(1)).await {
-            return Err(format!("past the limit of {PER_SECOND} triggers a second").into());
-        }
+        self.shares.admit(&record).await?;
         let spec = json!({"context": record.spec.context, "requests": record.spec.requests});
         let patch =
             json!({"metadata": record.metadata, "spec": spec, "status": {"state": "Pending"}});

@@ -251,7 +251,8 @@ impl Term<'_> {
             match adopted {
                 Some(objects) => {
                     (entry.objects, entry.trigger) = (objects, place::fingerprint(object));
-                    entry.request = (!duty.reads.chance).then_some(request);
+                    entry.adopted = true;
+                    entry.request = (!duty.reads.chance && !duty.reads.sender).then_some(request);
                 }
                 None if self.triggered(policy, &request, trigger).await.contains(&entry.name) => {
                     (entry.request, entry.due) = (Some(request), true);

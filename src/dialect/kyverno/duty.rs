@@ -35,7 +35,9 @@ pub fn read(spec: Json<'_>, rule: &Field<'_>, variant: &Variant) -> Duty {
         let has = |operation| target.operations.contains(operation);
         // Whatever selects Pods selects those too.
         let is_main = ["", "ephemeralcontainers"].iter().any(|it| target.subresource.admits(it));
-        !is_main || !has(Operation::Create) || has(Operation::Delete) || has(Operation::Connect)
+        // An object does not tell whether it came to be as it is by a creation or by an update.
+        let is_any_write = has(Operation::Create) && has(Operation::Update);
+        !is_main || !is_any_write || has(Operation::Delete) || has(Operation::Connect)
     });
     let mut reads = Reads::in_text(&format!("{}{}", rule.json, spec.at("webhookConfiguration")));
     reads.request |=

@@ -62,10 +62,10 @@ const RULES: &[(&str, &str, &str)] = &[
     ("generate: {apiVersion: v1, kind: Service, namespace: shop, name: '../a'}", "error: \"../a\" is no name for a Service", ""),
     ("generate: {apiVersion: v1, kind: Namespace, name: new}", "Namespace /new", "error: the target must be a namespaced resource: Namespace"),
     ("generate: {apiVersion: v1, kind: Service, name: a}", "error: target namespace must be set for a namespaced resource: Service", "error: a namespaced policy cannot generate resources in other namespaces, expected: shop, received: "),
-    ("generate: {apiVersion: v1, kind: Secret, namespace: shop, name: copy, clone: {namespace: base, name: pull}}", "Secret shop/copy", "error: path /api/v1/namespaces/base/secrets refers to namespace base, which is different from the policy namespace shop"),
+    ("generate: {apiVersion: v1, kind: Secret, namespace: shop, name: copy, clone: {namespace: base, name: pull}}", "Secret shop/copy", "error: failed to list secrets: path /api/v1/namespaces/base/secrets refers to namespace base, which is different from the policy namespace shop"),
     ("generate: {apiVersion: v1, kind: Service, namespace: shop, name: copy, clone: {namespace: shop, name: 'w*'}}", "error: source resource Service shop/w* not found", ""),
     ("generate: {apiVersion: v1, kind: Service, namespace: shop, name: web, clone: {namespace: shop, name: web}}", "pass: generates 0 objects", ""),
-    ("generate: {namespace: shop, cloneList: {namespace: base, kinds: [v1/Secret, Service], selector: {matchLabels: {copy: 'yes'}}}}", "Secret shop/pull", "error: path /api/v1/namespaces/base/secrets refers to namespace base, which is different from the policy namespace shop"),
+    ("generate: {namespace: shop, cloneList: {namespace: base, kinds: [v1/Secret, Service], selector: {matchLabels: {copy: 'yes'}}}}", "Secret shop/pull", "error: failed to list secrets: path /api/v1/namespaces/base/secrets refers to namespace base, which is different from the policy namespace shop"),
     ("generate: {foreach: [{list: \"split(request.object.data.to, ',')\", preconditions: [{key: '{{element}}', operator: NotEquals, value: a}], apiVersion: v1, kind: Service, namespace: shop, name: '{{element}}'}]}", "Service shop/b", ""),
     ("mutate: {targets: [{apiVersion: v1, kind: Service, name: web}], patchStrategicMerge: {metadata: {labels: {a: b}}}}", "Service base/web, Service shop/web", "Service shop/web"),
     ("mutate: {targets: [{apiVersion: v1, kind: Service, namespace: 's*', selector: {matchLabels: {tier: front}}}], patchStrategicMerge: {metadata: {labels: {a: b}}}}", "Service shop/web", ""),
@@ -192,7 +192,11 @@ async fn the_webhook_says_that_it_does_not_run_them() {
         let policy = policy("ConfigMap", rule);
         let usher = Usher::launch().policies(&policy).start().await;
         assert!(
-            usher.validate(&Review::create(yaml(&policy))).await.message().contains("in a cluster")
+            usher
+                .validate(&Review::create(yaml(&policy)))
+                .await
+                .message()
+                .contains("only with --register")
         );
         assert!(usher.validate(&Review::create(yaml(TRIGGER))).await.allowed());
         assert_eq!(

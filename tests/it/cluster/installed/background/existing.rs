@@ -3,7 +3,7 @@
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{map, secret};
+use super::{map, refuse_records, secret};
 use crate::cluster::installed::installed;
 use crate::support::api::path;
 use crate::support::kyverno::{cluster_policy, config_map, deployment, pod, yaml};
@@ -52,18 +52,7 @@ async fn a_deletion_is_on_record_before_it_is_allowed_and_counts_only_if_it_happ
     )
     .await;
 
-    let quota = yaml(
-        "{apiVersion: v1, kind: ResourceQuota, metadata: {namespace: usher, name: none},
-          spec: {hard: {count/generaterequests.kyverno.io: 0}}}",
-    );
-    it.create(&quota).await;
-    let used = json!({"hard": quota["spec"]["hard"], "used": quota["spec"]["hard"]});
-    it.patch(&format!("{}/status", path(&quota)), json!({"status": used})).await;
-    crate::support::wait::until("the quota", async || {
-        let request = yaml("{apiVersion: kyverno.io/v1, kind: GenerateRequest, metadata: {namespace: usher, name: a}}");
-        !it.plane.kubectl.dry_run(&request).await.success
-    })
-    .await;
+    refuse_records(&it).await;
     let refusal = it.call(Method::DELETE, &path(&later), &json!({})).await.unwrap_err();
     assert!(refusal.contains("cannot record the work that follows from the request"), "{refusal}");
     usher.wait_for_metric("usher_unrecorded_triggers_total", 1).await;

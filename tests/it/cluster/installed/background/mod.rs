@@ -2,13 +2,15 @@
 //!
 //! That something has not happened is asserted once the GenerateRequests say that all is done.
 
+mod evidence;
 mod existing;
+mod floods;
 mod safety;
 mod sync;
 
 use serde_json::{Value, json};
 
-use crate::support::api::namespace;
+use crate::support::api::{namespace, path};
 use crate::support::installation::Installation;
 use crate::support::kyverno::{cluster_policy, yaml};
 
@@ -47,4 +49,20 @@ fn secret(namespace: &str, name: &str, value: &str) -> Value {
 
 async fn team(installation: &Installation, name: &str) -> Value {
     installation.create(&namespace(name, json!({"team": "a"}))).await
+}
+
+/// From now on, no GenerateRequest can be created.
+async fn refuse_records(it: &Installation) {
+    let quota = yaml(
+        "{apiVersion: v1, kind: ResourceQuota, metadata: {namespace: usher, name: none},
+          spec: {hard: {count/generaterequests.kyverno.io: 0}}}",
+    );
+    it.create(&quota).await;
+    let used = json!({"hard": quota["spec"]["hard"], "used": quota["spec"]["hard"]});
+    it.patch(&format!("{}/status", path(&quota)), json!({"status": used})).await;
+    crate::support::wait::until("the quota", async || {
+        let request = yaml("{apiVersion: kyverno.io/v1, kind: GenerateRequest, metadata: {namespace: usher, name: a}}");
+        !it.plane.kubectl.dry_run(&request).await.success
+    })
+    .await;
 }
