@@ -213,7 +213,17 @@ impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
                 .map(|served| served.version)
                 .filter(|version| !versions.contains(&version.as_str())),
         );
-        for version in candidates {
+        match self.first_served(&candidates).await? {
+            // The kind may have been established after its preferred version was asked for.
+            Some(found) if candidates.first() != Some(&found.version) => {
+                self.first_served(&candidates).await
+            }
+            found => Ok(found),
+        }
+    }
+
+    async fn first_served(&self, versions: &[String]) -> Result<Option<ApiResource>, kube::Error> {
+        for version in versions {
             let resources = match self
                 .client
                 .list_api_group_resources(&format!("{}/{version}", self.group))
@@ -225,7 +235,7 @@ impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
             if let Some(found) =
                 resources.iter().find(|r| r.kind == self.kind && !r.name.contains('/'))
             {
-                let kind = GroupVersionKind::gvk(self.group, &version, self.kind);
+                let kind = GroupVersionKind::gvk(self.group, version, self.kind);
                 return Ok(Some(ApiResource::from_gvk_with_plural(&kind, &found.name)));
             }
         }
