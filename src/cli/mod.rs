@@ -3,13 +3,16 @@
 mod apply;
 mod check;
 mod grading;
+mod handover;
 mod hnc;
+mod live;
 mod register;
 mod report;
 mod reporting;
 mod scan;
 mod serve;
 mod simulation;
+mod takeover;
 mod test;
 
 use std::io::Write;
@@ -20,6 +23,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::controllers;
 use crate::model::dialect::{Mode, Settings};
+use crate::model::share::Share;
 use crate::runtime;
 
 const EXAMPLES: &str = "\
@@ -48,9 +52,11 @@ enum Command {
     /// Run kyverno-test.yaml suites
     Test(Box<test::Test>),
     /// Tell whether policies will run, and if not, why
-    Check(check::Check),
+    Check(Box<check::Check>),
     /// Show what violates the policies in a live cluster
     Scan(Box<scan::Scan>),
+    /// Keep the policies and their definitions when Kyverno is uninstalled
+    Handover(handover::Handover),
     /// Write a throwaway CA and serving pair for development
     Certs {
         /// The folder for ca.crt, tls.crt and tls.key
@@ -86,6 +92,9 @@ pub struct SettingsArgs {
     /// A namespace whose PolicyExceptions count, or * [default: none in serve, else *]
     #[arg(long, value_name = "NS", env = "USHER_EXCEPTION_NAMESPACE", value_delimiter = ',')]
     exception_namespace: Vec<String>,
+    /// Leave the stored policies and exceptions with these labels to another engine
+    #[arg(long, value_name = "SELECTOR", env = "USHER_LEAVE_POLICIES", value_parser = takeover::label_selector)]
+    leave_policies: Option<takeover::LabelSelector>,
     #[command(flatten)]
     hnc: hnc::HncArgs,
 }
@@ -113,6 +122,10 @@ impl SettingsArgs {
             kyverno_config: self.kyverno_config,
             exception_namespaces,
             mode,
+            share: Share {
+                left_policies: self.leave_policies.map(|it| it.0).unwrap_or_default(),
+                ..Share::default()
+            },
             hnc: self.hnc.into_settings(mode),
             ..Settings::default()
         }
@@ -157,6 +170,7 @@ fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Test(test) => test.run(),
         Command::Check(check) => check.run(),
         Command::Scan(scan) => scan.run(),
+        Command::Handover(handover) => handover.run(),
         Command::Certs { folder } => {
             runtime::certificates::generate(&folder)?;
             print(&format!("wrote ca.crt, tls.crt and tls.key to {}\n", folder.display()))?;

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use super::background::Duty;
+use super::background::{Duty, Touch};
 use super::budget::Halt;
 use super::json::{Arena, Json};
 use super::library::Library;
 use super::lookup::Lookup;
 use super::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Voice};
 use super::profile::Reporting;
-use super::program::{OwnHook, Program};
+use super::program::{OwnHook, Phase, Program};
+use super::share::Share;
 use super::spec::{Diagnostic, Field};
 
 /// What the operator has set that changes a verdict.
@@ -32,6 +33,7 @@ pub struct Settings {
     pub mode: Mode,
     /// Whether a server has the controller that generates and changes other objects.
     pub runs_background: bool,
+    pub share: Share,
     /// Absent where HNC's validators are off.
     pub hnc: Option<HncSettings>,
 }
@@ -58,6 +60,13 @@ pub enum Mode {
     Serve,
     /// Existing objects are validated, by the policies that allow that.
     Scan,
+}
+
+impl Settings {
+    /// Whether a phase of Kyverno's policies runs. A scan covers those that admission leaves out.
+    pub fn has_phase(&self, phase: Phase) -> bool {
+        self.mode == Mode::Scan || self.share.has(phase)
+    }
 }
 
 impl Mode {
@@ -141,6 +150,14 @@ pub trait Dialect: Sync {
     fn duties<'p>(&self, _policy: &'p Policy) -> &'p [Duty] {
         &[]
     }
+
+    /// What the lookups of a policy read.
+    fn reads(&self, _document: &Field<'_>) -> Vec<Touch> {
+        Vec::new()
+    }
+
+    /// Warns of what a server with these settings would not heed of a policy.
+    fn unheeded(&self, _policy: &Policy, _document: &Field<'_>, _settings: &Settings) {}
 
     /// Warnings about `candidate` that depend on `peers`: the other policies of this dialect in its
     /// namespace, in the same order.

@@ -15,6 +15,7 @@ mod duty;
 mod exception;
 mod fault;
 mod foreach;
+mod gate;
 mod generate;
 mod kinds;
 mod lint;
@@ -23,10 +24,12 @@ mod objects;
 mod operators;
 mod pattern;
 mod policy;
+mod reads;
 mod remarks;
 mod rule;
 mod run;
 mod selection;
+mod standby;
 mod summary;
 mod validate;
 mod variables;
@@ -40,11 +43,12 @@ use self::context::{Global, Globals};
 use self::exception::Exception;
 use self::policy::{Compiled, Targets};
 use self::run::{Runner, Stage};
+use self::standby::Standby;
 use crate::expr::cel_policy::{Schemas, Style};
 use crate::expr::wildcard;
-use crate::model::background::Duty;
+use crate::model::background::{Duty, Touch};
 use crate::model::budget::Halt;
-use crate::model::dialect::{Dialect, Settings};
+use crate::model::dialect::{Dialect, Mode, Settings};
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
@@ -53,7 +57,7 @@ use crate::model::outcome::Action;
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Readiness, Voice};
 use crate::model::profile::Reporting;
 use crate::model::program::{Guard, HookClass, Phase, Program};
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 
 pub struct Kyverno;
 
@@ -165,6 +169,24 @@ impl Dialect for Kyverno {
         of_rules.or_else(of_cel).unwrap_or_default()
     }
 
+    fn reads(&self, document: &Field<'_>) -> Vec<Touch> {
+        reads::touches(&document.get("spec"))
+    }
+
+    fn unheeded(&self, policy: &Policy, document: &Field<'_>, settings: &Settings) {
+        if &*policy.id.kind == "PolicyException" && !is_trusted_exception(policy, settings) {
+            let message = "it excuses nothing, unless --exception-namespace names its namespace";
+            document.get("metadata").get("namespace").refuse(message);
+        }
+        for path in reads::services(&document.get("spec")) {
+            document.report_at(
+                path,
+                Severity::Warning,
+                "the call fails, unless --allow-service names it",
+            );
+        }
+    }
+
     fn link(
         &self,
         policies: &[Arc<Policy>],
@@ -190,7 +212,8 @@ impl Dialect for Kyverno {
             };
             let phases = [Phase::Mutate, Phase::Validate, Phase::Background];
             let triggers = Stage::at_admission(settings).map(|it| (Phase::Background, it));
-            for (phase, stage) in phases.map(|it| (it, Stage::Work)).into_iter().chain(triggers) {
+            let all = phases.map(|it| (it, Stage::Work)).into_iter().chain(triggers);
+            for (phase, stage) in all.filter(|(phase, _)| settings.has_phase(*phase)) {
                 let hook = if stage == Stage::Work { phase } else { Phase::Validate };
                 // One of the two runs the whole policy, so what only audit rules match fails open.
                 let Targets { enforced, audited } = compiled.targets(phase);
@@ -228,7 +251,17 @@ impl Dialect for Kyverno {
                 }
             }
         }
-        programs
+        let baton = settings.share.standby.as_ref().filter(|_| settings.mode == Mode::Serve);
+        let on_standby = |program: Program| match baton
+            .filter(|_| program.class.phase == Phase::Mutate)
+        {
+            Some(baton) => {
+                let standby = Standby { baton: Arc::clone(baton), mutations: program.evaluator };
+                Program { evaluator: Box::new(standby), ..program }
+            }
+            None => program,
+        };
+        programs.into_iter().map(on_standby).collect()
     }
 }
 
