@@ -84,3 +84,13 @@ pub struct Narrowing {
     pub object_selector: Value,
     pub conditions: Vec<String>,
 }
+
+impl Narrowing {
+    /// What keeps away only what both do.
+    pub fn shared(mut self, other: &Self) -> Option<Self> {
+        self.conditions.retain(|condition| other.conditions.contains(condition));
+        let is_alike = self.namespace_selector == other.namespace_selector
+            && self.object_selector == other.object_selector;
+        is_alike.then_some(self)
+    }
+}

@@ -20,6 +20,9 @@ skipped:
       - mutate/clusterpolicy/standard/existing/mutate-pod-on-binding-request
       - mutate/clusterpolicy/standard/mutate-node-status
       - mutating-policies/subresources
+  - reason: fails against Kyverno 1.19 too, which changes the target as soon as the policy is created
+    tests:
+      - mutating-policies/existing/skip-background-requests
   - reason: runs a script that the corpus lacks
     tests:
       - validate/clusterpolicy/standard/enforce-deprecated/api-initiated-pod-eviction

@@ -59,7 +59,7 @@ rules:
     resources: [ingressclasses, ingresses, resourceclaims, resourceclaimtemplates]
     verbs: [create, update, patch, delete]
 ---
-# With those, all that `view` can read, and the roles that a test labels for Kyverno's controllers.
+# With those, all that `view` can read, and the roles that a test labels as part of Kyverno.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: "chainsaw:all"}
@@ -68,9 +68,6 @@ aggregationRule:
     - matchLabels: {chainsaw/granted: "true"}
     - matchLabels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
     - matchLabels: {app.kubernetes.io/instance: kyverno, app.kubernetes.io/part-of: kyverno}
-    - matchLabels: {rbac.kyverno.io/aggregate-to-admission-controller: "true"}
-    - matchLabels: {rbac.kyverno.io/aggregate-to-background-controller: "true"}
-    - matchLabels: {rbac.kyverno.io/aggregate-to-reports-controller: "true"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

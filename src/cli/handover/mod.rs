@@ -23,7 +23,7 @@ use crate::store;
 const EXAMPLES: &str = "\
 Examples:
   usher handover
-  usher handover --apply && helm uninstall kyverno -n kyverno";
+  usher handover --apply && helm uninstall kyverno -n kyverno --no-hooks";
 
 const REPORT_GROUPS: [&str; 2] = ["wgpolicyk8s.io", "openreports.io"];
 const ROLE_LABELS: [&str; 3] = ["admission", "background", "reports"];
@@ -113,21 +113,20 @@ impl Handover {
         for [namespace, name] in
             BTreeSet::from_iter(heirlooms.iter().filter_map(|it| it.release.as_ref()))
         {
-            let Some(mut release) = Release::read(&live, namespace, name).await? else { continue };
             let is_heirloom = |listed: &Reference| {
                 heirlooms.iter().any(|it| {
                     (&it.object.kind, &it.object.name) == (&listed.kind, &listed.name)
                         && ["", &it.object.namespace].contains(&&*listed.namespace)
                 })
             };
-            let removed = release.remove(is_heirloom)?;
-            if self.apply && !removed.is_empty() {
-                release.write(&live).await?;
+            for mut release in Release::read(&live, namespace, name).await? {
+                let removed = release.remove(is_heirloom)?;
+                if self.apply && !removed.is_empty() {
+                    release.write(&live).await?;
+                }
+                let line = |it| format!("{it}: remove from the Helm release {namespace}/{name}");
+                say(removed.iter().map(line).collect())?;
             }
-            say(removed
-                .iter()
-                .map(|it| format!("{it}: remove from the Helm release {namespace}/{name}"))
-                .collect())?;
         }
         let (changes, all) =
             (count(changes, "change", "changes"), count(heirlooms.len(), "object", "objects"));

@@ -1,6 +1,7 @@
 //! The record that Helm keeps of a release. An uninstall deletes what its manifest lists, and does
 //! not look at the annotations of the stored objects.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
 use anyhow::Context;
@@ -20,35 +21,46 @@ use crate::model::reference::Reference;
 const MAX_BYTES: u64 = 256 << 20;
 const SEPARATOR: &str = "\n---\n";
 
+/// Where Helm's drivers keep a record.
+const HOLDERS: [(&str, &str); 2] = [("Secret", "secrets"), ("ConfigMap", "configmaps")];
+
 pub struct Release {
-    secret: Value,
+    holder: Value,
+    resource: Resource,
     record: Value,
 }
 
 impl Release {
-    /// Its last revision, or nothing once it is uninstalled.
-    pub async fn read(live: &Live, namespace: &str, name: &str) -> anyhow::Result<Option<Self>> {
-        let (mut last, selector) = (None, format!("owner=helm,name={name}"));
-        live.each(("", &[], "Secret"), [namespace, &selector], |secret| {
-            let revision =
-                secret.at_path(&["metadata", "labels", "version"]).text().parse::<u64>().ok();
-            if last.as_ref().is_none_or(|(highest, _)| revision > *highest) {
-                last = Some((revision, json!(secret)));
+    /// Its last revision, wherever one is. Flux may keep it in another namespace than that of the release.
+    pub async fn read(live: &Live, namespace: &str, name: &str) -> anyhow::Result<Vec<Self>> {
+        let (mut found, selector) = (Vec::new(), format!("owner=helm,name={name}"));
+        for (kind, plural) in HOLDERS {
+            let mut last = BTreeMap::new();
+            live.each(("", &[], kind), ["", &selector], |holder| {
+                let text = |path: &[&str]| holder.at("metadata").at_path(path).text();
+                let revision = text(&["labels", "version"]).parse::<u64>().ok();
+                let known =
+                    last.entry(text(&["namespace"]).to_owned()).or_insert((None, Value::Null));
+                if revision >= known.0 {
+                    *known = (revision, json!(holder));
+                }
+            })
+            .await?;
+            for (home, (_, holder)) in last {
+                let resource = Resource::new("", "v1", plural, &home);
+                let record = unpack(text_at(&holder, "/data/release"), layers(&resource))
+                    .with_context(|| format!("cannot read the Helm release {home}/{name}"))?;
+                if text_at(&record, "/namespace") == namespace {
+                    found.push(Self { holder, resource, record });
+                }
             }
-        })
-        .await?;
-        let Some((_, secret)) = last else {
-            crate::cli::complain(format_args!(
-                "warning: no Secret holds the Helm release {namespace}/{name}"
-            ));
-            return Ok(None);
-        };
-        let record = unpack(text_at(&secret, "/data/release"));
-        Ok(Some(Self {
-            record: record
-                .with_context(|| format!("cannot read the Helm release {namespace}/{name}"))?,
-            secret,
-        }))
+        }
+        anyhow::ensure!(
+            !found.is_empty(),
+            "no Secret or ConfigMap holds the Helm release {namespace}/{name}; unless that is \
+             uninstalled already, an uninstall would delete every policy"
+        );
+        Ok(found)
     }
 
     /// Takes objects out of the manifest, and leaves the rest of its text as it is.
@@ -78,20 +90,24 @@ impl Release {
     pub async fn write(mut self, live: &Live) -> anyhow::Result<()> {
         let mut packer = GzEncoder::new(Vec::new(), flate2::Compression::best());
         packer.write_all(self.record.to_string().as_bytes())?;
-        let packed = STANDARD.encode(STANDARD.encode(packer.finish()?));
-        self.secret.pointer_mut("/data/release").map(|text| std::mem::replace(text, packed.into()));
-        let secrets =
-            Resource::new("", "v1", "secrets", text_at(&self.secret, "/metadata/namespace"));
-        live.cluster
-            .update(&secrets, &self.secret)
-            .await
-            .context("cannot write the Helm release")?;
-        Ok(())
+        let mut packed = STANDARD.encode(packer.finish()?);
+        for _ in 1..layers(&self.resource) {
+            packed = STANDARD.encode(packed);
+        }
+        self.holder.pointer_mut("/data/release").map(|text| std::mem::replace(text, packed.into()));
+        let written = live.cluster.update(&self.resource, &self.holder).await;
+        written.map(drop).context("cannot write the Helm release")
     }
 }
 
-fn unpack(text: &str) -> anyhow::Result<Value> {
-    let (packed, mut json) = (STANDARD.decode(STANDARD.decode(text)?)?, Vec::new());
+/// Of base64.
+fn layers(holders: &Resource) -> usize {
+    if holders.plural == "secrets" { 2 } else { 1 }
+}
+
+fn unpack(text: &str, layers: usize) -> anyhow::Result<Value> {
+    let packed = (0..layers).try_fold(Vec::from(text), |text, _| STANDARD.decode(text))?;
+    let mut json = Vec::new();
     GzDecoder::new(&packed[..]).take(MAX_BYTES).read_to_end(&mut json)?;
     Ok(serde_json::from_slice(&json)?)
 }

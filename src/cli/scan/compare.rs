@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::cli::grading::RuleResult;
 use crate::cli::live::Live;
@@ -31,7 +32,10 @@ pub struct Comparison {
     summary: Summary,
     /// By the uid of each object.
     #[serde(skip)]
-    reported: HashMap<String, Results>,
+    reported: HashMap<String, (Reference, Results)>,
+    /// Those of which the scan has seen an object.
+    #[serde(skip)]
+    kinds: HashSet<String>,
     /// What both engines run on stored objects. A policy without rules has the empty one.
     #[serde(skip)]
     rules: HashSet<[String; 2]>,
@@ -69,9 +73,12 @@ impl Comparison {
             let (profile, written) =
                 (&source.policy.id.profile, source.json.at_path(&["spec", "rules"]).items());
             let validates = |name: &String| {
-                let name = name.trim_start_matches("autogen-").trim_start_matches("cronjob-");
-                written.iter().any(|it| {
-                    it.get("validate").is_some() && it.at("name").text().starts_with(name)
+                // The name of a generated rule may be cut short.
+                let stems = ["autogen-", "autogen-cronjob-"].map(|start| name.strip_prefix(start));
+                let mut all = written.iter().filter(|it| it.get("validate").is_some());
+                all.any(|it| {
+                    let own = it.at("name").text();
+                    own == name || stems.iter().flatten().any(|stem| own.starts_with(stem))
                 })
             };
             let mut rules = store::rule_names(&source.policy);
@@ -110,7 +117,9 @@ impl Comparison {
                     self.key(text("policy"), text("rule")).filter(|_| text("result") != "skip");
                 let message = if text("result") == "pass" { "" } else { text("message") };
                 let said = [text("result").into(), shorten(message, MAX_MESSAGE_BYTES).into()];
-                let results = self.reported.entry(subject.at("uid").text().to_owned()).or_default();
+                let object: Reference = serde_json::from_value(json!(subject)).unwrap_or_default();
+                let (_, results) =
+                    self.reported.entry(object.uid.clone()).or_insert((object, Results::new()));
                 results.extend(found.map(|key| (key, said)));
             }
         }
@@ -123,13 +132,28 @@ impl Comparison {
             let said = [result.result.into(), shorten(&result.message, MAX_MESSAGE_BYTES).into()];
             own.extend(self.key(&result.policy.to_string(), &result.rule).map(|key| (key, said)));
         }
-        let reported = self.reported.remove(&resource.uid);
+        self.kinds.insert(resource.kind.clone());
+        let reported = self.reported.remove(&resource.uid).map(|(_, results)| results);
         if reported.is_none() && own.values().all(|[result, _]| result == "pass") {
             self.summary.unreported += usize::from(!own.is_empty());
             return;
         }
+        self.compare(&resource, own, reported.unwrap_or_default());
+    }
+
+    /// Lists the results on kinds that the scan has not visited. Another report that is left over is
+    /// that of an object which is gone.
+    pub fn finish(&mut self) {
+        let mut left = Vec::from_iter(std::mem::take(&mut self.reported).into_values());
+        left.retain(|(object, results)| !results.is_empty() && !self.kinds.contains(&object.kind));
+        left.sort_by_cached_key(|(object, _)| object.to_string());
+        for (object, results) in left {
+            self.compare(&object, Results::new(), results);
+        }
+    }
+
+    fn compare(&mut self, resource: &Reference, own: Results, reported: Results) {
         self.summary.compared += 1;
-        let reported = reported.unwrap_or_default();
         let keys: std::collections::BTreeSet<_> = own.keys().chain(reported.keys()).collect();
         for key in keys {
             let none = || [NONE.to_owned(), String::new()];

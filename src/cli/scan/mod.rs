@@ -119,6 +119,7 @@ impl Scan {
             snapshot: &snapshot,
         };
         walk.run(&live.discovery, &mut report).await;
+        report.comparison.iter_mut().for_each(Comparison::finish);
         Ok(report)
     }
 }

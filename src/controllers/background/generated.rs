@@ -157,7 +157,9 @@ impl Job<'_> {
                     None
                 } else if !upkeep.synchronized
                     || place::is_ending(live)
-                    || object.wanted == print && object.stored == place::fingerprint(live)
+                    || other.is_none()
+                        && object.wanted == print
+                        && object.stored == place::fingerprint(live)
                 {
                     Some(live.clone())
                 } else {

@@ -37,7 +37,7 @@ pub struct Needed {
 pub struct Needs {
     pub all: BTreeSet<Rule>,
     by_policy: HashMap<usize, Needed>,
-    /// Of the classes whose policies all have the same guard.
+    /// What the guards of all policies of a class have in common.
     pub narrowings: BTreeMap<HookClass, Option<Narrowing>>,
 }
 
@@ -54,7 +54,7 @@ impl Needs {
             if program.policy.voice.name != "usher" {
                 let own = program.guard.as_ref().and_then(|guard| guard.narrowing());
                 let common = needs.narrowings.entry(program.class).or_insert_with(|| own.cloned());
-                common.take_if(|common| Some(&*common) != own);
+                *common = common.take().zip(own).and_then(|(common, own)| common.shared(own));
             }
             // Most policies have the targets of one shortly before.
             let alike = known.entry((program.class, program.namespace.is_some())).or_default();

@@ -1,5 +1,7 @@
 //! Kyverno's ConfigMap: the resources and users that no policy sees, and the default registry.
 
+use std::sync::Arc;
+
 use super::fault::{Explain, Result};
 use super::gate::Gate;
 use super::kinds::KindSelector;
@@ -34,7 +36,8 @@ pub struct Config {
     excluded: Users,
     /// Written with `!`. These win.
     included: Users,
-    gate: Option<Gate>,
+    /// With the conditions, and without.
+    gates: [Option<Gate>; 2],
 }
 
 /// Patterns for usernames, groups, roles and cluster roles.
@@ -55,7 +58,9 @@ impl Config {
         let found = library.get("ConfigMap", namespace, name).or_else(named).or_else(alike);
         let fallback = if settings.mode == Mode::Serve { CHART_DEFAULTS } else { Json::Null };
         let data = found.map_or(fallback, |map| map.at("data"));
-        Self { gate: Gate::read(data).filter(|_| settings.mode != Mode::Scan), ..Self::new(data) }
+        let gate =
+            |conditions| Gate::read(data, conditions).filter(|_| settings.mode != Mode::Scan);
+        Self { gates: [true, false].map(gate), ..Self::new(data) }
     }
 
     fn new(data: Json<'_>) -> Self {
@@ -96,7 +101,7 @@ impl Config {
                 .collect(),
             excluded: users(false),
             included: users(true),
-            gate: None,
+            gates: [None, None],
         }
     }
 
@@ -156,16 +161,35 @@ impl Users {
     }
 }
 
-impl Guard for Config {
+/// The ConfigMap, as a policy is subject to it.
+pub struct Door {
+    config: Arc<Config>,
+    has_conditions: bool,
+}
+
+impl Door {
+    /// Upstream gives the ConfigMap's `matchConditions` only to a ClusterPolicy or a Policy that has
+    /// none of its own.
+    pub fn guard(config: &Arc<Config>, has_conditions: bool) -> Arc<dyn Guard> {
+        Arc::new(Self { config: Arc::clone(config), has_conditions })
+    }
+
+    fn gate(&self) -> Option<&Gate> {
+        let [with, without] = &self.config.gates;
+        if self.has_conditions { with } else { without }.as_ref()
+    }
+}
+
+impl Guard for Door {
     /// A request that cannot be shown to be left out is not.
     fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt> {
         // What is on record has passed the gate when it was admitted.
-        let gate = self.gate.as_ref().filter(|_| cx.focus.is_none_or(|it| it.rule.is_none()));
-        Ok(self.leaves_out(cx).caught()? != Ok(true)
+        let gate = self.gate().filter(|_| cx.focus.is_none_or(|it| it.rule.is_none()));
+        Ok(self.config.leaves_out(cx).caught()? != Ok(true)
             && gate.map_or(Ok(true), |it| it.admits(cx))?)
     }
 
     fn narrowing(&self) -> Option<&Narrowing> {
-        Some(&self.gate.as_ref()?.narrowing)
+        Some(&self.gate()?.narrowing)
     }
 }

@@ -27,10 +27,11 @@ fn sound<'a, T>(json: Json<'a>, read: impl Fn(&Field<'_>) -> T) -> (T, Json<'a>)
 
 impl Gate {
     /// A key with a mistake leaves nothing out.
-    pub fn read(data: Json<'_>) -> Option<Self> {
+    pub fn read(data: Json<'_>, has_conditions: bool) -> Option<Self> {
         let arena = Arena::new();
         let [webhooks, conditions] = ["webhooks", "matchConditions"]
             .map(|key| json::parse(&arena, data.at(key).text()).unwrap_or_default());
+        let conditions = if has_conditions { conditions } else { Json::Null };
         // Before 1.13 it was a list, of which the first counted.
         let webhooks = webhooks.items().first().copied().unwrap_or(webhooks);
         let keys = ["namespaceSelector", "objectSelector"];

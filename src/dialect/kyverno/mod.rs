@@ -56,7 +56,7 @@ use crate::model::lookup::Lookup;
 use crate::model::outcome::Action;
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Readiness, Voice};
 use crate::model::profile::Reporting;
-use crate::model::program::{Guard, HookClass, Phase, Program};
+use crate::model::program::{HookClass, Phase, Program};
 use crate::model::spec::{Field, Severity};
 
 pub struct Kyverno;
@@ -196,7 +196,9 @@ impl Dialect for Kyverno {
         let (config, globals) =
             (Arc::new(Config::find(library, settings)), Arc::new(Globals::new(policies)));
         let exceptions = exceptions_by_policy(policies, settings);
-        let mut programs = cel::link(policies, &config, &globals, settings);
+        let [common, own] =
+            [true, false].map(|conditions| config::Door::guard(&config, conditions));
+        let mut programs = cel::link(policies, &config, &own, &globals, settings);
         for policy in policies {
             let Some(compiled) = policy
                 .body::<Compiled>()
@@ -234,7 +236,11 @@ impl Dialect for Kyverno {
                         ),
                         namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                         targets: Arc::clone(targets),
-                        guard: Some(Arc::clone(&config) as Arc<dyn Guard>),
+                        guard: Some(Arc::clone(if compiled.conditions.is_empty() {
+                            &common
+                        } else {
+                            &own
+                        })),
                         action,
                         evaluator: Box::new(Runner {
                             id: Arc::clone(id),

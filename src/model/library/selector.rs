@@ -36,8 +36,15 @@ impl Requirement {
         };
         let key = key.trim();
         let is_key = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-        let values = values.map(|list| list.split(',').map(|one| one.trim().to_owned()).collect());
-        (is_key && !key.is_empty()).then(|| Self { key: key.to_owned(), values, negated })
+        let values: Option<Vec<_>> =
+            values.map(|list| list.split(',').map(|one| one.trim().to_owned()).collect());
+        let is_value =
+            |value: &String| value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        (is_key && !key.is_empty() && values.iter().flatten().all(is_value)).then(|| Self {
+            key: key.to_owned(),
+            values,
+            negated,
+        })
     }
 
     pub fn admits(&self, found: Option<&str>) -> bool {

@@ -82,6 +82,8 @@ async fn each_stage_switches_alone() {
         let is_refused = !usher.validate(&Review::create(unsupported.clone())).await.allowed();
         assert_eq!(is_refused, expected[0], "{flag}");
     }
+    let (code, said) = launch(&[]).args(["--leave-policies=a=b c"]).fail().await;
+    assert!(code == Some(2) && said.contains("--leave-policies"), "{said}");
     let (code, said) = launch(&[]).args(["--mutation=standby"]).fail().await;
     assert!(code == Some(2) && said.contains("--mutation standby needs a cluster"), "{said}");
 }
@@ -119,5 +121,24 @@ async fn what_kyvernos_config_map_keeps_from_its_webhooks_meets_none_of_its_poli
         for review in &left_out {
             assert_eq!(acts(&usher, review).await, [!is_sound; 2], "{webhooks} {}", review.0);
         }
+    }
+}
+
+#[tokio::test]
+async fn its_conditions_hold_neither_for_a_cel_policy_nor_beside_those_of_a_policy() {
+    let conditions = json!([{"name": "a", "expression": "request.userInfo.username != 'root'"}]);
+    let config =
+        config_map("kyverno", "kyverno", json!({"matchConditions": conditions.to_string()}));
+    let rule = "{match: {resources: {kinds: [ConfigMap]}}, validate: {deny: {}}}";
+    let mut own = cluster_policy("own", yaml(rule));
+    own["spec"]["webhookConfiguration"] = yaml("matchConditions: [{name: b, expression: 'true'}]");
+    let cel = yaml(
+        "{apiVersion: policies.kyverno.io/v1, kind: ValidatingPolicy, metadata: {name: cel}, spec: {
+          validationActions: [Deny], validations: [{expression: 'false'}],
+          matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]}}}",
+    );
+    for policy in [own, cel] {
+        let usher = launch(&[config.clone(), policy]).start().await;
+        assert_eq!(acts(&usher, &violating().user("root")).await, [true, false]);
     }
 }

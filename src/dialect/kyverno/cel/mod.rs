@@ -26,6 +26,7 @@ pub const GROUP: &str = "policies.kyverno.io";
 pub fn link(
     policies: &[Arc<Policy>],
     config: &Arc<Config>,
+    guard: &Arc<dyn Guard>,
     globals: &Arc<Globals>,
     settings: &Settings,
 ) -> Vec<Program> {
@@ -49,7 +50,7 @@ pub fn link(
             class: HookClass::of(id, phase, compiled.failure_policy.unless_audited(action)),
             namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
             targets: targets.into(),
-            guard: Some(Arc::clone(config) as Arc<dyn Guard>),
+            guard: Some(Arc::clone(guard)),
             action,
             evaluator,
         };

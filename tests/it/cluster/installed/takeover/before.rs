@@ -1,5 +1,7 @@
 //! What is found out, and what is left alone, while Kyverno still does the work.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::{Release, verifying_images};
@@ -158,4 +160,45 @@ async fn a_scan_lists_each_disagreement_with_the_reports_of_the_cluster() {
     let compared = compare("");
     let summary = "0 disagreements and 2 agreements on 2 objects; 1 more pass and have no report\n";
     assert_eq!((compared.code, &*compared.stdout), (0, summary));
+
+    // The name of a rule is not taken for that of a generated one, and no kind is passed over.
+    team["spec"]["rules"][0]["name"] = "cronjob-rule".into();
+    kubectl.apply(&team).await.succeeds();
+    let report = json!({
+        "apiVersion": "wgpolicyk8s.io/v1alpha2", "kind": "PolicyReport",
+        "metadata": {"namespace": "shop", "name": "other"},
+        "scope": {"apiVersion": "v1", "kind": "Service", "namespace": "shop", "name": "web", "uid": "1"},
+        "results": [{"policy": "team", "rule": "cronjob-rule", "result": "fail"}],
+    });
+    kubectl.submit("create", &report).await.succeeds();
+    let last = compare(" -o json").json()["comparison"]["disagreements"][2].take();
+    assert_eq!(
+        json!([last["resource"]["kind"], last["usher"], last["report"]]),
+        json!(["Service", "none", "fail"])
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_handover_finds_the_release_wherever_it_is_kept_or_fails() {
+    let Some(plane) = ControlPlane::start().await else { return };
+    let (release, kubectl) = (Release::install(&plane).await, &plane.kubectl);
+    let listed = kubectl.run("get secrets -n kyverno -l owner=helm -o json").await.json();
+    let secret = &listed["items"][0];
+    kubectl.run("delete secrets -n kyverno -l owner=helm").await.succeeds();
+    let failed = release.usher(&plane, "handover --apply");
+    assert_eq!(failed.code, 2);
+    assert!(
+        failed.stderr.contains("no Secret or ConfigMap holds the Helm release kyverno/kyverno")
+    );
+    assert!(!failed.stdout.contains("will outlive"), "{failed:?}");
+
+    let packed = STANDARD.decode(secret["data"]["release"].as_str().unwrap()).unwrap();
+    let mut moved =
+        config_map("default", "moved", json!({"release": String::from_utf8(packed).unwrap()}));
+    moved["metadata"]["labels"] = secret["metadata"]["labels"].clone();
+    kubectl.submit("create", &moved).await.succeeds();
+    assert!(
+        release.usher(&plane, "handover --apply").stdout.contains("remove from the Helm release")
+    );
+    assert!(release.usher(&plane, "handover").stdout.starts_with("0 changes to make"));
 }

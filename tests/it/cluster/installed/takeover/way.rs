@@ -177,7 +177,7 @@ async fn nothing_gets_through_is_patched_twice_or_is_lost() {
     let made = release.usher(&it.plane, "handover --apply").stdout;
     assert!(made.lines().rev().skip(1).eq(shown.stdout.lines().rev().skip(1)), "{made}");
     assert!(release.usher(&it.plane, "handover").stdout.starts_with("0 changes to make"));
-    kubectl.helm("uninstall kyverno -n kyverno").await.succeeds();
+    kubectl.helm("uninstall kyverno -n kyverno --no-hooks").await.succeeds();
     kubectl.run("get serviceaccount kyverno -n kyverno").await.fails_with("not found");
     kubectl.run("get -n kyverno configmap/kyverno clusterrole/kyverno:added").await.succeeds();
     check(&traffic, "uninstalled", true).await;
