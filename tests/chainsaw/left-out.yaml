@@ -64,9 +64,6 @@ skipped:
 
 # Each reason is a row of docs/compatibility.md.
 differences:
-  - reason: validate.cel follows allowExistingViolations
-    tests:
-      - validate/clusterpolicy/standard/cel/deny
   - reason: a rule leaves an object that it has not generated; the test creates the target itself
     tests:
       - generate/foreach/clusterpolicy/clone/sync/cpol-clone-sync-create-delete-source

@@ -227,6 +227,7 @@ async fn a_rule_about_the_user_or_the_change_has_no_existing_violations() {
     for (expression, allowed) in [
         ("has(object.spec.hostname)", true),
         ("request.userInfo.username == 'keeper'", false),
+        ("request.operation != 'UPDATE' && false", false),
         ("object.spec.containers != oldObject.spec.containers", false),
     ] {
         let rule =

@@ -54,17 +54,17 @@ impl CelCheck {
         }
     }
 
-    /// Whether a rule asks who sends the request or what it changes. If so, that the old object
-    /// fails too shows no violation that existed before.
+    /// Whether a rule asks who sends the request or what it changes, or never looks at the object.
+    /// If so, that the old object fails too shows no violation that existed before.
     pub fn judges_the_request(rule: &Field<'_>) -> bool {
         let cel = rule.json.at_path(&["validate", "cel"]);
-        [cel.at("expressions"), cel.at("variables"), rule.json.at("celPreconditions")]
-            .iter()
-            .flat_map(|list| list.items())
-            .map(|item| item.at("expression").text())
-            .any(|source| {
-                ["userInfo", "authorizer", "oldObject"].iter().any(|name| source.contains(name))
-            })
+        let lists = [cel.at("expressions"), cel.at("variables"), rule.json.at("celPreconditions")];
+        let reads = |name: &str| {
+            let mut all = lists.iter().flat_map(|list| list.items());
+            all.any(|item| item.at("expression").text().contains(name))
+        };
+        ["userInfo", "authorizer", "oldObject"].into_iter().any(reads)
+            || !cel.members().is_empty() && !reads("object")
     }
 
     pub fn check_types(rule: &Field<'_>, schemas: &Schemas<'_>) -> Result<(), Halt> {
