@@ -85,6 +85,8 @@ fn finding(outcome: &Outcome<'_>, phase: Phase, hidden: &[String]) -> Finding {
         .take(MAX_PROPERTIES)
         .map(|(key, value)| (shown(&[], key, MAX_KEY_BYTES), shown(hidden, value, MAX_TEXT_BYTES)));
     let message = match outcome.writes {
+        // A policy without rules says the same as in a scan.
+        _ if outcome.rule.is_empty() => outcome.message,
         [only] if outcome.status == Status::Pass && !only.before.is_null() => &tell(only),
         // The engine has redacted it.
         _ => outcome.message,

@@ -130,7 +130,9 @@ impl Evaluate for ExistingRunner {
                 Stage::Idle => Judged::new(Status::Error, NOT_RUN),
             };
             let action = runner.policy.trigger_action(stage);
-            outcomes.push(judged.outcome(&runner.id, &duty.rule, action));
+            // The name tells the leader what to run, and means nothing in a report.
+            let rule = if stage == Stage::Work { "" } else { &*duty.rule };
+            outcomes.push(judged.outcome(&runner.id, rule, action));
         }
         Ok(())
     }
