@@ -30,7 +30,7 @@ rules:
     verbs: [get, update{{ if .Values.takeover.shadow }}, list, watch, create, patch{{ end }}]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [{{ quote $name }}, kyverno-resource-mutating-webhook-cfg]
+    resourceNames: [{{ quote $name }}{{ if $dialects.kyverno.enabled }}, kyverno-resource-mutating-webhook-cfg{{ end }}]
     verbs: [get, list]
   # To notice a kind being installed or removed, and for the schemas of custom kinds.
   - apiGroups: [apiextensions.k8s.io]

@@ -38,8 +38,8 @@ impl Requirement {
         let is_key = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
         let values: Option<Vec<_>> =
             values.map(|list| list.split(',').map(|one| one.trim().to_owned()).collect());
-        let is_value =
-            |value: &String| value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        // That of a field may have more characters than that of a label.
+        let is_value = |value: &String| !value.contains([' ', '=', '(', ')', '!']);
         (is_key && !key.is_empty() && values.iter().flatten().all(is_value)).then(|| Self {
             key: key.to_owned(),
             values,

@@ -123,7 +123,10 @@ async fn a_scan_finds_what_every_dialect_objects_to_and_writes_nothing() {
     assert_eq!(told(&reports[1]), json!(["ClusterPolicyReport", "default", 1, true]));
 
     let refused = scan("writing.yaml");
-    assert!(refused.code == 1 && refused.stdout.contains("a scan only reads"), "{refused:?}");
+    assert!(
+        refused.code == 1 && refused.stdout.contains("a scan or a shadow only reads"),
+        "{refused:?}"
+    );
     kubectl.run("get secret made -n shop").await.fails_with("NotFound");
 
     // Without the right to list, a scan must not look clean.
