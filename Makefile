@@ -27,12 +27,14 @@ run: build ## Serve examples/policies on loopback, with no cluster
 test: ## Run the tests, some against a throwaway etcd and kube-apiserver
 	$(CARGO) test --lib
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
-		$(CARGO) test --test it -- --skip conformance:: $$([ -n "$$assets" ] || echo --skip cluster::)
+		$(CARGO) test --test it -- --skip conformance:: $$([ -n "$$assets" ] || echo --skip cluster::) \
+		$$(command -v chromedriver >/dev/null || { echo "skipping all that needs a browser: install Chromium and chromedriver" >&2; echo --skip browser::; })
 
-lint: ## Check formatting, clippy and the shell scripts
+lint: ## Check formatting, clippy, the shell scripts and the script of the HTML report
 	$(CARGO) fmt --check
 	$(CARGO) clippy --all-targets -- -D warnings
 	shellcheck .ci/run scripts/*.sh
+	scripts/lint-page.sh
 
 conformance: ## Run the cases in CORPUS and print a table
 	@CORPUS="$(CORPUS)" CARGO="$(CARGO)" scripts/conformance.sh

@@ -123,7 +123,7 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, configmaps]
     verbs: [get, list, watch]
-  # For CEL's `authorizer`, and an `apiCall` that asks what a user may do. A review stores nothing.
+  # For previews, CEL's `authorizer`, and an `apiCall` that asks what a user may do. A review stores nothing.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
@@ -364,6 +364,7 @@ spec:
             - --watch=fleet,kyverno
             - --max-concurrency=4
             - --generate-rate=50
+            - --preview-time=2s
             - --shutdown-delay=5s
             - --log-format=json
             - --log-level=info

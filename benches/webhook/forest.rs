@@ -45,7 +45,7 @@ pub async fn run() {
             format!("the slower chain takes {:.0?} (under 1 s)", namesakes.max(selectors)),
         ),
     ] {
-        println!("- {}: {text}", if met { "met" } else { "MISSED" });
+        crate::report::target(met, text);
     }
 }
 

@@ -82,8 +82,9 @@ pub async fn run() {
         it["status"]["generatedResources"].as_array().is_some_and(|all| all.len() == 2)
     };
     let counts = [maps, rules, requests.len(), requests.iter().filter(is_whole).count()];
-    let met = if counts == [NAMESPACES; 4] && deleted == 0 { "met" } else { "MISSED" };
-    println!(
-        "- {met}: ConfigMaps, NetworkPolicies, GenerateRequests and those with both objects number {counts:?}"
+    let what = "ConfigMaps, NetworkPolicies, GenerateRequests and those with both objects";
+    crate::report::target(
+        counts == [NAMESPACES; 4] && deleted == 0,
+        format_args!("{what} number {counts:?}"),
     );
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::fleet::git_repo;
 use crate::support::repo_path;
@@ -23,12 +23,37 @@ fn is_violating(index: usize) -> bool {
     index % 10 == 9
 }
 
-/// The text of a file, by its path from `CORPUS`.
-pub fn corpus_file(relative: &str) -> String {
+pub fn corpus_path(relative: &str) -> PathBuf {
     let corpus = env::var_os("CORPUS").map_or_else(|| repo_path("../shared/corpus"), PathBuf::from);
-    let path = corpus.join(relative);
+    corpus.join(relative)
+}
+
+fn corpus_file(relative: &str) -> String {
+    let path = corpus_path(relative);
     fs::read_to_string(&path)
         .unwrap_or_else(|error| panic!("cannot read {}: {error}; set CORPUS", path.display()))
+}
+
+pub fn benchmark_policies(workload: &str) -> String {
+    corpus_file(&format!("../benchmark/{workload}.yaml"))
+}
+
+/// The policies of a workload, so many times over, each under a name of its own.
+pub fn copies(workload: &str, times: usize) -> Vec<Value> {
+    let policies: Vec<Value> = serde_saphyr::from_multiple(&benchmark_policies(workload)).unwrap();
+    let renamed = |(number, policy): (usize, &Value)| {
+        let (mut policy, name) = (policy.clone(), policy["metadata"]["name"].as_str().unwrap());
+        policy["metadata"]["name"] = format!("{name}-{number}").into();
+        policy
+    };
+    policies.iter().cycle().take(times * policies.len()).enumerate().map(renamed).collect()
+}
+
+/// The Pod of a review as a client would send it, still without a name.
+pub fn pod_manifest(request: &Request) -> Value {
+    let mut pod = request.review.object().clone();
+    pod["metadata"] = json!({"labels": pod["metadata"]["labels"].take()});
+    pod
 }
 
 /// Recorded reviews, each given its own uid and Pod name.

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::try_join_all;
+use serde_json::Value;
 
 use crate::inputs::Request;
 use crate::server::Running;
@@ -11,73 +12,94 @@ use crate::support::client::Protocol;
 use crate::support::review::Answer;
 use crate::workloads::Verdicts;
 
-const CONNECTIONS: usize = 16;
-/// As the API server sends it.
-const QUERY: &str = "?timeout=10s";
+pub const CONNECTIONS: usize = 16;
+
+/// What one server is sent.
+#[derive(Clone)]
+pub struct Load<'s> {
+    pub server: &'s Running,
+    /// A server that this one calls.
+    pub behind: Option<&'s Running>,
+    pub path: String,
+    pub calls: Vec<Call>,
+    pub connections: usize,
+}
 
 /// A request, and the answer that was found to be right.
 #[derive(Clone)]
 pub struct Call {
-    body: Bytes,
-    answer: Option<Bytes>,
+    pub body: Bytes,
+    /// Absent for any that tells of success.
+    pub answer: Option<Bytes>,
 }
 
-impl Call {
-    /// For a server whose answers to one request differ in order.
-    pub fn accept_any_answer(&mut self) {
-        self.answer = None;
-    }
-}
+/// Whether a request was allowed, and its object after any patch.
+pub type Decision = (bool, Value);
 
 pub struct Round {
     pub requests_per_second: f64,
     pub p50: Duration,
     pub p99: Duration,
     pub cpu_per_request: Duration,
+    pub cpu_behind_per_request: Duration,
 }
 
-/// Sends each request once and checks its verdict. Under load, comparing bytes is then enough.
-pub async fn verify(
-    server: &Running,
-    path: &str,
-    requests: &[Request],
-    verdicts: Verdicts,
-) -> Vec<Call> {
-    let mut connection = server.endpoint.connect(Protocol::Http1).await.unwrap();
-    let mut calls = Vec::new();
-    for Request { review, violating } in requests {
-        let body = review.bytes();
-        let reply = connection.post(&format!("{path}{QUERY}"), body.clone()).await.unwrap();
-        let allowed = || Answer::read(review, &reply).allowed();
-        let right = match verdicts {
-            Verdicts::None => reply.status == 200,
-            Verdicts::PatchesAll => {
-                Answer::read(review, &reply).patched(review.object()) != *review.object()
-            }
-            Verdicts::AllowsAll => allowed(),
-            Verdicts::DeniesViolations => allowed() != *violating,
-        };
-        assert!(right, "wrong answer {reply:?} to {}", review.0);
-        calls.push(Call { body, answer: Some(Bytes::copy_from_slice(&reply.body)) });
+impl<'s> Load<'s> {
+    /// Sends each review once and checks its verdict. Under load, comparing bytes is then enough.
+    pub async fn verified(
+        server: &'s Running,
+        path: &str,
+        requests: &[Request],
+        verdicts: Verdicts,
+    ) -> (Self, Vec<Decision>) {
+        // As the API server sends it.
+        let path = format!("{path}?timeout=10s");
+        let mut connection = server.endpoint.connect(Protocol::Http1).await.unwrap();
+        let (mut calls, mut decisions) = (Vec::new(), Vec::new());
+        for Request { review, violating } in requests {
+            let body = review.bytes();
+            let reply = connection.post(&path, body.clone()).await.unwrap();
+            let mut decide = || {
+                let answer = Answer::read(review, &reply);
+                let object = answer.patched(review.object());
+                let is_patched = object != *review.object();
+                decisions.push((answer.allowed(), object));
+                (answer.allowed(), is_patched)
+            };
+            let right = match verdicts {
+                Verdicts::None => reply.status == 200,
+                Verdicts::PatchesAll => decide() == (true, true),
+                Verdicts::AllowsAll => decide() == (true, false),
+                Verdicts::DeniesViolations => decide() == (!violating, false),
+            };
+            assert!(right, "wrong answer {reply:?} to {:.2000}", review.0.to_string());
+            calls.push(Call { body, answer: Some(Bytes::copy_from_slice(&reply.body)) });
+        }
+        (Self { server, behind: None, path, calls, connections: CONNECTIONS }, decisions)
     }
-    calls
+
+    /// For a server whose answers to one request differ.
+    pub fn accept_any_answer(&mut self) {
+        self.calls.iter_mut().for_each(|call| call.answer = None);
+    }
 }
 
 /// Keeps the server busy for `length`. Handshakes come before the clock starts.
-pub async fn round(server: &Running, path: &str, calls: &[Call], length: Duration) -> Round {
-    let connections = (0..CONNECTIONS).map(|_| server.endpoint.connect(Protocol::Http1));
+pub async fn round(load: &Load<'_>, length: Duration) -> Round {
+    let connections = (0..load.connections).map(|_| load.server.endpoint.connect(Protocol::Http1));
     let connections = try_join_all(connections).await.unwrap();
-    let shares = (0..CONNECTIONS).map(|index| {
-        let mut calls = calls.to_vec();
-        let offset = index * calls.len() / CONNECTIONS;
-        calls.rotate_left(offset);
+    let shares = (0..load.connections).map(|index| {
+        let mut calls = load.calls.clone();
+        calls.rotate_left(index * load.calls.len() / load.connections);
         calls
     });
     let clients: Vec<_> = connections.into_iter().zip(shares).collect();
 
-    let (cpu_before, start) = (server.cpu_time(), Instant::now());
+    let cpu =
+        || [Some(load.server), load.behind].map(|it| it.map(Running::cpu_time).unwrap_or_default());
+    let (before, start) = (cpu(), Instant::now());
     let tasks = clients.into_iter().map(|(mut connection, calls)| {
-        let path = format!("{path}{QUERY}");
+        let path = load.path.clone();
         tokio::spawn(async move {
             let mut latencies = Vec::new();
             for call in calls.iter().cycle() {
@@ -88,13 +110,17 @@ pub async fn round(server: &Running, path: &str, calls: &[Call], length: Duratio
                 let reply = connection.post(&path, call.body.clone()).await.unwrap();
                 latencies.push(sent.elapsed());
                 let same = call.answer.as_ref().is_none_or(|answer| *answer == reply.body);
-                assert!(reply.status == 200 && same, "the answer changed under load");
+                assert!(
+                    reply.status < 300 && same,
+                    "under load, the answer is {:.500}",
+                    reply.text()
+                );
             }
             latencies
         })
     });
     let latencies = try_join_all(tasks).await.unwrap();
-    let (elapsed, cpu) = (start.elapsed(), server.cpu_time() - cpu_before);
+    let (elapsed, after) = (start.elapsed(), cpu());
 
     let mut latencies = latencies.concat();
     latencies.sort_unstable();
@@ -103,6 +129,7 @@ pub async fn round(server: &Running, path: &str, calls: &[Call], length: Duratio
         requests_per_second: count as f64 / elapsed.as_secs_f64(),
         p50: latencies[count / 2],
         p99: latencies[count * 99 / 100],
-        cpu_per_request: cpu / count as u32,
+        cpu_per_request: (after[0] - before[0]) / count as u32,
+        cpu_behind_per_request: (after[1] - before[1]) / count as u32,
     }
 }

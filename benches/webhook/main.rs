@@ -1,6 +1,6 @@
 //! `make bench`: the cost of a request to a release build, against a floor measured in the same run.
 //!
-//! Arguments name the workloads to run; without any, all run. docs/performance.md has the method.
+//! Arguments name the workloads to run; without any, all but the soak run. docs/performance.md has the method.
 
 #![allow(
     clippy::unwrap_used,
@@ -10,45 +10,52 @@
     reason = "a test tool, which reports failure as the tests do"
 )]
 
+mod api_server;
+mod changes;
+mod contest;
 mod floor;
 mod forest;
 mod generate;
+mod growth;
 mod inputs;
 mod load;
+mod replay;
 mod report;
 mod scan;
 mod server;
 mod stress;
+mod suites;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod workloads;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
-use report::Figures;
-use server::{Running, Server};
-use workloads::{RIVAL, WORKLOADS, Workload};
+use workloads::WORKLOADS;
 
 /// The floor servers run in this binary, and must allocate as usher does.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const ROUNDS: usize = 3;
-const ROUND: Duration = Duration::from_secs(3);
-const WARM_UP: Duration = Duration::from_secs(1);
+const OTHERS: [&str; 9] = [
+    api_server::NAME,
+    growth::NAME,
+    changes::NAME,
+    changes::SOAK,
+    suites::NAME,
+    forest::NAME,
+    scan::NAME,
+    generate::NAME,
+    replay::NAME,
+];
 
 fn main() -> ExitCode {
     if floor::serve_if_asked() {
         return ExitCode::SUCCESS;
     }
     let names: Vec<_> = std::env::args().skip(1).filter(|name| name != "--bench").collect();
-    let known: Vec<_> = WORKLOADS
-        .iter()
-        .map(|workload| workload.name)
-        .chain([forest::NAME, scan::NAME, generate::NAME])
-        .chain(stress::NAMES)
-        .collect();
+    let known: Vec<_> =
+        WORKLOADS.iter().map(|workload| workload.name).chain(OTHERS).chain(stress::NAMES).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         eprintln!("no workload {unknown}; there are: {}", known.join(" "));
         return ExitCode::from(2);
@@ -60,57 +67,30 @@ fn main() -> ExitCode {
     // One thread, to leave the server as much of the machine as possible.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     report::print_machine();
-    let is_chosen = |workload| names.is_empty() || names.iter().any(|name| name == workload);
-    for workload in WORKLOADS {
-        if is_chosen(workload.name) {
-            println!("\n{}: {}\n", workload.name, workload.about);
-            report::print(workload, &runtime.block_on(measure(workload)));
+    for workload in known {
+        if names.iter().any(|name| name == workload)
+            || names.is_empty() && workload != changes::SOAK
+        {
+            runtime.block_on(run(workload));
         }
-    }
-    if is_chosen(forest::NAME) {
-        runtime.block_on(forest::run());
-    }
-    if is_chosen(scan::NAME) {
-        runtime.block_on(scan::run());
-    }
-    if is_chosen(generate::NAME) {
-        runtime.block_on(generate::run());
-    }
-    for name in stress::NAMES.into_iter().filter(|name| is_chosen(name)) {
-        runtime.block_on(stress::run(name));
     }
     ExitCode::SUCCESS
 }
 
-/// The servers take turns, so that a change in the machine's load falls on all of them.
-async fn measure(workload: &Workload) -> Vec<Figures> {
-    let requests = (workload.requests)();
-    // Kyverno puts the names of its CEL policies in the path.
-    let given_path = std::env::var("RIVAL_PATH").ok();
-    let mut servers = Vec::new();
-    for contender in workload.contenders() {
-        let path = match contender.server {
-            Server::Rival { path } => given_path.as_deref().unwrap_or(path),
-            _ => workload.path,
-        };
-        let server = Running::start(&contender.server).await;
-        let idle_bytes = server.resident_bytes();
-        let mut calls = load::verify(&server, path, &requests, contender.verdicts).await;
-        if contender.name == RIVAL {
-            calls.iter_mut().for_each(load::Call::accept_any_answer);
-        }
-        load::round(&server, path, &calls, WARM_UP).await;
-        servers.push((server, (path, calls), idle_bytes, Vec::new()));
+async fn run(name: &str) {
+    match name {
+        api_server::NAME => api_server::run().await,
+        growth::NAME => growth::run().await,
+        changes::NAME => changes::run().await,
+        changes::SOAK => changes::soak().await,
+        suites::NAME => suites::run(),
+        forest::NAME => forest::run().await,
+        scan::NAME => scan::run().await,
+        generate::NAME => generate::run().await,
+        replay::NAME => replay::run().await,
+        _ => match WORKLOADS.iter().find(|workload| workload.name == name) {
+            Some(workload) => workload.run().await,
+            None => stress::run(name).await,
+        },
     }
-    for _ in 0..ROUNDS {
-        for (server, (path, calls), _, rounds) in &mut servers {
-            rounds.push(load::round(server, path, calls, ROUND).await);
-        }
-    }
-    servers
-        .iter()
-        .map(|(server, _, idle_bytes, rounds)| {
-            Figures::new(rounds, *idle_bytes, server.peak_bytes())
-        })
-        .collect()
 }

@@ -5,9 +5,10 @@
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::inputs::{corpus_file, pod_creations};
+use crate::inputs::{benchmark_policies, pod_creations, pod_manifest};
+use crate::report::target;
 use crate::server::status_bytes;
 use crate::support::control_plane::ControlPlane;
 use crate::support::installation::Installation;
@@ -37,7 +38,7 @@ pub async fn run() {
     let definitions = String::from_utf8(definitions.unwrap().stdout).unwrap();
     plane.kubectl.run_with_input("create -f -", &definitions).await.succeeds();
     plane.kubectl.run("wait --for=condition=Established crds --all").await.succeeds();
-    let policies = corpus_file("../benchmark/kyverno-pss.yaml");
+    let policies = benchmark_policies("kyverno-pss");
     plane.kubectl.run_with_input("create -f -", &policies).await.succeeds();
 
     let installation = plane.install("").await;
@@ -58,7 +59,7 @@ pub async fn run() {
         (peak < 100, format!("the peak is {peak} MiB (under 100)")),
         (second.writes == 0, format!("the second scan makes {} writes (none)", second.writes)),
     ] {
-        println!("- {}: {text}", if met { "met" } else { "MISSED" });
+        target(met, text);
     }
 }
 
@@ -68,9 +69,8 @@ async fn create_pods(plane: &ControlPlane) {
     }
     let (client, recorded) = (plane.client().await, pod_creations());
     let create = async |number: usize| {
-        let mut pod = recorded[number % recorded.len()].review.object().clone();
-        let labels = pod["metadata"]["labels"].take();
-        pod["metadata"] = json!({"name": format!("shop-{number}"), "labels": labels});
+        let mut pod = pod_manifest(&recorded[number % recorded.len()]);
+        pod["metadata"]["name"] = format!("shop-{number}").into();
         let path = format!("/api/v1/namespaces/shop-{}/pods", number % NAMESPACES);
         let request = hyper::Request::post(path).header("content-type", "application/json");
         client.request::<Value>(request.body(pod.to_string().into_bytes()).unwrap()).await.unwrap();

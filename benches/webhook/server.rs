@@ -24,20 +24,22 @@ pub enum Server {
     Usher {
         policies: fn() -> String,
     },
-    /// Already running with the same policies. `RIVAL` is `PID,ADDRESS,CA-FILE`.
-    Rival {
-        path: &'static str,
-    },
 }
 
 pub struct Running {
     pub endpoint: Endpoint,
     pid: u32,
+    /// What was resident before its first review.
+    pub idle_bytes: u64,
     /// Stops the server when dropped.
     _owner: Box<dyn std::any::Any>,
 }
 
 impl Running {
+    pub fn new(endpoint: Endpoint, pid: u32, owner: impl std::any::Any) -> Self {
+        Self { endpoint, pid, idle_bytes: status_bytes(pid, "VmRSS:"), _owner: Box::new(owner) }
+    }
+
     pub async fn start(server: &Server) -> Self {
         match server {
             Server::Floor(floor) => {
@@ -47,17 +49,7 @@ impl Running {
                 let line = process.wait_for_line(&[LISTENING]).await;
                 let address = line.trim_start_matches(LISTENING).parse().unwrap();
                 let endpoint = Endpoint::new(address, &pki.ca);
-                Self { endpoint, pid: process.pid(), _owner: Box::new(process) }
-            }
-            Server::Rival { .. } => {
-                let given = std::env::var("RIVAL").unwrap();
-                let [pid, address, ca] = given.split(',').collect::<Vec<_>>()[..] else {
-                    panic!("RIVAL must be PID,ADDRESS,CA-FILE")
-                };
-                let mut endpoint =
-                    Endpoint::new(address.parse().unwrap(), &fs::read_to_string(ca).unwrap());
-                endpoint.name = endpoint.address.ip().to_string();
-                Self { endpoint, pid: pid.parse().unwrap(), _owner: Box::new(()) }
+                Self::new(endpoint, process.pid(), process)
             }
             Server::Usher { policies } => Self::usher(Usher::launch().policies(&policies())).await,
         }
@@ -67,8 +59,19 @@ impl Running {
         let usher = launch.start().await;
         let broken = usher.metrics().await.count("usher_policies", &[("state", "broken")]);
         assert_eq!(broken, 0, "some policies did not compile");
-        let (endpoint, pid) = (usher.webhook.clone(), usher.process.pid());
-        Self { endpoint, pid, _owner: Box::new(usher) }
+        Self::new(usher.webhook.clone(), usher.process.pid(), usher)
+    }
+
+    /// One that already runs, if `RIVAL` gives its `PID,ADDRESS,CA-FILE`.
+    pub fn rival() -> Option<Self> {
+        let given = std::env::var("RIVAL").ok().filter(|given| !given.is_empty())?;
+        let [pid, address, ca] = given.split(',').collect::<Vec<_>>()[..] else {
+            panic!("RIVAL must be PID,ADDRESS,CA-FILE")
+        };
+        let mut endpoint =
+            Endpoint::new(address.parse().unwrap(), &fs::read_to_string(ca).unwrap());
+        endpoint.name = endpoint.address.ip().to_string();
+        Some(Self::new(endpoint, pid.parse().unwrap(), ()))
     }
 
     /// User and system time of all its threads, those that have ended included.

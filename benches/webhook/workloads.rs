@@ -1,8 +1,11 @@
 //! What is measured and what it must achieve. A new workload is one entry in [`WORKLOADS`].
 
+use crate::api_server::Pair;
 use crate::floor::Floor;
-use crate::inputs::{self, Request};
-use crate::server::Server;
+use crate::inputs::{self, Request, benchmark_policies};
+use crate::load::Load;
+use crate::server::{Running, Server};
+use crate::{contest, report};
 
 /// The same requests, sent to each of several servers.
 pub struct Workload {
@@ -11,7 +14,16 @@ pub struct Workload {
     pub path: &'static str,
     pub requests: fn() -> Vec<Request>,
     pub contenders: &'static [Contender],
+    /// It is held against the last contender.
+    pub rival: Rival,
     pub targets: &'static [Target],
+}
+
+pub enum Rival {
+    None,
+    /// The server that `RIVAL` names, on this path or on `RIVAL_PATH`.
+    Peer(&'static str),
+    ApiServer,
 }
 
 pub struct Contender {
@@ -37,14 +49,15 @@ pub enum Target {
         to: &'static str,
         at_most: f64,
     },
-    /// Like the next, it counts only when a rival runs.
-    TimesLessCpu {
+    /// With `cpu` times less CPU, an eighth of the memory and a fiftieth of the p99, if one runs.
+    AheadOfRival {
         of: &'static str,
-        at_least: f64,
+        cpu: f64,
     },
-    TimesLessMemory {
+    /// With `cpu` times less CPU than the policies add to it.
+    AheadOfApiServer {
         of: &'static str,
-        at_least: f64,
+        cpu: f64,
     },
     IdleMib {
         of: &'static str,
@@ -84,31 +97,61 @@ const MANY_POLICIES: Contender = Contender {
 
 const KYVERNO_PSS: Contender = Contender {
     name: "usher, 18 policies",
-    server: Server::Usher { policies: || inputs::corpus_file("../benchmark/kyverno-pss.yaml") },
+    server: Server::Usher { policies: || benchmark_policies("kyverno-pss") },
     verdicts: Verdicts::DeniesViolations,
 };
 const KYVERNO_MUTATE: Contender = Contender {
     name: "usher, 8 policies",
-    server: Server::Usher { policies: || inputs::corpus_file("../benchmark/kyverno-mutate.yaml") },
+    server: Server::Usher { policies: || benchmark_policies("kyverno-mutate") },
     verdicts: Verdicts::PatchesAll,
 };
 const CEL_PSS: Contender = Contender {
     name: "usher, 16 policies",
-    server: Server::Usher { policies: || inputs::corpus_file("../benchmark/cel-pss.yaml") },
+    server: Server::Usher { policies: || benchmark_policies("cel-pss") },
     verdicts: Verdicts::DeniesViolations,
 };
 const NATIVE_CEL: Contender = Contender {
-    server: Server::Usher { policies: || inputs::corpus_file("../benchmark/native-cel.yaml") },
+    server: Server::Usher { policies: || benchmark_policies("native-cel") },
     ..CEL_PSS
 };
 pub const RIVAL: &str = "rival";
+pub const API_SERVERS: [&str; 2] = ["kube-apiserver, no policy", "kube-apiserver, 16 policies"];
 
 impl Workload {
-    /// Those that can be started, in order.
-    pub fn contenders(&self) -> impl Iterator<Item = &Contender> {
-        let present =
-            |contender: &&Contender| contender.name != RIVAL || std::env::var_os("RIVAL").is_some();
-        self.contenders.iter().filter(present)
+    pub async fn run(&self) {
+        println!("\n{}: {}\n", self.name, self.about);
+        let (requests, mut servers) = ((self.requests)(), Vec::new());
+        for contender in self.contenders {
+            servers.push(Running::start(&contender.server).await);
+        }
+        let (mut names, mut loads, mut last) = (Vec::new(), Vec::new(), None);
+        for (Contender { name, verdicts, .. }, server) in self.contenders.iter().zip(&servers) {
+            let (load, decisions) = Load::verified(server, self.path, &requests, *verdicts).await;
+            names.push(*name);
+            loads.push(load);
+            last = Some((*verdicts, decisions));
+        }
+        let (peer, (verdicts, own)) = (Running::rival(), last.unwrap());
+        if let (Rival::Peer(path), Some(peer)) = (&self.rival, &peer) {
+            // Kyverno puts the names of its CEL policies in the path.
+            let path = std::env::var("RIVAL_PATH").unwrap_or((*path).to_owned());
+            let (mut load, theirs) = Load::verified(peer, &path, &requests, verdicts).await;
+            own.iter().zip(&theirs).for_each(|(own, theirs)| assert_eq!(own, theirs));
+            println!("The rival agrees on all {} verdicts and patched objects.\n", theirs.len());
+            // It lists rules in any order.
+            load.accept_any_answer();
+            names.push(RIVAL);
+            loads.push(load);
+        }
+        let pair = if matches!(self.rival, Rival::ApiServer) { Pair::start().await } else { None };
+        if let Some(pair) = &pair {
+            names.extend(API_SERVERS);
+            loads.extend(pair.dry_runs().await);
+        }
+        report::print(
+            &Vec::from_iter(names.into_iter().zip(contest::run(&loads).await)),
+            self.targets,
+        );
     }
 }
 
@@ -119,6 +162,7 @@ pub const WORKLOADS: &[Workload] = &[
         path: "/validate",
         requests: inputs::pod_creations,
         contenders: &[READS, PARSES, NO_POLICY],
+        rival: Rival::None,
         targets: &[
             Target::CpuRatio { of: NO_POLICY.name, to: PARSES.name, at_most: 1.25 },
             Target::IdleMib { of: NO_POLICY.name, under: 20.0 },
@@ -130,6 +174,7 @@ pub const WORKLOADS: &[Workload] = &[
         path: "/validate",
         requests: inputs::git_repos_of_one_tenant,
         contenders: &[PARSES, ONE_POLICY, MANY_POLICIES],
+        rival: Rival::None,
         targets: &[
             Target::CpuRatio { of: MANY_POLICIES.name, to: ONE_POLICY.name, at_most: 1.2 },
             Target::IdleMib { of: ONE_POLICY.name, under: 20.0 },
@@ -142,6 +187,7 @@ pub const WORKLOADS: &[Workload] = &[
         path: "/validate",
         requests: inputs::git_repos_of_all_tenants,
         contenders: &[PARSES, MANY_POLICIES],
+        rival: Rival::None,
         targets: &[Target::PeakMib { of: MANY_POLICIES.name, under: 60.0 }],
     },
     Workload {
@@ -149,19 +195,11 @@ pub const WORKLOADS: &[Workload] = &[
         about: "Pod creations of 8.6 KB under the Pod Security ClusterPolicies, one in ten denied",
         path: "/validate",
         requests: inputs::pod_creations,
-        contenders: &[
-            PARSES,
-            KYVERNO_PSS,
-            Contender {
-                name: RIVAL,
-                server: Server::Rival { path: "/validate/fail" },
-                ..KYVERNO_PSS
-            },
-        ],
+        contenders: &[READS, PARSES, NO_POLICY, KYVERNO_PSS],
+        rival: Rival::Peer("/validate/fail"),
         targets: &[
-            Target::CpuRatio { of: KYVERNO_PSS.name, to: PARSES.name, at_most: 3.0 },
-            Target::TimesLessCpu { of: KYVERNO_PSS.name, at_least: 100.0 },
-            Target::TimesLessMemory { of: KYVERNO_PSS.name, at_least: 4.0 },
+            Target::CpuRatio { of: KYVERNO_PSS.name, to: PARSES.name, at_most: 1.5 },
+            Target::AheadOfRival { of: KYVERNO_PSS.name, cpu: 200.0 },
         ],
     },
     Workload {
@@ -169,19 +207,11 @@ pub const WORKLOADS: &[Workload] = &[
         about: "Pod creations of 8.6 KB, each changed by mutating ClusterPolicies",
         path: "/mutate",
         requests: inputs::pod_creations,
-        contenders: &[
-            PARSES,
-            KYVERNO_MUTATE,
-            Contender {
-                name: RIVAL,
-                server: Server::Rival { path: "/mutate/fail" },
-                ..KYVERNO_MUTATE
-            },
-        ],
+        contenders: &[READS, PARSES, NO_POLICY, KYVERNO_MUTATE],
+        rival: Rival::Peer("/mutate/fail"),
         targets: &[
-            Target::CpuRatio { of: KYVERNO_MUTATE.name, to: PARSES.name, at_most: 10.0 },
-            Target::TimesLessCpu { of: KYVERNO_MUTATE.name, at_least: 300.0 },
-            Target::TimesLessMemory { of: KYVERNO_MUTATE.name, at_least: 4.0 },
+            Target::CpuRatio { of: KYVERNO_MUTATE.name, to: PARSES.name, at_most: 3.0 },
+            Target::AheadOfRival { of: KYVERNO_MUTATE.name, cpu: 1000.0 },
         ],
     },
     Workload {
@@ -189,15 +219,11 @@ pub const WORKLOADS: &[Workload] = &[
         about: "Pod creations of 8.6 KB under the Pod Security ValidatingPolicies, one in ten denied",
         path: "/validate",
         requests: inputs::pod_creations,
-        contenders: &[
-            PARSES,
-            CEL_PSS,
-            Contender { name: RIVAL, server: Server::Rival { path: "/vpol" }, ..CEL_PSS },
-        ],
+        contenders: &[READS, PARSES, NO_POLICY, CEL_PSS],
+        rival: Rival::Peer("/vpol"),
         targets: &[
-            Target::CpuRatio { of: CEL_PSS.name, to: PARSES.name, at_most: 3.0 },
-            Target::TimesLessCpu { of: CEL_PSS.name, at_least: 60.0 },
-            Target::TimesLessMemory { of: CEL_PSS.name, at_least: 4.0 },
+            Target::CpuRatio { of: CEL_PSS.name, to: PARSES.name, at_most: 1.5 },
+            Target::AheadOfRival { of: CEL_PSS.name, cpu: 125.0 },
         ],
     },
     Workload {
@@ -205,7 +231,11 @@ pub const WORKLOADS: &[Workload] = &[
         about: "The same under ValidatingAdmissionPolicies",
         path: "/validate",
         requests: inputs::pod_creations,
-        contenders: &[PARSES, NATIVE_CEL],
-        targets: &[Target::CpuRatio { of: NATIVE_CEL.name, to: PARSES.name, at_most: 3.0 }],
+        contenders: &[READS, PARSES, NO_POLICY, NATIVE_CEL],
+        rival: Rival::ApiServer,
+        targets: &[
+            Target::CpuRatio { of: NATIVE_CEL.name, to: PARSES.name, at_most: 1.5 },
+            Target::AheadOfApiServer { of: NATIVE_CEL.name, cpu: 300.0 },
+        ],
     },
 ];

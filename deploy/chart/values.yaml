@@ -80,7 +80,7 @@ reports:
   # Of all reports and violations together.
   maxCount: 50000
   maxMiB: 256
-  # What scans may read besides lookups.read, if the dialect kyverno or native is on. Policies can
+  # What scans and previews may read besides lookups.read, if the dialect kyverno or native is on. Policies can
   # read it too.
   read:
     - apiGroups: [""]
@@ -106,6 +106,22 @@ generate:
   write: []
   # A fifth as many objects may be deleted.
   writesPerSecond: 50
+
+# Applying a policy warns of what it would do to existing objects. See docs/preview.md.
+preview:
+  # It lets usher list what reports.read names, also if reports are off.
+  enabled: true
+  time: 2s
+
+# One JSON line for each verdict, with the whole request. See docs/decision-log.md.
+decisionLog:
+  # "", stdout or file.
+  output: ""
+  # For a file: the size at which it rotates, and how many older ones are kept.
+  maxMiB: 100
+  keep: 4
+  # The source of its volume, of which each replica needs its own. Empty is an emptyDir.
+  volume: {}
 
 # For running beside Kyverno. See docs/migrating-from-kyverno.md.
 takeover:

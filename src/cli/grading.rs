@@ -5,14 +5,17 @@ use std::time::UNIX_EPOCH;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::report::{Row, Sheet, Tone};
 use super::simulation::{Policies, Source};
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::Phase;
+use crate::model::snapshot::address;
+use crate::model::text::qualified;
 
 #[derive(Serialize)]
 pub struct RuleResult {
-    phase: &'static str,
+    pub phase: &'static str,
     pub dialect: &'static str,
     pub policy: PolicyName,
     pub rule: String,
@@ -23,16 +26,19 @@ pub struct RuleResult {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
     #[serde(skip_serializing_if = "String::is_empty")]
-    path: String,
+    pub path: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<String>,
+    /// Its lines, where one was asked for.
+    #[serde(skip)]
+    pub explanation: Vec<String>,
 }
 
 #[derive(Serialize)]
 pub struct PolicyName {
-    kind: String,
+    pub kind: String,
     namespace: String,
-    name: String,
+    pub name: String,
     #[serde(skip)]
     pub category: String,
     #[serde(skip)]
@@ -44,42 +50,46 @@ pub struct PolicyName {
 /// `name` or `namespace/name`.
 impl std::fmt::Display for PolicyName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{}{slash}{}", self.namespace, self.name)
+        write!(f, "{}", qualified(&self.namespace, &self.name))
     }
 }
 
 /// Decides which failures count as warnings.
 pub struct Grading<'g> {
-    sources: foldhash::HashMap<*const PolicyId, &'g Source<'g>>,
+    /// By the address of a policy's id.
+    sources: foldhash::HashMap<usize, &'g Source<'g>>,
     audit_warns: bool,
 }
 
 impl<'g> Grading<'g> {
     pub fn new(policies: &'g Policies<'g>, audit_warns: bool) -> Self {
-        let sources = policies.sources.iter().map(|source| (&raw const *source.policy.id, source));
+        let sources = policies.sources.iter().map(|source| (address(&source.policy.id), source));
         Self { sources: sources.collect(), audit_warns }
     }
 
-    pub fn grade(&self, phase: Phase, outcome: &Outcome<'_>) -> RuleResult {
-        let id = outcome.policy;
-        let source = self.sources.get(&std::ptr::from_ref(id));
+    pub fn name(&self, id: &PolicyId) -> PolicyName {
+        let source = self.sources.get(&std::ptr::from_ref(id).addr());
         let annotation = |name| source.map_or("", |source| source.annotation(name)).to_owned();
-        let scored = source.is_none_or(|source| source.is_scored());
+        PolicyName {
+            kind: id.kind.to_string(),
+            namespace: id.namespace.to_string(),
+            name: id.name.to_string(),
+            category: annotation("category"),
+            severity: annotation("severity"),
+            scored: source.is_none_or(|source| source.is_scored()),
+        }
+    }
+
+    pub fn grade(&self, phase: Phase, outcome: &Outcome<'_>) -> RuleResult {
+        let (id, policy) = (outcome.policy, self.name(outcome.policy));
+        let source = self.sources.get(&std::ptr::from_ref(id).addr());
         // What has no source is usher's own advice on a manifest that is a policy.
         let is_mild = outcome.action != Action::Deny && (self.audit_warns || source.is_none());
-        let warns = outcome.status == Status::Fail && (is_mild || !scored);
+        let warns = outcome.status == Status::Fail && (is_mild || !policy.scored);
         RuleResult {
             phase: phase.as_str(),
             dialect: id.voice.name,
-            policy: PolicyName {
-                kind: id.kind.to_string(),
-                namespace: id.namespace.to_string(),
-                name: id.name.to_string(),
-                category: annotation("category"),
-                severity: annotation("severity"),
-                scored,
-            },
+            policy,
             rule: outcome.rule.to_owned(),
             result: if warns { "warn" } else { outcome.status.as_str() },
             action: match outcome.action {
@@ -90,6 +100,7 @@ impl<'g> Grading<'g> {
             message: outcome.message.to_owned(),
             path: outcome.path.to_owned(),
             findings: outcome.findings.iter().map(ToString::to_string).collect(),
+            explanation: Vec::new(),
         }
     }
 }
@@ -116,6 +127,23 @@ impl RuleResult {
         }))
     }
 
+    /// `place` tells where the resource is from.
+    pub fn add_to(&self, sheet: &mut Sheet, namespace: &str, resource: &str, place: &str) {
+        let Self { policy, rule, result, action, phase, .. } = self;
+        let heading =
+            format!("{} {policy} ({phase}, {action}), on {resource} {place}", policy.kind);
+        sheet.add(Row {
+            result,
+            policy: &policy.to_string(),
+            rule,
+            namespace,
+            resource,
+            message: &Vec::from_iter(self.said()).join("; "),
+            explanation: &[&[heading], &self.explanation[..]].concat(),
+            ..Row::default()
+        });
+    }
+
     /// The message and then the findings.
     pub fn said(&self) -> impl Iterator<Item = &str> {
         self.message.lines().chain(self.findings.iter().map(String::as_str))
@@ -133,6 +161,16 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub fn totals(&self) -> [(usize, &'static str, Tone); 5] {
+        [
+            (self.fail, "results fail", Tone::Bad),
+            (self.error, "error", Tone::Broken),
+            (self.warn, "warn", Tone::Doubtful),
+            (self.pass, "pass", Tone::Good),
+            (self.skip, "skip", Tone::Plain),
+        ]
+    }
+
     pub fn add(&mut self, results: &[RuleResult]) {
         for result in results {
             *match result.result {

@@ -2,11 +2,16 @@
 
 mod apply;
 mod check;
+mod decision_log;
+mod explain;
+mod explanation;
 mod grading;
 mod handover;
 mod hnc;
 mod live;
+mod preview;
 mod register;
+mod replay;
 mod report;
 mod reporting;
 mod scan;
@@ -14,6 +19,7 @@ mod serve;
 mod simulation;
 mod takeover;
 mod test;
+mod writes;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -49,12 +55,16 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Show what the policies would do to manifests
     Apply(Box<apply::Apply>),
+    /// Show how each rule comes to its result
+    Explain(Box<explain::Explain>),
     /// Run kyverno-test.yaml suites
     Test(Box<test::Test>),
     /// Tell whether policies will run, and if not, why
     Check(Box<check::Check>),
     /// Show what violates the policies in a live cluster
     Scan(Box<scan::Scan>),
+    /// Show what other policies would have made of recorded traffic
+    Replay(Box<replay::Replay>),
     /// Keep the policies and their definitions when Kyverno is uninstalled
     Handover(handover::Handover),
     /// Write a throwaway CA and serving pair for development
@@ -108,6 +118,13 @@ fn namespaced_name(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl SettingsArgs {
+    /// A server's, except that the exceptions given count unless a flag says otherwise.
+    fn for_recorded(&self) -> Settings {
+        let with = |mode| self.clone().into_settings(mode);
+        let exception_namespaces = with(Mode::Offline).exception_namespaces;
+        Settings { exception_namespaces, runs_background: true, ..with(Mode::Serve) }
+    }
+
     fn into_settings(self, mode: Mode) -> Settings {
         let named = self.fleet_exempt_user.into_iter().filter(|user| !user.is_empty());
         let mut exception_namespaces = self.exception_namespace;
@@ -167,9 +184,11 @@ fn run(command: Command) -> anyhow::Result<Verdict> {
     match command {
         Command::Serve(serve) => serve.run(),
         Command::Apply(apply) => apply.run(),
+        Command::Explain(explain) => explain.run(),
         Command::Test(test) => test.run(),
         Command::Check(check) => check.run(),
         Command::Scan(scan) => scan.run(),
+        Command::Replay(replay) => replay.run(),
         Command::Handover(handover) => handover.run(),
         Command::Certs { folder } => {
             runtime::certificates::generate(&folder)?;

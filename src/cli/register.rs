@@ -110,7 +110,7 @@ impl RegisterArgs {
             .then(|| (self.own_namespace(), format!("{}-break-glass", self.name)))
     }
 
-    pub fn into_options(self) -> anyhow::Result<Option<runtime::Registration>> {
+    pub fn into_options(self, previews: bool) -> anyhow::Result<Option<runtime::Registration>> {
         if !self.register {
             anyhow::ensure!(self.webhook_url.is_none(), "--webhook-url needs --register");
             anyhow::ensure!(self.install_crds.is_empty(), "--install-crds needs --register");
@@ -132,6 +132,7 @@ impl RegisterArgs {
             certificate_lifetime: self.certificate_lifetime,
             defined_groups: self.install_crds,
             background_rate: self.generate_rate,
+            previews,
             reports: self.reports.into_options(),
         }))
     }

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::decision_log::DecisionLogArgs;
+use super::preview::PreviewArgs;
 use super::register::RegisterArgs;
 use super::takeover::TakeoverArgs;
 use super::{SettingsArgs, Verdict};
@@ -76,6 +78,10 @@ pub struct Serve {
     register: RegisterArgs,
     #[command(flatten)]
     takeover: TakeoverArgs,
+    #[command(flatten)]
+    decision_log: DecisionLogArgs,
+    #[command(flatten)]
+    preview: PreviewArgs,
 }
 
 /// `host:port`, or `:port` for every interface.
@@ -98,6 +104,9 @@ impl Serve {
         let mut settings = self.settings.into_settings(Mode::Serve);
         settings.share = self.takeover.narrow(settings.share);
         let runs_background = self.register.register || settings.share.shadow;
+        // A shadow says nothing to clients.
+        let preview =
+            self.preview.into_options(self.register.register)?.filter(|_| !settings.share.shadow);
         let exit = runtime::serve(runtime::Options {
             policies: self.policies,
             kubeconfig: self.kubeconfig,
@@ -114,10 +123,12 @@ impl Serve {
             }),
             client_ca: self.client_ca,
             switch: self.register.switch(),
-            registration: self.register.into_options()?,
+            registration: self.register.into_options(preview.is_some())?,
+            preview,
             max_concurrency: self.max_concurrency.map_or(cores.max(3), |given| given.get().into()),
             allowed_services: self.allow_service.into_iter().flatten().collect(),
             shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
+            decision_log: self.decision_log.into_target(),
             settings: Settings {
                 enforce_native_policies: self.enforce_native_policies,
                 runs_background,

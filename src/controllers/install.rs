@@ -37,6 +37,8 @@ pub struct Options {
     pub defined_groups: Vec<String>,
     /// How many objects rules may write in a second.
     pub background_rate: u32,
+    /// Whether there is a webhook for previews.
+    pub previews: bool,
     pub reports: super::reports::Options,
 }
 

@@ -29,6 +29,17 @@ pub async fn evaluate<T>(
     snapshot: &Snapshot,
     lookups: &Lookups,
     phase: Phase,
+    listed: (&str, Json<'_>),
+    read: impl Fn(&Evaluation<'_>) -> T,
+) -> Result<T, String> {
+    evaluate_as(snapshot, lookups, (phase, false), listed, read).await
+}
+
+/// As [`evaluate`], with a trace if it `explains`.
+pub async fn evaluate_as<T>(
+    snapshot: &Snapshot,
+    lookups: &Lookups,
+    (phase, explains): (Phase, bool),
     (resource, object): (&str, Json<'_>),
     read: impl Fn(&Evaluation<'_>) -> T,
 ) -> Result<T, String> {
@@ -42,6 +53,7 @@ pub async fn evaluate<T>(
             };
             let lookup = ReadOnly(lookup);
             let cx = Context::new(arena, budget, &request, &lookup, moment);
+            let cx = if explains { engine::explained(cx) } else { cx };
             Ok(Ok(read(&engine::evaluate(snapshot, Hook::all(phase), cx)?)))
         });
     settled.await.map_err(|halt| halt.to_string())?

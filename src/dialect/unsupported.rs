@@ -87,11 +87,7 @@ impl Dialect for Unsupported {
         Arc::new(Reach {
             targets: targets(spec).into(),
             action: if background || audits { Action::Warn } else { Action::Deny },
-            failure_policy: document
-                .get("spec")
-                .get("failurePolicy")
-                .one_of(&FailurePolicy::NAMES)
-                .unwrap_or(FailurePolicy::Fail),
+            failure_policy: FailurePolicy::read(&document.get("spec")),
         })
     }
 
@@ -111,6 +107,7 @@ impl Dialect for Unsupported {
                 namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                 targets: Arc::clone(&reach.targets),
                 guard: None,
+                companions: Box::default(),
                 action: reach.action,
                 evaluator: Box::new(broken),
             })

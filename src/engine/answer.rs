@@ -63,6 +63,16 @@ pub struct Unenforced<'a> {
     message: Cow<'a, str>,
 }
 
+impl Evaluation<'_> {
+    /// The action of the outcome at `position`, once its failure policy is applied.
+    pub fn action_of(&self, position: usize, outcome: &Outcome<'_>) -> Action {
+        match self.ignored.binary_search(&position) {
+            Ok(_) => outcome.action.min(Action::Warn),
+            Err(_) => outcome.action,
+        }
+    }
+}
+
 impl<'a> Answer<'a> {
     /// It says nothing else.
     pub fn allowing(request: &Request<'a>) -> Self {
@@ -79,10 +89,7 @@ impl<'a> Answer<'a> {
                     Action::Warn
                 }
                 Status::Pass | Status::Skip => continue,
-                Status::Error if evaluation.ignored.binary_search(&position).is_ok() => {
-                    outcome.action.min(Action::Warn)
-                }
-                Status::Fail | Status::Error => outcome.action,
+                Status::Fail | Status::Error => evaluation.action_of(position, outcome),
             };
             if action == Action::Deny {
                 denying.push(outcome);

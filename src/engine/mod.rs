@@ -2,6 +2,7 @@
 //! and then [`Answer::new`], so they cannot disagree.
 
 mod answer;
+mod explain;
 mod finding;
 mod immutable;
 mod note;
@@ -11,9 +12,12 @@ mod secrets;
 use std::sync::Arc;
 
 pub use answer::{Answer, Cause, Denial};
+pub use explain::{Account, Concealment, explained, unselected};
 pub use finding::Finding;
 pub use note::{Evidence, Note};
-pub use secrets::{secret_values, without as without_secrets};
+pub use secrets::{
+    SHORTEST as SHORTEST_SECRET, secret_values, secrets_in, without as without_secrets,
+};
 
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
@@ -50,7 +54,7 @@ impl Hook {
         Self { phase: class.phase, classes: Classes::Only(class) }
     }
 
-    fn runs(self, class: HookClass) -> bool {
+    pub fn runs(self, class: HookClass) -> bool {
         match self.classes {
             Classes::All => true,
             Classes::Failing(only) => class.own.is_none() && class.failure_policy == only,
@@ -63,10 +67,10 @@ impl Hook {
 
 pub struct Evaluation<'a> {
     pub request: &'a Request<'a>,
-    phase: Phase,
+    pub phase: Phase,
     arena: &'a Arena,
     /// Those that the hook ran.
-    programs: Vec<&'a Program>,
+    pub programs: Vec<&'a Program>,
     pub outcomes: Vec<Outcome<'a>>,
     /// The rules that the request triggers, to be run once it is stored.
     pub deferred: Vec<Outcome<'a>>,
@@ -74,32 +78,55 @@ pub struct Evaluation<'a> {
     ignored: Vec<usize>,
     /// The object after every mutation. [`Answer::object`] is what a cluster would get.
     pub object: Json<'a>,
+    pub account: Account,
 }
 
 /// Runs every program that the request selects, each on the object that the last one left.
 pub fn evaluate<'a>(
     snapshot: &'a Snapshot,
     hook: Hook,
-    mut cx: Context<'a>,
+    cx: Context<'a>,
 ) -> Result<Evaluation<'a>, Halt> {
-    let request = cx.request;
     let mut programs: Vec<_> = match hook.classes {
         Classes::Only(HookClass { own: Some(_), .. }) => snapshot.of_own_hooks().collect(),
-        _ => snapshot.select(hook.phase, request),
+        _ => snapshot.select(hook.phase, cx.request),
     };
     programs.retain(|program| {
         cx.focus.is_none_or(|focus| std::ptr::eq(focus.policy, &*program.policy))
             && (hook.runs(program.class)
                 || snapshot.former_classes(program).iter().any(|class| hook.runs(*class)))
     });
+    run(programs, hook.phase, cx)
+}
+
+/// As [`evaluate`], for a caller that has chosen among the programs that the request selects.
+pub fn run<'a>(
+    programs: Vec<&'a Program>,
+    phase: Phase,
+    cx: Context<'a>,
+) -> Result<Evaluation<'a>, Halt> {
+    let evaluation = run_programs(programs, phase, cx);
+    // Also after a halt, or the arena would be freed without it.
+    let account = Account::take(&cx, evaluation.as_ref().map_or(cx.object, |it| it.object));
+    evaluation.map(|evaluation| Evaluation { account, ..evaluation })
+}
+
+#[inline]
+fn run_programs<'a>(
+    programs: Vec<&'a Program>,
+    phase: Phase,
+    mut cx: Context<'a>,
+) -> Result<Evaluation<'a>, Halt> {
+    let request = cx.request;
     let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
     let (mut last_guard, mut suspended, mut deferred) = (None, false, Vec::new());
     for &program in &programs {
         let first = outcomes.len();
         cx.budget.start_policy();
+        cx.trace.begin(&program.policy, "");
         if let Some(guard) = &program.guard {
             let admitted = match last_guard {
-                Some((last, admitted)) if Arc::ptr_eq(last, guard) => admitted,
+                Some((last, admitted)) if Arc::ptr_eq(last, guard) && !cx.trace.is_on() => admitted,
                 _ => guard.admits(&cx)?,
             };
             last_guard = Some((guard, admitted));
@@ -108,7 +135,7 @@ pub fn evaluate<'a>(
             }
         }
         let mut ended = program.evaluator.evaluate(&cx, &mut outcomes);
-        if hook.phase == Phase::Mutate && cx.budget.policy_is_costly() {
+        if phase == Phase::Mutate && cx.budget.policy_is_costly() {
             ended = ended.and(oversize::drop_mutations(&mut outcomes, first));
         }
         match ended {
@@ -120,7 +147,7 @@ pub fn evaluate<'a>(
                 ..Outcome::new(&program.policy, "", Status::Error)
             }),
             // Validations are independent, so one round can gather what all of them need.
-            Err(Halt::Suspended) if hook.phase == Phase::Validate => suspended = true,
+            Err(Halt::Suspended) if phase == Phase::Validate => suspended = true,
             Err(halt) => return Err(halt),
         }
         deferred.extend(outcomes.extract_if(first.., |outcome| outcome.deferred));
@@ -132,7 +159,7 @@ pub fn evaluate<'a>(
                 ignored.push(position);
             }
             // The API server fails a DELETE that is answered with a patch.
-            if hook.phase == Phase::Mutate && request.operation != Operation::Delete {
+            if phase == Phase::Mutate && request.operation != Operation::Delete {
                 cx.object = outcome.mutated.unwrap_or(cx.object);
             }
         }
@@ -144,12 +171,13 @@ pub fn evaluate<'a>(
     oversize::cut_messages(&mut outcomes);
     Ok(Evaluation {
         request,
-        phase: hook.phase,
+        phase,
         arena: cx.arena,
         programs,
         outcomes,
         deferred,
         ignored,
         object: cx.object,
+        account: Account::default(),
     })
 }

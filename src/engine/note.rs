@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use super::finding::{Finding, is_own};
 use super::{Answer, Evaluation};
-use crate::model::json::{Json, MemberIndex};
+use crate::model::json::{Json, pointer};
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::reference::Reference;
 use crate::model::request::{Operation, Request};
@@ -34,8 +34,8 @@ pub enum Evidence {
     None,
     /// The object was created at about this second.
     Created(i64),
-    /// The keys of some fields that the write changed, each with a hash of its new value.
-    Changed(Vec<(Vec<String>, u64)>),
+    /// The pointers of some fields that the write changed, each with a hash of its new value.
+    Changed(Vec<(String, u64)>),
 }
 
 fn is_dry_run(request: &Request<'_>) -> bool {
@@ -114,8 +114,9 @@ impl Note {
             }
             Evidence::Created(_) => is_same,
             Evidence::Changed(changes) => {
-                let value = |keys: &[String]| keys.iter().fold(stored, |json, key| json.at(key));
-                is_same && changes.iter().all(|(keys, wanted)| hash(value(keys)) == *wanted)
+                let shows =
+                    |(path, new): &(String, u64)| hash(pointer::resolve(stored, path)) == *new;
+                is_same && changes.iter().all(shows)
             }
         }
     }
@@ -128,11 +129,7 @@ impl Evidence {
             Operation::Create => {
                 Self::Created(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64)
             }
-            Operation::Update => {
-                let mut found = Vec::new();
-                changes(request.old_object, request.object, &mut Vec::new(), &mut found);
-                Self::Changed(found)
-            }
+            Operation::Update => Self::Changed(changes([request.old_object, request.object])),
             Operation::Delete | Operation::Connect => Self::None,
         }
     }
@@ -153,33 +150,13 @@ fn hash(value: Json<'_>) -> u64 {
 }
 
 /// Of the metadata, only labels and annotations are the writer's own.
-fn changes<'a>(
-    old: Json<'a>,
-    new: Json<'a>,
-    keys: &mut Vec<&'a str>,
-    found: &mut Vec<(Vec<String>, u64)>,
-) {
-    let is_servers = match keys[..] {
-        ["metadata", field] => !matches!(field, "labels" | "annotations"),
-        _ => keys[..] == ["status"],
+fn changes(versions: [Json<'_>; 2]) -> Vec<(String, u64)> {
+    let is_servers = |path: &str| match path.strip_prefix("/metadata/") {
+        Some(rest) => !matches!(rest.split('/').next(), Some("labels" | "annotations")),
+        None => path == "/status",
     };
-    if is_servers || found.len() == MAX_CHANGES {
-        return;
-    }
-    if let (Json::Object(_), Json::Object(_) | Json::Null) | (Json::Null, Json::Object(_)) =
-        (old, new)
-    {
-        let [before, after] = [old, new].map(|side| MemberIndex::new(side.members()));
-        let removed = old.members().iter().filter(|(key, _)| after.get(key).is_none());
-        for (key, _) in new.members().iter().chain(removed) {
-            keys.push(key);
-            let [old, new] = [&before, &after].map(|side| side.get(key).unwrap_or_default());
-            changes(old, new, keys, found);
-            keys.pop();
-        }
-    } else if hash(old) != hash(new) {
-        found.push((keys.iter().map(|key| (*key).to_owned()).collect(), hash(new)));
-    }
+    let found = pointer::changes(versions, MAX_CHANGES, is_servers);
+    found.into_iter().map(|(path, new)| (path, hash(new))).collect()
 }
 
 #[cfg(test)]
@@ -194,14 +171,12 @@ mod tests {
         let object = |rest: &str| yaml(&arena, &format!("{{metadata: {{uid: u, {rest}}}"));
         let old = object("generation: 1, labels: {a: b}}, spec: {list: [{x: 1, y: 2}]}");
         let new = object("generation: 2}, spec: {list: [{x: 2, y: 2}]}, status: 1");
-        let mut found = Vec::new();
-        changes(old, new, &mut Vec::new(), &mut found);
         let note = Note {
             object: Reference::of(new),
             is_denied: false,
             findings: Vec::new(),
             judged: Vec::new(),
-            evidence: Evidence::Changed(found),
+            evidence: Evidence::Changed(changes([old, new])),
         };
         for (stored, shows) in [
             ("labels: {c: d}}, spec: {node: n1, list: [{y: 2, x: 2}]}, status: 2", true),

@@ -5,13 +5,14 @@ use base64::Engine;
 use super::answer::MAX_MESSAGE_BYTES;
 use crate::model::budget::{Halt, Lane};
 use crate::model::json::Json;
+use crate::model::lookup::Need;
 use crate::model::outcome::Outcome;
 use crate::model::program::Context;
+use crate::model::text::REDACTED;
 
 /// Replacing anything shorter would garble the message, and show the value by what is missing.
-const SHORTEST: usize = 3;
+pub const SHORTEST: usize = 3;
 
-const MARK: &str = "[redacted]";
 /// The bytes that may be searched for one request. A text that there is no time for is hidden whole.
 const MAX_SEARCHED: usize = 128 << 20;
 
@@ -42,7 +43,7 @@ pub fn redact<'a>(cx: &Context<'a>, outcomes: &mut [Outcome<'a>]) -> Result<(), 
             let hidden = without(&values, text, MAX_MESSAGE_BYTES);
             hidden.map_or(text, |hidden| arena.alloc_str(&hidden))
         }
-        None => MARK,
+        None => REDACTED,
     };
     for outcome in outcomes {
         outcome.message = hide(outcome.message);
@@ -77,13 +78,24 @@ pub fn without(values: &[String], text: &str, limit: usize) -> Option<String> {
     let (mut hidden, mut done) = (String::new(), 0);
     for (start, end) in ends.into_iter().enumerate().filter(|(_, end)| *end > 0) {
         if let Some(before) = text.get(done..start) {
-            hidden.extend([before, MARK]);
+            hidden.extend([before, REDACTED]);
         }
         done = done.max(end);
     }
     hidden.push_str(text.get(done..shown).unwrap_or_default());
     hidden.push_str(if done.max(shown) < text.len() { "..." } else { "" });
     Some(hidden)
+}
+
+/// The Secrets in an object or a list. The items of a list need not say their kind, so the lookup
+/// that gave it counts too.
+pub fn secrets_in<'a>(need: Option<&Need<'_>>, json: Json<'a>) -> Vec<Json<'a>> {
+    let are_secrets = json.at("kind").text() == "SecretList"
+        || need.is_some_and(|need| need.to_string().contains("/secrets"));
+    let items = json.items().iter().chain(json.at("items").items()).copied();
+    let is_secret =
+        |it: &Json<'_>| it.at("kind").text() == "Secret" || are_secrets && it.get("data").is_some();
+    [json].into_iter().chain(items).filter(is_secret).collect()
 }
 
 /// The values that two versions of a Secret hold, encoded and not, the longest first.
@@ -108,6 +120,29 @@ pub fn secret_values(versions: [Json<'_>; 2]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::json::Arena;
+    use crate::model::json::testing::yaml;
+    use crate::model::lookup::Shared;
+
+    #[test]
+    fn secrets_are_found_in_each_form_of_an_answer() {
+        let arena = Arena::new();
+        for (resource, answer, expected) in [
+            (None, "{kind: Secret, data: {}}", 1),
+            (None, "{kind: ConfigMap, data: {}}", 0),
+            (None, "[{kind: Secret, data: {}}, {kind: ConfigMap, data: {}}]", 1),
+            (None, "{kind: List, items: [{kind: Secret}, {kind: Secret}]}", 2),
+            (None, "{kind: SecretList, items: [{data: {}}, {data: {}}]}", 2),
+            (Some("secrets"), "[{data: {}}, {data: {}}]", 2),
+            (Some("configmaps"), "[{data: {}}, {data: {}}]", 0),
+        ] {
+            let need = resource.map(|resource| Need::Shared {
+                source: Shared::Objects { group: "", version: "v1", resource, namespace: "" },
+                name: "entry",
+            });
+            assert_eq!(secrets_in(need.as_ref(), yaml(&arena, answer)).len(), expected, "{answer}");
+        }
+    }
 
     #[test]
     fn values_are_sought_in_the_text_and_never_in_a_mark() {

@@ -1,5 +1,7 @@
 //! Go's durations, such as `1h30m`, as nanoseconds: `time.ParseDuration` and `Duration.String`.
 
+use crate::model::text::split_digits;
+
 pub const SECOND: i64 = 1_000_000_000;
 
 pub fn parse(text: &str) -> Option<i64> {
@@ -36,10 +38,6 @@ pub fn mistake(text: &str) -> String {
     } else {
         format!("time: unknown unit {unit:?} in duration {text:?}")
     }
-}
-
-fn split_digits(text: &str) -> (&str, &str) {
-    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
 /// One number with its unit, and what follows.

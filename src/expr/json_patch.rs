@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::model::budget::{Budget, Halt};
-use crate::model::json::{Arena, Json, MAX_DEPTH};
+use crate::model::json::{Arena, Json, MAX_DEPTH, pointer};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Error {
@@ -42,15 +42,7 @@ fn steps(pointer: &str) -> Result<Vec<Cow<'_, str>>, Error> {
     if steps.clone().count() > MAX_DEPTH {
         return failed("is nested too deeply");
     }
-    Ok(steps
-        .map(|step| {
-            if step.contains('~') {
-                step.replace("~1", "/").replace("~0", "~").into()
-            } else {
-                step.into()
-            }
-        })
-        .collect())
+    Ok(steps.map(pointer::unescape).collect())
 }
 
 /// The position that `step` names among `count` of them.
@@ -166,23 +158,40 @@ impl<'a> Patcher<'a> {
 
 /// A result that the API server could not decode fails the request even under `Ignore`.
 pub fn check_result<'a>(before: Json<'a>, after: Json<'a>) -> Result<Json<'a>, String> {
-    if !matches!(after, Json::Object(_))
-        || ["apiVersion", "kind"].iter().any(|key| before.at(key) != after.at(key))
-    {
-        return Err("the patch changes the type of the object".to_owned());
-    }
+    check_type(before, after)?;
     if nests_past(before, after, MAX_DEPTH) {
         return Err(format!("the patched object is nested past the limit of {MAX_DEPTH} levels"));
     }
     Ok(after)
 }
 
+/// The same after merging `patch` below the keys `within`. A merge puts no value deeper than the
+/// patch has it, and a patch is quicker to measure than its result.
+pub fn check_merge<'a>(
+    before: Json<'a>,
+    after: Json<'a>,
+    (within, patch): (&[&str], Json<'_>),
+) -> Result<Json<'a>, String> {
+    match nests_past(Json::Null, patch, MAX_DEPTH - within.len()) {
+        true => check_result(before, after),
+        false => check_type(before, after),
+    }
+}
+
+fn check_type<'a>(before: Json<'a>, after: Json<'a>) -> Result<Json<'a>, String> {
+    let is_kept = matches!(after, Json::Object(_))
+        && ["apiVersion", "kind"].iter().all(|key| before.at(key) == after.at(key));
+    if is_kept { Ok(after) } else { Err("the patch changes the type of the object".to_owned()) }
+}
+
 /// Looks only at what `after` does not share with `before`.
 fn nests_past(before: Json<'_>, after: Json<'_>, levels: usize) -> bool {
-    let below = |before, after| levels == 0 || nests_past(before, after, levels - 1);
+    let below = |before: Json<'_>, after: Json<'_>| {
+        let is_new = matches!(after, Json::Object(_) | Json::Array(_)) && !before.is(after);
+        levels == 0 || is_new && nests_past(before, after, levels - 1)
+    };
     match (before, after) {
-        (Json::Object(old), Json::Object(new)) if std::ptr::eq(old, new) => false,
-        (Json::Array(old), Json::Array(new)) if std::ptr::eq(old, new) => false,
+        _ if before.is(after) => false,
         (_, Json::Object(new)) => new.iter().enumerate().any(|(index, (_, value))| {
             below(before.members().get(index).map_or(Json::Null, |(_, old)| *old), *value)
         }),

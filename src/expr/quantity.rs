@@ -6,6 +6,8 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+use crate::model::text::split_digits;
+
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 /// The finest unit, as a power of ten. Anything finer is rounded away from zero.
@@ -27,10 +29,6 @@ pub struct Quantity {
     format: Format,
     /// Whether apimachinery holds it in 64 bits, and not as a decimal of any size.
     small: bool,
-}
-
-fn split_digits(text: &str) -> (&str, &str) {
-    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
 /// `digits` with `places` zeros appended.

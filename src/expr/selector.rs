@@ -1,5 +1,7 @@
 //! Kubernetes' label selectors.
 
+use std::fmt;
+
 use crate::model::json::Json;
 use crate::model::spec::Field;
 
@@ -81,5 +83,19 @@ impl Selector {
                 Operator::DoesNotExist => value.is_none(),
             }
         })
+    }
+}
+
+/// As `kubectl --selector` takes it.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let expressions = self.expressions.iter().map(|(key, operator, values)| match operator {
+            Operator::In => format!("{key} in ({})", values.join(",")),
+            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+            Operator::Exists => key.to_string(),
+            Operator::DoesNotExist => format!("!{key}"),
+        });
+        f.write_str(&Vec::from_iter(labels.chain(expressions)).join(","))
     }
 }

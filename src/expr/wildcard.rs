@@ -8,6 +8,20 @@ pub fn has_wildcard(text: &str) -> bool {
 }
 
 pub fn matches(pattern: &str, text: &str) -> bool {
+    // Most patterns have no wildcard, or end with their only one.
+    let mut bytes = text.bytes();
+    for (position, wanted) in pattern.bytes().enumerate() {
+        match wanted {
+            b'*' if position + 1 == pattern.len() => return true,
+            b'*' | b'?' => return matches_in_parts(pattern, text),
+            _ if bytes.next() != Some(wanted) => return false,
+            _ => {}
+        }
+    }
+    bytes.next().is_none()
+}
+
+fn matches_in_parts(pattern: &str, text: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else {
         return after(pattern, text) == Some("");
     };
@@ -19,7 +33,7 @@ pub fn matches(pattern: &str, text: &str) -> bool {
 
 /// An upper bound on the steps that [`matches`] takes, for a caller with a budget.
 pub fn cost(pattern: &str, text: &str) -> usize {
-    let retries = pattern.contains('?') && pattern.contains('*');
+    let retries = pattern.as_bytes().contains(&b'?') && pattern.as_bytes().contains(&b'*');
     let bytes = if retries { pattern.len().saturating_mul(text.len()) } else { text.len() };
     1 + bytes.saturating_add(pattern.len()) / 8
 }

@@ -3,14 +3,14 @@
 use std::cell::Cell;
 
 use super::world;
-use crate::expr::cel::{self, Activation, Environment, Evaluated, Flavor, Program, Type, Value};
+use crate::expr::cel::{
+    self, AUTHORIZER, Activation, Environment, Evaluated, Flavor, Program, Type, Value,
+};
 use crate::expr::golang::Marshal;
 use crate::expr::jmespath::{Env, Expression};
 use crate::model::budget::Budget;
 use crate::model::json::{self, Arena, Json};
 use crate::model::program::Context;
-
-const AUTHORIZER: &str = "kubernetes.authorization.Authorizer";
 
 struct Variables<'a>([Value<'a>; 2]);
 

@@ -41,6 +41,7 @@ pub enum Lane {
 /// Why an evaluation stopped without an outcome. It is no error of the policy's language, so no
 /// default or `||` in a policy can absorb it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[repr(u64)] // For speed, as with `Json`.
 pub enum Halt {
     #[error("the evaluation must start again in another lane")]
     Move(Lane),
@@ -104,8 +105,8 @@ impl<'a> Budget<'a> {
         Self::new(Lane::Token, None)
     }
 
-    /// With so few steps that an input which takes long has found work that nothing charges for.
-    #[cfg(any(test, fuzzing))]
+    /// With a hundredth of the steps. An input that then takes long has found work that nothing
+    /// charges for.
     pub fn scant() -> Self {
         let share = POLICY_STEPS / 100;
         Self { share, policy_ends: Cell::new(share), ..Self::offline() }

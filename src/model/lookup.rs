@@ -3,12 +3,17 @@
 //! Asking never blocks. A source that does not have the answer at hand takes note of the need and
 //! halts the evaluation with [`Halt::Suspended`]; the caller fetches the answer and starts again.
 
+use std::fmt;
 use std::time::Duration;
 
 use super::budget::Halt;
 use super::json::Json;
 use super::policy::PolicyId;
 use super::table::{Selection, Table};
+use super::text::digest;
+
+/// Where a [`Call`] asks what a user may do.
+pub const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Need<'n> {
@@ -55,6 +60,58 @@ impl<'n> Need<'n> {
             resource: "customresourcedefinitions",
             namespace: "",
             name,
+        }
+    }
+}
+
+/// Names what is asked. Decision logs hold it as the key of an answer, so it must not change.
+impl fmt::Display for Need<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let join = |parts: &[&str]| {
+            Vec::from_iter(parts.iter().copied().filter(|part| !part.is_empty())).join("/")
+        };
+        match *self {
+            Self::NamespaceLabels(name) => write!(f, "labels of Namespace {name}"),
+            Self::ConfigMap { namespace, name, .. } => write!(f, "ConfigMap {namespace}/{name}"),
+            Self::Roles { username, groups, namespace } => {
+                write!(f, "roles of {username} [{}] in {namespace:?}", groups.join(", "))
+            }
+            Self::KindOf { group, version, resource } => {
+                write!(f, "kind of {}", join(&[group, version, resource]))
+            }
+            Self::ResourceOf { group, version, kind } => {
+                write!(f, "resource of {}", join(&[group, version, kind]))
+            }
+            Self::Object { group, version, resource, namespace, name } => {
+                write!(f, "{} {}", join(&[group, version, resource]), join(&[namespace, name]))
+            }
+            Self::Served { group, resource } => write!(f, "served {}", join(&[group, resource])),
+            Self::Listed(table, selection) => write!(f, "rows of {}", table.address(selection)),
+            Self::Watched(table) => write!(f, "watched {}", join(&[table.group, table.resource])),
+            Self::WatchedRow { table, namespace, name } => {
+                let resource = join(&[table.group, table.resource]);
+                write!(f, "watched {resource} {}", join(&[namespace, name]))
+            }
+            Self::Call(call) | Self::Shared { source: Shared::Call { call, .. }, .. } => {
+                call.fmt(f)
+            }
+            Self::Shared {
+                source: Shared::Objects { group, version, resource, namespace },
+                ..
+            } => {
+                write!(f, "all {} in {namespace:?}", join(&[group, version, resource]))
+            }
+        }
+    }
+}
+
+/// Without what may be a credential: the headers, and the body but for its digest.
+impl fmt::Display for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Destination::ApiServer(url) | Destination::Service { url, .. }) = self.destination;
+        match self.body {
+            None => write!(f, "GET {url}"),
+            Some(body) => write!(f, "POST {url} {:016x}", digest(body.as_bytes())),
         }
     }
 }

@@ -23,4 +23,5 @@ pub mod spec;
 pub mod statistics;
 pub mod table;
 pub mod text;
+pub mod trace;
 pub mod vitals;

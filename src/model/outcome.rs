@@ -7,6 +7,7 @@ use super::request::Request;
 use super::text::one_line;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u64)] // For speed, as with `Json`.
 pub enum Status {
     Pass,
     Fail,
@@ -79,6 +80,8 @@ pub struct Remarks<'a> {
     pub properties: &'a [(&'a str, &'a str)],
     /// Those that lifted the rule.
     pub exceptions: &'a [&'a PolicyId],
+    /// Those that apply, and excuse only some images, values or controls.
+    pub partial_exceptions: &'a [&'a PolicyId],
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -13,6 +13,7 @@ use super::program::Phase;
 use super::reference::Reference;
 use super::request::Request;
 use super::spec::{Diagnostic, UNSUPPORTED, breakage};
+use super::text::qualified;
 
 /// A kind of document that a dialect reads.
 #[derive(Debug, PartialEq, Eq)]
@@ -108,8 +109,7 @@ impl PolicyId {
 /// `Kind namespace/name`.
 impl fmt::Display for PolicyId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
+        write!(f, "{} {}", self.kind, qualified(&self.namespace, &self.name))
     }
 }
 

@@ -4,7 +4,7 @@ use super::json::Json;
 use super::program::Phase;
 use super::reference::Reference;
 use super::statistics::Statistics;
-use super::text::{digest, shorten};
+use super::text::{digest, qualified, shorten};
 
 /// A policy with this label appears in no report.
 pub const UNREPORTED: &str = "reports.kyverno.io/disabled";
@@ -32,6 +32,10 @@ pub struct Profile {
     /// A failure of a policy that is not scored is reported as `warn`.
     pub is_scored: bool,
     pub is_reported: bool,
+    /// A digest of its rules, whatever the order of their keys. Decision logs hold it.
+    pub version: u64,
+    /// `metadata.generation`, or zero if no cluster stores it.
+    pub generation: i64,
     /// Of its name and its rules.
     fingerprint: u64,
     pub statistics: Statistics,
@@ -41,6 +45,15 @@ impl Reporting {
     pub fn of_validations(source: &'static str) -> Self {
         Self { source, scanned: Some(Phase::Validate), admits: true }
     }
+}
+
+fn version(document: Json<'_>) -> u64 {
+    let mut rules = serde_json::to_value(document).unwrap_or_default();
+    if let Some(members) = rules.as_object_mut() {
+        members.retain(|key, _| !matches!(&**key, "apiVersion" | "metadata" | "status"));
+    }
+    rules.sort_all_objects();
+    digest(rules.to_string().as_bytes())
 }
 
 impl Profile {
@@ -58,6 +71,8 @@ impl Profile {
         };
         Self {
             fingerprint: digest(format!("{reference} {}", document.at("spec")).as_bytes()),
+            version: version(document),
+            generation: if let Json::Int(count) = metadata.at("generation") { count } else { 0 },
             reference,
             dialect,
             reporting,
@@ -77,6 +92,6 @@ impl Profile {
     /// `name` or `namespace/name`.
     pub fn key(&self) -> String {
         let Reference { namespace, name, .. } = &self.reference;
-        if namespace.is_empty() { name.clone() } else { format!("{namespace}/{name}") }
+        qualified(namespace, name).to_string()
     }
 }

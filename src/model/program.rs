@@ -1,6 +1,7 @@
 //! The compiled form that every dialect lowers to: which requests, in which hook, run what.
 
 use std::cell::Cell;
+use std::fmt;
 use std::sync::Arc;
 
 use super::background::Focus;
@@ -13,6 +14,7 @@ use super::policy::PolicyId;
 use super::request::{Operations, Request};
 use super::share::Narrowing;
 use super::spec::Field;
+use super::trace::Tracer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -45,6 +47,11 @@ pub enum FailurePolicy {
 impl FailurePolicy {
     /// As policies spell it.
     pub const NAMES: [(&str, Self); 2] = [("Fail", Self::Fail), ("Ignore", Self::Ignore)];
+
+    /// From the `spec` of a policy.
+    pub fn read(spec: &Field<'_>) -> Self {
+        spec.get("failurePolicy").one_of(&Self::NAMES).unwrap_or(Self::Fail)
+    }
 
     /// As a path spells it.
     pub fn as_str(self) -> &'static str {
@@ -158,11 +165,20 @@ impl Name {
         if text.contains(['*', '?']) { Self::Any } else { Self::Is(text.into()) }
     }
 
+    fn only(&self) -> Option<&str> {
+        if let Self::Is(name) = self { Some(name) } else { None }
+    }
+
+    pub fn spelt(&self) -> &str {
+        self.only().unwrap_or("*")
+    }
+
+    #[inline]
     pub fn admits(&self, name: &str) -> bool {
         match self {
             Self::Any => true,
             Self::NotEmpty => !name.is_empty(),
-            Self::Is(only) => **only == *name,
+            Self::Is(only) => super::text::is_same(only, name),
         }
     }
 }
@@ -207,6 +223,23 @@ impl Target {
     }
 }
 
+/// Such as `Pod`, `deployments.apps` or `pods/exec`.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match [&self.kind, &self.resource, &self.parent].map(Name::only) {
+            [Some(name), ..] | [_, Some(name), _] | [.., Some(name)] => f.write_str(name)?,
+            _ => f.write_str("*")?,
+        }
+        if let Some(group) = self.group.only().filter(|group| !group.is_empty()) {
+            write!(f, ".{group}")?;
+        }
+        match self.subresource.only() {
+            Some("") => Ok(()),
+            below => write!(f, "/{}", below.unwrap_or("*")),
+        }
+    }
+}
+
 /// All that an evaluation may use.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -220,6 +253,7 @@ pub struct Context<'a> {
     /// The request's object, with the changes of the programs that ran before.
     pub object: Json<'a>,
     pub focus: Option<&'a Focus<'a>>,
+    pub trace: Tracer<'a>,
 }
 
 impl<'a> Context<'a> {
@@ -239,12 +273,15 @@ impl<'a> Context<'a> {
             draws: arena.alloc(Cell::new(0)),
             object: request.object,
             focus: None,
+            trace: Tracer::default(),
         }
     }
 
     /// Formats text that lives as long as the request, and charges for its length.
-    pub fn format(&self, arguments: std::fmt::Arguments<'_>) -> Result<&'a str, Halt> {
-        let text = arguments.to_string();
+    pub fn format(&self, arguments: fmt::Arguments<'_>) -> Result<&'a str, Halt> {
+        let mut text = String::with_capacity(128);
+        // Writing to a string cannot fail.
+        let _ = fmt::write(&mut text, arguments);
         self.budget.charge(text.len())?;
         Ok(self.arena.alloc_str(&text))
     }
@@ -258,7 +295,7 @@ impl<'a> Context<'a> {
             if let PatchOperation::Add { value, .. } | PatchOperation::Replace { value, .. } =
                 operation
             {
-                *value = Json::String("[redacted]");
+                *value = Json::String(super::text::REDACTED);
             }
         }
         let patch = serde_json::to_string(&patch).unwrap_or_default();
@@ -280,6 +317,11 @@ pub trait Evaluate: Send + Sync {
     fn applies_failure_policy(&self) -> bool {
         false
     }
+
+    /// The requests that each rule is for, if its rules differ in that.
+    fn aims(&self) -> Vec<(&str, Vec<Target>)> {
+        Vec::new()
+    }
 }
 
 /// A test that many programs share. A request takes it once for all that run in a row.
@@ -292,6 +334,8 @@ pub trait Guard: Send + Sync {
 pub struct Program {
     /// The policy that orders this program and answers for it. Outcomes may name others.
     pub policy: Arc<PolicyId>,
+    /// The other documents that shape it: exceptions, bindings, and policies merged with it.
+    pub companions: Box<[Arc<PolicyId>]>,
     pub class: HookClass,
     /// The only namespace whose requests it sees, if there is one.
     pub namespace: Option<Arc<str>>,
@@ -300,6 +344,13 @@ pub struct Program {
     /// The strongest action of its rules.
     pub action: Action,
     pub evaluator: Box<dyn Evaluate>,
+}
+
+impl Program {
+    /// Whether it is usher's own check of a policy that is being applied.
+    pub fn is_policy_check(&self) -> bool {
+        self.policy.voice.name == "usher"
+    }
 }
 
 /// Stands in for a policy that cannot run: every request that it sees is an error.

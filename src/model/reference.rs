@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::json::Json;
+use super::text::qualified;
 
 /// It is written as Kubernetes' ObjectReference.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,7 +37,6 @@ impl Reference {
 /// `Kind namespace/name`.
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
+        write!(f, "{} {}", self.kind, qualified(&self.namespace, &self.name))
     }
 }

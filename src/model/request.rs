@@ -47,6 +47,13 @@ impl Operations {
     }
 }
 
+impl fmt::Display for Operations {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let held = Operation::ALL.into_iter().filter(|it| self.contains(*it));
+        f.write_str(&Vec::from_iter(held.map(Operation::as_str)).join(", "))
+    }
+}
+
 impl FromIterator<Operation> for Operations {
     fn from_iter<I: IntoIterator<Item = Operation>>(operations: I) -> Self {
         Self(operations.into_iter().fold(0, |set, operation| set | 1 << operation as u8))
@@ -165,6 +172,13 @@ impl<'a> Request<'a> {
             .into_iter()
             .find(|name| !name.is_empty())
             .unwrap_or_default()
+    }
+
+    /// What it is about, such as `apps/v1 Deployment (deployments)`.
+    pub fn sort(&self) -> String {
+        let (TypeName { group, version, name }, below) = (self.kind, self.subresource);
+        let [first, second] = [group, below].map(|part| if part.is_empty() { "" } else { "/" });
+        format!("{group}{first}{version} {name} ({}{second}{below})", self.resource.name)
     }
 }
 

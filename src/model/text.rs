@@ -1,10 +1,41 @@
-//! Makes text from users safe to show: on one line, bounded, and free of terminal controls.
+//! Small functions on text: comparing and hashing it, and making what users wrote safe to show.
 
 use std::borrow::Cow;
+use std::fmt;
+
+/// What stands in the place of a Secret's data.
+pub const REDACTED: &str = "[redacted]";
+/// The same in base64, so that a Secret stays valid.
+pub const REDACTED_BASE64: &str = "W3JlZGFjdGVkXQ==";
+/// It leaves a URL valid, so that a replay can still parse it.
+pub const REDACTED_IN_URL: &str = "redacted";
+
+/// Equality. Most names are short, and a call to `memcmp` would cost more than comparing them. For
+/// empty text, whose address is not mapped, some processors even take a hundred cycles in it.
+#[inline(always)]
+pub fn is_same(a: &str, b: &str) -> bool {
+    fn ends<const N: usize>(text: &str) -> Option<(&[u8; N], &[u8; N])> {
+        text.as_bytes().first_chunk().zip(text.as_bytes().last_chunk())
+    }
+    a.len() == b.len()
+        && match a.len() {
+            0 => true,
+            4..8 => ends::<4>(a) == ends::<4>(b),
+            8..=16 => ends::<8>(a) == ends::<8>(b),
+            _ => a == b,
+        }
+}
+
+/// The leading digits, and the rest.
+pub fn split_digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+}
 
 /// `text` with each control character written as an escape such as `\n`.
 pub fn one_line(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
+    // This loop is vectorized. The second range of controls starts with the byte 0xc2.
+    let is_suspect = |found, byte| found | (byte < b' ') | (byte == 0x7f) | (byte == 0xc2);
+    if !text.bytes().fold(false, is_suspect) || !text.contains(char::is_control) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len() + 8);
@@ -31,6 +62,12 @@ pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }
 
+/// `namespace/name`, or `name` where there is no namespace.
+pub fn qualified(namespace: &str, name: &str) -> impl fmt::Display {
+    let slash = if namespace.is_empty() { "" } else { "/" };
+    fmt::from_fn(move |f| write!(f, "{namespace}{slash}{name}"))
+}
+
 /// A hash that is the same in every process and release, so that it can be stored.
 pub fn digest(bytes: &[u8]) -> u64 {
     let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
@@ -40,6 +77,19 @@ pub fn digest(bytes: &[u8]) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn texts_differ_by_any_one_byte_or_by_their_length() {
+        for length in 0..=40 {
+            let text = "a".repeat(length);
+            assert!(is_same(&text, &text.clone()) && !is_same(&text, &format!("{text}a")));
+            for at in 0..length {
+                let mut other = text.clone();
+                other.replace_range(at..=at, "b");
+                assert!(!is_same(&text, &other), "{other}");
+            }
+        }
+    }
 
     #[test]
     fn controls_become_escapes_and_cuts_respect_characters() {

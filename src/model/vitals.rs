@@ -2,14 +2,27 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
+use arc_swap::ArcSwapOption;
+
 /// The route that a first registration calls through the API server, and the denial that it gives.
 pub const PROBE_PATH: &str = "/probe";
 pub const PROBE_ANSWER: &str = "usher is reachable";
+
+/// The route for previews, which ends in [`Vitals::preview_key`].
+pub const PREVIEW_PATH: &str = "/preview/";
+
+/// Whether `text` is too long to guess, and may be a segment in the path of a webhook's Service.
+pub fn is_preview_key(text: &str) -> bool {
+    (32..=63).contains(&text.len())
+        && text.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9'))
+}
 
 #[derive(Default)]
 pub struct Vitals {
     /// When the serving certificate ends, in seconds since 1970. Zero until there is one.
     pub certificate_expiry: AtomicI64,
+    /// Secret. Absent while there are no previews.
+    pub preview_key: ArcSwapOption<String>,
     pub leader: AtomicBool,
     /// Whether the stored registration fails to send this replica something that its policies need.
     pub registration_behind: AtomicBool,

@@ -50,12 +50,16 @@ impl PairFiles {
         Self { certificate: folder.join("tls.crt"), key: folder.join("tls.key"), authority: None }
     }
 
-    fn load(&self) -> anyhow::Result<Pair> {
+    fn load(&self, current: Option<&Pair>) -> anyhow::Result<Pair> {
         let (certificate, key) = (self.certificate.display(), self.key.display());
         let chain = read_certificates(&self.certificate)?;
         let private = PrivateKeyDer::from_pem_file(&self.key)
             .with_context(|| format!("cannot read the private key {key}"))?;
         let authorities = self.authority.as_deref().map(read_certificates).transpose()?;
+        // Checking a key takes a millisecond, and the files are read twice a second.
+        if let Some(current) = current.filter(|current| current.is_made_of(&chain, &private)) {
+            return Ok(current.with_authorities(authorities.unwrap_or_default()));
+        }
         Pair::new(chain, private, authorities.unwrap_or_default())
             .with_context(|| format!("{certificate} and {key} are no usable pair"))
     }
@@ -70,7 +74,7 @@ impl PairFiles {
             host.as_ref().is_some_and(|host| pair.is_valid(host, Duration::ZERO))
         };
         let load = move |current: Option<&Pair>| {
-            let pair = self.load()?;
+            let pair = self.load(current)?;
             let is_worse = current
                 .is_some_and(|current| *current != pair && is_valid(current) && !is_valid(&pair));
             anyhow::ensure!(

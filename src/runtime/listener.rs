@@ -12,7 +12,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, interval_at, timeout};
@@ -22,6 +22,8 @@ use super::certificates::Tls;
 use super::linger::Lingering;
 
 const MAX_CONNECTIONS: usize = 4096;
+/// rustls alone would make a system call for each 4 KiB.
+const READ_AHEAD: usize = 24 << 10;
 /// For the handshake, and again for the headers of a request.
 const STALL_SECONDS: u64 = 5;
 /// Longer than the 90 s after which Go's client drops an idle connection. Were usher the one to
@@ -78,7 +80,7 @@ async fn connect(
     let Some(tls) = tls else { return converse(stream, false, router, drain).await };
     let tls =
         TlsAcceptor::from(tls.load_full().ok_or_else(|| io::Error::other("no certificate yet"))?);
-    let stream = Lingering::new(stream);
+    let stream = BufReader::with_capacity(READ_AHEAD, Lingering::new(stream));
     let stream = timeout(Duration::from_secs(STALL_SECONDS), tls.accept(stream)).await??;
     let multiplexed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     converse(stream, multiplexed, router, drain).await

@@ -16,6 +16,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use futures::future::OptionFuture;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
@@ -24,7 +25,8 @@ pub use crate::controllers::Options as Registration;
 use crate::controllers::{self, Inputs};
 use crate::model::dialect::Settings;
 use crate::store::{self, FileSource};
-use crate::webhook::{self, Webhook};
+pub use crate::webhook::DecisionTarget;
+use crate::webhook::{self, DecisionLog, Previews, Webhook};
 
 /// Evaluators recurse over documents, whose depth is bounded, and need room for that.
 pub const STACK_BYTES: usize = 16 << 20;
@@ -43,7 +45,15 @@ pub struct Options {
     pub max_concurrency: usize,
     pub allowed_services: Vec<ServicePrefix>,
     pub shutdown_delay: Duration,
+    pub decision_log: Option<DecisionTarget>,
+    pub preview: Option<PreviewOptions>,
     pub settings: Settings,
+}
+
+pub struct PreviewOptions {
+    pub time: Duration,
+    /// Absent for that of the registration.
+    pub key: Option<String>,
 }
 
 /// How a server that had started came to its end.
@@ -90,8 +100,18 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let addresses = (listener.local_addr()?.to_string(), admin.local_addr()?.to_string());
 
     let lookups = Arc::new(Lookups::new(cluster.as_ref(), options.allowed_services));
-    let webhook =
-        Webhook::new(options.max_concurrency, Arc::clone(&lookups), options.settings.share.shadow);
+    let decisions = options.decision_log.map(DecisionLog::start).transpose()?;
+    let is_shadow = options.settings.share.shadow;
+    let webhook = Webhook::new(options.max_concurrency, Arc::clone(&lookups), is_shadow, decisions);
+    if let Some(PreviewOptions { time, key }) = options.preview {
+        let missing = "--preview-key needs a cluster: give --kubeconfig, or run inside a Pod";
+        let ungoverned =
+            registration.iter().flat_map(|it| it.excluded_namespaces.iter().chain([&it.namespace]));
+        let previews =
+            Previews::new(cluster.clone().context(missing)?, time, ungoverned.cloned().collect());
+        webhook.previews.get_or_init(|| previews);
+        webhook.vitals.preview_key.store(key.map(Arc::new));
+    }
     let own_hooks: Vec<_> = store::own_hooks(&options.settings).collect();
     let cluster = cluster.map(|cluster| {
         let (definitions, follow) = cluster.definitions();
@@ -132,10 +152,15 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     ));
     tracing::info!(webhook = addresses.0, admin = addresses.1, "listening");
 
-    tokio::select! {
-        () = signals.next() => {}
-        ended = tasks.join_next() => return Ok(Exit::Failed(anyhow!("a background task ended: {ended:?}"))),
-        ended = &mut server => return Ok(Exit::Failed(anyhow!("the server ended: {ended:?}"))),
+    let close_log = OptionFuture::from(webhook.decisions.as_ref().map(DecisionLog::close));
+    let failure = tokio::select! {
+        () = signals.next() => None,
+        ended = tasks.join_next() => Some(anyhow!("a background task ended: {ended:?}")),
+        ended = &mut server => Some(anyhow!("the server ended: {ended:?}")),
+    };
+    if let Some(failure) = failure {
+        close_log.await;
+        return Ok(Exit::Failed(failure));
     }
     webhook.draining.store(true, Ordering::Relaxed);
     tracing::info!("shutting down");
@@ -151,9 +176,8 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
         () = signals.next() => tracing::warn!("a second signal cut the drain short"),
     }
     tasks.abort_all();
-    if let Some(controllers) = controllers {
-        controllers.leave().await;
-    }
+    let leave = OptionFuture::from(controllers.as_ref().map(controllers::Controllers::leave));
+    tokio::join!(leave, close_log);
     Ok(Exit::Drained)
 }
 

@@ -19,7 +19,7 @@ use crate::model::library::Library;
 use crate::model::policy::{Policy, PolicyKind};
 use crate::model::spec::Severity;
 use crate::store::{self, FileSource, Mirror};
-use crate::webhook::Webhook;
+use crate::webhook::{Basis, Webhook};
 
 const POLL_FILES: Duration = Duration::from_millis(250);
 /// Events that may wait, and that one snapshot may take in.
@@ -232,7 +232,7 @@ impl Sources {
             Some(map) => Library::new([map].into_iter().chain(self.files.others()).cloned()),
             None => self.library.clone(),
         };
-        let mut snapshot = store::link(policies, configured, &self.settings);
+        let mut snapshot = store::link(policies, configured.clone(), &self.settings);
         // Among the lookups, that one ConfigMap would pass for the list of all ConfigMaps.
         snapshot.library = self.library.clone();
         match (&self.publish, self.webhook.snapshot.load_full()) {
@@ -241,6 +241,10 @@ impl Sources {
             (None, _) => {}
         }
         let snapshot = Arc::new(snapshot);
+        if let Some(previews) = self.webhook.previews.get() {
+            let (snapshot, settings) = (Arc::clone(&snapshot), self.settings.clone());
+            previews.basis.store(Some(Arc::new(Basis { snapshot, configured, settings })));
+        }
         self.webhook.snapshot.store(Some(Arc::clone(&snapshot)));
 
         for policy in std::mem::take(&mut self.compiled) {

@@ -44,6 +44,7 @@ pub fn program(policies: &Arc<[Arc<Policy>]>, settings: &Settings) -> Program {
             .map(|kind| Target::writes(kind.group, kind.kind))
             .collect(),
         guard: None,
+        companions: Box::default(),
         action: Action::Deny,
         evaluator: Box::new(PolicyCheck {
             policies: Arc::clone(policies),

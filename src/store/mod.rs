@@ -8,6 +8,7 @@ mod rights;
 
 use std::sync::Arc;
 
+pub use admission::rules;
 pub use files::FileSource;
 pub use glass::{audit_only_entries, is_audit_only};
 pub use mirror::{Mirror, Stored};
@@ -177,6 +178,11 @@ pub fn rule_names(policy: &Policy) -> Vec<String> {
 /// The rules of `policy` that generate or change other objects.
 pub fn duties(policy: &Policy) -> &[Duty] {
     dialect_of(policy).map_or(&[], |dialect| dialect.duties(policy))
+}
+
+/// Whether `policy` acts as one with the others of its dialect and namespace.
+pub fn is_merged(policy: &Policy) -> bool {
+    dialect_of(policy).is_some_and(|dialect| dialect.merges_by_namespace())
 }
 
 fn dialect_of(policy: &Policy) -> Option<&'static dyn Dialect> {

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Webhook;
 use super::body::{Held, LARGE_BODY};
+use super::decisions::{Decision, Line, Recording};
 use super::pool::Counted;
 use super::refusal::Refusal;
 use super::review::Review;
@@ -103,9 +104,14 @@ async fn answer(
             progress
         };
         match progress? {
-            Progress::Answered(body, None) => return Ok(body),
-            Progress::Answered(body, Some(triggers)) => {
-                return Box::pin(triggers.record(webhook, deadline)).await.map(|()| body);
+            Progress::Answered { body, triggers, line } => {
+                if let Some(triggers) = triggers {
+                    Box::pin(triggers.record(webhook, deadline)).await?;
+                }
+                if let (Some(log), Some(line)) = (&webhook.decisions, line) {
+                    log.push(line);
+                }
+                return Ok(body);
             }
             Progress::Halted(Halt::Move(heavier)) => {
                 call.body.may_wait()?;
@@ -127,7 +133,7 @@ async fn answer(
 
 /// Tells work on another thread to stop once nobody waits for it.
 #[derive(Default)]
-struct Abandon(Arc<AtomicBool>);
+pub struct Abandon(pub Arc<AtomicBool>);
 
 impl Drop for Abandon {
     fn drop(&mut self) {
@@ -145,7 +151,7 @@ struct Call {
 }
 
 enum Progress {
-    Answered(Vec<u8>, Option<Box<Triggers>>),
+    Answered { body: Vec<u8>, triggers: Option<Box<Triggers>>, line: Option<Line> },
     Halted(Halt),
 }
 
@@ -165,6 +171,8 @@ impl Call {
         let lookup = self.inquiry.lookup(&webhook.lookups, &self.snapshot.library, &arena);
         let read_only = ReadOnly(&lookup);
         let lookup: &dyn Lookup = if webhook.shadow.is_some() { &read_only } else { &lookup };
+        let logged = webhook.decisions.as_ref().map(|log| (log, Recording::new(lookup)));
+        let lookup = logged.as_ref().map_or(lookup, |(_, recording)| recording);
         let evaluation = match engine::evaluate(
             &self.snapshot,
             self.hook,
@@ -174,6 +182,20 @@ impl Call {
             Err(halt) => return Ok(Progress::Halted(halt)),
         };
         let mut answer = Answer::new(&evaluation);
+        let line = logged.as_ref().map(|(log, lookups)| {
+            log.line(&Decision {
+                arena: &arena,
+                snapshot: &self.snapshot,
+                hook: self.hook,
+                time: self.moment.now,
+                is_shadow: webhook.shadow.is_some(),
+                evaluation: &evaluation,
+                answer: &answer,
+                body: &self.body.bytes,
+                review: review.json,
+                lookups: &lookups.so_far(),
+            })
+        });
         if let Some(shadow) = &webhook.shadow {
             answer = shadow.withhold(&evaluation, &answer, &webhook.metrics);
         }
@@ -193,7 +215,8 @@ impl Call {
             }
         }
         let body = review.respond(&answer).map_err(|_| Refusal::Internal)?;
-        Ok(Progress::Answered(body, Triggers::of(&self.snapshot, &evaluation, &answer)))
+        let triggers = Triggers::of(&self.snapshot, &evaluation, &answer);
+        Ok(Progress::Answered { body, triggers, line })
     }
 }
 
@@ -205,7 +228,7 @@ fn is_json(headers: &HeaderMap) -> bool {
 
 /// How long a request may take. The API server rounds its `?timeout=` up to whole seconds, so up to
 /// one second of that may not exist.
-fn patience(query: Option<&str>) -> Duration {
+pub fn patience(query: Option<&str>) -> Duration {
     let timeout = query.into_iter().flat_map(|query| query.split('&')).find_map(|pair| {
         let value = pair.strip_prefix("timeout=")?;
         match value.strip_suffix("ms") {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
 
+use super::preview::RESULTS;
 use super::refusal::Refusal;
 use crate::engine::{Answer, Evaluation};
 use crate::model::program::Phase;
@@ -32,6 +33,7 @@ pub struct Metrics {
     pub(super) refusals: [AtomicU64; Refusal::CAUSES.len()],
     pub(super) in_flight: AtomicUsize,
     pub(super) unlogged_denials: AtomicU64,
+    pub(super) previews: [AtomicU64; RESULTS.len()],
     /// Files that cannot be read and watches that fail, so that older policies are in force.
     pub stale_sources: AtomicUsize,
 }

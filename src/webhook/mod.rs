@@ -3,18 +3,21 @@
 
 mod admin;
 mod body;
+mod decisions;
 mod denials;
+mod exporter;
 mod handler;
 mod metrics;
 mod permits;
 mod pool;
+mod preview;
 mod probe;
 mod refusal;
 mod review;
 mod shadow;
 mod triggers;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use admin::admin_router;
@@ -22,6 +25,8 @@ use arc_swap::ArcSwapOption;
 use axum::Router;
 use axum::extract::Request;
 use axum::routing::post;
+pub use decisions::{DecisionLog, Target as DecisionTarget};
+pub use preview::{Basis, Previews};
 #[cfg(any(test, fuzzing))]
 pub use review::Review;
 
@@ -30,7 +35,7 @@ use crate::engine::{Hook, Note};
 use crate::model::background::Recorder;
 use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
 use crate::model::snapshot::Snapshot;
-use crate::model::vitals::{PROBE_PATH, Vitals};
+use crate::model::vitals::{PREVIEW_PATH, PROBE_PATH, Vitals};
 
 /// What the routes share with each other and with the runtime.
 pub struct Webhook {
@@ -44,6 +49,9 @@ pub struct Webhook {
     pub notes: OnceLock<tokio::sync::mpsc::Sender<Note>>,
     /// Set where the controllers run.
     pub recorder: OnceLock<Arc<dyn Recorder>>,
+    /// Set where they are on.
+    pub previews: OnceLock<Arc<Previews>>,
+    pub decisions: Option<DecisionLog>,
     lookups: Arc<Lookups>,
     permits: permits::Permits,
     bodies: body::Allowance,
@@ -52,7 +60,12 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub fn new(max_concurrency: usize, lookups: Arc<Lookups>, is_shadow: bool) -> Arc<Self> {
+    pub fn new(
+        max_concurrency: usize,
+        lookups: Arc<Lookups>,
+        is_shadow: bool,
+        decisions: Option<DecisionLog>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             snapshot: ArcSwapOption::empty(),
             draining: AtomicBool::new(false),
@@ -60,12 +73,26 @@ impl Webhook {
             vitals: Arc::default(),
             notes: OnceLock::new(),
             recorder: OnceLock::new(),
+            previews: OnceLock::new(),
+            decisions,
             lookups,
             permits: permits::Permits::new(max_concurrency),
             bodies: body::Allowance::default(),
             denials: denials::DenialLog::default(),
             shadow: is_shadow.then(Default::default),
         })
+    }
+
+    fn why_unready(&self) -> Option<&'static str> {
+        if self.draining.load(Ordering::Relaxed) {
+            Some("shutting down\n")
+        } else if self.snapshot.load().is_none() {
+            Some("policies have not synced yet\n")
+        } else if self.vitals.certificate_expiry.load(Ordering::Relaxed) == 0 {
+            Some("no certificate that the registration trusts yet\n")
+        } else {
+            None
+        }
     }
 }
 
@@ -86,10 +113,14 @@ pub fn router(webhook: &Arc<Webhook>, own_hooks: &[&'static OwnHook]) -> Router 
         let handler = move |request: Request| handler::admit(webhook, hook, request);
         router = router.route(&path, post(handler));
     }
+    let shared = Arc::clone(webhook);
+    let handler = move |request: Request| preview::answer(shared, request);
+    router = router.route(&format!("{PREVIEW_PATH}{{key}}"), post(handler));
     let webhook = Arc::clone(webhook);
     router =
         router.route(PROBE_PATH, post(move |request: Request| probe::answer(webhook, request)));
     let unknown =
         (axum::http::StatusCode::NOT_FOUND, "no such route; POST to /validate or /mutate\n");
-    router.fallback(move || async move { unknown })
+    // With its state given, a router builds each route once, instead of for each request.
+    router.fallback(move || async move { unknown }).with_state(())
 }

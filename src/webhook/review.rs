@@ -2,23 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use super::refusal::Refusal;
 use crate::engine::{Answer, Cause};
 use crate::model::budget::Lane;
-use crate::model::json::{self, Arena};
+use crate::model::json::{self, Arena, Json};
 use crate::model::outcome::Reason;
 use crate::model::request::Request;
 
 const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
-/// A value takes up to 80 bytes while it is parsed, however short its text.
+/// A value takes about 100 bytes while it is parsed, however short its text.
 const MANY_VALUES: usize = 250_000;
 
 pub struct Review<'a> {
     api_version: &'a str,
     pub request: Request<'a>,
+    /// The whole review.
+    pub json: Json<'a>,
 }
 
 impl<'a> Review<'a> {
@@ -46,13 +48,15 @@ impl<'a> Review<'a> {
         if request.uid.is_empty() {
             return Err(Refusal::Malformed("request.uid is required".to_owned()));
         }
-        Ok(Some(Self { api_version, request }))
+        Ok(Some(Self { api_version, request, json }))
+    }
+
+    pub fn reply_to(&self) -> Reply {
+        Reply { api_version: self.api_version.to_owned(), uid: self.request.uid.to_owned() }
     }
 
     /// The answer in the version that was asked. `patch` and `patchType` come together or not at all.
     pub fn respond(&self, answer: &Answer<'_>) -> serde_json::Result<Vec<u8>> {
-        let patch =
-            (!answer.patch.is_empty()).then(|| serde_json::to_vec(&answer.patch)).transpose()?;
         let status = answer.denial.as_ref().map(|denial| Status {
             status: "Failure",
             message: &denial.message,
@@ -79,20 +83,44 @@ impl<'a> Review<'a> {
             uid: self.request.uid,
             allowed: status.is_none(),
             status: status.or(approval),
-            patch_type: patch.as_ref().map(|_| "JSONPatch"),
-            patch: patch.map(|patch| base64::engine::general_purpose::STANDARD.encode(patch)),
             warnings: &answer.warnings,
             audit_annotations,
         };
-        let mut body = Vec::with_capacity(256);
+        let mut body = Vec::with_capacity(if answer.denial.is_some() { 4096 } else { 256 });
         serde_json::to_writer(
             &mut body,
             &Envelope { api_version: self.api_version, kind: "AdmissionReview", response },
         )?;
+        if !answer.patch.is_empty() {
+            let mut patch = Vec::with_capacity(128 * answer.patch.len());
+            serde_json::to_writer(&mut patch, &answer.patch)?;
+            // It goes before the two closing braces. Base64 needs no search for what to escape.
+            let (patch, open) = (BASE64_STANDARD.encode(patch), body.split_at(body.len() - 2).0);
+            body = [open, br#","patchType":"JSONPatch","patch":""#, patch.as_bytes(), br#""}}"#]
+                .concat();
+        }
         Ok(body)
     }
 }
 
+/// What it takes to answer a review that is no longer held.
+pub struct Reply {
+    api_version: String,
+    uid: String,
+}
+
+impl Reply {
+    pub fn allow(&self, warnings: &[String]) -> serde_json::Result<Vec<u8>> {
+        let response = Response { uid: &self.uid, allowed: true, warnings, ..Response::default() };
+        serde_json::to_vec(&Envelope {
+            api_version: &self.api_version,
+            kind: "AdmissionReview",
+            response,
+        })
+    }
+}
+
+/// `response` must come last, since [`Review::respond`] appends the patch to its text.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Envelope<'a> {
@@ -101,17 +129,13 @@ struct Envelope<'a> {
     response: Response<'a>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Response<'a> {
     uid: &'a str,
     allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Status<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch_type: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<String>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     warnings: &'a [String],
     /// The API server puts the name of the webhook and a slash before each key.

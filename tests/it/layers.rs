@@ -1,4 +1,4 @@
-//! Imports point inward, as docs/architecture.md draws them.
+//! Imports point inward, as docs/architecture.md lists them.
 
 use walkdir::WalkDir;
 

@@ -9,6 +9,8 @@
 )]
 
 mod aperture;
+mod browser;
+mod chart;
 mod cli;
 mod cluster;
 mod conformance;
@@ -17,6 +19,7 @@ mod hnc;
 mod kyverno;
 mod kyverno_cli;
 mod layers;
+mod replay;
 mod server;
 #[path = "../support/mod.rs"]
 mod support;

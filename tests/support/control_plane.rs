@@ -32,7 +32,19 @@ pub enum Profile {
     /// As kubeadm sets one up: Pods get a ServiceAccount, controllers act under their own, client
     /// certificates are signed and accepted, and the administrator is `kubernetes-admin`.
     Kubeadm,
+    /// As `Bare`, and it writes an audit log by [`AUDIT_POLICY`].
+    Audited,
 }
+
+/// Whole bodies, except in two namespaces that are named after their level.
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules:
+  - {level: Metadata, users: ['system:apiserver']}
+  - {level: Metadata, namespaces: [metadata]}
+  - {level: Request, namespaces: [request]}
+  - {level: RequestResponse}";
 
 /// Stopped and erased on drop.
 pub struct ControlPlane {
@@ -67,6 +79,7 @@ impl ControlPlane {
         let signing_key = rcgen::KeyPair::generate().unwrap();
         fs::write(dir.path().join("accounts.key"), signing_key.serialize_pem()).unwrap();
         fs::write(dir.path().join("accounts.pub"), signing_key.public_key_pem()).unwrap();
+        fs::write(dir.path().join("audit-policy.yaml"), AUDIT_POLICY).unwrap();
         let token = new_uid();
         let admin = if profile == Profile::Kubeadm { "kubernetes-admin" } else { "admin" };
         fs::write(dir.path().join("tokens.csv"), format!("{token},{admin},1,system:masters\n"))
@@ -119,6 +132,15 @@ impl ControlPlane {
         config.try_into().unwrap()
     }
 
+    /// What [`Profile::Audited`] has logged so far.
+    pub fn audit_log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.dir.path().join("audit.log")).unwrap()).into_owned()
+    }
+
+    pub fn api_server_pid(&self) -> u32 {
+        self.api_server.as_ref().unwrap().pid()
+    }
+
     /// Kills the API server, as a crash would. etcd keeps the cluster's state.
     pub fn stop_api_server(&mut self) {
         self.api_server = None;
@@ -151,6 +173,11 @@ impl ControlPlane {
             // No controller manager runs to create each namespace's default account.
             Profile::Bare => &["--disable-admission-plugins=ServiceAccount"][..],
             Profile::Kubeadm => &["--client-ca-file=ca.crt"],
+            Profile::Audited => &[
+                "--disable-admission-plugins=ServiceAccount",
+                "--audit-policy-file=audit-policy.yaml",
+                "--audit-log-path=audit.log",
+            ],
         });
         // Webhook calls must go straight to loopback, whatever proxy the user has.
         command.env("NO_PROXY", "*");

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::cluster::{list, loopback_service};
 use super::control_plane::ControlPlane;
 use super::endpoints::Endpoints;
+use super::pki::Pki;
 use super::usher::{Launch, Usher};
 use super::wait;
 
@@ -16,6 +17,8 @@ pub struct Installation {
     /// What `helm template` gave.
     pub manifests: Vec<Value>,
     kubeconfig: PathBuf,
+    /// What every replica has mounted, if the chart gives it a certificate.
+    pki: Pki,
     pub client: kube::Client,
     pub plane: ControlPlane,
 }
@@ -44,7 +47,8 @@ impl ControlPlane {
         let [namespace, name] = ["namespace", "name"].map(|key| account["metadata"][key].as_str());
         let kubeconfig =
             self.kubeconfig_of(namespace.unwrap(), name.unwrap(), self.endpoint.address).await;
-        Installation { endpoints, manifests, kubeconfig, client: self.client().await, plane: self }
+        let (pki, client) = (Pki::generate(), self.client().await);
+        Installation { endpoints, manifests, kubeconfig, pki, client, plane: self }
     }
 }
 
@@ -63,7 +67,9 @@ pub fn pod_of(manifests: &[Value], kubeconfig: &Path) -> Launch {
 
 impl Installation {
     pub fn pod(&self) -> Launch {
-        pod_of(&self.manifests, &self.kubeconfig)
+        let launch = pod_of(&self.manifests, &self.kubeconfig);
+        self.pki.write(&launch.dir().join("tls"));
+        launch
     }
 
     /// Starts a replica and waits until the endpoints have it.

@@ -6,6 +6,7 @@
 #![allow(dead_code, reason = "each including target uses a different part")]
 
 pub mod api;
+pub mod browser;
 pub mod client;
 pub mod cluster;
 pub mod control_plane;
@@ -32,4 +33,15 @@ use std::path::{Path, PathBuf};
 /// The absolute path of a file in this repository.
 pub fn repo_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+}
+
+/// Checks that a generated file of this repository holds `text`. With `UPDATE_DOCS` it is written first.
+#[track_caller]
+pub fn assert_generated(relative: &str, text: &str) {
+    let path = repo_path(relative);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&path, text).unwrap();
+    }
+    let stored = std::fs::read_to_string(path).unwrap();
+    assert!(stored == text, "{relative} is out of date; run UPDATE_DOCS=1 cargo test");
 }

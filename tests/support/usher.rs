@@ -18,9 +18,9 @@ use super::wait;
 
 /// The binary of the current profile, with nothing in its environment that configures it.
 pub fn command() -> Command {
-    // Cargo names the binary for tests and benchmarks; an example is told, or looks one folder up.
+    // Unless told, cargo names the binary for tests and benchmarks; an example looks one folder up.
     let told = env::var("USHER_BINARY").ok().filter(|path| !path.is_empty());
-    let binary = match option_env!("CARGO_BIN_EXE_usher").or(told.as_deref()) {
+    let binary = match told.as_deref().or(option_env!("CARGO_BIN_EXE_usher")) {
         Some(path) => std::path::absolute(path).unwrap(),
         None => env::current_exe().unwrap().parent().unwrap().with_file_name("usher"),
     };
@@ -56,6 +56,21 @@ impl Launch {
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
+        self
+    }
+
+    /// Has a shell run `script` first, such as a `ulimit`.
+    pub fn after(mut self, script: &str) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{script}; exec \"$0\" \"$@\"")]).current_dir(self.dir());
+        shell.arg(self.command.get_program()).args(self.command.get_args());
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        self.command = shell;
         self
     }
 

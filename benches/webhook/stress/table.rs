@@ -73,7 +73,7 @@ impl Table {
 
     fn target(&self, what: &str, unit: &str, at_most: u64, figure: fn(&Row) -> u64) {
         let worst = self.0.iter().map(figure).max().unwrap();
-        let met = if worst <= at_most { "met" } else { "MISSED" };
-        println!("- {met}: {what}: {worst}{unit} at worst (at most {at_most})");
+        let text = format!("{what}: {worst}{unit} at worst (at most {at_most})");
+        crate::report::target(worst <= at_most, text);
     }
 }

@@ -67,6 +67,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some objects have no report, for want of a right or of room.
+      - alert: UsherDroppingDecisions
+        expr: sum by (cause) (rate(usher_dropped_decisions_total{job="usher"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The decision log loses lines: {{ $labels.cause }}."
       - alert: UsherSlow
         expr: >-
           histogram_quantile(0.99,

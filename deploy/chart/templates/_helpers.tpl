@@ -72,6 +72,7 @@ wgpolicyk8s.io: [policyreports, clusterpolicyreports]
   (print "--watch=" (join "," $watched))
   (print "--max-concurrency=" (int .Values.maxConcurrency))
   (print "--generate-rate=" (int .Values.generate.writesPerSecond))
+  (print "--preview-time=" (ternary .Values.preview.time "0s" .Values.preview.enabled))
   "--shutdown-delay=5s"
   (print "--log-format=" .Values.log.format)
   (print "--log-level=" .Values.log.level) }}
@@ -91,6 +92,15 @@ wgpolicyk8s.io: [policyreports, clusterpolicyreports]
   (print "--scan-interval=" .scanInterval)
   (print "--max-reports=" (int .maxCount))
   (print "--max-report-mib=" (int .maxMiB))) }}
+{{- end }}
+{{- end }}
+{{- with .Values.decisionLog }}
+{{- if eq .output "stdout" }}{{ $args = append $args "--decision-log=-" }}{{ end }}
+{{- if eq .output "file" }}
+{{- $args = concat $args (list
+  "--decision-log=/decisions/decisions.jsonl"
+  (print "--decision-log-mib=" (int .maxMiB))
+  (print "--decision-log-keep=" (int .keep))) }}
 {{- end }}
 {{- end }}
 {{- range $key, $value := .Values.webhook.annotations }}

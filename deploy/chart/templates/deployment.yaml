@@ -3,6 +3,9 @@
 {{- if .Values.certificates.certManager.enabled }}
 {{- $_ := set $volumes "tls" (dict "secret" (dict "secretName" (print (include "usher.name" .) "-issued"))) }}
 {{- end }}
+{{- if eq .Values.decisionLog.output "file" }}
+{{- $_ := set $volumes "decisions" (.Values.decisionLog.volume | default (dict "emptyDir" dict)) }}
+{{- end }}
 {{- with .Values.webhook.clientCAConfigMap }}
 {{- $_ := set $volumes "client-ca" (dict "configMap" (dict "name" .)) }}
 {{- end -}}
@@ -107,7 +110,7 @@ spec:
       {{- with $volumes }}
           volumeMounts:
             {{- range $name, $_ := . }}
-            - {name: {{ $name }}, mountPath: /{{ $name }}, readOnly: true}
+            - {name: {{ $name }}, mountPath: /{{ $name }}, readOnly: {{ ne $name "decisions" }}}
             {{- end }}
       volumes:
         {{- range $name, $source := . }}

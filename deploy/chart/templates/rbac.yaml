@@ -95,7 +95,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, configmaps]
     verbs: [get, list, watch]
-  # For CEL's `authorizer`, and an `apiCall` that asks what a user may do. A review stores nothing.
+  {{- end }}
+  {{- if or $runsCel .Values.preview.enabled }}
+  # For previews, CEL's `authorizer`, and an `apiCall` that asks what a user may do. A review stores nothing.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
@@ -123,6 +125,14 @@ rules:
   {{- end }}
   {{- if $dialects.aperture.enabled }}
   - {apiGroups: [fluxninja.com], resources: [policies], verbs: [get, list]}
+  {{- end }}
+  {{- else if .Values.preview.enabled }}
+  # What a policy is tried on when it is applied.
+  {{- range ternary .Values.reports.read list $runsCel }}
+  - {{ merge (dict "verbs" (list "list")) . | toJson }}
+  {{- end }}
+  {{- if $dialects.fleet.enabled }}
+  - {apiGroups: [fleet.cattle.io], resources: [gitrepos, helmops, bundles], verbs: [list]}
   {{- end }}
   {{- end }}
   {{- if $dialects.hnc.enabled }}

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use crate::cli::SettingsArgs;
-use crate::cli::report::Format;
-use crate::cli::simulation::parse_assignment;
+use crate::cli::report::Form;
+use crate::cli::simulation::Inputs;
 use crate::model::spec::nearest;
 
 const EXAMPLES: &str = "\
@@ -14,6 +14,7 @@ Examples:
   usher apply policies/ --resource app.yaml
   helm template ./chart | usher apply policies/ --resource - --namespace shop
   usher apply policies/ --resource manifests/ --audit-warn -o junit > apply.xml
+  usher apply policies/ --resource manifests/ -o html > report.html
   usher apply policies/ --resource app.yaml --stdin | kubectl apply -f -";
 
 #[derive(Args)]
@@ -43,13 +44,13 @@ pub struct Apply {
     /// Use that code also where no rule passed
     #[arg(long, env = "USHER_WARN_NO_PASS")]
     pub warn_no_pass: bool,
-    /// The form of the report (text, json, yaml or junit), or else a .yaml file or a folder to
+    /// The form of the report (text, json, yaml, junit or html), or else a .yaml file or a folder to
     /// write the mutated manifests to
     #[arg(short, long, value_name = "FORMAT|PATH", env = "USHER_OUTPUT", default_value = "text", value_parser = Output::parse)]
     pub output: Output,
     /// The form of the report, where -o is a path
     #[arg(long, value_name = "FORMAT", env = "USHER_OUTPUT_FORMAT")]
-    pub output_format: Option<Format>,
+    pub output_format: Option<Form>,
     /// Print a ClusterReport of openreports.io, as YAML or JSON
     #[arg(short, long, env = "USHER_POLICY_REPORT", conflicts_with_all = ["stdin", "table"])]
     pub policy_report: bool,
@@ -70,53 +71,19 @@ pub struct Apply {
     _implied: Implied,
 }
 
-/// What stands in for the cluster.
-#[derive(Args)]
-pub struct Inputs {
-    /// A Values file of Kyverno's CLI: variables, namespace labels and subresources
-    #[arg(short = 'f', long, value_name = "FILE", env = "USHER_VALUES_FILE")]
-    pub values_file: Option<PathBuf>,
-    /// Set a variable for every rule, such as request.operation=UPDATE
-    #[arg(short, long, value_name = "NAME=VALUE", env = "USHER_SET", value_delimiter = ',', value_parser = parse_assignment)]
-    pub set: Vec<(String, String)>,
-    /// A UserInfo file of Kyverno's CLI: the user, their groups and their roles
-    #[arg(short, long, value_name = "FILE", env = "USHER_USERINFO")]
-    pub userinfo: Option<PathBuf>,
-    /// The user who creates the manifests
-    #[arg(long, value_name = "NAME", env = "USHER_USERNAME")]
-    pub username: Option<String>,
-    /// Files or folders of PolicyExceptions
-    #[arg(
-        short,
-        long,
-        alias = "exceptions",
-        value_name = "FILE",
-        env = "USHER_EXCEPTION",
-        value_delimiter = ','
-    )]
-    pub exception: Vec<PathBuf>,
-    /// Honour the PolicyExceptions among the manifests
-    #[arg(long, alias = "exceptions-with-resources", env = "USHER_EXCEPTIONS_WITHIN_RESOURCES")]
-    pub exceptions_within_resources: bool,
-    /// Objects that only answer lookups: manifests, or a Context file of Kyverno's CLI
-    #[arg(long, value_name = "FILE", env = "USHER_CONTEXT_FILE", value_delimiter = ',')]
-    #[arg(aliases = ["crd-path", "crd-paths", "parameter-resource", "target-resource", "target-resources"])]
-    pub context_file: Vec<PathBuf>,
-}
-
 #[derive(Clone)]
 pub enum Output {
-    Format(Format),
+    Format(Form),
     Path(PathBuf),
 }
 
 impl Output {
     /// A slip in the name of a format must not make a folder.
     fn parse(text: &str) -> Result<Self, String> {
-        if let Ok(format) = Format::from_str(text, true) {
+        if let Ok(format) = Form::from_str(text, true) {
             return Ok(Self::Format(format));
         }
-        match nearest(text, ["text", "json", "yaml", "junit"])
+        match nearest(text, ["text", "json", "yaml", "junit", "html"])
             .filter(|_| !text.contains(['/', '.']))
         {
             Some(name) => Err(format!("did you mean {name}? For a folder, write ./{text}")),

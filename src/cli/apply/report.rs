@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::resource::{Resource, Written};
+use super::resource::Resource;
 use crate::cli::check::CheckedPolicy;
 use crate::cli::grading::{Counts, RuleResult};
-use crate::cli::report::{Case, CaseResult, Page, Report};
+use crate::cli::report::{Case, CaseResult, Page, RULE_RESULTS, Report, Sheet, Tone};
+use crate::cli::writes::Written;
 use crate::model::text::count;
 
 #[derive(Serialize)]
@@ -73,6 +74,24 @@ impl ApplyReport {
 
     pub fn problem_lines(&self) -> impl Iterator<Item = String> {
         self.policy_problems.iter().flat_map(CheckedPolicy::lines)
+    }
+
+    pub fn sheet(&self) -> Sheet {
+        let mut sheet = Sheet::new("usher apply", RULE_RESULTS);
+        let Summary { allowed, patched, denied, results } = &self.summary;
+        sheet.totals = vec![
+            (*denied, "manifests denied", Tone::Bad),
+            (*allowed, "allowed", Tone::Good),
+            (*patched, "of them patched", Tone::Changed),
+        ];
+        sheet.totals.extend(results.totals());
+        sheet.notes.extend(self.problem_lines());
+        for (resource, result) in self.rule_results() {
+            let name = format!("{}/{}", resource.kind, resource.name);
+            let place = format!("in {}:{}", resource.file, resource.line);
+            result.add_to(&mut sheet, &resource.namespace, &name, &place);
+        }
+        sheet
     }
 
     fn list(&self, resource: &Resource, page: &mut Page) {

@@ -2,12 +2,13 @@
 
 use serde::Serialize;
 
-use crate::cli::grading::{Grading, PolicyName, RuleResult};
+use crate::cli::explanation::Explanation;
+use crate::cli::grading::{Grading, RuleResult};
 use crate::cli::simulation::{Admission, conceal, diff_as_yaml};
+use crate::cli::writes::Written;
 use crate::engine::Answer;
 use crate::model::json::{Arena, diff};
 use crate::model::manifest::Document;
-use crate::model::outcome::Write;
 use crate::model::program::Phase;
 
 #[derive(Default, Serialize)]
@@ -42,36 +43,6 @@ pub struct Resource {
     pub manifest: String,
 }
 
-#[derive(Serialize)]
-pub struct Written {
-    pub policy: PolicyName,
-    pub rule: String,
-    /// `generate` or `mutate`.
-    pub verb: &'static str,
-    object: serde_json::Value,
-    #[serde(skip)]
-    pub title: String,
-    /// The object as YAML if it is generated, and else a diff.
-    #[serde(skip)]
-    pub text: String,
-}
-
-impl Written {
-    fn new<'a>(arena: &'a Arena, result: RuleResult, write: Write<'a>) -> anyhow::Result<Self> {
-        let (versions, document) = ([write.before, write.after], Document::unplaced(write.after));
-        let [_, object] = conceal(arena, versions);
-        let (verb, text) = match write.before.is_null() {
-            true => ("generate", serde_saphyr::to_string(&object)?),
-            false => ("mutate", diff_as_yaml(arena, versions)?),
-        };
-        let slash = if document.namespace().is_empty() { "" } else { "/" };
-        let title =
-            format!("{} {}{slash}{}", document.kind(), document.namespace(), document.name());
-        let object = serde_json::to_value(object)?;
-        Ok(Self { policy: result.policy, rule: result.rule, verb, object, title, text })
-    }
-}
-
 impl Resource {
     pub fn new<'a>(
         arena: &'a Arena,
@@ -91,13 +62,9 @@ impl Resource {
             title: request.to_string(),
             ..Self::default()
         };
-        for (phase, evaluation) in
-            Phase::ALL.into_iter().zip([&admission.mutation, &admission.validation])
-        {
+        for evaluation in [&admission.mutation, &admission.validation] {
             let answer = Answer::new(evaluation);
-            resource
-                .results
-                .extend(evaluation.outcomes.iter().map(|outcome| grading.grade(phase, outcome)));
+            resource.results.extend(Explanation::results(evaluation, grading)?);
             if !answer.patch.is_empty() {
                 let versions = [request.object, answer.object];
                 let [before, after] = conceal(arena, versions);
@@ -112,9 +79,11 @@ impl Resource {
                 break;
             }
         }
+        if resource.allowed {
+            resource.results.extend(Explanation::results(&admission.background, grading)?);
+        }
         for outcome in admission.background.outcomes.iter().filter(|_| resource.allowed) {
             let result = || grading.grade(Phase::Background, outcome);
-            resource.results.push(result());
             for write in outcome.writes {
                 resource.writes.push(Written::new(arena, result(), *write)?);
             }

@@ -1,9 +1,11 @@
 //! The output formats. JSON and YAML are a report's own fields; text and JUnit are views of them.
 
+mod html;
 mod junit;
 
 use std::fmt::Write;
 
+pub use html::{RULE_RESULTS, Row, Sheet, Tone};
 pub use junit::{Case, CaseResult};
 use serde::Serialize;
 
@@ -16,6 +18,33 @@ pub enum Format {
     Json,
     Yaml,
     Junit,
+}
+
+/// For a command that can also give a page.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Form {
+    Text,
+    Json,
+    Yaml,
+    Junit,
+    Html,
+}
+
+impl Form {
+    /// Absent for the page.
+    pub fn common(self) -> Option<Format> {
+        match self {
+            Self::Text => Some(Format::Text),
+            Self::Json => Some(Format::Json),
+            Self::Yaml => Some(Format::Yaml),
+            Self::Junit => Some(Format::Junit),
+            Self::Html => None,
+        }
+    }
+
+    pub fn render<R: Report>(self, report: &R, sheet: fn(&R) -> Sheet) -> anyhow::Result<String> {
+        self.common().map_or_else(|| sheet(report).render(), |format| report.render(format))
+    }
 }
 
 pub trait Report: Serialize {

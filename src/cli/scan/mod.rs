@@ -28,7 +28,8 @@ Examples:
   usher scan
   usher scan policies/ --namespace shop
   usher scan --compare-reports
-  usher scan -o sarif > usher.sarif";
+  usher scan -o sarif > usher.sarif
+  usher scan -o html > report.html";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -61,6 +62,7 @@ enum Output {
     Json,
     Sarif,
     Policyreport,
+    Html,
 }
 
 impl Scan {
@@ -80,6 +82,7 @@ impl Scan {
             }
             Output::Json => serde_json::to_string_pretty(&report)? + "\n",
             Output::Sarif => serde_json::to_string_pretty(&formats::sarif(&report))? + "\n",
+            Output::Html => report.sheet().render()?,
             Output::Policyreport => formats::policy_reports(&report)?,
         })?;
         Ok(if report.unread.is_empty() {
@@ -117,6 +120,7 @@ impl Scan {
             namespace,
             cluster: live.cluster,
             snapshot: &snapshot,
+            explains: self.output == Output::Html,
         };
         walk.run(&live.discovery, &mut report).await;
         report.comparison.iter_mut().for_each(Comparison::finish);

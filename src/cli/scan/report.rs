@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::compare::Comparison;
 use crate::cli::check::CheckedPolicy;
 use crate::cli::grading::{Counts, RuleResult};
-use crate::cli::report::Page;
+use crate::cli::report::{Page, RULE_RESULTS, Sheet, Tone};
 use crate::model::json::Json;
 use crate::model::manifest::Document;
 use crate::model::text::{count, shorten};
@@ -99,6 +99,21 @@ impl ScanReport {
             .iter()
             .map(|it| format!("error: cannot list {}: {}", it.resource, it.cause));
         self.policy_problems.iter().flat_map(CheckedPolicy::lines).chain(unread)
+    }
+
+    pub fn sheet(&self) -> Sheet {
+        let mut sheet = Sheet::new("usher scan", RULE_RESULTS);
+        sheet.totals = vec![
+            (self.summary.scanned, "objects scanned", Tone::Plain),
+            (self.resources.len(), "with findings", Tone::Bad),
+        ];
+        sheet.totals.extend(self.summary.results.totals());
+        sheet.notes.extend(self.problem_lines());
+        for Scanned { kind, namespace, name, uid, results, .. } in &self.resources {
+            let (name, place) = (format!("{kind}/{name}"), format!("with uid {uid}"));
+            results.iter().for_each(|it| it.add_to(&mut sheet, namespace, &name, &place));
+        }
+        sheet
     }
 
     pub fn table(&self) -> String {

@@ -3,6 +3,7 @@
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::report::{ScanReport, Unread};
+use crate::cli::explanation::Explanation;
 use crate::cli::grading::Grading;
 use crate::cluster::{ApiError, Cluster, Lookups, Resource};
 use crate::controllers::scan;
@@ -22,6 +23,7 @@ pub struct Walk<'w> {
     pub grading: Grading<'w>,
     /// Empty for all.
     pub namespace: &'w str,
+    pub explains: bool,
 }
 
 impl Walk<'_> {
@@ -55,15 +57,14 @@ impl Walk<'_> {
             Resource::new(&served.group, &served.version, &served.plural, self.namespace);
         let (mut pages, mut arena) = (self.cluster.pages(resource, &served.kind), Arena::new());
         let grade = |evaluation: &Evaluation<'_>| {
-            evaluation.outcomes.iter().map(|it| self.grading.grade(Phase::Validate, it)).collect()
+            Explanation::results(evaluation, &self.grading).map_err(|error| error.to_string())
         };
         while let Some(page) = pages.next(&arena).await? {
             progress.set_length(progress.position() + page.objects.len() as u64 + page.remaining);
             for object in page.objects {
-                let listed = (&*served.plural, object);
-                let results =
-                    scan::evaluate(self.snapshot, &self.lookups, Phase::Validate, listed, grade);
-                report.add(object, results.await?);
+                let (listed, how) = ((&*served.plural, object), (Phase::Validate, self.explains));
+                let results = scan::evaluate_as(self.snapshot, &self.lookups, how, listed, grade);
+                report.add(object, results.await.flatten()?);
                 progress.inc(1);
             }
             arena.reset();

@@ -1,6 +1,7 @@
 //! As much of a cluster as admission needs, for `usher apply` and `usher test`: it builds the
 //! request that an API server would send, and runs the engine on it.
 
+mod flags;
 mod input;
 mod mocks;
 mod object;
@@ -8,21 +9,22 @@ mod values;
 
 use std::sync::Arc;
 
+pub use flags::Inputs;
 pub use input::{
     Policies, Source, read_context, read_fields, read_manifests, read_payloads, read_settings,
     with_keys,
 };
-pub use mocks::{Mocks, User};
+pub use mocks::{Mocks, User, World};
 pub use object::{as_sent, conceal, diff_as_yaml, without_empty};
-pub use values::{Values, parse_assignment};
+pub use values::Values;
 
-use self::mocks::World;
-use crate::engine::{self, Answer, Evaluation, Hook};
+use crate::engine::{self, Answer, Concealment, Evaluation, Hook};
 use crate::model::budget::Budget;
 use crate::model::dialect::Settings;
 use crate::model::json::{Arena, Json, OwnedJson};
 use crate::model::kinds::Kinds;
 use crate::model::library::Library;
+use crate::model::lookup::Lookup;
 use crate::model::manifest::Document;
 use crate::model::moment::Moment;
 use crate::model::program::{Context, Name, Phase};
@@ -36,6 +38,8 @@ pub struct Setup<'s> {
     pub values: Values<'s>,
     pub user: User<'s>,
     pub mocks: Mocks<'s>,
+    /// Whether evaluations have a trace.
+    pub explains: bool,
 }
 
 pub struct Simulation<'s> {
@@ -106,26 +110,44 @@ impl<'s> Simulation<'s> {
         arena: &'a Arena,
         write: Write<'a>,
     ) -> anyhow::Result<Admission<'a>> {
+        let world = arena.alloc(self.world(arena, Document::unplaced(write.manifest).name()));
+        self.run(arena, self.request(arena, write)?, Phase::Mutate, world, Moment::now())
+    }
+
+    /// For a write of the object named `resource`.
+    pub fn world<'a>(&'a self, arena: &'a Arena, resource: &'a str) -> World<'a> {
+        let documents = self.snapshot.library.offline(arena);
+        World { arena, documents, setup: &self.setup, resource }
+    }
+
+    /// Runs the phases from `first` on.
+    pub fn run<'a>(
+        &'a self,
+        arena: &'a Arena,
+        sent: Request<'a>,
+        first: Phase,
+        lookup: &'a dyn Lookup,
+        moment: Moment,
+    ) -> anyhow::Result<Admission<'a>> {
         let (budget, moment) =
-            (&*arena.alloc(Budget::offline().watching(arena)), &*arena.alloc(Moment::now()));
-        let sent = self.request(arena, write)?;
-        let world = &*arena.alloc(World {
-            arena,
-            documents: self.snapshot.library.offline(arena),
-            setup: &self.setup,
-            resource: Document::unplaced(write.manifest).name(),
-        });
-        let run = |phase, object| {
+            (&*arena.alloc(Budget::offline().watching(arena)), &*arena.alloc(moment));
+        let run = |phase, object, hidden: &Concealment| {
             let json = sent.json.with(arena, "object", object);
             let request = arena.alloc(Request { object, json, ..sent });
-            let cx = Context::new(arena, budget, request, world, moment);
+            let cx = Context::new(arena, budget, request, lookup, moment);
+            if phase == Phase::Mutate && first != phase {
+                return engine::run(Vec::new(), phase, cx);
+            }
+            let cx = if self.setup.explains { engine::explained(cx) } else { cx };
+            hidden.hand_on(&cx);
             engine::evaluate(&self.snapshot, Hook::all(phase), cx)
         };
-        let mutation = run(Phase::Mutate, sent.object)?;
+        let mutation = run(Phase::Mutate, sent.object, &Concealment::default())?;
         let answer = Answer::new(&mutation);
         let stored = if answer.denial.is_some() { mutation.object } else { answer.object };
+        let hidden = &mutation.account.concealment;
         let (validation, background) =
-            (run(Phase::Validate, stored)?, run(Phase::Background, stored)?);
+            (run(Phase::Validate, stored, hidden)?, run(Phase::Background, stored, hidden)?);
         Ok(Admission { mutation, validation, background })
     }
 

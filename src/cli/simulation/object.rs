@@ -6,7 +6,8 @@ use crate::engine::{secret_values, without_secrets};
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::{Kinds, Scope};
 use crate::model::library::as_stored;
-use crate::model::manifest::Document;
+use crate::model::manifest::{Document, LAST_APPLIED};
+use crate::model::text::REDACTED;
 
 /// A copy with only the members that `keep` accepts, at every depth, judged from the leaves up.
 fn pruned<'a>(arena: &'a Arena, json: Json<'a>, keep: fn(Json<'_>) -> bool) -> Json<'a> {
@@ -74,7 +75,7 @@ pub fn conceal<'a>(arena: &'a Arena, [before, after]: [Json<'a>; 2]) -> [Json<'a
         for field in ["data", "stringData"] {
             for (key, value) in object.at(field).members() {
                 let changed = before.at(field).get(key).is_some_and(|old| old != *value);
-                let mark = if changed { "[redacted, changed]" } else { "[redacted]" };
+                let mark = if changed { "[redacted, changed]" } else { REDACTED };
                 shown = shown.with_path(arena, &[field, key], Json::String(mark));
             }
         }
@@ -92,14 +93,10 @@ fn redact<'a>(arena: &'a Arena, json: Json<'a>, secrets: &[String]) -> Json<'a> 
         Json::Object(members) => {
             Json::Object(arena.alloc_slice_fill_iter(members.iter().map(|(key, value)| {
                 // This holds an older version of the whole Secret.
-                let is_copy = *key == "kubectl.kubernetes.io/last-applied-configuration";
+                let is_copy = *key == LAST_APPLIED;
                 (
                     *key,
-                    if is_copy {
-                        Json::String("[redacted]")
-                    } else {
-                        redact(arena, *value, secrets)
-                    },
+                    if is_copy { Json::String(REDACTED) } else { redact(arena, *value, secrets) },
                 )
             })))
         }
@@ -133,5 +130,5 @@ pub fn diff_as_yaml<'a>(arena: &'a Arena, versions: [Json<'a>; 2]) -> anyhow::Re
     let [before, after] = conceal(arena, versions);
     let after = serde_saphyr::to_string(&ordered_like(arena, after, before))?;
     let before = serde_saphyr::to_string(&before)?;
-    Ok(similar::TextDiff::from_lines(&before, &after).unified_diff().to_string())
+    Ok(similar::udiff::unified_diff(similar::Algorithm::Myers, &before, &after, 3, None))
 }

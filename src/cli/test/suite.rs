@@ -6,6 +6,7 @@ use crate::cli::simulation::{Mocks, Values, with_keys};
 use crate::model::json::{Arena, Json};
 use crate::model::request::Operation;
 use crate::model::spec::Field;
+use crate::model::text::qualified;
 
 pub struct Suite<'a> {
     pub name: &'a str,
@@ -206,7 +207,6 @@ impl<'a> Expectation<'a> {
 /// As a suite writes it.
 impl std::fmt::Display for Reference<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{}{slash}{}", self.namespace, self.name)
+        write!(f, "{}", qualified(self.namespace, self.name))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::policies::InForce;
 use super::record::Request as Recorded;
 use super::{Term, place};
-use crate::engine::{self, Evaluation, Finding, Hook, secret_values};
+use crate::engine::{self, Evaluation, Finding, Hook, secret_values, secrets_in};
 use crate::model::background::Focus;
 use crate::model::budget::Halt;
 use crate::model::json::{self, Arena, Json};
@@ -74,10 +74,11 @@ impl Term<'_> {
     ) -> Verdict {
         let read = |evaluation: &Evaluation<'_>, request: &Request<'_>, asked: &[Asked<'_>]| {
             let writes = evaluation.outcomes.iter().flat_map(|outcome| outcome.writes);
-            let seen = asked.iter().map(|(_, answer)| *answer).chain(writes.map(|it| it.after));
-            let secrets = seen.chain([request.object, request.old_object]).flat_map(secrets_in);
+            let objects = writes.map(|it| it.after).chain([request.object, request.old_object]);
+            let secrets = objects.flat_map(|object| secrets_in(None, object));
+            let secrets = secrets.chain(asked.iter().flat_map(|it| it.secrets.iter().copied()));
             let noted = asked.iter().take(MAX_NOTED_LOOKUPS);
-            let lookups = noted.map(|(need, answer)| (need.clone(), fingerprint(*answer)));
+            let lookups = noted.map(|it| (it.need.clone(), fingerprint(it.answer)));
             let verdict = Verdict {
                 lookups: lookups.collect(),
                 secrets: secrets.flat_map(|it| secret_values([it, Json::Null])).collect(),
@@ -168,21 +169,17 @@ fn rebuild<'a>(
     Request::read(request).map_err(|error| error.to_string())
 }
 
-/// An object, or the items of a list.
-fn secrets_in(found: Json<'_>) -> Vec<Json<'_>> {
-    let items = found.at("items").items().iter().copied();
-    let is_secret = |it: &Json<'_>| it.at("kind").text() == "Secret";
-    let all = found.at("kind").text() == "SecretList";
-    items.filter(|it| all || is_secret(it)).chain(Some(found).filter(is_secret)).collect()
-}
-
 /// A list has a new resource version whenever anything in the cluster is written.
 fn fingerprint(answer: Json<'_>) -> String {
     place::whole_fingerprint(json!(answer.get("items").unwrap_or(answer)))
 }
 
-/// The fingerprint of a lookup, and its answer.
-type Asked<'l> = (String, Json<'l>);
+struct Asked<'l> {
+    /// The fingerprint of the lookup.
+    need: String,
+    answer: Json<'l>,
+    secrets: Vec<Json<'l>>,
+}
 
 /// The user keeps the roles that they had.
 struct AsRecorded<'l> {
@@ -198,8 +195,10 @@ impl Lookup for AsRecorded<'_> {
         }
         let found = self.lookup.get(need)?;
         if !matches!(need, Need::KindOf { .. } | Need::ResourceOf { .. } | Need::Served { .. }) {
+            let answer = found.unwrap_or_default();
+            let secrets = secrets_in(Some(need), answer);
             let need = place::whole_fingerprint(format!("{need:?}").into());
-            self.asked.borrow_mut().push((need, found.unwrap_or_default()));
+            self.asked.borrow_mut().push(Asked { need, answer, secrets });
         }
         Ok(found)
     }

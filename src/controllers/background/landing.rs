@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::place;
 use super::record::Request;
 use crate::cluster::text_at;
+use crate::model::json::{Json, pointer};
 
 /// An API server gives a request a minute. What is not stored by then was denied later.
 pub const LANDING: Duration = Duration::from_secs(65);
@@ -49,40 +50,24 @@ fn print(value: Option<&Value>) -> String {
 }
 
 /// Fingerprints of the first few values that an update changes, by their JSON pointers.
-pub fn changes(old: &Value, new: &Value) -> BTreeMap<String, String> {
-    let (mut found, mut open) = (BTreeMap::new(), vec![(String::new(), old, new)]);
-    while let Some((path, old, new)) = open.pop().filter(|_| found.len() < MAX_CHANGES) {
-        let is_map = |value: &Value| value.is_object() || value.is_null();
-        if old == new || BOOKKEEPING.contains(&&*path) {
-            continue;
-        } else if !is_map(old) || !is_map(new) {
-            found.insert(path, print(Some(new)));
-            continue;
-        }
-        let keys = |value: &Value| -> Vec<String> {
-            value.as_object().into_iter().flat_map(|it| it.keys().cloned()).collect()
-        };
-        let added = keys(new).into_iter().filter(|key| old.get(key).is_none());
-        for key in keys(old).into_iter().chain(added) {
-            let [old, new] = [old, new].map(|it| it.get(&key).unwrap_or(&Value::Null));
-            open.push((format!("{path}/{}", key.replace('~', "~0").replace('/', "~1")), old, new));
-        }
-    }
-    found
+pub fn changes(versions: [Json<'_>; 2]) -> BTreeMap<String, String> {
+    let found = pointer::changes(versions, MAX_CHANGES, |path| BOOKKEEPING.contains(&path));
+    found.into_iter().map(|(path, new)| (path, print(Some(&json!(new))))).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::model::json::Arena;
 
     #[test]
     fn an_update_is_stored_if_all_that_it_changed_shows() {
         let object = |version: &str, labels: Value, replicas: u32| json!({"metadata": {"resourceVersion": version, "labels": labels}, "spec": {"replicas": replicas}});
         let (old, new) =
             (object("1", json!({"gone": "a"}), 1), object("1", json!({"a/b": "c"}), 1));
-        let request = Request { changes: changes(&old, &new), ..Request::default() };
+        let arena = Arena::new();
+        let changes = changes([&old, &new].map(|version| Json::of(&arena, version)));
+        let request = Request { changes, ..Request::default() };
         for (live, expected) in [
             (old, Landing::Awaited),
             (object("2", json!({"a/b": "c", "later": "d"}), 2), Landing::Stored),

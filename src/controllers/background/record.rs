@@ -18,6 +18,7 @@ use crate::model::moment::Moment;
 use crate::model::policy::{PolicyId, PolicyKind};
 use crate::model::reference::Reference;
 use crate::model::request::Operation;
+use crate::model::text::qualified;
 
 pub const KIND: PolicyKind = PolicyKind {
     group: "kyverno.io",
@@ -163,9 +164,8 @@ pub fn name(policy: &str, trigger: &str) -> String {
 
 impl Record {
     pub fn new(policy: &PolicyId, trigger: Reference, key: &str) -> Self {
-        let slash = if policy.namespace.is_empty() { "" } else { "/" };
         let spec = Spec {
-            policy: format!("{}{slash}{}", policy.namespace, policy.name),
+            policy: qualified(&policy.namespace, &policy.name).to_string(),
             policy_kind: policy.kind.to_string(),
             resource: trigger,
             ..Spec::default()

@@ -21,6 +21,7 @@ use crate::controllers::{Loaded, Trouble, latest};
 use crate::model::background::{Admitted, Duty, Recorder};
 use crate::model::json::{Arena, Json};
 use crate::model::lookup::Need;
+use crate::model::manifest::LAST_APPLIED;
 use crate::model::reference::Reference;
 use crate::model::request::{Operation, Request};
 use crate::store;
@@ -99,8 +100,7 @@ impl Notary {
                 if once { request.uid } else { &trigger.uid },
             );
             let changes = replaced.filter(|_| !once && duties.iter().any(|it| it.reads.request));
-            let changes = changes
-                .map(|_| landing::changes(&json!(request.old_object), &json!(request.object)));
+            let changes = changes.map(|_| landing::changes([request.old_object, request.object]));
             let recorded = Recorded {
                 changes: changes.unwrap_or_default(),
                 own: is_own,
@@ -211,7 +211,7 @@ fn pare<'a>(arena: &'a Arena, object: Json<'a>, keeps_data: bool) -> Json<'a> {
         return object.with(arena, "metadata", metadata);
     }
     if let Some(annotations) = metadata.get("annotations") {
-        let rest = annotations.without(arena, "kubectl.kubernetes.io/last-applied-configuration");
+        let rest = annotations.without(arena, LAST_APPLIED);
         metadata = metadata.with(arena, "annotations", rest);
     }
     object.with(arena, "metadata", metadata).without(arena, "data").without(arena, "stringData")

@@ -17,6 +17,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 
 use crate::expr::x509;
+use crate::model::text::digest;
 
 pub type Certificate = CertificateDer<'static>;
 
@@ -32,6 +33,7 @@ pub struct Pair {
     pub key: Arc<CertifiedKey>,
     /// Never empty.
     pub authorities: Vec<Certificate>,
+    key_digest: u64,
 }
 
 /// A pair and its CA as PEM.
@@ -52,12 +54,22 @@ impl Pair {
     pub fn new(
         chain: Vec<Certificate>,
         key: PrivateKeyDer<'static>,
-        mut authorities: Vec<Certificate>,
+        authorities: Vec<Certificate>,
     ) -> Result<Self, rustls::Error> {
+        let key_digest = digest(key.secret_der());
+        let key = Arc::new(CertifiedKey::from_der(chain, key, &provider())?);
+        Ok(Self { key, authorities: Vec::new(), key_digest }.with_authorities(authorities))
+    }
+
+    pub fn with_authorities(&self, mut authorities: Vec<Certificate>) -> Self {
         if authorities.is_empty() {
-            authorities.extend(chain.last().cloned());
+            authorities.extend(self.key.cert.last().cloned());
         }
-        Ok(Self { key: Arc::new(CertifiedKey::from_der(chain, key, &provider())?), authorities })
+        Self { key: Arc::clone(&self.key), authorities, key_digest: self.key_digest }
+    }
+
+    pub fn is_made_of(&self, chain: &[Certificate], key: &PrivateKeyDer<'_>) -> bool {
+        self.key.cert == chain && self.key_digest == digest(key.secret_der())
     }
 
     /// When it ends, in seconds since 1970.

@@ -7,6 +7,7 @@
 mod configuration;
 mod exemptions;
 mod needs;
+mod preview;
 mod rules;
 mod webhooks;
 
@@ -21,6 +22,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use self::configuration::Configuration;
+pub use self::exemptions::is_never_sent;
 use self::needs::{Needed, Needs};
 use self::rules::Rule;
 use self::webhooks::{PROBE_LABEL, Webhooks};
@@ -167,6 +169,9 @@ impl Registrar {
         let probe = webhooks::probe_name(&self.install.options);
         stored.retain(|webhook| text_at(webhook, "/name") != probe);
         self.reachable |= !stored.is_empty();
+        if self.install.options.previews {
+            preview::adopt_key(&self.install.vitals, &stored);
+        }
 
         let registered = Arc::new(self.observe(&stored).await?);
         let now = Instant::now();
@@ -184,6 +189,7 @@ impl Registrar {
             }
         }
         let mut narrowings = registered.needs.narrowings.clone();
+        let needs = Arc::clone(&registered.needs);
         self.registered.send_replace(Some(registered));
 
         if !self.install.leads() {
@@ -192,7 +198,7 @@ impl Registrar {
         }
         let ca_bundle = self.bundle(&stored)?;
         narrowings.retain(|_, narrowing| narrowing.is_some() && *narrowing != self.refused);
-        let written = self.write(&ca_bundle, &narrowings).await;
+        let written = self.write(&ca_bundle, &narrowings, &needs).await;
         if let Some(narrowing) = narrowings.into_values().next()
             && written.as_ref().is_err_and(|cause| cause.contains(" is invalid: "))
         {
@@ -258,6 +264,7 @@ impl Registrar {
         &mut self,
         ca_bundle: &str,
         narrowings: &BTreeMap<HookClass, Option<Narrowing>>,
+        needs: &Needs,
     ) -> Result<(), String> {
         let install = &*self.install;
         let webhooks = Webhooks {
@@ -280,7 +287,12 @@ impl Registrar {
             self.has_retired = result.is_ok();
         }
         for configuration in [validating, mutating] {
-            let wanted = webhooks.of_phase(configuration.phase, self.wanted.keys());
+            let mut wanted = webhooks.of_phase(configuration.phase, self.wanted.keys());
+            if configuration.phase == Phase::Validate
+                && let Some(key) = install.vitals.preview_key.load_full()
+            {
+                wanted.extend(webhooks.preview(&key, &needs.of_policy_check));
+            }
             result = result.and(configuration.reconcile(install, wanted).await);
         }
         result

@@ -36,6 +36,8 @@ pub struct Needed {
 #[derive(Default)]
 pub struct Needs {
     pub all: BTreeSet<Rule>,
+    /// Those that send the writes of policies.
+    pub of_policy_check: Vec<Rule>,
     by_policy: HashMap<usize, Needed>,
     /// What the guards of all policies of a class have in common.
     pub narrowings: BTreeMap<HookClass, Option<Narrowing>>,
@@ -51,7 +53,7 @@ impl Needs {
             (Self::default(), BTreeMap::<_, Vec<(_, Arc<Resolved>)>>::new());
         for program in snapshot.programs().iter().filter(|it| it.class.phase != Phase::Background) {
             // The check of a policy can do without what the policies do not see.
-            if program.policy.voice.name != "usher" {
+            if !program.is_policy_check() {
                 let own = program.guard.as_ref().and_then(|guard| guard.narrowing());
                 let common = needs.narrowings.entry(program.class).or_insert_with(|| own.cloned());
                 *common = common.take().zip(own).and_then(|(common, own)| common.shared(own));
@@ -65,6 +67,9 @@ impl Needs {
                 alike.push((&program.targets, Arc::clone(&resolved)));
                 resolved
             });
+            if program.is_policy_check() {
+                needs.of_policy_check.extend(resolved.rules.iter().cloned());
+            }
             let needed = needs.by_policy.entry(address(&program.policy)).or_default();
             let is_selected = program.class.namespaced && !resolved.rules.is_empty();
             if let Some(namespace) = program.namespace.as_ref().filter(|_| is_selected) {
@@ -94,10 +99,6 @@ impl Needed {
     }
 }
 
-fn spelt(name: &Name) -> &str {
-    if let Name::Is(name) = name { name } else { "*" }
-}
-
 /// Whether a request can have this name. One that none can have must not spoil the registration.
 fn is_possible(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.*".contains(&byte);
@@ -116,7 +117,7 @@ impl Resolved {
 
     fn add(&mut self, program: &Program, target: &Target, by_kind: &ByKind<'_>) {
         let mut add = |group: &str, parent: &str, below: &str| {
-            let version = spelt(&target.version);
+            let version = target.version.spelt();
             let is_named = !version.is_empty() && !parent.is_empty();
             if !is_named
                 || ![group, version, parent, below].into_iter().all(is_possible)
@@ -138,9 +139,9 @@ impl Resolved {
                 Rule { class: program.class, reach: Reach::Write(write) }
             }));
         };
-        let (group, below) = (spelt(&target.group), spelt(&target.subresource));
+        let (group, below) = (target.group.spelt(), target.subresource.spelt());
         let Name::Is(kind) = &target.parent else {
-            return add(group, spelt(&target.resource), below);
+            return add(group, target.resource.spelt(), below);
         };
         let served = by_kind.get(&**kind).into_iter().flatten();
         let served: Vec<_> = served.filter(|served| target.group.admits(&served.group)).collect();

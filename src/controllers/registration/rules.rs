@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::cluster::text_at;
+use crate::model::library::NAME_LABEL;
 use crate::model::program::HookClass;
 use crate::model::request::Operation;
 
-pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 pub const MAX_RULES: usize = 2000;
 const MAX_RULE_BYTES: usize = 48 << 10;
 const MAX_NAMESPACES: usize = 1000;

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::exemptions;
-use super::rules::{NAME_LABEL, Reach, Rule, Wanted};
+use super::rules::{Reach, Rule, Wanted};
 use crate::controllers::install::{Options, overlay};
+use crate::model::library::NAME_LABEL;
 use crate::model::program::{FailurePolicy, HookClass, Phase, Reinvocation};
 use crate::model::share::Narrowing;
-use crate::model::vitals::PROBE_PATH;
+use crate::model::vitals::{PREVIEW_PATH, PROBE_PATH};
 
 /// The label of the Lease whose creation, in a dry run, calls the probe.
 pub const PROBE_LABEL: &str = "usher/probe";
@@ -107,6 +108,17 @@ impl Webhooks<'_> {
             );
         }
         webhook
+    }
+
+    /// It fails open, so that it blocks nothing, and so that the API server never tells a client of
+    /// a failed call, whose address has the key.
+    pub fn preview(&self, key: &str, rules: &[Rule]) -> Option<Value> {
+        let class = HookClass::new(rules.first()?.class.phase, FailurePolicy::Ignore);
+        let unnarrowed = Webhooks { narrowings: &BTreeMap::new(), ..*self };
+        let mut webhook = unnarrowed.of_class(class, &Vec::from_iter(rules));
+        overlay(&mut webhook, self.call(&format!("{PREVIEW_PATH}{key}")));
+        overlay(&mut webhook, json!({"name": format!("preview.{}", self.options.service_host())}));
+        Some(webhook)
     }
 
     /// It fails closed, so that the API server says why it cannot call it.

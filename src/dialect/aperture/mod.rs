@@ -21,6 +21,7 @@ use crate::model::program::{Context, Evaluate, OwnHook, Phase, Program, Target};
 use crate::model::request::{Request, TypeName};
 use crate::model::spec::{Field, Severity};
 use crate::model::text::one_line;
+use crate::model::trace::Tracer;
 
 pub struct Aperture;
 
@@ -87,7 +88,8 @@ impl Dialect for Aperture {
     }
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
-        match stages::validate(&Arena::new(), &Budget::offline(), &id.name, document.json) {
+        let (arena, budget) = (Arena::new(), Budget::offline());
+        match stages::validate(&arena, &budget, &id.name, document.json, Tracer::default()) {
             Ok(found) => found
                 .into_iter()
                 .for_each(|one| document.report_at(one.path, one.severity, one.message)),
@@ -103,6 +105,7 @@ impl Dialect for Aperture {
             namespace: None,
             targets: [Target::writes(POLICY.group, POLICY.name)].into(),
             guard: None,
+            companions: Box::default(),
             action: Action::Deny,
             evaluator: Box::new(Validator { namespace: settings.aperture_namespace.clone() }),
         };
@@ -144,7 +147,9 @@ impl Evaluate for Validator {
             outcomes.push(objection);
             return Ok(());
         }
-        let found = stages::validate(cx.arena, cx.budget, cx.request.object_name(), cx.object)?;
+        cx.trace.begin(&ID, SPEC);
+        let name = cx.request.object_name();
+        let found = stages::validate(cx.arena, cx.budget, name, cx.object, cx.trace)?;
         if found.iter().all(|one| one.severity == Severity::Warning) {
             outcomes.push(Outcome::new(&ID, SPEC, Status::Pass));
         }

@@ -10,6 +10,7 @@ use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::outcome::{Outcome, Status};
 use crate::model::program::{Context, Evaluate};
+use crate::model::trace::{self, Step};
 
 pub struct Checks(pub Arc<Merged>);
 
@@ -70,8 +71,42 @@ impl<'a> Run<'_, 'a> {
         parent: Json<'a>,
         target: Option<usize>,
     ) -> Result<Option<Outcome<'a>>, Halt> {
+        let (cx, fault) = (self.cx, self.fault(parent, target)?);
+        let path = || {
+            let within = target.map(|index| format!("targets[{index}].")).unwrap_or_default();
+            format!("spec.{within}{}", self.check.keys.join("."))
+        };
+        let entry = fault.map_or(self.first, |(entry, ..)| entry);
+        cx.trace.begin(&entry.policy, entry.field);
+        cx.trace.tell(|| {
+            let step = Step::new(trace::Kind::Field, path()).holds(fault.is_none());
+            step.compared(self.expectation(), parent.at_path(self.check.keys))
+        });
+        let Some((_, status, message)) = fault else { return Ok(None) };
+        let path = cx.format(format_args!("{}", path()))?;
+        Ok(Some(Outcome { message, path, ..Outcome::new(&entry.policy, entry.field, status) }))
+    }
+
+    fn expectation(&self) -> String {
+        if let Test::Present(_) = self.check.test {
+            return "a value".to_owned();
+        }
+        let parts =
+            self.list.chunk_by(|a, b| Arc::ptr_eq(&a.policy, &b.policy)).filter_map(|part| {
+                let texts = Vec::from_iter(part.iter().map(|entry| &entry.text));
+                Some(format!("{texts:?} ({})", part.first()?.policy))
+            });
+        format!("no value, or one of {}", Vec::from_iter(parts).join(" and "))
+    }
+
+    /// The entry to blame, the status and the message.
+    fn fault(
+        &self,
+        parent: Json<'a>,
+        target: Option<usize>,
+    ) -> Result<Option<(&'a Entry, Status, &'a str)>, Halt> {
         let cx = self.cx;
-        let (entry, status, message) = match (text_at(parent, self.check.keys), &self.check.test) {
+        Ok(Some(match (text_at(parent, self.check.keys), &self.check.test) {
             (Err(found), _) => {
                 let message =
                     cx.format(format_args!("expected a string, found {}", found.type_name()))?;
@@ -91,9 +126,6 @@ impl<'a> Run<'_, 'a> {
                     cx.format(format_args!("disallowed {noun} {value}{place}: {cause}"))?,
                 )
             }
-        };
-        let within = target.map(|index| format!("targets[{index}].")).unwrap_or_default();
-        let path = cx.format(format_args!("spec.{within}{}", self.check.keys.join(".")))?;
-        Ok(Some(Outcome { message, path, ..Outcome::new(&entry.policy, entry.field, status) }))
+        }))
     }
 }

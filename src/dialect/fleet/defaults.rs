@@ -10,6 +10,7 @@ use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::outcome::{Outcome, Status};
 use crate::model::program::{Context, Evaluate};
+use crate::model::trace::{self, Step};
 
 pub struct Defaults(pub Arc<Merged>);
 
@@ -24,7 +25,13 @@ impl Evaluate for Defaults {
         for default in kind.defaults() {
             let keys = ["spec", default.key];
             let Some(entry) = self.0.list(kind, default.rule).first() else { continue };
-            if text_at(object, &keys) == Ok("") {
+            let is_empty = text_at(object, &keys) == Ok("");
+            cx.trace.begin(&entry.policy, entry.field);
+            cx.trace.tell(|| {
+                let step = Step::new(trace::Kind::Match, keys.join(".")).holds(is_empty);
+                step.compared("not set", object.at_path(&keys))
+            });
+            if is_empty {
                 object = object.with_path(cx.arena, &keys, Json::String(&entry.text));
                 outcomes.push(Outcome {
                     message: cx

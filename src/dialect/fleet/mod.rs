@@ -81,6 +81,7 @@ impl Dialect for Fleet {
                 namespace: Some(Arc::clone(&first.id.namespace)),
                 targets: Arc::clone(&targets),
                 guard: None,
+                companions: members.iter().skip(1).map(|it| Arc::clone(&it.id)).collect(),
                 action: Action::Deny,
                 evaluator,
             };

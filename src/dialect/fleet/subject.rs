@@ -6,6 +6,7 @@ use super::rules::Rule;
 use crate::model::json::Json;
 use crate::model::program::Context;
 use crate::model::request::Operation;
+use crate::model::trace::{self, Step};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -109,7 +110,12 @@ impl Kind {
         let unchanged = request.operation == Operation::Update
             && !request.old_object.is_null()
             && kind.checks().iter().all(|check| check.reads_alike(request.old_object, cx.object));
-        (!exempt && !unchanged).then_some(kind)
+        if exempt || unchanged {
+            let text = if exempt { "an exempt user" } else { "an update of no checked field" };
+            cx.trace.tell(|| Step::new(trace::Kind::Exclude, text).holds(true));
+            return None;
+        }
+        Some(kind)
     }
 
     pub fn defaults(self) -> &'static [Default] {

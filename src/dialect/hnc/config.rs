@@ -10,6 +10,7 @@ use super::{Installation, decode};
 use crate::model::budget::{Halt, Lane};
 use crate::model::program::Context;
 use crate::model::request::Operation;
+use crate::model::trace::{Kind, Step};
 
 pub const KIND: &str = "HNCConfiguration";
 const NAME: &str = "config";
@@ -57,8 +58,9 @@ fn check_types<'a>(
     let (mut modes, mut seen, mut sound) = (Modes::new(), BTreeSet::new(), true);
     for (index, entry) in entries.iter().enumerate() {
         let (path, resolved) = (format!("spec.resources[{index}]"), entry.resolve(cx)?);
+        let mut holds = true;
         let mut fail = |cause, message: String| {
-            sound = false;
+            holds = false;
             report.invalid(&INVALID, &path, cause, &message);
         };
         match &resolved {
@@ -75,6 +77,8 @@ fn check_types<'a>(
         if !seen.insert(resolved.ok()) {
             fail("FieldValueDuplicate", format!("Duplicate value: {entry}"));
         }
+        sound &= holds;
+        cx.trace.tell(|| Step::new(Kind::Field, format_args!("{path} {entry}")).holds(holds));
         if entry.mode().is_none() {
             let message = format!(
                 "{:?} is no mode; expected Propagate, AllowPropagate, Ignore or Remove",
@@ -102,6 +106,8 @@ fn first_conflicts<'a>(
     for ((found, mode), list) in types.iter().zip(lists) {
         let sources = hnc.propagation.sources(cx.budget, *found, *mode, list?)?;
         let conflicts = conflicts::find(&forest, &sources, cx.budget)?;
+        let text = format_args!("propagating {found} overwrites nothing");
+        cx.trace.tell(|| Step::new(Kind::Validation, text).holds(conflicts.listed.is_empty()));
         if !conflicts.listed.is_empty() {
             return Ok(Some((*found, conflicts)));
         }

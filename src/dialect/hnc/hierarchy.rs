@@ -8,6 +8,7 @@ use super::status::{About, Report, Stop};
 use super::{Installation, decode};
 use crate::model::program::Context;
 use crate::model::text::shorten;
+use crate::model::trace::{Kind, Step};
 
 pub const KIND: &str = "HierarchyConfiguration";
 pub const RESOURCE: &str = "hierarchyconfigurations";
@@ -27,7 +28,14 @@ pub fn check<'a>(
     report: &mut Report<'_, 'a>,
 ) -> Result<(), Stop> {
     let parent = decode(cx, cx.object, KIND, |root| root.get("spec").get("parent").string())?;
-    match objection(&hnc.namespaces, cx, parent.filter(|parent| !parent.is_empty()))? {
+    let objection = objection(&hnc.namespaces, cx, parent.filter(|parent| !parent.is_empty()))?;
+    cx.trace.tell(|| {
+        let expected =
+            "no new parent, or a managed namespace that exists and is not below this one";
+        let step = Step::new(Kind::Field, "spec.parent").holds(objection.is_none());
+        step.compared(expected, cx.object.at_path(&["spec", "parent"]))
+    });
+    match objection {
         Some(Objection::Forbidden(cause)) => report.forbidden(&ABOUT, &cause),
         Some(Objection::IllegalParent(cause)) => {
             report.conflict(&ABOUT, &format!("illegal parent: {cause}"))

@@ -25,6 +25,7 @@ use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Voice};
 use crate::model::program::{Broken, Context, Evaluate, OwnHook, Program, Target};
 use crate::model::request::Operation;
 use crate::model::spec::{Diagnostics, Field};
+use crate::model::trace::{Kind, Step};
 
 pub struct Hnc;
 
@@ -106,6 +107,7 @@ impl Dialect for Hnc {
                 namespace: None,
                 targets: [target].into(),
                 guard: None,
+                companions: Box::default(),
                 action: Action::Deny,
                 evaluator: match installation.clone() {
                     Ok(installation) => Box::new(Validator { id, installation, check }),
@@ -136,6 +138,7 @@ impl Evaluate for Validator {
         let mut report = Report { policy: &self.id, arena: cx.arena, outcomes };
         // The manager writes the status of both kinds, also of an object that is not valid.
         if cx.request.groups().any(|group| group == self.installation.account_group) {
+            cx.trace.tell(|| Step::new(Kind::Exclude, "a service account of HNC").holds(true));
             report.allow("HNC SA");
             return Ok(());
         }

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use crate::expr::names;
 use crate::model::json::Json;
+use crate::model::library;
 
 /// Follows the name of an ancestor in the label that gives its distance.
 const TREE_SUFFIX: &str = ".tree.hnc.x-k8s.io/depth";
@@ -81,13 +82,8 @@ fn of_labels(text: &str) -> Option<Vec<Requirement<'_>>> {
     if text.trim_matches(BLANKS).is_empty() {
         return Some(Vec::new());
     }
-    let mut in_set = false;
-    let separates = |character| {
-        in_set = character == '(' || in_set && character != ')';
-        character == ',' && !in_set
-    };
     let (mut requirements, mut equalities) = (Vec::new(), std::collections::BTreeMap::new());
-    for part in text.split(separates).map(|part| part.trim_matches(BLANKS)) {
+    for part in library::Requirement::split(text).map(|part| part.trim_matches(BLANKS)) {
         if let Some((head, set)) = part.split_once('(') {
             let (key, word) = head.trim_end_matches(BLANKS).rsplit_once(BLANKS)?;
             let negated = ["in", "notin"].contains(&word).then_some(word == "notin")?;

@@ -54,6 +54,7 @@ impl FailureAction {
     }
 
     /// The first override that applies decides.
+    #[inline]
     pub fn enforces_for(&self, cx: &Context<'_>) -> Result<bool> {
         for entry in &self.overrides {
             if !entry.namespaces.is_empty() && !any_matches(&entry.namespaces, cx.request.namespace)

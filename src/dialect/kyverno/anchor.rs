@@ -20,20 +20,21 @@ pub enum Anchor {
 
 impl Anchor {
     /// The anchor of a key, and the key without it.
+    #[inline]
     pub fn split(key: &str) -> (Self, &str) {
-        let parts = key.trim().strip_suffix(')').and_then(|key| key.split_once('('));
-        let Some((mark, inner)) = parts.filter(|(_, inner)| !inner.is_empty()) else {
+        if key.as_bytes().last().is_some_and(u8::is_ascii_alphanumeric) {
             return (Self::None, key);
-        };
-        let anchor = match mark {
-            "" => Self::Condition,
-            "<" => Self::Global,
-            "=" => Self::Equality,
-            "^" => Self::Existence,
-            "X" => Self::Negation,
-            "+" => Self::AddIfAbsent,
+        }
+        let marked = key.trim();
+        let (anchor, start) = match marked.as_bytes() {
+            [b'(', _, .., b')'] => (Self::Condition, 1),
+            [b'<', b'(', _, .., b')'] => (Self::Global, 2),
+            [b'=', b'(', _, .., b')'] => (Self::Equality, 2),
+            [b'^', b'(', _, .., b')'] => (Self::Existence, 2),
+            [b'X', b'(', _, .., b')'] => (Self::Negation, 2),
+            [b'+', b'(', _, .., b')'] => (Self::AddIfAbsent, 2),
             _ => return (Self::None, key),
         };
-        (anchor, inner)
+        (anchor, marked.get(start..marked.len() - 1).unwrap_or_default())
     }
 }

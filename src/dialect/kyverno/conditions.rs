@@ -5,6 +5,7 @@ use super::operators::{OPERATORS, Operator};
 use super::variables::{Scope, Template, Tree};
 use crate::model::json::Json;
 use crate::model::spec::{Field, Severity};
+use crate::model::trace::{Kind, Step, excerpt};
 
 #[derive(Default)]
 pub struct Conditions {
@@ -15,7 +16,7 @@ pub struct Conditions {
 
 pub struct Condition {
     pub key: Tree,
-    operator: Operator,
+    operator: &'static (&'static str, Operator),
     pub value: Tree,
     pub message: Template,
 }
@@ -40,39 +41,52 @@ impl Conditions {
         self.any.is_none() && self.all.is_empty()
     }
 
-    pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<(bool, Decisive<'a>)> {
-        let arena = scope.cx().arena;
-        let (mut met, mut unmet) = (Decisive::new_in(arena), Decisive::new_in(arena));
-        let mut test = |condition: &'a Condition| {
-            let (holds, key) = condition.evaluate(scope)?;
-            if holds { &mut met } else { &mut unmet }.push((condition, key));
-            Result::<_>::Ok(holds)
+    /// An explanation shows them together as `kind`.
+    #[inline]
+    pub fn evaluate<'a>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        kind: Kind,
+    ) -> Result<(bool, Decisive<'a>)> {
+        let cx = scope.cx();
+        if self.is_empty() && kind != Kind::Deny {
+            return Ok((true, Decisive::new_in(cx.arena)));
+        }
+        let (mark, result) = (cx.trace.mark(), self.decide(scope));
+        cx.trace.sum_up(mark, || Step::new(kind, "").answered(result.as_ref().map(|it| it.0)));
+        result
+    }
+
+    fn decide<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<(bool, Decisive<'a>)> {
+        let cx = scope.cx();
+        let (mut met, mut unmet) = (Decisive::new_in(cx.arena), Decisive::new_in(cx.arena));
+        // Whether one of `list` has the answer `decisive`.
+        let mut find = |decisive: bool, list: &'a [Condition]| {
+            let (mut rest, name) = (list.iter(), if decisive { "any" } else { "all" });
+            while let Some(condition) = rest.next() {
+                let (holds, key) = condition.evaluate(scope, name)?;
+                if holds { &mut met } else { &mut unmet }.push((condition, key));
+                if holds == decisive {
+                    rest.for_each(|later| cx.trace.tell(|| later.step(name).unevaluated()));
+                    return Ok(true);
+                }
+            }
+            Result::<_>::Ok(false)
         };
-        let mut holds = self.any.is_none();
-        for condition in self.any.iter().flatten() {
-            if test(condition)? {
-                holds = true;
-                break;
-            }
-        }
+        let any = self.any.as_ref().map_or(Ok(true), |list| find(true, list))?;
         // Upstream tries `all` even when `any` has failed, so an error there still counts.
-        for condition in &self.all {
-            if !test(condition)? {
-                holds = false;
-                break;
-            }
-        }
+        let holds = !find(false, &self.all)? && any;
         Ok((holds, if holds { met } else { unmet }))
     }
 }
 
-fn read_operator(name: &str, field: &Field<'_>) -> Option<Operator> {
+fn read_operator(name: &str, field: &Field<'_>) -> Option<&'static (&'static str, Operator)> {
     const INVALID: &str = "entered value of `operator` is invalid";
     let found = OPERATORS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
     match found {
         None if name.is_empty() => {}
         None => {
-            let names = OPERATORS.map(|(known, _)| known).join(", ");
+            let names = OPERATORS.each_ref().map(|(known, _)| *known).join(", ");
             field.fail(format!("{INVALID}; expected one of {names}, found {name:?}"));
         }
         Some((known, _)) if *known != name => field.refuse(format!("{INVALID}; write {known}")),
@@ -82,7 +96,7 @@ fn read_operator(name: &str, field: &Field<'_>) -> Option<Operator> {
         ),
         Some(_) => {}
     }
-    found.map(|(_, operator)| *operator)
+    found
 }
 
 impl Condition {
@@ -106,19 +120,49 @@ impl Condition {
         Some(Self { key, operator, value, message: Template::read(&field.get("message")) })
     }
 
-    fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<(bool, Json<'a>)> {
-        let key = self
+    fn step(&self, list: &str) -> Step {
+        let Self { key, operator: (operator, _), value, .. } = self;
+        Step::new(Kind::Condition, format_args!("{list}: {key} {operator} {value}"))
+    }
+
+    /// Whether it holds, and the value of its key.
+    #[inline]
+    fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>, list: &str) -> Result<(bool, Json<'a>)> {
+        let (trace, operator) = (scope.cx().trace, self.operator.0);
+        let (mark, mut operands) = (trace.mark(), [Json::Null; 2]);
+        let result = self.compare(scope, &mut operands);
+        let [key, value] = &operands;
+        trace.sum_up(mark, || match (&result, self.value.constant()) {
+            (Ok(holds), Some(_)) => {
+                self.step(list).holds(*holds).compared(format_args!("{operator} {value}"), *key)
+            }
+            (Ok(holds), None) => Step {
+                against: Some(excerpt(*value)),
+                ..self.step(list).holds(*holds).compared(operator, *key)
+            },
+            (Err(cause), _) => self.step(list).error(cause),
+        });
+        Ok((result?, *key))
+    }
+
+    /// Leaves the operands where the caller has them, which saves handing them up.
+    fn compare<'a>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        [key, value]: &mut [Json<'a>; 2],
+    ) -> Result<bool> {
+        *key = self
             .key
             .render(scope)
             .during(format_args!("failed to substitute variables in condition key"))?;
-        let value = self
+        *value = self
             .value
             .render(scope)
             .during(format_args!("failed to substitute variables in condition value"))?;
-        scope.cx().budget.charge_for(key)?;
+        scope.cx().budget.charge_for(*key)?;
         if self.value.constant().is_none() {
-            scope.cx().budget.charge_for(value)?;
+            scope.cx().budget.charge_for(*value)?;
         }
-        Ok((self.operator.holds(scope.cx(), key, value)?, key))
+        Ok(self.operator.1.holds(scope.cx(), *key, *value)?)
     }
 }

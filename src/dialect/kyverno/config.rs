@@ -13,6 +13,7 @@ use crate::model::json::Json;
 use crate::model::library::Library;
 use crate::model::program::{Context, Guard};
 use crate::model::share::Narrowing;
+use crate::model::trace::{Kind, Step};
 
 /// What Kyverno's chart sets, less the filters for Kyverno's own objects.
 const CHART_DEFAULTS: Json<'static> = Json::Object(&[
@@ -185,8 +186,19 @@ impl Guard for Door {
     fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt> {
         // What is on record has passed the gate when it was admitted.
         let gate = self.gate().filter(|_| cx.focus.is_none_or(|it| it.rule.is_none()));
-        Ok(self.config.leaves_out(cx).caught()? != Ok(true)
-            && gate.map_or(Ok(true), |it| it.admits(cx))?)
+        let mark = cx.trace.mark();
+        let is_filtered = self.config.leaves_out(cx).caught()? == Ok(true);
+        if !is_filtered && gate.map_or(Ok(true), |it| it.admits(cx))? {
+            cx.trace.retract(mark);
+            return Ok(true);
+        }
+        let keys = match is_filtered {
+            true => "resourceFilters or excluded users",
+            false => "webhooks or matchConditions",
+        };
+        let step = || Step::new(Kind::Exclude, format_args!("{keys} of Kyverno's ConfigMap"));
+        cx.trace.sum_up(mark, || step().holds(true));
+        Ok(false)
     }
 
     fn narrowing(&self) -> Option<&Narrowing> {

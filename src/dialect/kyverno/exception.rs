@@ -10,6 +10,7 @@ use super::variables::Scope;
 use crate::expr::pod_security::Exclusion;
 use crate::model::policy::PolicyId;
 use crate::model::spec::Field;
+use crate::model::trace::{Kind, Step};
 
 pub struct Exception {
     pub id: Arc<PolicyId>,
@@ -54,9 +55,14 @@ impl Exception {
         candidate: &Candidate<'_, 'a>,
         scope: &Scope<'_, 'a>,
     ) -> Result<bool> {
-        if !self.matching.matches(candidate, Role::Exception)? {
-            return Ok(false);
-        }
-        Ok(matches!(self.conditions.evaluate(scope).caught()?, Ok((true, _))))
+        let (trace, mark) = (candidate.cx.trace, candidate.cx.trace.mark());
+        let applies = self.matching.matches(candidate, Role::Exception)?
+            && matches!(
+                self.conditions.evaluate(scope, Kind::Preconditions).caught()?,
+                Ok((true, _))
+            );
+        let name = format_args!("{}/{}", self.id.namespace, self.id.name);
+        trace.sum_up(mark, || Step::new(Kind::Exception, name).holds(applies));
+        Ok(applies)
     }
 }

@@ -3,11 +3,13 @@
 use crate::expr::jmespath;
 use crate::model::budget::Halt;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Fault {
     /// The rule could not be evaluated, in upstream's words.
+    #[error("{0}")]
     Error(String),
     /// Passed up untouched.
+    #[error("{0}")]
     Halt(Halt),
 }
 

@@ -6,6 +6,7 @@ use super::fault::Result;
 use super::variables::{Element, Query, Scope};
 use crate::model::json::Json;
 use crate::model::spec::Field;
+use crate::model::trace::{Kind, Step};
 
 const MAX_DEPTH: usize = 8;
 
@@ -42,7 +43,10 @@ impl Loop {
         scope: &Scope<'_, 'a>,
     ) -> Result<impl DoubleEndedIterator<Item = Element<'a>> + use<'a>> {
         let (cx, depth) = (scope.cx(), self.depth);
-        let items = match self.list.evaluate(scope)? {
+        let (mark, list) = (cx.trace.mark(), self.list.evaluate(scope));
+        let step = || Step::new(Kind::Expression, format_args!("list: {}", self.list.source));
+        cx.trace.sum_up(mark, || step().valued(list.as_ref().copied()));
+        let items = match list? {
             Json::Array(items) => items,
             other => cx.arena.alloc([other]),
         };
@@ -60,7 +64,28 @@ impl Loop {
         element: Element<'a>,
         body: impl FnOnce(&Scope<'_, 'a>) -> T,
     ) -> T {
-        scope.enter(Some(element), &self.context, body)
+        self.judge(scope, element, body, |_| None)
+    }
+
+    /// As [`Self::enter`], where `holds` tells whether the element has passed.
+    pub fn judge<'a, T>(
+        &'a self,
+        scope: &Scope<'_, 'a>,
+        element: Element<'a>,
+        body: impl FnOnce(&Scope<'_, 'a>) -> T,
+        holds: impl FnOnce(&T) -> Option<bool>,
+    ) -> T {
+        let (trace, mark) = (scope.cx().trace, scope.cx().trace.mark());
+        let result = scope.enter(Some(element), &self.context, |scope| {
+            let result = body(scope);
+            scope.tell_unread();
+            result
+        });
+        trace.sum_up(mark, || Step {
+            holds: holds(&result),
+            ..Step::new(Kind::Element, self.label(element)).value(element.value)
+        });
+        result
     }
 
     pub fn has_lookups(&self) -> bool {

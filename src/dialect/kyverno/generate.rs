@@ -3,8 +3,8 @@
 
 use super::fault::{Explain, Result};
 use super::foreach::Loop;
+use super::judged::Judged;
 use super::objects::{Kind, Query};
-use super::rule::Judged;
 use super::variables::{Scope, Template, Tree};
 use crate::expr::api_path::is_name;
 use crate::expr::wildcard::has_wildcard;
@@ -14,6 +14,7 @@ use crate::model::outcome::{Status, Write};
 use crate::model::policy::PolicyId;
 use crate::model::spec::Field;
 use crate::model::text::count;
+use crate::model::trace;
 
 const PATTERN: [&str; 8] =
     ["apiVersion", "kind", "namespace", "name", "uid", "data", "clone", "cloneList"];
@@ -97,7 +98,7 @@ impl Generation {
                 elements.during(format_args!("failed to evaluate list {}", each.list.source))?
             {
                 let added = each.enter(scope, element, |scope| {
-                    match each.preconditions.evaluate(scope)?.0 {
+                    match each.preconditions.evaluate(scope, trace::Kind::Preconditions)?.0 {
                         true => pattern.add_objects(scope, &mut made),
                         false => Ok(()),
                     }
@@ -125,11 +126,10 @@ impl Generation {
                 (Status::Pass, format!("generates {}", count(writes.len(), "object", "objects")))
             }
         };
-        Ok(Judged {
-            writes: cx.arena.alloc_slice_fill_iter(writes),
-            sources: cx.arena.alloc_slice_copy(&made.sources),
-            ..Judged::new(status, cx.arena.alloc_str(&message))
-        })
+        Ok(Judged::new(status, cx.arena.alloc_str(&message)).with(cx, |it| {
+            it.writes = cx.arena.alloc_slice_fill_iter(writes);
+            it.sources = cx.arena.alloc_slice_copy(&made.sources);
+        }))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Kinds as Kyverno writes them: `Pod`, `apps/v1/Deployment`, `Pod/exec`, `*`.
 
+use std::fmt;
+
 use super::fault::{Explain, Result};
 use crate::expr::wildcard::{has_wildcard, matches};
 use crate::model::kinds::plural;
@@ -36,6 +38,14 @@ fn is_version(text: &str) -> bool {
         return text == "*";
     };
     matches!(rest.trim_matches(|c: char| c.is_ascii_digit()), "" | "alpha" | "beta")
+}
+
+impl fmt::Display for KindSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let prefix = [&*self.group, &self.version].into_iter().skip_while(|part| *part == "*");
+        let below = Some(&*self.subresource).filter(|below| !below.is_empty());
+        f.write_str(&Vec::from_iter(prefix.chain([&*self.kind]).chain(below)).join("/"))
+    }
 }
 
 impl KindSelector {
@@ -93,6 +103,12 @@ impl KindSelector {
             self.subresource.is_empty() || (&*self.kind, &*self.subresource) == ("*", "*");
         targets.extend(names_main.then_some(main));
         targets
+    }
+
+    /// The kind, if that is all that it names.
+    pub fn plain_kind(&self) -> Option<&str> {
+        let is_plain = [&*self.group, &self.version, &self.subresource] == ["*", "*", ""];
+        (is_plain && !has_wildcard(&self.kind)).then_some(&self.kind)
     }
 
     /// Whether this is the kind of the request's resource and, exactly, its subresource.

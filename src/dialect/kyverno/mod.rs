@@ -17,6 +17,7 @@ mod fault;
 mod foreach;
 mod gate;
 mod generate;
+mod judged;
 mod kinds;
 mod lint;
 mod mutate;
@@ -212,6 +213,7 @@ impl Dialect for Kyverno {
             } else {
                 format!("{}/{}", id.namespace, id.name)
             };
+            let exceptions = exceptions.get(&key).map_or(&[][..], Vec::as_slice);
             let phases = [Phase::Mutate, Phase::Validate, Phase::Background];
             let triggers = Stage::at_admission(settings).map(|it| (Phase::Background, it));
             let all = phases.map(|it| (it, Stage::Work)).into_iter().chain(triggers);
@@ -229,6 +231,7 @@ impl Dialect for Kyverno {
                         if stage == Stage::Idle { compiled.audit_action() } else { action };
                     programs.push(Program {
                         policy: Arc::clone(id),
+                        companions: exceptions.iter().map(|it| Arc::clone(&it.id)).collect(),
                         class: HookClass::of(
                             id,
                             hook,
@@ -248,7 +251,7 @@ impl Dialect for Kyverno {
                             phase,
                             config: Arc::clone(&config),
                             globals: Arc::clone(&globals),
-                            exceptions: exceptions.get(&key).cloned().unwrap_or_default(),
+                            exceptions: exceptions.to_vec(),
                             key: key.clone(),
                             leaves,
                             stage,

@@ -34,7 +34,7 @@ pub enum Set {
     AllNotIn,
 }
 
-pub const OPERATORS: [(&str, Operator); 18] = [
+pub static OPERATORS: [(&str, Operator); 18] = [
     ("Equal", Operator::Equals),
     ("Equals", Operator::Equals),
     ("NotEqual", Operator::NotEquals),
@@ -182,14 +182,11 @@ impl Set {
                 return Ok(Some(self.is_deprecated() || !self.is_negative()));
             }
             Json::String(text) => {
-                match (Test::range(text).filter(|_| !self.is_deprecated()), self.list_in(cx, text))
-                {
-                    (Some(range), _) => {
-                        return self.quantify(keys, |key| Ok(self.in_range(&range, key))).map(Some);
-                    }
-                    (None, Some(values)) => values,
-                    (None, None) => return Ok(None),
+                if let Some(range) = Test::range(text).filter(|_| !self.is_deprecated()) {
+                    return self.quantify(keys, |key| Ok(self.in_range(&range, key))).map(Some);
                 }
+                let Some(values) = self.list_in(cx, text) else { return Ok(None) };
+                values
             }
             Json::Int(_) | Json::Float(_) | Json::Bool(_)
                 if matches!(self, Self::AnyIn | Self::AnyNotIn) =>

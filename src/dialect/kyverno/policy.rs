@@ -9,7 +9,6 @@ use crate::expr::cel_policy::{Expression, Reader, Style};
 use crate::model::background::Duty;
 use crate::model::outcome::Action;
 use crate::model::program::{FailurePolicy, Phase, Target};
-use crate::model::request::Operations;
 use crate::model::spec::{Diagnostics, Field};
 
 pub struct Compiled {
@@ -185,14 +184,13 @@ impl Compiled {
     }
 
     fn find_targets(&self, phase: Phase) -> Targets {
-        let operations =
-            if phase == Phase::Validate { Operations::ALL } else { Operations::WRITES };
         let (mut targets, mut seen) = (Targets::default(), foldhash::HashSet::default());
         for (list, enforces) in [(&mut targets.enforced, true), (&mut targets.audited, false)] {
             let rules = self.rules_of(phase).filter(|rule| self.may_deny(rule) == enforces);
-            let variants = rules.flat_map(|rule| &rule.variants);
-            let all = variants.flat_map(|variant| variant.matching.targets(operations));
-            *list = all.filter(|target| seen.insert(target.clone())).collect();
+            *list = rules
+                .flat_map(Rule::targets)
+                .filter(|target| seen.insert(target.clone()))
+                .collect();
         }
         targets
     }

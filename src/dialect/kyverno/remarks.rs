@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::fault::Explain;
-use super::rule::Judged;
+use super::judged::Judged;
 use super::variables::{Scope, Template};
 use crate::expr::image::Image;
 use crate::expr::pod_controller::pod_path;
@@ -38,19 +38,33 @@ impl Properties {
             properties.extend(value.text(scope).caught()?.ok().map(|text| (&**key, text)));
         }
         let properties = arena.alloc_slice_copy(&properties);
-        judged.remarks = Some(arena.alloc(Remarks { properties, ..known }));
+        *judged = judged.remarked(scope.cx(), Remarks { properties, ..known });
         Ok(())
     }
 }
 
 impl<'a> Judged<'a> {
+    fn remarked(self, cx: &Context<'a>, remarks: Remarks<'a>) -> Self {
+        self.with(cx, |it| it.remarks = Some(cx.arena.alloc(remarks)))
+    }
+
     pub fn lifted_by(
         self,
         cx: &Context<'a>,
         exceptions: impl ExactSizeIterator<Item = &'a PolicyId>,
     ) -> Self {
         let exceptions = cx.arena.alloc_slice_fill_iter(exceptions);
-        Self { remarks: Some(cx.arena.alloc(Remarks { exceptions, properties: &[] })), ..self }
+        self.remarked(cx, Remarks { exceptions, ..Remarks::default() })
+    }
+
+    #[inline]
+    pub fn eased_by(self, cx: &Context<'a>, exceptions: &[&'a PolicyId]) -> Self {
+        if exceptions.is_empty() {
+            return self;
+        }
+        let partial_exceptions = cx.arena.alloc_slice_copy(exceptions);
+        let known = self.remarks.copied().unwrap_or_default();
+        self.remarked(cx, Remarks { partial_exceptions, ..known })
     }
 }
 
@@ -81,5 +95,5 @@ pub fn of_pod_security<'a>(
         ("controlsJSON", &json!(Vec::from_iter(violations.iter().map(control))).to_string()),
     ];
     let properties = properties.map(|(key, value)| (key, &*cx.arena.alloc_str(value)));
-    cx.arena.alloc(Remarks { properties: cx.arena.alloc(properties), exceptions: &[] })
+    cx.arena.alloc(Remarks { properties: cx.arena.alloc(properties), ..Remarks::default() })
 }

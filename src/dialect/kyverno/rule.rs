@@ -3,18 +3,17 @@
 use super::action::FailureAction;
 use super::conditions::Conditions;
 use super::context::Entry;
-use super::fault::{Explain, Result};
+use super::fault::Result;
 use super::generate::Generation;
 use super::mutate::{Mutation, Targeted};
 use super::remarks::Properties;
 use super::selection::{Candidate, Role, Selection};
 use super::validate::Validation;
-use crate::model::budget::Halt;
 use crate::model::json::Json;
-use crate::model::outcome::{Action, Outcome, Remarks, Status, Write};
-use crate::model::policy::PolicyId;
-use crate::model::program::{Context, Phase};
+use crate::model::program::{Context, Phase, Target};
+use crate::model::request::Operations;
 use crate::model::spec::Field;
+use crate::model::text::is_same;
 
 pub struct Rule {
     /// The rule as it was written comes first.
@@ -44,78 +43,8 @@ pub struct Variant {
     pub template: &'static [&'static str],
     /// The message of a pass.
     pub passed: Box<str>,
-}
-
-/// What a rule made of a request.
-#[derive(Clone, Copy)]
-pub struct Judged<'a> {
-    pub status: Status,
-    pub message: &'a str,
-    pub path: &'a str,
-    pub findings: &'a [&'a str],
-    pub mutated: Option<Json<'a>>,
-    pub writes: &'a [Write<'a>],
-    pub sources: &'a [Json<'a>],
-    pub deferred: bool,
-    pub annotations: &'a [(&'a str, &'a str)],
-    pub remarks: Option<&'a Remarks<'a>>,
-}
-
-impl<'a> Judged<'a> {
-    pub fn new(status: Status, message: &'a str) -> Self {
-        Self {
-            status,
-            message,
-            path: "",
-            findings: &[],
-            mutated: None,
-            writes: &[],
-            sources: &[],
-            deferred: false,
-            annotations: &[],
-            remarks: None,
-        }
-    }
-
-    /// Says that the request triggers the rule.
-    pub fn deferred() -> Self {
-        Self { deferred: true, ..Self::new(Status::Pass, "") }
-    }
-
-    pub fn outcome(self, policy: &'a PolicyId, rule: &'a str, action: Action) -> Outcome<'a> {
-        let Self {
-            status,
-            message,
-            path,
-            findings,
-            mutated,
-            writes,
-            sources,
-            deferred,
-            annotations,
-            remarks,
-        } = self;
-        Outcome {
-            action,
-            message,
-            path,
-            findings,
-            mutated,
-            writes,
-            sources,
-            deferred,
-            annotations,
-            remarks,
-            ..Outcome::new(policy, rule, status)
-        }
-    }
-
-    /// Turns an error into a result of that status.
-    pub fn or_error(cx: &Context<'a>, result: Result<Option<Self>>) -> Result<Option<Self>, Halt> {
-        Ok(result
-            .caught()?
-            .unwrap_or_else(|cause| Some(Self::new(Status::Error, cx.arena.alloc_str(&cause)))))
-    }
+    /// Present where these alone decide for a main resource, as in most rules.
+    plain_kinds: Option<Vec<(Box<str>, Operations)>>,
 }
 
 impl Variant {
@@ -127,6 +56,7 @@ impl Variant {
     ) -> Self {
         Self {
             name: name.into(),
+            plain_kinds: matching.plain_kinds().filter(|_| excluding.filters.is_empty()),
             matching,
             excluding,
             template,
@@ -134,7 +64,17 @@ impl Variant {
         }
     }
 
+    #[inline]
     pub fn selects(&self, candidate: &Candidate<'_, '_>) -> Result<bool> {
+        let Context { request, trace, .. } = candidate.cx;
+        if let Some(kinds) = &self.plain_kinds
+            && request.subresource.is_empty()
+            && !trace.is_on()
+        {
+            return Ok(kinds.iter().any(|(kind, operations)| {
+                is_same(kind, request.kind.name) && operations.contains(candidate.operation)
+            }));
+        }
         Ok(self.matching.matches(candidate, Role::Match)?
             && !self.excluding.matches(candidate, Role::Exclude)?)
     }
@@ -176,6 +116,12 @@ impl Rule {
             rule
         };
         given.into_iter().map(compile).collect()
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = Target> {
+        let unnamed =
+            if self.phase == Phase::Validate { Operations::ALL } else { Operations::WRITES };
+        self.variants.iter().flat_map(move |variant| variant.matching.targets(unnamed))
     }
 
     fn read(field: &Field<'_>, key: &str, inherited: &FailureAction) -> Self {

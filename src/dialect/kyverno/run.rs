@@ -6,8 +6,9 @@ use super::config::Config;
 use super::context::Globals;
 use super::exception::Exception;
 use super::fault::{Explain, Result};
+use super::judged::Judged;
 use super::policy::Compiled;
-use super::rule::{Effect, Judged, Rule, Variant};
+use super::rule::{Effect, Rule, Variant};
 use super::selection::{Candidate, User};
 use super::validate::Validation;
 use super::variables::{Scope, Subject};
@@ -21,6 +22,9 @@ use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, FailurePolicy, Phase, Target};
 use crate::model::request::{Operation, Operations, Request};
+use crate::model::trace::{Kind, Step};
+
+pub const NOT_IN_ITSELF: &str = "a Namespace is not inside itself";
 
 pub struct Runner {
     pub id: Arc<PolicyId>,
@@ -68,10 +72,10 @@ impl Evaluate for Runner {
         if self.leaves.iter().any(|target| target.admits(cx.request)) {
             return Ok(());
         }
-        // A Namespace is not inside itself, so its own Policies do not govern it.
         if !self.id.namespace.is_empty()
             && (cx.request.kind.group, cx.request.kind.name) == ("", "Namespace")
         {
+            cx.trace.tell(|| Step::new(Kind::Exclude, NOT_IN_ITSELF).holds(true));
             return Ok(());
         }
         if !self.policy.conditions.is_empty() {
@@ -90,11 +94,15 @@ impl Evaluate for Runner {
                 }
             }
         }
-        let mut cx = *cx;
+        let (mut cx, is_pod) = (*cx, cx.request.kind.name == "Pod");
         // Under `applyRules: One`, whether a rule that audits and one that enforces have applied.
         let (mut audited, mut enforced) = (false, false);
         for rule in self.policy.rules_of(self.phase) {
             for variant in &rule.variants {
+                // The commonest request of all need not try the rules for controllers.
+                if !variant.template.is_empty() && is_pod {
+                    break;
+                }
                 let object = if cx.object.is_null() { cx.request.old_object } else { cx.object };
                 let candidate = Candidate {
                     cx: &cx,
@@ -102,14 +110,12 @@ impl Evaluate for Runner {
                     operation: cx.request.operation,
                     user: User::OfRequest,
                 };
-                // The commonest request of all need not try the rules for controllers.
-                if !variant.template.is_empty() && cx.request.kind.name == "Pod" {
-                    continue;
-                }
                 if cx.focus.and_then(|focus| focus.rule).is_some_and(|only| *only != *variant.name)
                 {
                     continue;
                 }
+                cx.trace.begin(&self.id, &variant.name);
+                let mark = cx.trace.mark();
                 // A deletion is a trigger only for a rule that names it.
                 if self.phase == Phase::Background
                     && !variant
@@ -122,6 +128,13 @@ impl Evaluate for Runner {
                 }
                 let selected = variant.selects(&candidate).caught()?;
                 if selected == Ok(false) {
+                    // Nobody asks why a rule that was generated for other kinds did not match.
+                    if cx.trace.is_on()
+                        && !variant.template.is_empty()
+                        && variant.matching.kinds().all(|it| *it.kind != *cx.request.kind.name)
+                    {
+                        cx.trace.retract(mark);
+                    }
                     continue;
                 }
                 let enforces = rule.action.enforces_for(&cx).caught()?;
@@ -132,6 +145,8 @@ impl Evaluate for Runner {
                     &mut audited
                 };
                 if *applied && self.policy.stops_at_first {
+                    let text = "applyRules is One, and an earlier rule has applied";
+                    cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
                     continue;
                 }
                 let started = (self.stage.under(&cx) != Stage::Trigger)
@@ -161,6 +176,11 @@ impl Evaluate for Runner {
             }
         }
         Ok(())
+    }
+
+    fn aims<'r>(&'r self) -> Vec<(&'r str, Vec<Target>)> {
+        let aim = |rule: &'r Rule| Some((&*rule.variants.first()?.name, rule.targets().collect()));
+        self.policy.rules_of(self.phase).filter_map(aim).collect()
     }
 }
 
@@ -242,8 +262,10 @@ impl Runner {
             match &rule.effect {
                 Effect::Validate(validation) if exceptions.is_empty() || partial(validation) => {
                     let judged = validation.evaluate(scope, variant, &[])?;
+                    let partial = Vec::from_iter(exceptions.iter().map(|exception| &*exception.id));
+                    let eased = |judged: Judged<'a>| judged.eased_by(cx, &partial);
                     if judged.is_none_or(|judged| judged.status != Status::Fail) {
-                        return Ok(judged);
+                        return Ok(judged.map(eased));
                     }
                     let excused: Vec<_> =
                         exceptions.iter().flat_map(|exception| &exception.pod_security).collect();
@@ -264,7 +286,7 @@ impl Runner {
                             "skipping the rule evaluation as pre-existing violations are allowed",
                         )));
                     }
-                    Ok(judged)
+                    Ok(judged.map(eased))
                 }
                 Effect::Mutate(_) if cx.request.operation == Operation::Delete => Ok(None),
                 Effect::Mutate(mutation) if exceptions.is_empty() => {
@@ -293,11 +315,13 @@ impl Runner {
         Scope::new(&subject).enter(None, &rule.context, |scope| {
             let mut judged = judge(scope)?;
             judged.iter_mut().try_for_each(|judged| rule.properties.add(scope, judged))?;
+            scope.tell_unread();
             Ok(judged)
         })
     }
 
     /// Conditions of an exception see the object as it is, also under a generated rule.
+    #[inline]
     fn exceptions_for<'a>(
         &'a self,
         rule: &'a Rule,
@@ -354,13 +378,16 @@ impl Runner {
             user: User::Unknown,
         };
         let subject = self.subject(cx, variant, Operation::Create, [old, Json::Null]);
+        let mark = cx.trace.mark();
         let judged = Scope::new(&subject).enter(None, &rule.context, |scope| {
             if !variant.selects(&candidate)? {
                 return Ok(None);
             }
             validation.evaluate(scope, variant, excused)
         });
-        Ok(matches!(judged.caught()?, Ok(Some(Judged { status: Status::Fail, .. }))))
+        let failed = matches!(judged.caught()?, Ok(Some(Judged { status: Status::Fail, .. })));
+        cx.trace.sum_up(mark, || Step::new(Kind::Note, "the old object fails too").holds(failed));
+        Ok(failed)
     }
 }
 
@@ -368,7 +395,7 @@ impl Runner {
 fn unmet_preconditions<'a>(rule: &'a Rule, scope: &Scope<'_, 'a>) -> Result<Option<Judged<'a>>> {
     let (met, decisive) = rule
         .preconditions
-        .evaluate(scope)
+        .evaluate(scope, Kind::Preconditions)
         .during(format_args!("failed to evaluate preconditions"))?;
     if met {
         return Ok(None);

@@ -8,9 +8,11 @@ use crate::expr::selector::Selector;
 use crate::expr::wildcard::matches;
 use crate::model::json::Json;
 use crate::model::lookup::Need;
+use crate::model::manifest::LAST_APPLIED;
 use crate::model::program::{Context, Target};
 use crate::model::request::{Operation, Operations};
 use crate::model::spec::Field;
+use crate::model::trace::{Kind, Step};
 
 #[derive(Clone, Default)]
 pub struct Selection {
@@ -59,6 +61,22 @@ pub enum Role {
     Exception,
 }
 
+/// The part of a filter that a candidate does not meet.
+#[derive(Clone, Copy)]
+enum Miss<'a> {
+    /// It asks for nothing.
+    Empty,
+    Operations,
+    Kinds,
+    Namespaces,
+    Names,
+    Annotations,
+    Selector,
+    User,
+    /// With the labels.
+    NamespaceSelector(Json<'a>),
+}
+
 const FILTER_FIELDS: [&str; 4] = ["resources", "subjects", "roles", "clusterRoles"];
 
 impl Selection {
@@ -91,6 +109,18 @@ impl Selection {
         self.filters.iter().flat_map(|filter| &filter.kinds)
     }
 
+    /// The kinds that it matches, each with its operations, if it asks nothing else.
+    pub fn plain_kinds(&self) -> Option<Vec<(Box<str>, Operations)>> {
+        if self.needs_all && self.filters.len() > 1 || !self.filters.iter().all(Filter::is_plain) {
+            return None;
+        }
+        let kinds = self.filters.iter().flat_map(|filter| {
+            let operations = filter.operations.unwrap_or(Operations::ALL);
+            filter.kinds.iter().map(move |kind| Some((kind.plain_kind()?.into(), operations)))
+        });
+        kinds.collect()
+    }
+
     pub fn names_a_user(&self) -> bool {
         self.filters.iter().any(Filter::names_a_user)
     }
@@ -115,8 +145,16 @@ impl Selection {
     }
 
     pub fn matches(&self, candidate: &Candidate<'_, '_>, role: Role) -> Result<bool> {
-        for filter in &self.filters {
-            if filter.matches(candidate, role)? != self.needs_all {
+        for (position, filter) in self.filters.iter().enumerate() {
+            let miss = filter.miss(candidate, role)?;
+            candidate.cx.trace.tell(|| {
+                let kind = if role == Role::Exclude { Kind::Exclude } else { Kind::Match };
+                let list = if self.needs_all { "all" } else { "any" };
+                let place = (self.filters.len() > 1).then(|| format!("{list}[{position}] "));
+                let (part, step) = filter.explain(miss, candidate, Step::new(kind, ""));
+                Step { text: format!("{}{part}", place.unwrap_or_default()), ..step }
+            });
+            if miss.is_none() != self.needs_all {
                 return Ok(!self.needs_all);
             }
         }
@@ -180,6 +218,29 @@ impl Filter {
         filter
     }
 
+    /// Whether it asks for kinds and operations alone. Every field is named, so that a new one must be.
+    fn is_plain(&self) -> bool {
+        let Self {
+            kinds,
+            operations: _,
+            name,
+            names,
+            namespaces,
+            annotations,
+            selector,
+            namespace_selector,
+            users,
+            groups,
+            roles,
+            cluster_roles,
+        } = self;
+        !kinds.is_empty()
+            && [names, namespaces, users, groups, roles, cluster_roles]
+                .iter()
+                .all(|it| it.is_empty())
+            && matches!((name, annotations, selector, namespace_selector), (None, None, None, None))
+    }
+
     fn names_a_user(&self) -> bool {
         [&self.users, &self.groups, &self.roles, &self.cluster_roles]
             .iter()
@@ -206,55 +267,115 @@ impl Filter {
         !self.names_resources() && !self.names_a_user()
     }
 
-    fn matches(&self, candidate: &Candidate<'_, '_>, role: Role) -> Result<bool> {
+    #[inline]
+    fn miss<'a>(&self, candidate: &Candidate<'_, 'a>, role: Role) -> Result<Option<Miss<'a>>> {
         let (cx, request) = (candidate.cx, candidate.cx.request);
         // Offline there may be no user at all, and `match` then asks only about the resource.
         let asks_user = self.names_a_user()
             && !(role == Role::Match
                 && candidate.user == User::OfRequest
                 && request.user_info.members().is_empty());
-        if !asks_user && !self.names_resources()
-            || self.operations.is_some_and(|listed| !listed.contains(candidate.operation))
-        {
-            return Ok(false);
-        }
-        if !self.kinds.is_empty() && !KindSelector::any_selects(&self.kinds, cx)? {
-            return Ok(false);
-        }
-        if !self.namespaces.is_empty()
+        Ok(Some(if !asks_user && !self.names_resources() {
+            Miss::Empty
+        } else if self.operations.is_some_and(|listed| !listed.contains(candidate.operation)) {
+            Miss::Operations
+        } else if !self.kinds.is_empty() && !KindSelector::any_selects(&self.kinds, cx)? {
+            Miss::Kinds
+        } else if !self.namespaces.is_empty()
             && !any_matches(&self.namespaces, namespace_of(cx, candidate.object))
         {
-            return Ok(false);
-        }
-        if self.names_objects() && !self.matches_metadata(candidate.object.at("metadata")) {
-            return Ok(false);
-        }
-        if asks_user && (candidate.user == User::Unknown || !self.matches_user(cx)?) {
-            return Ok(false);
-        }
-        match &self.namespace_selector {
-            None => Ok(true),
-            Some(_) if request.kind.name == "Namespace" => Ok(role == Role::Exception),
-            Some(selector) => Ok(selects(selector, namespace_labels(cx)?)),
+            Miss::Namespaces
+        } else if let Some(miss) = self.miss_in_metadata(candidate.object) {
+            miss
+        } else if asks_user && (candidate.user == User::Unknown || !self.matches_user(cx)?) {
+            Miss::User
+        } else {
+            let Some(selector) = &self.namespace_selector else { return Ok(None) };
+            let labels = namespace_labels(cx)?;
+            let holds = match request.kind.name {
+                "Namespace" => role == Role::Exception,
+                _ => selects(selector, labels),
+            };
+            return Ok((!holds).then_some(Miss::NamespaceSelector(labels)));
+        }))
+    }
+
+    fn miss_in_metadata(&self, object: Json<'_>) -> Option<Miss<'static>> {
+        let metadata = self.names_objects().then(|| object.at("metadata"))?;
+        let (name, labels, annotations) =
+            (name_in(metadata), metadata.at("labels"), metadata.at("annotations"));
+        if self.name.as_ref().is_some_and(|pattern| !matches(pattern, name))
+            || !self.names.is_empty() && !any_matches(&self.names, name)
+        {
+            Some(Miss::Names)
+        } else if self.annotations.as_ref().is_some_and(|pairs| !has_all(pairs, annotations)) {
+            Some(Miss::Annotations)
+        } else {
+            self.selector.as_ref().filter(|it| !selects(it, labels)).map(|_| Miss::Selector)
         }
     }
 
-    fn matches_metadata(&self, metadata: Json<'_>) -> bool {
-        let name = metadata
-            .at("name")
-            .as_str()
-            .filter(|name| !name.is_empty())
-            .unwrap_or(metadata.at("generateName").text());
-        self.name.as_ref().is_none_or(|pattern| matches(pattern, name))
-            && (self.names.is_empty() || any_matches(&self.names, name))
-            && self
-                .annotations
-                .as_ref()
-                .is_none_or(|pairs| has_all(pairs, metadata.at("annotations")))
-            && self
-                .selector
-                .as_ref()
-                .is_none_or(|selector| selects(selector, metadata.at("labels")))
+    /// The parts that decided, and `step` with what they ask and found.
+    #[cold]
+    fn explain(
+        &self,
+        miss: Option<Miss<'_>>,
+        candidate: &Candidate<'_, '_>,
+        step: Step,
+    ) -> (String, Step) {
+        let (cx, metadata) = (candidate.cx, candidate.object.at("metadata"));
+        let list = |items: &mut dyn Iterator<Item = String>| Vec::from_iter(items).join(", ");
+        let selector = |it: &Option<Selector>| list(&mut it.iter().map(ToString::to_string));
+        let users = [&self.users, &self.groups, &self.roles, &self.cluster_roles];
+        let users = ["users", "groups", "roles", "clusterRoles"].into_iter().zip(users);
+        let sort = cx.request.sort();
+        let describe = |miss| match miss {
+            Miss::Empty => ("resources", "a filter that names something".to_owned(), Json::Null),
+            Miss::Operations => (
+                "operations",
+                list(&mut self.operations.iter().map(ToString::to_string)),
+                Json::String(candidate.operation.as_str()),
+            ),
+            Miss::Kinds => (
+                "kinds",
+                list(&mut self.kinds.iter().map(ToString::to_string)),
+                Json::String(&sort),
+            ),
+            Miss::Namespaces => (
+                "namespaces",
+                self.namespaces.join(", "),
+                Json::String(namespace_of(cx, candidate.object)),
+            ),
+            Miss::Names => (
+                "names",
+                list(&mut self.name.iter().chain(&self.names).map(ToString::to_string)),
+                Json::String(name_in(metadata)),
+            ),
+            Miss::Annotations => (
+                "annotations",
+                list(&mut self.annotations.iter().flatten().map(|(key, it)| format!("{key}={it}"))),
+                metadata.at("annotations").without(cx.arena, LAST_APPLIED),
+            ),
+            Miss::Selector => ("selector", selector(&self.selector), metadata.at("labels")),
+            Miss::User => {
+                let named = users.clone().filter(|(_, names)| !names.is_empty());
+                let mut named = named.map(|(key, names)| format!("{key} {names:?}"));
+                ("user", list(&mut named), cx.request.user_info)
+            }
+            Miss::NamespaceSelector(labels) => {
+                ("namespaceSelector", selector(&self.namespace_selector), labels)
+            }
+        };
+        if let Some((part, expected, found)) = miss.map(describe) {
+            return (part.to_owned(), step.holds(false).compared(expected, found));
+        }
+        let all = [Miss::Operations, Miss::Kinds, Miss::Namespaces, Miss::Names]
+            .into_iter()
+            .chain([Miss::Annotations, Miss::Selector, Miss::User])
+            .chain([Miss::NamespaceSelector(Json::Null)]);
+        let asked = all.map(describe).filter(|(_, expected, _)| !expected.is_empty());
+        let asked = asked.map(|(part, expected, _)| format!("{part} {expected}"));
+        (Vec::from_iter(asked).join("; "), step.holds(true))
     }
 
     fn matches_user(&self, cx: &Context<'_>) -> Result<bool> {
@@ -271,6 +392,11 @@ impl Filter {
         }
         Ok(true)
     }
+}
+
+fn name_in(metadata: Json<'_>) -> &str {
+    let name = metadata.at("name").as_str().filter(|name| !name.is_empty());
+    name.unwrap_or_else(|| metadata.at("generateName").text())
 }
 
 pub fn any_matches(patterns: &[Box<str>], text: &str) -> bool {

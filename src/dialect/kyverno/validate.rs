@@ -1,12 +1,13 @@
-//! The `validate` block of a rule: `pattern`, `anyPattern`, `deny`, `foreach` and `podSecurity`,
-//! with upstream's messages.
+//! The `validate` block of a rule: `pattern`, `anyPattern`, `deny`, `foreach`, `podSecurity` and
+//! `cel`, with upstream's messages.
 
 use super::cel::CelCheck;
 use super::conditions::{Conditions, Decisive};
 use super::fault::{Explain, Result};
 use super::foreach::Loop;
+use super::judged::Judged;
 use super::pattern::{Mismatch, Pattern, Verdict};
-use super::rule::{Judged, Variant};
+use super::rule::Variant;
 use super::variables::{Scope, Template};
 use crate::expr::pod_security::{Exclusion, Standard, Violation};
 use crate::model::budget::Halt;
@@ -15,6 +16,7 @@ use crate::model::outcome::Status;
 use crate::model::request::Operation;
 use crate::model::spec::Field;
 use crate::model::text::shorten;
+use crate::model::trace::{Kind, Step};
 
 const MAX_FINDINGS: usize = 10;
 const MAX_FOUND_BYTES: usize = 200;
@@ -136,7 +138,11 @@ impl<'a> Run<'_, 'a> {
             Check::Deny(conditions) => self.deny(conditions, scope).map(Some),
             Check::ForEach(loops) => self.for_each(loops, scope, element),
             Check::Cel(cel) => cel.evaluate(scope, self.variant).map(Some),
-            _ if deleting && element.is_none() => Ok(None),
+            _ if deleting && element.is_none() => {
+                let text = "a deletion has no object to compare";
+                scope.cx().trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
+                Ok(None)
+            }
             Check::Pattern(pattern) => self.pattern(pattern, scope, element).map(Some),
             Check::AnyPattern(patterns) => self.any_pattern(patterns, scope, element).map(Some),
             Check::PodSecurity(standard) => self.pod_security(standard, scope).map(Some),
@@ -152,6 +158,7 @@ impl<'a> Run<'_, 'a> {
         pattern: &'a Pattern,
         scope: &Scope<'_, 'a>,
         element: Scoped<'a>,
+        alternative: Option<usize>,
     ) -> Result<Verdict<'a>> {
         // Upstream moves a rule's own pattern into the template, and none inside a `foreach`.
         let within = if matches!(self.validation.check, Check::ForEach(_)) {
@@ -159,9 +166,17 @@ impl<'a> Run<'_, 'a> {
         } else {
             self.variant.template
         };
-        pattern
-            .check(scope, element.unwrap_or(scope.subject.object.get()), within)
-            .during(format_args!("variable substitution failed"))
+        let (trace, mark) = (scope.cx().trace, scope.cx().trace.mark());
+        let verdict = pattern.check(scope, element.unwrap_or(scope.subject.object.get()), within);
+        trace.sum_up(mark, || {
+            let name = alternative.map(|index| format!("anyPattern[{index}]"));
+            let step = Step::new(Kind::Pattern, name.unwrap_or_default());
+            match &verdict {
+                Ok(Verdict::Skip(_)) => step.unevaluated(),
+                other => step.answered(other.as_ref().map(|it| matches!(it, Verdict::Match))),
+            }
+        });
+        verdict.during(format_args!("variable substitution failed"))
     }
 
     /// The rule's message as a sentence and a space, or upstream's words for one that has no value.
@@ -186,7 +201,7 @@ impl<'a> Run<'_, 'a> {
         element: Scoped<'a>,
     ) -> Result<Judged<'a>> {
         let (cx, name) = (scope.cx(), &self.variant.name);
-        let mismatch = match self.compare(pattern, scope, element)? {
+        let mismatch = match self.compare(pattern, scope, element, None)? {
             Verdict::Match => return Ok(self.passed()),
             Verdict::Skip(cause) => {
                 return Ok(Judged::new(Status::Skip, cx.arena.alloc_str(&cause)));
@@ -214,7 +229,7 @@ impl<'a> Run<'_, 'a> {
         let (cx, name) = (scope.cx(), &self.variant.name);
         let (mut skips, mut mismatches) = (Vec::new(), Vec::new());
         for (index, pattern) in patterns.iter().enumerate() {
-            match self.compare(pattern, scope, element)? {
+            match self.compare(pattern, scope, element, Some(index))? {
                 Verdict::Match => {
                     // Upstream fills in the variables of all patterns before it tries any.
                     patterns
@@ -257,8 +272,9 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn deny(&self, conditions: &'a Conditions, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
-        let (denied, decisive) =
-            conditions.evaluate(scope).during(format_args!("failed to check deny conditions"))?;
+        let (denied, decisive) = conditions
+            .evaluate(scope, Kind::Deny)
+            .during(format_args!("failed to check deny conditions"))?;
         if !denied {
             return Ok(self.passed());
         }
@@ -276,7 +292,8 @@ impl<'a> Run<'_, 'a> {
             [only] => only,
             _ => scope.cx().format(format_args!("{}", parts.join("; ")))?,
         };
-        Ok(Judged { findings: keys_found(scope, &decisive)?, ..Judged::new(Status::Fail, message) })
+        let findings = keys_found(scope, &decisive)?;
+        Ok(Judged::new(Status::Fail, message).with(scope.cx(), |it| it.findings = findings))
     }
 
     fn for_each(
@@ -305,8 +322,8 @@ impl<'a> Run<'_, 'a> {
                     .scoped(element.value)
                     .during(format_args!("failed to process foreach"))?
                     .or(outer);
-                let judged = each.enter(scope, element, |scope| {
-                    match each.preconditions.evaluate(scope).caught()? {
+                let body = |scope: &Scope<'_, 'a>| {
+                    match each.preconditions.evaluate(scope, Kind::Preconditions).caught()? {
                         Ok((true, _)) => self.check(check, scope, scoped),
                         Err(cause) if scope.subject.memo.lookup_failed.get() => {
                             Err(format!("failed to evaluate preconditions: {cause}").into())
@@ -314,6 +331,10 @@ impl<'a> Run<'_, 'a> {
                         // Upstream passes over an element whose preconditions cannot be evaluated.
                         Ok((false, _)) | Err(_) => Ok(None),
                     }
+                };
+                let judged = each.judge(scope, element, body, |judged| {
+                    let status = judged.as_ref().ok()?.as_ref()?.status;
+                    (status != Status::Skip).then_some(status == Status::Pass)
                 });
                 let Some(mut judged) = Judged::or_error(cx, judged)? else { continue };
                 applied |= judged.status == Status::Pass;
@@ -326,9 +347,9 @@ impl<'a> Run<'_, 'a> {
                     let mut findings = findings.collect::<Result<Vec<_>, _>>()?;
                     judged.message =
                         cx.format(format_args!("validation failure: {}", judged.message))?;
-                    let first = failed.get_or_insert(Judged { findings: &[], ..judged });
-                    findings.splice(0..0, first.findings.iter().copied());
-                    first.findings = cx.arena.alloc_slice_copy(&findings);
+                    findings.splice(0..0, failed.iter().flat_map(|first| first.findings).copied());
+                    let all = cx.arena.alloc_slice_copy(&findings);
+                    failed = Some(failed.unwrap_or(judged).with(cx, |it| it.findings = all));
                     if findings.is_empty()
                         || findings.len() >= MAX_FINDINGS
                         || scope.holds_lookups()
@@ -357,6 +378,7 @@ impl<'a> Run<'_, 'a> {
             cx.budget,
         )?;
         let violations = checked.during(format_args!("Error while getting new resource"))?;
+        violations.iter().for_each(|violation| violation.tell(cx.trace));
         if violations.is_empty() {
             return Ok(Judged::new(
                 Status::Pass,
@@ -365,14 +387,10 @@ impl<'a> Run<'_, 'a> {
         }
         let path =
             cx.arena.alloc_str(violations.iter().find_map(Violation::path).unwrap_or_default());
-        Ok(Judged {
-            path,
-            remarks: Some(super::remarks::of_pod_security(scope, standard, &violations)),
-            ..Judged::new(
-                Status::Fail,
-                cx.format(format_args!("{}", standard.message(name, &violations)))?,
-            )
-        })
+        let remarks = Some(super::remarks::of_pod_security(scope, standard, &violations));
+        let message = cx.format(format_args!("{}", standard.message(name, &violations)))?;
+        Ok(Judged::new(Status::Fail, message)
+            .with(cx, |it| (it.path, it.remarks) = (path, remarks)))
     }
 }
 
@@ -411,7 +429,8 @@ fn located<'a>(
         findings.extend((!findings.contains(&finding)).then_some(finding));
     }
     let path = if element.is_none() { arena.alloc_str(first) } else { "" };
-    Ok(Judged { path, findings: arena.alloc_slice_copy(&findings), ..judged })
+    let findings = arena.alloc_slice_copy(&findings);
+    Ok(judged.with(scope.cx(), |it| (it.path, it.findings) = (path, findings)))
 }
 
 /// The value of each condition's key, where that comes from the request alone.
@@ -430,7 +449,12 @@ fn keys_found<'a>(scope: &Scope<'_, 'a>, decisive: &Decisive<'a>) -> Result<&'a 
         };
         let value = match known {
             Some(value) => Some(value),
-            None => tree.render(scope).caught()?.ok(),
+            None => {
+                let (trace, mark) = (scope.cx().trace, scope.cx().trace.mark());
+                let value = tree.render(scope).caught()?.ok();
+                trace.retract(mark);
+                value
+            }
         };
         let finding = finding(scope, &query.source, value)?;
         findings.extend((!findings.contains(&finding)).then_some(finding));

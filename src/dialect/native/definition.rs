@@ -1,9 +1,6 @@
 //! A policy and a binding, read and compiled.
 
-use crate::expr::cel_policy::{
-    Annotation, Expression, Matching, Mutation, ParamKind, ParamRef, Reader, Style, Validation,
-    Variables, read_actions,
-};
+use crate::expr::cel_policy::{Body, Matching, ParamKind, ParamRef, Reader, Style, read_actions};
 use crate::model::outcome::Action;
 use crate::model::program::{FailurePolicy, Phase, Reinvocation};
 use crate::model::spec::Field;
@@ -13,11 +10,7 @@ pub struct Definition {
     pub failure_policy: FailurePolicy,
     pub reinvocation: Reinvocation,
     pub param_kind: Option<ParamKind>,
-    pub conditions: Vec<Expression>,
-    pub variables: Variables,
-    pub validations: Vec<Validation>,
-    pub annotations: Vec<Annotation>,
-    pub mutations: Vec<Mutation>,
+    pub body: Body,
 }
 
 impl Definition {
@@ -38,24 +31,15 @@ impl Definition {
             Style::Kubernetes { has_params: param_kind.is_some() },
             phase == Phase::Mutate,
         );
-        let variables = reader.variables(&spec.get("variables"));
+        let body = Body::read(&mut reader, spec);
         let definition = Self {
             matching: Matching::read_constraints(&spec.get("matchConstraints")),
-            failure_policy: spec
-                .get("failurePolicy")
-                .one_of(&FailurePolicy::NAMES)
-                .unwrap_or(FailurePolicy::Fail),
+            failure_policy: FailurePolicy::read(spec),
             reinvocation: Reinvocation::read(spec, phase),
             param_kind,
-            conditions: reader.conditions(&spec.get("matchConditions")),
-            variables,
-            validations: Validation::read_all(&reader, &spec.get("validations")),
-            annotations: Annotation::read_all(&reader, &spec.get("auditAnnotations")),
-            mutations: Mutation::read_all(&reader, &spec.get("mutations")),
+            body,
         };
-        if definition.validations.len() + definition.annotations.len() + definition.mutations.len()
-            == 0
-        {
+        if definition.body.does_nothing() {
             spec.get(own[0]).refuse("a value is required");
         }
         definition

@@ -111,15 +111,18 @@ impl Dialect for Native {
             bindings
                 .entry((phase_of(&policy.id) as u8, binding.policy.clone()))
                 .or_default()
-                .push((binding, policy.breakage()));
+                .push((policy, binding));
         }
         let program = |policy: &Arc<Policy>| {
             let (definition, phase) = (policy.body::<Definition>()?, phase_of(&policy.id));
-            let unbound = || {
-                (settings.mode == Mode::Test).then(|| vec![(Arc::new(Binding::default()), None)])
-            };
-            let bindings =
-                bindings.get(&(phase as u8, policy.id.name.clone())).cloned().or_else(unbound)?;
+            let named = bindings.get(&(phase as u8, policy.id.name.clone()));
+            let named = named.map_or(&[][..], Vec::as_slice);
+            let mut bindings = Vec::from_iter(
+                named.iter().map(|(it, binding)| (Arc::clone(binding), it.breakage())),
+            );
+            if bindings.is_empty() && settings.mode == Mode::Test {
+                bindings.push((Arc::default(), None));
+            }
             let action = bindings.iter().map(|(binding, _)| binding.action).max()?;
             Some(Program {
                 policy: Arc::clone(&policy.id),
@@ -130,6 +133,7 @@ impl Dialect for Native {
                 namespace: None,
                 targets: definition.matching.targets().into(),
                 guard: None,
+                companions: named.iter().map(|(it, _)| Arc::clone(&it.id)).collect(),
                 action: if definition.failure_policy == FailurePolicy::Fail {
                     action
                 } else {

@@ -10,6 +10,7 @@ use crate::model::outcome::{Action, Outcome, Reason, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, FailurePolicy};
 use crate::model::request::{Operation, Request};
+use crate::model::trace::{Kind, Step};
 
 /// The API server never asks a policy about these, so that none can lock itself in.
 fn is_exempt(request: &Request<'_>) -> bool {
@@ -35,6 +36,8 @@ impl Evaluate for Runner {
     ) -> Result<(), Halt> {
         let (definition, mutates) = (&*self.definition, self.mutates());
         if is_exempt(cx.request) || mutates && cx.request.operation == Operation::Delete {
+            let text = "the API server asks no such policy about this request";
+            cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
             return Ok(());
         }
         match (definition.matching.matches(cx)?, &self.broken) {
@@ -45,6 +48,7 @@ impl Evaluate for Runner {
         }
         let mut cx = *cx;
         for (binding, broken) in &self.bindings {
+            cx.trace.begin(&self.id, &binding.name);
             let params = match (binding.matching.matches(&cx)?, broken, &definition.param_kind) {
                 (Ok(false), ..) => continue,
                 (Err(cause), ..) => Err(Misconfigured::Binding(cause)),
@@ -122,10 +126,13 @@ impl Runner {
         let (definition, name) = (&*self.definition, &*binding.name);
         let outcome =
             |status| Outcome { action: binding.action, ..Outcome::new(&self.id, name, status) };
-        if !definition.conditions.is_empty() {
+        if !params.is_null() {
+            cx.trace.tell(|| Step::new(Kind::Variable, "params").value(params));
+        }
+        if !definition.body.conditions.is_empty() {
             let inputs = Inputs { params, hides_namespace: true, ..Inputs::of(cx) };
-            let unmet = match Frame::new(cx, &definition.variables, inputs)
-                .meets(&definition.conditions)?
+            let unmet = match Frame::new(cx, &definition.body.variables, inputs)
+                .meets(&definition.body.conditions)?
             {
                 Ok(true) => None,
                 Ok(false) => {
@@ -139,8 +146,9 @@ impl Runner {
             }
         }
         let first = outcomes.len();
-        for mutation in &definition.mutations {
-            let frame = Frame::new(cx, &definition.variables, Inputs { params, ..Inputs::of(cx) });
+        for mutation in &definition.body.mutations {
+            let frame =
+                Frame::new(cx, &definition.body.variables, Inputs { params, ..Inputs::of(cx) });
             match mutation.apply(&frame, cx.object, &[], Atomics::Refused)? {
                 Ok(mutated) if mutated == cx.object => {}
                 Ok(mutated) => {
@@ -150,15 +158,15 @@ impl Runner {
                 Err(cause) => outcomes.push(self.error(name, Action::Deny, cause)),
             }
         }
-        let frame = Frame::new(cx, &definition.variables, Inputs { params, ..Inputs::of(cx) });
-        for failure in Validation::run_all(&definition.validations, &frame)? {
+        let frame = Frame::new(cx, &definition.body.variables, Inputs { params, ..Inputs::of(cx) });
+        for failure in Validation::run_all(&definition.body.validations, &frame)? {
             let message = failure.text(&frame)?;
             outcomes.push(match failure.is_error {
                 true => self.error(name, binding.action, message),
                 false => Outcome { message, reason: failure.reason, ..outcome(Status::Fail) },
             });
         }
-        let annotations = Annotation::run_all(&definition.annotations, &frame)?;
+        let annotations = Annotation::run_all(&definition.body.annotations, &frame)?;
         outcomes.extend(annotations.err().map(|cause| self.error(name, Action::Deny, cause)));
         if outcomes.len() == first {
             outcomes.push(outcome(Status::Pass));

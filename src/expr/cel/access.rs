@@ -2,10 +2,33 @@
 
 use super::eval::Machine;
 use super::{Error, Evaluated, Value};
+use crate::model::json::{Json, Member};
+
+/// The entries of a map that are searched without a charge.
+const FREE_SCAN: usize = 64;
+
+#[inline(always)]
+pub fn is_free(members: &[Member<'_>], name: &str) -> bool {
+    members.len() <= FREE_SCAN && name.len() < 64
+}
 
 /// Nothing if `parent` has no such field, which includes every value that is no map.
-#[inline]
+#[inline(always)]
 pub fn field<'a>(
+    machine: &Machine<'_, 'a>,
+    parent: Value<'a>,
+    name: &'a str,
+) -> Result<Option<Value<'a>>, Error<'a>> {
+    match parent {
+        Value::JsonMap(members) if is_free(members, name) => {
+            Ok(Json::Object(members).get(name).map(Value::from))
+        }
+        _ => other_field(machine, parent, name),
+    }
+}
+
+#[inline(never)]
+fn other_field<'a>(
     machine: &Machine<'_, 'a>,
     parent: Value<'a>,
     name: &'a str,
@@ -35,7 +58,7 @@ pub fn lookup<'a>(
             return Ok(position.and_then(|position| map.entry(position)).map(|(_, value)| value));
         }
     };
-    if map.count() * per_entry > 64 {
+    if map.count() * per_entry > FREE_SCAN {
         machine.work(map.count() * per_entry / 4)?;
     }
     Ok(map.get(key))

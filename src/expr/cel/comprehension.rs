@@ -5,6 +5,7 @@ use super::node::{Fold, Loop};
 use super::{Error, Evaluated, Value};
 
 impl<'a> Machine<'_, 'a> {
+    #[inline(never)]
     pub fn fold(&self, comprehension: &'a Loop) -> Evaluated<'a> {
         let Loop { fold, local, two_variables, filter, body, .. } = comprehension;
         let range = self.eval(&comprehension.range)?;
@@ -21,10 +22,15 @@ impl<'a> Machine<'_, 'a> {
             self.spend(3)
         };
         if let Fold::All | Fold::Exists = fold {
-            return decide(
-                *fold == Fold::Exists,
-                range.entries().map(|entry| enter(entry).and_then(|()| self.test(body))),
-            );
+            let (decisive, test) =
+                (*fold == Fold::Exists, |entry| enter(entry).and_then(|()| self.test(body)));
+            let answer = match range {
+                Value::JsonList(items) if !two_variables => {
+                    decide(decisive, items.iter().map(|item| test((Value::Null, (*item).into()))))
+                }
+                _ => decide(decisive, range.entries().map(test)),
+            };
+            return answer.map(Value::Bool);
         }
         let mut results = Vec::new();
         for entry in range.entries() {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::meter::Cost;
-use super::node::{Binding, Item, Node};
+use super::node::{Binding, Item, Node, Operator};
 use super::{Error, Evaluated, Program, Value, access, operators};
 use crate::expr::golang;
 use crate::model::json::{Arena, Json};
@@ -82,77 +82,134 @@ impl<'a> Machine<'_, 'a> {
         }
     }
 
+    /// Leaves and selections are most of what runs, and are settled without a call.
+    #[inline(always)]
     pub fn eval(&self, node: &'a Node) -> Evaluated<'a> {
         match node {
             Node::Literal(literal) => Ok(literal.into()),
-            Node::Scalar(value) => Ok(*value),
-            Node::Constant(json) => Ok(json.get().into()),
-            Node::TypeName(name) => Ok(Value::Type(name)),
-            Node::Variable(position) => {
-                self.spend(1).and_then(|()| self.activation.variable(*position))
-            }
             Node::Local(position) => {
                 self.spend(1).map(|()| self.locals.get(*position).map_or(Value::Null, Cell::get))
             }
-            Node::Select(operand, fields) => self.select(self.eval(operand)?, fields),
-            Node::Has(operand, field) => {
-                access::has(self, self.eval(operand)?, field).map(Value::Bool)
+            Node::Variable(position) => {
+                self.spend(1).and_then(|()| self.activation.variable(*position))
             }
-            Node::Index { operand, index, optional } => {
-                access::index(self, self.eval(operand)?, self.eval(index)?, *optional)
-            }
-            Node::Not(operand) => {
-                self.spend(1).and(self.test(operand)).map(|value| Value::Bool(!value))
-            }
-            Node::Logic(decisive, operands) => {
-                decide(*decisive, operands.iter().map(|operand| self.test(operand)))
-            }
-            Node::Choose(operands) => {
-                let [condition, chosen, other] = &**operands;
-                self.eval(if self.test(condition)? { chosen } else { other })
-            }
-            Node::Binary(operator, operands) => {
-                let [left, right] = &**operands;
-                operators::binary(self, *operator, self.eval(left)?, self.eval(right)?)
-            }
-            Node::Or { operands, unwraps } => {
-                let [optional, fallback] = &**operands;
-                match self.eval(optional)? {
-                    Value::Optional(None) => self.eval(fallback),
-                    Value::Optional(Some(value)) if *unwraps => Ok(*value),
-                    value => Ok(value),
+            _ => self.compute(node),
+        }
+    }
+
+    fn compute(&self, node: &'a Node) -> Evaluated<'a> {
+        match node {
+            Node::Literal(_) | Node::Local(_) | Node::Variable(_) => self.eval(node),
+            Node::Scalar(value) => Ok(*value),
+            Node::Constant(json) => Ok(json.get().into()),
+            Node::TypeName(name) => Ok(Value::Type(name)),
+            Node::Select(operand, fields) => self.select(operand, fields, None),
+            Node::Index { operand, index, optional } => self.index(operand, index, *optional),
+            Node::Has(..) | Node::Not(_) | Node::Logic(..) => self.test(node).map(Value::Bool),
+            Node::Choose(operands) => self.choose(operands),
+            Node::Binary(operator, operands) => self.binary(*operator, operands),
+            Node::Or { operands, unwraps } => match &**operands {
+                [Node::Select(operand, fields), fallback] if *unwraps => {
+                    self.select(operand, fields, Some(fallback))
                 }
-            }
+                operands => self.or(operands, *unwraps),
+            },
             Node::Call(call) => self.call(call),
             Node::List(items) => self.list(items),
             Node::Map(name, entries) => self.map(name.as_deref(), entries),
             Node::Loop(comprehension) => self.fold(comprehension),
             Node::Bind { local, operands, binding } => self.bind(*local, operands, *binding),
+            Node::Marked(text, node) => self.marked(text, node),
         }
     }
 
-    #[inline]
     pub fn test(&self, node: &'a Node) -> Result<bool, Error<'a>> {
-        if let Value::Bool(value) = self.eval(node)? { Ok(value) } else { Err(Error::NoOverload) }
+        let value = match node {
+            Node::Has(operand, field) => return access::has(self, self.eval(operand)?, field),
+            Node::Not(operand) => return self.spend(1).and(self.test(operand)).map(|it| !it),
+            Node::Logic(decisive, operands) => {
+                return decide(*decisive, operands.iter().map(|operand| self.test(operand)));
+            }
+            Node::Binary(Operator::Equal, operands) => {
+                let [left, right] = &**operands;
+                return operators::equal(self, self.eval(left)?, self.eval(right)?);
+            }
+            _ => self.eval(node)?,
+        };
+        if let Value::Bool(value) = value { Ok(value) } else { Err(Error::NoOverload) }
     }
 
-    /// From the first optional step on, an absent field makes the whole chain empty.
-    fn select(&self, mut value: Value<'a>, fields: &'a [(Box<str>, bool)]) -> Evaluated<'a> {
+    #[inline(never)]
+    fn index(&self, operand: &'a Node, index: &'a Node, optional: bool) -> Evaluated<'a> {
+        access::index(self, self.eval(operand)?, self.eval(index)?, optional)
+    }
+
+    #[inline(never)]
+    fn choose(&self, [condition, chosen, other]: &'a [Node; 3]) -> Evaluated<'a> {
+        self.eval(if self.test(condition)? { chosen } else { other })
+    }
+
+    #[inline(never)]
+    fn binary(&self, operator: Operator, [left, right]: &'a [Node; 2]) -> Evaluated<'a> {
+        operators::binary(self, operator, self.eval(left)?, self.eval(right)?)
+    }
+
+    #[inline(never)]
+    fn or(&self, [optional, fallback]: &'a [Node; 2], unwraps: bool) -> Evaluated<'a> {
+        match self.eval(optional)? {
+            Value::Optional(None) => self.eval(fallback),
+            Value::Optional(Some(value)) if unwraps => Ok(*value),
+            value => Ok(value),
+        }
+    }
+
+    /// From the first optional step on, an absent field makes the whole chain empty. With a
+    /// `fallback` it is followed by `orValue`, so that no optional need be built.
+    #[inline(never)]
+    fn select(
+        &self,
+        operand: &'a Node,
+        fields: &'a [(Box<str>, bool)],
+        fallback: Option<&'a Node>,
+    ) -> Evaluated<'a> {
+        let (mut value, mut optional) = (self.eval(operand)?, false);
         self.spend(fields.len())?;
-        let mut optional = false;
+        let empty = || fallback.map_or(Ok(Value::Optional(None)), |node| self.eval(node));
+        let mut fields = fields;
+        // Within a document, no step needs to become a value.
+        if let Value::JsonMap(members) = value {
+            let mut json = Json::Object(members);
+            while let (Json::Object(members), [(field, is_optional), rest @ ..]) = (json, fields)
+                && access::is_free(members, field)
+            {
+                (optional, fields) = (optional | is_optional, rest);
+                json = match json.get(field) {
+                    Some(found) => found,
+                    None if optional => return empty(),
+                    None => return Err(Error::NoSuchKey(field)),
+                };
+            }
+            value = json.into();
+        }
         for (field, is_optional) in fields {
             optional |= is_optional;
             if let Value::Optional(inner) = value {
-                let Some(inner) = inner else { return Ok(value) };
+                let Some(inner) = inner else { return empty() };
                 (value, optional) = (*inner, true);
             }
             value = match access::field(self, value, field)? {
                 Some(found) => found,
-                None if optional => return Ok(Value::Optional(None)),
+                None if optional => return empty(),
                 None => return Err(Error::NoSuchKey(field)),
             };
         }
-        Ok(if optional { Value::optional(self.arena(), Some(value)) } else { value })
+        match (value, fallback) {
+            (_, None) if optional => Ok(Value::optional(self.arena(), Some(value))),
+            (Value::Optional(inner), Some(_)) if !optional => {
+                inner.map_or_else(empty, |it| Ok(*it))
+            }
+            _ => Ok(value),
+        }
     }
 
     /// Nothing for an optional item that is empty.
@@ -167,6 +224,7 @@ impl<'a> Machine<'_, 'a> {
         }
     }
 
+    #[inline(never)]
     fn list(&self, items: &'a [Item]) -> Evaluated<'a> {
         self.spend(10).and(self.work(8 * items.len()))?;
         let mut values = bumpalo::collections::Vec::with_capacity_in(items.len(), self.arena());
@@ -176,6 +234,7 @@ impl<'a> Machine<'_, 'a> {
         Ok(Value::List(values.into_bump_slice()))
     }
 
+    #[inline(never)]
     fn map(&self, name: Option<&'a str>, entries: &'a [(Node, Item)]) -> Evaluated<'a> {
         self.spend(if name.is_some() { 40 } else { 30 })?;
         let mut built: Vec<(Value<'a>, Value<'a>)> = Vec::with_capacity(entries.len());
@@ -191,6 +250,7 @@ impl<'a> Machine<'_, 'a> {
         Ok(name.map_or(map, |name| Value::tagged(self.arena(), name, map)))
     }
 
+    #[inline(never)]
     fn bind(&self, local: usize, [value, body]: &'a [Node; 2], binding: Binding) -> Evaluated<'a> {
         let bound = match (binding, self.eval(value)?) {
             (Binding::Plain, value) => value,
@@ -213,15 +273,15 @@ impl<'a> Machine<'_, 'a> {
 pub fn decide<'a>(
     decisive: bool,
     operands: impl Iterator<Item = Result<bool, Error<'a>>>,
-) -> Evaluated<'a> {
+) -> Result<bool, Error<'a>> {
     let mut first_error = None;
     for operand in operands {
         match operand {
-            Ok(value) if value == decisive => return Ok(Value::Bool(decisive)),
+            Ok(value) if value == decisive => return Ok(decisive),
             Ok(_) => {}
             Err(error) if error.is_ordinary() => first_error = first_error.or(Some(error)),
             Err(error) => return Err(error),
         }
     }
-    first_error.map_or(Ok(Value::Bool(!decisive)), Err)
+    first_error.map_or(Ok(!decisive), Err)
 }

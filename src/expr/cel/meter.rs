@@ -9,6 +9,7 @@ use std::cell::Cell;
 use super::eval::Machine;
 use super::{Error, Value};
 use crate::model::json::{Json, MAX_DEPTH};
+use crate::model::text::is_same;
 
 /// The cost that one expression may have.
 const MAX_COST: u64 = 1_000_000;
@@ -101,7 +102,9 @@ impl<'a> Machine<'_, 'a> {
             matches!(value, Value::List(_) | Value::Map(_) | Value::Optional(_) | Value::Tagged(_))
         };
         match (left, right) {
-            (Value::String(a), Value::String(b)) => self.work(1 + a.len().min(b.len()) / 8)?,
+            (Value::String(a), Value::String(b)) => {
+                return self.work(1 + a.len().min(b.len()) / 8).map(|()| is_same(a, b));
+            }
             _ if left.count() != right.count() => return self.work(1).map(|()| false),
             _ if is_built(right) => self.visit(left).and_then(|()| self.visit(right))?,
             _ => self.visit(left)?,

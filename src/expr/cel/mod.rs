@@ -9,6 +9,7 @@ mod comprehension;
 #[cfg(test)]
 mod conformance;
 mod eval;
+mod explain;
 mod library;
 mod meter;
 mod node;
@@ -23,6 +24,8 @@ mod value;
 use std::fmt;
 
 pub use eval::{Activation, visit};
+pub use explain::{Marked, with_result};
+pub use library::{AUTHORIZER, RESOURCE_CHECK};
 pub use types::{Record, Type};
 pub use value::Value;
 
@@ -59,7 +62,7 @@ pub struct Program {
 impl Program {
     pub fn compile(source: &str, environment: &Environment) -> Result<Self, CompileError> {
         let issues = match syntax::parse(source) {
-            Ok(expr) => match compile::compile(&expr, environment) {
+            Ok(expr) => match compile::compile(&expr, environment, false) {
                 Ok(program) => return Ok(program),
                 Err(issues) => issues,
             },
@@ -93,6 +96,7 @@ fn show(source: &str, issue: &syntax::Issue) -> String {
 
 /// Why an expression has no value.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u64)] // For speed, as with `Json`.
 pub enum Error<'a> {
     NoSuchKey(&'a str),
     /// The types do not fit. A function returns this to let the next of its name try.

@@ -45,6 +45,8 @@ pub enum Node {
         operands: Box<[Node; 2]>,
         binding: Binding,
     },
+    /// A part that is no constant, with its text. Only an explanation has these.
+    Marked(Box<str>, Box<Node>),
 }
 
 pub struct Item {

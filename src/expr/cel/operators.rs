@@ -7,6 +7,7 @@ use super::eval::Machine;
 use super::node::{OPERATORS, Operator};
 use super::{Error, Evaluated, Value};
 use crate::expr::time::{SECOND, Time};
+use crate::model::text::is_same;
 
 /// The seconds of the years 1 to 9999.
 pub const TIMESTAMP_RANGE: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
@@ -29,15 +30,17 @@ pub fn timestamp<'a>(nanos: i128) -> Evaluated<'a> {
 }
 
 #[inline]
-fn equal<'a>(
+pub fn equal<'a>(
     machine: &Machine<'_, 'a>,
     left: Value<'a>,
     right: Value<'a>,
 ) -> Result<bool, Error<'a>> {
     match (left, right) {
         (Value::String(a), Value::String(b)) => {
-            return machine.spend_on_text(a.len().min(b.len())).map(|()| a == b);
+            return machine.spend_on_text(a.len().min(b.len())).map(|()| is_same(a, b));
         }
+        (Value::Int(a), Value::Int(b)) => return machine.spend(1).map(|()| a == b),
+        (Value::Bool(a), Value::Bool(b)) => return machine.spend(1).map(|()| a == b),
         (Value::Null | Value::Bool(_) | Value::Int(_), _)
         | (_, Value::Null | Value::Bool(_) | Value::Int(_)) => machine.spend(1)?,
         _ => {
@@ -138,6 +141,11 @@ pub fn arithmetic<'a>(
                 (0, _) => right,
                 (first, second) => {
                     machine.work(8 * (first + second))?;
+                    if let (Value::JsonList(left), Value::JsonList(right)) = (left, right) {
+                        let mut all = bumpalo::collections::Vec::new_in(arena);
+                        all.extend_from_slices_copy(&[left, right]);
+                        return Ok(Value::JsonList(all.into_bump_slice()));
+                    }
                     let item = |position: usize| {
                         left.entry(position).or_else(|| right.entry(position - first))
                     };

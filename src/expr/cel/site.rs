@@ -6,6 +6,7 @@ use super::{Error, Evaluated};
 use crate::expr::regex::Regex;
 
 impl<'a> Machine<'_, 'a> {
+    #[inline(never)]
     pub fn call(&self, call: &'a Call) -> Evaluated<'a> {
         let arguments = self
             .arena()

@@ -12,6 +12,7 @@ use crate::expr::duration;
 use crate::model::json::{Arena, Json, Member};
 
 #[derive(Clone, Copy, Debug)]
+#[repr(u64)] // For speed, as with `Json`.
 pub enum Value<'a> {
     Null,
     Bool(bool),

@@ -2,13 +2,16 @@
 
 use std::cell::{Cell, OnceCell};
 
-use super::reader::{AUTHORIZER, Expression, RESOURCE_CHECK, Variables, slot};
-use crate::expr::cel::{Activation, Error, Evaluated, Value, visit};
+use super::reader::{Expression, Variables, slot};
+use crate::expr::cel::{
+    AUTHORIZER, Activation, Error, Evaluated, Program, RESOURCE_CHECK, Value, visit, with_result,
+};
 use crate::expr::pod_controller::as_pod;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::lookup::Need;
 use crate::model::program::Context;
+use crate::model::trace::{Kind, Step};
 
 /// Gives a GlobalContextEntry by name and projection.
 pub type Globals<'g, 'a> = &'g dyn Fn(&str, &str) -> Evaluated<'a>;
@@ -61,18 +64,49 @@ impl<'f, 'a> Frame<'f, 'a> {
         self.spent.take()
     }
 
-    /// The value, or the error in Kubernetes' words.
+    /// Evaluates the program of `expression`, and tells it as `kind` under `text`.
     #[inline]
-    pub fn evaluate(&self, expression: &'a Expression) -> Result<Result<Value<'a>, &'a str>, Halt> {
+    fn run(
+        &self,
+        expression: &'a Expression,
+        program: &'a Program,
+        (kind, text): (Kind, &str),
+    ) -> Evaluated<'a> {
+        let (mark, draws) = (self.cx.trace.mark(), self.cx.draws.get());
+        let (value, cost) = program.evaluate(self.cx, self);
+        self.spent.update(|spent| spent + cost);
+        self.cx.trace.sum_up(mark, || {
+            let step = with_result(Step::new(kind, text.trim()), self.cx, value);
+            // Of a condition, either answer can be the surprise.
+            let is_plain = step.error.is_none()
+                && step.holds.is_none_or(|holds| holds && kind == Kind::Validation);
+            let marked = Some(expression).filter(|_| !is_plain);
+            match marked.and_then(|it| it.marked(self.variables)?.explain(self.cx, draws, self)) {
+                Some(whole) if whole.holds == step.holds => Step { kind, text: step.text, ..whole },
+                _ => step,
+            }
+        });
+        value
+    }
+
+    pub(super) fn tell_unread(&self) {
+        self.cx.trace.tell_unread(self.variables.names());
+    }
+
+    /// The value, or the error in Kubernetes' words. An explanation shows it as `kind`.
+    #[inline]
+    pub fn evaluate(
+        &self,
+        expression: &'a Expression,
+        kind: Kind,
+    ) -> Result<Result<Value<'a>, &'a str>, Halt> {
         let program = match &expression.program {
             Ok(program) => program,
             Err(cause) => {
                 return self.cx.format(format_args!("compilation error: {cause}")).map(Err);
             }
         };
-        let (value, cost) = program.evaluate(self.cx, self);
-        self.spent.update(|spent| spent + cost);
-        match value {
+        match self.run(expression, program, (kind, &expression.source)) {
             Ok(value) => Ok(Ok(value)),
             Err(Error::Halt(halt)) => Err(halt),
             Err(error) => self
@@ -87,7 +121,8 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     /// As [`Self::evaluate`], for a value that leaves the language.
     pub fn json(&self, expression: &'a Expression) -> Result<Result<Json<'a>, &'a str>, Halt> {
-        self.evaluate(expression)?.map_or_else(|cause| Ok(Err(cause)), |value| self.export(value))
+        self.evaluate(expression, Kind::Expression)?
+            .map_or_else(|cause| Ok(Err(cause)), |value| self.export(value))
     }
 
     pub(super) fn export(&self, value: Value<'a>) -> Result<Result<Json<'a>, &'a str>, Halt> {
@@ -99,11 +134,22 @@ impl<'f, 'a> Frame<'f, 'a> {
     }
 
     /// False if any condition is, even if another fails; otherwise the errors, if there are any.
+    #[inline]
     pub fn meets(&self, conditions: &'a [Expression]) -> Result<Result<bool, &'a str>, Halt> {
+        if conditions.is_empty() { Ok(Ok(true)) } else { self.meets_some(conditions) }
+    }
+
+    fn meets_some(&self, conditions: &'a [Expression]) -> Result<Result<bool, &'a str>, Halt> {
         let (mut errors, mut spent) = (Vec::new(), 0);
-        for condition in conditions {
-            match self.evaluate(condition)? {
-                Ok(Value::Bool(false)) => return Ok(Ok(false)),
+        for (position, condition) in conditions.iter().enumerate() {
+            match self.evaluate(condition, Kind::Condition)? {
+                Ok(Value::Bool(false)) => {
+                    for later in conditions.iter().skip(position + 1) {
+                        let step = || Step::new(Kind::Condition, later.source.trim());
+                        self.cx.trace.tell(|| step().unevaluated());
+                    }
+                    return Ok(Ok(false));
+                }
                 Ok(_) => {}
                 Err(cause) => errors.push(cause),
             }
@@ -119,6 +165,7 @@ impl<'f, 'a> Frame<'f, 'a> {
         })
     }
 
+    #[inline(never)]
     fn request_for_template(&self) -> Json<'a> {
         let (arena, request) = (self.cx.arena, self.cx.request);
         [("object", request.object), ("oldObject", request.old_object)].into_iter().fold(
@@ -133,6 +180,7 @@ impl<'f, 'a> Frame<'f, 'a> {
         )
     }
 
+    #[inline(never)]
     fn namespace(&self) -> Evaluated<'a> {
         let (cx, name) = (self.cx, self.cx.request.namespace);
         if cx.request.is_about_a_namespace() {
@@ -155,6 +203,7 @@ impl<'f, 'a> Frame<'f, 'a> {
         }
     }
 
+    #[inline(never)]
     fn own_variable(&self, index: usize) -> Evaluated<'a> {
         let ((name, expression), known) =
             self.variables.0.get(index).zip(self.values.get(index)).ok_or(Error::NoOverload)?;
@@ -168,9 +217,7 @@ impl<'f, 'a> Frame<'f, 'a> {
         };
         let value = expression.program.as_ref().map_err(|cause| failed("compile", cause)).and_then(
             |program| {
-                let (value, cost) = program.evaluate(self.cx, self);
-                self.spent.update(|spent| spent + cost);
-                value.map_err(|error| {
+                self.run(expression, program, (Kind::Variable, name)).map_err(|error| {
                     if let Error::Halt(_) = error { error } else { failed("evaluate", &error) }
                 })
             },

@@ -1,5 +1,7 @@
 //! `matchConstraints` and `matchResources`: the requests that a policy or a binding is for.
 
+use std::fmt;
+
 use crate::expr::pod_controller::PodController;
 use crate::expr::selector::Selector;
 use crate::model::budget::Halt;
@@ -9,6 +11,8 @@ use crate::model::lookup::Need;
 use crate::model::program::{Context, Name, Target};
 use crate::model::request::{Operation, Operations, Request};
 use crate::model::spec::Field;
+use crate::model::text::is_same;
+use crate::model::trace::{Kind, Step};
 
 #[derive(Clone, Default)]
 pub struct Matching {
@@ -139,29 +143,68 @@ impl Matching {
                 .filter_map(labels)
                 .any(|labels| selector.matches(labels))
         };
-        if !(self.rules.is_empty() || any(&self.rules))
-            || any(&self.excluded)
-            || !self.objects.as_ref().is_none_or(selected)
-        {
+        let told = |kind, text, holds| Step::new(kind, text).holds(holds);
+        let against = |step: Step, rules: &[Rule]| {
+            let found =
+                format!("{} of {} {}", request.operation.as_str(), request.sort(), request.name);
+            let rules = Vec::from_iter(rules.iter().map(ToString::to_string));
+            step.compared(rules.join("; "), Json::String(found.trim_end()))
+        };
+        if !self.rules.is_empty() {
+            if !any(&self.rules) {
+                cx.trace.tell(|| against(told(Kind::Match, "resourceRules", false), &self.rules));
+                return Ok(Ok(false));
+            }
+            cx.trace.tell(|| told(Kind::Match, "resourceRules", true));
+        }
+        if any(&self.excluded) {
+            let step = || told(Kind::Exclude, "excludeResourceRules", true);
+            cx.trace.tell(|| against(step(), &self.excluded));
             return Ok(Ok(false));
         }
+        let own = || labels(if cx.object.is_null() { request.old_object } else { cx.object });
+        if let Some(selector) = &self.objects {
+            let holds = selected(selector);
+            let step = || told(Kind::Match, "objectSelector", holds);
+            cx.trace.tell(|| step().compared(selector, own().unwrap_or_default()));
+            if !holds {
+                return Ok(Ok(false));
+            }
+        }
         let Some(selector) = &self.namespaces else { return Ok(Ok(true)) };
-        Ok(if request.is_about_a_namespace() && request.subresource.is_empty() {
-            Ok(selector.matches(
-                labels(if cx.object.is_null() { request.old_object } else { cx.object })
-                    .unwrap_or_default(),
-            ))
+        let labels = if request.is_about_a_namespace() && request.subresource.is_empty() {
+            own().unwrap_or_default()
         } else if request.namespace.is_empty() {
-            Ok(true)
+            return Ok(Ok(true));
         } else {
             match cx.lookup.get(&Need::NamespaceLabels(request.namespace))? {
-                Ok(labels) => Ok(selector.matches(labels)),
-                Err(cause) => Err(cx.format(format_args!(
-                    "failed to get the labels of namespace {}: {cause}",
-                    request.namespace
-                ))?),
+                Ok(labels) => labels,
+                Err(cause) => {
+                    let name = request.namespace;
+                    return cx
+                        .format(format_args!(
+                            "failed to get the labels of namespace {name}: {cause}"
+                        ))
+                        .map(Err);
+                }
             }
-        })
+        };
+        let holds = selector.matches(labels);
+        cx.trace.tell(|| told(Kind::Match, "namespaceSelector", holds).compared(selector, labels));
+        Ok(Ok(holds))
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let resources = self.resources.iter().map(|(name, below)| format!("{name}/{below}"));
+        let resources = Vec::from_iter(resources.map(|it| it.trim_end_matches('/').to_owned()));
+        write!(f, "{} of {}", self.operations, resources.join(", "))?;
+        write!(f, " in groups {:?}, versions {:?}", self.groups, self.versions)?;
+        if !self.names.is_empty() {
+            write!(f, ", named {}", self.names.join(", "))?;
+        }
+        self.scope.map_or(Ok(()), |scope| write!(f, ", scope {scope:?}"))
     }
 }
 
@@ -214,7 +257,7 @@ impl Rule {
     }
 
     fn matches(&self, request: &Request<'_>, exact: bool) -> bool {
-        let is = |pattern: &str, name: &str| pattern == "*" || pattern == name;
+        let is = |pattern: &str, name: &str| pattern == "*" || is_same(pattern, name);
         let scope = if request.namespace.is_empty() || request.is_about_a_namespace() {
             Scope::Cluster
         } else {

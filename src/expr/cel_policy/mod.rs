@@ -2,6 +2,7 @@
 //! conditions, validations, audit annotations, parameters and mutations.
 
 mod apply;
+mod body;
 mod frame;
 mod matching;
 mod mutation;
@@ -10,6 +11,7 @@ mod reader;
 mod schema;
 mod validation;
 
+pub use body::Body;
 pub use frame::{Frame, Inputs};
 pub use matching::Matching;
 pub use mutation::{Atomics, Mutation};

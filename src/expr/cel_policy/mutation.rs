@@ -7,6 +7,7 @@ use crate::expr::json_patch::{self, Leniency, Patcher};
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::spec::Field;
+use crate::model::trace::Kind;
 
 pub struct Mutation {
     expression: Expression,
@@ -50,7 +51,7 @@ impl Mutation {
         atomics: Atomics,
     ) -> Result<Result<Json<'a>, &'a str>, Halt> {
         let cx = frame.cx;
-        let value = match frame.evaluate(&self.expression)? {
+        let value = match frame.evaluate(&self.expression, Kind::Mutation)? {
             Ok(value) => value,
             Err(cause) => return Ok(Err(cause)),
         };

@@ -3,13 +3,13 @@
 //! One that does not compile is refused when the policy is applied. If the policy is loaded anyway,
 //! it is an error only where it is evaluated, as upstream has it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use crate::expr::cel::{Environment, Flavor, Program, Record, Type};
+use crate::expr::cel::{
+    AUTHORIZER, Environment, Flavor, Marked, Program, RESOURCE_CHECK, Record, Type,
+};
 use crate::model::spec::Field;
 
-pub const AUTHORIZER: &str = "kubernetes.authorization.Authorizer";
-pub const RESOURCE_CHECK: &str = "kubernetes.authorization.ResourceCheck";
 /// A variable may read the one before it, so this also bounds the recursion.
 const MAX_VARIABLES: usize = 100;
 
@@ -42,10 +42,37 @@ pub enum Style {
 pub struct Expression {
     pub source: Box<str>,
     pub program: Result<Program, String>,
+    flavor: Flavor,
+    /// How many of the policy's variables it sees.
+    variables: usize,
+    marked: OnceLock<Option<Box<Marked>>>,
+}
+
+impl Expression {
+    /// For an explanation. The types have been checked, so here every name is dynamic.
+    pub(super) fn marked(&self, variables: &Variables) -> Option<&Marked> {
+        let compile = || {
+            let Reader { environment } = Reader::new(Style::Kubernetes { has_params: true }, true);
+            let fixed = environment.variables.into_iter().map(|(name, _)| name);
+            let own = variables.names().map(|name| format!("variables.{name}").into());
+            let names = fixed.chain(own.take(self.variables));
+            let variables = names.map(|name| (name, Some(Type::Dyn))).collect();
+            let environment =
+                Environment { flavor: self.flavor, variables, homogeneous: false, ..environment };
+            Marked::compile(&self.source, &environment).map(Box::new)
+        };
+        self.marked.get_or_init(compile).as_deref()
+    }
 }
 
 #[derive(Default)]
 pub struct Variables(pub(super) Vec<(Box<str>, Expression)>);
+
+impl Variables {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| &**name)
+    }
+}
 
 pub static NO_VARIABLES: Variables = Variables(Vec::new());
 
@@ -265,5 +292,6 @@ fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Ex
         Err(message) if !source.is_empty() => field.refuse(message),
         _ => {}
     }
-    Expression { source: source.into(), program }
+    let (flavor, variables) = (environment.flavor, environment.variables.len() - slot::VARIABLES);
+    Expression { source: source.into(), program, flavor, variables, marked: OnceLock::new() }
 }

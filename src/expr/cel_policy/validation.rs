@@ -5,6 +5,7 @@ use crate::expr::cel::{Type, Value};
 use crate::model::budget::Halt;
 use crate::model::outcome::{Action, Reason};
 use crate::model::spec::Field;
+use crate::model::trace::Kind;
 
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
 
@@ -77,7 +78,7 @@ impl Validation {
                 source: &validation.expression.source,
                 reason: validation.reason.filter(|_| !is_error),
             };
-            let value = match frame.evaluate(&validation.expression) {
+            let value = match frame.evaluate(&validation.expression, Kind::Validation) {
                 // The error could be ignored, and an earlier failure with it.
                 Err(Halt::Limit(_))
                     if failures.iter().any(|earlier: &Failure<'_>| !earlier.is_error) =>
@@ -98,6 +99,7 @@ impl Validation {
                 break;
             }
         }
+        frame.tell_unread();
         Ok(failures)
     }
 
@@ -105,7 +107,7 @@ impl Validation {
         let worded = match self
             .message_expression
             .as_ref()
-            .map(|expression| frame.evaluate(expression))
+            .map(|expression| frame.evaluate(expression, Kind::Expression))
             .transpose()?
         {
             Some(Ok(Value::String(text))) => text.trim(),
@@ -142,7 +144,7 @@ impl Annotation {
     ) -> Result<Result<Annotations<'a>, &'a str>, Halt> {
         let (mut values, mut spent) = (bumpalo::collections::Vec::new_in(frame.cx.arena), 0);
         for annotation in annotations {
-            match frame.evaluate(&annotation.value)? {
+            match frame.evaluate(&annotation.value, Kind::Expression)? {
                 Ok(Value::String(text)) if !text.trim().is_empty() => {
                     values.push((&*annotation.key, text.trim()));
                 }

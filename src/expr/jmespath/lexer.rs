@@ -88,7 +88,7 @@ const SYMBOLS: [(&str, Kind); 25] = [
 ];
 
 pub fn tokenize(mut rest: &str) -> Result<Vec<Token<'_>>, SyntaxError> {
-    let mut tokens = Vec::new();
+    let mut tokens = Vec::with_capacity(16);
     loop {
         rest = rest.trim_start_matches([' ', '\t', '\n', '\r']);
         let Some(first) = rest.chars().next() else { return Ok(tokens) };
@@ -130,6 +130,9 @@ fn unquote(kind: Kind, text: &str) -> Result<Cow<'_, str>, SyntaxError> {
     Ok(match kind {
         Kind::StringLiteral => inner.replace("\\'", "'").into(),
         Kind::JsonLiteral => inner.replace("\\`", "`").into(),
+        Kind::QuotedIdentifier if inner.bytes().all(|byte| byte >= b' ' && byte != b'\\') => {
+            inner.into()
+        }
         Kind::QuotedIdentifier => {
             parse_json(&Arena::new(), text).map_err(SyntaxError)?.text().to_owned().into()
         }

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use super::checks::Check;
 use super::pod::Part;
+use crate::model::trace::{Kind, Step, Tracer};
 
 /// One check that failed.
 #[derive(Clone, Debug)]
@@ -93,6 +94,27 @@ impl Violation {
     /// The first field that is wrong, as the message shows it. The check of probe hosts names none.
     pub fn path(&self) -> Option<&str> {
         self.faults.first().map(|fault| fault.path.as_str())
+    }
+
+    pub fn tell(&self, trace: Tracer<'_>) {
+        let field = |Fault { path, found, .. }: &Fault| {
+            let (expected, found) = match found {
+                Found::Nothing => {
+                    ("a value that the standard allows", Some(serde_json::Value::Null))
+                }
+                Found::Value(value) => {
+                    ("no such value", (!value.is_empty()).then(|| (&**value).into()))
+                }
+                Found::Values(values) => ("no such values", Some(values.clone().into())),
+            };
+            let step = Step::new(Kind::Field, path).holds(false);
+            Step { expected: Some(expected.to_owned()), found, ..step }
+        };
+        trace.tell(|| {
+            let text = format_args!("podSecurity {}: {}", self.id(), self.reason);
+            let steps = Step::thinned(self.faults.iter().map(field).collect());
+            Step { steps, ..Step::new(Kind::Validation, text).holds(false) }
+        });
     }
 
     /// Moves the paths from the Pod to the object. Kyverno replaces the two words wherever they

@@ -7,12 +7,16 @@
 mod owned;
 mod parse;
 mod patch;
+pub mod pointer;
 mod serde;
+mod stops;
 
 pub use self::serde::InArena;
 pub use owned::OwnedJson;
-pub use parse::{Cause, MAX_DEPTH, parse, parse_at_most, parse_first};
+pub use parse::{Cause, MAX_DEPTH, parse, parse_at_most, parse_several};
 pub use patch::{PatchOperation, diff};
+
+use super::text::is_same;
 
 /// Where values live. Dropping it frees all of them at once.
 pub type Arena = bumpalo::Bump;
@@ -21,7 +25,11 @@ pub type Arena = bumpalo::Bump;
 pub type Member<'a> = (&'a str, Json<'a>);
 
 /// A JSON value. Numbers are held as Kubernetes holds them: `int64` where it fits, else `float64`.
+///
+/// The tag fills a word. A shorter one has the rest of its word copied in overlapping pieces, and
+/// the CPU stalls when it reads those back. Other types that evaluators hand up do the same.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(u64)]
 pub enum Json<'a> {
     #[default]
     Null,
@@ -45,7 +53,7 @@ impl<'a> Json<'a> {
     /// The member named `key`. Of repeated keys the last counts, as in Go.
     #[inline]
     pub fn get(self, key: &str) -> Option<Json<'a>> {
-        self.members().iter().rev().find(|(name, _)| *name == key).map(|(_, value)| *value)
+        self.members().iter().rev().find(|(name, _)| is_same(name, key)).map(|(_, value)| *value)
     }
 
     /// The member named `key`, or null.
@@ -112,10 +120,32 @@ impl<'a> Json<'a> {
     /// as an empty object.
     pub fn with(self, arena: &'a Arena, key: &'a str, value: Json<'a>) -> Json<'a> {
         let old = self.members();
-        let position = old.iter().rposition(|(name, _)| *name == key).unwrap_or(old.len());
-        Json::Object(arena.alloc_slice_fill_with(old.len().max(position + 1), |index| {
-            old.get(index).copied().filter(|_| index != position).unwrap_or((key, value))
-        }))
+        let position = old.iter().rposition(|(name, _)| is_same(name, key)).unwrap_or(old.len());
+        if position == old.len() {
+            let mut members = bumpalo::collections::Vec::with_capacity_in(position + 1, arena);
+            members.extend_from_slice_copy(old);
+            members.push((key, value));
+            return Json::Object(members.into_bump_slice());
+        }
+        let members = arena.alloc_slice_copy(old);
+        if let Some(member) = members.get_mut(position) {
+            *member = (key, value);
+        }
+        Json::Object(members)
+    }
+
+    /// Whether the two are the same part of one document, which is far quicker to see than equality.
+    #[inline]
+    pub fn is(self, other: Json<'_>) -> bool {
+        match (self, other) {
+            (Json::Object(a), Json::Object(b)) => std::ptr::eq(a, b),
+            (Json::Array(a), Json::Array(b)) => std::ptr::eq(a, b),
+            (Json::String(a), Json::String(b)) => std::ptr::eq(a, b),
+            (Json::Int(a), Json::Int(b)) => a == b,
+            (Json::Bool(a), Json::Bool(b)) => a == b,
+            (Json::Null, Json::Null) => true,
+            _ => false,
+        }
     }
 
     pub fn without(self, arena: &'a Arena, key: &str) -> Json<'a> {
@@ -189,18 +219,24 @@ impl PartialEq for Json<'_> {
             (Json::Int(a), Json::Int(b)) => a == b,
             (Json::Float(a), Json::Float(b)) => a == b,
             (Json::Int(a), Json::Float(b)) | (Json::Float(b), Json::Int(a)) => a as f64 == b,
-            (Json::String(a), Json::String(b)) => a == b,
+            (Json::String(a), Json::String(b)) => is_same(a, b),
             (Json::Array(a), Json::Array(b)) => std::ptr::eq(a, b) || a == b,
             (Json::Object(a), Json::Object(b)) => {
-                std::ptr::eq(a, b)
-                    || a.len() == b.len() && {
-                        let index = MemberIndex::new(b);
-                        a.iter().all(|(key, value)| index.get(key) == Some(*value))
-                    }
+                std::ptr::eq(a, b) || a.len() == b.len() && has_members(b, a)
             }
             _ => false,
         }
     }
+}
+
+/// Most comparisons are with an edited copy, which has its members in the same places.
+fn has_members(object: &[Member<'_>], wanted: &[Member<'_>]) -> bool {
+    let pairs = || wanted.iter().zip(object);
+    if pairs().all(|((key, _), (own_key, _))| is_same(key, own_key)) {
+        return pairs().all(|((_, value), (_, own))| own.is(*value) || own == value);
+    }
+    let index = MemberIndex::new(object);
+    wanted.iter().all(|(key, value)| index.get(key) == Some(*value))
 }
 
 #[cfg(test)]
@@ -210,6 +246,15 @@ pub mod testing;
 mod tests {
     use super::testing::yaml;
     use super::*;
+
+    #[test]
+    fn objects_are_equal_in_any_order_but_not_by_a_key_that_is_overridden() {
+        let arena = Arena::new();
+        let equal = |a, b| parse(&arena, a).unwrap() == parse(&arena, b).unwrap();
+        assert!(equal(r#"{"a":1,"b":2,"c":3}"#, r#"{"a":1,"c":3,"b":2}"#));
+        assert!(!equal(r#"{"a":1,"b":2,"c":3}"#, r#"{"a":1,"c":2,"b":3}"#));
+        assert!(!equal(r#"{"a":1,"b":0,"b":0}"#, r#"{"a":1,"a":2,"b":0}"#));
+    }
 
     #[test]
     fn an_edit_keeps_order_and_leaves_the_original() {

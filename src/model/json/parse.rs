@@ -3,6 +3,7 @@
 //! It accepts exactly RFC 8259, borrows every string that has no escape, and bounds both the
 //! nesting and the number of values, so that no text can exhaust the stack or the heap.
 
+use super::stops::Stops;
 use super::{Arena, Json, Member};
 
 /// The deepest nesting of any document. Code that recurses over a value relies on it.
@@ -23,6 +24,8 @@ pub enum Cause {
     End,
     #[error("expected {0}")]
     Expected(&'static str),
+    #[error("expected the end of the text")]
+    Trailing,
     #[error("control character in a string")]
     Control,
     #[error("number out of range")]
@@ -44,270 +47,261 @@ pub fn parse_at_most<'a>(
     text: &'a str,
     values: usize,
 ) -> Result<Json<'a>, ParseError> {
-    let mut parser = Parser::new(arena, text);
-    parser.values = MAX_VALUES.saturating_sub(values);
-    let value = parser.value(0).and_then(|value| match parser.token() {
-        None => Some(value),
-        Some(_) => parser.fail(Cause::Expected("the end of the text")),
+    let mut parser = Parser::new(arena, text, values.min(MAX_VALUES));
+    let value = parser.next(0).and_then(|(value, end)| match parser.token(end) {
+        (_, at) if at == text.len() => Some(value),
+        (_, at) => parser.fail(at, Cause::Trailing),
     });
     value.ok_or_else(|| parser.error())
 }
 
-/// Parses the first of several values, and returns the length that it takes.
-pub fn parse_first<'a>(arena: &'a Arena, text: &'a str) -> Result<(Json<'a>, usize), ParseError> {
-    let mut parser = Parser::new(arena, text);
-    parser.value(0).map(|value| (value, parser.at)).ok_or_else(|| parser.error())
+/// Parses values that follow each other, one to a call. Each comes with the length that it takes.
+pub fn parse_several<'a>(
+    arena: &'a Arena,
+    text: &'a str,
+) -> impl FnMut() -> Result<(Json<'a>, usize), ParseError> {
+    let (mut parser, mut start) = (Parser::new(arena, text, 0), 0);
+    move || {
+        parser.values = MAX_VALUES;
+        let (value, end) = parser.next(start).ok_or_else(|| parser.error())?;
+        Ok((value, end - std::mem::replace(&mut start, end)))
+    }
 }
 
-/// Methods return `None` on failure and leave the cause here, which keeps results in registers.
+/// A method takes the position to read at and returns the one after what it has read. On failure it
+/// returns `None` and leaves the cause here. Both keep the hot state in registers.
 struct Parser<'a> {
     arena: &'a Arena,
     text: &'a str,
-    at: usize,
+    stops: Stops,
+    /// How many more there may be.
     values: usize,
-    cause: Cause,
-    /// The children of every open container, innermost last.
-    items: Vec<Json<'a>>,
-    members: Vec<Member<'a>>,
+    failure: (usize, Cause),
+    /// The children of every open container, innermost last. Those of a list have empty keys.
+    open: Vec<Member<'a>>,
 }
 
 impl<'a> Parser<'a> {
-    fn new(arena: &'a Arena, text: &'a str) -> Self {
-        let (items, members) = (Vec::with_capacity(32), Vec::with_capacity(64));
-        Self { arena, text, at: 0, values: 0, cause: Cause::End, items, members }
+    fn new(arena: &'a Arena, text: &'a str, values: usize) -> Self {
+        let (stops, open) = (Stops::of(text), Vec::with_capacity(64));
+        Self { arena, text, stops, values, failure: (0, Cause::End), open }
+    }
+
+    fn next(&mut self, at: usize) -> Option<(Json<'a>, usize)> {
+        let end = self.value("", at, 0)?;
+        Some((self.open.pop()?.1, end))
     }
 
     #[cold]
-    fn fail<T>(&mut self, cause: Cause) -> Option<T> {
-        let ended = self.at >= self.text.len() && matches!(cause, Cause::Expected(_));
-        self.cause = if ended { Cause::End } else { cause };
+    fn fail<T>(&mut self, at: usize, cause: Cause) -> Option<T> {
+        let ended = at >= self.text.len() && matches!(cause, Cause::Expected(_));
+        self.failure = (at, if ended { Cause::End } else { cause });
         None
     }
 
     fn error(&self) -> ParseError {
-        let read = self.text.as_bytes().get(..self.at).unwrap_or(self.text.as_bytes());
+        let (at, cause) = self.failure;
+        let read = self.text.as_bytes().get(..at).unwrap_or(self.text.as_bytes());
         let line = read.iter().filter(|byte| **byte == b'\n').count() + 1;
         let column = read.iter().rev().take_while(|byte| **byte != b'\n').count() + 1;
-        ParseError { cause: self.cause, line, column }
+        ParseError { cause, line, column }
+    }
+
+    /// Zero past the end.
+    #[inline(always)]
+    fn byte(&self, at: usize) -> u8 {
+        self.text.as_bytes().get(at).copied().unwrap_or(0)
+    }
+
+    /// The next byte that is no white space, and its position.
+    #[inline(always)]
+    fn token(&self, at: usize) -> (u8, usize) {
+        match self.byte(at) {
+            byte if byte > b' ' => (byte, at),
+            _ => self.token_after_space(at),
+        }
+    }
+
+    #[cold]
+    fn token_after_space(&self, mut at: usize) -> (u8, usize) {
+        while matches!(self.byte(at), b' ' | b'\n' | b'\r' | b'\t') {
+            at += 1;
+        }
+        (self.byte(at), at)
     }
 
     #[inline(always)]
-    fn peek(&self) -> Option<u8> {
-        self.text.as_bytes().get(self.at).copied()
+    fn expect(&mut self, at: usize, byte: u8, what: &'static str) -> Option<usize> {
+        if self.byte(at) == byte {
+            return Some(at + 1);
+        }
+        match self.token_after_space(at) {
+            (found, at) if found == byte => Some(at + 1),
+            (_, at) => self.fail(at, Cause::Expected(what)),
+        }
     }
 
-    /// The next byte that is no white space.
+    /// Adds the value to the open container.
     #[inline(always)]
-    fn token(&mut self) -> Option<u8> {
+    fn value(&mut self, key: &'a str, at: usize, depth: usize) -> Option<usize> {
+        let Some(left) = self.values.checked_sub(1) else { return self.fail(at, Cause::Values) };
+        self.values = left;
+        let (value, end) = match self.token(at) {
+            (b'"', at) => self.string(at + 1).map(|(text, end)| (Json::String(text), end))?,
+            (b'{', at) if depth < MAX_DEPTH => match self.token(at + 1) {
+                (b'}', at) => (Json::Object(&[]), at + 1),
+                (_, at) => return self.object(key, at, depth + 1),
+            },
+            (b'[', at) if depth < MAX_DEPTH => match self.token(at + 1) {
+                (b']', at) => (Json::Array(&[]), at + 1),
+                (_, at) => return self.array(key, at, depth + 1),
+            },
+            (_, at) => return self.scalar(key, at),
+        };
+        self.open.push((key, value));
+        Some(end)
+    }
+
+    fn scalar(&mut self, key: &'a str, at: usize) -> Option<usize> {
+        let (value, end) = match self.text.as_bytes().get(at..).unwrap_or_default() {
+            [b't', b'r', b'u', b'e', ..] => (Json::Bool(true), at + 4),
+            [b'f', b'a', b'l', b's', b'e', ..] => (Json::Bool(false), at + 5),
+            [b'n', b'u', b'l', b'l', ..] => (Json::Null, at + 4),
+            [b'-' | b'0'..=b'9', ..] => self.number(at)?,
+            [b'{' | b'[', ..] => return self.fail(at, Cause::Depth),
+            _ => return self.fail(at, Cause::Expected("a value")),
+        };
+        self.open.push((key, value));
+        Some(end)
+    }
+
+    fn object(&mut self, own_key: &'a str, mut at: usize, depth: usize) -> Option<usize> {
+        let first = self.open.len();
         loop {
-            let byte = self.peek()?;
-            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
-                return Some(byte);
-            }
-            self.at += 1;
+            at = self.expect(at, b'"', "a quoted key")?;
+            let (key, end) = self.string(at)?;
+            at = self.expect(end, b':', "':'")?;
+            at = self.value(key, at, depth)?;
+            at = match self.token(at) {
+                (b',', at) => at + 1,
+                (b'}', at) => {
+                    let members = self.arena.alloc_slice_copy(self.open.get(first..)?);
+                    self.close(first, (own_key, Json::Object(members)));
+                    return Some(at + 1);
+                }
+                (_, at) => return self.fail(at, Cause::Expected("',' or '}'")),
+            };
         }
     }
 
-    #[inline(always)]
-    fn eat(&mut self, byte: u8) -> bool {
-        let found = self.token() == Some(byte);
-        self.at += usize::from(found);
-        found
-    }
-
-    #[inline(always)]
-    fn value(&mut self, depth: usize) -> Option<Json<'a>> {
-        self.values += 1;
-        if self.values > MAX_VALUES {
-            return self.fail(Cause::Values);
-        }
-        match self.token() {
-            Some(b'"') => {
-                self.at += 1;
-                self.string().map(Json::String)
-            }
-            Some(b'{' | b'[') if depth == MAX_DEPTH => self.fail(Cause::Depth),
-            Some(b'{') => {
-                self.at += 1;
-                if self.eat(b'}') { Some(&[][..]) } else { self.object(depth + 1) }
-                    .map(Json::Object)
-            }
-            Some(b'[') => {
-                self.at += 1;
-                if self.eat(b']') { Some(&[][..]) } else { self.array(depth + 1) }.map(Json::Array)
-            }
-            Some(b't') => self.word("true", Json::Bool(true)),
-            Some(b'f') => self.word("false", Json::Bool(false)),
-            Some(b'n') => self.word("null", Json::Null),
-            Some(b'-' | b'0'..=b'9') => self.number(),
-            _ => self.fail(Cause::Expected("a value")),
-        }
-    }
-
-    fn object(&mut self, depth: usize) -> Option<&'a [Member<'a>]> {
-        let first = self.members.len();
+    fn array(&mut self, own_key: &'a str, mut at: usize, depth: usize) -> Option<usize> {
+        let first = self.open.len();
         loop {
-            if !self.eat(b'"') {
-                return self.fail(Cause::Expected("a quoted key"));
-            }
-            let key = self.string()?;
-            if !self.eat(b':') {
-                return self.fail(Cause::Expected("':'"));
-            }
-            let value = self.value(depth)?;
-            self.members.push((key, value));
-            if !self.eat(b',') {
-                break;
-            }
+            at = self.value("", at, depth)?;
+            at = match self.token(at) {
+                (b',', at) => at + 1,
+                (b']', at) => {
+                    let items = self.open.get(first..)?.iter().map(|(_, item)| *item);
+                    let items = self.arena.alloc_slice_fill_iter(items);
+                    self.close(first, (own_key, Json::Array(items)));
+                    return Some(at + 1);
+                }
+                (_, at) => return self.fail(at, Cause::Expected("',' or ']'")),
+            };
         }
-        if !self.eat(b'}') {
-            return self.fail(Cause::Expected("',' or '}'"));
-        }
-        let members = self.arena.alloc_slice_copy(self.members.get(first..)?);
-        self.members.truncate(first);
-        Some(members)
     }
 
-    fn array(&mut self, depth: usize) -> Option<&'a [Json<'a>]> {
-        let first = self.items.len();
-        loop {
-            let value = self.value(depth)?;
-            self.items.push(value);
-            if !self.eat(b',') {
-                break;
-            }
+    /// Puts a container in the place of its children, of which it has at least one.
+    #[inline(always)]
+    fn close(&mut self, first: usize, container: Member<'a>) {
+        self.open.truncate(first + 1);
+        if let Some(place) = self.open.last_mut() {
+            *place = container;
         }
-        if !self.eat(b']') {
-            return self.fail(Cause::Expected("',' or ']'"));
-        }
-        let items = self.arena.alloc_slice_copy(self.items.get(first..)?);
-        self.items.truncate(first);
-        Some(items)
     }
 
-    fn word(&mut self, word: &str, value: Json<'a>) -> Option<Json<'a>> {
-        if self.text.get(self.at..self.at + word.len()) != Some(word) {
-            return self.fail(Cause::Expected("a value"));
+    fn digits(&mut self, start: usize) -> Option<usize> {
+        let mut at = start;
+        while self.byte(at).is_ascii_digit() {
+            at += 1;
         }
-        self.at += word.len();
-        Some(value)
+        if at == start { self.fail(at, Cause::Expected("a digit")) } else { Some(at) }
     }
 
-    fn digits(&mut self) -> Option<()> {
-        let start = self.at;
-        while self.peek().is_some_and(|byte| byte.is_ascii_digit()) {
-            self.at += 1;
+    fn number(&mut self, start: usize) -> Option<(Json<'a>, usize)> {
+        let mut at = start + usize::from(self.byte(start) == b'-');
+        at = if self.byte(at) == b'0' { at + 1 } else { self.digits(at)? };
+        if self.byte(at) == b'.' {
+            at = self.digits(at + 1)?;
         }
-        if self.at == start { self.fail(Cause::Expected("a digit")) } else { Some(()) }
-    }
-
-    fn number(&mut self) -> Option<Json<'a>> {
-        let start = self.at;
-        self.at += usize::from(self.peek() == Some(b'-'));
-        if self.peek() == Some(b'0') {
-            self.at += 1;
-        } else {
-            self.digits()?;
+        if matches!(self.byte(at), b'e' | b'E') {
+            at = self.digits(at + 1 + usize::from(matches!(self.byte(at + 1), b'+' | b'-')))?;
         }
-        if self.peek() == Some(b'.') {
-            self.at += 1;
-            self.digits()?;
-        }
-        if matches!(self.peek(), Some(b'e' | b'E')) {
-            self.at += 1;
-            self.at += usize::from(matches!(self.peek(), Some(b'+' | b'-')));
-            self.digits()?;
-        }
-        let text = self.text.get(start..self.at)?;
+        let text = self.text.get(start..at)?;
         if let Ok(integer) = text.parse() {
-            return Some(Json::Int(integer));
+            return Some((Json::Int(integer), at));
         }
         match text.parse::<f64>() {
-            Ok(float) if float.is_finite() => Some(Json::Float(float)),
-            _ => self.fail(Cause::Range),
+            Ok(float) if float.is_finite() => Some((Json::Float(float), at)),
+            _ => self.fail(at, Cause::Range),
         }
-    }
-
-    /// Reads up to the next quote, backslash or control character, eight bytes at a time.
-    #[inline(always)]
-    fn plain_run(&mut self) -> Option<&'a str> {
-        const ONES: u64 = u64::MAX / 255;
-        // The high bit is set in the first byte of `word` that is below `limit`.
-        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-        let (start, bytes) = (self.at, self.text.as_bytes());
-        let mut at = start;
-        while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk::<8>) {
-            let word = u64::from_le_bytes(*chunk);
-            let quotes = below(word ^ (ONES * u64::from(b'"')), 1);
-            let escapes = below(word ^ (ONES * u64::from(b'\\')), 1);
-            let stops = (quotes | escapes | below(word, b' ')) & (ONES << 7);
-            if stops != 0 {
-                self.at = at + stops.trailing_zeros() as usize / 8;
-                return self.text.get(start..self.at);
-            }
-            at += 8;
-        }
-        self.at = at;
-        while self.peek().is_some_and(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
-            self.at += 1;
-        }
-        self.text.get(start..self.at)
     }
 
     /// Reads from after the opening quote to after the closing one.
     #[inline(always)]
-    fn string(&mut self) -> Option<&'a str> {
-        let run = self.plain_run()?;
-        if self.peek() == Some(b'"') {
-            self.at += 1;
-            return Some(run);
+    fn string(&mut self, start: usize) -> Option<(&'a str, usize)> {
+        let end = self.stops.next(start);
+        if self.byte(end) == b'"' {
+            return Some((self.text.get(start..end)?, end + 1));
         }
-        self.escaped_string(run)
+        self.escaped_string(start, end)
     }
 
-    fn escaped_string(&mut self, head: &str) -> Option<&'a str> {
-        let mut text = bumpalo::collections::String::with_capacity_in(head.len() + 32, self.arena);
-        text.push_str(head);
+    /// The text is plain from `start` to `at`.
+    #[inline(never)]
+    fn escaped_string(&mut self, mut start: usize, mut at: usize) -> Option<(&'a str, usize)> {
+        let mut text = bumpalo::collections::String::with_capacity_in(at - start + 48, self.arena);
         loop {
-            match self.peek() {
-                Some(b'"') => {
-                    self.at += 1;
-                    return Some(text.into_bump_str());
+            text.push_str(self.text.get(start..at)?);
+            (start, at) = match (self.byte(at), self.byte(at + 1)) {
+                (b'"', _) => {
+                    text.shrink_to_fit();
+                    return Some((text.into_bump_str(), at + 1));
                 }
-                Some(b'\\') => text.push(self.escape()?),
-                Some(_) => return self.fail(Cause::Control),
-                None => return self.fail(Cause::End),
+                // The character is its own meaning, and starts the next run.
+                (b'\\', b'"' | b'\\' | b'/') => (at + 1, self.stops.next(at + 2)),
+                (b'\\', _) => {
+                    let (decoded, end) = self.escape(at)?;
+                    text.push(decoded);
+                    (end, self.stops.next(end))
+                }
+                _ if at >= self.text.len() => return self.fail(at, Cause::End),
+                _ => return self.fail(at, Cause::Control),
+            };
+        }
+    }
+
+    fn escape(&mut self, at: usize) -> Option<(char, usize)> {
+        let decoded = match (self.byte(at + 1), self.code_unit(at)) {
+            (_, Some(unit)) => {
+                let low = self.code_unit(at + 6).unwrap_or_default();
+                // Like Go, read half of a surrogate pair as the replacement character.
+                let decoded = char::decode_utf16([unit, low]).next()?.unwrap_or('\u{fffd}');
+                return Some((decoded, at + 6 * decoded.len_utf16()));
             }
-            text.push_str(self.plain_run()?);
-        }
-    }
-
-    fn escape(&mut self) -> Option<char> {
-        if let Some(unit) = self.code_unit() {
-            self.at += 6;
-            let low = self.code_unit().unwrap_or_default();
-            // Like Go, read half of a surrogate pair as the replacement character.
-            let decoded = char::decode_utf16([unit, low]).next()?.unwrap_or('\u{fffd}');
-            self.at += 6 * (decoded.len_utf16() - 1);
-            return Some(decoded);
-        }
-        self.at += 1;
-        let decoded = match self.peek() {
-            Some(byte @ (b'"' | b'\\' | b'/')) => char::from(byte),
-            Some(b'b') => '\u{8}',
-            Some(b'f') => '\u{c}',
-            Some(b'n') => '\n',
-            Some(b'r') => '\r',
-            Some(b't') => '\t',
-            _ => return self.fail(Cause::Expected("a valid escape")),
+            (b'b', _) => '\u{8}',
+            (b'f', _) => '\u{c}',
+            (b'n', _) => '\n',
+            (b'r', _) => '\r',
+            (b't', _) => '\t',
+            _ => return self.fail(at + 1, Cause::Expected("a valid escape")),
         };
-        self.at += 1;
-        Some(decoded)
+        Some((decoded, at + 2))
     }
 
-    /// The value of the `\uXXXX` that stands here, if one does.
-    fn code_unit(&self) -> Option<u16> {
-        let digits = self.text.get(self.at..self.at + 6)?.strip_prefix("\\u")?;
+    /// The value of the `\uXXXX` that stands at a position, if one does.
+    fn code_unit(&self, at: usize) -> Option<u16> {
+        let digits = self.text.get(at..at + 6)?.strip_prefix("\\u")?;
         digits.chars().try_fold(0, |unit, digit| Some(unit << 4 | digit.to_digit(16)? as u16))
     }
 }
@@ -341,6 +335,19 @@ mod tests {
         let arena = Arena::new();
         let value = parse(&arena, r#"{"k":1,"\u006b":"\ud83d\ude00\ud83d\u0041\/"}"#).unwrap();
         assert_eq!(value.at("k"), Json::String("😀\u{fffd}A/"));
+    }
+
+    #[test]
+    fn escapes_are_read_at_every_position_of_a_string_and_of_the_text() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..5000 {
+            let (arena, length) = (Arena::new(), rng.usize(..120));
+            let letters = if rng.bool() { "aaaaaaé\"" } else { "aaaaaaaaaaaaaaaaaaaaaé\"\\\n" };
+            let letters = Vec::from_iter(letters.chars());
+            let string = String::from_iter((0..length).map(|_| *rng.choice(&letters).unwrap()));
+            let text = serde_json::to_string(&string).unwrap() + &" ".repeat(rng.usize(..20));
+            assert_eq!(parse(&arena, &text).unwrap(), Json::String(&string));
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use super::{Json, Member, MemberIndex};
+use super::{Json, Member, MemberIndex, is_same, pointer};
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
@@ -62,13 +62,7 @@ impl<'a> Differ<'a> {
     fn member(&mut self, key: &str, from: Option<Json<'a>>, to: Option<Json<'a>>) {
         let parent = self.path.len();
         self.path.push('/');
-        for character in key.chars() {
-            match character {
-                '~' => self.path.push_str("~0"),
-                '/' => self.path.push_str("~1"),
-                other => self.path.push(other),
-            }
-        }
+        self.path += &pointer::escape(key);
         self.child(parent, from, to);
     }
 
@@ -81,11 +75,16 @@ impl<'a> Differ<'a> {
 
     fn objects(&mut self, from: &'a [Member<'a>], to: &'a [Member<'a>]) {
         let (old, new) = (MemberIndex::new(from), MemberIndex::new(to));
-        for (key, value) in from.iter().filter(|(key, _)| new.get(key).is_none()) {
+        // An edit leaves the other members in their places, where they need not be sought.
+        let kept = from.iter().zip(to).take_while(|(a, b)| is_same(a.0, b.0)).count();
+        for (key, value) in from.iter().skip(kept).filter(|(key, _)| new.get(key).is_none()) {
             self.member(key, Some(*value), None);
         }
-        for (key, _) in to {
-            self.member(key, old.get(key), new.get(key));
+        for (position, (key, value)) in to.iter().enumerate() {
+            let before = from.get(position).filter(|_| position < kept && kept == from.len());
+            if !before.is_some_and(|(_, before)| before.is(*value)) {
+                self.member(key, old.get(key), new.get(key));
+            }
         }
     }
 

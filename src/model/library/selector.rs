@@ -14,12 +14,16 @@ impl Requirement {
         if text.trim().is_empty() {
             return Some(Vec::new());
         }
+        Self::split(text).map(|part| Self::parse(part.trim())).collect()
+    }
+
+    /// The text of each requirement. A comma within a set separates none.
+    pub fn split(text: &str) -> impl Iterator<Item = &str> {
         let mut in_set = false;
-        let separates = |character| {
+        text.split(move |character| {
             in_set = character == '(' || in_set && character != ')';
             character == ',' && !in_set
-        };
-        text.split(separates).map(|part| Self::parse(part.trim())).collect()
+        })
     }
 
     fn parse(text: &str) -> Option<Self> {

@@ -13,6 +13,9 @@ use serde::de::DeserializeSeed;
 use super::json::{self, Arena, InArena, Json};
 use super::text::one_line;
 
+/// The annotation in which `kubectl apply` keeps a copy of the whole object.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct ReadError {
     pub file: String,
@@ -132,16 +135,13 @@ pub fn parse<'a>(
         unwrap_lists(arena, json, Place { file, chunk, within: "" }, &mut documents);
     };
     for (chunk, line) in split(text) {
-        if let Some(values) = json_stream(arena, chunk, line) {
+        let refuse =
+            |(offset, cause)| ReadError { file: file.to_owned(), line: Some(line + offset), cause };
+        if let Some(values) = json_stream(arena, chunk, line).map_err(refuse)? {
             values.into_iter().for_each(|(json, text, line)| add(json, text, line));
             continue;
         }
-        let json = parse_yaml(arena, chunk).map_err(|(offset, cause)| ReadError {
-            file: file.to_owned(),
-            line: Some(line + offset),
-            cause,
-        })?;
-        add(json, chunk, line);
+        add(parse_yaml(arena, chunk).map_err(refuse)?, chunk, line);
     }
     Ok(documents)
 }
@@ -172,21 +172,29 @@ fn split(text: &str) -> Vec<(&str, usize)> {
         .collect()
 }
 
-/// The values of a chunk that is JSON through and through, each with its text and first line.
+/// A value with its text and first line.
+type Placed<'a> = (Json<'a>, &'a str, usize);
+
+/// The values of a chunk that is JSON through and through, or `None` if it may be YAML, which never
+/// has a second value. An error is as in [`parse_yaml`].
 fn json_stream<'a>(
     arena: &'a Arena,
     mut rest: &'a str,
     mut line: usize,
-) -> Option<Vec<(Json<'a>, &'a str, usize)>> {
-    let mut values = Vec::new();
+) -> Result<Option<Vec<Placed<'a>>>, (usize, String)> {
+    let (mut values, mut next) = (Vec::new(), json::parse_several(arena, rest));
     while rest.trim_start().starts_with(['{', '[']) {
-        let (json, length) = json::parse_first(arena, rest).ok()?;
+        let (json, length) = match next() {
+            Ok(parsed) => parsed,
+            Err(_) if values.is_empty() => return Ok(None),
+            Err(error) => return Err((error.line - 1, format!("invalid JSON: {}", error.cause))),
+        };
         let (text, tail) = rest.split_at(length);
         values.push((json, text, line));
         line += text.matches('\n').count();
         rest = tail;
     }
-    rest.trim().is_empty().then_some(values)
+    Ok(rest.trim().is_empty().then_some(values))
 }
 
 fn yaml_options() -> serde_saphyr::Options {
@@ -290,5 +298,11 @@ mod tests {
         assert!(error.starts_with("f.yaml:4: invalid YAML: duplicate mapping key"), "{error}");
         let error = read(&"[".repeat(100_000)).unwrap_err();
         assert!(error.starts_with("f.yaml:1: invalid YAML: "), "{error}");
+        for (last, expected) in [
+            ("{\n\"a\": [1,", "f.yaml:6: invalid JSON: unexpected end of text"),
+            ("{\n\"a\": x}", "f.yaml:6: invalid JSON: expected a value"),
+        ] {
+            assert_eq!(read(&format!("a: 1\n---\n{{}}\n{{}}\n{last}")).unwrap_err(), expected);
+        }
     }
 }

@@ -4,6 +4,7 @@ mod apply;
 mod background;
 mod cel;
 mod check;
+mod explain;
 mod kyverno_flags;
 mod mocks;
 mod test;
@@ -14,7 +15,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::support::repo_path;
+use crate::support::{assert_generated, repo_path};
 
 /// Reads YAML as Kubernetes does.
 pub fn yaml(text: &str) -> Value {
@@ -83,6 +84,10 @@ impl Scratch {
         self
     }
 
+    pub fn path(&self, relative: &str) -> std::path::PathBuf {
+        self.0.path().join(relative)
+    }
+
     pub fn read(&self, relative: &str) -> String {
         std::fs::read_to_string(self.0.path().join(relative)).unwrap()
     }
@@ -107,7 +112,7 @@ fn version_help_and_completions() {
 /// `UPDATE_DOCS=1 cargo test` rewrites the page.
 #[test]
 fn the_command_reference_is_the_help() {
-    let (scratch, path) = (Scratch::new(), repo_path("docs/commands.md"));
+    let scratch = Scratch::new();
     let top = scratch.run("--help").stdout;
     let names = top
         .lines()
@@ -121,8 +126,5 @@ fn the_command_reference_is_the_help() {
         let help: Vec<_> = help.lines().map(str::trim_end).collect();
         page += &format!("\n## usher {name}\n\n```text\n{}\n```\n", help.join("\n"));
     }
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(&path, &page).unwrap();
-    }
-    assert_eq!(std::fs::read_to_string(path).unwrap(), page, "run UPDATE_DOCS=1 cargo test");
+    assert_generated("docs/commands.md", &page);
 }

@@ -32,7 +32,7 @@ pub async fn installed(crds: &str) -> Option<(Installation, Usher)> {
     plane.kubectl.apply(&list(tree())).await.succeeds();
     let options = "--set dialects.hnc.enabled=true,dialects.hnc.types[0].apiGroups[0]=,\
         dialects.hnc.types[0].resources={secrets,configmaps},dialects.kyverno.enabled=false,\
-        reports.enabled=false";
+        reports.enabled=false,preview.enabled=false";
     let installation = plane.install(options).await;
     let usher = installation.replica().await;
     let nodes = mode("nodes", "Ignore");

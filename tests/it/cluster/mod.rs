@@ -11,6 +11,7 @@ mod kyverno;
 mod lookups;
 mod mutation;
 mod native;
+mod replay;
 mod rights;
 mod scan;
 mod schemas;

@@ -122,6 +122,12 @@ async fn a_scan_finds_what_every_dialect_objects_to_and_writes_nothing() {
     assert_eq!(told(&reports[0]), json!(["PolicyReport", "map-299", 1, true]));
     assert_eq!(told(&reports[1]), json!(["ClusterPolicyReport", "default", 1, true]));
 
+    let page = scan("-o html").stdout;
+    // The API server stores no empty map.
+    for part in ["<b>4</b> with findings", "\"ConfigMap/map-299\"", "field data: false"] {
+        assert!(page.contains(part), "{part}");
+    }
+
     let refused = scan("writing.yaml");
     assert!(
         refused.code == 1 && refused.stdout.contains("a scan or a shadow only reads"),

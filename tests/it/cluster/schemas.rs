@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
+use crate::support::assert_generated;
 use crate::support::control_plane::ControlPlane;
-use crate::support::repo_path;
 
 const KINDS: &str = "x-kubernetes-group-version-kind";
 
@@ -66,12 +66,6 @@ async fn the_built_in_schemas_are_the_api_servers() {
         table.entry(short(&name)).or_insert_with(|| stripped(&all[&name], &mut needed));
     }
     let lines: Vec<_> = table.iter().map(|(name, schema)| format!("{name:?}:{schema}")).collect();
-    let (text, path) = (
-        format!("{{\n{}\n}}\n", lines.join(",\n")),
-        repo_path("src/expr/cel_policy/built_in.json"),
-    );
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(&path, &text).unwrap();
-    }
-    assert!(std::fs::read_to_string(path).unwrap() == text, "run UPDATE_DOCS=1 cargo test");
+    let text = format!("{{\n{}\n}}\n", lines.join(",\n"));
+    assert_generated("src/expr/cel_policy/built_in.json", &text);
 }

@@ -127,6 +127,25 @@ async fn a_cluster_policy_has_cel_in_rules_and_match_conditions() {
 }
 
 #[tokio::test]
+async fn a_parameter_that_does_not_meet_the_preconditions_hides_no_other() {
+    let rule = "{celPreconditions: [{name: a, expression: 'params.data.team == request.namespace'}], validate: {cel: {
+        paramKind: {apiVersion: v1, kind: ConfigMap},
+        paramRef: {namespace: limits, selector: {matchLabels: {limit: pods}}, parameterNotFoundAction: Deny},
+        expressions: [{expression: 'false', messageExpression: 'string(params.metadata.name)'}]}}}";
+    let limit = |team| {
+        yaml(&format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: of-{team}, namespace: limits, labels: {{limit: pods}}}}, data: {{team: {team}}}}}"
+        ))
+    };
+    let usher = serve(&[policy("p", rule), limit("mill"), limit("shop")]).await;
+    for team in ["mill", "shop"] {
+        let answer = usher.validate(&Review::create(pod(team, LATEST))).await;
+        assert!(!answer.allowed() && answer.message().contains(&format!("of-{team}")), "{team}");
+    }
+    assert!(usher.validate(&Review::create(pod("free", LATEST))).await.allowed());
+}
+
+#[tokio::test]
 async fn the_data_of_a_secret_is_in_no_failure_and_no_audit_annotation() {
     let shown = "'string(object.data.key)'";
     let spec = format!(

@@ -67,6 +67,51 @@ async fn each_criterion_selects_what_it_names() {
     assert_eq!(answer.message().matches("rule r failed").count(), 3 * filters.len());
 }
 
+/// Filters of kinds and operations alone are decided by a shorter way, which `names` rules out.
+#[tokio::test]
+async fn a_filter_selects_the_same_with_a_name_that_matches_all() {
+    let filters = [
+        "kinds: [Pod]",
+        "kinds: [pod]",
+        "kinds: ['Po?']",
+        "kinds: [Secret, Pod], operations: [UPDATE]",
+        "kinds: [Secret], operations: [CREATE, DELETE]",
+        "kinds: [apps/v1/Pod]",
+        "kinds: [Pod/status]",
+    ];
+    let mut policies = Vec::new();
+    for (prefix, names) in [("short", ""), ("long", ", names: ['*']")] {
+        for (list, first) in ["any", "all"].into_iter().flat_map(|it| filters.map(|f| (it, f))) {
+            for second in [None].into_iter().chain(filters.map(Some)) {
+                let both = [first].into_iter().chain(second);
+                let both = Vec::from_iter(both.map(|it| format!("{{resources: {{{it}{names}}}}}")));
+                let mut rule = denying(&format!("match: {{{list}: [{}]}}", both.join(", ")));
+                rule["spec"]["rules"][0]["validate"]["allowExistingViolations"] = json!(false);
+                rule["metadata"]["name"] = json!(format!("{prefix}-{:03}", policies.len() % 112));
+                policies.push(rule);
+            }
+        }
+    }
+    let usher = serve(&policies).await;
+    let (pod, secret) = (pod("a", "{}"), pod("a", "kind: Secret"));
+    for review in [
+        Review::create(pod.clone()),
+        Review::update(pod.clone(), pod),
+        Review::create(secret.clone()),
+        Review::update(secret.clone(), secret.clone()),
+        Review::delete(secret),
+        subresource("pods", "", "status", "apiVersion: v1, kind: Pod"),
+        subresource("pods", "", "ephemeralcontainers", "apiVersion: v1, kind: Pod"),
+    ] {
+        let answer = usher.validate(&review).await;
+        let denying = |prefix| {
+            Vec::from_iter(answer.message().lines().filter_map(|it| it.strip_prefix(prefix)))
+        };
+        assert!(!denying("short-").is_empty(), "{}", review.0);
+        assert_eq!(denying("short-"), denying("long-"), "{}", review.0);
+    }
+}
+
 #[tokio::test]
 async fn subresources_are_selected_by_their_parents_kind() {
     let reviews = [

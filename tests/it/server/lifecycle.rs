@@ -21,6 +21,18 @@ async fn a_variable_stands_in_for_a_flag() {
     assert_enforcing(&launch.start().await).await;
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn freed_memory_is_given_back_soon_unless_a_delay_is_set() {
+    const NAME: &str = "MIMALLOC_PURGE_DELAY";
+    for (launch, expected) in [(Usher::launch(), 100), (Usher::launch().env(NAME, "7"), 7)] {
+        let usher = launch.start().await;
+        let variables = std::fs::read(format!("/proc/{}/environ", usher.process.pid())).unwrap();
+        let wanted = format!("{NAME}={expected}");
+        assert!(variables.split(|byte| *byte == 0).any(|it| it == wanted.as_bytes()), "{wanted}");
+    }
+}
+
 #[tokio::test]
 async fn a_port_in_use_is_named_and_fatal() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();

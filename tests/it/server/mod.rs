@@ -3,6 +3,7 @@
 mod bad_input;
 mod certificates;
 mod classes;
+mod decisions;
 mod files;
 mod greedy;
 mod lifecycle;

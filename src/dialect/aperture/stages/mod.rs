@@ -13,6 +13,7 @@ use super::schema;
 use crate::model::budget::{Budget, Halt};
 use crate::model::json::{Arena, Json};
 use crate::model::spec::{Diagnostic, Diagnostics, Field};
+use crate::model::trace::{Kind, Step, Tracer};
 
 /// A spec that has been decoded.
 struct Spec<'a> {
@@ -36,12 +37,12 @@ trait SpecValidator: Sync {
     fn validate(&self, spec: &Spec<'_>) -> Result<(), Halt>;
 }
 
-static CHAIN: [&dyn SpecValidator; 5] = [
-    &field_rules::FieldRules,
-    &resources::Resources,
-    &circuit::Components,
-    &signals::Signals,
-    &classifiers::Classifiers,
+static CHAIN: [(&str, &dyn SpecValidator); 5] = [
+    ("field rules", &field_rules::FieldRules),
+    ("resources", &resources::Resources),
+    ("components", &circuit::Components),
+    ("signals", &signals::Signals),
+    ("classifiers", &classifiers::Classifiers),
 ];
 
 /// The mistakes and the warnings of a whole Policy object.
@@ -50,6 +51,7 @@ pub fn validate(
     budget: &Budget<'_>,
     name: &str,
     policy: Json<'_>,
+    trace: Tracer<'_>,
 ) -> Result<Vec<Diagnostic>, Halt> {
     let diagnostics = Diagnostics::default();
     let document = Field::root(policy, &diagnostics);
@@ -61,12 +63,17 @@ pub fn validate(
     let (decoded, mut refusal) =
         written.watch(|| Decoder { arena, budget }.message(&written, schema::ROOT));
     let spec = Spec { name, root: written.holding(decoded?), budget };
-    for validator in CHAIN {
-        if refusal.is_none() {
-            let finished;
-            (finished, refusal) = written.watch(|| validator.validate(&spec));
-            finished?;
+    trace.tell(|| Step::new(Kind::Validation, "decoding").holds(refusal.is_none()));
+    for (stage, validator) in CHAIN {
+        let step = || Step::new(Kind::Validation, stage);
+        if refusal.is_some() {
+            trace.tell(|| step().unevaluated());
+            continue;
         }
+        let finished;
+        (finished, refusal) = written.watch(|| validator.validate(&spec));
+        finished?;
+        trace.tell(|| step().holds(refusal.is_none()));
     }
     Ok(diagnostics.take())
 }

@@ -2,8 +2,8 @@
 
 use super::run::Runner;
 use crate::dialect::kyverno::fault::{Explain, Result};
+use crate::dialect::kyverno::judged::Judged;
 use crate::dialect::kyverno::objects::{Kind, Query};
-use crate::dialect::kyverno::rule::Judged;
 use crate::dialect::kyverno::run::Stage;
 use crate::dialect::kyverno::variables::Scope;
 use crate::expr::cel_policy::{Expression, Frame, Inputs, Matching, Reader};
@@ -25,10 +25,6 @@ pub struct Existing {
     /// It gives the targets, and their rules then only name a subresource.
     expression: Option<Expression>,
     conditions: Vec<Expression>,
-}
-
-fn spelt(name: &Name) -> &str {
-    if let Name::Is(name) = name { name } else { "*" }
 }
 
 impl Existing {
@@ -65,9 +61,9 @@ impl Existing {
         let targets = self.targets.as_ref().map_or_else(|| triggers.clone(), Matching::targets);
         let touch = |target: &Target| Touch {
             path: spec.path().to_owned(),
-            group: Some(spelt(&target.group).to_owned()).filter(|group| group != "*"),
-            name: spelt(&target.resource).to_owned(),
-            subresource: spelt(&target.subresource).replace('*', ""),
+            group: Some(target.group.spelt().to_owned()).filter(|group| group != "*"),
+            name: target.resource.spelt().to_owned(),
+            subresource: target.subresource.spelt().replace('*', ""),
             namespace: String::new(),
             access: Access::Change,
         };
@@ -146,7 +142,7 @@ fn own_write<'a>(
     subresource: &'a str,
 ) -> Judged<'a> {
     let write = judged.mutated.map(|after| Write { before: cx.object, after, origin, subresource });
-    Judged { writes: cx.arena.alloc_slice_fill_iter(write), mutated: None, ..judged }
+    judged.with(cx, |it| (it.writes, it.mutated) = (cx.arena.alloc_slice_fill_iter(write), None))
 }
 
 impl Runner {
@@ -163,8 +159,8 @@ impl Runner {
         }
         let targets = self.with_inputs(cx, |inputs| -> Result<_> {
             let inputs = Inputs { object: cx.request.subject(), ..inputs };
-            let frame = Frame::new(cx, &self.policy.variables, inputs);
-            if !frame.meets(&self.policy.conditions)?.map_err(str::to_owned)? {
+            let frame = Frame::new(cx, &self.policy.body.variables, inputs);
+            if !frame.meets(&self.policy.body.conditions)?.map_err(str::to_owned)? {
                 return Ok(None);
             }
             Ok(Some(match &existing.expression {
@@ -183,14 +179,14 @@ impl Runner {
                 judged => writes.extend(judged.iter().flat_map(|judged| judged.writes)),
             }
         }
-        Ok(Some(Judged { writes: cx.arena.alloc_slice_copy(&writes), ..result }))
+        Ok(Some(result.with(cx, |it| it.writes = cx.arena.alloc_slice_copy(&writes))))
     }
 
     fn listed<'a>(&'a self, existing: &Existing, cx: &Context<'a>) -> Result<Vec<Json<'a>>> {
         let (subject, mut objects) = (self.subject(cx), Vec::new());
         let (scope, mut seen) = (Scope::new(&subject), foldhash::HashSet::default());
         for target in existing.targets.iter().flat_map(Matching::targets) {
-            let names = [&target.group, &target.version, &target.resource].map(spelt);
+            let names = [&target.group, &target.version, &target.resource].map(Name::spelt);
             if seen.insert([names[0], names[2]].map(str::to_owned))
                 && let Some(kind) = Kind::of_resource(&scope, names)?
             {
@@ -219,7 +215,7 @@ impl Runner {
         let mut rules =
             rules.filter(|it| it.group.admits(group) && it.resource.admits(kind.resource));
         let rule = rules.next();
-        let subresource = rule.as_ref().map_or("", |it| spelt(&it.subresource).trim_matches('*'));
+        let subresource = rule.as_ref().map_or("", |it| it.subresource.spelt().trim_matches('*'));
         let subresource = &*cx.arena.alloc_str(subresource);
         let request = cx.arena.alloc(Request {
             kind: TypeName { group, version, name: kind.name },

@@ -45,8 +45,10 @@ pub fn link(
             config: Arc::clone(config),
             globals: Arc::clone(globals),
         };
+        let companions: Box<[_]> = runner.exceptions.iter().map(|it| Arc::clone(&it.id)).collect();
         let program = |phase, action, targets: Vec<_>, evaluator: Box<dyn Evaluate>| Program {
             policy: Arc::clone(id),
+            companions: companions.clone(),
             class: HookClass::of(id, phase, compiled.failure_policy.unless_audited(action)),
             namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
             targets: targets.into(),

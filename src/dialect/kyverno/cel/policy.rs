@@ -3,10 +3,7 @@
 use super::existing::Existing;
 use crate::dialect::kyverno::policy::audits_mutations;
 use crate::dialect::kyverno::run::Stage;
-use crate::expr::cel_policy::{
-    Annotation, Atomics, Expression, Matching, Mutation, Reader, Style, Validation, Variables,
-    read_actions,
-};
+use crate::expr::cel_policy::{Atomics, Body, Matching, Reader, Style, read_actions};
 use crate::expr::pod_controller::POD_CONTROLLERS;
 use crate::model::background::Duty;
 use crate::model::kinds::plural;
@@ -25,11 +22,7 @@ pub struct CelPolicy {
     /// What it matches as written and for Pod controllers, each with the keys of the Pod template.
     /// A policy for plain JSON has none.
     pub variants: Vec<(Matching, &'static [&'static str])>,
-    pub conditions: Vec<Expression>,
-    pub variables: Variables,
-    pub validations: Vec<Validation>,
-    pub annotations: Vec<Annotation>,
-    pub mutations: Vec<Mutation>,
+    pub body: Body,
     pub atomics: Atomics,
     pub existing: Option<Existing>,
     /// Empty unless it mutates existing objects.
@@ -113,7 +106,7 @@ impl CelPolicy {
             }
         };
         let mut reader = Reader::new(Style::Kyverno, phase == Phase::Mutate);
-        let variables = reader.variables(&spec.get("variables"));
+        let body = Body::read(&mut reader, &spec);
         let existing = (phase == Phase::Mutate).then(|| Existing::compile(&spec, &reader));
         if !mutates_existing && existing.as_ref().is_some_and(Existing::has_targets) {
             let message = "the policy changes nothing without evaluation.mutateExisting.enabled";
@@ -128,19 +121,12 @@ impl CelPolicy {
                 Phase::Mutate if audits_mutations(document) => Action::Warn,
                 Phase::Mutate => Action::Deny,
             },
-            failure_policy: spec
-                .get("failurePolicy")
-                .one_of(&FailurePolicy::NAMES)
-                .unwrap_or(FailurePolicy::Fail),
+            failure_policy: FailurePolicy::read(&spec),
             reinvocation: Reinvocation::read(&spec, phase),
             admission: enabled(&evaluation, "admission").unwrap_or(true),
             background: enabled(&evaluation, "background").unwrap_or(true),
             variants,
-            conditions: reader.conditions(&spec.get("matchConditions")),
-            variables,
-            validations: Validation::read_all(&reader, &spec.get("validations")),
-            annotations: Annotation::read_all(&reader, &spec.get("auditAnnotations")),
-            mutations: Mutation::read_all(&reader, &spec.get("mutations")),
+            body,
             atomics: if evaluation.get("useServerSideApply").boolean() == Some(true) {
                 Atomics::Replaced
             } else {

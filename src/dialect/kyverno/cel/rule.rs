@@ -1,7 +1,8 @@
 //! `validate.cel` and `celPreconditions` in a rule of a ClusterPolicy or a Policy.
 
 use crate::dialect::kyverno::fault::Result;
-use crate::dialect::kyverno::rule::{Judged, Variant};
+use crate::dialect::kyverno::judged::Judged;
+use crate::dialect::kyverno::rule::Variant;
 use crate::dialect::kyverno::variables::Scope;
 use crate::expr::cel_policy::{
     Annotation, Expression, Frame, Inputs, Misconfigured, ParamKind, ParamRef, Reader, Schemas,
@@ -14,6 +15,7 @@ use crate::model::kinds::plural;
 use crate::model::outcome::Status;
 use crate::model::request::Request;
 use crate::model::spec::Field;
+use crate::model::trace::{Kind, Step};
 
 pub struct CelCheck {
     conditions: Vec<Expression>,
@@ -119,7 +121,11 @@ impl CelCheck {
                     format!("error in parameterized resource: {cause}")
                 })?,
         };
-        for params in all_params {
+        let mut unmet = 0;
+        for &params in &all_params {
+            if !params.is_null() {
+                cx.trace.tell(|| Step::new(Kind::Variable, "params").value(params));
+            }
             let inputs = Inputs {
                 object,
                 old_object,
@@ -131,7 +137,10 @@ impl CelCheck {
             // Upstream counts an expression without a value as a failure, whatever the failure policy.
             match frame.meets(&self.conditions)? {
                 Ok(true) => {}
-                Ok(false) => return Ok(Judged::new(Status::Skip, "cel preconditions not met")),
+                Ok(false) => {
+                    unmet += 1;
+                    continue;
+                }
                 Err(cause) => return Ok(Judged::new(Status::Fail, cause)),
             }
             let failures = Validation::run_all(&self.validations, &frame)?;
@@ -146,11 +155,13 @@ impl CelCheck {
             if let [message, others @ ..] = messages.as_slice() {
                 let others: Vec<_> =
                     others.iter().copied().filter(|other| other != message).collect();
-                return Ok(Judged {
-                    findings: arena.alloc_slice_copy(&others),
-                    ..Judged::new(Status::Fail, message)
-                });
+                let findings = arena.alloc_slice_copy(&others);
+                let failed = Judged::new(Status::Fail, message);
+                return Ok(failed.with(scope.cx(), |it| it.findings = findings));
             }
+        }
+        if unmet > 0 && unmet == all_params.len() {
+            return Ok(Judged::new(Status::Skip, "cel preconditions not met"));
         }
         Ok(Judged::new(
             Status::Pass,

@@ -6,7 +6,8 @@ use super::{CelException, CelPolicy};
 use crate::dialect::kyverno::config::Config;
 use crate::dialect::kyverno::context::Globals;
 use crate::dialect::kyverno::fault::{Explain, Fault, Result};
-use crate::dialect::kyverno::rule::Judged;
+use crate::dialect::kyverno::judged::Judged;
+use crate::dialect::kyverno::run::NOT_IN_ITSELF;
 use crate::dialect::kyverno::variables::{Scope, Subject};
 use crate::expr::cel::{Error, Value};
 use crate::expr::cel_policy::{Annotation, Expression, Frame, Inputs, Validation};
@@ -17,6 +18,7 @@ use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, FailurePolicy, Phase};
 use crate::model::request::{Operation, PAYLOAD_KIND, Request};
+use crate::model::trace::{Kind, Step};
 
 #[derive(Clone)]
 pub struct Runner {
@@ -57,12 +59,15 @@ impl Runner {
         if request.kind.name == PAYLOAD_KIND {
             return Ok(self.policy.variants.is_empty().then_some(&[]));
         }
-        if !self.governs(request)
-            || self.policy.phase == Phase::Mutate && request.operation == Operation::Delete
-        {
+        let is_deleted =
+            self.policy.phase == Phase::Mutate && request.operation == Operation::Delete;
+        if is_deleted || !self.governs(request) {
+            let text = if is_deleted { "a deletion is not mutated" } else { NOT_IN_ITSELF };
+            cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
             return Ok(None);
         }
         for (matching, template) in &self.policy.variants {
+            let mark = cx.trace.mark();
             if matching
                 .matches(cx)?
                 .map_err(str::to_owned)
@@ -70,12 +75,19 @@ impl Runner {
             {
                 return Ok(Some(template));
             }
+            // Only the variant for the kind of the request has anything to tell.
+            if cx.trace.is_on()
+                && self.policy.variants.len() > 1
+                && !matching.targets().iter().any(|target| target.admits(request))
+            {
+                cx.trace.retract(mark);
+            }
         }
         Ok(None)
     }
 
     pub fn judge<'a>(&'a self, cx: &Context<'a>) -> Result<Option<Judged<'a>>> {
-        let apply = |template| self.apply(cx, template, &self.policy.conditions);
+        let apply = |template| self.apply(cx, template, &self.policy.body.conditions);
         self.select(cx)?.map(apply).transpose()
     }
 
@@ -114,21 +126,25 @@ impl Runner {
         template: &'static [&'static str],
         conditions: &'a [Expression],
     ) -> Result<Judged<'a>> {
-        self.with_inputs(cx, |inputs| self.decide(cx, Inputs { template, ..inputs }, conditions))
+        self.with_inputs(cx, |inputs| {
+            let mut partial = Vec::new();
+            let exceptions = match self.excepted(cx, inputs, &mut partial)? {
+                Ok(allowances) => allowances,
+                Err(excepted) => return Ok(excepted),
+            };
+            let judged = self.decide(cx, Inputs { exceptions, ..inputs }, template, conditions)?;
+            Ok(judged.eased_by(cx, &partial))
+        })
     }
 
     fn decide<'a>(
         &'a self,
         cx: &Context<'a>,
-        mut inputs: Inputs<'_, 'a>,
+        inputs: Inputs<'_, 'a>,
+        template: &'static [&'static str],
         conditions: &'a [Expression],
     ) -> Result<Judged<'a>> {
         let (policy, namespace) = (&*self.policy, cx.request.namespace);
-        let template = std::mem::take(&mut inputs.template);
-        inputs.exceptions = match self.excepted(cx, inputs)? {
-            Ok(allowances) => allowances,
-            Err(excepted) => return Ok(excepted),
-        };
         if let Some(cause) = &self.broken {
             return Ok(Judged::new(Status::Error, cause));
         }
@@ -149,7 +165,7 @@ impl Runner {
             template,
             ..inputs
         };
-        let frame = Frame::new(cx, &policy.variables, inputs);
+        let frame = Frame::new(cx, &policy.body.variables, inputs);
         match frame.meets(conditions)? {
             Ok(true) => {}
             Err(cause) if policy.failure_policy == FailurePolicy::Fail => {
@@ -158,28 +174,28 @@ impl Runner {
             Ok(false) | Err(_) => return Ok(Judged::new(Status::Skip, "skip")),
         }
         let mut object = cx.object;
-        for mutation in &policy.mutations {
+        for mutation in &policy.body.mutations {
             let frame =
-                Frame::new(cx, &policy.variables, Inputs { object: view(object), ..inputs });
+                Frame::new(cx, &policy.body.variables, Inputs { object: view(object), ..inputs });
             object =
                 mutation.apply(&frame, object, template, policy.atomics)?.map_err(str::to_owned)?;
         }
         let judged = self.validate(&frame)?;
-        let annotations = match Annotation::run_all(&policy.annotations, &frame)? {
+        let annotations = match Annotation::run_all(&policy.body.annotations, &frame)? {
             // The error could be ignored, and the failure with it.
             Err(_) if judged.status == Status::Fail => &[],
             annotations => annotations.map_err(str::to_owned)?,
         };
-        Ok(Judged {
-            annotations,
-            mutated: Some(object).filter(|object| *object != cx.object),
-            ..judged
-        })
+        let mutated = Some(object).filter(|object| !object.is(cx.object) && *object != cx.object);
+        if annotations.is_empty() && mutated.is_none() {
+            return Ok(judged);
+        }
+        Ok(judged.with(cx, |it| (it.annotations, it.mutated) = (annotations, mutated)))
     }
 
     /// The message is that of the first validation that fails, and the others are findings.
     fn validate<'a>(&'a self, frame: &Frame<'_, 'a>) -> Result<Judged<'a>> {
-        let mut failures = Validation::run_all(&self.policy.validations, frame)?;
+        let mut failures = Validation::run_all(&self.policy.body.validations, frame)?;
         // An error that is ignored must not stand in for a validation that is false.
         if self.policy.failure_policy == FailurePolicy::Ignore {
             failures.sort_by_key(|failure| failure.is_error);
@@ -203,10 +219,8 @@ impl Runner {
             return Ok(Judged::new(Status::Pass, "success"));
         };
         let status = if first.is_error { Status::Error } else { Status::Fail };
-        Ok(Judged {
-            findings: frame.cx.arena.alloc_slice_copy(others),
-            ..Judged::new(status, message)
-        })
+        let findings = frame.cx.arena.alloc_slice_copy(others);
+        Ok(Judged::new(status, message).with(frame.cx, |it| it.findings = findings))
     }
 
     /// What partial exceptions allow, or the result if one lifts the whole policy. An exception
@@ -215,21 +229,27 @@ impl Runner {
         &'a self,
         cx: &Context<'a>,
         inputs: Inputs<'_, 'a>,
+        partial: &mut Vec<&'a PolicyId>,
     ) -> Result<Result<Json<'a>, Judged<'a>>, Halt> {
         const NOTHING: Json<'static> = Json::Object(&[
             ("allowedImages", Json::Array(&[])),
             ("allowedValues", Json::Array(&[])),
         ]);
         let mut allowances = NOTHING;
-        for exception in self
-            .exceptions
-            .iter()
-            .filter(|exception| exception.expires.is_none_or(|at| cx.moment.now < at))
-        {
-            if Frame::new(cx, &self.policy.variables, Inputs { exceptions: NOTHING, ..inputs })
-                .meets(&exception.conditions)?
-                != Ok(true)
-            {
+        for exception in &self.exceptions {
+            let (mark, is_valid) =
+                (cx.trace.mark(), exception.expires.is_none_or(|at| cx.moment.now < at));
+            let inputs = Inputs { exceptions: NOTHING, ..inputs };
+            let applies = is_valid
+                && Frame::new(cx, &self.policy.body.variables, inputs)
+                    .meets(&exception.conditions)?
+                    == Ok(true);
+            cx.trace.sum_up(mark, || {
+                let state = if is_valid { "" } else { ", which has expired" };
+                let PolicyId { namespace, name, .. } = &*exception.id;
+                Step::new(Kind::Exception, format_args!("{namespace}/{name}{state}")).holds(applies)
+            });
+            if !applies {
                 continue;
             }
             if exception.images.is_empty() && exception.values.is_empty() {
@@ -245,6 +265,7 @@ impl Runner {
                     Judged::new(exception.result, message).lifted_by(cx, [&**id].into_iter());
                 return Ok(Err(lifted));
             }
+            partial.push(&exception.id);
             for (key, more) in
                 [("allowedImages", &exception.images), ("allowedValues", &exception.values)]
             {

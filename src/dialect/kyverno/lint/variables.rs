@@ -1,6 +1,7 @@
 //! Variables that have no value where they stand.
 
 use super::not_in_background;
+use crate::dialect::kyverno::mutate::PLACE;
 use crate::dialect::kyverno::variables::{Query, Template};
 use crate::model::json::Json;
 use crate::model::spec::{Field, Severity, nearest};
@@ -22,8 +23,6 @@ const OF_USERS: [&str; 5] = [
     "request.roles",
     "request.clusterRoles",
 ];
-/// The parts of a target that are read before there is one.
-const PLACE: [&str; 6] = ["apiVersion", "kind", "namespace", "name", "uid", "selector"];
 
 /// What a variable can read besides the names that are defined.
 #[derive(Clone, Copy)]

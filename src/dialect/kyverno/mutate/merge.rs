@@ -5,11 +5,13 @@
 
 use crate::dialect::kyverno::anchor::Anchor;
 use crate::dialect::kyverno::fault::Fault;
+use crate::dialect::kyverno::pattern::leaf::Leaf;
 use crate::dialect::kyverno::pattern::{Node, Verdict};
 use crate::expr::merge_keys::Position;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::program::Context;
+use crate::model::trace::{Kind, Step};
 
 const DIRECTIVE: &str = "$patch";
 
@@ -120,20 +122,30 @@ impl<'a> Merger<'_, 'a> {
         }
     }
 
-    fn meets(&self, pattern: Json<'a>, value: Option<Json<'a>>) -> Result<bool, Halt> {
+    fn meets(&self, key: &str, pattern: Json<'a>, value: Option<Json<'a>>) -> Result<bool, Halt> {
         // Upstream compares a plain value as text.
         let as_text = |value: Json<'a>| match value {
             Json::String(_) | Json::Array(_) | Json::Object(_) => value,
             other => Json::String(self.cx.arena.alloc_str(&other.to_string())),
         };
-        Ok(match value {
+        let mark = self.cx.trace.mark();
+        let holds = match value {
             None => false,
             Some(_) if adds_directly(pattern) => true,
-            Some(value) => matches!(
-                Node::new(as_text(pattern)).compare(self.cx, as_text(value))?,
-                Verdict::Match
-            ),
-        })
+            Some(value) => match (as_text(pattern), as_text(value)) {
+                // Nobody reads why they differ, and equal texts need no compiled pattern.
+                (pattern @ Json::String(_), value @ Json::String(_)) => {
+                    pattern == value || Leaf::new(pattern).matches(value, self.cx.budget)?
+                }
+                (pattern, value) => {
+                    matches!(Node::new(pattern).compare(self.cx, value)?, Verdict::Match)
+                }
+            },
+        };
+        self.cx.trace.retract(mark);
+        let step = || Step::new(Kind::Anchor, key).holds(holds);
+        self.cx.trace.tell(|| step().compared(pattern, value.unwrap_or_default()));
+        Ok(holds)
     }
 
     fn map(&self, patch: Json<'a>, original: Json<'a>, position: Position<'a>) -> Merged<'a> {
@@ -142,7 +154,7 @@ impl<'a> Merger<'_, 'a> {
         {
             for (key, pattern) in members {
                 let (anchor, name) = Anchor::split(key);
-                if anchor == wanted && !self.meets(*pattern, original.get(name))? {
+                if anchor == wanted && !self.meets(key, *pattern, original.get(name))? {
                     return Err(stop);
                 }
             }
@@ -226,13 +238,10 @@ impl<'a> Merger<'_, 'a> {
     ) -> Result<(), Stop> {
         let is_gate = has_anchor(entry, |anchor| anchor == Anchor::Global);
         let (mut met, mut global_unmet) = (false, is_gate && original.is_empty());
+        // The item keeps its own name, whatever the entry says.
+        let named = entry;
+        let entry = named.get("name").map_or(named, |_| named.without(self.cx.arena, "name"));
         for ((original, item), matched) in original.iter().zip(items).zip(matched) {
-            // The item keeps its own name, whatever the entry says.
-            let entry = if entry.get("name").is_some() {
-                entry.without(self.cx.arena, "name")
-            } else {
-                entry
-            };
             let change = match self.merge(entry, *original, position) {
                 Ok(change) => change,
                 Err(Stop::Condition) => continue,
@@ -266,7 +275,7 @@ impl<'a> Merger<'_, 'a> {
         match self.style {
             _ if met => Ok(()),
             _ if global_unmet => Err(Stop::Global),
-            Style::Overlay if has_anchor(entry, |anchor| anchor == Anchor::Condition) => {
+            Style::Overlay if has_anchor(named, |anchor| anchor == Anchor::Condition) => {
                 Err(Stop::Condition)
             }
             _ => Ok(()),

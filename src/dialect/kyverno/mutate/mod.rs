@@ -4,15 +4,16 @@ mod merge;
 mod targets;
 
 use self::merge::{Merger, Style};
-pub use self::targets::Targeted;
+pub use self::targets::{PLACE, Targeted};
 use super::fault::{Explain, Fault, Result};
 use super::foreach::Loop;
-use super::rule::Judged;
+use super::judged::Judged;
 use super::variables::{Scope, Tree};
-use crate::expr::json_patch::{self, Leniency, OPERATIONS, Patcher, check_result};
+use crate::expr::json_patch::{self, Leniency, OPERATIONS, Patcher, check_merge, check_result};
 use crate::model::json::Json;
 use crate::model::outcome::Status;
 use crate::model::spec::Field;
+use crate::model::trace::{self, Kind};
 
 /// The steps run in order.
 pub struct Mutation(Vec<Step>);
@@ -95,7 +96,7 @@ impl Mutation {
             }
             namespace => cx.format(format_args!("mutated {kind}/{name} in namespace {namespace}")),
         };
-        Ok(Judged { mutated: Some(mutated), ..Judged::new(Status::Pass, message?) })
+        Ok(Judged::new(Status::Pass, message?).with(cx, |it| it.mutated = Some(mutated)))
     }
 
     fn apply<'a>(&'a self, scope: &Scope<'_, 'a>, mut object: Json<'a>) -> Result<Json<'a>> {
@@ -118,13 +119,21 @@ impl Step {
     fn apply<'a>(&'a self, scope: &Scope<'_, 'a>, mut object: Json<'a>) -> Result<Json<'a>> {
         let cx = scope.cx();
         let render = |tree: &'a Tree| {
-            let patch = tree.render(scope).during(format_args!("variable substitution failed"))?;
+            let (mark, patch) = (cx.trace.mark(), tree.render(scope));
+            cx.trace.sum_up(mark, || {
+                let is_merge = matches!(self, Self::Merge(..));
+                let form = if is_merge { "patchStrategicMerge" } else { "patchesJson6902" };
+                trace::Step::new(Kind::Mutation, form).valued(patch.as_ref().copied())
+            });
+            let patch = patch.during(format_args!("variable substitution failed"))?;
             cx.budget.charge_for(patch)?;
             Result::<_>::Ok(patch)
         };
         let patched = match self {
             Self::Merge(patch, style) => {
-                Merger { cx, style: *style }.apply(render(patch)?, object, scope.subject.template)
+                let (patch, within) = (render(patch)?, scope.subject.template);
+                let merged = Merger { cx, style: *style }.apply(patch, object, within);
+                merged.and_then(|merged| Ok(check_merge(object, merged, (within, patch))?))
             }
             Self::Patch(operations) => patch(scope, render(operations)?, object),
             Self::ForEach(each, backwards, body) => {
@@ -137,7 +146,7 @@ impl Step {
                 }
                 for element in elements {
                     let mutated = each.enter(scope, element, |scope| {
-                        let met = each.preconditions.evaluate(scope);
+                        let met = each.preconditions.evaluate(scope, Kind::Preconditions);
                         let (met, _) = met.during(format_args!(
                             "failed to evaluate mutate.foreach[{}].preconditions",
                             element.index
@@ -149,7 +158,6 @@ impl Step {
                 return Ok(object);
             }
         };
-        let patched = patched.and_then(|patched| Ok(check_result(object, patched)?));
         patched.during(format_args!("failed to patch resource"))
     }
 }

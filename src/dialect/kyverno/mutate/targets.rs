@@ -4,15 +4,17 @@ use super::Mutation;
 use crate::dialect::kyverno::conditions::Conditions;
 use crate::dialect::kyverno::context::Entry;
 use crate::dialect::kyverno::fault::{Explain, Result};
+use crate::dialect::kyverno::judged::Judged;
 use crate::dialect::kyverno::objects::{Kind, Query};
-use crate::dialect::kyverno::rule::Judged;
 use crate::dialect::kyverno::variables::{Scope, Tree};
 use crate::model::json::Json;
 use crate::model::outcome::{Status, Write};
 use crate::model::spec::Field;
 use crate::model::text::count;
+use crate::model::trace;
 
-const PLACE: [&str; 6] = ["apiVersion", "kind", "namespace", "name", "uid", "selector"];
+/// The parts of a target that are read before there is one.
+pub const PLACE: [&str; 6] = ["apiVersion", "kind", "namespace", "name", "uid", "selector"];
 
 pub struct Targeted {
     targets: Vec<Target>,
@@ -62,7 +64,7 @@ impl Targeted {
                 let before = kind.body(scope, origin, subresource)?;
                 scope.subject.target.set(before);
                 let after = scope.enter(None, &target.context, |scope| {
-                    let met = target.preconditions.evaluate(scope);
+                    let met = target.preconditions.evaluate(scope, trace::Kind::Preconditions);
                     match met.during(format_args!("failed to evaluate preconditions"))?.0 {
                         true => self.mutation.apply(scope, before),
                         false => Ok(before),
@@ -82,9 +84,7 @@ impl Targeted {
             None if writes.is_empty() => (Status::Skip, "no patches applied".to_owned()),
             None => (Status::Pass, format!("mutates {changed}")),
         };
-        Ok(Judged {
-            writes: cx.arena.alloc_slice_copy(&writes),
-            ..Judged::new(status, cx.arena.alloc_str(&message))
-        })
+        let judged = Judged::new(status, cx.arena.alloc_str(&message));
+        Ok(judged.with(cx, |it| it.writes = cx.arena.alloc_slice_copy(&writes)))
     }
 }

@@ -32,6 +32,8 @@ pub struct Comparison {
     text: Box<str>,
     duration: Option<i64>,
     quantity: Option<Quantity>,
+    /// Where the text is just that, so that an integer need not be written out and read back.
+    integer: Option<i32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +95,11 @@ impl Leaf {
             (Self::Int(expected), Json::String(text)) => text.parse() == Ok(*expected),
             (Self::Float(expected), Json::String(text)) => text.parse() == Ok(*expected),
             (Self::Text { source, .. }, Json::String(text)) if **source == *text => true,
+            (Self::Text { source, .. }, Json::Bool(value))
+                if &**source == if value { "true" } else { "false" } =>
+            {
+                true
+            }
             (Self::Text { source, alternatives }, _) => {
                 budget.charge(alternatives.len() + wildcard::cost(source, value.text()))?;
                 alternatives.iter().any(|tests| tests.iter().all(|test| test.matches(value)))
@@ -168,11 +175,15 @@ impl Comparison {
             text: text.into(),
             duration: duration::parse(text),
             quantity: Quantity::parse(text),
+            integer: text.parse().ok(),
         }
     }
 
     /// As durations if both sides are, else as quantities, else as text.
     fn holds(&self, value: Json<'_>) -> bool {
+        if let (Json::Int(found), Some(expected)) = (value, self.integer) {
+            return self.operator.accepts(found.cmp(&expected.into()));
+        }
         let amount: Option<Cow<'_, str>> = match value {
             _ if self.duration.is_none() && self.quantity.is_none() => None,
             Json::Null => Some("0".into()),

@@ -13,6 +13,7 @@ use crate::expr::wildcard;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::program::Context;
+use crate::model::trace::{Kind, Step};
 
 const MAX_PLACES: usize = 10;
 
@@ -32,14 +33,31 @@ pub struct Mismatch<'a> {
     pub places: Vec<(String, Option<Json<'a>>)>,
 }
 
+/// Boxed, so that the result of each step fits into registers.
 enum Stop<'a> {
-    /// `direct` if it comes straight from an anchor, and no map or list has gathered it yet.
-    Skip {
-        direct: bool,
-        cause: String,
-    },
+    Skip(Box<Skip>),
     Mismatch(Box<Mismatch<'a>>),
-    Halt(Halt),
+    Halt(Box<Halt>),
+}
+
+struct Skip {
+    /// Whether it comes straight from an anchor, and no map or list has gathered it yet.
+    direct: bool,
+    cause: String,
+}
+
+impl From<Halt> for Stop<'_> {
+    #[cold]
+    fn from(halt: Halt) -> Self {
+        Self::Halt(Box::new(halt))
+    }
+}
+
+impl Stop<'_> {
+    #[cold]
+    fn gathered(skips: &[String]) -> Self {
+        Self::Skip(Box::new(Skip { direct: false, cause: skips.join("; ") }))
+    }
 }
 
 type Walked<'a> = Result<(), Stop<'a>>;
@@ -53,9 +71,9 @@ pub fn compare<'a>(
     let mut walk = Walk { cx, conditions: Vec::new(), gathering: true };
     match walk.descend(pattern, object, within, &Path::Root) {
         Ok(()) => Ok(Verdict::Match),
-        Err(Stop::Skip { cause, .. }) => Ok(Verdict::Skip(cause)),
+        Err(Stop::Skip(skip)) => Ok(Verdict::Skip(skip.cause)),
         Err(Stop::Mismatch(mismatch)) => Ok(Verdict::Mismatch(mismatch)),
-        Err(Stop::Halt(halt)) => Err(halt),
+        Err(Stop::Halt(halt)) => Err(*halt),
     }
 }
 
@@ -110,10 +128,17 @@ fn go_type(value: Json<'_>) -> &'static str {
 
 impl<'w, 'a> Walk<'w, 'a> {
     #[cold]
-    fn mismatch(&self, path: &Path<'_>, found: Json<'a>, cause: fmt::Arguments<'_>) -> Stop<'a> {
+    fn mismatch(
+        &self,
+        path: &Path<'_>,
+        (expected, found): (&dyn fmt::Display, Json<'a>),
+        cause: fmt::Arguments<'_>,
+    ) -> Stop<'a> {
+        let step = || Step::new(Kind::Field, path.field()).holds(false);
+        self.cx.trace.tell(|| step().compared(expected, found));
         let cause = cause.to_string();
         if let Err(halt) = self.cx.budget.charge(100 + cause.len()) {
-            return Stop::Halt(halt);
+            return halt.into();
         }
         let complete = self.conditions.iter().all(|(_, seen)| *seen);
         let places =
@@ -122,11 +147,12 @@ impl<'w, 'a> Walk<'w, 'a> {
         Stop::Mismatch(Box::new(Mismatch { path, cause, places: places.into_iter().collect() }))
     }
 
+    #[cold]
     fn not_a_map(&self, path: &Path<'_>, found: Json<'a>) -> Stop<'a> {
         let types = format_args!("Expected map[string]interface {{}}, found {}", go_type(found));
         self.mismatch(
             path,
-            found,
+            (&"a map", found),
             format_args!("pattern and resource have different structures. Path: {path}. {types}"),
         )
     }
@@ -147,7 +173,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             match next(self, index) {
                 Err(Stop::Mismatch(mut other)) => first.places.append(&mut other.places),
                 Err(Stop::Halt(halt)) => return Stop::Halt(halt),
-                Ok(()) | Err(Stop::Skip { .. }) => {}
+                Ok(()) | Err(Stop::Skip(_)) => {}
             }
         }
         Stop::Mismatch(first)
@@ -176,43 +202,56 @@ impl<'w, 'a> Walk<'w, 'a> {
         }
     }
 
+    #[inline(always)]
     fn node(&mut self, pattern: &'w Node, value: Json<'a>, path: &Path<'_>) -> Walked<'a> {
         match (pattern, value) {
             (Node::Leaf(leaf), _) => self.leaf(leaf, value, path),
             (Node::Map(map), Json::Object(_)) => self.map(map, value, path),
             (Node::Map(_), _) => Err(self.not_a_map(path, value)),
-            (Node::List(patterns), Json::Array(items)) => match patterns.first() {
-                None => Err(self.mismatch(path, value, format_args!("pattern Array empty"))),
+            (Node::List(patterns), _) => self.list(patterns, value, path),
+        }
+    }
+
+    #[inline(never)]
+    fn list(&mut self, patterns: &'w [Node], value: Json<'a>, path: &Path<'_>) -> Walked<'a> {
+        match value {
+            Json::Array(items) => match patterns.first() {
+                None => Err(self.mismatch(
+                    path,
+                    (&"a pattern with an item", value),
+                    format_args!("pattern Array empty"),
+                )),
                 Some(Node::Leaf(leaf)) => self.leaf(leaf, value, path),
                 Some(first @ Node::Map(_)) => self.items(items, |_| Some(first), path),
                 Some(Node::List(_)) if items.len() < patterns.len() => Err(self.mismatch(
                     path,
-                    value,
+                    (&format_args!("at least {} items", patterns.len()), value),
                     format_args!("validate Array failed, array length mismatch"),
                 )),
                 Some(Node::List(_)) => {
                     self.items(items.split_at(patterns.len()).0, |index| patterns.get(index), path)
                 }
             },
-            (Node::List(_), _) => {
+            _ => {
                 let cause = format_args!(
                     "validation rule failed at path {path}, resource does not satisfy the expected overlay pattern"
                 );
-                Err(self.mismatch(path, value, cause))
+                Err(self.mismatch(path, (&"a list", value), cause))
             }
         }
     }
 
     /// Against a list, a single value must match every item.
+    #[inline(never)]
     fn leaf(&self, leaf: &Leaf, value: Json<'a>, path: &Path<'_>) -> Walked<'a> {
         let values =
             if let Json::Array(items) = value { items } else { std::slice::from_ref(&value) };
         for item in values {
-            if !leaf.matches(*item, self.cx.budget).map_err(Stop::Halt)? {
+            if !leaf.matches(*item, self.cx.budget)? {
                 let (found, expected) = (Value(value), Value(leaf.source()));
                 return Err(self.mismatch(
                     path,
-                    value,
+                    (&leaf.source(), value),
                     format_args!(
                         "resource value '{found}' does not match '{expected}' at path {path}"
                     ),
@@ -223,6 +262,7 @@ impl<'w, 'a> Walk<'w, 'a> {
     }
 
     /// An item that an anchor skips does not count. If all are skipped, so is the list.
+    #[inline(never)]
     fn items(
         &mut self,
         items: &'a [Json<'a>],
@@ -237,7 +277,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         for index in 0..items.len() {
             match item(self, index) {
                 Ok(()) => {}
-                Err(Stop::Skip { cause, .. }) => skips.push(cause),
+                Err(Stop::Skip(skip)) => skips.push(skip.cause),
                 Err(stop) => {
                     return Err(self.gather(stop, items.len() - index - 1, |walk, next| {
                         item(walk, index + 1 + next)
@@ -246,14 +286,15 @@ impl<'w, 'a> Walk<'w, 'a> {
             }
         }
         if !skips.is_empty() && skips.len() == items.len() {
-            return Err(Stop::Skip { direct: false, cause: skips.join("; ") });
+            return Err(Stop::gathered(&skips));
         }
         Ok(())
     }
 
+    #[inline(never)]
     fn map(&mut self, map: &'w Map, object: Json<'a>, path: &Path<'_>) -> Walked<'a> {
         let keys = map.anchors.len() + map.others.len();
-        self.cx.budget.charge(1 + keys * (1 + object.members().len() / 8)).map_err(Stop::Halt)?;
+        self.cx.budget.charge(1 + keys * (1 + object.members().len() / 8))?;
         if map.has_conditions {
             self.note_conditions(map, object);
         }
@@ -267,18 +308,19 @@ impl<'w, 'a> Walk<'w, 'a> {
         };
         let (mut skips, mut ruled_out) = (Vec::new(), false);
         for (index, key) in map.anchors.iter().enumerate() {
+            let mark = self.cx.trace.mark();
             match self.key(key, object, path) {
                 Ok(()) => {}
-                Err(Stop::Skip { direct, cause }) => {
-                    ruled_out |= direct;
-                    skips.push(cause);
+                Err(Stop::Skip(skip)) => {
+                    ruled_out |= skip.direct;
+                    skips.push(skip.cause);
                 }
-                Err(Stop::Mismatch(_)) if ruled_out => {}
+                Err(Stop::Mismatch(_)) if ruled_out => _ = self.cx.trace.retract(mark),
                 Err(stop) => return Err(rest(self, stop, index + 1)),
             }
         }
         if ruled_out || !skips.is_empty() && skips.len() == map.anchors.len() {
-            return Err(Stop::Skip { direct: false, cause: skips.join("; ") });
+            return Err(Stop::gathered(&skips));
         }
         for (index, key) in map.others.iter().enumerate() {
             self.key(key, object, path)
@@ -305,13 +347,24 @@ impl<'w, 'a> Walk<'w, 'a> {
         }
     }
 
-    #[inline]
+    /// The commonest cases of [`Self::member`] are settled here.
+    #[inline(always)]
     fn key(&mut self, key: &'w Key, object: Json<'a>, path: &Path<'_>) -> Walked<'a> {
-        if !key.is_wildcard {
-            return self.member(key, &key.name, object.get(&key.name), path);
+        if key.is_wildcard {
+            return self.wildcard_key(key, object, path);
         }
+        match (key.anchor, object.get(&key.name)) {
+            (Anchor::Equality | Anchor::Negation, None) => Ok(()),
+            (Anchor::None | Anchor::Equality, Some(value)) if !key.is_any => {
+                self.node(&key.value, value, &Path::Key(path, &key.name))
+            }
+            (_, value) => self.member(key, &key.name, value, path),
+        }
+    }
+
+    fn wildcard_key(&mut self, key: &'w Key, object: Json<'a>, path: &Path<'_>) -> Walked<'a> {
         let cost = object.members().iter().map(|(name, _)| wildcard::cost(&key.name, name)).sum();
-        self.cx.budget.charge(cost).map_err(Stop::Halt)?;
+        self.cx.budget.charge(cost)?;
         let mut matching = key.matching(object).peekable();
         if matching.peek().is_none() {
             return self.member(key, &key.name, None, path);
@@ -319,6 +372,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         matching.try_for_each(|(name, value)| self.member(key, name, Some(value), path))
     }
 
+    #[inline(never)]
     fn member(
         &mut self,
         key: &'w Key,
@@ -327,16 +381,26 @@ impl<'w, 'a> Walk<'w, 'a> {
         parent: &Path<'_>,
     ) -> Walked<'a> {
         let path = &Path::Key(parent, name);
-        let skip = |kind: &str, cause: &str| Stop::Skip {
-            direct: true,
-            cause: format!("{kind} anchor mismatch: {cause}"),
+        let (trace, mark) = (self.cx.trace, self.cx.trace.mark());
+        let skip = |kind: &str, cause: &str| {
+            trace.sum_up(mark, || {
+                let step = Step::new(Kind::Anchor, path.field()).holds(false);
+                if value.is_some() { step } else { step.compared("a value", Json::Null) }
+            });
+            let cause = format!("{kind} anchor mismatch: {cause}");
+            Stop::Skip(Box::new(Skip { direct: true, cause }))
         };
         match (key.anchor, value) {
             (Anchor::None | Anchor::AddIfAbsent, None | Some(Json::Null)) if key.is_any => {
-                let mut stop =
-                    self.mismatch(parent, Json::Null, format_args!("{parent}/{name} not found"));
-                if let Stop::Mismatch(mismatch) = &mut stop {
-                    mismatch.places.iter_mut().for_each(|(field, _)| *field = path.field());
+                let mut stop = self.mismatch(
+                    path,
+                    (&"any value", Json::Null),
+                    format_args!("{parent}/{name} not found"),
+                );
+                if let Stop::Mismatch(mismatch) = &mut stop
+                    && !mismatch.path.is_empty()
+                {
+                    mismatch.path = parent.to_string();
                 }
                 Err(stop)
             }
@@ -351,7 +415,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             (Anchor::Condition | Anchor::Global, Some(value)) => {
                 let kind = if key.anchor == Anchor::Global { "global" } else { "conditional" };
                 self.quietly(&key.value, value, path).map_err(|stop| match stop {
-                    Stop::Skip { cause, .. } => skip(kind, &cause),
+                    Stop::Skip(inner) => skip(kind, &inner.cause),
                     Stop::Mismatch(mismatch) => skip(kind, &mismatch.cause),
                     halt => halt,
                 })
@@ -359,7 +423,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             (Anchor::Negation, Some(value)) => {
                 let mut stop = self.mismatch(
                     path,
-                    value,
+                    (&"not set", value),
                     format_args!("negation anchor matched in resource: {path} is not allowed"),
                 );
                 if let Stop::Mismatch(mismatch) = &mut stop {
@@ -378,21 +442,25 @@ impl<'w, 'a> Walk<'w, 'a> {
                 "invalid resource type {}: Existence ^ () anchor can be used only on list/array type resource",
                 go_type(value)
             );
-            return Err(self.mismatch(path, value, cause));
+            return Err(self.mismatch(path, (&"a list", value), cause));
         };
         'patterns: for pattern in patterns {
+            let mark = self.cx.trace.mark();
             for (index, item) in
                 items.iter().enumerate().filter(|_| matches!(pattern, Node::Map(_)))
             {
                 match self.quietly(pattern, *item, &Path::Index(path, index)) {
-                    Ok(()) => continue 'patterns,
+                    Ok(()) => {
+                        self.cx.trace.retract(mark);
+                        continue 'patterns;
+                    }
                     Err(Stop::Halt(halt)) => return Err(Stop::Halt(halt)),
                     Err(_) => {}
                 }
             }
             return Err(self.mismatch(
                 path,
-                value,
+                (&"an item that matches the pattern", value),
                 format_args!("existence anchor validation failed at path {path}"),
             ));
         }

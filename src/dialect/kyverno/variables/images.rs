@@ -25,9 +25,10 @@ pub fn images<'a>(cx: &Context<'a>, config: &Config, object: Json<'a>) -> Result
             cx.budget.charge(200 + 8 * reference.len())?;
             let image = Image::parse(reference, &config.default_registry, config.registry_mutation)
                 .map_err(|cause| format!("invalid image '{reference}' ({cause})"))?;
+            let pointer = [&prefix, "/spec/", list, "/", &index.to_string(), "/image"].concat();
             let fields = [
                 ("digest", &image.digest),
-                ("jsonPointer", &format!("{prefix}/spec/{list}/{index}/image")),
+                ("jsonPointer", &pointer),
                 ("name", &image.name),
                 ("path", &image.path),
                 ("reference", &image.reference),
@@ -36,10 +37,10 @@ pub fn images<'a>(cx: &Context<'a>, config: &Config, object: Json<'a>) -> Result
                 ("tag", &image.tag),
             ];
             let present = fields.into_iter().filter(|(_, value)| !value.is_empty());
-            let members: Vec<_> = present
-                .map(|(key, value)| (key, Json::String(cx.arena.alloc_str(value))))
-                .collect();
-            by_name.push((name, Json::object(cx.arena, &members)));
+            let mut members = bumpalo::collections::Vec::with_capacity_in(fields.len(), cx.arena);
+            members
+                .extend(present.map(|(key, text)| (key, Json::String(cx.arena.alloc_str(text)))));
+            by_name.push((name, Json::Object(members.into_bump_slice())));
         }
         if !by_name.is_empty() {
             lists.push((list, Json::object(cx.arena, &by_name)));

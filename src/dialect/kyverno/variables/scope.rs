@@ -15,6 +15,7 @@ use crate::expr::pod_controller::as_pod;
 use crate::model::json::Json;
 use crate::model::program::Context;
 use crate::model::request::Operation;
+use crate::model::trace::{Kind, Step};
 
 /// One rule's view of one request.
 pub struct Subject<'a> {
@@ -105,6 +106,9 @@ pub(super) struct Reads {
 
 impl Reads {
     pub(super) fn of(source: &str) -> Self {
+        if !source.contains("request") {
+            return Self::default();
+        }
         let names_a_part = |text: &str| {
             let parts = ["object.spec", "object.metadata", "oldObject.spec", "oldObject.metadata"];
             text.split("request.")
@@ -112,8 +116,7 @@ impl Reads {
                 .any(|rest| parts.iter().any(|part| rest.starts_with(part)))
         };
         Self {
-            roles: source.contains("request")
-                && (source.contains("roles") || source.contains("clusterRoles")),
+            roles: source.contains("roles") || source.contains("clusterRoles"),
             controller: !names_a_part(source) && names_a_part(&source.replace('"', "")),
         }
     }
@@ -147,6 +150,10 @@ impl<'s, 'a> Scope<'s, 'a> {
             element,
             ..Scope::new(self.subject)
         })
+    }
+
+    pub fn tell_unread(&self) {
+        self.cx().trace.tell_unread(self.entries.iter().map(|entry| &*entry.name));
     }
 
     pub fn cx(&self) -> &'s Context<'a> {
@@ -199,7 +206,10 @@ impl<'s, 'a> Scope<'s, 'a> {
             if let Some((position, (entry, slot))) =
                 entries.find(|(_, (entry, _))| *entry.name == *name)
             {
+                let trace = self.cx().trace;
                 if preset.is_some() && entry.is_lookup() {
+                    trace
+                        .tell(|| Step::new(Kind::Variable, name).value(preset.unwrap_or_default()));
                     return Ok(preset);
                 }
                 if slot.get().is_none() {
@@ -208,7 +218,10 @@ impl<'s, 'a> Scope<'s, 'a> {
                         in_variable: false,
                         ..*scope
                     };
-                    let _ = slot.set(entry.load(&earlier).caught()?);
+                    let (mark, value) = (trace.mark(), entry.load(&earlier).caught()?);
+                    let step = || Step::new(Kind::Variable, name);
+                    trace.sum_up(mark, || step().valued(value.as_ref().copied()));
+                    let _ = slot.set(value);
                 }
                 return Ok(slot.get().cloned().transpose()?);
             }

@@ -1,6 +1,7 @@
 //! Text with variables in it, and the JMESPath expressions that those hold.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use super::Scope;
 use super::scan::{Piece, scan};
@@ -10,6 +11,7 @@ use crate::expr::golang::Marshal;
 use crate::expr::jmespath::Expression;
 use crate::model::json::Json;
 use crate::model::spec::{Field, Severity};
+use crate::model::trace::{Kind, Step};
 
 /// How often text from a ConfigMap may bring in further variables.
 const MAX_EXPANSIONS: usize = 8;
@@ -198,7 +200,7 @@ impl Template {
     }
 
     fn render(&self, scope: &Scope<'_, '_>, expansions: usize) -> Result<String> {
-        let mut rendered = String::new();
+        let mut rendered = String::with_capacity(64);
         for part in &self.parts {
             let piece: Cow<'_, str> = match part {
                 Part::Text(text) => (&**text).into(),
@@ -231,6 +233,20 @@ impl Template {
     }
 }
 
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.parts.iter().try_for_each(|part| match part {
+            Part::Text(text) => f.write_str(text),
+            Part::Variable { expression: Source::Fixed(query), .. } => {
+                write!(f, "{{{{ {} }}}}", query.source)
+            }
+            Part::Variable { expression: Source::Nested(inner), .. } => {
+                write!(f, "{{{{{inner}}}}}")
+            }
+        })
+    }
+}
+
 fn without_shallow_mark(source: &str) -> &str {
     source.trim().strip_prefix('-').unwrap_or(source).trim()
 }
@@ -246,9 +262,13 @@ impl Source {
                 &built
             }
         };
-        query
-            .evaluate(&scope.for_variables())
-            .during(format_args!("failed to resolve {} at path {at}", query.source))
+        let trace = scope.cx().trace;
+        let (mark, value) = (trace.mark(), query.evaluate(&scope.for_variables()));
+        trace.sum_up(mark, || {
+            let step = Step::new(Kind::Expression, format_args!("{{{{ {} }}}}", query.source));
+            step.valued(value.as_ref().copied())
+        });
+        value.during(format_args!("failed to resolve {} at path {at}", query.source))
     }
 
     /// Whether the value can only be text that an author of policies wrote.

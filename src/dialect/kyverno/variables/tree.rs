@@ -1,5 +1,7 @@
 //! A part of a policy whose keys and strings may hold variables and references.
 
+use std::fmt;
+
 use super::{Query, Scope, Template, reference};
 use crate::dialect::kyverno::anchor::Anchor;
 use crate::dialect::kyverno::fault::Result;
@@ -79,6 +81,24 @@ impl Tree {
             }),
             Self::Unresolved(message) => Err(message.clone().into()),
             Self::Constant(_) | Self::Text(_) => self.render(scope),
+        }
+    }
+}
+
+/// Much as the policy writes it.
+impl fmt::Display for Tree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Constant(json) => json.get().fmt(f),
+            Self::Text(text) | Self::Quoted(text) | Self::Bare(text) => text.fmt(f),
+            Self::List(items) => {
+                write!(f, "[{}]", Vec::from_iter(items.iter().map(Self::to_string)).join(", "))
+            }
+            Self::Map(members) => {
+                let members = members.iter().map(|(key, value)| format!("{key}: {value}"));
+                write!(f, "{{{}}}", Vec::from_iter(members).join(", "))
+            }
+            Self::Unresolved(_) => f.write_str("?"),
         }
     }
 }

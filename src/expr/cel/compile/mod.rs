@@ -19,13 +19,18 @@ const MAX_TYPE_SIZE: usize = 64;
 
 type Typed = (Node, Type);
 
-pub fn compile(expr: &Expr<'_>, environment: &Environment) -> Result<Program, Vec<Issue>> {
+pub fn compile(
+    expr: &Expr<'_>,
+    environment: &Environment,
+    marks: bool,
+) -> Result<Program, Vec<Issue>> {
     let mut compiler = Compiler {
         environment,
         locals: Vec::new(),
         most_locals: 0,
         issues: Vec::new(),
         mixes_freely: false,
+        marks,
         budget: Budget::offline(),
     };
     let (root, result) = compiler.expr(expr);
@@ -45,6 +50,8 @@ struct Compiler<'c> {
     issues: Vec<Issue>,
     /// Inside the arguments of `format`, where a list may hold any types.
     mixes_freely: bool,
+    /// Whether each part keeps its text.
+    marks: bool,
     /// Bounds what the regular expressions compile to.
     budget: Budget<'static>,
 }
@@ -75,6 +82,11 @@ impl<'c> Compiler<'c> {
             Kind::List(items) => self.list(items).0,
             Kind::Map(entries) => self.map(entries),
             Kind::Struct { name, fields } => self.structure(expr.at, name, fields),
+        };
+        let node = match node {
+            Node::Literal(_) | Node::Scalar(_) | Node::Constant(_) | Node::TypeName(_) => node,
+            _ if self.marks => Node::Marked(expr.text.into(), Box::new(node)),
+            _ => node,
         };
         (node, if found.size() > MAX_TYPE_SIZE { Type::Dyn } else { found })
     }
@@ -131,6 +143,10 @@ impl<'c> Compiler<'c> {
         };
         let (operand, mut fields) = match operand {
             Node::Select(operand, fields) => (operand, fields),
+            Node::Marked(text, inner) => match *inner {
+                Node::Select(operand, fields) => (operand, fields),
+                other => (Box::new(Node::Marked(text, Box::new(other))), Vec::new()),
+            },
             other => (Box::new(other), Vec::new()),
         };
         fields.push((field.into(), optional));

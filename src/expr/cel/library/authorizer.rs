@@ -7,15 +7,14 @@ use crate::expr::cel::site::Site;
 use crate::expr::cel::{Error, Evaluated, Value};
 use crate::expr::names::{label, subdomain};
 use crate::model::json::{Arena, Json, Member};
-use crate::model::lookup::{Call, Destination, Need};
+use crate::model::lookup::{ACCESS_REVIEWS, Call, Destination, Need};
 
-const AUTHORIZER: &str = "kubernetes.authorization.Authorizer";
+pub const AUTHORIZER: &str = "kubernetes.authorization.Authorizer";
 const PATH: &str = "kubernetes.authorization.PathCheck";
 const GROUP: &str = "kubernetes.authorization.GroupCheck";
-const RESOURCE: &str = "kubernetes.authorization.ResourceCheck";
+pub const RESOURCE_CHECK: &str = "kubernetes.authorization.ResourceCheck";
 const DECISION: &str = "kubernetes.authorization.Decision";
 
-const REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 /// So that one expression can afford two checks.
 const CHECK_COST: usize = 350_000;
 
@@ -38,7 +37,7 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new(
         "resource",
         &["kubernetes.authorization.GroupCheck . string -> kubernetes.authorization.ResourceCheck"],
-        |site, arguments| step(site, arguments, GROUP, RESOURCE),
+        |site, arguments| step(site, arguments, GROUP, RESOURCE_CHECK),
     ),
     Function::new(
         "serviceAccount",
@@ -108,11 +107,11 @@ fn step<'a>(
 }
 
 fn narrow<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
-    step(site, arguments, RESOURCE, RESOURCE)
+    step(site, arguments, RESOURCE_CHECK, RESOURCE_CHECK)
 }
 
 fn select<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
-    let (_, [selector]) = attributes(RESOURCE, arguments)?;
+    let (_, [selector]) = attributes(RESOURCE_CHECK, arguments)?;
     site.spend(10 + selector.len().div_ceil(10) + 50 * selector.len().div_ceil(2))?;
     narrow(site, arguments)
 }
@@ -150,7 +149,7 @@ fn stated<'a>(arena: &'a Arena, members: impl IntoIterator<Item = Member<'a>>) -
 
 fn check<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (known, [verb]) =
-        attributes(RESOURCE, arguments).or_else(|_| attributes(PATH, arguments))?;
+        attributes(RESOURCE_CHECK, arguments).or_else(|_| attributes(PATH, arguments))?;
     site.spend(CHECK_COST)?;
     let (arena, verb) = (site.arena(), ("verb", Json::String(verb)));
     let action = match known.get("path") {
@@ -174,7 +173,7 @@ fn check<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
         ("spec", spec),
     ];
     let body = site.cx.format(format_args!("{}", Json::Object(&review)))?;
-    let call = Call { destination: Destination::ApiServer(REVIEWS), body: Some(body) };
+    let call = Call { destination: Destination::ApiServer(ACCESS_REVIEWS), body: Some(body) };
     let status = match site.cx.lookup.get(&Need::Call(call))? {
         Ok(answer) => Json::Object(answer.at("status").members()),
         Err(cause) => Json::object(arena, &[("evaluationError", Json::String(cause))]),

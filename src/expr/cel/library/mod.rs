@@ -34,6 +34,7 @@ mod url;
 
 use std::sync::LazyLock;
 
+pub use authorizer::{AUTHORIZER, RESOURCE_CHECK};
 pub use interpolation::check_template;
 
 use super::site::Site;

@@ -62,7 +62,7 @@ pub const FUNCTIONS: &[Function] = &[
         site.string(&(quoted + "\""))
     }),
     Function::new("jsonpatch.escapeKey", &["string -> string"], |site, arguments| {
-        site.string(&site.read(arguments)?.replace('~', "~0").replace('/', "~1"))
+        site.string(&crate::model::json::pointer::escape(site.read(arguments)?))
     }),
 ];
 

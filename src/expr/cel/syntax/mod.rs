@@ -26,6 +26,8 @@ pub enum Literal {
 #[derive(Debug)]
 pub struct Expr<'s> {
     pub at: usize,
+    /// As it is written.
+    pub text: &'s str,
     pub kind: Kind<'s>,
     /// The height of the tree, which the parser bounds for all that recurse over it.
     height: usize,

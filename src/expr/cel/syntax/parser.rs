@@ -86,7 +86,7 @@ fn node(at: usize, kind: Kind<'_>) -> Parsed<'_> {
         Kind::Struct { fields, .. } => fields.iter().map(|field| field.value.height).max(),
     };
     let height = 1 + below.unwrap_or(0);
-    if height > MAX_DEPTH { Err(too_deep(at)) } else { Ok(Expr { at, kind, height }) }
+    if height > MAX_DEPTH { Err(too_deep(at)) } else { Ok(Expr { at, text: "", kind, height }) }
 }
 
 fn operator<'s>(at: usize, name: &'s str, arguments: Vec<Expr<'s>>) -> Parsed<'s> {
@@ -122,24 +122,33 @@ impl<'s> Parser<'s> {
         }
     }
 
+    /// `expr` with its text, which runs from `start` to the last token that was read.
+    fn written(&self, start: usize, mut expr: Expr<'s>) -> Expr<'s> {
+        let last = self.next.checked_sub(1).and_then(|last| self.tokens.get(last));
+        if let (Some((_, _, end)), "") = (last, expr.text) {
+            expr.text = self.source.get(start..*end).unwrap_or_default();
+        }
+        expr
+    }
+
     fn expr(&mut self) -> Parsed<'s> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(too_deep(self.at()));
         }
-        let (mut expr, at) = (self.binary(0)?, self.at());
+        let (start, mut expr, at) = (self.at(), self.binary(0)?, self.at());
         if self.eat("?") {
             let chosen = self.binary(0)?;
             self.expect(":")?;
             expr = operator(at, "_?_:_", vec![expr, chosen, self.expr()?])?;
         }
         self.depth -= 1;
-        Ok(expr)
+        Ok(self.written(start, expr))
     }
 
     fn binary(&mut self, level: usize) -> Parsed<'s> {
         let Some(symbols) = LEVELS.get(level) else { return self.unary() };
-        let (mut operands, mut first) = (vec![self.binary(level + 1)?], None);
+        let (start, mut operands, mut first) = (self.at(), vec![self.binary(level + 1)?], None);
         loop {
             let at = self.at();
             let Some((_, name)) = symbols.iter().find(|(symbol, _)| self.eat(symbol)) else {
@@ -149,11 +158,11 @@ impl<'s> Parser<'s> {
             // A long chain of `&&` or `||` is one node, and so no deeper than a short one.
             match symbols.len() {
                 1 => first = first.or(Some((at, *name))),
-                _ => operands = vec![operator(at, name, operands)?],
+                _ => operands = vec![self.written(start, operator(at, name, operands)?)],
             }
         }
         match first {
-            Some((at, name)) => operator(at, name, operands),
+            Some((at, name)) => Ok(self.written(start, operator(at, name, operands)?)),
             None => operands.pop().ok_or_else(|| self.unexpected("an expression")),
         }
     }
@@ -171,7 +180,7 @@ impl<'s> Parser<'s> {
             odd = !odd;
         }
         let operand = self.member()?;
-        if odd { operator(at, name, vec![operand]) } else { Ok(operand) }
+        Ok(if odd { self.written(at, operator(at, name, vec![operand])?) } else { operand })
     }
 
     fn field(&mut self) -> Result<&'s str, Issue> {
@@ -183,8 +192,9 @@ impl<'s> Parser<'s> {
     }
 
     fn member(&mut self) -> Parsed<'s> {
-        let mut expr = self.primary()?;
+        let (start, mut expr) = (self.at(), self.primary()?);
         loop {
+            expr = self.written(start, expr);
             let at = self.at();
             expr = if self.eat(".") {
                 let (optional, field, open) = (self.eat("?"), self.field()?, self.at());

@@ -8,7 +8,7 @@ mod lookups;
 
 use std::cell::RefCell;
 
-use super::{Activation, Environment, Evaluated, Flavor, Program, Type, Value};
+use super::{AUTHORIZER, Activation, Environment, Evaluated, Flavor, Program, Type, Value};
 use crate::model::budget::{Budget, Halt};
 use crate::model::json::testing::yaml;
 use crate::model::json::{self, Arena, Json};
@@ -86,7 +86,6 @@ pub fn with_context<T>(body: impl FnOnce(&Context<'_>, &Server) -> T) -> T {
 
 /// The outcome, and the calls that were made for it.
 fn run(flavor: Flavor, confined_to: Option<&str>, source: &str) -> (String, Vec<String>) {
-    const AUTHORIZER: &str = "kubernetes.authorization.Authorizer";
     let variables = vec![
         ("object".into(), Some(Type::Dyn)),
         ("authorizer".into(), Some(Type::Opaque(AUTHORIZER.into()))),

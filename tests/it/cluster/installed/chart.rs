@@ -19,6 +19,7 @@ const EVERYTHING: &str = "--namespace kube-public --set name=other,hostNetwork=t
     monitoring.serviceMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,\
     dialects.native.enabled=true,dialects.hnc.enabled=true,dialects.aperture.enabled=true,\
     lookups.read[0].apiGroups={apps},lookups.read[0].resources={deployments},image.pullSecrets={pull},\
+    decisionLog.output=file,\
     dialects.kyverno.exceptionNamespaces={*},lookups.allowServices={https://127.0.0.1/},crds.fleet\\.cattle\\.io=true";
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

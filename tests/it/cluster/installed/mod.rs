@@ -7,9 +7,11 @@ mod chart;
 mod disruptions;
 mod glass;
 mod lockout;
+mod preview;
 mod registration;
 mod reports;
 mod takeover;
+mod walkthrough;
 
 use std::collections::BTreeSet;
 

@@ -121,7 +121,7 @@ async fn nothing_gets_through_is_patched_twice_or_is_lost() {
     };
     let usher = it.upgrade(usher, &stage("false", false, false)).await;
     until_hooks(&it, "mutating", "0-usher", &[]).await;
-    until_hooks(&it, "validating", "usher", &["Fail"]).await;
+    until_hooks(&it, "validating", "usher", &["Fail", "Ignore"]).await;
     check(&traffic, "validation", false).await;
     assert_eq!(versions(&it).await, before);
 

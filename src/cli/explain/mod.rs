@@ -1,0 +1,253 @@
+//! `usher explain`: how each rule came to its result for a manifest or a recorded request.
+
+mod recorded;
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde::Serialize;
+
+use super::check::{CheckedPolicy, require_policies};
+use super::explanation::Explanation;
+use super::grading::Grading;
+use super::report::{Format, Page, render_data};
+use super::simulation::{Admission, Inputs, Setup, Simulation, Write};
+use super::{SettingsArgs, Verdict};
+use crate::engine::{self, Answer};
+use crate::model::dialect::Mode;
+use crate::model::json::Arena;
+use crate::model::manifest::Document;
+use crate::model::program::Phase;
+use crate::model::snapshot::Snapshot;
+
+const EXAMPLES: &str = "\
+Examples:
+  usher explain policies/ --resource app.yaml
+  usher explain policies/ --resource app.yaml --only require-team/check -o json
+  usher explain policies/ --review decisions.jsonl --line 1432";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Explain {
+    /// Files or folders of policies, or - for standard input
+    #[arg(value_name = "POLICY", required = true)]
+    policies: Vec<PathBuf>,
+    /// Files or folders of manifests, or - for standard input
+    #[arg(short, long, value_name = "FILE", env = "USHER_RESOURCE")]
+    #[arg(required_unless_present_any = ["review", "json"], num_args = 1.., value_delimiter = ',')]
+    resource: Vec<PathBuf>,
+    /// An AdmissionReview, a decision log or a Kubernetes audit log
+    #[arg(long, value_name = "FILE", env = "USHER_REVIEW", conflicts_with_all = ["resource", "json"])]
+    review: Option<PathBuf>,
+    /// The line of the request in that log
+    #[arg(long, value_name = "N", env = "USHER_LINE", requires = "review")]
+    line: Option<usize>,
+    /// Files of plain JSON, for policies in JSON mode
+    #[arg(long, value_name = "FILE", env = "USHER_JSON", value_delimiter = ',')]
+    json: Vec<PathBuf>,
+    /// The namespace of manifests that name none
+    #[arg(short, long, value_name = "NS", env = "USHER_NAMESPACE", default_value = "default")]
+    namespace: String,
+    /// Show only this policy, or this rule of it
+    #[arg(long, value_name = "POLICY[/RULE]", env = "USHER_ONLY", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Leave out the rules that do not match
+    #[arg(long, env = "USHER_MATCHED")]
+    matched: bool,
+    /// The form of the explanation
+    #[arg(
+        short,
+        long,
+        value_name = "FORMAT",
+        env = "USHER_EXPLAIN_OUTPUT",
+        default_value = "text"
+    )]
+    output: Output,
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+    Yaml,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    resources: Vec<Explained>,
+    /// The policies that `usher check` has something to say about.
+    policy_problems: Vec<CheckedPolicy>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explained {
+    api_version: String,
+    kind: String,
+    namespace: String,
+    name: String,
+    operation: &'static str,
+    user: String,
+    file: String,
+    line: usize,
+    allowed: bool,
+    /// The denial, as the API server would pass it on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    /// Where a recorded request is not run quite as it was.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
+    rules: Vec<Explanation>,
+    #[serde(skip)]
+    title: String,
+}
+
+impl Explain {
+    pub fn run(self) -> anyhow::Result<Verdict> {
+        let is_stdin = |path: &PathBuf| path.as_os_str() == "-";
+        anyhow::ensure!(
+            !(self.review.iter().any(is_stdin) && self.policies.iter().any(is_stdin)),
+            "standard input can give the policies or the review, not both"
+        );
+        let arena = Arena::new();
+        let (policies, manifests) =
+            self.inputs.read_documents(&arena, &self.policies, &self.resource, &self.json)?;
+        let settings = match self.review {
+            Some(_) => self.settings.for_recorded(),
+            None => self.settings.clone().into_settings(Mode::Offline),
+        };
+        let setup = Setup { explains: true, ..self.inputs.setup(&arena)? };
+        let context = self.inputs.context(&arena)?;
+        let cluster =
+            Simulation::new(&policies, &manifests, &context, setup, &self.namespace, &settings);
+        let built_in = manifests.iter().filter(|manifest| cluster.is_built_in(manifest)).count();
+        require_policies(policies.sources.len() + built_in, &self.policies)?;
+
+        let (grading, mut resources) = (Grading::new(&policies, false), Vec::new());
+        for manifest in &manifests {
+            let (arena, place) = (Arena::new(), manifest.place.as_ref());
+            let admission = cluster
+                .admit(&arena, Write { manifest: manifest.json, operation: None, policy: None })?;
+            let place = place.map_or(("", 0), |place| (place.file, place.line_of("")));
+            resources.push(Explained::new(&cluster.snapshot, &admission, &grading, place)?);
+        }
+        if let Some(path) = &self.review {
+            for recorded in recorded::find(&arena, path, self.line)? {
+                let arena = Arena::new();
+                let (admission, notes) = recorded.admit(&arena, &cluster)?;
+                let place = (&*path.to_string_lossy(), recorded.0);
+                let explained = Explained::new(&cluster.snapshot, &admission, &grading, place)?;
+                resources.push(Explained { notes, ..explained });
+            }
+        }
+        self.narrow(&mut resources)?;
+        let checked =
+            policies.sources.iter().map(|it| CheckedPolicy::new(&it.policy, &cluster.snapshot));
+        let policy_problems = checked.filter(|policy| !policy.problems.is_empty()).collect();
+        let report = Report { resources, policy_problems };
+        super::print(&match self.output {
+            Output::Text => report.text(),
+            Output::Json => render_data(&report, Format::Json)?,
+            Output::Yaml => render_data(&report, Format::Yaml)?,
+        })?;
+        Ok(Verdict::failed_if(report.has_failures()))
+    }
+
+    /// A slip in a name must not look like a rule that has nothing to say.
+    fn narrow(&self, resources: &mut [Explained]) -> anyhow::Result<()> {
+        let is_named = |name: &String, it: &Explanation| {
+            let rules =
+                [&it.rule, it.rule.trim_start_matches("autogen-").trim_start_matches("cronjob-")];
+            [it.policy.to_string(), it.policy.name.clone()].iter().any(|policy| {
+                name == policy || rules.iter().any(|rule| *name == format!("{policy}/{rule}"))
+            })
+        };
+        for name in &self.only {
+            let mut all = resources.iter().flat_map(|resource| &resource.rules);
+            anyhow::ensure!(
+                all.any(|it| is_named(name, it)),
+                "--only: no policy or rule is {name:?}"
+            );
+        }
+        for resource in resources {
+            resource.rules.retain(|it| {
+                (self.only.is_empty() || self.only.iter().any(|name| is_named(name, it)))
+                    && !(self.matched && it.is_unmatched())
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Explained {
+    fn new(
+        snapshot: &Snapshot,
+        admission: &Admission<'_>,
+        grading: &Grading<'_>,
+        (file, line): (&str, usize),
+    ) -> anyhow::Result<Self> {
+        let (mut rules, mut message) = (Vec::new(), None);
+        for evaluation in [&admission.mutation, &admission.validation, &admission.background] {
+            let (phase, request) = (evaluation.phase, evaluation.request);
+            let unselected = engine::unselected(snapshot, phase, request).into_iter();
+            rules.extend(Explanation::all(evaluation, grading)?);
+            rules.extend(unselected.map(|section| Explanation::of(phase, section, grading)));
+            if message.is_none() && phase != Phase::Background {
+                message = Answer::new(evaluation).denial.map(|denial| denial.message);
+                message.iter_mut().for_each(|text| evaluation.account.concealment.text(text));
+            }
+        }
+        let request = admission.mutation.request;
+        let document = Document::unplaced(request.subject());
+        Ok(Self {
+            api_version: document.api_version().to_owned(),
+            kind: request.kind.name.to_owned(),
+            namespace: document.namespace().to_owned(),
+            name: request.object_name().to_owned(),
+            operation: request.operation.as_str(),
+            user: request.username().to_owned(),
+            file: file.to_owned(),
+            line,
+            allowed: message.is_none(),
+            message,
+            notes: Vec::new(),
+            rules,
+            title: request.to_string(),
+        })
+    }
+}
+
+impl Report {
+    fn has_failures(&self) -> bool {
+        let rules = self.resources.iter().flat_map(|resource| &resource.rules);
+        rules.flat_map(|rule| &rule.results).any(|result| result.is_failure())
+            || self.resources.iter().any(|resource| !resource.allowed)
+            || self.policy_problems.iter().any(|policy| policy.broken)
+    }
+
+    fn text(&self) -> String {
+        let mut page = Page::default();
+        self.policy_problems.iter().flat_map(CheckedPolicy::lines).for_each(|line| page.line(line));
+        for (position, resource) in self.resources.iter().enumerate() {
+            let Explained { operation, title, user, file, line, .. } = resource;
+            let verdict = if resource.allowed { "allowed" } else { "denied" };
+            let by = if user.is_empty() { "" } else { " by " };
+            if position > 0 {
+                page.line("");
+            }
+            page.line(format_args!("{verdict}: {operation} of {title}{by}{user} ({file}:{line})"));
+            resource.notes.iter().for_each(|note| page.line(format_args!("  note: {note}")));
+            for rule in &resource.rules {
+                page.line("");
+                page.line(format_args!("  {}", rule.heading()));
+                rule.lines().iter().for_each(|line| page.line(format_args!("    {line}")));
+            }
+        }
+        page.into_text()
+    }
+}

@@ -1,0 +1,115 @@
+//! The flags that `usher apply` and `usher explain` share, and the reading of what they name.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::values::parse_assignment;
+use super::{
+    Policies, Setup, User, Values, read_context, read_manifests, read_payloads, read_settings,
+};
+use crate::model::json::{Arena, Json};
+use crate::model::manifest::{Document, ReadError};
+
+/// What stands in for the cluster.
+#[derive(Args)]
+pub struct Inputs {
+    /// A Values file of Kyverno's CLI: variables, namespace labels and subresources
+    #[arg(short = 'f', long, value_name = "FILE", env = "USHER_VALUES_FILE")]
+    pub values_file: Option<PathBuf>,
+    /// Set a variable for every rule, such as request.operation=UPDATE
+    #[arg(short, long, value_name = "NAME=VALUE", env = "USHER_SET", value_delimiter = ',', value_parser = parse_assignment)]
+    pub set: Vec<(String, String)>,
+    /// A UserInfo file of Kyverno's CLI: the user, their groups and their roles
+    #[arg(short, long, value_name = "FILE", env = "USHER_USERINFO")]
+    pub userinfo: Option<PathBuf>,
+    /// The user who creates the manifests
+    #[arg(long, value_name = "NAME", env = "USHER_USERNAME")]
+    pub username: Option<String>,
+    /// Files or folders of PolicyExceptions
+    #[arg(
+        short,
+        long,
+        alias = "exceptions",
+        value_name = "FILE",
+        env = "USHER_EXCEPTION",
+        value_delimiter = ','
+    )]
+    pub exception: Vec<PathBuf>,
+    /// Honour the PolicyExceptions among the manifests
+    #[arg(long, alias = "exceptions-with-resources", env = "USHER_EXCEPTIONS_WITHIN_RESOURCES")]
+    pub exceptions_within_resources: bool,
+    /// Objects that only answer lookups: manifests, or a Context file of Kyverno's CLI
+    #[arg(long, value_name = "FILE", env = "USHER_CONTEXT_FILE", value_delimiter = ',')]
+    #[arg(aliases = ["crd-path", "crd-paths", "parameter-resource", "target-resource", "target-resources"])]
+    pub context_file: Vec<PathBuf>,
+}
+
+impl Inputs {
+    /// The policies with their exceptions, and the manifests with the plain JSON.
+    pub fn read_documents<'a>(
+        &self,
+        arena: &'a Arena,
+        policies: &[PathBuf],
+        resources: &[PathBuf],
+        payloads: &[PathBuf],
+    ) -> anyhow::Result<(Policies<'a>, Vec<Document<'a>>)> {
+        let reads_stdin = |paths: &[PathBuf]| paths.iter().any(|path| path.as_os_str() == "-");
+        anyhow::ensure!(
+            !(reads_stdin(policies) && reads_stdin(resources)),
+            "standard input can give the policies or the resources, not both"
+        );
+        let mut policies = Policies::read(arena, policies)?;
+        let mut exceptions = read_manifests(arena, &self.exception)?;
+        let mut manifests = read_manifests(arena, resources)?;
+        manifests.iter().try_for_each(require_possible_kind)?;
+        manifests.extend(read_payloads(arena, payloads)?);
+        // An empty pipe usually means that the command before it failed.
+        anyhow::ensure!(
+            !manifests.is_empty() || resources.is_empty() && payloads.is_empty(),
+            "no manifest found in what --resource names"
+        );
+        if self.exceptions_within_resources {
+            exceptions
+                .extend(manifests.extract_if(.., |manifest| manifest.kind() == "PolicyException"));
+        }
+        exceptions.into_iter().for_each(|document| policies.add(document));
+        Ok((policies, manifests))
+    }
+
+    pub fn context<'a>(&self, arena: &'a Arena) -> anyhow::Result<Vec<Json<'a>>> {
+        let mut context = Vec::new();
+        for path in &self.context_file {
+            context.extend(read_context(arena, path, path.parent().unwrap_or(Path::new("")))?);
+        }
+        Ok(context)
+    }
+
+    pub fn setup<'a>(&'a self, arena: &'a Arena) -> anyhow::Result<Setup<'a>> {
+        let mut setup = Setup::default();
+        if let Some(path) = &self.values_file {
+            setup.values = read_settings(arena, path, |root| Values::read(arena, root))?;
+        }
+        self.set.iter().for_each(|(name, value)| setup.values.assign(arena, name, value));
+        if let Some(path) = &self.userinfo {
+            setup.user = read_settings(arena, path, |root| User::read(arena, root))?;
+        }
+        if let Some(name) = &self.username {
+            setup.user.info = setup.user.info.with(arena, "username", Json::String(name));
+        }
+        Ok(setup)
+    }
+}
+
+/// An API server refuses a kind such as `pod`. Here it would match no rule, and so be allowed.
+fn require_possible_kind(manifest: &Document<'_>) -> Result<(), ReadError> {
+    let (kind, is_custom) = (manifest.kind(), manifest.group_and_version().0.contains('.'));
+    let is_camel_case = kind.starts_with(char::is_uppercase) && kind.contains(char::is_lowercase);
+    let is_word = kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    match &manifest.place {
+        Some(place) if !is_word || !(is_custom || is_camel_case) => {
+            Err(place.error("kind", format!("{} has no kind {kind:?}", manifest.api_version())))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,45 @@
+//! An object that a rule generates or changes besides that of the request, as reports show it.
+
+use serde::Serialize;
+
+use super::grading::{PolicyName, RuleResult};
+use super::simulation::{conceal, diff_as_yaml};
+use crate::engine::Concealment;
+use crate::model::json::Arena;
+use crate::model::manifest::Document;
+use crate::model::outcome::Write;
+use crate::model::text::qualified;
+
+#[derive(Serialize)]
+pub struct Written {
+    pub policy: PolicyName,
+    pub rule: String,
+    /// `generate` or `mutate`.
+    pub verb: &'static str,
+    object: serde_json::Value,
+    #[serde(skip)]
+    pub title: String,
+    /// The object as YAML if it is generated, and else a diff.
+    #[serde(skip)]
+    pub text: String,
+}
+
+impl Written {
+    pub fn new<'a>(arena: &'a Arena, result: RuleResult, write: Write<'a>) -> anyhow::Result<Self> {
+        let (versions, document) = ([write.before, write.after], Document::unplaced(write.after));
+        let [_, object] = conceal(arena, versions);
+        let (verb, text) = match write.before.is_null() {
+            true => ("generate", serde_saphyr::to_string(&object)?),
+            false => ("mutate", diff_as_yaml(arena, versions)?),
+        };
+        let title =
+            format!("{} {}", document.kind(), qualified(document.namespace(), document.name()));
+        let object = serde_json::to_value(object)?;
+        Ok(Self { policy: result.policy, rule: result.rule, verb, object, title, text })
+    }
+
+    pub fn concealed(mut self, concealment: &Concealment) -> Self {
+        concealment.text(&mut self.text);
+        Self { object: concealment.texts(self.object), ..self }
+    }
+}

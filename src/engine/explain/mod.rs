@@ -1,0 +1,122 @@
+//! What the engine adds to a trace: lookups, the policies that a request does not select, and the
+//! hiding of Secret data.
+
+mod concealment;
+
+use std::sync::Arc;
+
+pub use concealment::Concealment;
+
+use super::secrets::secrets_in;
+use crate::model::budget::Halt;
+use crate::model::json::{Json, PatchOperation, diff};
+use crate::model::lookup::{Call, Found, Lookup, Need};
+use crate::model::policy::PolicyId;
+use crate::model::program::{Context, Phase, Program, Target};
+use crate::model::request::Request;
+use crate::model::snapshot::{Snapshot, address};
+use crate::model::trace::{Kind, Section, Step, Trace, Tracer};
+
+/// How the rules of one evaluation came to their results. Empty unless it was [`explained`].
+#[derive(Default)]
+pub struct Account {
+    pub sections: Vec<Section>,
+    /// The sections have been through it. Whatever is shown with them must go through it too.
+    pub concealment: Concealment,
+}
+
+/// The same context, in which an evaluation also gives an [`Account`].
+pub fn explained(cx: Context<'_>) -> Context<'_> {
+    let trace = &*cx.arena.alloc(Trace::default());
+    let lookup = cx.arena.alloc(Told { lookup: cx.lookup, trace });
+    Context { trace: Tracer(Some(trace)), lookup, ..cx }
+}
+
+impl Account {
+    /// `object` is what the evaluation has left.
+    pub(super) fn take(cx: &Context<'_>, object: Json<'_>) -> Self {
+        let Some(trace) = cx.trace.0 else { return Self::default() };
+        let (mut sections, mut concealment) =
+            (trace.take(), Concealment::new(cx.request, &trace.secrets.take()));
+        for operation in diff(cx.request.object, object) {
+            if let PatchOperation::Add { value, .. } | PatchOperation::Replace { value, .. } =
+                operation
+            {
+                concealment.derive(value);
+            }
+        }
+        sections.iter().flat_map(|it| &it.steps).for_each(|step| concealment.derive_from(step));
+        for section in &mut sections {
+            section.steps = Step::thinned(std::mem::take(&mut section.steps));
+            section.steps.iter_mut().for_each(|step| concealment.apply(step));
+        }
+        Self { sections, concealment }
+    }
+}
+
+/// Why each rule of the policies that `request` does not select in `phase` is not for it.
+pub fn unselected(snapshot: &Snapshot, phase: Phase, request: &Request<'_>) -> Vec<Section> {
+    let selected = snapshot.select(phase, request).into_iter().map(|it| address(&it.policy));
+    let mut untold: foldhash::HashSet<_> =
+        snapshot.policies.iter().map(|policy| address(&policy.id)).collect();
+    selected.for_each(|policy| _ = untold.remove(&policy));
+    let mut sections = Vec::new();
+    for program in snapshot.programs().iter().filter(|program| program.class.phase == phase) {
+        if untold.remove(&address(&program.policy)) {
+            let mut rules = program.evaluator.aims();
+            rules.extend(rules.is_empty().then(|| ("", program.targets.to_vec())));
+            sections.extend(rules.into_iter().map(|(rule, targets)| Section {
+                policy: Arc::clone(&program.policy),
+                rule: rule.to_owned(),
+                steps: vec![miss(program, &targets, request)],
+            }));
+        }
+    }
+    sections
+}
+
+fn miss(program: &Program, targets: &[Target], request: &Request<'_>) -> Step {
+    let step = |text| Step::new(Kind::Match, text).holds(false);
+    if let Some(only) = program.namespace.as_ref().filter(|only| ***only != *request.namespace) {
+        return step("namespace").compared(only, Json::String(request.namespace));
+    }
+    let parts = targets.chunk_by(|a, b| a.operations == b.operations).filter_map(|part| {
+        let mut names = Vec::<String>::new();
+        for name in part.iter().map(ToString::to_string) {
+            names.extend((!names.contains(&name)).then_some(name));
+        }
+        Some(format!("{} of {}", part.first()?.operations, names.join(", ")))
+    });
+    let found = format!("{} of {}", request.operation.as_str(), request.sort());
+    step("request").compared(Vec::from_iter(parts).join("; "), Json::String(&found))
+}
+
+/// Tells each answer.
+struct Told<'t> {
+    lookup: &'t dyn Lookup,
+    trace: &'t Trace,
+}
+
+impl Lookup for Told<'_> {
+    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
+        let found = self.lookup.get(need)?;
+        if let Ok(json) = found {
+            let secrets = secrets_in(Some(need), json).into_iter();
+            self.trace.secrets.borrow_mut().extend(secrets.map(|it| serde_json::json!(it)));
+        }
+        Tracer(Some(self.trace)).tell(|| Step::new(Kind::Lookup, need).valued(found));
+        Ok(found)
+    }
+
+    fn presets<'a>(&'a self, policy: &PolicyId, rule: &str) -> Json<'a> {
+        self.lookup.presets(policy, rule)
+    }
+
+    fn is_mocked(&self, call: &Call<'_>) -> bool {
+        self.lookup.is_mocked(call)
+    }
+
+    fn preset_shared<'a>(&'a self, name: &str) -> Option<Json<'a>> {
+        self.lookup.preset_shared(name)
+    }
+}

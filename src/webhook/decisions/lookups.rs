@@ -1,0 +1,92 @@
+//! Notes what one round of an evaluation has looked up, and what it was told.
+
+use std::cell::{Ref, RefCell};
+
+use foldhash::HashSet;
+
+use super::credentials::is_credential;
+use super::redact::Holds;
+use crate::model::budget::Halt;
+use crate::model::lookup::{Destination, Found, Lookup, Need, Shared};
+
+pub struct Recording<'l> {
+    source: &'l dyn Lookup,
+    asked: RefCell<HashSet<String>>,
+    noted: RefCell<Noted<'l>>,
+}
+
+#[derive(Default)]
+pub struct Noted<'l> {
+    pub answers: Vec<Answered<'l>>,
+    /// The credentials in the headers of calls, which a service may repeat.
+    pub sent: Vec<String>,
+}
+
+pub struct Answered<'l> {
+    pub need: String,
+    pub found: Found<'l>,
+    pub holds: Holds,
+}
+
+impl<'l> Recording<'l> {
+    pub fn new(source: &'l dyn Lookup) -> Self {
+        Self { source, asked: RefCell::default(), noted: RefCell::default() }
+    }
+
+    pub fn so_far(&self) -> Ref<'_, Noted<'l>> {
+        self.noted.borrow()
+    }
+}
+
+impl Lookup for Recording<'_> {
+    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
+        let (found, name) = (self.source.get(need)?, need.to_string());
+        if self.asked.borrow().contains(&name) {
+            return Ok(found);
+        }
+        self.asked.borrow_mut().insert(name.clone());
+        let mut noted = self.noted.borrow_mut();
+        noted.answers.push(Answered { need: name, found, holds: holds(need) });
+        if let Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } = need
+            && let Destination::Service { headers, .. } = call.destination
+        {
+            let credentials = headers.iter().filter(|(name, _)| is_credential(name));
+            // Without a scheme such as `Bearer`.
+            let values = credentials.filter_map(|(_, value)| value.split_whitespace().last());
+            noted.sent.extend(values.map(str::to_owned));
+        }
+        Ok(found)
+    }
+}
+
+/// The items of a list need not say what they are.
+fn holds(need: &Need<'_>) -> Holds {
+    let of = |group: &str, resource: &str| match (group, resource) {
+        ("", "secrets") => Holds::Secrets,
+        _ => Holds::Objects,
+    };
+    match *need {
+        Need::Object { group, resource, .. }
+        | Need::Shared { source: Shared::Objects { group, resource, .. }, .. } => {
+            of(group, resource)
+        }
+        Need::Listed(table, _) | Need::Watched(table) | Need::WatchedRow { table, .. } => {
+            of(table.group, table.resource)
+        }
+        Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {
+            let Destination::ApiServer(path) = call.destination else { return Holds::Anything };
+            match Vec::from_iter(path.split(['/', '?']))[..] {
+                ["", "api", _, "namespaces", _, resource, ..] | ["", "api", _, resource, ..] => {
+                    of("", resource)
+                }
+                _ => Holds::Objects,
+            }
+        }
+        Need::NamespaceLabels(_)
+        | Need::ConfigMap { .. }
+        | Need::Roles { .. }
+        | Need::KindOf { .. }
+        | Need::ResourceOf { .. }
+        | Need::Served { .. } => Holds::Objects,
+    }
+}

@@ -1,0 +1,72 @@
+//! Lookups with the rights of a policy's author, so that a count tells nothing that they could not
+//! have read. Nothing is written, and no service is called.
+
+use std::cell::RefCell;
+
+use super::access::{Access, Rights};
+use crate::model::budget::Halt;
+use crate::model::json::Json;
+use crate::model::lookup::{ACCESS_REVIEWS, Call, Destination, Found, Lookup, Need, Shared};
+
+/// Why an evaluation has stopped. It is kept apart, since a policy can absorb a failed lookup.
+pub enum Obstacle {
+    Unasked(Access),
+    Refused(String),
+}
+
+pub struct Guarded<'g> {
+    pub source: &'g dyn Lookup,
+    pub rights: &'g Rights<'g>,
+    pub obstacle: &'g RefCell<Option<Obstacle>>,
+}
+
+impl Lookup for Guarded<'_> {
+    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
+        let access = match *need {
+            // Any user may read discovery.
+            Need::KindOf { .. } | Need::ResourceOf { .. } | Need::Served { .. } => {
+                return self.source.get(need);
+            }
+            // The user of a preview has no roles.
+            Need::Roles { .. } => return Ok(Ok(Json::Object(&[]))),
+            Need::NamespaceLabels(name) => Ok(Access::get("", "namespaces", "", name)),
+            Need::ConfigMap { namespace, name, .. } => {
+                Ok(Access::get("", "configmaps", namespace, name))
+            }
+            Need::Object { group, resource, namespace, name, .. } => {
+                Ok(Access::get(group, resource, namespace, name))
+            }
+            Need::Listed(table, _) | Need::Watched(table) | Need::WatchedRow { table, .. } => {
+                Ok(Access::list(table.group, table.resource, ""))
+            }
+            Need::Shared { source: Shared::Objects { group, resource, namespace, .. }, .. } => {
+                Ok(Access::list(group, resource, namespace))
+            }
+            Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {
+                of_call(call)
+            }
+        };
+        let obstacle = match access.map(|access| (self.rights.knows(&access), access)) {
+            Ok((Some(true), _)) => return self.source.get(need),
+            Ok((Some(false), access)) => Obstacle::Refused(format!("you may not {access}")),
+            Ok((None, access)) => Obstacle::Unasked(access),
+            Err(cause) => Obstacle::Refused(cause.to_owned()),
+        };
+        self.obstacle.replace(Some(obstacle));
+        Err(Halt::Abandoned)
+    }
+}
+
+fn of_call(call: Call<'_>) -> Result<Access, &'static str> {
+    match (call.destination, call.body) {
+        (Destination::Service { .. }, _) => Err("a preview calls no service"),
+        (Destination::ApiServer(address), None) => {
+            Access::of_address(address).ok_or("a preview reads only objects and lists")
+        }
+        (Destination::ApiServer(ACCESS_REVIEWS), Some(_)) => Ok(Access {
+            verb: "create",
+            ..Access::list("authorization.k8s.io", "subjectaccessreviews", "")
+        }),
+        (Destination::ApiServer(_), Some(_)) => Err("a preview makes no POST but an access review"),
+    }
+}

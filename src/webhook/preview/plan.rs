@@ -1,0 +1,109 @@
+//! The programs that a write of a policy shapes, as they are and as they would be.
+
+use std::sync::Arc;
+
+use crate::model::dialect::Settings;
+use crate::model::json::{Arena, Json, OwnedJson};
+use crate::model::library::Library;
+use crate::model::manifest::Document;
+use crate::model::policy::{Policy, PolicyId};
+use crate::model::program::{Phase, Program};
+use crate::model::request::Request;
+use crate::model::share::Share;
+use crate::model::snapshot::Snapshot;
+use crate::model::spec::Severity;
+use crate::store;
+
+/// What is in force, and what it was linked with.
+pub struct Basis {
+    pub snapshot: Arc<Snapshot>,
+    /// With Kyverno's ConfigMap.
+    pub configured: Library,
+    pub settings: Settings,
+}
+
+/// A policy that is being written.
+pub struct Candidate {
+    /// `Kind namespace/name`.
+    pub subject: String,
+    /// The `userInfo` of its author.
+    pub user: OwnedJson,
+    pub basis: Arc<Basis>,
+    document: OwnedJson,
+}
+
+/// Each snapshot has only the programs that the candidate is, or is a companion of.
+pub struct Plan {
+    pub before: Snapshot,
+    pub after: Snapshot,
+    /// Whether the candidate is told of by what it lifts from others.
+    pub is_exception: bool,
+}
+
+impl Candidate {
+    /// Nothing unless the request changes what a policy does.
+    pub fn of(request: &Request<'_>, basis: Arc<Basis>) -> Option<Self> {
+        let selected = basis.snapshot.select(Phase::Validate, request);
+        let is_policy = selected.into_iter().any(Program::is_policy_check);
+        let (old, new, share) = (request.old_object, request.object, &basis.settings.share);
+        let is_unchanged = !old.is_null() && rules(old).eq(rules(new)) && !share.leaves(old);
+        if !is_policy || is_unchanged || share.leaves(new) {
+            return None;
+        }
+        let (arena, namespace) = (Arena::new(), Json::String(request.namespace));
+        Some(Self {
+            subject: request.to_string(),
+            user: OwnedJson::new(request.user_info),
+            document: OwnedJson::new(new.with_path(&arena, &["metadata", "namespace"], namespace)),
+            basis,
+        })
+    }
+
+    /// Nothing for a policy with a mistake, which is being refused.
+    pub fn plan(&self) -> Option<Plan> {
+        let Basis { snapshot, configured, settings } = &*self.basis;
+        let policy = Arc::new(store::compile(&Document::unplaced(self.document.get()))?);
+        if policy.diagnostics.iter().any(|found| found.severity != Severity::Warning) {
+            return None;
+        }
+        // What the policy says, whoever enforces it today. Work on other objects is no part of that.
+        let share = Share { left_phases: vec![Phase::Background], ..Share::default() };
+        let settings = Settings { share, audit_only: Vec::new(), ..settings.clone() };
+        let id = &policy.id;
+        let is_it = |other: &PolicyId| {
+            other.key() == id.key()
+                && other.profile.reference.group() == id.profile.reference.group()
+        };
+        let of_dialect = snapshot.policies.iter().filter(|it| it.id.voice.name == id.voice.name);
+        let link = |policies| store::link(policies, configured.clone(), &settings);
+        let is_replaced = |other: &&Arc<Policy>| other.origin.is_none() && is_it(&other.id);
+        let others = of_dialect.clone().filter(|other| !is_replaced(other));
+        let before = link(of_dialect.cloned().collect());
+        let after = link(others.chain([&policy]).cloned().collect());
+
+        let is_shaped =
+            |it: &&Program| is_it(&it.policy) || it.companions.iter().any(|it| is_it(it));
+        let shaped = before.programs().iter().chain(after.programs()).filter(is_shaped);
+        let members = shaped.flat_map(|it| {
+            // Which of a namespace's merged policies leads their program depends on their names.
+            let merged = it.companions.iter().filter(|_| store::is_merged(&policy));
+            merged.chain([&it.policy]).cloned()
+        });
+        let members = Vec::from_iter(members);
+        let members = foldhash::HashSet::from_iter(members.iter().map(|id| id.key()));
+        let is_member = |program: &Program| members.contains(&program.policy.key());
+        Some(Plan {
+            before: before.with_only(is_member),
+            after: after.with_only(is_member),
+            is_exception: id.kind.ends_with("Exception"),
+        })
+    }
+}
+
+/// Of the annotations, only Kyverno's choice of Pod controllers changes what a policy does.
+fn rules(policy: Json<'_>) -> impl Iterator<Item = (&str, Json<'_>)> {
+    store::rules(policy).map(|(key, value)| match key {
+        "annotations" => (key, value.at("pod-policies.kyverno.io/autogen-controllers")),
+        _ => (key, value),
+    })
+}
