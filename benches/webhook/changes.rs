@@ -46,11 +46,7 @@ pub async fn run() {
     );
     println!("|---:|---:|---:|---:|---:|");
     let it = plane.install(OPTIONS).await;
-    let mut crds = crate::support::usher::command();
-    let definitions = crds.args(["crds", "kyverno.io", "policies.kyverno.io"]).output().unwrap();
-    let definitions = String::from_utf8(definitions.stdout).unwrap();
-    it.plane.kubectl.run_with_input("create -f -", &definitions).await.succeeds();
-    it.plane.kubectl.run("wait --for=condition=Established crds --all").await.succeeds();
+    it.plane.install_own_crds(&["kyverno.io", "policies.kyverno.io"]).await;
     let (all, mut stored, mut rows) = (policies(1000), 0, Vec::new());
     it.create(&expecting(0)).await;
     for count in [100, 1000] {

@@ -13,7 +13,6 @@ use crate::server::status_bytes;
 use crate::support::control_plane::ControlPlane;
 use crate::support::installation::Installation;
 use crate::support::metrics::Metrics;
-use crate::support::usher;
 
 pub const NAME: &str = "scan";
 
@@ -34,10 +33,7 @@ pub async fn run() {
     let Some(plane) = ControlPlane::start().await else { return };
     println!("\n{NAME}: {PODS} Pods against kyverno-pss, a tenth of them in violation\n");
     create_pods(&plane).await;
-    let definitions = usher::command().args(["crds", "kyverno.io", "wgpolicyk8s.io"]).output();
-    let definitions = String::from_utf8(definitions.unwrap().stdout).unwrap();
-    plane.kubectl.run_with_input("create -f -", &definitions).await.succeeds();
-    plane.kubectl.run("wait --for=condition=Established crds --all").await.succeeds();
+    plane.install_own_crds(&["kyverno.io", "wgpolicyk8s.io"]).await;
     let policies = benchmark_policies("kyverno-pss");
     plane.kubectl.run_with_input("create -f -", &policies).await.succeeds();
 

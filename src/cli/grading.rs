@@ -68,7 +68,7 @@ impl<'g> Grading<'g> {
     }
 
     pub fn name(&self, id: &PolicyId) -> PolicyName {
-        let source = self.sources.get(&std::ptr::from_ref(id).addr());
+        let source = self.sources.get(&address(id));
         let annotation = |name| source.map_or("", |source| source.annotation(name)).to_owned();
         PolicyName {
             kind: id.kind.to_string(),
@@ -82,7 +82,7 @@ impl<'g> Grading<'g> {
 
     pub fn grade(&self, phase: Phase, outcome: &Outcome<'_>) -> RuleResult {
         let (id, policy) = (outcome.policy, self.name(outcome.policy));
-        let source = self.sources.get(&std::ptr::from_ref(id).addr());
+        let source = self.sources.get(&address(id));
         // What has no source is usher's own advice on a manifest that is a policy.
         let is_mild = outcome.action != Action::Deny && (self.audit_warns || source.is_none());
         let warns = outcome.status == Status::Fail && (is_mild || !policy.scored);
@@ -92,11 +92,7 @@ impl<'g> Grading<'g> {
             policy,
             rule: outcome.rule.to_owned(),
             result: if warns { "warn" } else { outcome.status.as_str() },
-            action: match outcome.action {
-                Action::Audit => "audit",
-                Action::Warn => "warn",
-                Action::Deny => "deny",
-            },
+            action: outcome.action.as_str(),
             message: outcome.message.to_owned(),
             path: outcome.path.to_owned(),
             findings: outcome.findings.iter().map(ToString::to_string).collect(),

@@ -40,6 +40,16 @@ pub enum Action {
     Deny,
 }
 
+impl Action {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Audit => "audit",
+            Self::Warn => "warn",
+            Self::Deny => "deny",
+        }
+    }
+}
+
 /// The HTTP code and the reason of a denial.
 #[derive(Clone, Copy, Debug)]
 pub struct Reason {

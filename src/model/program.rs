@@ -347,6 +347,11 @@ pub struct Program {
 }
 
 impl Program {
+    /// Its policy and its companions, which are all that its outcomes may name.
+    pub fn documents(&self) -> impl Iterator<Item = &PolicyId> {
+        [&self.policy].into_iter().chain(&self.companions).map(|id| &**id)
+    }
+
     /// Whether it is usher's own check of a policy that is being applied.
     pub fn is_policy_check(&self) -> bool {
         self.policy.voice.name == "usher"

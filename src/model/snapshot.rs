@@ -42,8 +42,8 @@ impl Transit {
 }
 
 /// What identifies a policy within one snapshot.
-pub fn address(policy: &Arc<PolicyId>) -> usize {
-    Arc::as_ptr(policy).addr()
+pub fn address(policy: &PolicyId) -> usize {
+    std::ptr::from_ref(policy).addr()
 }
 
 #[derive(Default)]

@@ -62,6 +62,14 @@ pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }
 
+/// `1,230`.
+pub fn with_commas(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", with_commas(number / 1000), number % 1000),
+    }
+}
+
 /// `namespace/name`, or `name` where there is no namespace.
 pub fn qualified(namespace: &str, name: &str) -> impl fmt::Display {
     let slash = if namespace.is_empty() { "" } else { "/" };

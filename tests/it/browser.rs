@@ -6,7 +6,7 @@ use crate::cli::{Scratch, example, policy};
 use crate::replay::{defaulting, labelled, record, requiring};
 use crate::support::browser::Browser;
 use crate::support::review::Review;
-use crate::support::{repo_path, wait};
+use crate::support::{cluster, repo_path, wait};
 
 async fn open(scratch: Scratch, line: &str) -> (Scratch, Browser) {
     let output = scratch.run(line);
@@ -21,7 +21,7 @@ async fn range(browser: &Browser) -> String {
 }
 
 fn list(items: impl Iterator<Item = Value>) -> String {
-    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)}).to_string()
+    cluster::list(items.collect()).to_string()
 }
 
 const SHOP: &str = r#"

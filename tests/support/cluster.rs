@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::control_plane::ControlPlane;
-use super::usher::{Launch, Usher};
+use super::usher::{Launch, Usher, command};
 use super::{repo_path, wait};
 
 /// Minimal CRDs for the Fleet kinds.
@@ -49,6 +49,14 @@ impl ControlPlane {
             crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str()).collect();
         let get = format!("get {} --all-namespaces", names.join(","));
         wait::until_ok("the new kinds", async || self.kubectl.run(&get).await.into_result()).await;
+    }
+
+    /// The definitions that `usher crds` prints for these groups.
+    pub async fn install_own_crds(&self, groups: &[&str]) {
+        let printed = command().arg("crds").args(groups).output().unwrap().stdout;
+        let definitions = String::from_utf8(printed).unwrap();
+        self.kubectl.run_with_input("create -f -", &definitions).await.succeeds();
+        self.kubectl.run("wait --for=condition=Established crds --all").await.succeeds();
     }
 
     pub async fn create_namespace(&self, name: &str) {

@@ -17,7 +17,7 @@ use super::Verdict;
 use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
 use super::report::{Form, Format, render_data};
-use super::simulation::{Setup, Simulation, Write};
+use super::simulation::{Setup, Simulation, Write, read_context_files};
 use crate::model::dialect::Mode;
 use crate::model::json::Arena;
 use crate::model::manifest::Document;
@@ -28,7 +28,7 @@ impl Apply {
         let arena = Arena::new();
         let (policies, manifests) =
             self.inputs.read_documents(&arena, &self.policies, &self.resource, &self.json)?;
-        let context = self.inputs.context(&arena)?;
+        let context = read_context_files(&arena, &self.inputs.context_file)?;
         let settings = self.settings.clone().into_settings(Mode::Offline);
         let setup = Setup { explains: self.form() == Form::Html, ..self.inputs.setup(&arena)? };
         let cluster =

@@ -11,12 +11,12 @@ use super::check::{CheckedPolicy, require_policies};
 use super::explanation::Explanation;
 use super::grading::Grading;
 use super::report::{Format, Page, render_data};
-use super::simulation::{Admission, Inputs, Setup, Simulation, Write};
+use super::simulation::{Admission, Inputs, Setup, Simulation, Write, read_context_files};
 use super::{SettingsArgs, Verdict};
 use crate::engine::{self, Answer};
 use crate::model::dialect::Mode;
 use crate::model::json::Arena;
-use crate::model::manifest::Document;
+use crate::model::manifest::{Document, is_stdin};
 use crate::model::program::Phase;
 use crate::model::snapshot::Snapshot;
 
@@ -109,9 +109,9 @@ struct Explained {
 
 impl Explain {
     pub fn run(self) -> anyhow::Result<Verdict> {
-        let is_stdin = |path: &PathBuf| path.as_os_str() == "-";
         anyhow::ensure!(
-            !(self.review.iter().any(is_stdin) && self.policies.iter().any(is_stdin)),
+            !(self.review.as_deref().is_some_and(is_stdin)
+                && self.policies.iter().any(|it| is_stdin(it))),
             "standard input can give the policies or the review, not both"
         );
         let arena = Arena::new();
@@ -122,7 +122,7 @@ impl Explain {
             None => self.settings.clone().into_settings(Mode::Offline),
         };
         let setup = Setup { explains: true, ..self.inputs.setup(&arena)? };
-        let context = self.inputs.context(&arena)?;
+        let context = read_context_files(&arena, &self.inputs.context_file)?;
         let cluster =
             Simulation::new(&policies, &manifests, &context, setup, &self.namespace, &settings);
         let built_in = manifests.iter().filter(|manifest| cluster.is_built_in(manifest)).count();

@@ -13,6 +13,7 @@ use crate::model::json::{Arena, Json, diff};
 use crate::model::outcome::Outcome;
 use crate::model::policy::PolicyId;
 use crate::model::program::Phase;
+use crate::model::snapshot::address;
 use crate::model::trace::{Kind, Section, Step};
 
 const UNMATCHED: &str = "unmatched";
@@ -125,7 +126,7 @@ impl Explanation {
 struct Rules<'e> {
     /// Each with whether another rule has taken its steps over.
     all: Vec<(Explanation, bool)>,
-    positions: foldhash::HashMap<(*const PolicyId, &'e str), usize>,
+    positions: foldhash::HashMap<(usize, &'e str), usize>,
 }
 
 impl<'e> Rules<'e> {
@@ -138,8 +139,8 @@ impl<'e> Rules<'e> {
         grading: &Grading<'_>,
         own: &[Step],
     ) -> Option<&mut Explanation> {
-        let (all, shared) = (&mut self.all, self.positions.get(&(policy, "")).copied());
-        let position = *self.positions.entry((policy, rule)).or_insert_with(|| {
+        let (all, shared) = (&mut self.all, self.positions.get(&(address(policy), "")).copied());
+        let position = *self.positions.entry((address(policy), rule)).or_insert_with(|| {
             let mut steps = Vec::new();
             if let Some((shared, is_taken_over)) = shared.and_then(|position| all.get_mut(position))
             {

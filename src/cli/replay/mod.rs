@@ -8,7 +8,7 @@ mod stream;
 mod tally;
 mod writes;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -21,10 +21,11 @@ use self::report::ReplayReport;
 use super::check::CheckedPolicy;
 use super::grading::Grading;
 use super::report::Form;
-use super::simulation::{Policies, read_context};
+use super::simulation::{Policies, read_context_files};
 use super::{SettingsArgs, Verdict};
 use crate::model::json::{Arena, OwnedJson};
 use crate::model::library::Library;
+use crate::model::manifest::is_stdin;
 use crate::store;
 
 const EXAMPLES: &str = "\
@@ -75,10 +76,10 @@ pub struct Replay {
 impl Replay {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let inputs = self.logs.iter().chain(&self.policies).chain(&self.context_file);
-        let from_stdin = inputs.filter(|path| path.as_os_str() == "-").count();
+        let from_stdin = inputs.filter(|path| is_stdin(path)).count();
         anyhow::ensure!(from_stdin <= 1, "standard input can give only one of the inputs");
         // A slip in the last name must not show only after the first logs are replayed.
-        for path in self.logs.iter().filter(|path| path.as_os_str() != "-") {
+        for path in self.logs.iter().filter(|path| !is_stdin(path)) {
             let found = path.metadata().with_context(|| path.display().to_string())?;
             anyhow::ensure!(!found.is_dir(), "{}: a folder; name the logs in it", path.display());
         }
@@ -104,9 +105,7 @@ impl Replay {
             super::complain(format_args!("warning: no policy found in what --policies names"));
         }
         let mut documents = Vec::from_iter(policies.others.iter().map(|document| document.json));
-        for path in &self.context_file {
-            documents.extend(read_context(arena, path, path.parent().unwrap_or(Path::new("")))?);
-        }
+        documents.extend(read_context_files(arena, &self.context_file)?);
         let library = Library::new(documents.into_iter().map(|it| Arc::new(OwnedJson::new(it))));
         let compiled = policies.sources.iter().map(|source| Arc::clone(&source.policy)).collect();
         let settings = self.settings.for_recorded();

@@ -1,15 +1,13 @@
 //! The flags that `usher apply` and `usher explain` share, and the reading of what they name.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 
 use super::values::parse_assignment;
-use super::{
-    Policies, Setup, User, Values, read_context, read_manifests, read_payloads, read_settings,
-};
+use super::{Policies, Setup, User, Values, read_manifests, read_payloads, read_settings};
 use crate::model::json::{Arena, Json};
-use crate::model::manifest::{Document, ReadError};
+use crate::model::manifest::{Document, ReadError, is_stdin};
 
 /// What stands in for the cluster.
 #[derive(Args)]
@@ -54,7 +52,7 @@ impl Inputs {
         resources: &[PathBuf],
         payloads: &[PathBuf],
     ) -> anyhow::Result<(Policies<'a>, Vec<Document<'a>>)> {
-        let reads_stdin = |paths: &[PathBuf]| paths.iter().any(|path| path.as_os_str() == "-");
+        let reads_stdin = |paths: &[PathBuf]| paths.iter().any(|path| is_stdin(path));
         anyhow::ensure!(
             !(reads_stdin(policies) && reads_stdin(resources)),
             "standard input can give the policies or the resources, not both"
@@ -75,14 +73,6 @@ impl Inputs {
         }
         exceptions.into_iter().for_each(|document| policies.add(document));
         Ok((policies, manifests))
-    }
-
-    pub fn context<'a>(&self, arena: &'a Arena) -> anyhow::Result<Vec<Json<'a>>> {
-        let mut context = Vec::new();
-        for path in &self.context_file {
-            context.extend(read_context(arena, path, path.parent().unwrap_or(Path::new("")))?);
-        }
-        Ok(context)
     }
 
     pub fn setup<'a>(&'a self, arena: &'a Arena) -> anyhow::Result<Setup<'a>> {

@@ -161,3 +161,15 @@ pub fn read_context<'a>(
     }
     Ok(objects)
 }
+
+/// What `--context-file` names. The paths in each file start from its own folder.
+pub fn read_context_files<'a>(
+    arena: &'a Arena,
+    paths: &[PathBuf],
+) -> Result<Vec<Json<'a>>, ReadError> {
+    let mut objects = Vec::new();
+    for path in paths {
+        objects.extend(read_context(arena, path, path.parent().unwrap_or(Path::new("")))?);
+    }
+    Ok(objects)
+}

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 pub use flags::Inputs;
 pub use input::{
-    Policies, Source, read_context, read_fields, read_manifests, read_payloads, read_settings,
-    with_keys,
+    Policies, Source, read_context, read_context_files, read_fields, read_manifests, read_payloads,
+    read_settings, with_keys,
 };
 pub use mocks::{Mocks, User, World};
 pub use object::{as_sent, conceal, diff_as_yaml, without_empty};

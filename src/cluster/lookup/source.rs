@@ -10,6 +10,7 @@ use crate::cluster::objects::segment;
 use crate::model::discovery::Discovery;
 use crate::model::json::{Arena, Json, OwnedJson};
 use crate::model::table::{Columns, Row};
+use crate::model::text::qualified;
 
 /// The name of a cache.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -48,7 +49,7 @@ pub struct Resource {
 pub type Objects = BTreeMap<Arc<str>, Arc<OwnedJson>>;
 
 pub fn key(namespace: &str, name: &str) -> String {
-    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
+    qualified(namespace, name).to_string()
 }
 
 pub enum View {

@@ -208,11 +208,7 @@ impl Dialect for Kyverno {
                 continue;
             };
             let id = &policy.id;
-            let key = if id.namespace.is_empty() {
-                id.name.to_string()
-            } else {
-                format!("{}/{}", id.namespace, id.name)
-            };
+            let key = id.profile.key();
             let exceptions = exceptions.get(&key).map_or(&[][..], Vec::as_slice);
             let phases = [Phase::Mutate, Phase::Validate, Phase::Background];
             let triggers = Stage::at_admission(settings).map(|it| (Phase::Background, it));

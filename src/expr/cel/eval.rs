@@ -82,7 +82,7 @@ impl<'a> Machine<'_, 'a> {
         }
     }
 
-    /// Leaves and selections are most of what runs, and are settled without a call.
+    /// Leaves are much of what runs, and are settled without a call.
     #[inline(always)]
     pub fn eval(&self, node: &'a Node) -> Evaluated<'a> {
         match node {

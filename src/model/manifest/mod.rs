@@ -7,7 +7,7 @@ mod lines;
 use std::fmt;
 use std::rc::Rc;
 
-pub use files::{Input, find_inputs};
+pub use files::{Input, find_inputs, is_stdin};
 use serde::de::DeserializeSeed;
 
 use super::json::{self, Arena, InArena, Json};

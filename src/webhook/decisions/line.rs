@@ -10,7 +10,7 @@ use super::lookups::{Answered, Noted};
 use super::redact::{Holds, Redactor};
 use crate::engine::{Answer, Evaluation, Hook};
 use crate::model::json::{Arena, Json, PatchOperation, pointer};
-use crate::model::outcome::{Action, Status};
+use crate::model::outcome::Status;
 use crate::model::policy::PolicyId;
 use crate::model::program::{Phase, Program};
 use crate::model::snapshot::Snapshot;
@@ -190,11 +190,7 @@ impl Decision<'_, '_> {
             policy: named(outcome.policy),
             rule: outcome.rule,
             result: outcome.status.as_str(),
-            action: match evaluation.action_of(position, outcome) {
-                Action::Deny => "deny",
-                Action::Warn => "warn",
-                Action::Audit => "audit",
-            },
+            action: evaluation.action_of(position, outcome).as_str(),
             message: (outcome.status != Status::Pass).then(|| text(outcome.message)),
             mutated: outcome.mutated.is_some(),
             exceptions: outcome.remarks.map_or_else(Vec::new, |remarks| {

@@ -81,8 +81,7 @@ impl Candidate {
         let before = link(of_dialect.cloned().collect());
         let after = link(others.chain([&policy]).cloned().collect());
 
-        let is_shaped =
-            |it: &&Program| is_it(&it.policy) || it.companions.iter().any(|it| is_it(it));
+        let is_shaped = |it: &&Program| it.documents().any(is_it);
         let shaped = before.programs().iter().chain(after.programs()).filter(is_shaped);
         let members = shaped.flat_map(|it| {
             // Which of a namespace's merged policies leads their program depends on their names.

@@ -8,7 +8,7 @@ use super::plan::Plan;
 use crate::model::discovery::Served;
 use crate::model::json::Json;
 use crate::model::program::Phase;
-use crate::model::text::{one_line, qualified, shorten};
+use crate::model::text::{one_line, qualified, shorten, with_commas};
 
 /// Of objects, of kinds and of causes, this many are named.
 const NAMED: usize = 3;
@@ -204,7 +204,7 @@ impl Tally {
         if said.is_empty() && !self.kinds.is_empty() {
             let counts = self.kinds.iter().enumerate().map(|(position, kind)| {
                 let existing = if position == 0 { " existing" } else { "" };
-                format!("{}{existing} {}", number(kind.seen), noun(&kind.served, kind.seen))
+                format!("{}{existing} {}", with_commas(kind.seen), noun(&kind.served, kind.seen))
             });
             said.push(format!("{} none of {}", self.verb, list(counts, "kinds")));
         }
@@ -224,21 +224,26 @@ impl Tally {
             objects.counts.iter().filter_map(|(at, count)| Some((self.kinds.get(*at)?, count)));
         let counts = counts.enumerate().map(|(position, (Kind { served, seen }, count))| {
             let existing = if position == 0 { " existing" } else { "" };
-            format!("{} of {}{existing} {}", number(*count), number(*seen), noun(served, *seen))
+            format!(
+                "{} of {}{existing} {}",
+                with_commas(*count),
+                with_commas(*seen),
+                noun(served, *seen)
+            )
         });
         let ((verb, condition), all) = (claim.words(), objects.counts.values().sum::<u64>());
         let mut text = format!("{verb} {}", list(counts, "kinds"));
         match objects.namespaces.len() as u64 {
             0 => {}
             1 => text += " in 1 namespace",
-            count => text += &format!(" in {} namespaces", number(count)),
+            count => text += &format!(" in {} namespaces", with_commas(count)),
         }
         text += condition;
         if objects.already > 0 {
             let news = if all == objects.already {
                 "none".to_owned()
             } else {
-                number(all - objects.already)
+                with_commas(all - objects.already)
             };
             text += &format!(" ({news} of them newly)");
         }
@@ -256,7 +261,7 @@ impl Tally {
             (Some(failure), _) => failure.clone(),
             (None, None) => Some("time ran out".to_owned()),
             (None, Some((noun, left))) => {
-                Some(format!("time ran out with about {} {noun} to go", number(*left)))
+                Some(format!("time ran out with about {} {noun} to go", with_commas(*left)))
             }
         });
         for (words, resources) in [
@@ -271,7 +276,7 @@ impl Tally {
         if left_out > 0 {
             let objects = if left_out == 1 { "object needs" } else { "objects need" };
             let causes = Vec::from_iter(self.left_out.keys().map(String::as_str)).join(", and ");
-            gaps.push(format!("{} {objects} a lookup, and {causes}", number(left_out)));
+            gaps.push(format!("{} {objects} a lookup, and {causes}", with_commas(left_out)));
         }
         gaps
     }
@@ -287,14 +292,6 @@ fn list(items: impl Iterator<Item = String>, others: &str) -> String {
     match items.split_last() {
         Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
         _ => items.concat(),
-    }
-}
-
-/// `1,230`.
-fn number(count: u64) -> String {
-    match count {
-        ..1000 => count.to_string(),
-        _ => format!("{},{:03}", number(count / 1000), count % 1000),
     }
 }
 

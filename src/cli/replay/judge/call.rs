@@ -4,7 +4,7 @@
 //! programs of other calls run only to learn what a change here means for the whole write.
 
 use super::sight::BlindSpot;
-use super::trial::{Run, Trial, Unsure, documents, gave};
+use super::trial::{Run, Trial, Unsure, gave};
 use super::{Cause, Change, Difference, Judgement, as_name, patches};
 use crate::cli::replay::read::decision::{Call, Named, Selected};
 use crate::model::json::Json;
@@ -50,7 +50,7 @@ fn first_entry<'c>(call: &'c Call<'c>, program: &Program) -> Option<(usize, &'c 
 }
 
 fn names(result: Named<'_>, program: &Program) -> bool {
-    documents(program).any(|id| result.is(id))
+    program.documents().any(|id| result.is(id))
 }
 
 fn recorded_cause(result: Named<'_>, message: &str) -> Cause {
@@ -95,7 +95,7 @@ impl<'a> Replay<'a> {
     /// A setting such as Kyverno's `resourceFilters` can take a request from a policy, or give it one.
     fn applies_as_then(&self, run: &Run<'a>, program: &Program) -> bool {
         let speaks =
-            run.speakers.iter().any(|it| documents(program).any(|id| std::ptr::eq(id, *it)));
+            run.speakers.iter().any(|it| program.documents().any(|id| std::ptr::eq(id, *it)));
         run.unsure.iter().any(|it| std::ptr::eq(it.program, program))
             || speaks == self.call.results().any(|result| names(result, program))
     }
@@ -236,8 +236,7 @@ impl<'a> Replay<'a> {
 
     /// The mutations of later calls, and then all validations.
     fn rest_of_the_write(&self, object: Json<'a>) -> Run<'a> {
-        let mut validations = self.trial.select(Phase::Validate);
-        validations.retain(|program| self.trial.reaches(program));
+        let validations = self.trial.validations();
         if validations.is_empty() && self.call.allowed {
             return Run::default();
         }

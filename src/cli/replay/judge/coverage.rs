@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::trial::documents;
 use crate::engine::Evaluation;
 use crate::model::outcome::{Remarks, Status};
 use crate::model::policy::PolicyId;
@@ -77,7 +76,7 @@ impl Coverage {
     }
 
     fn rules_of(&self, id: &PolicyId) -> &[Rule] {
-        self.0.get(&std::ptr::from_ref(id).addr()).map_or(&[], Vec::as_slice)
+        self.0.get(&address(id)).map_or(&[], Vec::as_slice)
     }
 
     fn reach_all(&self, id: &PolicyId, level: u8) {
@@ -105,7 +104,7 @@ impl Coverage {
         for program in evaluation.programs.iter() {
             // Fleet's outcomes name one of the policies that it has merged.
             if program.policy.voice.name == "fleet" {
-                documents(program).for_each(|id| self.reach_all(id, MATCHED));
+                program.documents().for_each(|id| self.reach_all(id, MATCHED));
             }
             // The rule of a native policy's outcome is its binding.
             for binding in program.companions.iter().filter(|id| id.kind.ends_with("Binding")) {
@@ -122,7 +121,7 @@ impl Coverage {
 
     /// Of a program that could not be evaluated, nothing can be said to have never matched.
     pub fn give_up_on(&self, program: &Program) {
-        documents(program).for_each(|id| self.reach_all(id, MATCHED));
+        program.documents().for_each(|id| self.reach_all(id, MATCHED));
     }
 
     pub fn never_matched(&self, snapshot: &Snapshot) -> NeverMatched {

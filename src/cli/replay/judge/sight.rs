@@ -110,8 +110,7 @@ impl Sight {
     }
 
     pub fn may_read(&self, program: &Program, spot: BlindSpot<'_>) -> bool {
-        let documents = [&program.policy].into_iter().chain(&program.companions);
-        documents.filter_map(|id| self.0.get(&address(id))).any(|words| match spot {
+        program.documents().filter_map(|id| self.0.get(&address(id))).any(|words| match spot {
             BlindSpot::OldObject => words.reads_old,
             _ if words.reads_whole => true,
             BlindSpot::SecretData => words.reads_data,

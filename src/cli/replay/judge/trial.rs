@@ -55,13 +55,8 @@ impl From<&Unsure<'_>> for Cause {
     }
 }
 
-/// The policies that the outcomes of `program` may name.
-pub fn documents(program: &Program) -> impl Iterator<Item = &PolicyId> {
-    [&program.policy].into_iter().chain(&program.companions).map(|id| &**id)
-}
-
 pub fn gave(program: &Program, outcome: &Outcome<'_>) -> bool {
-    documents(program).any(|id| std::ptr::eq(id, outcome.policy))
+    program.documents().any(|id| std::ptr::eq(id, outcome.policy))
 }
 
 impl<'a> Trial<'a> {
@@ -81,6 +76,13 @@ impl<'a> Trial<'a> {
                 .iter()
                 .any(|it| it.at_path(&["metadata", "labels", key]).text() == value)
         })
+    }
+
+    /// The validations that the API server would ask about the request.
+    pub fn validations(&self) -> Vec<&'a Program> {
+        let mut programs = self.select(Phase::Validate);
+        programs.retain(|program| self.reaches(program));
+        programs
     }
 
     pub fn with_old(self, old_object: Json<'a>) -> Self {

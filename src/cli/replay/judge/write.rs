@@ -11,8 +11,7 @@ use crate::model::program::Phase;
 pub fn judge<'a>(mut trial: Trial<'a>, write: &'a Write<'a>) -> Option<Difference> {
     trial.blind_spot = write.lacks_old.then_some(BlindSpot::OldObject);
     let (mut mutated, patched) = mutate(trial, write);
-    let mut validations = trial.select(Phase::Validate);
-    validations.retain(|program| trial.reaches(program));
+    let mut validations = trial.validations();
     // An object that lacks a mutation could be denied for that.
     if !mutated.denials.is_empty() || !mutated.unsure.is_empty() {
         validations.clear();

@@ -12,6 +12,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use memchr::{memchr_iter, memmem};
 
+use crate::model::manifest::is_stdin;
+
 /// With its parsed form, a chunk stays in a core's cache.
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_LINE_BYTES: usize = 64 << 20;
@@ -56,7 +58,7 @@ fn breaks(bytes: &[u8]) -> usize {
 impl Log {
     /// `-` is standard input.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let mut source: Box<dyn Read + Send> = match path.as_os_str() == "-" {
+        let mut source: Box<dyn Read + Send> = match is_stdin(path) {
             true => Box::new(io::stdin()),
             false => Box::new(File::open(path)?),
         };

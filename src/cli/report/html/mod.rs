@@ -8,7 +8,7 @@ use std::fmt::Write;
 use base64::Engine;
 use serde::Serialize;
 
-use crate::model::text::one_line;
+use crate::model::text::{one_line, with_commas};
 
 const SCRIPT: &str = include_str!("page.js");
 const STYLE: &str = include_str!("page.css");
@@ -101,7 +101,7 @@ impl Sheet {
         );
         for (number, label, tone) in &self.totals {
             let tone = serde_json::to_string(if *number == 0 { &Tone::Plain } else { tone })?;
-            writeln!(page, "<li class={tone}><b>{}</b> {label}</li>", with_commas(*number))?;
+            writeln!(page, "<li class={tone}><b>{}</b> {label}</li>", with_commas(*number as u64))?;
         }
         page += "</ul>\n<ul id=\"notes\">";
         self.notes.iter().try_for_each(|note| write!(page, "<li>{}</li>", escape(note)))?;
@@ -112,10 +112,6 @@ impl Sheet {
         )?;
         Ok(page)
     }
-}
-
-fn with_commas(number: usize) -> String {
-    indicatif::HumanCount(number as u64).to_string()
 }
 
 fn escape(text: &str) -> String {
