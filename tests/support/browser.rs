@@ -47,8 +47,11 @@ impl Browser {
         ];
         // Chromium does not start as root with its sandbox.
         args.extend((profile.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+        // The default start page asks for outside hosts and writes to the console.
+        let prefs = json!({"session": {"restore_on_startup": 4, "startup_urls": ["about:blank"]}});
+        let options = json!({"args": args, "prefs": prefs});
         let wanted =
-            json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
+            json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL"}});
         let mut browser =
             Self { driver, url: format!("http://{address}/session"), _profile: profile };
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}})).await;
