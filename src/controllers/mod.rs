@@ -29,7 +29,6 @@ use tokio::task::JoinSet;
 use self::certificates::Pair;
 use self::install::Install;
 pub use self::install::Options;
-pub use self::registration::is_never_sent;
 use crate::cluster::{Cluster, Definitions, Lookups};
 use crate::engine::Note;
 use crate::model::background::{Outliving, Recorder};

@@ -5,7 +5,7 @@ use base64::Engine;
 use super::answer::MAX_MESSAGE_BYTES;
 use crate::model::budget::{Halt, Lane};
 use crate::model::json::Json;
-use crate::model::lookup::Need;
+use crate::model::lookup::{Holds, Need};
 use crate::model::outcome::Outcome;
 use crate::model::program::Context;
 use crate::model::text::REDACTED;
@@ -90,8 +90,13 @@ pub fn without(values: &[String], text: &str, limit: usize) -> Option<String> {
 /// The Secrets in an object or a list. The items of a list need not say their kind, so the lookup
 /// that gave it counts too.
 pub fn secrets_in<'a>(need: Option<&Need<'_>>, json: Json<'a>) -> Vec<Json<'a>> {
-    let are_secrets = json.at("kind").text() == "SecretList"
-        || need.is_some_and(|need| need.to_string().contains("/secrets"));
+    let gives_secrets = |need: &Need<'_>| match need.holds() {
+        Holds::Secrets => true,
+        Holds::Objects => false,
+        // A service has only its address to go by.
+        Holds::Anything => need.to_string().contains("/secrets"),
+    };
+    let are_secrets = json.at("kind").text() == "SecretList" || need.is_some_and(gives_secrets);
     let items = json.items().iter().chain(json.at("items").items()).copied();
     let is_secret =
         |it: &Json<'_>| it.at("kind").text() == "Secret" || are_secrets && it.get("data").is_some();
@@ -122,7 +127,7 @@ mod tests {
     use super::*;
     use crate::model::json::Arena;
     use crate::model::json::testing::yaml;
-    use crate::model::lookup::Shared;
+    use crate::model::lookup::{Call, Destination, Shared};
 
     #[test]
     fn secrets_are_found_in_each_form_of_an_answer() {
@@ -141,6 +146,26 @@ mod tests {
                 name: "entry",
             });
             assert_eq!(secrets_in(need.as_ref(), yaml(&arena, answer)).len(), expected, "{answer}");
+        }
+    }
+
+    #[test]
+    fn a_name_does_not_make_a_secret() {
+        let arena = Arena::new();
+        let call = |destination| Need::Call(Call { destination, body: None });
+        let api = |path| call(Destination::ApiServer(path));
+        let service = |url| call(Destination::Service { url, headers: &[], ca_bundle: "" });
+        for (need, expected) in [
+            (Need::ConfigMap { namespace: "shop", name: "secrets-policy", templated: false }, 0),
+            (api("/api/v1/namespaces/secrets/configmaps/limits"), 0),
+            (api("/apis/acme.test/v1/secretstores"), 0),
+            (api("/api/v1/namespaces/shop/secrets/token"), 1),
+            (api("/api/v1/secrets?limit=1"), 1),
+            (service("https://a.test/v1/secrets/token"), 1),
+            (service("https://a.test/v1/limits"), 0),
+        ] {
+            let found = secrets_in(Some(&need), yaml(&arena, "{data: {a: b}}"));
+            assert_eq!(found.len(), expected, "{need}");
         }
     }
 

@@ -116,6 +116,19 @@ impl Kinds {
     }
 }
 
+/// Whether the webhooks' conditions, or the API server itself, keep every write of a resource from
+/// usher.
+pub fn is_never_sent(group: &str, resource: &str) -> bool {
+    matches!(
+        (group, resource),
+        ("coordination.k8s.io", "leases")
+            | (
+                "authentication.k8s.io" | "authorization.k8s.io" | "admissionregistration.k8s.io",
+                _
+            )
+    )
+}
+
 /// The resource name that Kubernetes' conventions give a kind.
 pub fn plural(kind: &str) -> String {
     let name = kind.to_ascii_lowercase();

@@ -62,6 +62,47 @@ impl<'n> Need<'n> {
             name,
         }
     }
+
+    /// What the answer is made of. The items of a list need not say what they are.
+    pub fn holds(&self) -> Holds {
+        let of = |group: &str, resource: &str| match (group, resource) {
+            ("", "secrets") => Holds::Secrets,
+            _ => Holds::Objects,
+        };
+        match *self {
+            Self::Object { group, resource, .. }
+            | Self::Shared { source: Shared::Objects { group, resource, .. }, .. } => {
+                of(group, resource)
+            }
+            Self::Listed(table, _) | Self::Watched(table) | Self::WatchedRow { table, .. } => {
+                of(table.group, table.resource)
+            }
+            Self::Call(call) | Self::Shared { source: Shared::Call { call, .. }, .. } => {
+                let Destination::ApiServer(path) = call.destination else { return Holds::Anything };
+                match Vec::from_iter(path.split(['/', '?']))[..] {
+                    ["", "api", _, "namespaces", _, resource, ..]
+                    | ["", "api", _, resource, ..] => of("", resource),
+                    _ => Holds::Objects,
+                }
+            }
+            Self::NamespaceLabels(_)
+            | Self::ConfigMap { .. }
+            | Self::Roles { .. }
+            | Self::KindOf { .. }
+            | Self::ResourceOf { .. }
+            | Self::Served { .. } => Holds::Objects,
+        }
+    }
+}
+
+/// What is known of a document from outside it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Holds {
+    /// Each says what it is.
+    Objects,
+    Secrets,
+    /// The answer of a service.
+    Anything,
 }
 
 /// Names what is asked. Decision logs hold it as the key of an answer, so it must not change.

@@ -90,7 +90,7 @@ impl Installation {
         .await
     }
 
-    /// Lets usher do anything with these resources of the core group.
+    /// Lets usher do anything with these resources, named as kubectl does.
     pub async fn grant(&self, resources: &str) {
         let kubectl = &self.plane.kubectl;
         let role = format!("create clusterrole granted --verb=* --resource={resources}");

@@ -34,6 +34,8 @@ pub enum Profile {
     Kubeadm,
     /// As `Bare`, and it writes an audit log by [`AUDIT_POLICY`].
     Audited,
+    /// As `Bare`, and it serves that kind, which is off by default.
+    LeaseCandidates,
 }
 
 /// Whole bodies, except in two namespaces that are named after their level.
@@ -173,6 +175,10 @@ impl ControlPlane {
             // No controller manager runs to create each namespace's default account.
             Profile::Bare => &["--disable-admission-plugins=ServiceAccount"][..],
             Profile::Kubeadm => &["--client-ca-file=ca.crt"],
+            Profile::LeaseCandidates => &[
+                "--disable-admission-plugins=ServiceAccount",
+                "--runtime-config=coordination.k8s.io/v1beta1=true",
+            ],
             Profile::Audited => &[
                 "--disable-admission-plugins=ServiceAccount",
                 "--audit-policy-file=audit-policy.yaml",

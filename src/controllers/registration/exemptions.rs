@@ -72,18 +72,6 @@ fn unless(name: &str, exempt: &str) -> Value {
     json!({"name": name, "expression": format!("!({})", words.join(" "))})
 }
 
-/// Whether the conditions, or the API server itself, keep every write of a resource from usher.
-pub fn is_never_sent(group: &str, resource: &str) -> bool {
-    matches!(
-        (group, resource),
-        ("coordination.k8s.io", "leases")
-            | (
-                "authentication.k8s.io" | "authorization.k8s.io" | "admissionregistration.k8s.io",
-                _
-            )
-    )
-}
-
 fn deleting_a_policy() -> String {
     let settings = Settings::default();
     let kinds = store::watched_kinds(&settings);

@@ -22,7 +22,6 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use self::configuration::Configuration;
-pub use self::exemptions::is_never_sent;
 use self::needs::{Needed, Needs};
 use self::rules::Rule;
 use self::webhooks::{PROBE_LABEL, Webhooks};

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::exemptions;
 use super::rules::{MAX_RULES, Reach, Rule, Write};
 use crate::model::discovery::{Discovery, Served};
-use crate::model::kinds::plural;
+use crate::model::kinds::{is_never_sent, plural};
 use crate::model::policy::PolicyId;
 use crate::model::program::{HookClass, Name, Phase, Program, Target};
 use crate::model::request::Operation;
@@ -121,7 +120,7 @@ impl Resolved {
             let is_named = !version.is_empty() && !parent.is_empty();
             if !is_named
                 || ![group, version, parent, below].into_iter().all(is_possible)
-                || exemptions::is_never_sent(group, parent)
+                || is_never_sent(group, parent)
             {
                 return;
             }

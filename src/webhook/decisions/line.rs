@@ -7,9 +7,10 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use super::lookups::{Answered, Noted};
-use super::redact::{Holds, Redactor};
+use super::redact::Redactor;
 use crate::engine::{Answer, Evaluation, Hook};
 use crate::model::json::{Arena, Json, PatchOperation, pointer};
+use crate::model::lookup::Holds;
 use crate::model::outcome::Status;
 use crate::model::policy::PolicyId;
 use crate::model::program::{Phase, Program};

@@ -5,9 +5,8 @@ use std::cell::{Ref, RefCell};
 use foldhash::HashSet;
 
 use super::credentials::is_credential;
-use super::redact::Holds;
 use crate::model::budget::Halt;
-use crate::model::lookup::{Destination, Found, Lookup, Need, Shared};
+use crate::model::lookup::{Destination, Found, Holds, Lookup, Need, Shared};
 
 pub struct Recording<'l> {
     source: &'l dyn Lookup,
@@ -46,7 +45,7 @@ impl Lookup for Recording<'_> {
         }
         self.asked.borrow_mut().insert(name.clone());
         let mut noted = self.noted.borrow_mut();
-        noted.answers.push(Answered { need: name, found, holds: holds(need) });
+        noted.answers.push(Answered { need: name, found, holds: need.holds() });
         if let Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } = need
             && let Destination::Service { headers, .. } = call.destination
         {
@@ -56,37 +55,5 @@ impl Lookup for Recording<'_> {
             noted.sent.extend(values.map(str::to_owned));
         }
         Ok(found)
-    }
-}
-
-/// The items of a list need not say what they are.
-fn holds(need: &Need<'_>) -> Holds {
-    let of = |group: &str, resource: &str| match (group, resource) {
-        ("", "secrets") => Holds::Secrets,
-        _ => Holds::Objects,
-    };
-    match *need {
-        Need::Object { group, resource, .. }
-        | Need::Shared { source: Shared::Objects { group, resource, .. }, .. } => {
-            of(group, resource)
-        }
-        Need::Listed(table, _) | Need::Watched(table) | Need::WatchedRow { table, .. } => {
-            of(table.group, table.resource)
-        }
-        Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {
-            let Destination::ApiServer(path) = call.destination else { return Holds::Anything };
-            match Vec::from_iter(path.split(['/', '?']))[..] {
-                ["", "api", _, "namespaces", _, resource, ..] | ["", "api", _, resource, ..] => {
-                    of("", resource)
-                }
-                _ => Holds::Objects,
-            }
-        }
-        Need::NamespaceLabels(_)
-        | Need::ConfigMap { .. }
-        | Need::Roles { .. }
-        | Need::KindOf { .. }
-        | Need::ResourceOf { .. }
-        | Need::Served { .. } => Holds::Objects,
     }
 }

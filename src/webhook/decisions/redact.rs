@@ -11,6 +11,7 @@ use base64::Engine;
 use super::credentials::{is_credential, outside_urls};
 use crate::engine::{SHORTEST_SECRET, without_secrets};
 use crate::model::json::{self, Arena, Json};
+use crate::model::lookup::Holds;
 use crate::model::manifest::LAST_APPLIED;
 use crate::model::text::{REDACTED, REDACTED_BASE64, one_line};
 
@@ -18,16 +19,6 @@ use crate::model::text::{REDACTED, REDACTED_BASE64, one_line};
 const SHORTEST_IN_DOCUMENTS: usize = 8;
 /// The bytes that are searched for one line. Any further text is hidden whole.
 const MAX_SEARCHED: usize = 16 << 20;
-
-/// What is known of a document from outside it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Holds {
-    /// Each says what it is.
-    Objects,
-    Secrets,
-    /// The answer of a service.
-    Anything,
-}
 
 pub struct Redactor<'a> {
     arena: &'a Arena,

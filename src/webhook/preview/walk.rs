@@ -19,7 +19,7 @@ use crate::engine::{self, Hook};
 use crate::model::budget::{Budget, Halt, Lane};
 use crate::model::discovery::Served;
 use crate::model::json::{Arena, Json};
-use crate::model::kinds::Scope;
+use crate::model::kinds::{Scope, is_never_sent};
 use crate::model::lookup::Lookup;
 use crate::model::moment::Moment;
 use crate::model::outcome::{Action, Status};
@@ -109,12 +109,7 @@ impl<'w> Walk<'w> {
         let discovery =
             discovery.map_err(|cause| Stop::Failed(format!("discovery failed: {cause}")))?;
         let mut matched = discovery.matched(self.programs().flat_map(writes));
-        // These are never sent to usher.
-        matched.retain(|served| {
-            let group = served.group.strip_suffix(".k8s.io").unwrap_or_default();
-            !["coordination", "authentication", "authorization", "admissionregistration"]
-                .contains(&group)
-        });
+        matched.retain(|served| !is_never_sent(&served.group, &served.plural));
         for served in matched {
             self.resource(served).await?;
         }

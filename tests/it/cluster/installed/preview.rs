@@ -3,9 +3,10 @@
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{installed, matching, requiring_team, stamping};
+use super::{matching, requiring_team, stamping};
 use crate::support::api::namespace;
 use crate::support::cluster::{FLEET_CRDS, list, manifests};
+use crate::support::control_plane::{ControlPlane, Profile};
 use crate::support::fleet;
 use crate::support::installation::Installation;
 use crate::support::kyverno::{cluster_policy, config_map, deployment, pod, showing, yaml};
@@ -78,7 +79,8 @@ fn by_admin(policy: Value) -> Review {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn applying_a_policy_tells_what_it_would_do_to_what_exists() {
-    let Some(mut it) = installed(OPTIONS).await else { return };
+    let Some(plane) = ControlPlane::start_as(Profile::LeaseCandidates).await else { return };
+    let mut it = plane.install(OPTIONS).await;
     it.plane.install_crds(FLEET_CRDS).await;
     for name in ["bank", "many", "shop"] {
         it.create(&namespace(name, json!({}))).await;
@@ -99,6 +101,7 @@ async fn applying_a_policy_tells_what_it_would_do_to_what_exists() {
     only_what_the_author_may_read(&it, &service).await;
     changes_and_exceptions(&it, &usher).await;
     fleet_policies_merge(&it).await;
+    only_what_is_sent_to_usher(&it).await;
     only_with_the_key(&it, &usher).await;
     in_pages_and_in_time(&it, &usher).await;
     with_a_key_that_is_given(&it).await;
@@ -314,6 +317,22 @@ async fn fleet_policies_merge(it: &Installation) {
 }
 
 /// Whoever reaches usher's port can claim to be anyone.
+/// Leases are exempt from admission, and the rest of their group is not.
+async fn only_what_is_sent_to_usher(it: &Installation) {
+    let spec = "{leaseName: next, binaryVersion: 1.34.0, strategy: acme.test/first}";
+    for (version, kind, spec) in [("v1", "Lease", "{}"), ("v1beta1", "LeaseCandidate", spec)] {
+        let object = format!(
+            "{{apiVersion: coordination.k8s.io/{version}, kind: {kind},
+              metadata: {{namespace: shop, name: next}}, spec: {spec}}}"
+        );
+        it.plane.kubectl.apply(&yaml(&object)).await.succeeds();
+    }
+    it.grant("leasecandidates").await;
+    let expected =
+        "ClusterPolicy a would deny 1 of 1 existing LeaseCandidate in 1 namespace: shop/next";
+    until_previewed(it, &requiring_team("a", &["Lease", "LeaseCandidate"]), &[expected]).await;
+}
+
 async fn only_with_the_key(it: &Installation, usher: &Usher) {
     let (path, review) = (preview_path(it).await, by_admin(of_pods("a")));
     assert_eq!(usher.validate(&review).await.warnings(), [""; 0]);

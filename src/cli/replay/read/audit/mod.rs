@@ -6,9 +6,9 @@ use self::event::Event;
 use super::objects::Objects;
 use super::patch::{apply_body, apply_operations};
 use super::{Entry, Fault, Past, Record, time};
-use crate::controllers::is_never_sent;
 use crate::expr::wildcard;
 use crate::model::json::{Arena, Json};
+use crate::model::kinds::is_never_sent;
 use crate::model::request::Operation;
 
 const API_SERVER: &str = "system:apiserver";
