@@ -117,7 +117,6 @@ fn run_programs<'a>(
     phase: Phase,
     mut cx: Context<'a>,
 ) -> Result<Evaluation<'a>, Halt> {
-    let request = cx.request;
     let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
     let (mut last_guard, mut suspended, mut deferred) = (None, false, Vec::new());
     for &program in &programs {
@@ -127,14 +126,20 @@ fn run_programs<'a>(
         if let Some(guard) = &program.guard {
             let admitted = match last_guard {
                 Some((last, admitted)) if Arc::ptr_eq(last, guard) && !cx.trace.is_on() => admitted,
-                _ => guard.admits(&cx)?,
+                _ => cx.reading_on_demand(|cx| guard.admits(cx))?,
             };
             last_guard = Some((guard, admitted));
             if !admitted {
                 continue;
             }
         }
-        let mut ended = program.evaluator.evaluate(&cx, &mut outcomes);
+        let mut ended = cx.reading_on_demand(|cx| {
+            outcomes.truncate(first);
+            if !program.evaluator.heeds_unread() {
+                cx.require_whole()?;
+            }
+            program.evaluator.evaluate(cx, &mut outcomes)
+        });
         if phase == Phase::Mutate && cx.budget.policy_is_costly() {
             ended = ended.and(oversize::drop_mutations(&mut outcomes, first));
         }
@@ -159,7 +164,7 @@ fn run_programs<'a>(
                 ignored.push(position);
             }
             // The API server fails a DELETE that is answered with a patch.
-            if phase == Phase::Mutate && request.operation != Operation::Delete {
+            if phase == Phase::Mutate && cx.request.operation != Operation::Delete {
                 cx.object = outcome.mutated.unwrap_or(cx.object);
             }
         }
@@ -170,7 +175,7 @@ fn run_programs<'a>(
     secrets::redact(&cx, &mut outcomes)?;
     oversize::cut_messages(&mut outcomes);
     Ok(Evaluation {
-        request,
+        request: cx.request,
         phase,
         arena: cx.arena,
         programs,

@@ -24,4 +24,5 @@ pub mod statistics;
 pub mod table;
 pub mod text;
 pub mod trace;
+pub mod unread;
 pub mod vitals;

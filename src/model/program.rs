@@ -318,13 +318,20 @@ pub trait Evaluate: Send + Sync {
         false
     }
 
+    /// Whether it changes nothing, and halts before it takes any value that could hold an
+    /// [unread](super::unread) part. Otherwise it is given the whole request.
+    fn heeds_unread(&self) -> bool {
+        false
+    }
+
     /// The requests that each rule is for, if its rules differ in that.
     fn aims(&self) -> Vec<(&str, Vec<Target>)> {
         Vec::new()
     }
 }
 
-/// A test that many programs share. A request takes it once for all that run in a row.
+/// A test that many programs share. A request takes it once for all that run in a row. It must
+/// [heed what is unread](Evaluate::heeds_unread).
 pub trait Guard: Send + Sync {
     fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt>;
 

@@ -26,7 +26,7 @@ use crate::model::budget::{Budget, Halt, Lane};
 use crate::model::json::Arena;
 use crate::model::lookup::{Lookup, ReadOnly};
 use crate::model::moment::Moment;
-use crate::model::program::Context;
+use crate::model::program::{Context, Phase};
 use crate::model::snapshot::Snapshot;
 
 pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
@@ -126,6 +126,7 @@ async fn answer(
                     return Err(Refusal::Internal);
                 }
             }
+            Progress::Halted(Halt::Unread) => return Err(Refusal::Internal),
             Progress::Halted(Halt::Abandoned | Halt::Limit(_)) => return Err(Refusal::Deadline),
         }
     }
@@ -163,7 +164,12 @@ impl Call {
         abandoned: Option<&AtomicBool>,
     ) -> Result<Progress, Refusal> {
         let arena = Arena::with_capacity(4 * self.body.bytes.len().min(LARGE_BODY));
-        let Some(review) = Review::read(&arena, &self.body.bytes, lane)? else {
+        // A mutation and a line of the log each take the whole object.
+        let review = match (lane, self.hook.phase, &webhook.decisions) {
+            (Lane::Inline, Phase::Validate, None) => Review::skim(&arena, &self.body.bytes),
+            _ => Review::read(&arena, &self.body.bytes, lane),
+        };
+        let Some(review) = review? else {
             return Ok(Progress::Halted(Halt::Move(Lane::Heavy)));
         };
         let is_overloaded = || lane == Lane::Inline && webhook.permits.is_overloaded();

@@ -178,6 +178,10 @@ impl Evaluate for Runner {
         Ok(())
     }
 
+    fn heeds_unread(&self) -> bool {
+        self.phase == Phase::Validate
+    }
+
     fn aims<'r>(&'r self) -> Vec<(&'r str, Vec<Target>)> {
         let aim = |rule: &'r Rule| Some((&*rule.variants.first()?.name, rule.targets().collect()));
         self.policy.rules_of(self.phase).filter_map(aim).collect()

@@ -74,6 +74,10 @@ impl Evaluate for Runner {
         Ok(())
     }
 
+    fn heeds_unread(&self) -> bool {
+        !self.mutates()
+    }
+
     fn applies_failure_policy(&self) -> bool {
         true
     }

@@ -6,7 +6,7 @@ use bumpalo::collections::Vec as ArenaVec;
 
 use super::tree::{Comparison, Items, Node, Projection, Selection, Step};
 use super::value::{ITEM, as_number, equal, is_true, lookup_cost, weigh};
-use super::{Env, Error, Root};
+use super::{Env, Error, Root, Way};
 use crate::model::json::Json;
 
 /// What `@` is. `None` stands for the top-level variables, which are not loaded yet.
@@ -107,7 +107,7 @@ impl<'a, 'r> Evaluator<'a, 'r> {
         let (mut value, steps) = match (scope, steps) {
             (Some(value), _) => (value, steps),
             (None, [Step::Key(name), rest @ ..]) => {
-                (self.root.get(name)?.ok_or(Stop::Missing(name))?, rest)
+                (self.root.get_for(name, Way(rest))?.ok_or(Stop::Missing(name))?, rest)
             }
             (None, _) => (self.root.whole()?, steps),
         };

@@ -43,8 +43,23 @@ pub struct Expression(Node);
 /// The top-level variables, which are loaded only when an expression reads them.
 pub trait Root<'a> {
     fn get(&self, name: &str) -> Result<Option<Json<'a>>, Error>;
+    /// The same, for a reader that will only go down `way` in it.
+    fn get_for(&self, name: &str, _way: Way<'_>) -> Result<Option<Json<'a>>, Error> {
+        self.get(name)
+    }
     /// All of them as one object, for `@` and `*`.
     fn whole(&self) -> Result<Json<'a>, Error>;
+}
+
+/// The steps that a path takes from a variable.
+#[derive(Clone, Copy, Default)]
+pub struct Way<'w>(&'w [Step]);
+
+impl<'w> Way<'w> {
+    /// They lead to all that the reader gets.
+    pub fn keys(self) -> impl Iterator<Item = &'w str> {
+        self.0.iter().map_while(|step| if let Step::Key(key) = step { Some(&**key) } else { None })
+    }
 }
 
 /// What an evaluation needs besides its data.

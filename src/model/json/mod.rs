@@ -4,17 +4,20 @@
 //! changed in place: an edit copies the path to the change and shares the rest, so a failed rule
 //! leaves nothing behind and [`diff`] skips untouched subtrees by address.
 
+mod blocks;
 mod owned;
 mod parse;
 mod patch;
 pub mod pointer;
 mod serde;
+mod skip;
 mod stops;
 
 pub use self::serde::InArena;
 pub use owned::OwnedJson;
-pub use parse::{Cause, MAX_DEPTH, parse, parse_at_most, parse_several};
+pub use parse::{Cause, MAX_DEPTH, parse, parse_several, parse_skipped, parse_skipping};
 pub use patch::{PatchOperation, diff};
+pub use skip::Place;
 
 use super::text::is_same;
 

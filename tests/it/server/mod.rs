@@ -13,6 +13,7 @@ mod lookups;
 mod metrics;
 mod shadow;
 mod stalls;
+mod unread;
 mod wire;
 
 use serde_json::json;

@@ -45,6 +45,10 @@ impl Evaluate for Runner {
         });
         Ok(())
     }
+
+    fn heeds_unread(&self) -> bool {
+        self.policy.phase == Phase::Validate
+    }
 }
 
 impl Runner {

@@ -17,6 +17,7 @@ use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::program::Context;
 use crate::model::spec::Field;
+use crate::model::unread;
 
 pub enum Node {
     Leaf(Leaf),
@@ -69,6 +70,16 @@ impl Node {
         }
     }
 
+    /// Whether comparing an object with it is sure to look at nothing unread, and to show none.
+    fn avoids_unread(&self) -> bool {
+        let Self::Map(map) = self else { return false };
+        let is_other = |key: &Key| !key.is_wildcard && *key.name != *unread::KEY;
+        map.keys().filter(|key| *key.name == *unread::PARENT).all(|key| {
+            matches!(key.anchor, Anchor::None | Anchor::Equality | Anchor::Condition)
+                && matches!(&key.value, Self::Map(metadata) if metadata.keys().all(is_other))
+        })
+    }
+
     fn has_anchors(&self) -> bool {
         match self {
             Self::Leaf(_) => false,
@@ -79,6 +90,10 @@ impl Node {
 }
 
 impl Map {
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.anchors.iter().chain(&self.others)
+    }
+
     fn new(members: &[(&str, Json<'_>)], place: Place) -> Self {
         let mut sorted = members.to_vec();
         sorted.sort_by_key(|(key, _)| *key);

@@ -10,12 +10,13 @@ use crate::dialect::kyverno::config::Config;
 use crate::dialect::kyverno::context::{Entry, Globals};
 use crate::dialect::kyverno::fault::{Explain, Fault, Result};
 use crate::dialect::kyverno::selection::roles_of;
-use crate::expr::jmespath::{self, Env, Expression, Root};
+use crate::expr::jmespath::{self, Env, Expression, Root, Way};
 use crate::expr::pod_controller::as_pod;
 use crate::model::json::Json;
 use crate::model::program::Context;
 use crate::model::request::Operation;
 use crate::model::trace::{Kind, Step};
+use crate::model::unread;
 
 /// One rule's view of one request.
 pub struct Subject<'a> {
@@ -199,7 +200,7 @@ impl<'s, 'a> Scope<'s, 'a> {
         self.chain().any(|scope| scope.entries.iter().any(Entry::is_lookup))
     }
 
-    fn variable(&self, name: &str) -> Result<Option<Json<'a>>> {
+    fn variable(&self, name: &str, way: Way<'_>) -> Result<Option<Json<'a>>> {
         let preset = self.subject.presets.get(name);
         for scope in self.chain() {
             let mut entries = scope.entries.iter().zip(scope.slots).enumerate().rev();
@@ -229,13 +230,13 @@ impl<'s, 'a> Scope<'s, 'a> {
                 return Ok(Some(value));
             }
         }
-        let built_in = self.built_in(name)?;
+        let built_in = self.built_in(name, way)?;
         Ok(preset
             .map(|preset| built_in.unwrap_or_default().overlaid(self.cx().arena, preset))
             .or(built_in))
     }
 
-    fn built_in(&self, name: &str) -> Result<Option<Json<'a>>> {
+    fn built_in(&self, name: &str, way: Way<'_>) -> Result<Option<Json<'a>>> {
         let Subject { cx, config, memo, object, .. } = self.subject;
         let account = |part: usize| {
             let account = cx.request.username().strip_prefix("system:serviceaccount:");
@@ -243,7 +244,7 @@ impl<'s, 'a> Scope<'s, 'a> {
             Some(Json::String(if part == 0 { parts.0 } else { parts.1 }))
         };
         Ok(match name {
-            "request" => Some(self.request()?),
+            "request" => Some(self.request(way)?),
             "target" => Some(self.subject.target.get()).filter(|target| !target.is_null()),
             "serviceAccountNamespace" => account(0),
             "serviceAccountName" => account(1),
@@ -258,7 +259,10 @@ impl<'s, 'a> Scope<'s, 'a> {
         })
     }
 
-    fn request(&self) -> Result<Json<'a>> {
+    fn request(&self, way: Way<'_>) -> Result<Json<'a>> {
+        if !unread::avoided_in_request(way.keys()) {
+            self.cx().require_whole()?;
+        }
         let (subject, arena) = (self.subject, self.cx().arena);
         let mut request = subject.memo.request.get().unwrap_or_else(|| subject.request());
         subject.memo.request.set(Some(request));
@@ -328,7 +332,11 @@ impl<'a> Element<'a> {
 
 impl<'a> Root<'a> for Scope<'_, 'a> {
     fn get(&self, name: &str) -> Result<Option<Json<'a>>, jmespath::Error> {
-        self.variable(name).map_err(|fault| match fault {
+        self.get_for(name, Way::default())
+    }
+
+    fn get_for(&self, name: &str, way: Way<'_>) -> Result<Option<Json<'a>>, jmespath::Error> {
+        self.variable(name, way).map_err(|fault| match fault {
             Fault::Error(cause) => jmespath::Error::Load(cause),
             Fault::Halt(halt) => jmespath::Error::Halt(halt),
         })
