@@ -126,7 +126,7 @@ async fn reply_to_broken(usher: &Usher) -> (u16, String) {
     let broken = text.replace(r#""manager":"#, r#""manager"="#);
     let mut connection = usher.connect(Protocol::Http1).await;
     let reply = connection.post("/validate", broken).await.unwrap();
-    (reply.status.into(), reply.text().to_string())
+    (reply.status, reply.text().to_string())
 }
 
 async fn assert_judged(policies: &[Value], reads: bool) {
