@@ -33,6 +33,7 @@ pub struct Map {
     has_anchors: bool,
     /// Whether a key here has a conditional or an existence anchor.
     has_conditions: bool,
+    avoids_unread: bool,
 }
 
 struct Key {
@@ -72,12 +73,7 @@ impl Node {
 
     /// Whether comparing an object with it is sure to look at nothing unread, and to show none.
     fn avoids_unread(&self) -> bool {
-        let Self::Map(map) = self else { return false };
-        let is_other = |key: &Key| !key.is_wildcard && *key.name != *unread::KEY;
-        map.keys().filter(|key| *key.name == *unread::PARENT).all(|key| {
-            matches!(key.anchor, Anchor::None | Anchor::Equality | Anchor::Condition)
-                && matches!(&key.value, Self::Map(metadata) if metadata.keys().all(is_other))
-        })
+        matches!(self, Self::Map(map) if map.avoids_unread)
     }
 
     fn has_anchors(&self) -> bool {
@@ -128,7 +124,18 @@ impl Map {
         // Keys that may turn out to skip the pattern go first, and those in reverse.
         early.reverse();
         early.append(&mut late);
-        Self { anchors, others: early, has_anchors, has_conditions }
+        let avoids_unread = anchors.iter().chain(&early).all(Key::avoids_unread);
+        Self { anchors, others: early, has_anchors, has_conditions, avoids_unread }
+    }
+}
+
+impl Key {
+    /// As [`Node::avoids_unread`], for a key at the top of an object.
+    fn avoids_unread(&self) -> bool {
+        let is_other = |key: &Key| !key.is_wildcard && *key.name != *unread::KEY;
+        *self.name != *unread::PARENT
+            || matches!(self.anchor, Anchor::None | Anchor::Equality | Anchor::Condition)
+                && matches!(&self.value, Node::Map(metadata) if metadata.keys().all(is_other))
     }
 }
 
