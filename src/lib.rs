@@ -12,6 +12,7 @@ mod controllers;
 mod dialect;
 mod engine;
 mod expr;
+mod fair;
 #[cfg(fuzzing)]
 pub mod fuzz;
 #[cfg(all(test, not(fuzzing)))]

@@ -25,9 +25,9 @@ impl Backoff {
         pause
     }
 
-    /// Waits after a failure with this HTTP status. An attempt that reached no server has cost it
-    /// nothing, so the next one comes soon.
-    pub async fn after(&mut self, status: Option<u16>) {
-        tokio::time::sleep(if status.is_some() { self.next_pause() } else { FIRST }).await;
+    /// The pause after a failure with this HTTP status. An attempt that reached no server has cost
+    /// it nothing, so the next one comes soon.
+    pub fn pause_after(&mut self, status: Option<u16>) -> Duration {
+        if status.is_some() { self.next_pause() } else { FIRST }
     }
 }

@@ -3,18 +3,16 @@
 //! It is only a hint. Without it, a new kind is found by the next periodic discovery.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use futures::StreamExt;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{Api, PartialObjectMeta, ResourceExt};
-use kube::runtime::watcher::{self, Event};
 use tokio::sync::watch;
 
-use super::Cluster;
 use super::backoff::Backoff;
-use super::watch::{config, status_code};
+use super::list_watch::ListWatch;
+use super::{Change, Cluster, Resource, Selection};
+use crate::model::json::OwnedJson;
 
 /// The resource version and the uid of each definition, by name.
 type Versions = BTreeMap<String, (String, String)>;
@@ -58,42 +56,56 @@ impl Cluster {
     /// The definitions, and the task that follows them, which never ends.
     pub fn definitions(&self) -> (Definitions, impl Future<Output = ()> + use<>) {
         let (sender, receiver) = watch::channel(Versions::new());
-        (Definitions(receiver), follow(self.client.clone(), sender))
+        (Definitions(receiver), follow(self.clone(), sender))
     }
 }
 
-async fn follow(client: kube::Client, versions: watch::Sender<Versions>) {
-    let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client);
-    let mut events = pin!(watcher::watcher(api, config()));
-    let (mut backoff, mut warned) = (Backoff::up_to(Duration::from_secs(60)), false);
-    let mut listed = Versions::new();
-    let entry = |definition: PartialObjectMeta<CustomResourceDefinition>| {
-        let (version, uid) = (definition.resource_version(), definition.uid());
-        [(definition.name_any(), (version.unwrap_or_default(), uid.unwrap_or_default()))]
-    };
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(definition)) => listed.extend(entry(definition)),
-            Ok(Event::InitDone) => drop(versions.send_replace(std::mem::take(&mut listed))),
-            Ok(Event::Apply(definition)) => {
-                backoff.reset();
-                versions.send_modify(|versions| versions.extend(entry(definition)));
-            }
-            Ok(Event::Delete(definition)) => {
-                versions.send_modify(|versions| drop(versions.remove(&definition.name_any())));
-            }
-            Err(error) => {
-                let status = status_code(&error);
-                if status == Some(403) && !std::mem::replace(&mut warned, true) {
-                    tracing::warn!(
-                        cause = error.to_string(),
-                        "cannot watch definitions; a new policy kind may take a minute to be seen"
-                    );
-                }
-                // A server that is starting or has lost its history is soon of use again.
-                backoff.after(status.filter(|status| !matches!(status, 410 | 503))).await;
-            }
+fn entry(definition: &OwnedJson) -> (String, (String, String)) {
+    let field = |key| definition.get().at_path(&["metadata", key]).text().to_owned();
+    (field("name"), (field("resourceVersion"), field("uid")))
+}
+
+/// `listed` holds what a list in progress has given.
+fn apply(change: Change, listed: &mut Option<Versions>, versions: &watch::Sender<Versions>) {
+    match (change, listed.as_mut()) {
+        (Change::RelistStarted, _) => *listed = Some(Versions::new()),
+        (Change::Applied(definition), Some(listed)) => listed.extend([entry(&definition)]),
+        (Change::RelistEnded, _) => drop(versions.send_replace(listed.take().unwrap_or_default())),
+        (Change::Applied(definition), None) => {
+            versions.send_modify(|versions| versions.extend([entry(&definition)]));
         }
+        (Change::Deleted(definition), _) => {
+            versions.send_modify(|versions| drop(versions.remove(&entry(&definition).0)));
+        }
+        (Change::Healthy(_), _) => {}
+    }
+}
+
+async fn follow(cluster: Cluster, versions: watch::Sender<Versions>) {
+    let resource = Resource::new("apiextensions.k8s.io", "v1", "customresourcedefinitions", "");
+    let selection = Selection::all(resource, "CustomResourceDefinition").metadata_only();
+    let listed = Mutex::new(None);
+    let has_watched = AtomicBool::new(false);
+    let report = |change| {
+        has_watched.fetch_or(matches!(change, Change::Healthy(true)), Ordering::Relaxed);
+        apply(change, &mut listed.lock().unwrap_or_else(PoisonError::into_inner), &versions);
+        async {}
+    };
+    let mut definitions = ListWatch::new(&cluster, &selection);
+    let mut backoff = Backoff::up_to(Duration::from_secs(60));
+    let mut has_warned = false;
+    loop {
+        let error = definitions.follow(&report).await;
+        if has_watched.swap(false, Ordering::Relaxed) {
+            backoff.reset();
+        }
+        if error.code == Some(403) && !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(
+                cause = error.message,
+                "cannot watch definitions; a new policy kind may take a minute to be seen"
+            );
+        }
+        // A server that is starting is soon of use again.
+        tokio::time::sleep(backoff.pause_after(error.code.filter(|code| *code != 503))).await;
     }
 }

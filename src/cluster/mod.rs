@@ -4,9 +4,11 @@
 mod backoff;
 mod definitions;
 mod discovery;
+mod list_watch;
 mod lookup;
 mod objects;
 mod pages;
+mod request;
 mod watch;
 
 use std::path::Path;
@@ -14,9 +16,10 @@ use std::time::Duration;
 
 pub use definitions::Definitions;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+pub use list_watch::{Change, Selection};
 pub use lookup::{Inquiry, Lookups, Resource, ServicePrefix};
-pub use objects::{ApiError, text_at};
-pub use watch::{Change, Selection};
+pub use objects::text_at;
+pub use request::ApiError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -70,7 +73,7 @@ impl Cluster {
     fn new(mut config: kube::Config) -> Result<Self, ConnectError> {
         config.connect_timeout = Some(Duration::from_secs(5));
         // Longer than any watch, so it ends only connections that have silently died.
-        config.read_timeout = Some(Duration::from_secs(u64::from(watch::WATCH_SECONDS) + 10));
+        config.read_timeout = Some(Duration::from_secs(u64::from(list_watch::WATCH_SECONDS) + 10));
         // Each caller retries for itself, and must know soon that the server is away.
         config.default_retry = false;
         Ok(Self { client: config.try_into()? })

@@ -7,7 +7,10 @@ use hyper::{Method, Request};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Cluster, Resource};
+use super::request::{NO_ANSWER_IN_TIME, object_text};
+use super::{ApiError, Cluster, Resource};
+use crate::model::json::Arena;
+use crate::model::json::stored::{self, Envelope, UNREADABLE};
 
 /// Longer than a webhook may take to answer one of these writes by default.
 const CALL_TIME: Duration = Duration::from_secs(15);
@@ -15,51 +18,6 @@ const JSON: &str = "application/json";
 const MERGE: &str = "application/merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
 const MANAGED: &str = "?fieldManager=usher";
-
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct ApiError {
-    /// Absent if the server did not answer.
-    pub code: Option<u16>,
-    pub message: String,
-}
-
-impl ApiError {
-    pub(super) async fn within<T>(
-        time: Duration,
-        call: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T> {
-        match tokio::time::timeout(time, call).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(kube::Error::Api(status))) => {
-                Err(Self { code: Some(status.code), message: status.message })
-            }
-            Ok(Err(error)) => Err(error.to_string().into()),
-            Err(_) => Err("the API server did not answer in time".to_owned().into()),
-        }
-    }
-
-    /// Whether the object was no longer as the caller knew it.
-    pub fn is_outdated(&self) -> bool {
-        matches!(self.code, Some(404 | 409))
-    }
-
-    /// Whether the server has named an object that does not exist.
-    pub fn is_gone(&self) -> bool {
-        self.code == Some(404) && self.message.ends_with("\" not found")
-    }
-
-    /// Whether nothing can be created in the namespace, since that is being deleted.
-    pub fn is_namespace_ending(&self) -> bool {
-        self.code == Some(403) && self.message.contains("because it is being terminated")
-    }
-}
-
-impl From<String> for ApiError {
-    fn from(message: String) -> Self {
-        Self { code: None, message }
-    }
-}
 
 type Result<T> = std::result::Result<T, ApiError>;
 
@@ -176,9 +134,25 @@ impl Cluster {
     }
 
     async fn call(&self, method: Method, path: String, media: &str, body: &Value) -> Result<Value> {
+        // Writing it would drop what was not read.
+        if let Some(cause) = body.get(UNREADABLE).and_then(Value::as_str)
+            && method != Method::DELETE
+        {
+            return Err(cause.to_owned().into());
+        }
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media);
-        let request = request.body(body).map_err(|error| error.to_string())?;
-        ApiError::within(CALL_TIME, self.client.request(request)).await
+        let exchange = async {
+            let (code, answer) = self.send(request.body(body)).await?;
+            let text = object_text(answer).await?;
+            if !(200..300).contains(&code) {
+                return Err(ApiError::of_answer(code, &text));
+            }
+            let arena = Arena::new();
+            let object = stored::parse_one(&arena, &text, Envelope::None);
+            Ok(json!(object.map_err(|error| format!("the answer is no JSON: {error}"))?))
+        };
+        let answer = tokio::time::timeout(CALL_TIME, exchange).await;
+        answer.map_err(|_| NO_ANSWER_IN_TIME.to_owned())?
     }
 }

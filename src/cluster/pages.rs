@@ -1,18 +1,22 @@
-//! Lists whole objects, one page at a time.
+//! Lists objects one page at a time, and keeps each page small in memory.
 
 use std::time::Duration;
 
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::Request;
-use kube::client::Body;
+use hyper::header::ACCEPT;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{ApiError, Cluster, Resource};
-use crate::model::json::{self, Arena, Json};
+use super::request::{self, MAX_OBJECT_BYTES, NO_ANSWER_IN_TIME};
+use super::{ApiError, Cluster, Resource, Selection};
+use crate::model::json::stored::{self, Envelope};
+use crate::model::json::{Arena, Cause, Json};
 
 const PAGE_OBJECTS: usize = 250;
 const PAGE_BYTES: usize = 8 << 20;
+const PAGE_VALUES: usize = 500_000;
 const PAGE_TIME: Duration = Duration::from_secs(60);
+/// After a page that is shorter than this, the next may have more objects again.
+const SHORT_PAGE_BYTES: usize = 256 << 10;
 
 /// How far a paged list has come.
 pub(super) struct Cursor {
@@ -44,83 +48,115 @@ impl Cursor {
     }
 }
 
+/// A list in progress. An object past usher's limits is [marked](stored), and fails no page.
 pub struct Pages<'p> {
-    client: &'p kube::Client,
-    resource: Resource,
-    kind: &'p str,
-    /// The start of the query.
-    selector: String,
+    cluster: &'p Cluster,
+    selection: Selection,
     cursor: Cursor,
+    /// Whether all pages must be of one resource version, as they must before a watch.
+    is_consistent: bool,
 }
 
+/// Some objects of a list.
 pub struct Page<'a> {
     /// Each has its type, which the items of a list may lack.
     pub objects: Vec<Json<'a>>,
     /// The server's estimate.
     pub remaining: u64,
+    pub resource_version: &'a str,
 }
 
 impl Cluster {
-    pub fn pages<'p>(&'p self, resource: Resource, kind: &'p str) -> Pages<'p> {
-        let cursor = Cursor::new(PAGE_OBJECTS);
-        Pages { client: &self.client, resource, kind, selector: String::new(), cursor }
+    /// A list that outlasts the server's history goes on from the same key, in the present.
+    pub fn pages<'p>(&'p self, resource: Resource, kind: &str) -> Pages<'p> {
+        Pages { is_consistent: false, ..self.consistent_pages(Selection::all(resource, kind)) }
+    }
+
+    /// A list that outlasts the server's history fails with 410.
+    pub(super) fn consistent_pages(&self, selection: Selection) -> Pages<'_> {
+        Pages { cluster: self, selection, cursor: Cursor::new(PAGE_OBJECTS), is_consistent: true }
     }
 }
 
 impl Pages<'_> {
     pub fn labelled(self, selector: &str) -> Self {
-        let selector =
-            format!("labelSelector={}&", utf8_percent_encode(selector, NON_ALPHANUMERIC));
-        Self { selector, ..self }
+        Self { selection: self.selection.with_labels(selector), ..self }
     }
 
-    /// A list that outlasts the server's history goes on from the same key, in the present.
+    /// The next page, or nothing after the last.
     pub async fn next<'a>(&mut self, arena: &'a Arena) -> Result<Option<Page<'a>>, ApiError> {
-        let list = loop {
-            let Some(query) = self.cursor.query() else { return Ok(None) };
-            let fetched = tokio::time::timeout(PAGE_TIME, self.fetch(query)).await;
-            let (code, text) =
-                fetched.map_err(|_| "the API server did not answer in time".to_owned())??;
-            let parsed = text.map(|text| json::parse(arena, arena.alloc_str(&text)).ok());
-            let answer = parsed.flatten().unwrap_or_default();
-            let token = answer.at_path(&["metadata", "continue"]).text();
-            match code {
-                // Large objects have more bytes or values than one page may.
-                200 if answer.is_null() && self.cursor.shrink() => {}
-                200 if answer.is_null() => return Err("the answer is no list".to_owned().into()),
-                200 => {
-                    self.cursor.advance(token);
-                    break answer;
-                }
-                410 if !token.is_empty() => self.cursor.advance(token),
-                _ => {
-                    let said = answer.at("message").as_str();
-                    let message = said.map_or_else(|| format!("HTTP {code}"), str::to_owned);
-                    return Err(ApiError { code: Some(code), message });
-                }
+        while let Some(text) = self.fetch().await? {
+            if let Some(page) = self.read(arena, arena.alloc_str(&text))? {
+                return Ok(Some(page));
             }
+        }
+        Ok(None)
+    }
+
+    /// The text of the next page, for [`Self::read`]. Nothing after the last.
+    pub(super) async fn fetch(&mut self) -> Result<Option<String>, ApiError> {
+        while let Some(query) = self.cursor.query() {
+            let answer = tokio::time::timeout(PAGE_TIME, self.get(&query)).await;
+            match answer.map_err(|_| NO_ANSWER_IN_TIME.to_owned())?? {
+                (200, Some(text)) => return Ok(Some(text)),
+                (200, None) if self.cursor.shrink() => {}
+                (_, None) => return Err(request::too_large()),
+                (code, Some(text)) => self.resume(code, &text)?,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn get(&self, query: &str) -> Result<(u16, Option<String>), ApiError> {
+        let request = Request::get(self.selection.address(query));
+        let request = request.header(ACCEPT, self.selection.media_type(Envelope::List));
+        let (code, body) = self.cluster.send(request.body(Vec::new())).await?;
+        let limit = if self.cursor.limit == 1 { MAX_OBJECT_BYTES } else { PAGE_BYTES };
+        Ok((code, request::text(body, limit).await?))
+    }
+
+    /// Takes the new token that the server offers for one that has expired.
+    fn resume(&mut self, code: u16, text: &str) -> Result<(), ApiError> {
+        let arena = Arena::new();
+        let status = crate::model::json::parse(&arena, text).unwrap_or_default();
+        let token = status.at_path(&["metadata", "continue"]).text();
+        if code != 410 || token.is_empty() || self.is_consistent {
+            return Err(ApiError::of_answer(code, text));
+        }
+        self.cursor.advance(token);
+        Ok(())
+    }
+
+    /// Nothing if the page has too many values. The next one then has fewer objects.
+    pub(super) fn read<'a>(
+        &mut self,
+        arena: &'a Arena,
+        text: &'a str,
+    ) -> Result<Option<Page<'a>>, ApiError> {
+        let list = match self.cursor.limit {
+            1 => stored::parse_one(arena, text, Envelope::List),
+            _ => stored::parse_many(arena, text, Envelope::List, PAGE_VALUES),
         };
-        let (api_version, kind) = (list.at("apiVersion"), Json::String(arena.alloc_str(self.kind)));
-        let typed =
-            |item: &Json<'a>| item.with(arena, "apiVersion", api_version).with(arena, "kind", kind);
-        let remaining = match list.at_path(&["metadata", "remainingItemCount"]) {
+        let list = match list {
+            Ok(list @ Json::Object(_)) => list,
+            Err(error) if error.cause != Cause::End && self.cursor.shrink() => return Ok(None),
+            _ => return Err("the answer is no list".to_owned().into()),
+        };
+        let metadata = list.at("metadata");
+        self.cursor.advance(metadata.at("continue").text());
+        if text.len() < SHORT_PAGE_BYTES {
+            self.cursor.limit = PAGE_OBJECTS.min(self.cursor.limit * 8);
+        }
+        let remaining = match metadata.at("remainingItemCount") {
             Json::Int(count) => count.unsigned_abs(),
             _ => 0,
         };
-        Ok(Some(Page { objects: list.at("items").items().iter().map(typed).collect(), remaining }))
-    }
-
-    /// The status, and the text unless it is too long.
-    async fn fetch(&self, query: String) -> Result<(u16, Option<String>), String> {
-        let request = Request::get(format!("{}?{}{query}", self.resource.path(), self.selector));
-        let request = request.body(Body::empty()).map_err(|error| error.to_string())?;
-        let response = self.client.send(request).await.map_err(|error| error.to_string())?;
-        let code = response.status().as_u16();
-        match Limited::new(response.into_body(), PAGE_BYTES).collect().await {
-            Ok(body) => Ok((code, String::from_utf8(body.to_bytes().into()).ok())),
-            Err(error) if error.is::<LengthLimitError>() => Ok((code, None)),
-            Err(error) => Err(error.to_string()),
-        }
+        let objects = list.at("items").items().iter();
+        Ok(Some(Page {
+            objects: objects.map(|item| self.selection.typed(arena, *item)).collect(),
+            remaining,
+            resource_version: metadata.at("resourceVersion").text(),
+        }))
     }
 }
 
@@ -129,6 +165,7 @@ mod tests {
     use std::convert::Infallible;
 
     use hyper::Response;
+    use kube::client::Body;
 
     use super::*;
 
@@ -141,8 +178,8 @@ mod tests {
             let (status, body) = match request.uri().query().unwrap() {
                 "limit=250&continue=" => (200, page("", &*"x".repeat(PAGE_BYTES))),
                 "limit=32&continue=" => (200, page("old", "a")),
-                "limit=32&continue=old" => (410, page("new", "")),
-                "limit=32&continue=new" => (200, page("", "b")),
+                "limit=250&continue=old" => (410, page("new", "")),
+                "limit=250&continue=new" => (200, page("", "b")),
                 other => panic!("{other}"),
             };
             let response = Response::builder().status(status).body(Body::from(body.into_bytes()));

@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -16,6 +15,8 @@ use super::install::Install;
 use super::pace::Pace;
 use super::{Latest, Loaded, Trouble, digest, latest};
 use crate::cluster::Resource;
+use crate::fair::Flow;
+use crate::fair::channel::Channel;
 use crate::model::json::Json;
 use crate::model::reference::Reference;
 use crate::model::text::shorten;
@@ -56,18 +57,23 @@ pub struct Event {
 
 #[derive(Clone)]
 pub struct Events {
-    prompt: mpsc::Sender<Event>,
+    prompt: Arc<Channel<Event>>,
     /// A scan's, which must not crowd out the others.
-    bulk: mpsc::Sender<Event>,
+    bulk: Arc<Channel<Event>>,
     vitals: Arc<Vitals>,
 }
 
-pub struct Queues([mpsc::Receiver<Event>; 2]);
-
 impl Events {
-    pub fn new(vitals: Arc<Vitals>) -> (Self, Queues) {
-        let [(prompt, first), (bulk, second)] = [(); 2].map(|()| mpsc::channel(QUEUE));
-        (Self { prompt, bulk, vitals }, Queues([first, second]))
+    pub fn new(vitals: Arc<Vitals>) -> Self {
+        Self { prompt: Channel::new(QUEUE), bulk: Channel::new(QUEUE), vitals }
+    }
+
+    async fn next(&self) -> Event {
+        tokio::select! {
+            biased;
+            event = self.prompt.receive() => event,
+            event = self.bulk.receive() => event,
+        }
     }
 
     /// It never waits.
@@ -78,7 +84,7 @@ impl Events {
             event.regarding.api_version.push_str("beta1");
         }
         let queue = if event.source == SCAN { &self.bulk } else { &self.prompt };
-        if queue.try_send(event).is_err() {
+        if queue.send_with(event.flow(), || event).is_err() {
             self.vitals.dropped_events.fetch_add(1, Ordering::Relaxed);
         }
     }
@@ -94,21 +100,13 @@ impl Loaded {
     }
 }
 
-pub fn start(
-    install: &Arc<Install>,
-    Queues([mut prompt, mut bulk]): Queues,
-    loaded: Latest<Loaded>,
-    tasks: &mut JoinSet<()>,
-) {
+pub fn start(install: &Arc<Install>, loaded: Latest<Loaded>, tasks: &mut JoinSet<()>) {
     let install = Arc::clone(install);
     tasks.spawn(async move {
         let (pace, mut trouble) = (Pace::new(PER_SECOND, BURST), Trouble::new("write an Event"));
         let (mut written, mut since) = (foldhash::HashSet::default(), Instant::now());
-        while let Some(event) = tokio::select! {
-            biased;
-            event = prompt.recv() => event,
-            event = bulk.recv() => event,
-        } {
+        loop {
+            let event = install.events.next().await;
             if since.elapsed() > MEMORY {
                 (written, since) = (Default::default(), Instant::now());
             }
@@ -135,6 +133,13 @@ pub fn start(
 }
 
 impl Event {
+    /// An Event on a cluster-wide policy counts for the namespace of the object that it is about.
+    fn flow(&self) -> Flow {
+        let mut objects = [&self.regarding].into_iter().chain(&self.related);
+        let namespace = objects.find_map(|it| Some(&*it.namespace).filter(|name| !name.is_empty()));
+        Flow::new(namespace.unwrap_or_default(), self.source)
+    }
+
     /// All that tells it from another, and the digest of that.
     fn content(&self) -> (Value, u64) {
         let (kind, reason) = match self.reason {

@@ -13,6 +13,7 @@ use super::events::Events;
 use super::{Inputs, Latest};
 use crate::cluster::{ApiError, Change, Cluster, Lookups, Resource, Selection, text_at};
 use crate::engine::Note;
+use crate::fair::channel::Channel;
 use crate::model::share::Share;
 use crate::model::vitals::Vitals;
 
@@ -49,8 +50,8 @@ pub struct Install {
     /// Shared with the webhook.
     pub lookups: Arc<Lookups>,
     pub events: Events,
-    /// Results to be reported. It is closed if reports are off.
-    pub notes: mpsc::Sender<Note>,
+    /// Results to be reported. Nothing takes them if reports and Events are off.
+    pub notes: Arc<Channel<Note>>,
     pub vitals: Arc<Vitals>,
     /// Differs in each process.
     pub identity: String,
@@ -83,7 +84,7 @@ impl Install {
         options: Options,
         inputs: &Inputs,
         events: Events,
-        notes: mpsc::Sender<Note>,
+        notes: Arc<Channel<Note>>,
     ) -> Self {
         let settings =
             json!([inputs.files.is_some(), options.url, options.service_port]).to_string();

@@ -31,6 +31,7 @@ use self::install::Install;
 pub use self::install::Options;
 use crate::cluster::{Cluster, Definitions, Lookups};
 use crate::engine::Note;
+use crate::fair::channel::Channel;
 use crate::model::background::{Outliving, Recorder};
 use crate::model::dialect::Settings;
 use crate::model::json::OwnedJson;
@@ -73,23 +74,22 @@ pub struct Controllers {
     /// The pair to serve, which the API server trusts.
     pub serving: Latest<Pair>,
     /// For the webhook, to tell of each admission. Each is absent if nothing would come of it.
-    pub notes: Option<tokio::sync::mpsc::Sender<Note>>,
+    pub notes: Option<Arc<Channel<Note>>>,
     pub recorder: Option<Arc<dyn Recorder>>,
     install: Arc<Install>,
 }
 
 /// None of the tasks ends.
 pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
-    let (events, queues) = events::Events::new(Arc::clone(&inputs.vitals));
-    let (notes, noted) = tokio::sync::mpsc::channel(NOTES);
+    let events = events::Events::new(Arc::clone(&inputs.vitals));
     let acts = !inputs.settings.share.shadow;
     if !acts {
         (options.reports.forms, options.reports.events) = (Vec::new(), false);
         options.defined_groups.clear();
     }
-    let install = Arc::new(Install::new(options, &inputs, events, notes.clone()));
+    let install = Arc::new(Install::new(options, &inputs, events, Channel::new(NOTES)));
     let Inputs { definitions, settings, loaded, files, .. } = inputs;
-    events::start(&install, queues, loaded.clone(), tasks);
+    events::start(&install, loaded.clone(), tasks);
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
@@ -103,7 +103,7 @@ pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> C
         discovery: discovery.clone(),
         definitions: definitions.clone(),
     };
-    let permissions = reports::start(&install, inputs, noted, tasks);
+    let permissions = reports::start(&install, inputs, tasks);
     let own = replicas::Own { loaded, pairs: [offered.clone(), serving.clone()] };
     let peers = replicas::start(&install, own.clone(), tasks);
     let registered = registration::start(&install, own.clone(), peers.clone(), discovery, tasks);
@@ -111,7 +111,7 @@ pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> C
     tasks.spawn(certificates::adopt(Arc::clone(&install), offered, registered.clone(), serve));
     tasks.spawn(status::run(Arc::clone(&install), registered, peers, permissions));
     tasks.spawn(definitions::run(Arc::clone(&install), definitions));
-    Controllers { serving, recorder, notes: acts.then_some(notes), install }
+    Controllers { serving, recorder, notes: acts.then(|| Arc::clone(&install.notes)), install }
 }
 
 impl Controllers {

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use crate::fair::{Flow, Pool};
+
+/// Gives turns at a steady rate, in the order in which they are asked for.
 pub struct Pace {
     interval: Duration,
     /// How far ahead of the steady rate a burst may get.
@@ -20,19 +23,12 @@ impl Pace {
         Self { interval, lead: interval * burst.saturating_sub(1), next: Instant::now().into() }
     }
 
-    /// Turns are given in the order in which they are asked for.
     pub async fn wait(&self) {
-        sleep_until(self.take(Instant::now())).await;
-    }
-
-    /// False, at once, if the turn is further off than `longest`.
-    pub async fn wait_up_to(&self, longest: Duration) -> bool {
-        let next = *self.next.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_near = next <= Instant::now() + self.lead + longest;
-        if is_near {
-            self.wait().await;
+        let turn = self.take(Instant::now());
+        // A timer rounds up to the next millisecond.
+        if turn > Instant::now() {
+            sleep_until(turn).await;
         }
-        is_near
     }
 
     fn take(&self, now: Instant) -> Instant {
@@ -40,6 +36,24 @@ impl Pace {
         let steady = now.max(*next);
         *next = steady + self.interval;
         steady.checked_sub(self.lead).map_or(now, |turn| turn.max(now))
+    }
+}
+
+/// A [`Pace`] whose next turn goes to the tenant that has had the fewest lately.
+pub struct FairPace {
+    pace: Pace,
+    /// Its holder waits for the next turn.
+    next: Pool,
+}
+
+impl FairPace {
+    pub fn new(per_second: u32, burst: u32) -> Self {
+        Self { pace: Pace::new(per_second, burst), next: Pool::new(1) }
+    }
+
+    pub async fn wait(&self, flow: Flow) {
+        let _next = self.next.acquire(flow).await;
+        self.pace.wait().await;
     }
 }
 

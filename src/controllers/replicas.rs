@@ -47,7 +47,9 @@ pub struct Report {
     /// In milliseconds since 1970.
     started: i64,
     /// Whether it has no certificate to serve yet.
-    waiting: bool,
+    pub waiting: bool,
+    /// Whether it serves paths that end in the key of the registration.
+    pub serves_keyed_paths: bool,
     /// See [`Install::settings`].
     settings: String,
 }
@@ -90,6 +92,7 @@ impl Own {
             pod: install.options.pod.clone(),
             started: install.started.as_millisecond(),
             waiting: serving.borrow().is_none(),
+            serves_keyed_paths: true,
             settings: install.settings.clone(),
             ..Report::default()
         };
@@ -111,7 +114,8 @@ fn lease_name(install: &Install) -> String {
 
 pub fn start(install: &Arc<Install>, own: Own, tasks: &mut JoinSet<()>) -> Latest<Peers> {
     let label = format!("{LABEL}={}", install.options.name);
-    let leases = install.follow(Selection::labelled(install.leases(), "Lease", label), tasks);
+    let leases =
+        install.follow(Selection::all(install.leases(), "Lease").with_labels(&label), tasks);
     let (sender, peers) = watch::channel(None);
     let (renewing, since) = watch::channel(None);
     tasks.spawn(report(Arc::clone(install), own, renewing));

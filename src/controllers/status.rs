@@ -19,6 +19,7 @@ use super::replicas::{Peer, Peers};
 use super::reports::permissions::Permissions;
 use super::{Latest, Trouble, latest};
 use crate::cluster::{ApiError, Resource};
+use crate::fair::{self, Flow};
 use crate::model::json::Json;
 use crate::model::kinds::{plural, split_api_version};
 use crate::model::policy::{PolicyKind, Readiness};
@@ -79,11 +80,13 @@ pub async fn run(
             resting.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.verdict)
         };
         let permissions = latest(&permissions);
-        let batch: Vec<_> = outdated(&install, &registered, &peers, permissions.as_deref())
-            .filter(is_rested)
-            .filter(|due| due.is_true(&registered, &peers))
-            .take(BATCH)
-            .collect();
+        let mut all_due = fair::Queue::default();
+        for due in outdated(&install, &registered, &peers, permissions.as_deref()) {
+            if is_rested(&due) && due.is_true(&registered, &peers) {
+                all_due.push(Flow::new(&due.stored.policy.id.namespace, ""), due);
+            }
+        }
+        let batch = Vec::from_iter(std::iter::from_fn(|| all_due.pop()).take(BATCH));
         for due in batch.into_iter().take_while(|_| install.leads()) {
             pace.wait().await;
             let result = due.write(&install).await;

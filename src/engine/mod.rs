@@ -121,7 +121,11 @@ fn run_programs<'a>(
     let (mut last_guard, mut suspended, mut deferred) = (None, false, Vec::new());
     for &program in &programs {
         let first = outcomes.len();
-        cx.budget.start_policy();
+        if program.class.namespaced {
+            cx.budget.start_namespaced_policy();
+        } else {
+            cx.budget.start_policy();
+        }
         cx.trace.begin(&program.policy, "");
         if let Some(guard) = &program.guard {
             let admitted = match last_guard {

@@ -22,6 +22,8 @@ const BLOCKING_BYTES: usize = 16 << 20;
 const POLICY_BYTES: usize = 64 << 20;
 /// Nothing is freed until the request ends, so its policies also have a limit together.
 const REQUEST_BYTES: usize = 96 << 20;
+/// Filling this much memory takes about as long as a step.
+const BYTES_PER_STEP: usize = 64;
 
 /// Where an evaluation runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,8 +67,12 @@ pub struct Budget<'a> {
     /// The steps that each policy gets.
     share: u64,
     steps: Cell<u64>,
-    /// The count of steps at which the running policy has had its share.
+    /// The count of steps at which the running policy started, and at which it has had its share.
+    policy_start: Cell<u64>,
     policy_ends: Cell<u64>,
+    /// The steps that the namespaced policies before the running one have taken, and whether that
+    /// is one too.
+    namespaced: Cell<(u64, bool)>,
     arena: Option<&'a Arena>,
     /// The size of the arena when the first policy started, and when the running one did.
     request_base: usize,
@@ -83,7 +89,9 @@ impl<'a> Budget<'a> {
             is_overloaded: None,
             share: POLICY_STEPS,
             steps: Cell::new(0),
+            policy_start: Cell::new(0),
             policy_ends: Cell::new(POLICY_STEPS),
+            namespaced: Cell::new((0, false)),
             arena: None,
             request_base: 0,
             policy_base: Cell::new(0),
@@ -117,7 +125,24 @@ impl<'a> Budget<'a> {
 
     /// Gives the next policy its own share, so that one costly policy cannot fail the others.
     pub fn start_policy(&self) {
-        self.policy_ends.set(self.steps.get().saturating_add(self.share));
+        self.start(false);
+    }
+
+    /// The same, but the policies of a namespace have two shares together. After those, each has as
+    /// many steps as a light policy takes.
+    pub fn start_namespaced_policy(&self) {
+        self.start(true);
+    }
+
+    #[inline]
+    fn start(&self, is_namespaced: bool) {
+        let (before, was_namespaced) = self.namespaced.get();
+        let taken = if was_namespaced { before + self.policy_steps() } else { before };
+        self.namespaced.set((taken, is_namespaced));
+        let left = (2 * self.share).saturating_sub(taken).max(INLINE_STEPS);
+        let share = if is_namespaced { self.share.min(left) } else { self.share };
+        self.policy_start.set(self.steps.get());
+        self.policy_ends.set(self.steps.get().saturating_add(share));
         self.policy_base.set(self.arena.map_or(0, size));
     }
 
@@ -127,7 +152,7 @@ impl<'a> Budget<'a> {
     }
 
     fn policy_steps(&self) -> u64 {
-        self.steps.get().saturating_sub(self.policy_ends.get() - self.share)
+        self.steps.get() - self.policy_start.get()
     }
 
     #[inline]
@@ -164,7 +189,9 @@ impl<'a> Budget<'a> {
             return Err(Halt::Abandoned);
         }
         if steps > self.policy_ends.get() {
-            return Err(Halt::Limit("50,000,000 steps"));
+            let is_whole_share = self.policy_ends.get() - self.policy_start.get() == self.share;
+            let of_all = "100,000,000 steps for the policies of a namespace";
+            return Err(Halt::Limit(if is_whole_share { "50,000,000 steps" } else { of_all }));
         }
         if bytes.saturating_sub(self.policy_base.get()) > POLICY_BYTES {
             return Err(Halt::Limit("64 MiB of memory"));
@@ -175,6 +202,18 @@ impl<'a> Budget<'a> {
         }
         self.next_check.set(steps + STEPS_PER_CHECK);
         Ok(())
+    }
+
+    /// Charges for memory outside the arena that is about to be taken for a moment.
+    pub fn charge_memory(&self, bytes: usize) -> Result<(), Halt> {
+        if bytes > POLICY_BYTES {
+            return Err(Halt::Limit("64 MiB of memory"));
+        } else if bytes > BLOCKING_BYTES {
+            self.require(Lane::Heavy)?;
+        } else if bytes > INLINE_BYTES {
+            self.require(Lane::Blocking)?;
+        }
+        self.charge(bytes / BYTES_PER_STEP)
     }
 
     /// Halts unless this evaluation runs in `lane` or a heavier one.
@@ -224,6 +263,20 @@ mod tests {
         assert_eq!(budget.charge(10_000), Ok(()));
         overloaded.set(true);
         assert_eq!(budget.charge(10_000), Err(Halt::Move(Lane::Blocking)));
+    }
+
+    #[test]
+    fn the_policies_of_a_namespace_have_two_shares_and_leave_the_others_theirs() {
+        let budget = Budget::offline();
+        let of_all = Err(Halt::Limit("100,000,000 steps for the policies of a namespace"));
+        for (steps, expected) in
+            [(45_000_000, Ok(())), (45_000_000, Ok(())), (11_000_000, of_all), (90_000, Ok(()))]
+        {
+            budget.start_namespaced_policy();
+            assert_eq!(budget.charge(steps), expected);
+        }
+        budget.start_policy();
+        assert_eq!(budget.charge(45_000_000), Ok(()));
     }
 
     fn take(arena: &Arena, mib: usize) {

@@ -26,3 +26,4 @@ pub mod text;
 pub mod trace;
 pub mod unread;
 pub mod vitals;
+pub mod webhook_key;

@@ -2,7 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
+
+use super::webhook_key::Callers;
 
 /// The route that a first registration calls through the API server, and the denial that it gives.
 pub const PROBE_PATH: &str = "/probe";
@@ -23,12 +25,16 @@ pub struct Vitals {
     pub certificate_expiry: AtomicI64,
     /// Secret. Absent while there are no previews.
     pub preview_key: ArcSwapOption<String>,
+    /// Secret. Those whom the stored registration vouches for.
+    pub callers: ArcSwap<Callers>,
     pub leader: AtomicBool,
     /// Whether the stored registration fails to send this replica something that its policies need.
     pub registration_behind: AtomicBool,
     /// The entries of the break-glass switch.
     pub broken_glass: AtomicUsize,
     pub dropped_events: AtomicU64,
+    /// Whether admissions are noted for reports and Events.
+    pub takes_notes: AtomicBool,
     /// Admissions that there was no room to note for reports and Events.
     pub dropped_notes: AtomicU64,
     pub scans: AtomicU64,

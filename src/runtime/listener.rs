@@ -4,10 +4,12 @@
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use futures::future::{AbortHandle, Abortable};
+use hyper::StatusCode;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -20,6 +22,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::certificates::Tls;
 use super::linger::Lingering;
+use super::unproven::{Place, Unproven};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// rustls alone would make a system call for each 4 KiB.
@@ -40,6 +43,7 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let unproven = Unproven::default();
     let (draining, drain) = watch::channel(false);
     let mut stop = pin!(stop);
     loop {
@@ -47,19 +51,25 @@ pub async fn serve(
             () = &mut stop => break,
             accepted = listener.accept() => accepted,
         };
-        let stream = match accepted {
-            Ok((stream, _)) => stream,
+        let (stream, peer) = match accepted {
+            Ok(accepted) => accepted,
+            // Out of file descriptors, most likely, which passes as connections close.
+            Err(_) if unproven.close_one() => {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                continue;
+            }
             Err(error) => {
-                // Out of file descriptors, most likely, which passes as connections close.
                 tracing::warn!(cause = error.to_string(), "cannot accept a connection");
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             }
         };
         let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else { continue };
-        let connection = connect(stream, tls.clone(), router.clone(), drain.clone());
+        let (close, closed) = AbortHandle::new_pair();
+        let place = unproven.add(peer.ip(), close);
+        let connection = connect(stream, place, tls.clone(), router.clone(), drain.clone());
         tokio::spawn(async move {
-            if let Err(error) = connection.await {
+            if let Ok(Err(error)) = Abortable::new(connection, closed).await {
                 tracing::debug!(cause = error.to_string(), "connection closed");
             }
             drop(slot);
@@ -72,18 +82,20 @@ pub async fn serve(
 
 async fn connect(
     stream: TcpStream,
+    place: Place,
     tls: Option<Arc<Tls>>,
     router: Router,
     drain: watch::Receiver<bool>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let Some(tls) = tls else { return converse(stream, false, router, drain).await };
+    // Anybody may call the admin routes, so an answer there proves nothing.
+    let Some(tls) = tls else { return converse(stream, None, false, router, drain).await };
     let tls =
         TlsAcceptor::from(tls.load_full().ok_or_else(|| io::Error::other("no certificate yet"))?);
     let stream = BufReader::with_capacity(READ_AHEAD, Lingering::new(stream));
     let stream = timeout(Duration::from_secs(STALL_SECONDS), tls.accept(stream)).await??;
     let multiplexed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    converse(stream, multiplexed, router, drain).await
+    converse(stream, Some(place), multiplexed, router, drain).await
 }
 
 /// What a connection has done so far. It is looked at once a second, which costs a request far
@@ -95,6 +107,19 @@ struct Activity {
     reads: AtomicU64,
     /// The count of reads when the last request ended.
     reads_answered: AtomicU64,
+    /// Absent where no caller can prove itself.
+    place: Option<Place>,
+    is_proven: AtomicBool,
+}
+
+impl Activity {
+    /// Any other status shows that the caller has passed the check of its key, if there is one.
+    fn note_status(&self, status: StatusCode) {
+        let is_turned_away = matches!(status.as_u16(), 403..=405);
+        if !is_turned_away && !self.is_proven.swap(true, Ordering::Relaxed) {
+            self.place.iter().for_each(Place::give_up);
+        }
+    }
 }
 
 /// Marks the end of a request, also of one whose client has gone.
@@ -109,18 +134,19 @@ impl Drop for Request {
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    place: Option<Place>,
     multiplexed: bool,
     router: Router,
     mut drain: watch::Receiver<bool>,
 ) -> io::Result<()> {
-    let activity = Arc::new(Activity::default());
+    let activity = Arc::new(Activity { place, ..Activity::default() });
     let (router, counted) = (TowerToHyperService::new(router), Arc::clone(&activity));
     let service = service_fn(move |request| {
         counted.started.fetch_add(1, Ordering::Relaxed);
         let (running, response) = (Request(Arc::clone(&counted)), router.call(request));
         async move {
-            let _running = running;
-            response.await
+            let running = running;
+            response.await.inspect(|response| running.0.note_status(response.status()))
         }
     });
     let mut builder = Builder::new(TokioExecutor::new());

@@ -8,6 +8,7 @@ mod linger;
 mod listener;
 pub mod logging;
 mod sources;
+mod unproven;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -101,8 +102,13 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
 
     let lookups = Arc::new(Lookups::new(cluster.as_ref(), options.allowed_services));
     let decisions = options.decision_log.map(DecisionLog::start).transpose()?;
-    let is_shadow = options.settings.share.shadow;
-    let webhook = Webhook::new(options.max_concurrency, Arc::clone(&lookups), is_shadow, decisions);
+    let routes = webhook::Options {
+        max_concurrency: options.max_concurrency,
+        is_shadow: options.settings.share.shadow,
+        // A client certificate is the better proof.
+        requires_key: registration.is_some() && options.client_ca.is_none(),
+    };
+    let webhook = Webhook::new(routes, Arc::clone(&lookups), decisions);
     if let Some(PreviewOptions { time, key }) = options.preview {
         let missing = "--preview-key needs a cluster: give --kubeconfig, or run inside a Pod";
         let ungoverned =

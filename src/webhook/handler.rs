@@ -10,18 +10,18 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, Version, header};
 use axum::response::{IntoResponse, Response};
-use tokio::sync::mpsc::error::TrySendError;
 use tokio::time::{Instant, timeout_at};
 
 use super::Webhook;
 use super::body::{Held, LARGE_BODY};
 use super::decisions::{Decision, Line, Recording};
-use super::pool::Counted;
+use super::metrics::Counted;
 use super::refusal::Refusal;
 use super::review::Review;
 use super::triggers::Triggers;
 use crate::cluster::Inquiry;
 use crate::engine::{self, Answer, Hook};
+use crate::fair::Flow;
 use crate::model::budget::{Budget, Halt, Lane};
 use crate::model::json::Arena;
 use crate::model::lookup::{Lookup, ReadOnly};
@@ -67,43 +67,34 @@ async fn answer(
     request: Request,
     started: Instant,
 ) -> Result<Vec<u8>, Refusal> {
-    if !is_json(request.headers()) {
+    let (head, body) = request.into_parts();
+    webhook.admit_caller(head.uri.path()).await?;
+    if !is_json(&head.headers) {
         return Err(Refusal::ContentType);
     }
-    let patience = patience(request.uri().query());
+    let patience = patience(head.uri.query());
+    // The connection reuses its buffer only once nothing refers to it.
+    drop(head);
     let deadline = started + patience;
-    let body = webhook.bodies.read(request.into_body(), deadline).await?;
+    let body = webhook.bodies.read(body, deadline).await?;
     let mut lane = if body.bytes.len() > LARGE_BODY { Lane::Blocking } else { Lane::Inline };
     let snapshot = webhook.snapshot.load_full().ok_or(Refusal::Unsynced)?;
     let mut call =
         Call { hook, body, snapshot, moment: Moment::now(), inquiry: Inquiry::default() };
-    let mut is_heavy = false;
+    let mut was_heavy = false;
     loop {
-        let asked = Instant::now();
-        // What was too much for a general permit is no lighter in a lane beyond.
-        let room = match is_heavy && lane > Lane::Heavy {
-            true => Some(webhook.permits.acquire(Lane::Heavy, deadline).await?),
-            false => None,
-        };
-        let permit = webhook.permits.acquire(lane, deadline).await?;
-        webhook.metrics.permit_wait.observe(asked.elapsed());
-        let progress = if lane == Lane::Inline {
-            let _permit = permit;
-            call.run(webhook, lane, None)
+        let progress;
+        if lane == Lane::Inline {
+            let asked = Instant::now();
+            let _permit = webhook.permits.general(deadline).await?;
+            webhook.metrics.permit_wait.observe(asked.elapsed());
+            progress = call.run(webhook, lane, None)?;
         } else {
-            let (webhook, abandon) = (Arc::clone(webhook), Abandon::default());
-            let abandoned = Arc::clone(&abandon.0);
-            // The permit goes with the work, which may outlive a client that has left.
-            let work = tokio::task::spawn_blocking(move || {
-                let _permits = (permit, room);
-                (call.run(&webhook, lane, Some(&abandoned)), call)
-            });
-            let joined = timeout_at(deadline, work).await.map_err(|_| Refusal::Deadline)?;
-            let progress;
-            (progress, call) = joined.map_err(|_| Refusal::Internal)?;
-            progress
-        };
-        match progress? {
+            // Boxed, so that ordinary requests do not carry its state.
+            (progress, call) =
+                Box::pin(call.run_on_thread(webhook, lane, was_heavy, deadline)).await?;
+        }
+        match progress {
             Progress::Answered { body, triggers, line } => {
                 if let Some(triggers) = triggers {
                     Box::pin(triggers.record(webhook, deadline)).await?;
@@ -114,20 +105,22 @@ async fn answer(
                 return Ok(body);
             }
             Progress::Halted(Halt::Move(heavier)) => {
-                call.body.may_wait()?;
-                is_heavy |= heavier == Lane::Heavy;
+                was_heavy |= heavier == Lane::Heavy;
                 lane = heavier;
             }
             Progress::Halted(Halt::Suspended) => {
+                let flow = call.body.flow();
                 // The last tenth is kept for the evaluation that turns a slow lookup into a verdict.
-                let fetch = call.inquiry.fetch(&webhook.lookups, deadline - patience / 10);
+                let fetch = call.inquiry.fetch(&webhook.lookups, flow, deadline - patience / 10);
                 // Boxed, so that requests without lookups do not carry its state.
                 if !Box::pin(fetch).await {
                     return Err(Refusal::Internal);
                 }
             }
             Progress::Halted(Halt::Unread) => return Err(Refusal::Internal),
-            Progress::Halted(Halt::Abandoned | Halt::Limit(_)) => return Err(Refusal::Deadline),
+            // It has made way for another namespace, and waits for its next turn.
+            Progress::Halted(Halt::Abandoned) => {}
+            Progress::Halted(Halt::Limit(_)) => return Err(Refusal::Deadline),
         }
     }
 }
@@ -157,6 +150,28 @@ enum Progress {
 }
 
 impl Call {
+    async fn run_on_thread(
+        mut self,
+        webhook: &Arc<Webhook>,
+        lane: Lane,
+        was_heavy: bool,
+        deadline: Instant,
+    ) -> Result<(Progress, Self), Refusal> {
+        let flow = self.body.may_wait()?;
+        let asked = Instant::now();
+        let permit = webhook.permits.thread(lane, was_heavy, flow, deadline).await?;
+        webhook.metrics.permit_wait.observe(asked.elapsed());
+        let _abandon = Abandon(permit.interrupt());
+        let webhook = Arc::clone(webhook);
+        // The permit goes with the work, which may outlive a client that has left.
+        let work = tokio::task::spawn_blocking(move || {
+            let progress = self.run(&webhook, lane, Some(&permit.interrupt()))?;
+            Ok((progress, self))
+        });
+        let joined = timeout_at(deadline, work).await.map_err(|_| Refusal::Deadline)?;
+        joined.map_err(|_| Refusal::Internal)?
+    }
+
     fn run(
         &self,
         webhook: &Webhook,
@@ -172,7 +187,8 @@ impl Call {
         let Some(review) = review? else {
             return Ok(Progress::Halted(Halt::Move(Lane::Heavy)));
         };
-        let is_overloaded = || lane == Lane::Inline && webhook.permits.is_overloaded();
+        let is_overloaded =
+            || lane == Lane::Inline && webhook.permits.is_overloaded(|| self.body.flow());
         let budget = &Budget::new(lane, abandoned).watching(&arena).hasty_if(&is_overloaded);
         let lookup = self.inquiry.lookup(&webhook.lookups, &self.snapshot.library, &arena);
         let read_only = ReadOnly(&lookup);
@@ -211,13 +227,13 @@ impl Call {
         }
         if let Some(notes) = webhook.notes.get() {
             evaluation.count(answer.denial.is_some());
-            // Without room, as in a flood, nothing is built.
-            match evaluation.is_noteworthy(&answer).then(|| notes.try_reserve()) {
-                Some(Ok(place)) => place.send(evaluation.note(answer.denial.is_some())),
-                Some(Err(TrySendError::Full(()))) => {
+            if webhook.vitals.takes_notes.load(Ordering::Relaxed)
+                && evaluation.is_noteworthy(&answer)
+            {
+                let flow = Flow::new(review.request.namespace, review.request.resource.name);
+                if notes.send_with(flow, || evaluation.note(answer.denial.is_some())).is_err() {
                     webhook.vitals.dropped_notes.fetch_add(1, Ordering::Relaxed);
                 }
-                None | Some(Err(TrySendError::Closed(()))) => {}
             }
         }
         let body = review.respond(&answer).map_err(|_| Refusal::Internal)?;

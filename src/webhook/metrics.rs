@@ -91,6 +91,22 @@ impl Metrics {
     }
 }
 
+/// Adds one to a count for as long as it lives.
+pub struct Counted<'c>(&'c AtomicUsize);
+
+impl<'c> Counted<'c> {
+    /// Also returns the count before this one.
+    pub fn new(count: &'c AtomicUsize) -> (Self, usize) {
+        (Self(count), count.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 fn is_kind_name(name: &str) -> bool {
     name.len() <= 63
         && name != "other"

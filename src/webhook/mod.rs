@@ -3,13 +3,14 @@
 
 mod admin;
 mod body;
+mod caller;
 mod decisions;
 mod denials;
 mod exporter;
 mod handler;
+mod lane;
 mod metrics;
 mod permits;
-mod pool;
 mod preview;
 mod probe;
 mod refusal;
@@ -32,10 +33,12 @@ pub use review::Review;
 
 use crate::cluster::Lookups;
 use crate::engine::{Hook, Note};
+use crate::fair::channel::Channel;
 use crate::model::background::Recorder;
 use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
 use crate::model::snapshot::Snapshot;
 use crate::model::vitals::{PREVIEW_PATH, PROBE_PATH, Vitals};
+use crate::model::webhook_key;
 
 /// What the routes share with each other and with the runtime.
 pub struct Webhook {
@@ -46,26 +49,36 @@ pub struct Webhook {
     pub metrics: metrics::Metrics,
     pub vitals: Arc<Vitals>,
     /// Where admissions are noted, if the controllers run.
-    pub notes: OnceLock<tokio::sync::mpsc::Sender<Note>>,
+    pub notes: OnceLock<Arc<Channel<Note>>>,
     /// Set where the controllers run.
     pub recorder: OnceLock<Arc<dyn Recorder>>,
     /// Set where they are on.
     pub previews: OnceLock<Arc<Previews>>,
     pub decisions: Option<DecisionLog>,
+    /// Absent where whoever can connect is served.
+    caller_check: Option<caller::CallerCheck>,
     lookups: Arc<Lookups>,
     permits: permits::Permits,
-    bodies: body::Allowance,
+    bodies: body::Bodies,
     denials: denials::DenialLog,
     shadow: Option<shadow::Shadow>,
 }
 
+/// How the routes are to behave.
+pub struct Options {
+    pub max_concurrency: usize,
+    pub is_shadow: bool,
+    /// Whether a call needs the key of the registration.
+    pub requires_key: bool,
+}
+
 impl Webhook {
     pub fn new(
-        max_concurrency: usize,
+        options: Options,
         lookups: Arc<Lookups>,
-        is_shadow: bool,
         decisions: Option<DecisionLog>,
     ) -> Arc<Self> {
+        let Options { max_concurrency, is_shadow, requires_key } = options;
         Arc::new(Self {
             snapshot: ArcSwapOption::empty(),
             draining: AtomicBool::new(false),
@@ -75,12 +88,20 @@ impl Webhook {
             recorder: OnceLock::new(),
             previews: OnceLock::new(),
             decisions,
+            caller_check: requires_key.then(Default::default),
             lookups,
             permits: permits::Permits::new(max_concurrency),
-            bodies: body::Allowance::default(),
+            bodies: body::Bodies::default(),
             denials: denials::DenialLog::default(),
             shadow: is_shadow.then(Default::default),
         })
+    }
+
+    async fn admit_caller(&self, path: &str) -> Result<(), refusal::Refusal> {
+        match &self.caller_check {
+            Some(check) => check.admit(&self.vitals, path).await,
+            None => Ok(()),
+        }
     }
 
     fn why_unready(&self) -> Option<&'static str> {
@@ -96,7 +117,8 @@ impl Webhook {
     }
 }
 
-/// `/validate` and `/mutate` run every hook class, and each class has a path of its own.
+/// `/validate` and `/mutate` run every hook class, and each class has a path of its own. Each
+/// path may end in a key.
 pub fn router(webhook: &Arc<Webhook>, own_hooks: &[&'static OwnHook]) -> Router {
     let mut routes = Vec::new();
     for phase in Phase::ALL {
@@ -107,18 +129,20 @@ pub fn router(webhook: &Arc<Webhook>, own_hooks: &[&'static OwnHook]) -> Router 
     }
     let classes = HookClass::shared().chain(own_hooks.iter().map(|own| own.class()));
     routes.extend(classes.map(|class| (class.path(), Hook::only(class))));
+    let keyed = |path: &str| format!("{path}{}{{key}}", webhook_key::SEPARATOR);
     let mut router = Router::new();
     for (path, hook) in routes {
         let webhook = Arc::clone(webhook);
         let handler = move |request: Request| handler::admit(webhook, hook, request);
-        router = router.route(&path, post(handler));
+        router = router.route(&keyed(&path), post(handler.clone())).route(&path, post(handler));
     }
     let shared = Arc::clone(webhook);
     let handler = move |request: Request| preview::answer(shared, request);
     router = router.route(&format!("{PREVIEW_PATH}{{key}}"), post(handler));
     let webhook = Arc::clone(webhook);
+    let handler = move |request: Request| probe::answer(webhook, request);
     router =
-        router.route(PROBE_PATH, post(move |request: Request| probe::answer(webhook, request)));
+        router.route(&keyed(PROBE_PATH), post(handler.clone())).route(PROBE_PATH, post(handler));
     let unknown =
         (axum::http::StatusCode::NOT_FOUND, "no such route; POST to /validate or /mutate\n");
     // With its state given, a router builds each route once, instead of for each request.

@@ -20,8 +20,9 @@ use crate::model::json::Arena;
 use crate::model::vitals::PROBE_ANSWER;
 
 pub async fn answer(webhook: Arc<Webhook>, request: Request) -> Result<impl IntoResponse, Refusal> {
-    let deadline = Instant::now() + Duration::from_secs(5);
-    let body = webhook.bodies.read(request.into_body(), deadline).await?;
+    let (head, body) = request.into_parts();
+    webhook.admit_caller(head.uri.path()).await?;
+    let body = webhook.bodies.read(body, Instant::now() + Duration::from_secs(5)).await?;
     let foreign = || Refusal::Malformed("this route takes only usher's own probe".to_owned());
     if body.bytes.len() > LARGE_BODY {
         return Err(foreign());

@@ -6,6 +6,8 @@ use axum::response::{IntoResponse, Response};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
+    #[error("only the API server may call usher, at the path that is registered")]
+    UnknownCaller,
     #[error("the content type must be application/json")]
     ContentType,
     #[error("the body is past the limit of 16 MiB")]
@@ -35,7 +37,7 @@ pub enum Refusal {
 
 impl Refusal {
     /// The values of the `cause` label.
-    pub const CAUSES: [&str; 9] = [
+    pub const CAUSES: [&str; 10] = [
         "content_type",
         "too_large",
         "stalled",
@@ -45,10 +47,14 @@ impl Refusal {
         "deadline",
         "internal",
         "unrecorded",
+        "unknown_caller",
     ];
 
     pub fn leaves_body_unread(&self) -> bool {
-        matches!(self, Self::ContentType | Self::TooLarge | Self::Stalled | Self::NoRoom)
+        matches!(
+            self,
+            Self::UnknownCaller | Self::ContentType | Self::TooLarge | Self::Stalled | Self::NoRoom
+        )
     }
 
     /// The position in [`Self::CAUSES`], and the status.
@@ -65,6 +71,7 @@ impl Refusal {
             Self::Internal => (7, StatusCode::INTERNAL_SERVER_ERROR),
             // The API server passes on the text of this status, and not that of 503.
             Self::Unrecorded(_) => (8, StatusCode::INTERNAL_SERVER_ERROR),
+            Self::UnknownCaller => (9, StatusCode::FORBIDDEN),
         }
     }
 }

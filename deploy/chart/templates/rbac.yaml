@@ -168,6 +168,11 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ $name }}-break-glass]
     verbs: [list, watch]
+  # The key without which a GenerateRequest tells no secret.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}-generate-key]
+    verbs: [list, watch, create, patch]
   {{- if not .Values.certificates.certManager.enabled }}
   - apiGroups: [""]
     resources: [secrets]

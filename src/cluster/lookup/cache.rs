@@ -46,7 +46,8 @@ struct Running {
 
 pub struct Caches {
     caller: Arc<Caller>,
-    bytes: Arc<Quota>,
+    bytes: Quota,
+    places: Quota,
     views: ArcSwap<Views>,
     running: Mutex<HashMap<Source, Running>>,
 }
@@ -54,7 +55,8 @@ pub struct Caches {
 impl Caches {
     pub fn new(caller: Arc<Caller>) -> Self {
         let bytes = Quota::new(256 << 20, "256 MiB for all caches");
-        Self { caller, bytes, views: ArcSwap::default(), running: Mutex::default() }
+        let places = Quota::new(MAX_CACHES, "128 caches");
+        Self { caller, bytes, places, views: ArcSwap::default(), running: Mutex::default() }
     }
 
     pub fn views(&self) -> Arc<Views> {
@@ -69,9 +71,8 @@ impl Caches {
             cache.used.store(true, Ordering::Relaxed);
             return Some(cache.settled.clone());
         }
-        if running.len() >= MAX_CACHES && source.is_one_of_many() {
-            return None;
-        }
+        let place = self.places.share(source.flow());
+        place.take(usize::from(source.is_one_of_many())).ok()?;
         let (used, (sender, settled)) = (Arc::new(AtomicBool::new(false)), watch::channel(false));
         running
             .insert(source.clone(), Running { used: Arc::clone(&used), settled: settled.clone() });
@@ -79,6 +80,7 @@ impl Caches {
         drop(running);
         let slot = Slot { caches: Arc::clone(self), source: source.clone(), used, settled: sender };
         tokio::spawn(async move {
+            let _place = place;
             tokio::select! {
                 () = feed::run(&slot, &slot.caches.caller, &slot.caches.bytes) => {}
                 () = slot.falls_idle() => {}
@@ -139,8 +141,9 @@ mod tests {
     async fn caches_are_bounded_and_stop_when_unused() {
         let caches = Arc::new(Caches::new(Arc::new(Caller::new(None, Vec::new()))));
         let map = |n: usize| Source::ConfigMap { namespace: "a".into(), name: n.to_string() };
-        assert!((0..MAX_CACHES).all(|n| caches.start(&map(n)).is_some()));
-        assert!(caches.start(&map(MAX_CACHES)).is_none());
+        assert_eq!((0..MAX_CACHES).filter_map(|n| caches.start(&map(n))).count(), 97);
+        let elsewhere = |n: usize| Source::ConfigMap { namespace: n.to_string(), name: "a".into() };
+        assert_eq!((0..MAX_CACHES).filter_map(|n| caches.start(&elsewhere(n))).count(), 30);
         assert!(caches.start(&Source::Namespaces).is_some());
 
         caches.start(&map(0));

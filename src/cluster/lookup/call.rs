@@ -15,9 +15,10 @@ use super::quota::Share;
 use super::{past_the_limit, service};
 use crate::cluster::Cluster;
 use crate::model::discovery::Discovery;
-use crate::model::json::{self, Arena, Json};
+use crate::model::json::{self, Arena, Json, ParseError, stored};
 use crate::model::lookup::{Call, Destination};
 use crate::model::text::shorten;
+use crate::model::webhook_key;
 
 const MAX_ANSWER: usize = 16 << 20;
 pub const ONE_ANSWER: &str = "16 MiB for one answer";
@@ -117,10 +118,11 @@ impl Caller {
             Some(service) => self.ask_service(call, service, bytes).await?,
             None => self.ask_api_server(call, bytes).await?,
         };
+        let parser = if call.service.is_some() { json::parse } else { stored::parse_answer };
         if answer.len() <= LARGE_ANSWER {
-            return parse(&answer, keep);
+            return parse(&answer, parser, keep);
         }
-        let parsed = tokio::task::spawn_blocking(move || parse(&answer, keep)).await;
+        let parsed = tokio::task::spawn_blocking(move || parse(&answer, parser, keep)).await;
         parsed.map_err(|_| "the answer could not be read".to_owned())?
     }
 
@@ -141,7 +143,8 @@ impl Caller {
         // The server's own words name the object that is missing, or the right that is.
         let status = Some(&answer).filter(|answer| answer.len() <= LARGE_ANSWER);
         let message = status.and_then(|status| {
-            parse(status, |json| shorten(json.at("message").text(), 1024).into_owned()).ok()
+            let message = |json: Json<'_>| webhook_key::redact(json.at("message").text());
+            Some(shorten(&parse(status, json::parse, message).ok()?, 1024).into_owned())
         });
         Err(message.filter(|message| !message.is_empty()).unwrap_or_else(|| refusal(head.status)))
     }
@@ -202,8 +205,12 @@ where
     failure
 }
 
-fn parse<T>(answer: &[u8], keep: impl FnOnce(Json<'_>) -> T) -> Result<T, String> {
+fn parse<T>(
+    answer: &[u8],
+    parser: for<'a> fn(&'a Arena, &'a str) -> Result<Json<'a>, ParseError>,
+    keep: impl FnOnce(Json<'_>) -> T,
+) -> Result<T, String> {
     let arena = Arena::new();
     let text = str::from_utf8(answer).map_err(|_| "the answer is not UTF-8")?;
-    json::parse(&arena, text).map(keep).map_err(|error| format!("the answer is no JSON: {error}"))
+    parser(&arena, text).map(keep).map_err(|error| format!("the answer is no JSON: {error}"))
 }

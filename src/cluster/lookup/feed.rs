@@ -3,13 +3,10 @@
 //! At the first failure the view is withdrawn, and it comes back only from a fresh list or answer.
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use kube::api::{ApiResource, DynamicObject, ResourceExt};
-use kube::runtime::watcher::{self, Event};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cache::Slot;
@@ -18,7 +15,8 @@ use super::past_the_limit;
 use super::quota::{Quota, Share};
 use super::source::{self, Objects, RBAC, Resource, Source, View, kind_in};
 use crate::cluster::backoff::Backoff;
-use crate::cluster::watch::{config, to_json};
+use crate::cluster::list_watch::ListWatch;
+use crate::cluster::{Change, Cluster, Selection};
 use crate::model::json::{Arena, Json, OwnedJson};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -28,8 +26,11 @@ const REDISCOVER: Duration = Duration::from_secs(10 * 60);
 /// The least time between two views, each of which costs a pass over the objects.
 const PACE: Duration = Duration::from_millis(20);
 
+/// The changes that may wait, and that one view may take in.
+const BATCH: usize = 256;
+
 /// Never returns.
-pub async fn run(slot: &Slot, caller: &Caller, bytes: &Arc<Quota>) {
+pub async fn run(slot: &Slot, caller: &Caller, bytes: &Quota) {
     let (feed, mut backoff) = (Feed { slot, caller, bytes }, Backoff::up_to(LONGEST_RETRY));
     let mut logged = String::new();
     loop {
@@ -63,7 +64,7 @@ fn name(source: &Source) -> String {
 struct Feed<'f> {
     slot: &'f Slot,
     caller: &'f Caller,
-    bytes: &'f Arc<Quota>,
+    bytes: &'f Quota,
 }
 
 impl Feed<'_> {
@@ -100,7 +101,7 @@ impl Feed<'_> {
     }
 
     fn share(&self) -> Share {
-        self.bytes.share_up_to(64 << 20, "64 MiB for one cache")
+        self.bytes.share(self.slot.source.flow()).up_to(64 << 20, "64 MiB for one cache")
     }
 
     async fn call(&self, call: &Outgoing, bytes: &Share) -> Result<OwnedJson, String> {
@@ -119,17 +120,26 @@ impl Feed<'_> {
 
     /// Watches the object of this `name`, or all of them if it is empty.
     async fn watch(&self, of: &Resource, kind: &str, name: &str) -> Result<Infallible, String> {
-        let client = self.caller.cluster.clone().ok_or(NO_CLUSTER)?;
-        let (api, resource) = of.api(client, kind);
-        let config = match name {
-            "" => config(),
-            name => config().fields(&format!("metadata.name={name}")),
+        let cluster = Cluster { client: self.caller.cluster.clone().ok_or(NO_CLUSTER)? };
+        let selection = match name {
+            "" => Selection::all(of.clone(), kind),
+            name => Selection::named(of.clone(), kind, name),
         };
-        let mut batches = pin!(watcher::watcher(api, config).ready_chunks(256));
+        let (sender, changes) = mpsc::channel(BATCH);
+        let report = |change| async { drop(sender.send(change).await) };
+        let mut objects = ListWatch::new(&cluster, &selection);
+        tokio::select! {
+            error = objects.follow(&report) => Err(error.message),
+            ended = self.publish(changes) => ended,
+        }
+    }
+
+    async fn publish(&self, mut changes: mpsc::Receiver<Change>) -> Result<Infallible, String> {
         let source = self.slot.source.clone();
-        let mut kept =
-            Kept { source, resource, objects: Objects::new(), bytes: self.share(), synced: false };
-        while let Some(batch) = batches.next().await {
+        let mut kept = Kept { source, objects: Objects::new(), bytes: self.share(), synced: false };
+        loop {
+            let mut batch = Vec::new();
+            changes.recv_many(&mut batch, BATCH).await;
             let work = tokio::task::spawn_blocking(move || (kept.apply(batch), kept));
             let view;
             (view, kept) = work.await.map_err(|error| error.to_string())?;
@@ -138,14 +148,12 @@ impl Feed<'_> {
                 sleep(PACE).await;
             }
         }
-        Err("the watch ended".to_owned())
     }
 }
 
 /// The essentials of the objects of one watch.
 struct Kept {
     source: Source,
-    resource: ApiResource,
     objects: Objects,
     bytes: Share,
     synced: bool,
@@ -153,28 +161,32 @@ struct Kept {
 
 impl Kept {
     /// The new view, if there is one.
-    fn apply(
-        &mut self,
-        batch: Vec<watcher::Result<Event<DynamicObject>>>,
-    ) -> Result<Option<View>, String> {
+    fn apply(&mut self, batch: Vec<Change>) -> Result<Option<View>, String> {
         let mut changed = false;
-        for event in batch {
-            match event.map_err(|error| error.to_string())? {
-                Event::Init if self.synced => return Err("the watch lost its place".to_owned()),
-                Event::Init => {}
-                Event::InitDone => (self.synced, changed) = (true, true),
-                Event::InitApply(object) | Event::Apply(object) => {
-                    changed |= self.insert(object)?
+        for change in batch {
+            match change {
+                Change::RelistStarted if self.synced => {
+                    return Err("the watch lost its place".to_owned());
                 }
-                Event::Delete(object) => changed |= self.remove(&key(&object)),
+                Change::RelistStarted => self.clear(),
+                Change::RelistEnded => (self.synced, changed) = (true, true),
+                Change::Applied(object) => changed |= self.insert(object.get())?,
+                Change::Deleted(object) => changed |= self.remove(&key(object.get())),
+                Change::Healthy(_) => {}
             }
         }
         Ok((changed && self.synced).then(|| self.source.view(&self.objects)))
     }
 
-    fn insert(&mut self, object: DynamicObject) -> Result<bool, String> {
-        let (key, whole, arena) = (key(&object), to_json(object, &self.resource), Arena::new());
-        let essentials = self.source.essentials(&arena, whole.get());
+    fn clear(&mut self) {
+        for object in std::mem::take(&mut self.objects).into_values() {
+            self.bytes.give_back(size(object.get()));
+        }
+    }
+
+    fn insert(&mut self, object: Json<'_>) -> Result<bool, String> {
+        let (key, arena) = (key(object), Arena::new());
+        let essentials = self.source.essentials(&arena, object);
         if self.objects.get(&*key).is_some_and(|known| known.get() == essentials) {
             return Ok(false);
         }
@@ -189,8 +201,9 @@ impl Kept {
     }
 }
 
-fn key(object: &DynamicObject) -> String {
-    source::key(&object.namespace().unwrap_or_default(), &object.name_any())
+fn key(object: Json<'_>) -> String {
+    let metadata = object.at("metadata");
+    source::key(metadata.at("namespace").text(), metadata.at("name").text())
 }
 
 /// About the bytes that a value takes.

@@ -16,6 +16,7 @@ use super::call::Outgoing;
 use super::quota::Share;
 use super::source::{Source, View};
 use super::{Lookups, pages, past_the_limit};
+use crate::fair::Flow;
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
 use crate::model::library::Library;
@@ -91,21 +92,21 @@ impl Inquiry {
         if self.fetched.len() + noted >= MAX_CALLS {
             return Err(past_the_limit("256 calls for one request"));
         }
-        let share = || lookups.fetched_bytes.share_up_to(32 << 20, "32 MiB for one request");
+        let share = || lookups.fetched_bytes.share(None).up_to(32 << 20, "32 MiB for one request");
         self.bytes.get_or_init(share).take(call.size())
     }
 
     /// Fetches all that was noted, at once, and returns before `end`. False if nothing was noted,
     /// so that another round would end as the last did.
-    pub async fn fetch(&mut self, lookups: &Lookups, end: Instant) -> bool {
+    pub async fn fetch(&mut self, lookups: &Lookups, flow: Flow, end: Instant) -> bool {
         let noted = std::mem::take(self.noted.get_mut());
-        let (false, Some(bytes)) = (noted.is_empty(), self.bytes.get()) else { return false };
+        let (false, Some(bytes)) = (noted.is_empty(), self.bytes.get_mut()) else { return false };
         // One call that hangs must leave time for those that other policies have yet to ask for.
         let time = end.saturating_duration_since(Instant::now()) * 2 / 3;
-        let place = lookups.parked.share();
+        let place = lookups.parked.share(Some(flow));
         let parked = match time < SHORTEST_ROUND {
             true => Err(past_the_limit("time under the timeout of the request")),
-            false => place.take(1),
+            false => place.take(1).and_then(|()| bytes.assign(flow)),
         };
         if let Err(cause) = parked {
             self.exhausted = Some(cause);
@@ -114,7 +115,8 @@ impl Inquiry {
         let share = || {
             lookups
                 .listed_bytes
-                .share_up_to(128 << 20, "128 MiB for the paged lists of one request")
+                .share(Some(flow))
+                .up_to(128 << 20, "128 MiB for the paged lists of one request")
         };
         let bytes = Shares { fetched: bytes, listed: self.listed_bytes.get_or_init(share) };
         let answers = join_all(noted.iter().map(|wanted| async move {
@@ -195,13 +197,17 @@ mod tests {
         let mut inquiry = Inquiry::default();
         assert!((0..MAX_CALLS).all(|n| ask(&inquiry, n) == Err(Halt::Suspended)));
         assert_eq!(ask(&inquiry, MAX_CALLS), past("256 calls for one request"));
-        assert!(inquiry.fetch(&lookups, Instant::now()).await);
+        assert!(inquiry.fetch(&lookups, Flow::new("", ""), Instant::now()).await);
         assert_eq!(ask(&inquiry, 0), past("time under the timeout of the request"));
 
-        let (mut inquiry, others) = (Inquiry::default(), lookups.parked.share());
+        let (mut inquiry, others) = (Inquiry::default(), lookups.parked.share(None));
         others.take(512).unwrap();
         assert_eq!(ask(&inquiry, 0), Err(Halt::Suspended));
-        assert!(inquiry.fetch(&lookups, Instant::now() + Duration::from_secs(9)).await);
+        assert!(
+            inquiry
+                .fetch(&lookups, Flow::new("", ""), Instant::now() + Duration::from_secs(9))
+                .await
+        );
         assert_eq!(ask(&inquiry, 0), past("512 requests that wait for lookups"));
         assert_eq!(lookups.calls(), 0);
     }

@@ -28,6 +28,7 @@ use self::cache::Caches;
 use self::call::Caller;
 use self::quota::Quota;
 use super::Cluster;
+use crate::fair::Flow;
 use crate::model::budget::{Budget, Halt};
 use crate::model::json::Arena;
 use crate::model::library::Library;
@@ -38,9 +39,9 @@ use crate::model::moment::Moment;
 pub struct Lookups {
     caller: Arc<Caller>,
     caches: Arc<Caches>,
-    parked: Arc<Quota>,
-    fetched_bytes: Arc<Quota>,
-    listed_bytes: Arc<Quota>,
+    parked: Quota,
+    fetched_bytes: Quota,
+    listed_bytes: Quota,
 }
 
 impl Lookups {
@@ -64,13 +65,15 @@ impl Lookups {
         mut round: impl FnMut(&Arena, &Budget<'_>, &dyn Lookup, &Moment) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
         let (mut inquiry, moment, end) = (Inquiry::default(), Moment::now(), Instant::now() + time);
+        // No namespace has this name, so none competes with this work for its own share.
+        let flow = Flow::new("usher/controllers", "");
         loop {
             let ended = {
                 let arena = Arena::new();
                 let budget = Budget::offline().watching(&arena);
                 round(&arena, &budget, &inquiry.lookup(self, library, &arena), &moment)
             };
-            if !matches!(ended, Err(Halt::Suspended)) || !inquiry.fetch(self, end).await {
+            if !matches!(ended, Err(Halt::Suspended)) || !inquiry.fetch(self, flow, end).await {
                 return ended;
             }
         }

@@ -1,7 +1,5 @@
 //! Lists a resource page by page, and keeps only a row of each object.
 
-use std::sync::Arc;
-
 use super::call::{Caller, ONE_ANSWER, Outgoing};
 use super::feed::size;
 use super::past_the_limit;
@@ -29,7 +27,7 @@ pub async fn list(
     caller: &Caller,
     call: &Outgoing,
     columns: &Columns,
-    quota: &Arc<Quota>,
+    quota: &Quota,
     kept: &Share,
 ) -> Result<Vec<OwnedJson>, String> {
     let (mut pages, mut cursor) = (Vec::new(), Cursor::new(PAGE_OBJECTS));
@@ -39,7 +37,9 @@ pub async fn list(
             call.accept = METADATA;
         }
         let columns = columns.clone();
-        let page = match caller.send(&call, &quota.share(), move |list| read(list, &columns)).await
+        let page = match caller
+            .send(&call, &quota.share(kept.flow()), move |list| read(list, &columns))
+            .await
         {
             // Annotations can make even metadata large.
             Err(cause) if cause == past_the_limit(ONE_ANSWER) && cursor.shrink() => continue,
@@ -116,7 +116,15 @@ mod tests {
         for need in &needs {
             assert!(inquiry.lookup(&lookups, &library, &arena).get(need).is_err());
         }
-        assert!(inquiry.fetch(&lookups, Instant::now() + Duration::from_secs(600)).await);
+        assert!(
+            inquiry
+                .fetch(
+                    &lookups,
+                    crate::fair::Flow::new("", ""),
+                    Instant::now() + Duration::from_secs(600)
+                )
+                .await
+        );
 
         let lookup = inquiry.lookup(&lookups, &library, &arena);
         let [whole, cut, row] = needs.map(|need| lookup.get(&need).unwrap());

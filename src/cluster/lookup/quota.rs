@@ -1,65 +1,64 @@
-//! A bounded amount that many holders share, and that each gives back when it is dropped.
+//! The limits of lookups, each with the words for a lookup that is past it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::past_the_limit;
+use crate::fair::{Allowance, Claim, Flow};
 
+/// An amount that the lookups of all namespaces share fairly.
 pub struct Quota {
-    used: AtomicUsize,
-    limit: usize,
+    allowance: Arc<Allowance>,
     /// The limit in words.
     name: &'static str,
 }
 
+/// A part of a [`Quota`], with a limit of its own. It is given back when it is dropped.
+pub struct Share {
+    claim: Claim,
+    quota: &'static str,
+    limit: usize,
+    name: &'static str,
+}
+
 impl Quota {
-    pub fn new(limit: usize, name: &'static str) -> Arc<Self> {
-        Arc::new(Self { used: AtomicUsize::new(0), limit, name })
+    pub fn new(limit: usize, name: &'static str) -> Self {
+        Self { allowance: Allowance::new(limit), name }
     }
 
     pub fn used(&self) -> usize {
-        self.used.load(Relaxed)
+        self.allowance.used()
     }
 
-    /// An empty share that may grow up to the whole.
-    pub fn share(self: &Arc<Self>) -> Share {
-        self.share_up_to(usize::MAX, "")
+    /// An empty share. One of no flow may grow up to the whole.
+    pub fn share(&self, flow: Option<Flow>) -> Share {
+        Share { claim: self.allowance.claim(flow), quota: self.name, limit: usize::MAX, name: "" }
     }
-
-    pub fn share_up_to(self: &Arc<Self>, limit: usize, name: &'static str) -> Share {
-        Share { own: Self { used: AtomicUsize::new(0), limit, name }, whole: Arc::clone(self) }
-    }
-
-    fn take(&self, amount: usize) -> Result<(), String> {
-        let grow = |used: usize| used.checked_add(amount).filter(|used| *used <= self.limit);
-        self.used.fetch_update(Relaxed, Relaxed, grow).map_err(|_| past_the_limit(self.name))?;
-        Ok(())
-    }
-}
-
-pub struct Share {
-    own: Quota,
-    whole: Arc<Quota>,
 }
 
 impl Share {
+    pub fn up_to(self, limit: usize, name: &'static str) -> Self {
+        Self { limit, name, ..self }
+    }
+
+    pub fn flow(&self) -> Option<Flow> {
+        self.claim.flow()
+    }
+
     pub fn take(&self, amount: usize) -> Result<(), String> {
-        self.own.take(amount)?;
-        self.whole.take(amount).inspect_err(|_| {
-            self.own.used.fetch_sub(amount, Relaxed);
-        })
+        if self.claim.amount().saturating_add(amount) > self.limit {
+            return Err(past_the_limit(self.name));
+        }
+        self.claim.grow(amount).map_err(|_| past_the_limit(self.quota))
     }
 
     /// `amount` must have been taken.
     pub fn give_back(&self, amount: usize) {
-        self.own.used.fetch_sub(amount, Relaxed);
-        self.whole.used.fetch_sub(amount, Relaxed);
+        self.claim.shrink(amount);
     }
-}
 
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.give_back(self.own.used());
+    /// Makes a share of no flow count as that of `flow`.
+    pub fn assign(&mut self, flow: Flow) -> Result<(), String> {
+        self.claim.assign(flow).map_err(|_| past_the_limit(self.quota))
     }
 }
 
@@ -70,7 +69,7 @@ mod tests {
     #[test]
     fn the_limit_that_is_met_is_named() {
         let quota = Quota::new(10, "ten");
-        let (small, large) = (quota.share_up_to(4, "four"), quota.share());
+        let (small, large) = (quota.share(None).up_to(4, "four"), quota.share(None));
         assert_eq!(small.take(5).unwrap_err(), "the lookup is past the limit of four");
         large.take(8).unwrap();
         assert_eq!(small.take(3).unwrap_err(), "the lookup is past the limit of ten");

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::call::Outgoing;
 use super::roles::Bindings;
+use crate::cluster::list_watch::without_managed_fields;
 use crate::cluster::objects::segment;
+use crate::fair::Flow;
 use crate::model::discovery::Discovery;
 use crate::model::json::{Arena, Json, OwnedJson};
 use crate::model::table::{Columns, Row};
@@ -123,6 +125,15 @@ impl Source {
         )
     }
 
+    /// The namespace that the cache is within. Absent for one that is for the whole cluster.
+    pub fn flow(&self) -> Option<Flow> {
+        let (Self::ConfigMap { namespace, .. } | Self::Objects(Resource { namespace, .. })) = self
+        else {
+            return None;
+        };
+        (!namespace.is_empty()).then(|| Flow::new(namespace, ""))
+    }
+
     /// As much of a watched object as is ever read.
     pub fn essentials<'a>(&self, arena: &'a Arena, object: Json<'a>) -> Json<'a> {
         match self {
@@ -165,10 +176,6 @@ fn as_watched(list: Json<'_>) -> View {
         without_managed_fields(&arena, typed.with(&arena, "kind", item.get("kind").unwrap_or(kind)))
     });
     View::of(Json::array(&arena, &items.collect::<Vec<_>>()))
-}
-
-pub fn without_managed_fields<'a>(arena: &'a Arena, object: Json<'a>) -> Json<'a> {
-    object.with(arena, "metadata", object.at("metadata").without(arena, "managedFields"))
 }
 
 impl View {

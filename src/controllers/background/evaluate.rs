@@ -121,7 +121,8 @@ impl Term<'_> {
         trigger: Trigger<'_>,
         read: impl Fn(&Evaluation<'_>, &Request<'_>, &[Asked<'_>]) -> T,
     ) -> Result<T, String> {
-        let (snapshot, moment) = (&loaded.snapshot, recorded.moment());
+        let (snapshot, moment) =
+            (&loaded.snapshot, recorded.moment(self.shared.key.known().as_deref()));
         let focus = Focus { policy: &held.policy.id, rule };
         let settled = self.install.lookups.settle(
             &snapshot.library,

@@ -135,8 +135,7 @@ impl Feed<'_> {
     async fn run(self) {
         let resource = place::resource(&self.served, &self.kind.namespace);
         let selector = if self.role == Role::Generated { POLICY_LABEL } else { "" };
-        let selection =
-            Selection::labelled(resource.clone(), &self.served.kind, selector.to_owned());
+        let selection = Selection::all(resource.clone(), &self.served.kind).with_labels(selector);
         loop {
             let failed = Notify::new();
             let report = async |change| match change {
@@ -254,12 +253,11 @@ impl Feed<'_> {
             pause = self.disputes.pause(&key);
             self.disputes.note(&key);
         }
-        outdated.iter().for_each(|record| self.term.jobs.add(&record.metadata.name, pause));
+        outdated.iter().for_each(|record| self.term.jobs.add(record.job(), pause));
         // A running job has yet to note what it has seen, which may be older than this.
-        let names = records.iter().map(|record| &record.metadata.name).filter(|_| !is_known);
-        names
-            .filter(|name| self.term.jobs.is_running(name))
-            .for_each(|name| self.term.jobs.add(name, PACE));
+        let running =
+            records.iter().filter(|it| !is_known && self.term.jobs.is_running(&it.metadata.name));
+        running.for_each(|record| self.term.jobs.add(record.job(), PACE));
         true
     }
 }

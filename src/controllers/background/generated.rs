@@ -186,7 +186,7 @@ impl Job<'_> {
         wanted: &Value,
     ) -> Result<Value, ApiError> {
         let cluster = &self.term.install.cluster;
-        self.term.turn(&self.term.writes).await?;
+        self.term.turn(&self.term.writes, self.record.job().flow).await?;
         let written = match live {
             _ if upkeep.server_side => {
                 cluster.apply_as(APPLIER, resource, &over(live, wanted.clone())).await

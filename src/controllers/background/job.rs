@@ -9,12 +9,13 @@ use super::evaluate::Trigger;
 use super::fate::Fate;
 use super::landing::{LANDING, Landing};
 use super::policies::InForce;
-use super::queue::Next;
+use super::queue::{Key, Next};
 use super::record::{Entry, Record, Request, State};
 use super::{Term, place, rights, truce};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::events::{Event, Reason};
 use crate::engine::{Note, without_secrets};
+use crate::fair::Flow;
 use crate::model::background::Duty;
 use crate::model::kinds::{plural, split_api_version};
 use crate::model::outcome::Status;
@@ -27,6 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 const LONGEST_CHAIN: usize = 5;
 /// The requests that a record keeps while its work cannot start.
 const MAX_WAITING: usize = 4;
+/// A job that reads or writes more objects than this is large.
+const FEW_OBJECTS: usize = 16;
 const MAX_MESSAGE_BYTES: usize = 2048;
 
 /// Why a job has stopped short.
@@ -50,6 +53,8 @@ pub struct Job<'j> {
     /// As it was last read or written.
     stored: Option<Record>,
     setbacks: Vec<Setback>,
+    /// How many objects it has set out to read or write.
+    objects: usize,
     /// Whether it has read objects that nothing watches for this record yet.
     pub has_new_sources: bool,
 }
@@ -62,7 +67,8 @@ pub struct Task<'t> {
     pub trigger: Trigger<'t>,
 }
 
-pub async fn run(term: &Term<'_>, name: &str) -> Next {
+pub async fn run(term: &Term<'_>, key: &Key) -> Next {
+    let name = &*key.name;
     let known = term.ledger.get(name);
     let Ok([stored, offer]) = term.ledger.read(name).await else { return Next::Retry };
     // One that someone has deleted comes back, since it alone knows what has been generated.
@@ -74,7 +80,8 @@ pub async fn run(term: &Term<'_>, name: &str) -> Next {
     });
     let Some(mut record) = stored.clone().or(deleted).or(offer.clone()) else { return Next::Never };
     offer.iter().for_each(|offer| record.absorb(offer.clone()));
-    let mut job = Job { term, record, stored, setbacks: Vec::new(), has_new_sources: false };
+    let mut job =
+        Job { term, record, stored, setbacks: Vec::new(), objects: 0, has_new_sources: false };
     let worked = job.work().await;
     job.setbacks.extend(worked.err());
     let closed = job.close().await;
@@ -83,11 +90,11 @@ pub async fn run(term: &Term<'_>, name: &str) -> Next {
         term.ledger.offer(offer);
     }
     if closed.is_ok() && job.has_new_sources {
-        term.jobs.add(name, Duration::ZERO);
+        term.jobs.add(key.clone(), Duration::ZERO);
     }
     let is_denied = |record: &Record| rights::is_denial(&record.status.message);
     if is_denied(&job.record) != known.as_deref().is_some_and(is_denied) {
-        term.checks.add(&job.record.policy(), Duration::from_millis(250));
+        term.checks.add(Key::of_policy(&job.record.policy()), Duration::from_millis(250));
     }
     if closed.is_ok() && job.setbacks.is_empty() { Next::Never } else { Next::Retry }
 }
@@ -141,6 +148,7 @@ impl Job<'_> {
         requests.sort_by_key(|(_, request)| request.time);
         let mut ran = Vec::new();
         for (replaced, request) in requests {
+            let request = request.opened(&self.term.shared.key).await?;
             let landing = request.landing(&replaced, live.as_ref());
             let echo = request.own.then(|| self.echo_key());
             if landing == Landing::Awaited && request.age() <= LANDING
@@ -167,6 +175,16 @@ impl Job<'_> {
             if self.record.entry(&duty.rule).is_some_and(|it| it.due || it.synchronized) {
                 self.perform(Task { policy, duty, trigger }).await;
             }
+        }
+        Ok(())
+    }
+
+    /// Stops the job if `objects` more make it large, and no slot for a large one is free.
+    pub fn make_room_for(&mut self, objects: usize) -> Done {
+        self.objects += objects;
+        let name = &self.record.metadata.name;
+        if self.objects > FEW_OBJECTS && !self.term.jobs.take_large_slot(name) {
+            return Err(Setback::Early);
         }
         Ok(())
     }
@@ -271,7 +289,12 @@ impl Job<'_> {
             let limit = format!("past the limit of {LONGEST_CHAIN} generated triggers in a row");
             return Err(Setback::Failed(limit));
         }
+        // Random values must come out the same each time, and so need the key.
+        if duty.reads.chance && request.keyed {
+            self.term.shared.key.get().await?;
+        }
         let verdict = self.term.evaluate(policy, &duty.rule, &request, trigger).await;
+        self.make_room_for(verdict.wanted.len())?;
         let print = place::fingerprint(trigger.object);
         let is_same = |(need, answer)| entry.lookups.get(need).is_none_or(|known| known == answer);
         let is_all_else_same =
@@ -300,7 +323,8 @@ impl Job<'_> {
             }
             if !trigger.object.is_null() {
                 let note = Note::of_background(self.record.spec.resource.clone(), finding);
-                drop(self.term.install.notes.try_send(note));
+                let flow = Flow::new(&note.object.namespace, "");
+                let _ = self.term.install.notes.send_with(flow, || note);
             }
         }
         let done = if verdict.status == Some(Status::Error) {
@@ -365,6 +389,7 @@ impl Job<'_> {
         let objects = status.rules.iter().filter(|it| it.generates).flat_map(|it| &it.objects);
         let made = objects.map(|object| &object.reference).filter(|it| !it.uid.is_empty());
         status.generated_resources = made.cloned().collect();
+        self.record.mark_confidential();
         self.term.ledger.write(self.stored.as_ref(), &mut self.record).await?;
         self.stored = Some(self.record.clone());
         Ok(())
@@ -427,6 +452,7 @@ impl Job<'_> {
 impl Entry {
     pub fn follow(&mut self, duty: &Duty) {
         self.generates = duty.upkeep.is_some();
+        self.is_random = duty.reads.chance;
         self.synchronized = duty.upkeep.is_some_and(|upkeep| upkeep.synchronized);
         self.goes_with_rule = duty.upkeep.is_some_and(|upkeep| upkeep.goes_with_rule);
     }

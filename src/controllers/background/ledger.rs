@@ -85,7 +85,10 @@ impl<'l> Ledger<'l> {
         let stored = match &self.store {
             Some(store) => {
                 let found = self.shared.install.cluster.find(store, name).await?;
-                let stored = found.as_ref().and_then(Record::read);
+                let stored = match found.as_ref().and_then(Record::read) {
+                    Some(record) => Some(record.opened(&self.shared.key).await?),
+                    None => None,
+                };
                 self.set(name, stored.clone());
                 stored
             }
@@ -105,7 +108,8 @@ impl<'l> Ledger<'l> {
             (_, Some(stored)) if stored.is_alike(record) => return Ok(()),
             (None, _) => {}
             (Some(store), None) => {
-                record.metadata.resource_version = self.shared.create(store, record).await?
+                let sealed = record.sealed(&self.shared.key).await?;
+                record.metadata.resource_version = self.shared.create(store, &sealed).await?
             }
             (Some(store), Some(stored)) => {
                 let keys = stored.spec.requests.keys().chain(record.spec.requests.keys());
@@ -113,7 +117,8 @@ impl<'l> Ledger<'l> {
                     .filter(|it| stored.spec.requests.get(*it) != record.spec.requests.get(*it));
                 let requests =
                     Value::from_iter(changed.map(|it| (it, json!(record.spec.requests.get(it)))));
-                let patch = json!({"metadata": {"name": name}, "spec": {"requests": requests}, "status": record.status});
+                let status = record.sealed(&self.shared.key).await?.status;
+                let patch = json!({"metadata": {"name": name}, "spec": {"requests": requests}, "status": status});
                 let patched = self.shared.install.cluster.patch(store, &patch).await?;
                 // With a request that came meanwhile, it must not be deleted as it is known here.
                 if Record::read(&patched).is_some_and(|it| it.spec.requests == record.spec.requests)
@@ -167,37 +172,38 @@ impl<'l> Ledger<'l> {
         let install = &self.shared.install;
         let label = format!("{INSTANCE}={}", install.options.name);
         let listed = RefCell::new(HashSet::default());
-        let report = |change| {
+        let report = async |change| {
             match change {
                 Change::Applied(object) => {
                     if let Some(record) = Record::read(&json!(object.get())) {
                         listed.borrow_mut().extend(
                             (!*self.is_listed.borrow()).then(|| record.metadata.name.clone()),
                         );
-                        self.observe(record, jobs);
+                        // Without the key, its job finds that it cannot read it.
+                        let opened = record.clone().opened(&self.shared.key).await;
+                        self.observe(opened.unwrap_or(record), jobs);
                     }
                 }
                 Change::Deleted(object) => {
                     let name = object.get().at_path(&["metadata", "name"]).text();
-                    self.get(name).inspect(|_| jobs.add(name, Default::default()));
+                    self.get(name).inspect(|record| jobs.add(record.job(), Default::default()));
                 }
                 Change::RelistStarted => drop(self.is_listed.send_replace(false)),
                 Change::RelistEnded => {
                     let listed = listed.take();
                     let records = self.records.borrow();
                     records
-                        .keys()
-                        .filter(|name| !listed.contains(*name))
-                        .for_each(|name| jobs.urge(name));
+                        .values()
+                        .filter(|record| !listed.contains(&record.metadata.name))
+                        .for_each(|record| jobs.urge(record.job()));
                     self.is_listed.send_replace(true);
                 }
                 Change::Healthy(_) => {}
             }
-            async {}
         };
         install
             .cluster
-            .watch_selection(&Selection::labelled(store, KIND.kind, label), report)
+            .watch_selection(&Selection::all(store, KIND.kind).with_labels(&label), &report)
             .await;
     }
 
@@ -208,9 +214,9 @@ impl<'l> Ledger<'l> {
             known.as_ref().and_then(|it| it.spec.requests.get(key)) != Some(request)
         };
         if record.spec.requests.iter().any(is_new) {
-            jobs.urge(&name);
+            jobs.urge(record.job());
         } else if known.is_none() {
-            jobs.add(&name, Default::default());
+            jobs.add(record.job(), Default::default());
         }
         // Later, an event may tell of one that a job has already removed.
         if known.is_none() && !*self.is_listed.borrow() {

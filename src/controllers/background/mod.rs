@@ -10,6 +10,7 @@ mod fate;
 mod feeds;
 mod generated;
 mod job;
+mod key;
 mod landing;
 mod ledger;
 mod mutated;
@@ -20,6 +21,7 @@ mod record;
 mod recorder;
 mod removal;
 mod rights;
+mod sealed;
 mod shares;
 mod sweep;
 mod truce;
@@ -28,26 +30,31 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use futures::future::{OptionFuture, join_all};
+use futures::future::OptionFuture;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use self::key::KeySource;
 use self::ledger::Ledger;
 use self::policies::Policies;
-use self::queue::Queue;
+use self::queue::{Key, Queue};
 pub use self::record::KIND;
 use self::record::Record;
 pub use self::rights::Rights;
 use super::install::Install;
-use super::pace::Pace;
+use super::pace::FairPace;
 use super::{Latest, Loaded, apart, latest};
 use crate::cluster::{ApiError, Definitions, Resource};
+use crate::fair::{Flow, Pool};
 use crate::model::background::Recorder;
 use crate::model::discovery::Discovery;
 use crate::model::kinds::plural;
 
-const JOBS_AT_ONCE: usize = 8;
+/// One tenant gets half of each.
+const JOBS_AT_ONCE: usize = 16;
+const SWEEPS_AT_ONCE: usize = 4;
+const EVALUATIONS_AT_ONCE: usize = 2;
 /// How often a replica looks whether its part has changed.
 const TICK: Duration = Duration::from_millis(100);
 
@@ -60,6 +67,7 @@ struct Shared {
     loaded: Latest<Loaded>,
     discovery: Latest<Discovery>,
     definitions: Definitions,
+    key: KeySource,
     /// Whether the installed definition has dropped fields of a GenerateRequest.
     pruned: AtomicBool,
     /// Says that records live in memory.
@@ -89,8 +97,9 @@ struct Term<'t> {
     fates: fate::Fates,
     /// For the records whose triggers usher itself keeps writing.
     echoes: truce::Truces,
-    writes: Pace,
-    deletes: Pace,
+    evaluations: Pool,
+    writes: FairPace,
+    deletes: FairPace,
 }
 
 pub fn start(
@@ -102,6 +111,7 @@ pub fn start(
 ) -> Arc<dyn Recorder> {
     let install = Arc::clone(install);
     let shared = Arc::new(Shared {
+        key: KeySource::start(&install, tasks),
         install,
         loaded,
         discovery,
@@ -149,7 +159,7 @@ impl Shared {
         (is_served && !self.pruned.load(Ordering::Relaxed)).then_some(resource)
     }
 
-    /// Creates the GenerateRequest, and gives its resource version.
+    /// Creates the GenerateRequest from a record that is [`sealed`], and gives its resource version.
     async fn create(&self, store: &Resource, record: &Record) -> Result<String, ApiError> {
         let document = record.document(&self.install.options.name);
         let stored = self.install.cluster.create(store, &document).await?;
@@ -172,55 +182,54 @@ impl<'t> Term<'t> {
             leads,
             policies: Policies::new(loaded),
             ledger: Ledger::new(shared, store),
-            jobs: Queue::default(),
-            sweeps: Queue::default(),
-            checks: Queue::default(),
+            jobs: Queue::new(JOBS_AT_ONCE),
+            sweeps: Queue::new(SWEEPS_AT_ONCE),
+            checks: Queue::new(SWEEPS_AT_ONCE),
+            evaluations: Pool::new(EVALUATIONS_AT_ONCE),
             fates: fate::Fates::default(),
             echoes: truce::Truces::default(),
-            writes: Pace::new(rate, rate),
-            deletes: Pace::new(rate.div_ceil(5), rate.div_ceil(5)),
+            writes: FairPace::new(rate, rate),
+            deletes: FairPace::new(rate.div_ceil(5), rate.div_ceil(5)),
         }
     }
 
     async fn run(&self, inbox: &Mutex<mpsc::Receiver<Record>>) {
         let admitted = async {
             while let Some(record) = inbox.lock().await.recv().await {
-                self.jobs.urge(&record.metadata.name);
+                self.jobs.urge(record.job());
                 self.ledger.offer(record);
             }
         };
         let work = async {
             self.ledger.listed().await;
             self.fates.recall(self);
-            let jobs =
-                (0..JOBS_AT_ONCE).map(|_| self.jobs.serve(async |name| job::run(self, name).await));
-            let sweep = async |policy: &str| sweep::run(self, policy).await;
-            let check = async |policy: &str| rights::check(self, policy).await;
+            let jobs = self.jobs.serve(async |key| job::run(self, key).await);
+            let sweeps = self.sweeps.serve(async |policy| sweep::run(self, &policy.name).await);
+            let checks = self.checks.serve(async |policy| rights::check(self, &policy.name).await);
             let lead = async {
                 if self.leads {
-                    let sweeps = [(); 2].map(|()| self.sweeps.serve(sweep));
-                    tokio::join!(feeds::run(self), join_all(sweeps), self.checks.serve(check));
+                    tokio::join!(feeds::run(self), sweeps, checks);
                 }
             };
-            tokio::join!(self.follow_policies(), join_all(jobs), lead);
+            tokio::join!(self.follow_policies(), jobs, lead);
         };
         tokio::join!(self.ledger.follow(&self.jobs), admitted, work);
     }
 
     async fn follow_policies(&self) {
         let mut loaded = self.shared.loaded.clone();
-        self.ledger.each(|record| self.jobs.add(&record.metadata.name, Duration::ZERO));
+        self.ledger.each(|record| self.jobs.add(record.job(), Duration::ZERO));
         loop {
             let now = loaded.borrow_and_update().clone();
             let changed = now.map(|now| self.policies.refresh(now)).unwrap_or_default();
             for policy in &changed {
-                self.sweeps.urge(policy);
-                self.checks.urge(policy);
+                self.sweeps.urge(Key::of_policy(policy));
+                self.checks.urge(Key::of_policy(policy));
             }
             if !changed.is_empty() {
                 self.ledger.each(|record| {
                     if changed.contains(&record.policy()) {
-                        self.jobs.add(&record.metadata.name, Duration::ZERO);
+                        self.jobs.add(record.job(), Duration::ZERO);
                     }
                 });
                 self.ledger.changed.notify_one();
@@ -238,8 +247,8 @@ impl<'t> Term<'t> {
     }
 
     /// Waits for a turn to write an object. A leader that has lost its Lease gets none.
-    async fn turn(&self, pace: &Pace) -> Result<(), ApiError> {
-        pace.wait().await;
+    async fn turn(&self, pace: &FairPace, flow: Flow) -> Result<(), ApiError> {
+        pace.wait(flow).await;
         match self.install.leads() == self.leads {
             true => Ok(()),
             false => Err("this replica no longer leads".to_owned().into()),

@@ -63,7 +63,7 @@ impl Job<'_> {
             Setback::Failed(format!("{target} is no stored object, or would be renamed"))
         })?;
         let object = over(Some(&wanted.before), wanted.object.clone());
-        self.term.turn(&self.term.writes).await?;
+        self.term.turn(&self.term.writes, self.record.job().flow).await?;
         match self.term.install.cluster.update_part(&resource, &wanted.subresource, &object).await {
             Err(error) if error.is_gone() => {}
             Err(error) => return Err(error.into()),

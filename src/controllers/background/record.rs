@@ -10,6 +10,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::key::RecordKey;
+use super::queue::Key;
 use crate::controllers::digest;
 use crate::controllers::install::{INSTANCE, overlay};
 use crate::expr::encoding::hex;
@@ -86,6 +88,9 @@ pub struct Request {
     /// In milliseconds since 1970.
     pub time: u64,
     pub seed: String,
+    /// Whether random values come from the seed and the [`RecordKey`] together. Those of a request
+    /// without this come from the seed alone.
+    pub keyed: bool,
     /// Further fields of the admission request, as JSON text, which no merge patch alters.
     pub review: String,
     /// What shows that an update has been stored. See [`super::landing::changes`].
@@ -93,6 +98,8 @@ pub struct Request {
     pub changes: BTreeMap<String, String>,
     /// Whether it is usher's own write.
     pub own: bool,
+    /// For a request about a Secret, the whole `review` and the `changes`. See [`super::sealed`].
+    pub sealed: String,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -133,6 +140,12 @@ pub struct Entry {
     pub generates: bool,
     pub synchronized: bool,
     pub goes_with_rule: bool,
+    /// Whether the rule reads random values or the clock.
+    pub is_random: bool,
+    /// Whether its request and its fingerprints are stored in `sealed`. See [`super::sealed`].
+    pub is_confidential: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub sealed: String,
     /// The version of the policy and the fingerprint of the trigger that were last evaluated.
     pub version: String,
     pub trigger: String,
@@ -196,6 +209,13 @@ impl Record {
         format!("{} {}", self.spec.policy_kind, self.spec.policy)
     }
 
+    /// Its place in the queue of jobs.
+    pub fn job(&self) -> Key {
+        let Reference { namespace, name, .. } = &self.spec.resource;
+        let place = if namespace.is_empty() { name } else { namespace };
+        Key::new(&self.metadata.name, &self.policy(), place)
+    }
+
     /// The namespace and the name of the policy.
     pub fn policy_name(&self) -> (&str, &str) {
         self.spec.policy.split_once('/').unwrap_or(("", &self.spec.policy))
@@ -235,20 +255,30 @@ impl Request {
             operation: operation.as_str().to_owned(),
             time: jiff::Timestamp::now().as_millisecond().unsigned_abs(),
             seed: hex(seed.as_ref()),
+            keyed: true,
             ..Self::default()
         }
     }
 
-    pub fn moment(&self) -> Moment {
-        let seed = ring::digest::digest(&ring::digest::SHA256, self.seed.as_bytes());
-        let now = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(self.time));
-        Moment {
-            now: now.unwrap_or(SystemTime::UNIX_EPOCH),
-            seed: seed.as_ref().try_into().unwrap_or_default(),
-        }
+    /// Without the `key` that it needs, the random values are new ones.
+    pub fn moment(&self, key: Option<&RecordKey>) -> Moment {
+        let seed = match key {
+            _ if !self.keyed => {
+                let digest = ring::digest::digest(&ring::digest::SHA256, self.seed.as_bytes());
+                digest.as_ref().try_into().unwrap_or_default()
+            }
+            Some(key) => key.derive_seed(&self.seed),
+            None => Moment::now().seed,
+        };
+        Moment { now: self.admitted(), seed }
+    }
+
+    fn admitted(&self) -> SystemTime {
+        let time = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(self.time));
+        time.unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
     pub fn age(&self) -> Duration {
-        self.moment().now.elapsed().unwrap_or_default()
+        self.admitted().elapsed().unwrap_or_default()
     }
 }

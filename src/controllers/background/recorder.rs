@@ -101,19 +101,31 @@ impl Notary {
             );
             let changes = replaced.filter(|_| !once && duties.iter().any(|it| it.reads.request));
             let changes = changes.map(|_| landing::changes([request.old_object, request.object]));
-            let recorded = Recorded {
+            let keeps_data = duties.iter().any(|duty| duty.reads.data);
+            let [whole, harmless] = match (request.is_about_a_secret(), keeps_data) {
+                (false, _) => [Some(Keep::All), None],
+                (true, true) => [Some(Keep::All), Some(Keep::Labels)],
+                (true, false) => [Some(Keep::Annotations), Some(Keep::Labels)],
+            }
+            .map(|keep| Some(review(&request, &duties, once, keep?)));
+            let mut recorded = Recorded {
                 changes: changes.unwrap_or_default(),
                 own: is_own,
                 rules: duties.iter().map(|duty| duty.rule.to_string()).collect(),
                 user: user.clone(),
-                review: review(&request, &duties, once),
+                review: whole.unwrap_or_default(),
                 ..Recorded::new(request.operation)
             };
             let spec = &mut record.spec;
-            spec.requests.insert(replaced.unwrap_or("none").to_owned(), recorded);
             (spec.once, spec.context.user_info, spec.parent) =
                 (once, user.clone(), parent.clone().unwrap_or_default());
-            self.store(record, request.operation == Operation::Update && !once)
+            async move {
+                if let Some(harmless) = harmless {
+                    recorded.seal(harmless, &self.shared.key).await?;
+                }
+                record.spec.requests.insert(replaced.unwrap_or("none").to_owned(), recorded);
+                self.store(record, request.operation == Operation::Update && !once).await
+            }
         });
         try_join_all(records).await.map(drop)
     }
@@ -187,11 +199,20 @@ fn changes_nothing(request: &Request<'_>) -> bool {
     new.is_some() && new == old
 }
 
+/// What is kept of an object.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Keep {
+    All,
+    /// Of a Secret, all but its data.
+    Annotations,
+    /// Not its annotations either, which may repeat the data.
+    Labels,
+}
+
 /// As much of the request as the rules may need beside the stored trigger.
-fn review(request: &Request<'_>, duties: &[&Duty], once: bool) -> String {
+fn review(request: &Request<'_>, duties: &[&Duty], once: bool, keep: Keep) -> String {
     let arena = Arena::new();
-    let keeps_data = !request.is_about_a_secret() || duties.iter().any(|duty| duty.reads.data);
-    let pared = |object| pare(&arena, object, keeps_data);
+    let pared = |object| pare(&arena, object, keep);
     let members = request.json.members().iter().filter_map(|&(key, value)| match key {
         "object" if once => Some((key, pared(value))),
         "oldObject" if once || duties.iter().any(|duty| duty.reads.old_object) => {
@@ -204,11 +225,13 @@ fn review(request: &Request<'_>, duties: &[&Duty], once: bool) -> String {
     Json::Object(&Vec::from_iter(members)).to_string()
 }
 
-fn pare<'a>(arena: &'a Arena, object: Json<'a>, keeps_data: bool) -> Json<'a> {
+fn pare<'a>(arena: &'a Arena, object: Json<'a>, keep: Keep) -> Json<'a> {
     let Some(metadata) = object.get("metadata") else { return object };
     let mut metadata = metadata.without(arena, "managedFields");
-    if keeps_data {
-        return object.with(arena, "metadata", metadata);
+    match keep {
+        Keep::All => return object.with(arena, "metadata", metadata),
+        Keep::Annotations => {}
+        Keep::Labels => metadata = metadata.without(arena, "annotations"),
     }
     if let Some(annotations) = metadata.get("annotations") {
         let rest = annotations.without(arena, LAST_APPLIED);

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::generated::Verb;
 use super::job::{Done, Job, Setback};
 use super::place::{self, Maker};
+use super::queue::Key;
 use super::record::{Entry, Object};
 use crate::cluster::{ApiError, Resource, text_at};
 
@@ -17,11 +18,12 @@ impl Job<'_> {
     /// An object that another trigger asks for too stays, and the entry waits until that has
     /// taken it over or is gone itself.
     pub async fn delete_all(&mut self, entry: &mut Entry) -> Done {
+        self.make_room_for(entry.objects.len())?;
         let mut done = Ok(());
         for object in &entry.objects {
             let deleted = match (self.own(&entry.name, object).await, self.heir(object)) {
                 (Ok(Some(_)), Some(heir)) => {
-                    self.term.jobs.add(&heir, HANDOVER);
+                    self.term.jobs.add(heir, HANDOVER);
                     entry.leaving = true;
                     Err(Setback::Early)
                 }
@@ -40,8 +42,8 @@ impl Job<'_> {
         self.remove(self.own(rule, object).await?).await
     }
 
-    /// The name of another record that keeps the object.
-    fn heir(&self, object: &Object) -> Option<String> {
+    /// The job of another record that keeps the object.
+    fn heir(&self, object: &Object) -> Option<Key> {
         let key = place::key(&object.reference);
         let keeps = |entry: &Entry| {
             let is_kept = entry.synchronized && !entry.idle && !entry.leaving;
@@ -52,7 +54,7 @@ impl Job<'_> {
         others
             .filter(|it| it.metadata.name != self.record.metadata.name)
             .find(|it| it.policy() == self.record.policy() && it.status.rules.iter().any(keeps))
-            .map(|it| it.metadata.name.clone())
+            .map(|it| it.job())
     }
 
     /// Only the very object that was made for this rule and trigger, and still says so.
@@ -80,7 +82,7 @@ impl Job<'_> {
 
     async fn remove(&self, own: Option<(Resource, Value)>) -> Done {
         let Some((resource, live)) = own else { return Ok(()) };
-        self.term.turn(&self.term.deletes).await?;
+        self.term.turn(&self.term.deletes, self.record.job().flow).await?;
         match self.term.install.cluster.delete(&resource, &live).await {
             Err(error) if error.code == Some(404) => {}
             Err(error) => return Err(error.into()),

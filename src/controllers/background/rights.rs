@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::queue::Next;
+use super::queue::{Key, Next};
 use super::{Term, policies};
 use crate::store::{self, Stored};
 
@@ -53,7 +53,7 @@ pub async fn check(term: &Term<'_>, key: &str) -> Next {
     let (mut waiting, mut refusals) = (Vec::new(), Vec::new());
     term.ledger.each(|record| {
         if is_denial(&record.status.message) && record.policy() == key {
-            waiting.push(record.metadata.name.clone());
+            waiting.push(record.job());
             refusals.push(record.status.message.clone());
         }
     });
@@ -64,8 +64,8 @@ pub async fn check(term: &Term<'_>, key: &str) -> Next {
     let mut before = None;
     all.send_modify(|all| before = all.insert(key.to_owned(), rights.clone()));
     if before.is_some_and(|before| before.version == held.version && before.named > named) {
-        term.sweeps.urge(key);
-        waiting.iter().for_each(|name| term.jobs.add(name, Duration::ZERO));
+        term.sweeps.urge(Key::of_policy(key));
+        waiting.into_iter().for_each(|job| term.jobs.add(job, Duration::ZERO));
     }
     Next::After(if is_lacking { SHORT_INTERVAL } else { INTERVAL })
 }

@@ -1,5 +1,6 @@
 //! How many triggers may be put on record. The Policies of one namespace have a share of their
-//! own, so that they cannot make usher refuse a request elsewhere.
+//! own, and the namespaces of triggers share that of the cluster-wide policies fairly, so that no
+//! namespace can make usher refuse a request elsewhere.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -11,7 +12,8 @@ use tokio::sync::Notify;
 use super::record::{KIND, ONCE, Record};
 use crate::cluster::{Change, Resource, Selection};
 use crate::controllers::install::Install;
-use crate::controllers::pace::Pace;
+use crate::controllers::pace::FairPace;
+use crate::fair::{Allowance, Flow};
 
 /// Records for triggers that leave no object, and records a second: the first of one cluster-wide
 /// policy and the second of all of them.
@@ -27,13 +29,14 @@ pub struct Shares {
     needed: Notify,
     once: Mutex<Waiting>,
     /// By the namespace of the policy.
-    paces: Mutex<HashMap<String, Arc<Pace>>>,
+    paces: Mutex<HashMap<String, Arc<FairPace>>>,
 }
 
 #[derive(Default)]
 struct Waiting {
     /// By the name of the record.
-    owners: HashMap<String, String>,
+    counted: HashMap<String, [String; 2]>,
+    /// By each of [`counters`].
     counts: HashMap<String, usize>,
 }
 
@@ -41,11 +44,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn owner(record: &Record) -> String {
-    match record.policy_name().0 {
+/// The two counts that a record is in: that of its share, and of its trigger's namespace in that.
+fn counters(record: &Record) -> [String; 2] {
+    let share = match record.policy_name().0 {
         "" => record.policy(),
         namespace => namespace.to_owned(),
-    }
+    };
+    let of_namespace = format!("{share} in {}", record.spec.resource.namespace);
+    [share, of_namespace]
 }
 
 impl Shares {
@@ -55,7 +61,11 @@ impl Shares {
         let (most, rate) = if namespace.is_empty() { CLUSTER } else { NAMESPACE };
         if record.spec.once {
             self.needed.notify_one();
-            if lock(&self.once).counts.get(&owner(record)).is_some_and(|count| *count >= most) {
+            let count = |key| lock(&self.once).counts.get(&key).copied().unwrap_or(0);
+            let [all, own] = counters(record).map(count);
+            if all >= most
+                || namespace.is_empty() && !Allowance::is_within_share(own + 1, all + 1, most)
+            {
                 return Err(format!("past the limit of {most} waiting triggers"));
             }
         }
@@ -64,18 +74,19 @@ impl Shares {
             if paces.len() > MAX_PACES {
                 paces.retain(|_, pace| Arc::strong_count(pace) > 1);
             }
-            let new = || Arc::new(Pace::new(rate, BURST));
+            let new = || Arc::new(FairPace::new(rate, BURST));
             Arc::clone(paces.entry(namespace.to_owned()).or_insert_with(new))
         };
-        let has_turn = pace.wait_up_to(Duration::from_secs(1)).await;
-        has_turn.then_some(()).ok_or_else(|| format!("past the limit of {rate} triggers a second"))
+        let flow = Flow::new(&record.spec.resource.namespace, &record.spec.policy);
+        let turn = tokio::time::timeout(Duration::from_secs(1), pace.wait(flow)).await;
+        turn.map_err(|_| format!("past the limit of {rate} triggers a second"))
     }
 
     pub async fn follow(&self, install: &Install) {
         self.needed.notified().await;
         let store = Resource::new(KIND.group, "v1", "generaterequests", &install.options.namespace);
-        let selection =
-            Selection::labelled(store, KIND.kind, format!("{ONCE}={}", install.options.name));
+        let selection = Selection::all(store, KIND.kind)
+            .with_labels(&format!("{ONCE}={}", install.options.name));
         let report = |change| {
             match change {
                 Change::RelistStarted => *lock(&self.once) = Waiting::default(),
@@ -90,15 +101,15 @@ impl Shares {
 
     fn note(&self, record: Option<Record>, exists: bool) {
         let Some(record) = record else { return };
-        let Waiting { owners, counts } = &mut *lock(&self.once);
-        if let Some(owner) = owners.remove(&record.metadata.name)
-            && let Some(count @ 2..) = counts.remove(&owner)
-        {
-            counts.insert(owner, count - 1);
+        let Waiting { counted, counts } = &mut *lock(&self.once);
+        for key in counted.remove(&record.metadata.name).into_iter().flatten() {
+            if let Some(count @ 2..) = counts.remove(&key) {
+                counts.insert(key, count - 1);
+            }
         }
         if exists {
-            *counts.entry(owner(&record)).or_default() += 1;
-            owners.insert(record.metadata.name.clone(), owner(&record));
+            counters(&record).into_iter().for_each(|key| *counts.entry(key).or_default() += 1);
+            counted.insert(record.metadata.name.clone(), counters(&record));
         }
     }
 }
@@ -131,5 +142,26 @@ mod tests {
             tokio::join!(biased; turns, shares.admit(&here), shares.admit(&there));
         assert_eq!(turns.iter().filter(|turn| turn.is_ok()).count(), 250);
         assert_eq!((here, there), (Ok(()), Ok(())));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_triggers_of_one_namespace_leave_a_cluster_wide_policy_to_the_others() {
+        let shares = Shares::default();
+        let from = |namespace: &str, index| {
+            let mut record = record("everywhere", index);
+            record.spec.resource.namespace = namespace.to_owned();
+            record
+        };
+        let (flood, bystander) = (from("shop", 0), from("bank", 0));
+        let turns = futures::future::join_all((0..1000).map(|_| shares.admit(&flood)));
+        let (turns, other) = tokio::join!(biased; turns, shares.admit(&bystander));
+        assert!(turns.iter().any(Result::is_err) && other.is_ok());
+
+        (0..800).for_each(|index| shares.note(Some(from("shop", index)), true));
+        assert_eq!(
+            shares.admit(&flood).await.unwrap_err(),
+            "past the limit of 1000 waiting triggers"
+        );
+        assert_eq!(shares.admit(&bystander).await, Ok(()));
     }
 }

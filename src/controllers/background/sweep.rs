@@ -11,7 +11,7 @@ use super::Term;
 use super::evaluate::Trigger;
 use super::place::{self, Maker, POLICY_LABEL};
 use super::policies::{Held, InForce};
-use super::queue::Next;
+use super::queue::{Key, Next};
 use super::record::{self, Entry, Object, Record, Request};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::latest;
@@ -23,7 +23,7 @@ use crate::model::program::Target;
 use crate::model::request::Operation;
 
 const INTERVAL: Duration = Duration::from_secs(3600);
-/// The jobs that may be due while a sweep goes on.
+/// The jobs of its tenant that may be due while a sweep goes on.
 const BACKLOG: usize = 100;
 
 /// What is found out about a version of a policy before its triggers are looked at.
@@ -94,7 +94,7 @@ impl Term<'_> {
         {
             let resource = place::resource(served, &held.policy.id.namespace);
             self.list(resource, &served.kind, "", async |object| {
-                self.jobs.room(BACKLOG).await;
+                self.jobs.room(Key::of_policy(&held.key).flow.tenant, BACKLOG).await;
                 self.consider(
                     policy,
                     Trigger { object: &object, resource: &served.plural },
@@ -109,7 +109,7 @@ impl Term<'_> {
         // What a rule looks up may have changed, and nothing tells of that.
         self.ledger.each(|record| {
             if is_repeated && record.policy() == held.key {
-                self.jobs.add(&record.metadata.name, Duration::ZERO);
+                self.jobs.add(record.job(), Duration::ZERO);
             }
         });
         Ok(())
@@ -262,7 +262,7 @@ impl Term<'_> {
             offer.status.rules.push(entry);
         }
         if !offer.status.rules.is_empty() {
-            self.jobs.add(&offer.metadata.name, Duration::ZERO);
+            self.jobs.add(offer.job(), Duration::ZERO);
             self.ledger.offer(offer);
         }
     }

@@ -17,6 +17,7 @@ const REWRITE: Duration = Duration::from_secs(1);
 /// An uninstall deletes the configuration just before the rights to make it again.
 const RECREATE: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct Configuration {
     pub phase: Phase,
     pub stored: Latest<Objects>,
@@ -27,6 +28,7 @@ pub struct Configuration {
     last_write: Option<Write>,
 }
 
+#[derive(Clone)]
 struct Write {
     at: Instant,
     sent: Vec<Value>,
@@ -72,6 +74,22 @@ impl Configuration {
     /// Absent until it is known whether there is a configuration.
     pub fn webhooks(&self) -> Option<Vec<Value>> {
         Some(latest(&self.stored)?.values().flat_map(webhooks_of).cloned().collect())
+    }
+
+    /// Makes `change` to each stored webhook, and writes them if that has changed any.
+    pub async fn edit(&self, install: &Install, change: fn(&mut Value)) -> Result<(), ApiError> {
+        let stored = latest(&self.stored).and_then(|stored| stored.values().next().cloned());
+        let Some(mut object) = stored else { return Ok(()) };
+        let mut webhooks = webhooks_of(&object).to_vec();
+        webhooks.iter_mut().for_each(change);
+        if webhooks == webhooks_of(&object) {
+            return Ok(());
+        }
+        overlay(&mut object, json!({"webhooks": webhooks}));
+        match install.cluster.update(&self.resource, &object).await {
+            Err(error) if !error.is_outdated() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Writes `wanted` unless it is stored, or was written a moment ago.

@@ -6,6 +6,7 @@
 
 mod configuration;
 mod exemptions;
+mod key;
 mod needs;
 mod preview;
 mod rules;
@@ -91,6 +92,7 @@ struct Registrar {
     peers: Latest<Peers>,
     discovery: Latest<Discovery>,
     configurations: [Configuration; 2],
+    key: Latest<key::Wanted>,
     registered: watch::Sender<Option<Arc<Registered>>>,
     /// What the needs in `registered` were resolved with.
     resolved_by: Option<Arc<Discovery>>,
@@ -113,8 +115,11 @@ pub(super) fn start(
     tasks: &mut JoinSet<()>,
 ) -> Latest<Registered> {
     let (registered, receiver) = watch::channel(None);
+    let configurations = Phase::ALL.map(|phase| Configuration::follow(install, phase, tasks));
+    let [_, serving] = own.pairs.clone();
     let mut registrar = Registrar {
-        configurations: Phase::ALL.map(|phase| Configuration::follow(install, phase, tasks)),
+        key: key::start(install, &configurations, peers.clone(), serving, tasks),
+        configurations,
         install: Arc::clone(install),
         own,
         peers,
@@ -135,6 +140,7 @@ pub(super) fn start(
             tokio::select! {
                 _ = registrar.own.loaded.changed() => {}
                 _ = registrar.discovery.changed() => {}
+                _ = registrar.key.changed() => {}
                 _ = mutating.stored.changed() => {}
                 _ = validating.stored.changed() => {}
                 () = sleep(IDLE) => {}
@@ -163,6 +169,8 @@ fn bundle_of(webhook: &Value) -> Vec<Certificate> {
 impl Registrar {
     /// Gives up while anything is not known yet.
     async fn pass(&mut self) -> Option<()> {
+        // A replica must not become ready before it knows which calls to serve.
+        latest(&self.key)?;
         let [mutating, validating] = self.configurations.each_ref().map(Configuration::webhooks);
         let mut stored = [mutating?, validating?].concat();
         let probe = webhooks::probe_name(&self.install.options);
@@ -266,7 +274,9 @@ impl Registrar {
         needs: &Needs,
     ) -> Result<(), String> {
         let install = &*self.install;
+        let key = latest(&self.key).unwrap_or_default();
         let webhooks = Webhooks {
+            key: Option::as_ref(&key),
             options: &install.options,
             ca_bundle,
             is_shadow: install.share.shadow,

@@ -11,6 +11,7 @@ use crate::model::library::NAME_LABEL;
 use crate::model::program::{FailurePolicy, HookClass, Phase, Reinvocation};
 use crate::model::share::Narrowing;
 use crate::model::vitals::{PREVIEW_PATH, PROBE_PATH};
+use crate::model::webhook_key::WebhookKey;
 
 /// The label of the Lease whose creation, in a dry run, calls the probe.
 pub const PROBE_LABEL: &str = "usher/probe";
@@ -18,6 +19,8 @@ pub const PROBE_LABEL: &str = "usher/probe";
 pub struct Webhooks<'w> {
     pub options: &'w Options,
     pub ca_bundle: &'w str,
+    /// Absent while the paths must be bare.
+    pub key: Option<&'w WebhookKey>,
     pub is_shadow: bool,
     pub narrowings: &'w BTreeMap<HookClass, Option<Narrowing>>,
 }
@@ -87,7 +90,7 @@ impl Webhooks<'_> {
             "namespaceSelector": if selectors.is_empty() { json!({}) } else { json!({"matchExpressions": selectors}) },
             "matchConditions": conditions,
         });
-        overlay(&mut webhook, self.call(&class.path()));
+        overlay(&mut webhook, self.call(&self.keyed(&class.path())));
         if let Some(selector) = narrowing.map(|it| &it.object_selector).filter(|it| !it.is_null()) {
             overlay(&mut webhook, json!({"objectSelector": selector}));
         }
@@ -123,7 +126,7 @@ impl Webhooks<'_> {
 
     /// It fails closed, so that the API server says why it cannot call it.
     pub fn probe(&self) -> Value {
-        let mut webhook = self.call(PROBE_PATH);
+        let mut webhook = self.call(&self.keyed(PROBE_PATH));
         let probe = json!({
             "name": probe_name(self.options),
             "rules": [{
@@ -140,6 +143,10 @@ impl Webhooks<'_> {
         });
         overlay(&mut webhook, probe);
         webhook
+    }
+
+    fn keyed(&self, route: &str) -> String {
+        self.key.map_or_else(|| route.to_owned(), |key| key.path(route))
     }
 
     /// The fields that all webhooks have alike.

@@ -18,6 +18,14 @@ pub struct Ledger {
     /// By the name of the kind. One that is not served is absent.
     watches: Option<HashMap<&'static str, Watch>>,
     pub bytes: usize,
+    by_namespace: HashMap<Box<str>, Totals>,
+}
+
+/// The number and the size of the reports in one namespace.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub count: usize,
+    pub bytes: usize,
 }
 
 #[derive(Clone)]
@@ -54,6 +62,10 @@ impl Ledger {
         self.entries.len()
     }
 
+    pub fn of_namespace(&self, namespace: &str) -> Totals {
+        self.by_namespace.get(namespace).copied().unwrap_or_default()
+    }
+
     pub fn watch(&self, kind: &PolicyKind) -> Option<Watch> {
         self.watches.as_ref()?.get(kind.kind).copied()
     }
@@ -88,13 +100,21 @@ impl Ledger {
         self.remove(key(metadata));
         if let Some(stamp) = Stamp::read(metadata) {
             self.bytes += stamp.bytes;
+            let totals = self.by_namespace.entry(key(metadata).1).or_default();
+            totals.count += 1;
+            totals.bytes += stamp.bytes;
             let entry = Entry { form, stamp, resource_version, is_confirmed: true };
             self.entries.insert(key(metadata), entry);
         }
     }
 
     pub fn remove(&mut self, key: (Box<str>, Box<str>)) {
-        self.bytes -= self.entries.remove(&key).map_or(0, |entry| entry.stamp.bytes);
+        let Some(Entry { stamp, .. }) = self.entries.remove(&key) else { return };
+        self.bytes -= stamp.bytes;
+        if let Some(Totals { count: count @ 2.., bytes }) = self.by_namespace.remove(&key.1) {
+            self.by_namespace
+                .insert(key.1, Totals { count: count - 1, bytes: bytes - stamp.bytes });
+        }
     }
 
     /// Whether the kind can be written now, and could not before.
@@ -116,8 +136,10 @@ impl Ledger {
                 return false;
             }
             (Change::RelistEnded, _) => {
-                self.entries.retain(|_, entry| entry.is_confirmed || !is_of_kind(entry));
-                self.bytes = self.entries().map(|entry| entry.stamp.bytes).sum();
+                let gone = self.entries.iter().filter(|(_, it)| !it.is_confirmed && is_of_kind(it));
+                for key in Vec::from_iter(gone.map(|(key, _)| key.clone())) {
+                    self.remove(key);
+                }
                 Watch::Current
             }
             (Change::Healthy(true), Some(Watch::Interrupted)) => Watch::Current,

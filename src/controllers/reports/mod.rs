@@ -18,9 +18,10 @@ mod writer;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use self::forms::{Form, RECORDS, columns};
@@ -96,13 +97,13 @@ impl Options {
 pub fn start(
     install: &Arc<Install>,
     inputs: Inputs,
-    noted: mpsc::Receiver<Note>,
     tasks: &mut JoinSet<()>,
 ) -> Latest<Permissions> {
     let (publish, plan) = watch::channel(None);
     let permissions = permissions::start(install, plan.clone(), tasks);
     let install = Arc::clone(install);
     if install.options.reports.is_on() {
+        install.vitals.takes_notes.store(true, Ordering::Relaxed);
         apart(tasks, move || async move {
             let rate = install.options.reports.writes_per_second;
             let reporter = Reporter {
@@ -121,7 +122,7 @@ pub fn start(
                 plan::keep(&reporter.install.cluster, inputs, publish),
                 reporter.follow_reports(),
                 reporter.follow_unadmitted(),
-                reporter.take_notes(noted),
+                reporter.take_notes(),
                 reporter.work_off_queue(),
                 reporter.sweep_when_due(),
             );

@@ -1,13 +1,14 @@
 //! The objects that have been written and are yet to be reviewed.
 //!
 //! Each is read a moment later, once for all its admissions. What is reported is thus what was
-//! stored. An object that there is no room for is left to the next scan.
+//! stored. Namespaces take turns and share the room. An object that there is no room for is left to
+//! the next scan.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::writer::Case;
@@ -16,6 +17,7 @@ use crate::cluster::Resource;
 use crate::controllers::latest;
 use crate::controllers::pace::Pace;
 use crate::engine::{Evidence, Note};
+use crate::fair::{self, Allowance, Claim, Flow};
 use crate::model::discovery::Served;
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::split_api_version;
@@ -31,13 +33,32 @@ const DELAY: Duration = Duration::from_secs(1);
 /// The pause before each attempt. A write that does not show is looked for again.
 const ATTEMPTS: [Duration; 3] = [DELAY, Duration::from_secs(4), Duration::from_secs(16)];
 
-#[derive(Default)]
 pub struct Queue {
     /// By a reference without a uid, since the first admission of an object does not know that.
     waiting: foldhash::HashMap<Reference, Visit>,
     /// By attempt, each with the time at which it is due.
-    order: [VecDeque<(Instant, Reference)>; ATTEMPTS.len()],
-    bytes: usize,
+    delayed: [VecDeque<(Instant, Turn)>; ATTEMPTS.len()],
+    due: fair::Queue<Turn>,
+    bytes: Arc<Allowance>,
+}
+
+/// One attempt at reading an object.
+struct Turn {
+    object: Reference,
+    attempt: usize,
+    /// For what was added to the object's visit with this turn.
+    _bytes: Claim,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        let (waiting, delayed, due) = Default::default();
+        Self { waiting, delayed, due, bytes: Allowance::new(MAX_BYTES) }
+    }
+}
+
+fn flow(object: &Reference) -> Flow {
+    Flow::new(&object.namespace, &object.kind)
 }
 
 /// All that has happened under one name.
@@ -57,15 +78,16 @@ impl Visit {
 impl Queue {
     /// A visit that waits for a later attempt is brought forward by a new write.
     fn push(&mut self, object: Reference, visit: Visit, attempt: usize) -> bool {
-        let Some((order, delay)) = self.order.get_mut(attempt).zip(ATTEMPTS.get(attempt)) else {
+        let Some((order, delay)) = self.delayed.get_mut(attempt).zip(ATTEMPTS.get(attempt)) else {
             return true;
         };
-        let bytes = ENTRY_BYTES + visit.bytes();
-        if self.bytes + bytes > MAX_BYTES {
+        let Ok(bytes) = self.bytes.take(flow(&object), ENTRY_BYTES + visit.bytes()) else {
             return false;
-        }
-        self.bytes += bytes;
-        order.push_back((Instant::now() + *delay, object.clone()));
+        };
+        order.push_back((
+            Instant::now() + *delay,
+            Turn { object: object.clone(), attempt, _bytes: bytes },
+        ));
         let known = self.waiting.entry(object).or_default();
         let place = if attempt == 0 { known.notes.len() } else { 0 };
         known.notes.splice(place..place, visit.notes);
@@ -75,16 +97,15 @@ impl Queue {
 
     fn pop(&mut self) -> Option<(Reference, Visit, usize)> {
         let now = Instant::now();
-        for (attempt, order) in self.order.iter_mut().enumerate() {
-            while let Some((_, object)) = order.pop_front_if(|(due, _)| *due <= now) {
-                self.bytes -= ENTRY_BYTES;
-                if let Some(visit) = self.waiting.remove(&object) {
-                    self.bytes -= visit.bytes();
-                    return Some((object, visit, attempt));
-                }
+        for delayed in &mut self.delayed {
+            while let Some((_, turn)) = delayed.pop_front_if(|(due, _)| *due <= now) {
+                self.due.push(flow(&turn.object), turn);
             }
         }
-        None
+        std::iter::from_fn(|| self.due.pop()).find_map(|Turn { object, attempt, .. }| {
+            let visit = self.waiting.remove(&object)?;
+            Some((object, visit, attempt))
+        })
     }
 }
 
@@ -99,9 +120,10 @@ impl Reporter {
     }
 
     /// Past this pace the channel fills, and the webhook no longer makes notes.
-    pub(super) async fn take_notes(&self, mut notes: mpsc::Receiver<Note>) {
+    pub(super) async fn take_notes(&self) {
         let pace = Pace::new(NOTES_PER_SECOND, NOTES_PER_SECOND);
-        while let Some(mut note) = notes.recv().await {
+        loop {
+            let mut note = self.install.notes.receive().await;
             if self.covers(&note.object) {
                 self.tell_of_admission(&note);
             }
@@ -115,7 +137,6 @@ impl Reporter {
             }
             pace.wait().await;
         }
-        std::future::pending().await
     }
 
     pub(super) async fn work_off_queue(&self) {

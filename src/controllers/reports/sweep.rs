@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use tokio::time::{Instant, sleep};
 
 use super::plan::Plan;
@@ -16,7 +16,7 @@ use super::{Finder, Reporter, TICK};
 use crate::cluster::{ApiError, Resource};
 use crate::controllers::latest;
 use crate::model::discovery::Served;
-use crate::model::json::Arena;
+use crate::model::json::{Arena, Json};
 use crate::model::reference::Reference;
 
 /// After a scan the leader rests for as long as it took, within these.
@@ -25,6 +25,11 @@ const LONGEST_REST: Duration = Duration::from_secs(30);
 /// The wait after a scan that had a failure doubles from this.
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
+/// An object whose review takes longer is slow. Waiting for the rate of writes takes less.
+const SLOW: Duration = Duration::from_millis(250);
+/// Once slow objects have taken this long, the rest of their namespace is left to the queue, where
+/// namespaces take turns.
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
 
 /// What one scan has come past.
 #[derive(Default)]
@@ -32,6 +37,8 @@ struct Progress {
     hasher: foldhash::quality::RandomState,
     uids: HashSet<u64>,
     has_failed: bool,
+    /// By namespace, the time by which its slow objects have held up the scan.
+    delays: HashMap<String, Duration>,
 }
 
 impl Reporter {
@@ -112,14 +119,33 @@ impl Reporter {
             for object in page.objects.into_iter().take_while(|_| self.install.leads()) {
                 let uid = object.at_path(&["metadata", "uid"]).text();
                 progress.uids.insert(progress.hasher.hash_one(uid));
-                progress.has_failed |=
-                    !self.review(&served.plural, object, &[], Finder::Sweep).await;
+                let is_done = self.review_or_defer(served, object, progress).await;
+                progress.has_failed |= !is_done;
                 self.install.vitals.scanned_objects.fetch_add(1, Ordering::Relaxed);
                 tokio::task::yield_now().await;
             }
             arena.reset();
         }
         Ok(())
+    }
+
+    /// False if the object should be tried again.
+    async fn review_or_defer(
+        &self,
+        served: &Served,
+        object: Json<'_>,
+        progress: &mut Progress,
+    ) -> bool {
+        let namespace = object.at_path(&["metadata", "namespace"]).text();
+        if progress.delays.get(namespace).is_some_and(|delay| *delay > LONGEST_DELAY) {
+            return self.enqueue(Reference::of(object), None);
+        }
+        let started = Instant::now();
+        let is_done = self.review(&served.plural, object, &[], Finder::Sweep).await;
+        if started.elapsed() > SLOW {
+            *progress.delays.entry(namespace.to_owned()).or_default() += started.elapsed();
+        }
+        is_done
     }
 
     /// The objects that were not listed, and have a report with more than results of admissions

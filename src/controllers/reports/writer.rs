@@ -8,13 +8,14 @@ use std::sync::atomic::Ordering;
 use serde_json::Value;
 
 use super::forms::{self, Form};
-use super::ledger::Watch;
+use super::ledger::{Totals, Watch};
 use super::plan::Plan;
 use super::sheet::{self, Item, SCANNED, Sheet, Stamp};
 use super::{Finder, Reporter};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::install::{INSTANCE, MANAGED_BY};
 use crate::engine::{Finding, Note};
+use crate::fair::Allowance;
 use crate::model::json::{Arena, Json};
 use crate::model::reference::Reference;
 
@@ -22,6 +23,8 @@ use crate::model::reference::Reference;
 const BYTES_PER_WRITE: usize = 8 << 10;
 /// The part of each limit that reports without a failure may take, in percent.
 const SHARE_OF_PASSES: usize = 80;
+/// A namespace with more must leave a part of each limit to the others.
+const SMALL_NAMESPACE: Totals = Totals { count: 1000, bytes: 8 << 20 };
 
 /// All that has been found about one object.
 pub(super) struct Case<'c> {
@@ -237,7 +240,7 @@ impl Reporter {
         let (vitals, cluster) = (&self.install.vitals, &self.install.cluster);
         let kind = form.kind(&stamp.of.namespace);
         let has_failure = sheet.items.iter().any(|item| forms::is_failure(&item.body));
-        if !self.has_room(stamp_of(stored).map(|it| it.bytes), stamp.bytes, has_failure) {
+        if !self.has_room(stamp_of(stored).map(|it| it.bytes), stamp, has_failure) {
             let message =
                 "reports are at --max-reports or --max-report-mib, so some are not written";
             self.say_once(message, format!("{}.{}", kind.kind, kind.group), "");
@@ -264,11 +267,17 @@ impl Reporter {
     }
 
     /// `before` is the size of what is replaced.
-    fn has_room(&self, before: Option<usize>, after: usize, has_failure: bool) -> bool {
+    fn has_room(&self, before: Option<usize>, after: &Stamp, has_failure: bool) -> bool {
         let (ledger, options) = (self.ledger.borrow(), self.options());
         let share = if has_failure || before.is_some() { 100 } else { SHARE_OF_PASSES };
-        let growth = after.saturating_sub(before.unwrap_or_default());
-        (before.is_some() || ledger.len() < options.max_reports * share / 100)
-            && (growth == 0 || ledger.bytes + growth <= options.max_bytes / 100 * share)
+        let own = ledger.of_namespace(&after.of.namespace);
+        let is_small = own.count < SMALL_NAMESPACE.count && own.bytes < SMALL_NAMESPACE.bytes;
+        let is_fair = |held, used, most| is_small || Allowance::is_within_share(held, used, most);
+        let has_place = ledger.len() < options.max_reports * share / 100
+            && is_fair(own.count, ledger.len(), options.max_reports);
+        let growth = after.bytes.saturating_sub(before.unwrap_or_default());
+        let has_bytes = ledger.bytes + growth <= options.max_bytes / 100 * share
+            && is_fair(own.bytes, ledger.bytes, options.max_bytes);
+        (before.is_some() || has_place) && (growth == 0 || has_bytes)
     }
 }

@@ -12,10 +12,13 @@ pub mod pointer;
 mod serde;
 mod skip;
 mod stops;
+pub mod stored;
 
 pub use self::serde::InArena;
 pub use owned::OwnedJson;
-pub use parse::{Cause, MAX_DEPTH, parse, parse_several, parse_skipped, parse_skipping};
+pub use parse::{
+    Cause, MAX_DEPTH, ParseError, parse, parse_several, parse_skipped, parse_skipping,
+};
 pub use patch::{PatchOperation, diff};
 pub use skip::Place;
 

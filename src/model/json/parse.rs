@@ -4,6 +4,9 @@
 //! escape, and bounds both the nesting and the number of values, so that no text can exhaust the
 //! stack or the heap.
 
+use serde::de::IgnoredAny;
+use serde_json::Deserializer;
+
 use super::skip::{Place, length_of_list, skipped_text, stand_in};
 use super::stops::Stops;
 use super::{Arena, Json, Member};
@@ -11,6 +14,8 @@ use super::{Arena, Json, Member};
 /// The deepest nesting of any document. Code that recurses over a value relies on it.
 pub const MAX_DEPTH: usize = 256;
 const MAX_VALUES: usize = 2_000_000;
+/// Stands in for what is nested too deeply. It is known by its address.
+pub(super) static CUT: &str = "(nested too deeply)";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause} at line {line}, column {column}")]
@@ -41,6 +46,18 @@ pub enum Cause {
 /// Parses text that holds one value.
 pub fn parse<'a>(arena: &'a Arena, text: &'a str) -> Result<Json<'a>, ParseError> {
     Parser::new(arena, text, MAX_VALUES).whole(0)
+}
+
+/// As [`parse`], but gives up after fewer `values`, and puts [`CUT`] in the place of each map or list
+/// that is nested deeper than `levels`. It tells whether it has.
+pub(super) fn parse_cutting<'a>(
+    arena: &'a Arena,
+    text: &'a str,
+    values: usize,
+    levels: usize,
+) -> Result<(Json<'a>, bool), ParseError> {
+    let mut parser = Parser { cuts: true, ..Parser::new(arena, text, values.min(MAX_VALUES)) };
+    Ok((parser.whole(MAX_DEPTH.saturating_sub(levels))?, parser.has_skipped))
 }
 
 /// As [`parse`], but gives up with [`Cause::Values`] after fewer `values`, and may leave stand-ins
@@ -101,6 +118,8 @@ struct Parser<'a> {
     /// The children of every open container, innermost last. Those of a list have empty keys.
     open: Vec<Member<'a>>,
     place: Place,
+    /// Whether what is nested too deeply is left out, and is no mistake.
+    cuts: bool,
     has_skipped: bool,
 }
 
@@ -115,6 +134,7 @@ impl<'a> Parser<'a> {
             failure: (0, Cause::End),
             open,
             place: &[],
+            cuts: false,
             has_skipped: false,
         }
     }
@@ -227,11 +247,22 @@ impl<'a> Parser<'a> {
             [b'f', b'a', b'l', b's', b'e', ..] => (Json::Bool(false), at + 5),
             [b'n', b'u', b'l', b'l', ..] => (Json::Null, at + 4),
             [b'-' | b'0'..=b'9', ..] => self.number(at)?,
-            [b'{' | b'[', ..] => return self.fail(at, Cause::Depth),
+            [b'{' | b'[', ..] => self.too_deep(at)?,
             _ => return self.fail(at, Cause::Expected("a value")),
         };
         self.open.push((key, value));
         Some(end)
+    }
+
+    #[cold]
+    fn too_deep(&mut self, at: usize) -> Option<(Json<'a>, usize)> {
+        // serde_json passes over an ignored value without recursion.
+        let mut rest = Deserializer::from_str(self.text.get(at..)?).into_iter::<IgnoredAny>();
+        if !self.cuts || !matches!(rest.next(), Some(Ok(_))) {
+            return self.fail(at, Cause::Depth);
+        }
+        self.has_skipped = true;
+        Some((Json::String(CUT), at + rest.byte_offset()))
     }
 
     fn object<const ON_THE_WAY: bool>(

@@ -79,7 +79,10 @@ async fn respond(
     let (started, patience) = (Instant::now(), patience(request.uri().query()));
     let body = webhook.bodies.read(request.into_body(), started + patience).await?;
     let basis = previews.basis.load_full().ok_or(Refusal::Unsynced)?;
+    let permit =
+        webhook.permits.thread(Lane::Compile, false, body.flow(), started + patience).await?;
     let read = spawn_blocking(move || {
+        let _permit = permit;
         let arena = Arena::new();
         let review = Review::read(&arena, &body.bytes, Lane::Heavy)?.ok_or(Refusal::Internal)?;
         Ok((review.reply_to(), Candidate::of(&review.request, basis)))

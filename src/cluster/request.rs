@@ -1,0 +1,96 @@
+//! Sends one request to the API server, and reads its answer or its error within a bound.
+
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::Request;
+use kube::client::Body;
+
+use super::Cluster;
+use crate::model::json::{self, Arena};
+use crate::model::text::shorten;
+use crate::model::webhook_key;
+
+/// One object as JSON. The API server takes 3 MiB, and an escape makes six bytes of one.
+pub const MAX_OBJECT_BYTES: usize = 20 << 20;
+pub const NO_ANSWER_IN_TIME: &str = "the API server did not answer in time";
+
+/// Why a request to the API server has failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// The HTTP status. Absent if the server did not answer.
+    pub code: Option<u16>,
+    pub message: String,
+}
+
+impl ApiError {
+    /// From a `Status`. It may quote the URL of a failed call to usher, whose key is left out.
+    pub(super) fn of_status(code: u16, status: json::Json<'_>) -> Self {
+        let message = match status.at("message").text() {
+            "" => format!("HTTP {code}"),
+            message => webhook_key::redact(message),
+        };
+        Self { code: Some(code), message }
+    }
+
+    /// From the body of an answer. That of a proxy, or of a path that is not served, is plain text.
+    pub(super) fn of_answer(code: u16, text: &str) -> Self {
+        let arena = Arena::new();
+        let plain = shorten(text.trim(), 1024);
+        let plain = json::Json::object(&arena, &[("message", json::Json::String(&plain))]);
+        Self::of_status(code, json::parse(&arena, text).unwrap_or(plain))
+    }
+
+    /// Whether the object was no longer as the caller knew it.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self.code, Some(404 | 409))
+    }
+
+    /// Whether the server has named an object that does not exist.
+    pub fn is_gone(&self) -> bool {
+        self.code == Some(404) && self.message.ends_with("\" not found")
+    }
+
+    /// Whether nothing can be created in the namespace, since that is being deleted.
+    pub fn is_namespace_ending(&self) -> bool {
+        self.code == Some(403) && self.message.contains("because it is being terminated")
+    }
+}
+
+impl From<String> for ApiError {
+    fn from(message: String) -> Self {
+        Self { code: None, message }
+    }
+}
+
+impl Cluster {
+    /// The status and the body of the answer, whatever the status.
+    pub(super) async fn send(
+        &self,
+        request: hyper::http::Result<Request<Vec<u8>>>,
+    ) -> Result<(u16, Body), ApiError> {
+        let request = request.map_err(|error| error.to_string())?.map(Body::from);
+        let response = self.client.send(request).await.map_err(|error| error.to_string())?;
+        Ok((response.status().as_u16(), response.into_body()))
+    }
+}
+
+/// The whole body, or nothing if it is longer than `limit` bytes.
+pub async fn text(body: Body, limit: usize) -> Result<Option<String>, ApiError> {
+    match Limited::new(body, limit).collect().await {
+        Ok(body) => {
+            let text = String::from_utf8(body.to_bytes().into());
+            Ok(Some(text.map_err(|error| error.to_string())?))
+        }
+        Err(error) if error.is::<LengthLimitError>() => Ok(None),
+        Err(error) => Err(error.to_string().into()),
+    }
+}
+
+/// The whole body of an answer that holds one object at most.
+pub async fn object_text(body: Body) -> Result<String, ApiError> {
+    text(body, MAX_OBJECT_BYTES).await?.ok_or_else(too_large)
+}
+
+pub fn too_large() -> ApiError {
+    "an object is past the limit of 20 MiB".to_owned().into()
+}

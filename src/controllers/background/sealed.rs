@@ -1,0 +1,218 @@
+//! Encrypts the parts of a GenerateRequest from which a reader could learn a secret: the data of a
+//! Secret, a seed that needs no key, and fingerprints against which a password could be guessed.
+//!
+//! What stays in clear is a valid record. A replica that cannot open the rest still deletes objects
+//! with their trigger, and leaves alone those whose values it could not make again.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::key::{KeySource, RecordKey};
+use super::record::{Entry, Record, Request};
+use crate::cluster::ApiError;
+use crate::model::reference::Reference;
+use crate::model::request::Operation;
+
+/// Stands in for a fingerprint, and equals none.
+const HIDDEN: &str = "sealed";
+
+/// What [`Entry::sealed`] holds.
+#[derive(Serialize, Deserialize)]
+struct SealedEntry {
+    request: Option<Request>,
+    trigger: String,
+    lookups: BTreeMap<String, String>,
+    /// `wanted` and `stored` of each object.
+    objects: Vec<[String; 2]>,
+}
+
+/// What [`Request::sealed`] holds.
+#[derive(Serialize, Deserialize)]
+struct SealedRequest {
+    review: String,
+    changes: BTreeMap<String, String>,
+}
+
+fn seal(key: &RecordKey, context: &str, value: &impl Serialize) -> Result<String, ApiError> {
+    let sealed = serde_json::to_vec(value).ok().and_then(|bytes| key.seal(context, bytes));
+    sealed.ok_or_else(|| "cannot encrypt a GenerateRequest".to_owned().into())
+}
+
+fn open<T: DeserializeOwned>(key: &RecordKey, context: &str, sealed: &str) -> Option<T> {
+    let opened = key.open(context, sealed).and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    if opened.is_none() {
+        tracing::warn!("a GenerateRequest is sealed with another key; what it hid is not restored");
+    }
+    opened
+}
+
+fn is_secret(object: &Reference) -> bool {
+    object.kind == "Secret" && object.api_version == "v1"
+}
+
+/// Replaces a fingerprint, and gives it. An empty one has a meaning, and stays.
+fn hide(fingerprint: &mut String) -> String {
+    let stand_in = if fingerprint.is_empty() { "" } else { HIDDEN };
+    std::mem::replace(fingerprint, stand_in.to_owned())
+}
+
+impl Request {
+    /// For a request about a Secret. `harmless` takes the place of its review.
+    pub async fn seal(&mut self, harmless: String, key: &KeySource) -> Result<(), ApiError> {
+        if self.review == harmless && self.changes.is_empty() {
+            return Ok(());
+        }
+        let review = std::mem::replace(&mut self.review, harmless);
+        let hidden = SealedRequest { review, changes: std::mem::take(&mut self.changes) };
+        self.sealed = seal(&*key.get().await?, &self.seed, &hidden)?;
+        Ok(())
+    }
+
+    pub async fn opened(mut self, key: &KeySource) -> Result<Self, ApiError> {
+        let sealed = std::mem::take(&mut self.sealed);
+        if !sealed.is_empty()
+            && let Some(SealedRequest { review, changes }) =
+                open(&*key.get().await?, &self.seed, &sealed)
+        {
+            self.review = review;
+            self.changes = changes;
+        }
+        Ok(self)
+    }
+}
+
+impl Entry {
+    fn seal(
+        &mut self,
+        key: &RecordKey,
+        record: &str,
+        has_secret_trigger: bool,
+    ) -> Result<(), ApiError> {
+        let objects =
+            self.objects.iter_mut().map(|it| [hide(&mut it.wanted), hide(&mut it.stored)]);
+        let hidden = SealedEntry {
+            objects: objects.collect(),
+            request: self.request.take(),
+            trigger: hide(&mut self.trigger),
+            lookups: std::mem::take(&mut self.lookups),
+        };
+        self.sealed = seal(key, record, &hidden)?;
+        let quotes_secret = |it: &Request| has_secret_trigger && it.review.contains("bject\":");
+        let harmless = hidden.request.filter(|it| !self.is_random && !quotes_secret(it));
+        let seed = Request::new(Operation::Create).seed;
+        self.request = harmless.map(|request| Request { seed, keyed: true, ..request });
+        Ok(())
+    }
+
+    fn open(&mut self, key: &RecordKey, record: &str) {
+        let Some(hidden) = open::<SealedEntry>(key, record, &std::mem::take(&mut self.sealed))
+        else {
+            return;
+        };
+        self.request = hidden.request;
+        self.trigger = hidden.trigger;
+        self.lookups = hidden.lookups;
+        for (object, [wanted, stored]) in self.objects.iter_mut().zip(hidden.objects) {
+            object.wanted = wanted;
+            object.stored = stored;
+        }
+    }
+}
+
+impl Record {
+    /// Marks each entry that must be sealed. Any lookup may have given a Secret.
+    pub fn mark_confidential(&mut self) {
+        for entry in &mut self.status.rules {
+            let objects = entry.objects.iter().map(|object| &object.reference);
+            entry.is_confidential = entry.is_random
+                || !entry.lookups.is_empty()
+                || entry.request.as_ref().is_some_and(|request| !request.keyed)
+                || objects.chain(&entry.sources).chain([&self.spec.resource]).any(is_secret);
+        }
+    }
+
+    /// The record as it is to be stored. It needs the key only if an entry is confidential.
+    pub async fn sealed(&self, key: &KeySource) -> Result<Self, ApiError> {
+        if !self.status.rules.iter().any(|entry| entry.is_confidential) {
+            return Ok(self.clone());
+        }
+        self.sealed_with(&*key.get().await?)
+    }
+
+    fn sealed_with(&self, key: &RecordKey) -> Result<Self, ApiError> {
+        let mut record = self.clone();
+        for entry in record.status.rules.iter_mut().filter(|entry| entry.is_confidential) {
+            entry.seal(key, &self.metadata.name, is_secret(&self.spec.resource))?;
+        }
+        Ok(record)
+    }
+
+    /// The record as it was before it was sealed.
+    pub async fn opened(self, key: &KeySource) -> Result<Self, ApiError> {
+        if self.status.rules.iter().all(|entry| entry.sealed.is_empty()) {
+            return Ok(self);
+        }
+        Ok(self.opened_with(&*key.get().await?))
+    }
+
+    fn opened_with(mut self, key: &RecordKey) -> Self {
+        for entry in self.status.rules.iter_mut().filter(|entry| !entry.sealed.is_empty()) {
+            entry.open(key, &self.metadata.name);
+        }
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::record::Object;
+    use super::*;
+
+    fn record(is_random: bool) -> Record {
+        let request = Request { seed: "old-seed".to_owned(), ..Request::default() };
+        let objects = vec![Object { wanted: "print-1".to_owned(), ..Object::default() }];
+        let mut record = Record::default();
+        record.status.rules.push(Entry {
+            request: Some(request),
+            is_random,
+            objects,
+            ..Entry::default()
+        });
+        record.mark_confidential();
+        record
+    }
+
+    #[test]
+    fn a_sealed_record_tells_no_seed_or_fingerprint_and_opens_with_its_key_alone() {
+        let [key, other] = [(); 2].map(|()| RecordKey::generate().unwrap());
+        for is_random in [true, false] {
+            let sealed = record(is_random).sealed_with(&key).unwrap();
+            let text = json!(sealed).to_string();
+            assert!(!text.contains("old-seed") && !text.contains("print-1"), "{text}");
+            assert!(sealed.clone().opened_with(&key) == record(is_random));
+
+            let lost = sealed.opened_with(&other).status.rules.remove(0);
+            assert_eq!(lost.request.is_none(), is_random, "a password must not be made anew");
+            assert_eq!([&*lost.objects[0].wanted, &lost.objects[0].stored], [HIDDEN, ""]);
+        }
+    }
+
+    #[test]
+    fn random_values_depend_on_the_key_unless_the_request_is_of_format_1() {
+        let [key, other] = [(); 2].map(|()| RecordKey::generate().unwrap());
+        let new = Request::new(Operation::Create);
+        assert_eq!(new.moment(Some(&key)).seed, new.moment(Some(&key)).seed);
+        assert_ne!(new.moment(Some(&key)).seed, new.moment(Some(&other)).seed);
+
+        let old = Request { seed: "abc".to_owned(), ..Request::default() };
+        assert_eq!(
+            old.moment(Some(&key)).seed[..4],
+            [0xba, 0x78, 0x16, 0xbf],
+            "SHA-256 of the seed"
+        );
+    }
+}
