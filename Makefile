@@ -6,11 +6,13 @@ FUZZ_SECONDS ?= 600
 IMAGE ?= usher:dev
 LISTEN ?= 127.0.0.1:8443
 ADMIN_LISTEN ?= 127.0.0.1:8080
+RELEASE ?= 87da622
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 USHER := $(TARGET_DIR)/debug/usher
+RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test lint conformance conformance-cluster bench fuzz certs dev manifests image
+.PHONY: help build run test test-upgrade lint conformance conformance-cluster bench fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -27,8 +29,17 @@ run: build ## Serve examples/policies on loopback, with no cluster
 test: ## Run the tests, some against a throwaway etcd and kube-apiserver
 	$(CARGO) test --lib
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
-		$(CARGO) test --test it -- --skip conformance:: $$([ -n "$$assets" ] || echo --skip cluster::) \
+		$(CARGO) test --test it -- --skip conformance:: --skip upgrade:: $$([ -n "$$assets" ] || echo --skip cluster::) \
 		$$(command -v chromedriver >/dev/null || { echo "skipping all that needs a browser: install Chromium and chromedriver" >&2; echo --skip browser::; })
+
+$(RELEASED)/usher:
+	mkdir -p "$(RELEASED)"
+	git archive $(RELEASE) | tar -x -C "$(RELEASED)"
+	cd "$(RELEASED)" && $(CARGO) build --locked --bin usher --target-dir target && cp target/debug/usher .
+
+test-upgrade: $(RELEASED)/usher ## Roll from the commit RELEASE to this build and back, under traffic
+	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" RELEASED="$(RELEASED)" \
+		$(CARGO) test --test it upgrade::
 
 lint: ## Check formatting, clippy, the shell scripts and the script of the HTML report
 	$(CARGO) fmt --check

@@ -57,6 +57,9 @@ pub struct Serve {
     /// Evaluations that may run at once [default: the cores available, and at least 3]
     #[arg(long, value_name = "N", env = "USHER_MAX_CONCURRENCY")]
     max_concurrency: Option<NonZeroU16>,
+    /// The memory that the policies of one namespace may take together
+    #[arg(long, value_name = "MIB", env = "USHER_NAMESPACE_POLICY_MIB", default_value = "32")]
+    namespace_policy_mib: NonZeroU16,
     /// Let policies call the URLs that start with this scheme, host, port and path [default: none]
     #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_SERVICE", value_delimiter = ',', value_parser = service_prefix)]
     allow_service: Vec<Option<ServicePrefix>>,
@@ -132,6 +135,7 @@ impl Serve {
             settings: Settings {
                 enforce_native_policies: self.enforce_native_policies,
                 runs_background,
+                namespace_policy_bytes: Some(usize::from(self.namespace_policy_mib.get()) << 20),
                 without_fleet: !self.watch.iter().any(|dialect| dialect == "fleet"),
                 without_kyverno: !self.watch.iter().any(|dialect| dialect == "kyverno"),
                 ..settings

@@ -34,7 +34,7 @@ pub fn policies(input: &[u8]) -> String {
     let lookup = snapshot.library.offline(&arena);
     let (mut objects, mut findings) = (vec![world::pod()], 0);
     for document in &documents {
-        match store::check(document, &arena, &lookup) {
+        match store::check(document, store::Room::OfPolicy, &arena, &lookup) {
             Ok(Some(policy)) => findings += store::diagnose(&policy, &snapshot.policies).len(),
             _ => {
                 objects.push(as_stored(&arena, snapshot.library.kinds(), document.json, "default"))

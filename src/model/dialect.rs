@@ -30,6 +30,8 @@ pub struct Settings {
     pub without_kyverno: bool,
     /// The policies, as `name`, `namespace/name` or `*`, that breaking glass has made audit-only.
     pub audit_only: Vec<String>,
+    /// The memory that the stored policies of one namespace may take together. Absent for no limit.
+    pub namespace_policy_bytes: Option<usize>,
     pub mode: Mode,
     /// Whether a server has the controller that generates and changes other objects.
     pub runs_background: bool,

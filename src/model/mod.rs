@@ -3,6 +3,7 @@
 
 pub mod background;
 pub mod budget;
+pub mod compile_budget;
 pub mod dialect;
 pub mod discovery;
 pub mod json;

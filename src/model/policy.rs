@@ -122,6 +122,20 @@ pub struct Policy {
     pub origin: Option<(Arc<str>, usize)>,
     pub diagnostics: Vec<Diagnostic>,
     pub body: Body,
+    /// An estimate of its memory. See [`super::compile_budget`].
+    pub bytes: usize,
+    /// Present if the document is past a limit. The body is then compiled from a part of it, and
+    /// only tells which requests the policy is for.
+    pub past_limit: Option<PastLimit>,
+}
+
+/// The limit that keeps a policy from being loaded.
+#[derive(Clone, Copy)]
+pub struct PastLimit {
+    /// Whether the policy would load if its namespace had more room.
+    pub is_of_namespace: bool,
+    /// Whether the policy may be for more requests than its body tells.
+    pub has_cut_selection: bool,
 }
 
 impl Policy {

@@ -200,6 +200,9 @@ pub struct Target {
 }
 
 impl Target {
+    /// The memory that one takes in programs, in the index and as rules of the registration.
+    pub const BYTES: usize = 2048;
+
     /// CREATE and UPDATE of the main resource of a kind.
     pub fn writes(group: &str, kind: &str) -> Self {
         Self {

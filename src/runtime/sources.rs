@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::config_maps::{Config, Switch};
@@ -16,19 +16,24 @@ use crate::controllers::Loaded;
 use crate::model::background::Outliving;
 use crate::model::dialect::Settings;
 use crate::model::library::Library;
+use crate::model::manifest::Document;
 use crate::model::policy::{Policy, PolicyKind};
 use crate::model::spec::Severity;
-use crate::store::{self, FileSource, Mirror};
+use crate::store::{self, FileSource, Mirror, Room};
 use crate::webhook::{Basis, Webhook};
 
 const POLL_FILES: Duration = Duration::from_millis(250);
 /// Events that may wait, and that one snapshot may take in.
 const BATCH: usize = 256;
+/// The bytes of the objects in those events.
+const WAITING_BYTES: u32 = 16 << 20;
+/// The least time between two lists that are made because a namespace has room again.
+const RELIST_PAUSE: Duration = Duration::from_secs(10);
 
 enum Event {
     PollFiles,
-    /// A change to the watched kind at this position.
-    Cluster(usize, Change),
+    /// A change to the watched kind at this position, and its part of [`WAITING_BYTES`].
+    Cluster(usize, Change, Option<OwnedSemaphorePermit>),
     /// A change to Kyverno's ConfigMap.
     Config(Change),
     Switch(Change),
@@ -48,6 +53,8 @@ struct Watched {
     kind: &'static PolicyKind,
     mirror: Mirror,
     healthy: bool,
+    /// Makes the watch list again.
+    relist: Arc<Notify>,
 }
 
 struct Sources {
@@ -80,14 +87,32 @@ pub fn start(
     let (sender, mut events) = mpsc::channel(BATCH);
     let mut watched = Vec::new();
     if let Some((cluster, definitions)) = &cluster {
+        let waiting = Arc::new(Semaphore::new(WAITING_BYTES as usize));
         for (position, kind) in store::watched_kinds(&settings).enumerate() {
-            watched.push(Watched { kind, mirror: Mirror::default(), healthy: true });
-            let (cluster, definitions, sender) =
-                (cluster.clone(), definitions.clone(), sender.clone());
+            let relist = Arc::new(Notify::new());
+            watched.push(Watched {
+                kind,
+                mirror: Mirror::default(),
+                healthy: true,
+                relist: Arc::clone(&relist),
+            });
+            let (cluster, definitions) = (cluster.clone(), definitions.clone());
+            let (sender, waiting) = (sender.clone(), Arc::clone(&waiting));
             tasks.spawn(async move {
-                let report =
-                    |change| async { drop(sender.send(Event::Cluster(position, change)).await) };
-                cluster.watch(kind, definitions, report).await;
+                let report = |change| async {
+                    let bytes = Arc::clone(&waiting).acquire_many_owned(bytes_of(&change)).await;
+                    drop(sender.send(Event::Cluster(position, change, bytes.ok())).await);
+                };
+                loop {
+                    let relist = async {
+                        tokio::time::sleep(RELIST_PAUSE).await;
+                        relist.notified().await;
+                    };
+                    tokio::select! {
+                        () = cluster.watch(kind, definitions.clone(), report) => {}
+                        () = relist => report(Change::Healthy(true)).await,
+                    }
+                }
             });
         }
     }
@@ -136,7 +161,7 @@ pub fn start(
                 match event {
                     Event::PollFiles if std::mem::replace(&mut polled, true) => {}
                     Event::PollFiles => sources.poll_files(),
-                    Event::Cluster(position, change) => sources.apply(position, change),
+                    Event::Cluster(position, change, _bytes) => sources.apply(position, change),
                     Event::Config(change) => sources.changed |= sources.config.apply(change),
                     Event::Switch(change) => sources.changed |= sources.switch.map.apply(change),
                 }
@@ -146,7 +171,39 @@ pub fn start(
     });
 }
 
+fn bytes_of(change: &Change) -> u32 {
+    let (Change::Applied(object) | Change::Deleted(object)) = change else { return 0 };
+    u32::try_from(object.bytes()).unwrap_or(u32::MAX).min(WAITING_BYTES)
+}
+
 impl Sources {
+    fn bytes_in(&self, namespace: &str) -> usize {
+        self.watched.iter().map(|watched| watched.mirror.bytes_in(namespace)).sum()
+    }
+
+    /// Applies a change. If that frees memory in a namespace, the policies there that had no room
+    /// are listed again, since their documents are not kept.
+    fn apply(&mut self, position: usize, change: Change) {
+        let (Change::Applied(object) | Change::Deleted(object)) = &change else {
+            return self.apply_in(position, change, Room::OfPolicy);
+        };
+        let document = Document::unplaced(object.get());
+        let namespace = document.namespace().to_owned();
+        let before = self.bytes_in(&namespace);
+        let own = self.watched.get(position).map_or(0, |it| it.mirror.bytes_of(document.json));
+        let room = Room::of(&document, &self.settings, || before.saturating_sub(own));
+        self.apply_in(position, change, room);
+        if namespace.is_empty() || self.bytes_in(&namespace) >= before {
+            return;
+        }
+        for Watched { mirror, relist, .. } in &self.watched {
+            let mut stored = mirror.stored().into_iter().flatten();
+            if stored.any(|it| it.lacks_room() && *it.policy.id.namespace == *namespace) {
+                relist.notify_one();
+            }
+        }
+    }
+
     fn poll_files(&mut self) {
         let reload = self.files.poll();
         for error in reload.errors {
@@ -162,7 +219,7 @@ impl Sources {
         self.compiled.extend(reload.compiled);
     }
 
-    fn apply(&mut self, position: usize, change: Change) {
+    fn apply_in(&mut self, position: usize, change: Change, room: Room) {
         let Some(Watched { mirror, healthy, .. }) = self.watched.get_mut(position) else { return };
         self.touched |= !mirror.is_relisting();
         match change {
@@ -172,7 +229,7 @@ impl Sources {
                 self.changed |= mirror.delete(object.get());
             }
             Change::Applied(object) => {
-                let compiled = mirror.apply(object.get());
+                let compiled = mirror.apply(object.get(), room);
                 self.changed |= compiled.is_some() && !mirror.is_relisting();
                 // Versions that come in one batch never show in a snapshot.
                 for policy in compiled.iter().filter(|policy| !store::duties(policy).is_empty()) {

@@ -59,6 +59,16 @@ struct PolicyCheck {
 }
 
 impl PolicyCheck {
+    /// The memory that is left for `document`, which takes the place of any stored one of its name.
+    fn room(&self, document: &Document<'_>) -> super::Room {
+        let stored = self.policies.iter().filter(|policy| policy.origin.is_none());
+        let others = stored.filter(|policy| {
+            *policy.id.namespace == *document.namespace()
+                && (*policy.id.name != *document.name() || *policy.id.kind != *document.kind())
+        });
+        super::Room::of(document, &self.settings, || others.map(|policy| policy.bytes).sum())
+    }
+
     /// What keeps this server from generating and changing the objects that `policy` asks for.
     fn obstacles(&self, policy: &Policy, cx: &Context<'_>) -> Result<Vec<Diagnostic>, Halt> {
         let found = |severity, path, message| Diagnostic { severity, path, message, line: None };
@@ -97,7 +107,8 @@ impl Evaluate for PolicyCheck {
         let namespace = Json::String(cx.request.namespace);
         let json = cx.object.with_path(cx.arena, &["metadata", "namespace"], namespace);
         let document = Document::unplaced(json);
-        let Some(mut policy) = super::check(&document, cx.arena, cx.lookup)? else {
+        let Some(mut policy) = super::check(&document, self.room(&document), cx.arena, cx.lookup)?
+        else {
             return Ok(());
         };
         policy.diagnostics.extend(super::check_change(cx.request.old_object, &document));

@@ -8,15 +8,44 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde_json::json;
 
+use super::Room;
 use crate::dialect;
+use crate::model::compile_budget;
 use crate::model::json::{Json, OwnedJson};
 use crate::model::manifest::Document;
 use crate::model::policy::Policy;
 use crate::model::profile::UNREPORTED;
 use crate::model::reference::Reference;
 
-/// By `namespace/name`.
-type Policies = HashMap<Box<str>, Arc<Stored>>;
+/// A status may weigh this much more than the rules that it repeats. usher writes none that is larger.
+const STATUS_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+struct Policies {
+    /// By `namespace/name`.
+    by_key: HashMap<Box<str>, Arc<Stored>>,
+    /// The memory that those of each namespace take.
+    bytes: HashMap<Arc<str>, usize>,
+}
+
+impl Policies {
+    fn insert(&mut self, key: Box<str>, stored: Stored) {
+        self.remove(&key);
+        *self.bytes.entry(Arc::clone(&stored.policy.id.namespace)).or_default() +=
+            stored.policy.bytes;
+        self.by_key.insert(key, Arc::new(stored));
+    }
+
+    fn remove(&mut self, key: &str) -> bool {
+        let Some(removed) = self.by_key.remove(key) else { return false };
+        let Policy { id, bytes, .. } = &*removed.policy;
+        match self.bytes.get_mut(&id.namespace) {
+            Some(total) if *total > *bytes => *total -= bytes,
+            _ => drop(self.bytes.remove(&id.namespace)),
+        }
+        true
+    }
+}
 
 /// A policy of the cluster, with what it takes to write its status.
 pub struct Stored {
@@ -35,6 +64,11 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// Whether it is not loaded because the policies of its namespace are at their limit.
+    pub fn lacks_room(&self) -> bool {
+        self.policy.past_limit.is_some_and(|limit| limit.is_of_namespace)
+    }
+
     pub fn reference(&self) -> Reference {
         let id = &self.policy.id;
         let [api_version, kind, namespace, name, uid] =
@@ -58,7 +92,20 @@ fn key(object: Json<'_>) -> Box<str> {
 
 impl Mirror {
     pub fn stored(&self) -> Option<impl Iterator<Item = &Arc<Stored>>> {
-        Some(self.current.as_ref()?.values())
+        Some(self.current.as_ref()?.by_key.values())
+    }
+
+    /// The memory that the policies of a namespace take. During a relist, those that it has given.
+    pub fn bytes_in(&self, namespace: &str) -> usize {
+        let policies = self.relist.as_ref().or(self.current.as_ref());
+        policies.and_then(|policies| policies.bytes.get(namespace)).copied().unwrap_or(0)
+    }
+
+    /// The part of that which the stored version of `object` takes.
+    pub fn bytes_of(&self, object: Json<'_>) -> usize {
+        let policies = self.relist.as_ref().or(self.current.as_ref());
+        let stored = policies.and_then(|policies| policies.by_key.get(&key(object)));
+        stored.map_or(0, |stored| stored.policy.bytes)
     }
 
     pub fn is_relisting(&self) -> bool {
@@ -74,20 +121,26 @@ impl Mirror {
     }
 
     /// Stores an object, and returns its policy if that had to be compiled. A write that leaves
-    /// the rules alone, such as one to the status, costs no compilation.
-    pub fn apply(&mut self, object: Json<'_>) -> Option<Arc<Policy>> {
+    /// the rules alone, such as one to the status, costs no compilation. A relist hands out the
+    /// room of each namespace anew, in its order, as the first list of another replica would.
+    pub fn apply(&mut self, object: Json<'_>, room: Room) -> Option<Arc<Policy>> {
         let label = ("unreported", object.at_path(&["metadata", "labels", UNREPORTED]));
         let uid = ("uid", object.at_path(&["metadata", "uid"]));
         let rules: Vec<_> = super::admission::rules(object).chain([label, uid]).collect();
         let (key, hash) = (key(object), self.hasher.hash_one(Json::Object(&rules).to_string()));
-        let known = self.current.as_ref().and_then(|current| current.get(&key));
+        let known = self.current.as_ref().and_then(|current| current.by_key.get(&key));
+        let fits = |known: &&Arc<Stored>| !known.lacks_room() && known.policy.bytes <= room.bytes();
+        let known = known.filter(|known| !self.is_relisting() || fits(known));
         let (policy, compiled) = match known.filter(|known| known.hash == hash) {
             Some(known) => (Arc::clone(&known.policy), false),
-            None => (Arc::new(super::compile(&Document::unplaced(object))?), true),
+            None => (Arc::new(super::compile_in(&Document::unplaced(object), room)?), true),
         };
-        let summary = dialect::ALL.iter().find_map(|dialect| dialect.summary(&policy, object));
+        let mut dialects = dialect::ALL.iter().filter(|_| policy.past_limit.is_none());
+        let summary = dialects.find_map(|dialect| dialect.summary(&policy, object));
         let fields = summary.iter().flat_map(|summary| summary.as_object()).flatten();
         let (metadata, status) = (object.at("metadata"), object.at("status"));
+        let is_small = compile_budget::weight(status) <= 4 * policy.bytes + STATUS_BYTES;
+        let status = if is_small { status } else { Json::Null };
         let is_summed_up = fields.clone().all(|(key, value)| json!(status.at(key)) == *value);
         let is_other = |(key, _): &(&str, _)| fields.clone().all(|(field, _)| field != key);
         let status: Vec<_> = status.members().iter().copied().filter(is_other).collect();
@@ -101,13 +154,13 @@ impl Mirror {
             status: (!status.is_empty()).then(|| OwnedJson::new(Json::Object(&status))),
             summary: summary.filter(|_| !is_summed_up),
         };
-        self.relist.as_mut().or(self.current.as_mut())?.insert(key, Arc::new(stored));
+        self.relist.as_mut().or(self.current.as_mut())?.insert(key, stored);
         compiled.then_some(policy)
     }
 
     /// Whether it was there.
     pub fn delete(&mut self, object: Json<'_>) -> bool {
-        self.current.as_mut().is_some_and(|current| current.remove(&key(object)).is_some())
+        self.current.as_mut().is_some_and(|current| current.remove(&key(object)))
     }
 }
 
@@ -137,14 +190,14 @@ mod tests {
     fn a_relist_swaps_in_whole_and_recompiles_only_what_changed() {
         let (arena, mut mirror) = (Arena::new(), Mirror::default());
         mirror.start_relist();
-        assert!(mirror.apply(policy(&arena, "a")).is_some());
+        assert!(mirror.apply(policy(&arena, "a"), Room::OfPolicy).is_some());
         assert_eq!(names(&mirror), None);
         mirror.end_relist();
-        mirror.apply(policy(&arena, "b"));
+        mirror.apply(policy(&arena, "b"), Room::OfPolicy);
 
         mirror.start_relist();
-        assert!(mirror.apply(policy(&arena, "b")).is_none());
-        assert!(mirror.apply(policy(&arena, "c")).is_some());
+        assert!(mirror.apply(policy(&arena, "b"), Room::OfPolicy).is_none());
+        assert!(mirror.apply(policy(&arena, "c"), Room::OfPolicy).is_some());
         assert_eq!(names(&mirror).unwrap(), ["a", "b"]);
         mirror.end_relist();
         assert_eq!(names(&mirror).unwrap(), ["b", "c"]);

@@ -3,7 +3,9 @@
 mod admission;
 mod files;
 mod glass;
+mod limits;
 mod mirror;
+mod outline;
 mod rights;
 
 use std::sync::Arc;
@@ -11,12 +13,14 @@ use std::sync::Arc;
 pub use admission::rules;
 pub use files::FileSource;
 pub use glass::{audit_only_entries, is_audit_only};
+pub use limits::Room;
 pub use mirror::{Mirror, Stored};
 pub use rights::{Account, all_lacks, lacks};
 
 use crate::dialect;
 use crate::model::background::Duty;
 use crate::model::budget::Halt;
+use crate::model::compile_budget;
 use crate::model::dialect::{Dialect, Mode, Settings};
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::Scope;
@@ -69,7 +73,23 @@ fn recognize(document: &Document<'_>) -> Option<(&'static dyn Dialect, &'static 
 
 /// Compiles a document if it is a policy. One with mistakes compiles too, and carries them.
 pub fn compile(document: &Document<'_>) -> Option<Policy> {
+    compile_in(document, Room::OfPolicy)
+}
+
+/// As [`compile`]. A policy that needs more than its `room` carries that as its one mistake.
+fn compile_in(document: &Document<'_>, room: Room) -> Option<Policy> {
     let (dialect, kind) = recognize(document)?;
+    let compile = |content: Json<'_>| compile_content(dialect, kind, document, content);
+    Some(limits::compile_within(document.json, room, compile))
+}
+
+/// `content` is the whole of `document`, or a part.
+fn compile_content(
+    dialect: &dyn Dialect,
+    kind: &PolicyKind,
+    document: &Document<'_>,
+    content: Json<'_>,
+) -> Policy {
     let namespace = match (kind.scope, document.namespace()) {
         (Scope::Cluster, _) => "",
         (Scope::Namespaced, "") => "default",
@@ -87,10 +107,10 @@ pub fn compile(document: &Document<'_>) -> Option<Policy> {
         ..Reference::of(document.json)
     };
     let reporting = dialect.reporting(kind_name, document.json);
-    let id = PolicyId::of(dialect.voice(), reference, reporting, document.json);
+    let id = PolicyId::of(dialect.voice(), reference, reporting, content);
 
     let diagnostics = Diagnostics::default();
-    let root = Field::root(document.json, &diagnostics);
+    let root = Field::root(content, &diagnostics);
     let (group, version) = document.group_and_version();
     if let Some(preferred) = kind.versions.first()
         && (group != kind.group || !kind.versions.contains(&version))
@@ -109,9 +129,9 @@ pub fn compile(document: &Document<'_>) -> Option<Policy> {
 
     let diagnostics = placed(diagnostics, document);
     let origin = document.place.as_ref().map(|place| (place.file.into(), place.line_of("")));
-    let policy = Policy { id, origin, diagnostics, body };
+    let policy = Policy { id, origin, diagnostics, body, bytes: 0, past_limit: None };
     policy.id.profile.statistics.name_rules(dialect.rule_names(&policy));
-    Some(policy)
+    policy
 }
 
 fn placed(diagnostics: Diagnostics, document: &Document<'_>) -> Vec<Diagnostic> {
@@ -126,15 +146,26 @@ fn placed(diagnostics: Diagnostics, document: &Document<'_>) -> Vec<Diagnostic> 
 /// As [`compile`], and a sound policy is also held against the schemas that `lookup` knows.
 pub fn check(
     document: &Document<'_>,
+    room: Room,
     arena: &Arena,
     lookup: &dyn Lookup,
 ) -> Result<Option<Policy>, Halt> {
-    let (Some(mut policy), Some((dialect, _))) = (compile(document), recognize(document)) else {
+    let (Some(mut policy), Some((dialect, _))) = (compile_in(document, room), recognize(document))
+    else {
         return Ok(None);
     };
     if policy.diagnostics.iter().all(|found| found.severity == Severity::Warning) {
         let diagnostics = Diagnostics::default();
-        dialect.check_types(&Field::root(document.json, &diagnostics), arena, lookup)?;
+        let check =
+            || dialect.check_types(&Field::root(document.json, &diagnostics), arena, lookup);
+        let (checked, bytes) = compile_budget::within(limits::POLICY_BYTES, check);
+        checked?;
+        if bytes.is_err() {
+            diagnostics.take();
+            let message =
+                "its types were not checked, since that is past the limit of 64 MiB of memory";
+            Field::root(document.json, &diagnostics).report(Severity::Warning, message);
+        }
         policy.diagnostics.extend(placed(diagnostics, document));
     }
     Ok(Some(policy))
@@ -159,7 +190,8 @@ pub fn link(mut policies: Vec<Arc<Policy>>, library: Library, settings: &Setting
     let mut programs = Vec::from_iter((settings.mode != Mode::Scan).then_some(check));
     for dialect in dialect::ALL {
         let own = span(&policies, |id| id.voice.name.cmp(dialect.voice().name));
-        let linked = dialect.link(own, &library, settings);
+        let mut linked = dialect.link(own, &library, settings);
+        limits::break_programs(&mut linked, own);
         programs.extend(glass::apply(
             linked,
             own,

@@ -9,10 +9,34 @@ use super::cluster::{list, loopback_service};
 use super::control_plane::ControlPlane;
 use super::endpoints::Endpoints;
 use super::pki::Pki;
+use super::review::{Answer, Review};
 use super::usher::{Launch, Usher};
 use super::wait;
 
+/// A chart and the binary that goes with it.
+#[derive(Clone)]
+pub struct Release {
+    chart: String,
+    /// Absent for the one under test.
+    binary: Option<PathBuf>,
+}
+
+impl Release {
+    pub fn current() -> Self {
+        Self { chart: "deploy/chart".to_owned(), binary: None }
+    }
+
+    /// From a folder with the chart in `deploy/chart` and the binary `usher`.
+    pub fn built_in(folder: String) -> Self {
+        Self {
+            chart: format!("{folder}/deploy/chart"),
+            binary: Some(Path::new(&folder).join("usher")),
+        }
+    }
+}
+
 pub struct Installation {
+    release: Release,
     pub endpoints: Endpoints,
     /// What `helm template` gave.
     pub manifests: Vec<Value>,
@@ -26,13 +50,24 @@ pub struct Installation {
 impl ControlPlane {
     /// The chart's objects. `options` are helm's.
     pub async fn render(&self, options: &str) -> Vec<Value> {
-        let output = self.kubectl.helm(&format!("template usher deploy/chart {options}")).await;
+        self.render_release(&Release::current(), options).await
+    }
+
+    async fn render_release(&self, release: &Release, options: &str) -> Vec<Value> {
+        let output =
+            self.kubectl.helm(&format!("template usher {} {options}", release.chart)).await;
         serde_saphyr::from_multiple(output.succeeds()).unwrap()
     }
 
-    async fn apply_chart(&self, endpoints: &Endpoints, options: &str) -> Vec<Value> {
+    async fn apply_chart(
+        &self,
+        release: &Release,
+        endpoints: &Endpoints,
+        options: &str,
+    ) -> Vec<Value> {
         let port = endpoints.address.port();
-        let mut manifests = self.render(&format!("--set service.port={port} {options}")).await;
+        let mut manifests =
+            self.render_release(release, &format!("--set service.port={port} {options}")).await;
         let service = manifests.iter_mut().find(|object| object["kind"] == "Service").unwrap();
         service["spec"] = loopback_service()["spec"].take();
         self.kubectl.apply(&list(manifests.clone())).await.succeeds();
@@ -41,14 +76,18 @@ impl ControlPlane {
 
     /// Applies the rendered chart, with a Service that leads to the endpoints. No replica runs yet.
     pub async fn install(self, options: &str) -> Installation {
+        self.install_release(Release::current(), options).await
+    }
+
+    pub async fn install_release(self, release: Release, options: &str) -> Installation {
         let endpoints = Endpoints::start().await;
-        let manifests = self.apply_chart(&endpoints, options).await;
+        let manifests = self.apply_chart(&release, &endpoints, options).await;
         let account = manifests.iter().find(|object| object["kind"] == "ServiceAccount").unwrap();
         let [namespace, name] = ["namespace", "name"].map(|key| account["metadata"][key].as_str());
         let kubeconfig =
             self.kubeconfig_of(namespace.unwrap(), name.unwrap(), self.endpoint.address).await;
         let (pki, client) = (Pki::generate(), self.client().await);
-        Installation { endpoints, manifests, kubeconfig, pki, client, plane: self }
+        Installation { release, endpoints, manifests, kubeconfig, pki, client, plane: self }
     }
 }
 
@@ -69,7 +108,15 @@ impl Installation {
     pub fn pod(&self) -> Launch {
         let launch = pod_of(&self.manifests, &self.kubeconfig);
         self.pki.write(&launch.dir().join("tls"));
-        launch
+        match &self.release.binary {
+            Some(binary) => launch.running(binary),
+            None => launch,
+        }
+    }
+
+    /// A replica that a test can call itself, since it knows the CA.
+    pub fn pod_with_certificate(&self) -> Launch {
+        self.pod().args(["--tls-cert", "tls/tls.crt", "--tls-key", "tls/tls.key"])
     }
 
     /// Starts a replica and waits until the endpoints have it.
@@ -86,12 +133,18 @@ impl Installation {
 
     /// Applies the chart with other options, and replaces `running` as a rollout would.
     pub async fn upgrade(&mut self, running: Usher, options: &str) -> Usher {
-        self.manifests = self.plane.apply_chart(&self.endpoints, options).await;
+        self.manifests = self.plane.apply_chart(&self.release, &self.endpoints, options).await;
         let new = [self.replica().await];
         running.process.terminate();
         running.process.wait_for_exit().await;
         leader(&new).await;
         new.into_iter().next().unwrap()
+    }
+
+    /// Applies the chart of `release`. The replicas that start from now on are of that.
+    pub async fn change_release(&mut self, release: Release) {
+        self.manifests = self.plane.apply_chart(&release, &self.endpoints, "").await;
+        self.release = release;
     }
 
     /// Two that start together.
@@ -138,6 +191,19 @@ impl Installation {
             "/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations/usher"
         ))
         .await
+    }
+
+    /// `route` with the key that the registered paths end in. Empty while they have none.
+    pub async fn keyed(&self, route: &str) -> String {
+        let configuration = self.configuration("validating").await;
+        let path = configuration["webhooks"][0]["clientConfig"]["service"]["path"].as_str();
+        let key = path.and_then(|path| path.rsplit_once("/key-"));
+        key.map(|(_, key)| format!("{route}/key-{key}")).unwrap_or_default()
+    }
+
+    /// Has one replica validate `review`, as the API server would.
+    pub async fn validate(&self, replica: &Usher, review: &Review) -> Answer {
+        Answer::read(review, &replica.post(&self.keyed("/validate").await, review).await)
     }
 
     /// Null if it cannot be had. This costs far less than kubectl does.

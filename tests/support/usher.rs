@@ -60,17 +60,29 @@ impl Launch {
     }
 
     /// Has a shell run `script` first, such as a `ulimit`.
-    pub fn after(mut self, script: &str) -> Self {
+    pub fn after(self, script: &str) -> Self {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("{script}; exec \"$0\" \"$@\"")]).current_dir(self.dir());
-        shell.arg(self.command.get_program()).args(self.command.get_args());
+        shell
+            .args(["-c", &format!("{script}; exec \"$0\" \"$@\"")])
+            .arg(self.command.get_program());
+        self.through(shell)
+    }
+
+    /// The same with another build of usher.
+    pub fn running(self, binary: &Path) -> Self {
+        self.through(Command::new(binary))
+    }
+
+    /// Hands the arguments, the environment and the folder to `command`.
+    fn through(mut self, mut command: Command) -> Self {
+        command.args(self.command.get_args()).current_dir(self.dir());
         for (name, value) in self.command.get_envs() {
             match value {
-                Some(value) => shell.env(name, value),
-                None => shell.env_remove(name),
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
             };
         }
-        self.command = shell;
+        self.command = command;
         self
     }
 

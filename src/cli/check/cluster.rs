@@ -96,7 +96,10 @@ pub async fn check(
             .collect();
         let found = lookups.settle(&library, LOOKUP_TIME, |arena, _, lookup, _| {
             let document = Document::unplaced(json.copy_into(arena));
-            let Some(mut found) = store::check(&document, arena, lookup)? else { return Ok(None) };
+            let Some(mut found) = store::check(&document, store::Room::OfPolicy, arena, lookup)?
+            else {
+                return Ok(None);
+            };
             let lacks = store::all_lacks(&found, &document, &targets, account, lookup)?;
             found.diagnostics.extend(lacks.into_iter().map(|lack| {
                 let severity = if lack.is_vital { Severity::Refused } else { Severity::Warning };

@@ -89,8 +89,10 @@ impl Check {
         let (mut policies, mut notes) = (Vec::new(), Vec::new());
         for document in &documents {
             let arena = Arena::new();
-            policies
-                .extend(store::check(document, &arena, &library.offline(&arena))?.map(Arc::new));
+            policies.extend(
+                store::check(document, store::Room::OfPolicy, &arena, &library.offline(&arena))?
+                    .map(Arc::new),
+            );
             if let Some(place) = &document.place
                 && document.json.at_path(&["metadata", "labels"]).get(TTL_LABEL).is_some()
             {

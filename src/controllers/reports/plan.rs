@@ -102,7 +102,8 @@ impl Native {
             Change::Healthy(is_healthy) => self.has_failed.set(!is_healthy),
             Change::RelistStarted => mirror.start_relist(),
             Change::Applied(object) => {
-                return mirror.apply(object.get()).is_some() && !mirror.is_relisting();
+                return mirror.apply(object.get(), store::Room::OfPolicy).is_some()
+                    && !mirror.is_relisting();
             }
             Change::RelistEnded => {
                 mirror.end_relist();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::expr::regex::Matcher;
+use crate::model::compile_budget;
 use crate::model::policy::PolicyId;
 use crate::model::spec::{Field, Severity};
 
@@ -118,13 +119,20 @@ impl Rules {
                             item.fail("the pattern is past the limit of 4096 bytes");
                             continue;
                         }
+                        if compile_budget::charge(text.len()).is_err() {
+                            break;
+                        }
                         if compiled_bytes > MAX_COMPILED_BYTES {
                             value.fail("the compiled patterns are past the limit of 4 MiB");
                             break;
                         }
                         let pattern = compile_pattern(source, text);
                         match &pattern {
-                            Ok(matcher) => compiled_bytes += matcher.footprint(),
+                            Ok(matcher) => {
+                                compiled_bytes += matcher.footprint();
+                                // The next pattern notices it, or the end of the compile.
+                                let _ = compile_budget::charge(matcher.footprint());
+                            }
                             Err(message) => item.report(Severity::Refused, message),
                         }
                         add(text, Some(pattern));

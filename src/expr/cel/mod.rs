@@ -31,6 +31,10 @@ pub use value::Value;
 
 use self::node::Node;
 use crate::model::budget::Halt;
+use crate::model::compile_budget;
+
+/// What the tokens and the two trees take at most for a character of the source.
+const BYTES_PER_CHARACTER: usize = 128;
 
 /// The functions and rules that an expression is compiled with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +65,8 @@ pub struct Program {
 
 impl Program {
     pub fn compile(source: &str, environment: &Environment) -> Result<Self, CompileError> {
+        let charged = compile_budget::charge(BYTES_PER_CHARACTER * source.len());
+        charged.map_err(|exhausted| CompileError(exhausted.to_string()))?;
         let issues = match syntax::parse(source) {
             Ok(expr) => match compile::compile(&expr, environment, false) {
                 Ok(program) => return Ok(program),

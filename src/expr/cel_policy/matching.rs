@@ -5,6 +5,7 @@ use std::fmt;
 use crate::expr::pod_controller::PodController;
 use crate::expr::selector::Selector;
 use crate::model::budget::Halt;
+use crate::model::compile_budget;
 use crate::model::json::Json;
 use crate::model::kinds::{Scope, plural};
 use crate::model::lookup::Need;
@@ -45,7 +46,8 @@ impl Matching {
             "objectSelector",
             "matchPolicy",
         ]);
-        let rules = |key| field.get(key).items().iter().map(Rule::read).collect();
+        let rules =
+            |key| field.get(key).items().iter().map(|rule| Rule::read(rule).bounded()).collect();
         let selector =
             |key| Selector::compile(&field.get(key)).filter(|selector| !selector.is_empty());
         Self {
@@ -209,6 +211,20 @@ impl fmt::Display for Rule {
 }
 
 impl Rule {
+    /// Each combination of group, version and resource becomes a target. If there are too many, the
+    /// policy does not compile, and the rule stands for all of them.
+    fn bounded(self) -> Self {
+        let groups = self.groups.iter().chain(&self.versions).map(|name| name.len());
+        let resources = self.resources.iter().map(|(name, below)| name.len() + below.len());
+        let each = Target::BYTES + 8 * groups.chain(resources).max().unwrap_or(0);
+        let counts = [self.groups.len(), self.versions.len(), self.resources.len()];
+        if compile_budget::charge(counts.into_iter().fold(each, usize::saturating_mul)).is_ok() {
+            return self;
+        }
+        let any = || Box::<str>::from("*");
+        Self { groups: vec![any()], versions: vec![any()], resources: vec![(any(), any())], ..self }
+    }
+
     fn read(field: &Field<'_>) -> Self {
         field.only(&[
             "apiGroups",

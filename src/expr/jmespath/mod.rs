@@ -33,9 +33,13 @@ use std::cell::Cell;
 use std::time::SystemTime;
 
 use crate::model::budget::{Budget, Halt};
+use crate::model::compile_budget;
 use crate::model::json::{Arena, Json};
 use eval::Evaluator;
 use tree::{Node, Step};
+
+/// What the tokens and the tree take at most for a character of the text.
+const BYTES_PER_CHARACTER: usize = 128;
 
 #[derive(Debug)]
 pub struct Expression(Node);
@@ -103,6 +107,7 @@ impl SyntaxError {
 
 impl Expression {
     pub fn compile(text: &str) -> Result<Self, SyntaxError> {
+        compile_budget::charge(BYTES_PER_CHARACTER * text.len()).map_err(SyntaxError::new)?;
         parser::parse(text).map(Self)
     }
 

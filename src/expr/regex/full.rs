@@ -1,17 +1,25 @@
 //! Matching and replacing on `regex_automata`, with every piece of work charged to a budget.
 
-use regex_automata::meta;
+use std::sync::Mutex;
+
 use regex_automata::util::captures::Captures;
+use regex_automata::util::iter::Searcher;
+use regex_automata::{Input, meta};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::error::Problem;
 use super::{Error, parse};
 use crate::model::budget::{Budget, Halt};
+use crate::model::compile_budget;
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 const MAX_PROGRAM_BYTES: usize = 4 << 20;
-/// Each thread that searches keeps a cache of up to this size.
+/// A search may fill a cache of up to this size.
 const CACHE_BYTES: usize = 256 << 10;
+/// Between searches a regex keeps one cache, and only one of up to this size.
+const KEPT_CACHE_BYTES: usize = 48 << 10;
+/// A step of compiling takes up to this much memory.
+const BYTES_PER_STEP: usize = 4;
 
 /// Pays for steps of compiling, or refuses them.
 type Charge<'c> = &'c dyn Fn(usize) -> Result<(), Halt>;
@@ -19,9 +27,39 @@ type Charge<'c> = &'c dyn Fn(usize) -> Result<(), Halt>;
 #[derive(Debug)]
 pub struct Regex {
     engine: meta::Regex,
+    spare: Mutex<Option<Box<meta::Cache>>>,
     /// The steps for 16 bytes of text, should the search have to follow many paths at once.
     rate: usize,
     longest_match: usize,
+}
+
+/// The cache of one search. The engine's own pool would keep a full one for each thread.
+struct Search<'r> {
+    regex: &'r Regex,
+    cache: Option<Box<meta::Cache>>,
+}
+
+impl Search<'_> {
+    fn cache(&mut self) -> &mut meta::Cache {
+        let Regex { engine, spare, .. } = self.regex;
+        let kept = || spare.try_lock().ok()?.take();
+        self.cache.get_or_insert_with(|| kept().unwrap_or_else(|| engine.create_cache().into()))
+    }
+}
+
+impl Drop for Search<'_> {
+    fn drop(&mut self) {
+        let small = self.cache.take().filter(|cache| cache.memory_usage() <= KEPT_CACHE_BYTES);
+        if let (Some(cache), Ok(mut spare)) = (small, self.regex.spare.try_lock()) {
+            *spare = Some(cache);
+        }
+    }
+}
+
+/// Pays for steps of compiling, and for their memory if a policy is being compiled.
+fn pay(steps: usize, charge: Charge<'_>) -> Result<(), Halt> {
+    charge(steps)?;
+    compile_budget::charge(steps * BYTES_PER_STEP).map_err(|_| Halt::Limit("the policy's memory"))
 }
 
 /// The size of `hir` with its counted repetitions written out.
@@ -46,7 +84,7 @@ impl Regex {
         }
         // A Unicode class is a few bytes to write and hundreds of ranges to build.
         let tables = pattern.matches("\\p").count() + pattern.matches("\\P").count();
-        charge(pattern.len() * 20 + tables * 10_000)?;
+        pay(pattern.len() * 20 + tables * 10_000, charge)?;
         Ok(parse(pattern))
     }
 
@@ -55,13 +93,15 @@ impl Regex {
             Ok(hir) => hir,
             Err(error) => return Ok(Err(error)),
         };
-        charge(2000 + size(&hir, |ranges| ranges).min(MAX_PROGRAM_BYTES / 16) * 40)?;
+        pay(2000 + size(&hir, |ranges| ranges).min(MAX_PROGRAM_BYTES / 16) * 40, charge)?;
+        pay(KEPT_CACHE_BYTES / BYTES_PER_STEP, &|_| Ok(()))?;
         let config = meta::Config::new()
             .nfa_size_limit(Some(MAX_PROGRAM_BYTES))
             .hybrid_cache_capacity(CACHE_BYTES);
         let built = meta::Builder::new().configure(config).build_from_hir(&hir);
         Ok(built.map_err(|_| Problem::TooLarge.at(pattern)).map(|engine| Self {
             engine,
+            spare: Mutex::default(),
             rate: 4 + size(&hir, |_| 1),
             longest_match: hir.properties().maximum_len().unwrap_or(usize::MAX),
         }))
@@ -73,7 +113,23 @@ impl Regex {
 
     pub fn is_match(&self, text: &str, budget: &Budget<'_>) -> Result<bool, Halt> {
         budget.charge(self.cost(text.len()))?;
-        Ok(self.engine.is_match(text))
+        let mut search = Search { regex: self, cache: None };
+        let input = Input::new(text).earliest(true);
+        Ok(self.engine.search_half_with(search.cache(), &input).is_some())
+    }
+
+    /// Each match in `text` that does not overlap the one before.
+    fn captures(&self, text: &str) -> impl Iterator<Item = Captures> {
+        let mut search = Search { regex: self, cache: None };
+        let mut searcher = Searcher::new(Input::new(text));
+        std::iter::from_fn(move || {
+            let mut captures = self.engine.create_captures();
+            searcher.advance(|input| {
+                self.engine.search_captures_with(search.cache(), input, &mut captures);
+                Ok(captures.get_match())
+            })?;
+            Some(captures)
+        })
     }
 
     /// How many groups capture.
@@ -88,7 +144,7 @@ impl Regex {
         budget: &Budget<'_>,
     ) -> Result<impl Iterator<Item = Result<(usize, Vec<&'t str>), Halt>>, Halt> {
         budget.charge(self.cost(text.len()))?;
-        Ok(self.engine.captures_iter(text).map(move |captures| {
+        Ok(self.captures(text).map(move |captures| {
             let found = captures.get_match().map_or(0..0, |found| found.range());
             budget.charge(self.overrun(text.len() - found.end) + 16 + captures.group_len())?;
             let groups = captures.iter().map(|span| span.and_then(|span| text.get(span.range())));
@@ -113,7 +169,7 @@ impl Regex {
     ) -> Result<(), Halt> {
         budget.charge(self.cost(text.len()))?;
         let mut copied = 0;
-        for captures in self.engine.captures_iter(text) {
+        for captures in self.captures(text) {
             let Some(found) = captures.get_match() else { break };
             let overrun = self.overrun(text.len() - found.end());
             budget.charge(overrun + captures.group_len() + replacement.len())?;

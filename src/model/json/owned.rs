@@ -21,6 +21,11 @@ impl OwnedJson {
         Self(Cell::new(MutBorrow::new(arena), |arena| value.copy_into(arena.borrow_mut())))
     }
 
+    /// About the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        footprint(self.get())
+    }
+
     #[inline]
     pub fn get(&self) -> Json<'_> {
         *self.0.borrow_dependent()

@@ -6,6 +6,10 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 use serde::{Serialize, Serializer};
 
 use super::{Arena, Json};
+use crate::model::compile_budget;
+
+/// YAML that a policy holds as text may repeat a value very often, by an alias.
+const VALUE_BYTES: usize = 256;
 
 impl Serialize for Json<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -80,12 +84,14 @@ impl<'de, 'a> Visitor<'de> for InArena<'a> {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Json<'a>, E> {
+        compile_budget::charge(2 * text.len()).map_err(E::custom)?;
         Ok(Json::String(self.0.alloc_str(text)))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Json<'a>, A::Error> {
         let mut items = Vec::new();
         while let Some(item) = seq.next_element_seed(self)? {
+            compile_budget::charge(VALUE_BYTES).map_err(A::Error::custom)?;
             items.push(item);
         }
         Ok(Json::Array(self.0.alloc_slice_copy(&items)))
@@ -94,6 +100,7 @@ impl<'de, 'a> Visitor<'de> for InArena<'a> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Json<'a>, A::Error> {
         let mut members = Vec::new();
         while let Some(key) = map.next_key::<String>()? {
+            compile_budget::charge(VALUE_BYTES + 2 * key.len()).map_err(A::Error::custom)?;
             members.push((&*self.0.alloc_str(&key), map.next_value_seed(self)?));
         }
         Ok(Json::object(self.0, &members))

@@ -83,18 +83,26 @@ async fn a_queued_request_whose_client_has_gone_is_never_evaluated() {
 }
 
 #[tokio::test]
-async fn large_bodies_are_capped_in_total_and_freed_when_their_clients_leave() {
+async fn large_bodies_are_capped_by_namespace_and_freed_when_their_clients_leave() {
     let usher = serve().await;
     let mut holders = Vec::new();
-    for _ in 0..4 {
-        let framing = format!("expect: 100-continue\r\ncontent-length: {}", 16 << 20);
-        let mut holder = RawRequest::post_with(&usher.webhook, "/validate", &framing).await;
-        holder.wait_for_continue().await;
+    let head = |namespace: &str| {
+        format!("{:4096}", format!(r#"{{"request":{{"namespace":"{namespace}","#))
+    };
+    // Each declares 16 MiB and sends only its start. The fourth is past the share of the namespace.
+    let refused = async |length| {
+        let mut request = RawRequest::post(&usher.webhook, "/validate?timeout=1s", length).await;
+        request.write(head("flood").as_bytes()).await;
+        let response = request.response().await;
+        response.starts_with("HTTP/1.1 503") && response.contains("bytes")
+    };
+    for _ in 0..3 {
+        let mut holder = RawRequest::post(&usher.webhook, "/validate", 16 << 20).await;
+        holder.write(head("flood").as_bytes()).await;
         holders.push(holder);
     }
-
-    let response = RawRequest::post(&usher.webhook, "/validate", 1 << 20).await.response().await;
-    assert!(response.starts_with("HTTP/1.1 503") && response.contains("bytes"), "{response}");
+    wait::until("a refusal", async || refused(16 << 20).await).await;
+    assert!(!usher.validate(&violating_of_size(1 << 20)).await.allowed());
     assert_enforcing(&usher).await;
 
     drop(holders);

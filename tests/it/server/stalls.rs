@@ -53,3 +53,21 @@ async fn stalled_clients_are_cut_off_and_hold_up_nobody() {
     let response = read_until_closed(&mut half_a_preface).await;
     assert!(!response.contains("HTTP/1.1"), "the handshake chose HTTP/2: {response}");
 }
+
+#[tokio::test]
+async fn idle_connections_of_a_stranger_keep_out_no_caller_and_no_probe() {
+    let usher = serve().await;
+    let mut proven = usher.connect(Protocol::Http1).await;
+    assert_eq!(proven.post("/validate", compliant().bytes()).await.unwrap().status, 200);
+
+    for address in [usher.webhook.address, usher.admin] {
+        let mut idle = Vec::new();
+        for _ in 0..1025 {
+            idle.push(TcpStream::connect(address).await.unwrap());
+        }
+        assert_eq!(read_until_closed(&mut idle[0]).await, "");
+        assert_enforcing(&usher).await;
+        assert_eq!(usher.probe("/healthz").await.status, 200);
+    }
+    assert_eq!(proven.post("/validate", compliant().bytes()).await.unwrap().status, 200);
+}

@@ -134,11 +134,14 @@ impl<'a> Merger<'_, 'a> {
             Some(_) if adds_directly(pattern) => true,
             Some(value) => match (as_text(pattern), as_text(value)) {
                 // Nobody reads why they differ, and equal texts need no compiled pattern.
-                (pattern @ Json::String(_), value @ Json::String(_)) => {
-                    pattern == value || Leaf::new(pattern).matches(value, self.cx.budget)?
+                (Json::String(pattern), Json::String(value)) if pattern == value => true,
+                (pattern @ Json::String(text), value @ Json::String(_)) => {
+                    self.cx.budget.charge_memory(Leaf::bytes(text))?;
+                    Leaf::new(pattern).matches(value, self.cx.budget)?
                 }
                 (pattern, value) => {
-                    matches!(Node::new(pattern).compare(self.cx, value)?, Verdict::Match)
+                    let pattern = Node::build(pattern, self.cx.budget)?;
+                    matches!(pattern.compare(self.cx, value)?, Verdict::Match)
                 }
             },
         };

@@ -17,7 +17,7 @@ pub enum Leaf {
     /// Any of the alternatives, each of which is all of its tests.
     Text {
         source: Box<str>,
-        alternatives: Vec<Vec<Test>>,
+        alternatives: Vec<Box<[Test]>>,
     },
 }
 
@@ -60,6 +60,12 @@ impl Operator {
 }
 
 impl Leaf {
+    /// The memory that [`Self::new`] takes for a text.
+    pub fn bytes(text: &str) -> usize {
+        let tests = 1 + text.bytes().filter(|byte| matches!(byte, b'|' | b'&')).count();
+        tests * (size_of::<Test>() + 64) + 2 * text.len()
+    }
+
     /// `pattern` is no map or list.
     pub fn new(pattern: Json<'_>) -> Self {
         match pattern {

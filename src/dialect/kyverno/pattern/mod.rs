@@ -13,7 +13,8 @@ use super::anchor::Anchor;
 use super::fault::Result;
 use super::variables::{Scope, Tree};
 use crate::expr::wildcard;
-use crate::model::budget::Halt;
+use crate::model::budget::{Budget, Halt};
+use crate::model::compile_budget;
 use crate::model::json::Json;
 use crate::model::program::Context;
 use crate::model::spec::Field;
@@ -55,8 +56,23 @@ enum Place {
 }
 
 impl Node {
-    pub fn new(pattern: Json<'_>) -> Self {
+    fn new(pattern: Json<'_>) -> Self {
         Self::at(pattern, Place::Elsewhere)
+    }
+
+    /// Compiles a pattern during a request.
+    pub fn build(pattern: Json<'_>, budget: &Budget<'_>) -> Result<Self, Halt> {
+        budget.charge_for(pattern)?;
+        budget.charge_memory(Self::bytes(pattern))?;
+        Ok(Self::new(pattern))
+    }
+
+    /// The memory that the compiled `pattern` takes.
+    fn bytes(pattern: Json<'_>) -> usize {
+        let items = pattern.items().iter().map(|item| Self::bytes(*item));
+        let members = pattern.members().iter().map(|(key, value)| key.len() + Self::bytes(*value));
+        let own = 2 * size_of::<Key>() + pattern.as_str().map_or(0, Leaf::bytes);
+        own + items.chain(members).sum::<usize>()
     }
 
     pub fn compare<'a>(&self, cx: &Context<'a>, value: Json<'a>) -> Result<Verdict<'a>, Halt> {
@@ -149,7 +165,9 @@ impl Pattern {
     pub fn compile(field: &Field<'_>) -> Self {
         check_anchors(field);
         let tree = Tree::compile(field);
-        tree.constant().map(Node::new).map_or(Self::Templated(tree), Self::Fixed)
+        let fixed =
+            tree.constant().filter(|json| compile_budget::charge(Node::bytes(*json)).is_ok());
+        fixed.map(Node::new).map_or(Self::Templated(tree), Self::Fixed)
     }
 
     /// Fails if a variable has no value.
@@ -170,9 +188,8 @@ impl Pattern {
         match self {
             Self::Fixed(node) => Ok(walk::compare(scope.cx(), node, object, within)?),
             Self::Templated(tree) => {
-                let pattern = tree.render(scope)?;
-                scope.cx().budget.charge_for(pattern)?;
-                Ok(walk::compare(scope.cx(), &Node::new(pattern), object, within)?)
+                let pattern = Node::build(tree.render(scope)?, scope.cx().budget)?;
+                Ok(walk::compare(scope.cx(), &pattern, object, within)?)
             }
         }
     }

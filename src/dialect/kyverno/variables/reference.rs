@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use crate::dialect::kyverno::anchor::Anchor;
+use crate::model::compile_budget;
 use crate::model::json::Json;
 
 /// `text` with its references replaced. It stands at `path` in `document`.
@@ -19,11 +20,14 @@ pub fn resolve<'t>(
     while let Some((before, after)) = rest.split_once("$(") {
         // A reference runs to the last parenthesis before a space.
         let word = after.split(' ').next().unwrap_or_default();
+        compile_budget::charge(word.len()).map_err(|error| error.to_string())?;
         let reference =
             word.rsplit_once(')').map(|(inside, _)| inside).filter(|inside| !inside.is_empty());
         match (before.strip_suffix('\\'), reference) {
             (None, Some(reference)) => {
-                resolved.extend([before, &follow(reference, document, path)?]);
+                let text = follow(reference, document, path)?;
+                compile_budget::charge(4 * text.len()).map_err(|error| error.to_string())?;
+                resolved.extend([before, &text]);
                 rest = after.get(reference.len() + 1..).unwrap_or_default();
             }
             (unescaped, _) => {

@@ -3,6 +3,8 @@
 //! A variable ends at the `}}` that matches its `{{`. Braces inside a quoted string or a literal
 //! do not end it, but a `{{ }}` in there is still a nested variable.
 
+use crate::model::compile_budget;
+
 const MAX_NESTING: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +22,10 @@ pub enum Piece<'t> {
 pub struct TooComplex;
 
 pub fn scan(text: &str) -> Result<Vec<Piece<'_>>, TooComplex> {
+    // Each pair of braces may start or end a piece.
+    let braces = text.bytes().filter(|byte| matches!(byte, b'{' | b'}')).count();
+    compile_budget::charge(if text.contains("{{") { 128 * braces } else { 0 })
+        .map_err(|_| TooComplex)?;
     let mut scanner = Scanner { text, fuel: 64 * text.len() };
     Ok(scanner.pieces(0, 0, Quotes::Ignored)?.map(|(pieces, _)| pieces).unwrap_or_default())
 }

@@ -6,6 +6,7 @@
 
 use super::scan::{Piece, scan};
 use super::{Template, Tree, reference};
+use crate::model::compile_budget;
 use crate::model::json::{self, Arena, Json, OwnedJson};
 use crate::model::manifest::parse_yaml;
 use crate::model::spec::Field;
@@ -49,6 +50,8 @@ impl Tree {
         let parsed = json::parse(&arena, &skeleton).or_else(|_| parse_yaml(&arena, &skeleton));
         let parsed =
             parsed.map_err(|(line, cause)| format!("{cause}, in line {} of the text", line + 1))?;
+        compile_budget::charge(compile_budget::weight(parsed))
+            .map_err(|error| error.to_string())?;
         Ok(Marked { variables, field }.tree(parsed))
     }
 }
@@ -87,6 +90,12 @@ impl Marked<'_> {
                 .ok()
                 .filter(|_| position % 2 == 1)
                 .and_then(|index: usize| self.variables.get(index));
+            // A mark may stand many times for one variable.
+            if let Some((Piece::Variable { source, .. }, _)) = variable
+                && compile_budget::charge(16 * source.len()).is_err()
+            {
+                break;
+            }
             bare |= pieces.is_empty() && variable.is_some_and(|(_, bare)| *bare);
             pieces.push(variable.map_or(Piece::Text(part), |(piece, _)| (*piece).clone()));
         }

@@ -2,15 +2,19 @@
 
 mod aperture;
 mod background;
+mod callers;
 mod certificates;
 mod chart;
 mod disruptions;
+mod fairness;
 mod glass;
 mod lockout;
+mod oversize;
 mod preview;
 mod registration;
 mod reports;
 mod takeover;
+mod upgrade;
 mod walkthrough;
 
 use std::collections::BTreeSet;

@@ -335,7 +335,7 @@ async fn only_what_is_sent_to_usher(it: &Installation) {
 
 async fn only_with_the_key(it: &Installation, usher: &Usher) {
     let (path, review) = (preview_path(it).await, by_admin(of_pods("a")));
-    assert_eq!(usher.validate(&review).await.warnings(), [""; 0]);
+    assert_eq!(it.validate(usher, &review).await.warnings(), [""; 0]);
     for wrong in ["/preview", &format!("/preview/{}", "0".repeat(32)), &format!("{path}0")] {
         assert_eq!(usher.post(wrong, &review).await.status, 404, "{wrong}");
     }

@@ -195,13 +195,18 @@ async fn each_replica_reports_what_was_stored_and_adds_to_the_statistics() {
     let mut fixed = a.clone();
     fixed["metadata"]["labels"]["team"] = "x".into();
     for replica in &replicas {
-        assert!(replica.validate(&Review::update(a.clone(), fixed.clone())).await.allowed());
+        assert!(
+            installation
+                .validate(replica, &Review::update(a.clone(), fixed.clone()))
+                .await
+                .allowed()
+        );
     }
     // The follower alone is told of one that is.
     let mut unsent = map("unsent");
     unsent["metadata"]["uid"] = "0a".into();
     plane.store("configmaps/shop/unsent", &unsent).await;
-    assert!(follower.validate(&Review::create(unsent)).await.allowed());
+    assert!(installation.validate(follower, &Review::create(unsent)).await.allowed());
     wait::until_ok("the right to read Secrets", async || {
         let account = "--as system:serviceaccount:usher:usher";
         kubectl.run(&format!("auth can-i get secrets -n shop {account}")).await.into_result()

@@ -6,6 +6,7 @@ mod evidence;
 mod existing;
 mod floods;
 mod safety;
+mod sealed;
 mod sync;
 
 use serde_json::{Value, json};

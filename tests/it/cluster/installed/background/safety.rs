@@ -155,4 +155,9 @@ async fn a_record_in_the_first_format_is_carried_out() {
         made["data"],
         json!({"by": "alice", "as": "founders", "at": "2026-01-02T03:04:05Z", "key": "bicwhtax"})
     );
+
+    let record = it.until_requests(&["shop Completed"]).await.remove(0);
+    assert!(!record.to_string().contains("0f1e2d3c"), "the seed is still there: {record}");
+    it.delete(&map("shop", "welcome")).await;
+    it.until_field(&map("shop", "welcome"), "/data", made["data"].clone()).await;
 }
