@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use super::grading::{PolicyName, RuleResult};
-use super::simulation::{conceal, diff_as_yaml};
-use crate::engine::Concealment;
+use super::simulation::diff_as_yaml;
 use crate::model::json::Arena;
 use crate::model::manifest::Document;
 use crate::model::outcome::Write;
+use crate::model::redact::Redactor;
 use crate::model::text::qualified;
 
 #[derive(Serialize)]
@@ -25,21 +25,22 @@ pub struct Written {
 }
 
 impl Written {
-    pub fn new<'a>(arena: &'a Arena, result: RuleResult, write: Write<'a>) -> anyhow::Result<Self> {
-        let (versions, document) = ([write.before, write.after], Document::unplaced(write.after));
-        let [_, object] = conceal(arena, versions);
+    pub fn new<'a>(
+        arena: &'a Arena,
+        redactor: &Redactor,
+        result: RuleResult,
+        write: Write<'a>,
+    ) -> anyhow::Result<Self> {
+        let versions = [write.before, write.after];
+        let [_, object] = redactor.versions(arena, versions);
+        let document = Document::unplaced(object);
         let (verb, text) = match write.before.is_null() {
             true => ("generate", serde_saphyr::to_string(&object)?),
-            false => ("mutate", diff_as_yaml(arena, versions)?),
+            false => ("mutate", diff_as_yaml(arena, redactor, versions)?),
         };
         let title =
             format!("{} {}", document.kind(), qualified(document.namespace(), document.name()));
         let object = serde_json::to_value(object)?;
         Ok(Self { policy: result.policy, rule: result.rule, verb, object, title, text })
-    }
-
-    pub fn concealed(mut self, concealment: &Concealment) -> Self {
-        concealment.text(&mut self.text);
-        Self { object: concealment.texts(self.object), ..self }
     }
 }

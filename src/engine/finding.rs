@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Evaluation, secrets};
+use super::Evaluation;
 use crate::model::kinds::split_api_version;
 use crate::model::outcome::{Outcome, Status, Write};
 use crate::model::profile::Profile;
 use crate::model::program::Phase;
+use crate::model::redact::Redactor;
 use crate::model::reference::Reference;
+use crate::model::text::shorten;
 
 const MAX_TEXT_BYTES: usize = 2048;
 const MAX_KEY_BYTES: usize = 256;
@@ -61,42 +63,38 @@ fn tell(write: &Write<'_>) -> String {
 
 impl Evaluation<'_> {
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        let request = self.request;
-        let hidden = match request.is_about_a_secret() {
-            true => secrets::secret_values([request.object, request.old_object]),
-            false => Vec::new(),
-        };
         let outcomes = self.outcomes.iter().filter(|outcome| !is_own(&outcome.policy.profile));
-        outcomes.map(move |outcome| finding(outcome, self.phase, &hidden))
+        outcomes.map(move |outcome| finding(outcome, self.phase, &self.redactor))
     }
 }
 
-fn finding(outcome: &Outcome<'_>, phase: Phase, hidden: &[String]) -> Finding {
-    let shown = |values, text: &str, limit| {
-        secrets::without(values, text, limit).unwrap_or_else(|| text.to_owned())
-    };
+fn finding(outcome: &Outcome<'_>, phase: Phase, redactor: &Redactor) -> Finding {
+    let shown = |text: &str, limit| shorten(text, limit).into_owned();
     let remarks = outcome.remarks.copied().unwrap_or_default();
     let written = Vec::from_iter(outcome.writes.iter().map(describe)).join("; ");
+    let written = redactor.text(&written);
     let of_writes = outcome.writes.first().map(|first| {
         (if first.before.is_null() { "generated-resources" } else { "patched-target" }, &*written)
     });
     let properties = outcome.annotations.iter().chain(remarks.properties).copied().chain(of_writes);
     let properties = properties
         .take(MAX_PROPERTIES)
-        .map(|(key, value)| (shown(&[], key, MAX_KEY_BYTES), shown(hidden, value, MAX_TEXT_BYTES)));
+        .map(|(key, value)| (shown(key, MAX_KEY_BYTES), shown(value, MAX_TEXT_BYTES)));
     let message = match outcome.writes {
         // A policy without rules says the same as in a scan.
         _ if outcome.rule.is_empty() => outcome.message,
-        [only] if outcome.status == Status::Pass && !only.before.is_null() => &tell(only),
+        [only] if outcome.status == Status::Pass && !only.before.is_null() => {
+            &redactor.text(&tell(only)).into_owned()
+        }
         // The engine has redacted it.
         _ => outcome.message,
     };
     Finding {
         policy: Arc::clone(&outcome.policy.profile),
         phase,
-        rule: shown(&[], outcome.rule, MAX_KEY_BYTES),
+        rule: shown(outcome.rule, MAX_KEY_BYTES),
         status: outcome.status,
-        message: shown(&[], message, MAX_TEXT_BYTES),
+        message: shown(message, MAX_TEXT_BYTES),
         properties: properties.collect(),
         exceptions: remarks.exceptions.iter().map(|id| Arc::clone(&id.profile)).collect(),
         has_mutated: outcome.mutated.is_some(),

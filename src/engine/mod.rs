@@ -7,22 +7,20 @@ mod finding;
 mod immutable;
 mod note;
 mod oversize;
-mod secrets;
+mod redaction;
 
 use std::sync::Arc;
 
 pub use answer::{Answer, Cause, Denial};
-pub use explain::{Account, Concealment, explained, unselected};
+pub use explain::{Account, explained, unselected};
 pub use finding::Finding;
 pub use note::{Evidence, Note};
-pub use secrets::{
-    SHORTEST as SHORTEST_SECRET, secret_values, secrets_in, without as without_secrets,
-};
 
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
 use crate::model::outcome::{Outcome, Status};
 use crate::model::program::{Context, FailurePolicy, HookClass, Phase, Program};
+use crate::model::redact::Redactor;
 use crate::model::request::{Operation, Request};
 use crate::model::snapshot::Snapshot;
 
@@ -79,6 +77,9 @@ pub struct Evaluation<'a> {
     /// The object after every mutation. [`Answer::object`] is what a cluster would get.
     pub object: Json<'a>,
     pub account: Account,
+    /// The outcomes and the account have been through it. Objects, and whatever else is shown with
+    /// them, must go through it too.
+    pub redactor: Redactor,
 }
 
 /// Runs every program that the request selects, each on the object that the last one left.
@@ -105,10 +106,11 @@ pub fn run<'a>(
     phase: Phase,
     cx: Context<'a>,
 ) -> Result<Evaluation<'a>, Halt> {
-    let evaluation = run_programs(programs, phase, cx);
-    // Also after a halt, or the arena would be freed without it.
-    let account = Account::take(&cx, evaluation.as_ref().map_or(cx.object, |it| it.object));
-    evaluation.map(|evaluation| Evaluation { account, ..evaluation })
+    let evaluation = run_programs(programs, phase, redaction::observed(cx));
+    // Also after a halt, or the arena would be freed without them.
+    let redactor = cx.redactor.take();
+    let account = Account::take(cx.trace, &redactor);
+    evaluation.map(|evaluation| Evaluation { account, redactor, ..evaluation })
 }
 
 #[inline]
@@ -172,7 +174,7 @@ fn run_programs<'a>(
     if suspended {
         return Err(Halt::Suspended);
     }
-    secrets::redact(&cx, &mut outcomes)?;
+    redaction::redact(&cx, phase, &mut outcomes)?;
     oversize::cut_messages(&mut outcomes);
     Ok(Evaluation {
         request: cx.request,
@@ -184,5 +186,6 @@ fn run_programs<'a>(
         ignored,
         object: cx.object,
         account: Account::default(),
+        redactor: Redactor::default(),
     })
 }

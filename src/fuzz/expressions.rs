@@ -68,6 +68,7 @@ pub fn jmespath(input: &[u8]) -> String {
         now: moment.now,
         seed: &moment.seed,
         draws: &Cell::new(0),
+        redactor: &Default::default(),
         default_registry: "docker.io",
         registry_mutation: true,
     };

@@ -15,6 +15,7 @@ pub mod outcome;
 pub mod policy;
 pub mod profile;
 pub mod program;
+pub mod redact;
 pub mod reference;
 pub mod request;
 pub mod share;

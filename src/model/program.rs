@@ -11,6 +11,7 @@ use super::lookup::Lookup;
 use super::moment::Moment;
 use super::outcome::{Action, Outcome, Status};
 use super::policy::PolicyId;
+use super::redact::Redactor;
 use super::request::{Operations, Request};
 use super::share::Narrowing;
 use super::spec::Field;
@@ -254,6 +255,8 @@ pub struct Context<'a> {
     pub object: Json<'a>,
     pub focus: Option<&'a Focus<'a>>,
     pub trace: Tracer<'a>,
+    /// The engine empties it into the evaluation.
+    pub redactor: &'a Redactor,
 }
 
 impl<'a> Context<'a> {
@@ -274,6 +277,7 @@ impl<'a> Context<'a> {
             object: request.object,
             focus: None,
             trace: Tracer::default(),
+            redactor: arena.alloc(Redactor::default()),
         }
     }
 
@@ -286,16 +290,22 @@ impl<'a> Context<'a> {
         Ok(self.arena.alloc_str(&text))
     }
 
+    /// `value` as a message may quote it.
+    pub fn redacted(&self, value: Json<'a>) -> Json<'a> {
+        self.redactor.computed(self.arena, value).unwrap_or(value)
+    }
+
     /// The outcome as a warning, with any patch told instead of made.
     pub fn withhold(&self, outcome: Outcome<'a>) -> Result<Outcome<'a>, Halt> {
         let outcome = Outcome { action: Action::Warn, ..outcome };
         let Some(mutated) = outcome.mutated else { return Ok(outcome) };
         let mut patch = diff(self.object, mutated);
-        for operation in patch.iter_mut().filter(|_| self.request.is_about_a_secret()) {
+        self.redactor.learn_object(mutated);
+        for operation in &mut patch {
             if let PatchOperation::Add { value, .. } | PatchOperation::Replace { value, .. } =
                 operation
             {
-                *value = Json::String(super::text::REDACTED);
+                *value = self.redacted(*value);
             }
         }
         let patch = serde_json::to_string(&patch).unwrap_or_default();

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::cli::explanation::Explanation;
 use crate::cli::grading::{Grading, RuleResult};
-use crate::cli::simulation::{Admission, conceal, diff_as_yaml};
+use crate::cli::simulation::{Admission, diff_as_yaml};
 use crate::cli::writes::Written;
 use crate::engine::Answer;
 use crate::model::json::{Arena, diff};
@@ -67,10 +67,10 @@ impl Resource {
             resource.results.extend(Explanation::results(evaluation, grading)?);
             if !answer.patch.is_empty() {
                 let versions = [request.object, answer.object];
-                let [before, after] = conceal(arena, versions);
+                let [before, after] = evaluation.redactor.versions(arena, versions);
                 resource.patch = Some(serde_json::to_value(diff(before, after))?);
                 resource.patched = Some(serde_json::to_value(after)?);
-                resource.diff = diff_as_yaml(arena, versions)?;
+                resource.diff = diff_as_yaml(arena, &evaluation.redactor, versions)?;
             }
             resource.warnings.extend(answer.warnings);
             resource.message = answer.denial.map(|denial| denial.message);
@@ -85,7 +85,12 @@ impl Resource {
         for outcome in admission.background.outcomes.iter().filter(|_| resource.allowed) {
             let result = || grading.grade(Phase::Background, outcome);
             for write in outcome.writes {
-                resource.writes.push(Written::new(arena, result(), *write)?);
+                resource.writes.push(Written::new(
+                    arena,
+                    &admission.background.redactor,
+                    result(),
+                    *write,
+                )?);
             }
         }
         if keeps_object {

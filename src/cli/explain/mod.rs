@@ -199,7 +199,6 @@ impl Explained {
             rules.extend(unselected.map(|section| Explanation::of(phase, section, grading)));
             if message.is_none() && phase != Phase::Background {
                 message = Answer::new(evaluation).denial.map(|denial| denial.message);
-                message.iter_mut().for_each(|text| evaluation.account.concealment.text(text));
             }
         }
         let request = admission.mutation.request;

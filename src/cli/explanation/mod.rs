@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::grading::{Grading, PolicyName, RuleResult};
-use super::simulation::{conceal, diff_as_yaml};
+use super::simulation::diff_as_yaml;
 use super::writes::Written;
 use crate::engine::Evaluation;
 use crate::model::json::{Arena, Json, diff};
@@ -79,20 +79,19 @@ impl Explanation {
         outcome: &Outcome<'a>,
         grading: &Grading<'_>,
     ) -> anyhow::Result<()> {
-        let (arena, concealment) = (&Arena::new(), &evaluation.account.concealment);
-        let mut result = grading.grade(evaluation.phase, outcome);
-        result.findings.iter_mut().chain([&mut result.message]).for_each(|it| concealment.text(it));
+        let arena = &Arena::new();
+        let redactor = &evaluation.redactor;
+        let result = grading.grade(evaluation.phase, outcome);
         if let Some(after) = outcome.mutated {
-            let [from, to] = conceal(arena, [before, after]);
+            let [from, to] = redactor.versions(arena, [before, after]);
             for operation in diff(from, to) {
-                self.patch.push(concealment.texts(serde_json::to_value(operation)?));
+                self.patch.push(serde_json::to_value(operation)?);
             }
-            self.diff += &diff_as_yaml(arena, [before, after])?;
-            concealment.text(&mut self.diff);
+            self.diff += &diff_as_yaml(arena, redactor, [before, after])?;
         }
         for write in outcome.writes {
-            let written = Written::new(arena, grading.grade(evaluation.phase, outcome), *write)?;
-            self.writes.push(written.concealed(concealment));
+            let result = grading.grade(evaluation.phase, outcome);
+            self.writes.push(Written::new(arena, redactor, result, *write)?);
         }
         let rank =
             |word| ["skip", "pass", "warn", "fail", "error"].iter().position(|it| *it == word);

@@ -176,6 +176,7 @@ fn search<'a>(arena: &'a Arena, path: &Field<'_>, data: Json<'_>) -> Json<'a> {
         now,
         seed,
         draws,
+        redactor: &Default::default(),
         default_registry: "docker.io",
         registry_mutation: true,
     };

@@ -15,10 +15,10 @@ pub use input::{
     read_settings, with_keys,
 };
 pub use mocks::{Mocks, User, World};
-pub use object::{as_sent, conceal, diff_as_yaml, without_empty};
+pub use object::{as_sent, diff_as_yaml, without_empty};
 pub use values::Values;
 
-use crate::engine::{self, Answer, Concealment, Evaluation, Hook};
+use crate::engine::{self, Answer, Evaluation, Hook};
 use crate::model::budget::Budget;
 use crate::model::dialect::Settings;
 use crate::model::json::{Arena, Json, OwnedJson};
@@ -28,6 +28,7 @@ use crate::model::lookup::Lookup;
 use crate::model::manifest::Document;
 use crate::model::moment::Moment;
 use crate::model::program::{Context, Name, Phase};
+use crate::model::redact::Redactor;
 use crate::model::request::{Draft, Operation, PAYLOAD_KIND, Request};
 use crate::model::snapshot::Snapshot;
 use crate::store;
@@ -131,7 +132,7 @@ impl<'s> Simulation<'s> {
     ) -> anyhow::Result<Admission<'a>> {
         let (budget, moment) =
             (&*arena.alloc(Budget::offline().watching(arena)), &*arena.alloc(moment));
-        let run = |phase, object, hidden: &Concealment| {
+        let run = |phase, object, earlier: &Redactor| {
             let json = sent.json.with(arena, "object", object);
             let request = arena.alloc(Request { object, json, ..sent });
             let cx = Context::new(arena, budget, request, lookup, moment);
@@ -139,15 +140,14 @@ impl<'s> Simulation<'s> {
                 return engine::run(Vec::new(), phase, cx);
             }
             let cx = if self.setup.explains { engine::explained(cx) } else { cx };
-            hidden.hand_on(&cx);
+            cx.redactor.inherit(earlier);
             engine::evaluate(&self.snapshot, Hook::all(phase), cx)
         };
-        let mutation = run(Phase::Mutate, sent.object, &Concealment::default())?;
+        let mutation = run(Phase::Mutate, sent.object, &Redactor::default())?;
         let answer = Answer::new(&mutation);
         let stored = if answer.denial.is_some() { mutation.object } else { answer.object };
-        let hidden = &mutation.account.concealment;
-        let (validation, background) =
-            (run(Phase::Validate, stored, hidden)?, run(Phase::Background, stored, hidden)?);
+        let validation = run(Phase::Validate, stored, &mutation.redactor)?;
+        let background = run(Phase::Background, stored, &validation.redactor)?;
         Ok(Admission { mutation, validation, background })
     }
 

@@ -2,12 +2,11 @@
 
 use base64::Engine;
 
-use crate::engine::{secret_values, without_secrets};
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::{Kinds, Scope};
 use crate::model::library::as_stored;
-use crate::model::manifest::{Document, LAST_APPLIED};
-use crate::model::text::REDACTED;
+use crate::model::manifest::Document;
+use crate::model::redact::Redactor;
 
 /// A copy with only the members that `keep` accepts, at every depth, judged from the leaves up.
 fn pruned<'a>(arena: &'a Arena, json: Json<'a>, keep: fn(Json<'_>) -> bool) -> Json<'a> {
@@ -63,47 +62,6 @@ pub fn as_sent<'a>(
     as_stored(arena, kinds, object, namespace)
 }
 
-/// Two versions of an object, fit to show. A Secret's values are hidden wherever they stand, and
-/// the second version still tells which of them differ.
-pub fn conceal<'a>(arena: &'a Arena, [before, after]: [Json<'a>; 2]) -> [Json<'a>; 2] {
-    if !is_secret(before) && !is_secret(after) {
-        return [before, after];
-    }
-    let secrets = secret_values([before, after]);
-    [before, after].map(|object| {
-        let mut shown = redact(arena, object, &secrets);
-        for field in ["data", "stringData"] {
-            for (key, value) in object.at(field).members() {
-                let changed = before.at(field).get(key).is_some_and(|old| old != *value);
-                let mark = if changed { "[redacted, changed]" } else { REDACTED };
-                shown = shown.with_path(arena, &[field, key], Json::String(mark));
-            }
-        }
-        shown
-    })
-}
-
-fn redact<'a>(arena: &'a Arena, json: Json<'a>, secrets: &[String]) -> Json<'a> {
-    match json {
-        Json::String(text) => without_secrets(secrets, text, text.len())
-            .map_or(json, |hidden| Json::String(arena.alloc_str(&hidden))),
-        Json::Array(items) => Json::Array(
-            arena.alloc_slice_fill_iter(items.iter().map(|item| redact(arena, *item, secrets))),
-        ),
-        Json::Object(members) => {
-            Json::Object(arena.alloc_slice_fill_iter(members.iter().map(|(key, value)| {
-                // This holds an older version of the whole Secret.
-                let is_copy = *key == LAST_APPLIED;
-                (
-                    *key,
-                    if is_copy { Json::String(REDACTED) } else { redact(arena, *value, secrets) },
-                )
-            })))
-        }
-        scalar => scalar,
-    }
-}
-
 /// `json` with the keys that `model` also has in its order, so that only real changes differ.
 fn ordered_like<'a>(arena: &'a Arena, json: Json<'a>, model: Json<'a>) -> Json<'a> {
     match json {
@@ -125,9 +83,13 @@ fn ordered_like<'a>(arena: &'a Arena, json: Json<'a>, model: Json<'a>) -> Json<'
     }
 }
 
-/// A unified diff of the two as YAML, without a Secret's values.
-pub fn diff_as_yaml<'a>(arena: &'a Arena, versions: [Json<'a>; 2]) -> anyhow::Result<String> {
-    let [before, after] = conceal(arena, versions);
+/// A unified diff of the two as YAML, without Secret data.
+pub fn diff_as_yaml<'a>(
+    arena: &'a Arena,
+    redactor: &Redactor,
+    versions: [Json<'a>; 2],
+) -> anyhow::Result<String> {
+    let [before, after] = redactor.versions(arena, versions);
     let after = serde_saphyr::to_string(&ordered_like(arena, after, before))?;
     let before = serde_saphyr::to_string(&before)?;
     Ok(similar::udiff::unified_diff(similar::Algorithm::Myers, &before, &after, 3, None))

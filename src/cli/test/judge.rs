@@ -208,7 +208,8 @@ impl<'t> Target<'t> {
                 Judgement::failed(format!("expected {expected}, found {found}"))
             }
             (_, Some(patched)) => {
-                match compare(arena, self.object_after(admission), patched, "patched")? {
+                let redactor = &admission.background.redactor;
+                match compare(arena, redactor, self.object_after(admission), patched, "patched")? {
                     Some(judgement) => judgement,
                     // One name may stand for several resources, of which the rule is for one.
                     None if telling.is_none() => Judgement::new(Grade::Passed, ""),

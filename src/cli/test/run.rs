@@ -250,7 +250,9 @@ impl<'r> Run<'r> {
                     .extend(self.expected(path)?.iter().map(|object| unlabelled(arena, *object)));
             }
             let stored = |object| unlabelled(arena, self.simulation.as_sent(arena, object));
-            let found: Vec<_> = target.written(&admission).into_iter().map(stored).collect();
+            let written = target.written(&admission).into_iter();
+            let found: Vec<_> =
+                written.map(|object| (stored(object), Rc::clone(&admission))).collect();
             return Ok(judgement.graded(compare_all(arena, &found, &expected, "generated")?));
         }
         // Suites name a file that does not exist where the policy is not to match.
@@ -285,7 +287,7 @@ impl<'r> Run<'r> {
             {
                 judgements.push(judgement);
             }
-            found.extend(written);
+            found.extend(written.into_iter().map(|object| (object, Rc::clone(&admission))));
         }
         let weight = |judgement: &Judgement| {
             ["skip", "pass", "error"].iter().position(|word| *word == judgement.found)

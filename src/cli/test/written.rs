@@ -1,9 +1,12 @@
 //! Holds the objects that a rule generates, or the targets that it changes, against a suite's.
 
+use std::rc::Rc;
+
 use super::judge::{Grade, Judgement};
-use crate::cli::simulation::{diff_as_yaml, without_empty};
+use crate::cli::simulation::{Admission, diff_as_yaml, without_empty};
 use crate::model::json::{Arena, Json};
 use crate::model::manifest::Document;
+use crate::model::redact::Redactor;
 
 pub fn identity(json: Json<'_>) -> (&str, &str, &str) {
     let document = Document::unplaced(json);
@@ -13,6 +16,7 @@ pub fn identity(json: Json<'_>) -> (&str, &str, &str) {
 /// Nothing if `expected` lacks the object. `what` is how the suite's file calls it.
 pub fn compare<'a>(
     arena: &'a Arena,
+    redactor: &Redactor,
     found: Json<'a>,
     expected: &[Json<'a>],
     what: &str,
@@ -25,21 +29,23 @@ pub fn compare<'a>(
         return Ok(Some(Judgement::new(Grade::Passed, "")));
     }
     let differs = Judgement::failed(format!("the {what} resource differs (- expected, + found)"));
-    Ok(Some(Judgement { diff: diff_as_yaml(arena, versions)?, ..differs }))
+    Ok(Some(Judgement { diff: diff_as_yaml(arena, redactor, versions)?, ..differs }))
 }
 
-/// Each of `found` must be among `expected`, which may also hold the objects of other cases.
+/// Each of `found`, which comes with the admission that wrote it, must be among `expected`. That
+/// may also hold the objects of other cases.
 pub fn compare_all<'a>(
     arena: &'a Arena,
-    found: &[Json<'a>],
+    found: &[(Json<'a>, Rc<Admission<'_>>)],
     expected: &[Json<'a>],
     what: &str,
 ) -> anyhow::Result<Judgement> {
     if found.is_empty() && !expected.is_empty() {
         return Ok(Judgement::failed(format!("no resource was {what}")));
     }
-    for object in found {
-        let judgement = compare(arena, *object, expected, what)?.unwrap_or_else(|| {
+    for (object, admission) in found {
+        let redactor = &admission.background.redactor;
+        let judgement = compare(arena, redactor, *object, expected, what)?.unwrap_or_else(|| {
             let (kind, namespace, name) = identity(*object);
             Judgement::failed(format!(
                 "{kind} {namespace}/{name} was {what}, and the suite does not expect it"

@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 use super::policies::InForce;
 use super::record::Request as Recorded;
 use super::{Term, place};
-use crate::engine::{self, Evaluation, Finding, Hook, secret_values, secrets_in};
+use crate::engine::{self, Evaluation, Finding, Hook};
 use crate::model::background::Focus;
 use crate::model::budget::Halt;
 use crate::model::json::{self, Arena, Json};
 use crate::model::lookup::{Found, Lookup, Need};
 use crate::model::outcome::{Status, Write};
 use crate::model::program::{Context, Phase};
+use crate::model::redact::Redactor;
 use crate::model::reference::Reference;
 use crate::model::request::{Draft, Operation, Request};
 
@@ -40,8 +41,8 @@ pub struct Verdict {
     pub finding: Option<Finding>,
     /// See [`super::record::Entry::lookups`].
     pub lookups: BTreeMap<String, String>,
-    /// The values of each Secret that the rule has seen or made. A failure may quote them.
-    pub secrets: Vec<String>,
+    /// For the errors of the API server, which may quote the Secret data that the rule has used.
+    pub redactor: Redactor,
 }
 
 pub struct Wanted {
@@ -72,16 +73,12 @@ impl Term<'_> {
         request: &Recorded,
         trigger: Trigger<'_>,
     ) -> Verdict {
-        let read = |evaluation: &Evaluation<'_>, request: &Request<'_>, asked: &[Asked<'_>]| {
-            let writes = evaluation.outcomes.iter().flat_map(|outcome| outcome.writes);
-            let objects = writes.map(|it| it.after).chain([request.object, request.old_object]);
-            let secrets = objects.flat_map(|object| secrets_in(None, object));
-            let secrets = secrets.chain(asked.iter().flat_map(|it| it.secrets.iter().copied()));
+        let read = |evaluation: &Evaluation<'_>, asked: &[Asked<'_>]| {
             let noted = asked.iter().take(MAX_NOTED_LOOKUPS);
             let lookups = noted.map(|it| (it.need.clone(), fingerprint(it.answer)));
             let verdict = Verdict {
                 lookups: lookups.collect(),
-                secrets: secrets.flat_map(|it| secret_values([it, Json::Null])).collect(),
+                redactor: evaluation.redactor.clone(),
                 ..Verdict::default()
             };
             // An error comes last, and must not be missed.
@@ -107,7 +104,7 @@ impl Term<'_> {
         request: &Recorded,
         trigger: Trigger<'_>,
     ) -> Vec<String> {
-        let read = |it: &Evaluation<'_>, _: &Request<'_>, _: &[Asked<'_>]| {
+        let read = |it: &Evaluation<'_>, _: &[Asked<'_>]| {
             it.deferred.iter().map(|it| it.rule.to_owned()).collect()
         };
         self.replay(policy, None, request, trigger, read).await.unwrap_or_default()
@@ -119,7 +116,7 @@ impl Term<'_> {
         rule: Option<&str>,
         recorded: &Recorded,
         trigger: Trigger<'_>,
-        read: impl Fn(&Evaluation<'_>, &Request<'_>, &[Asked<'_>]) -> T,
+        read: impl Fn(&Evaluation<'_>, &[Asked<'_>]) -> T,
     ) -> Result<T, String> {
         let (snapshot, moment) = (&loaded.snapshot, recorded.moment());
         let focus = Focus { policy: &held.policy.id, rule };
@@ -137,7 +134,7 @@ impl Term<'_> {
                 let cx = Context::new(arena, budget, &request, &lookup, &moment);
                 let cx = Context { focus: Some(&focus), ..cx };
                 let evaluation = engine::evaluate(snapshot, Hook::all(Phase::Background), cx)?;
-                Ok(Ok(read(&evaluation, &request, &lookup.asked.borrow())))
+                Ok(Ok(read(&evaluation, &lookup.asked.borrow())))
             },
         );
         settled.await.map_err(|halt| halt.to_string())?
@@ -178,7 +175,6 @@ struct Asked<'l> {
     /// The fingerprint of the lookup.
     need: String,
     answer: Json<'l>,
-    secrets: Vec<Json<'l>>,
 }
 
 /// The user keeps the roles that they had.
@@ -196,9 +192,8 @@ impl Lookup for AsRecorded<'_> {
         let found = self.lookup.get(need)?;
         if !matches!(need, Need::KindOf { .. } | Need::ResourceOf { .. } | Need::Served { .. }) {
             let answer = found.unwrap_or_default();
-            let secrets = secrets_in(Some(need), answer);
             let need = place::whole_fingerprint(format!("{need:?}").into());
-            self.asked.borrow_mut().push(Asked { need, answer, secrets });
+            self.asked.borrow_mut().push(Asked { need, answer });
         }
         Ok(found)
     }

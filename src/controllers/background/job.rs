@@ -14,7 +14,7 @@ use super::record::{Entry, Record, Request, State};
 use super::{Term, place, rights, truce};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::events::{Event, Reason};
-use crate::engine::{Note, without_secrets};
+use crate::engine::Note;
 use crate::model::background::Duty;
 use crate::model::kinds::{plural, split_api_version};
 use crate::model::outcome::Status;
@@ -312,9 +312,10 @@ impl Job<'_> {
             done
         };
         done.map_err(|setback| match setback {
-            Setback::Failed(cause) => Setback::Failed(
-                without_secrets(&verdict.secrets, &cause, MAX_MESSAGE_BYTES).unwrap_or(cause),
-            ),
+            Setback::Failed(cause) => {
+                let cause = verdict.redactor.text(&cause);
+                Setback::Failed(shorten(&cause, MAX_MESSAGE_BYTES).into_owned())
+            }
             early => early,
         })
     }

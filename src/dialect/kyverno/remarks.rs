@@ -35,7 +35,7 @@ impl Properties {
         let (arena, known) = (scope.cx().arena, judged.remarks.copied().unwrap_or_default());
         let mut properties = known.properties.to_vec();
         for (key, value) in &self.0 {
-            properties.extend(value.text(scope).caught()?.ok().map(|text| (&**key, text)));
+            properties.extend(value.message(scope).caught()?.ok().map(|text| (&**key, text)));
         }
         let properties = arena.alloc_slice_copy(&properties);
         *judged = judged.remarked(scope.cx(), Remarks { properties, ..known });

@@ -181,7 +181,7 @@ impl<'a> Run<'_, 'a> {
 
     /// The rule's message as a sentence and a space, or upstream's words for one that has no value.
     fn lead(&self, scope: &Scope<'_, 'a>) -> Result<Result<String, String>, Halt> {
-        Ok(match self.validation.message.text(scope).caught()? {
+        Ok(match self.validation.message.message(scope).caught()? {
             Ok("") => Ok("validation error: ".to_owned()),
             Ok(text) => Ok(format!(
                 "validation error: {text}{} ",
@@ -283,7 +283,7 @@ impl<'a> Run<'_, 'a> {
             .into_iter()
             .chain(decisive.iter().map(|(condition, _)| &condition.message))
         {
-            parts.extend(message.text(scope).caught()?.ok().filter(|text| !text.is_empty()));
+            parts.extend(message.message(scope).caught()?.ok().filter(|text| !text.is_empty()));
         }
         let message = match parts[..] {
             [] => scope
@@ -394,7 +394,7 @@ impl<'a> Run<'_, 'a> {
     }
 }
 
-/// `field is value`. The values of a Secret are never shown.
+/// `field is value`. Secret data is never shown.
 fn finding<'a>(
     scope: &Scope<'_, 'a>,
     field: &str,
@@ -403,7 +403,7 @@ fn finding<'a>(
     let cx = scope.cx();
     match found {
         None => cx.format(format_args!("{field} is not set")),
-        Some(_) if cx.request.is_about_a_secret() => cx.format(format_args!("{field} is set")),
+        Some(value) if cx.redactor.is_secret(value) => cx.format(format_args!("{field} is set")),
         Some(value) => {
             scope.cx().budget.charge_for(value)?;
             cx.format(format_args!("{field} is {}", shorten(&value.to_string(), MAX_FOUND_BYTES)))

@@ -3,6 +3,7 @@
 use super::eval::{Machine, decide};
 use super::node::{Fold, Loop};
 use super::{Error, Evaluated, Value};
+use crate::model::text::REDACTED;
 
 impl<'a> Machine<'_, 'a> {
     #[inline(never)]
@@ -93,6 +94,8 @@ fn collect<'a>(
                 {
                     machine.work(16)?;
                     if machine.position(entries.iter().map(|(known, _)| *known), key)?.is_some() {
+                        let is_secret = machine.cx.redactor.is_secret(key);
+                        let key = if is_secret { Value::String(REDACTED) } else { key };
                         return Err(machine.fail(format_args!(
                             "insert failed: key {} already exists",
                             machine.show(key)?

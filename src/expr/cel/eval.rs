@@ -171,7 +171,9 @@ impl<'a> Machine<'_, 'a> {
 
     #[inline(never)]
     fn index(&self, operand: &'a Node, index: &'a Node, optional: bool) -> Evaluated<'a> {
-        access::index(self, self.eval(operand)?, self.eval(index)?, optional)
+        let operand = self.eval(operand)?;
+        let key = self.eval(index)?;
+        access::index(self, operand, key, optional).map_err(|error| self.index_error(key, error))
     }
 
     #[inline(never)]
@@ -180,8 +182,15 @@ impl<'a> Machine<'_, 'a> {
     }
 
     #[inline(never)]
-    fn binary(&self, operator: Operator, [left, right]: &'a [Node; 2]) -> Evaluated<'a> {
-        operators::binary(self, operator, self.eval(left)?, self.eval(right)?)
+    fn binary(&self, operator: Operator, operands: &'a [Node; 2]) -> Evaluated<'a> {
+        let [left, right] = operands;
+        let left = self.eval(left)?;
+        let right = self.eval(right)?;
+        if !self.cx.redactor.is_active() {
+            return operators::binary(self, operator, left, right);
+        }
+        operators::binary(self, operator, left, right)
+            .inspect(|result| self.track_operator(operands, [left, right], *result))
     }
 
     #[inline(never)]

@@ -14,6 +14,7 @@ mod library;
 mod meter;
 mod node;
 mod operators;
+mod redaction;
 mod site;
 mod syntax;
 #[cfg(test)]

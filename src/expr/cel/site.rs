@@ -17,6 +17,11 @@ impl<'a> Machine<'_, 'a> {
         let result = results.find(|result| !matches!(result, Err(Error::NoOverload)));
         // A function without a cost of its own costs 1.
         self.spend(usize::from(self.cost.spent.get() == before))?;
+        if self.cx.redactor.is_active()
+            && let Some(result) = result
+        {
+            return self.track_call(&call.name, arguments, result);
+        }
         result.unwrap_or_else(|| {
             let types: Vec<_> = arguments.iter().map(|argument| argument.type_name()).collect();
             Err(self.fail(format_args!("no such overload: {}({})", call.name, types.join(", "))))

@@ -77,6 +77,7 @@ impl<'f, 'a> Frame<'f, 'a> {
         let (mark, draws) = (self.cx.trace.mark(), self.cx.draws.get());
         let (value, cost) = program.evaluate(self.cx, self);
         self.spent.update(|spent| spent + cost);
+        self.cx.redactor.add_public(&expression.source);
         self.cx.trace.sum_up(mark, || {
             let step = with_result(Step::new(kind, text.trim()), self.cx, value);
             // Of a condition, either answer can be the surprise.

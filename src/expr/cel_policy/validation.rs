@@ -110,13 +110,18 @@ impl Validation {
             .map(|expression| frame.evaluate(expression, Kind::Expression))
             .transpose()?
         {
-            Some(Ok(Value::String(text))) => text.trim(),
+            Some(Ok(Value::String(text))) => text,
             _ => "",
         };
-        let usable = !worded.is_empty()
-            && worded.len() <= MAX_MESSAGE_BYTES
-            && (self.is_kyverno || !worded.contains('\n'));
-        Ok(Some(if usable { worded } else { &self.message }).filter(|message| !message.is_empty()))
+        let trimmed = worded.trim();
+        let usable = !trimmed.is_empty()
+            && trimmed.len() <= MAX_MESSAGE_BYTES
+            && (self.is_kyverno || !trimmed.contains('\n'));
+        if usable {
+            return Ok(Some(frame.cx.redactor.message(frame.cx.arena, worded).trim()));
+        }
+        frame.cx.redactor.add_public(&self.message);
+        Ok(Some(&*self.message).filter(|message| !message.is_empty()))
     }
 }
 
@@ -146,6 +151,7 @@ impl Annotation {
         for annotation in annotations {
             match frame.evaluate(&annotation.value, Kind::Expression)? {
                 Ok(Value::String(text)) if !text.trim().is_empty() => {
+                    let text = frame.cx.redactor.message(frame.cx.arena, text);
                     values.push((&*annotation.key, text.trim()));
                 }
                 Ok(_) => {}

@@ -34,6 +34,7 @@ use std::time::SystemTime;
 
 use crate::model::budget::{Budget, Halt};
 use crate::model::json::{Arena, Json};
+use crate::model::redact::Redactor;
 use eval::Evaluator;
 use tree::{Node, Step};
 
@@ -72,6 +73,7 @@ pub struct Env<'a> {
     pub seed: &'a [u8; 32],
     /// How much `random` has drawn from the seed.
     pub draws: &'a Cell<u64>,
+    pub redactor: &'a Redactor,
     pub default_registry: &'a str,
     pub registry_mutation: bool,
 }

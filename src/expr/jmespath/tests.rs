@@ -14,6 +14,7 @@ pub fn with_env<T>(run: impl FnOnce(&Env<'_>) -> T) -> T {
         now: UNIX_EPOCH + Duration::from_secs(1_700_000_000),
         seed: &[7; 32],
         draws: &Cell::new(0),
+        redactor: &Redactor::default(),
         default_registry: "docker.io",
         registry_mutation: true,
     })

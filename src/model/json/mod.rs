@@ -164,6 +164,23 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// This value with each member or item that `change` gives a new one for. Nothing if it gives
+    /// none. An item has an empty key.
+    pub fn with_changed(
+        self,
+        arena: &'a Arena,
+        change: impl Fn(&'a str, Json<'a>) -> Option<Json<'a>>,
+    ) -> Option<Json<'a>> {
+        match self {
+            Json::Array(items) => changed(arena, items, |item| change("", item)).map(Json::Array),
+            Json::Object(members) => {
+                changed(arena, members, |(key, value)| Some((key, change(key, value)?)))
+                    .map(Json::Object)
+            }
+            _ => None,
+        }
+    }
+
     /// This value with `other` laid over it: maps merge at every depth, and anything else replaces.
     pub fn overlaid(self, arena: &'a Arena, other: Json<'a>) -> Json<'a> {
         let (Json::Object(_), Json::Object(members)) = (self, other) else { return other };
@@ -188,6 +205,20 @@ impl<'a> Json<'a> {
             )),
         }
     }
+}
+
+fn changed<'a, T: Copy>(
+    arena: &'a Arena,
+    all: &[T],
+    change: impl Fn(T) -> Option<T>,
+) -> Option<&'a [T]> {
+    let mut copy = None;
+    for (position, old) in all.iter().enumerate() {
+        if let Some(new) = change(*old) {
+            *copy.get_or_insert_with(|| arena.alloc_slice_copy(all)).get_mut(position)? = new;
+        }
+    }
+    copy.map(|copy| &*copy)
 }
 
 /// Finds members by key in constant time, however large the object.

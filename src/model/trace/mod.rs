@@ -32,8 +32,6 @@ pub struct Trace {
     current: Cell<usize>,
     steps: RefCell<Vec<Step>>,
     told: Cell<usize>,
-    /// The Secrets that lookups have given.
-    pub secrets: RefCell<Vec<serde_json::Value>>,
 }
 
 impl Trace {

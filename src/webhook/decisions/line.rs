@@ -7,14 +7,15 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use super::lookups::{Answered, Noted};
-use super::redact::Redactor;
 use crate::engine::{Answer, Evaluation, Hook};
 use crate::model::json::{Arena, Json, PatchOperation, pointer};
 use crate::model::lookup::Holds;
 use crate::model::outcome::Status;
 use crate::model::policy::PolicyId;
 use crate::model::program::{Phase, Program};
+use crate::model::redact::Redactor;
 use crate::model::snapshot::Snapshot;
+use crate::model::text::REDACTED;
 
 const VERSION: u32 = 1;
 /// Roughly, the bytes of one looked-up value, and of all in a line.
@@ -145,8 +146,12 @@ struct Changed(Cell<bool>);
 
 impl Changed {
     fn or<T>(&self, redacted: Option<T>, original: T) -> T {
-        self.0.set(self.0.get() || redacted.is_some());
+        self.note(redacted.is_some());
         redacted.unwrap_or(original)
+    }
+
+    fn note(&self, is_redacted: bool) {
+        self.0.set(self.0.get() || is_redacted);
     }
 }
 
@@ -154,37 +159,46 @@ impl Decision<'_, '_> {
     /// With its newline.
     pub(super) fn line(&self) -> serde_json::Result<Vec<u8>> {
         let (evaluation, answer, request) = (self.evaluation, self.answer, self.evaluation.request);
-        let (redactor, changed) = (&Redactor::new(self.arena), Changed::default());
+        let arena = self.arena;
+        let redactor = &evaluation.redactor;
+        let changed = Changed::default();
         let holds = if request.is_about_a_secret() { Holds::Secrets } else { Holds::Objects };
 
         // Every secret value is known before any is sought.
         let answers = &self.lookups.answers;
         let mut room = MAX_LOOKUP_BYTES;
-        let mut lookups = Vec::from_iter(answers.iter().map(|it| it.entry(redactor, &mut room)));
-        self.lookups.sent.iter().for_each(|value| redactor.remember(value));
-        let review = redactor.in_request(self.review, |key, value| match key {
-            "object" | "oldObject" => redactor.document(value, holds),
-            _ => redactor.document(value, Holds::Objects),
+        let mut lookups =
+            Vec::from_iter(answers.iter().map(|it| it.entry(arena, redactor, &mut room)));
+        self.lookups.sent.iter().for_each(|value| redactor.add_secret(value));
+        let review = in_request(arena, self.review, |key, value| match key {
+            "object" | "oldObject" => redactor.by_place(arena, value, holds),
+            _ => redactor.by_place(arena, value, Holds::Objects),
         });
-        let patched = answer.patch.first().and_then(|_| redactor.document(answer.object, holds));
+        let patched =
+            answer.patch.first().and_then(|_| redactor.by_place(arena, answer.object, holds));
 
-        let text = |text| changed.or(redactor.text(text), text);
+        let text = |text| changed.or(redactor.logged_text(arena, text), text);
         let message = answer.denial.as_ref().map(|denial| text(&denial.message));
         let warnings = answer.warnings.iter().map(|warning| text(warning)).collect();
         let value = |path: &str, value| {
             let placed =
                 patched.map(|object| pointer::resolve(object, path)).filter(|it| *it != value);
             let value = changed.or(placed, value);
-            changed.or(redactor.written(value), value)
+            changed.or(redactor.computed(arena, value), value)
+        };
+        let place = |path: &str| {
+            let shown = redactor.text(path).into_owned();
+            changed.note(shown != path);
+            shown
         };
         let patch = answer.patch.iter().map(|operation| match operation {
             PatchOperation::Add { path, value: it } => {
-                PatchOperation::Add { path: path.clone(), value: value(path, *it) }
+                PatchOperation::Add { path: place(path), value: value(path, *it) }
             }
             PatchOperation::Replace { path, value: it } => {
-                PatchOperation::Replace { path: path.clone(), value: value(path, *it) }
+                PatchOperation::Replace { path: place(path), value: value(path, *it) }
             }
-            PatchOperation::Remove { path } => PatchOperation::Remove { path: path.clone() },
+            PatchOperation::Remove { path } => PatchOperation::Remove { path: place(path) },
         });
         let patch = patch.collect();
         let results = evaluation.outcomes.iter().enumerate().map(|(position, outcome)| Found {
@@ -199,16 +213,11 @@ impl Decision<'_, '_> {
             }),
         });
         let results = results.collect();
-        let copies =
-            redactor.in_request(review.unwrap_or(self.review), |key, value| match (key, holds) {
-                ("object" | "oldObject", Holds::Secrets) => redactor.repeats(value, 0),
-                ("object" | "oldObject", _) => redactor.copies(value),
-                _ => None,
-            });
+        let copies = in_request(arena, review.unwrap_or(self.review), |key, value| {
+            matches!(key, "object" | "oldObject").then(|| redactor.stored(arena, value))?
+        });
         let review = copies.or(review);
-        for (entry, answered) in lookups.iter_mut().zip(answers.iter()) {
-            entry.lose_copies(redactor, answered.holds);
-        }
+        lookups.iter_mut().for_each(|entry| entry.lose_copies(arena, redactor));
 
         let (lead, policies) = self.selected();
         let head = Head {
@@ -279,38 +288,49 @@ impl Decision<'_, '_> {
 }
 
 impl Answered<'_> {
-    fn entry<'a>(&'a self, redactor: &Redactor<'a>, room: &mut usize) -> LookedUp<'a> {
+    fn entry<'a>(
+        &'a self,
+        arena: &'a Arena,
+        redactor: &Redactor,
+        room: &mut usize,
+    ) -> LookedUp<'a> {
         let (changed, allowed) = (Changed::default(), MAX_VALUE_BYTES.min(*room));
         let told = match self.found.map(|value| (value, left_after(value, allowed))) {
             Err(cause) => Told::Error(cause),
             Ok((value, Some(left))) => {
                 *room -= allowed - left;
-                Told::Value(changed.or(redactor.document(value, self.holds), value))
+                Told::Value(changed.or(redactor.by_place(arena, value, self.holds), value))
             }
-            Ok((_, None)) => {
-                if self.holds == Holds::Secrets {
-                    redactor.distrust_all_text();
-                }
-                Told::Omitted("size")
-            }
+            Ok((_, None)) => Told::Omitted("size"),
         };
         LookedUp { need: &self.need, told, redacted: changed.0.get() }
     }
 }
 
 impl<'a> LookedUp<'a> {
-    fn lose_copies(&mut self, redactor: &Redactor<'a>, holds: Holds) {
+    fn lose_copies(&mut self, arena: &'a Arena, redactor: &Redactor) {
         let changed = Changed(self.redacted.into());
-        self.need = changed.or(redactor.address(self.need), self.need);
+        // An answer repeats the name by which it was asked for, and no replay could find it.
+        let is_asked_by_secret = redactor.is_secret(Json::String(self.need));
+        self.need = changed.or(redactor.logged_text(arena, self.need), self.need);
         match &mut self.told {
-            Told::Error(cause) => *cause = changed.or(redactor.text(cause), cause),
-            Told::Value(value) if holds != Holds::Secrets => {
-                *value = changed.or(redactor.copies(*value), *value);
-            }
-            Told::Value(_) | Told::Omitted(_) => {}
+            Told::Error(cause) if is_asked_by_secret => *cause = REDACTED,
+            Told::Error(cause) => *cause = changed.or(redactor.logged_text(arena, cause), cause),
+            Told::Value(_) if is_asked_by_secret => self.told = Told::Omitted("secret"),
+            Told::Value(value) => *value = changed.or(redactor.stored(arena, *value), *value),
+            Told::Omitted(_) => {}
         }
         self.redacted = changed.0.get();
     }
+}
+
+/// `review` with `change` made to the members of its request.
+fn in_request<'a>(
+    arena: &'a Arena,
+    review: Json<'a>,
+    change: impl Fn(&'a str, Json<'a>) -> Option<Json<'a>>,
+) -> Option<Json<'a>> {
+    review.with_changed(arena, |_, request| request.with_changed(arena, &change))
 }
 
 /// What the text of `json` leaves of `room`. It stops as soon as that is nothing.

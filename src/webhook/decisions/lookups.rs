@@ -4,9 +4,9 @@ use std::cell::{Ref, RefCell};
 
 use foldhash::HashSet;
 
-use super::credentials::is_credential;
 use crate::model::budget::Halt;
 use crate::model::lookup::{Destination, Found, Holds, Lookup, Need, Shared};
+use crate::model::redact::is_credential;
 
 pub struct Recording<'l> {
     source: &'l dyn Lookup,

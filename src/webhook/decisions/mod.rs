@@ -3,10 +3,8 @@
 //! A request builds its line and leaves it in a queue that is bounded in bytes. Only the writer's
 //! thread touches the file, so whatever happens to that costs counted lines and nothing else.
 
-mod credentials;
 mod line;
 mod lookups;
-mod redact;
 mod sink;
 mod writer;
 

@@ -3,12 +3,12 @@
 
 use std::cell::Cell;
 
-use crate::engine::secrets_in;
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
 use crate::model::kinds::{CLUSTER_SCOPED, NAMESPACED};
 use crate::model::library::Library;
 use crate::model::lookup::{Found, Lookup, Need};
+use crate::model::redact::secrets_in;
 
 pub struct Answers<'a> {
     arena: &'a Arena,
@@ -59,6 +59,9 @@ impl<'a> Answers<'a> {
         match entry.get("value") {
             Some(_) if is_useless => self.miss(format!("{need}, whose data is redacted"), true),
             Some(value) => Ok(Ok(value)),
+            None if entry.at("omitted").text() == "secret" => {
+                self.miss(format!("{need}, whose data is redacted"), true)
+            }
             None => self.miss(format!("{need}, which was too large for the log"), true),
         }
     }

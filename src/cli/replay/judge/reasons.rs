@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use super::{Cause, Change, Difference, as_name};
 use crate::cli::explanation::Explanation;
 use crate::cli::grading::Grading;
-use crate::engine::{Concealment, Evaluation};
+use crate::engine::Evaluation;
+use crate::model::redact::Redactor;
 
 const MAX_LINES: usize = 200;
 
@@ -14,17 +15,17 @@ pub struct Reasons<'g> {
     /// Absent if no explanation is wanted.
     grading: Option<&'g Grading<'g>>,
     all: RefCell<Vec<Explanation>>,
-    /// The latest, which has been handed all that the earlier ones hide.
-    pub concealment: RefCell<Concealment>,
+    /// The latest, which has inherited all that the earlier ones knew.
+    pub redactor: RefCell<Redactor>,
 }
 
 impl<'g> Reasons<'g> {
     pub fn new(grading: Option<&'g Grading<'g>>) -> Self {
-        Self { grading, all: RefCell::default(), concealment: RefCell::default() }
+        Self { grading, all: RefCell::default(), redactor: RefCell::default() }
     }
 
     pub fn note(&self, evaluation: &Evaluation<'_>) {
-        self.concealment.replace(evaluation.account.concealment.clone());
+        self.redactor.replace(evaluation.redactor.clone());
         let explained = self.grading.and_then(|grading| Explanation::all(evaluation, grading).ok());
         self.all.borrow_mut().extend(explained.into_iter().flatten());
     }
@@ -32,7 +33,7 @@ impl<'g> Reasons<'g> {
     pub fn add_to(&self, difference: &mut Difference) {
         let all = self.all.borrow();
         for cause in &mut difference.causes {
-            self.concealment.borrow().text(&mut cause.message);
+            self.redactor.borrow().edit(&mut cause.message);
             let Cause { policy, rule, .. } = &*cause;
             let is_it = |it: &&Explanation| {
                 as_name(format_args!("{} {}", it.policy.kind, it.policy)) == *policy

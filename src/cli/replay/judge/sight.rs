@@ -9,6 +9,7 @@ use crate::model::manifest::LAST_APPLIED;
 use crate::model::program::Program;
 use crate::model::request::Request;
 use crate::model::snapshot::address;
+use crate::model::text::REDACTED;
 
 /// What can stand before and after an object that an expression takes as a whole.
 const AROUND: [(&str, &str); 4] = [("(", ")"), ("{{", "}}"), ("", "|"), ("", ".*")];
@@ -19,6 +20,8 @@ const OPEN_MAPS: [&str; 4] = ["annotations", "labels", "data", "values"];
 #[derive(Clone, Copy)]
 pub enum BlindSpot<'a> {
     SecretData,
+    /// The data of a Secret, and annotations that may repeat it.
+    SecretAnnotations,
     OldObject,
     /// The names of the fields that hold a mark.
     Redacted(&'a [&'a str]),
@@ -28,7 +31,16 @@ impl<'a> BlindSpot<'a> {
     /// Of a request from which something may have been redacted.
     pub fn in_redacted(arena: &'a Arena, request: &Request<'a>) -> Option<Self> {
         if request.is_about_a_secret() {
-            return Some(Self::SecretData);
+            let has_marks = |secret: &Json<'_>| {
+                let mut annotations = secret.at_path(&["metadata", "annotations"]).members().iter();
+                annotations.any(|(key, value)| *key != LAST_APPLIED && value.text() == REDACTED)
+            };
+            let lacks_annotations = [request.object, request.old_object].iter().any(has_marks);
+            return Some(if lacks_annotations {
+                Self::SecretAnnotations
+            } else {
+                Self::SecretData
+            });
         }
         let mut fields = Vec::new();
         [request.object, request.old_object].iter().for_each(|it| marked(*it, "", &mut fields));
@@ -38,6 +50,9 @@ impl<'a> BlindSpot<'a> {
     pub fn describe(self) -> &'static str {
         match self {
             Self::SecretData => "the data of the Secret, which is redacted",
+            Self::SecretAnnotations => {
+                "the data or the annotations of the Secret, which are redacted"
+            }
             Self::OldObject => "the old object, which the log has not shown",
             Self::Redacted(_) => "a field of the object that is redacted",
         }
@@ -114,6 +129,7 @@ impl Sight {
             BlindSpot::OldObject => words.reads_old,
             _ if words.reads_whole => true,
             BlindSpot::SecretData => words.reads_data,
+            BlindSpot::SecretAnnotations => words.reads_data || words.text.contains("annotations"),
             BlindSpot::Redacted(fields) => {
                 fields.iter().any(|field| words.text.contains(&field.to_lowercase()))
             }

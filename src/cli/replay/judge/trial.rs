@@ -142,7 +142,7 @@ impl<'a> Trial<'a> {
         phase: Phase,
         cx: Context<'a>,
     ) -> Result<Evaluation<'a>, Halt> {
-        self.reasons.inspect(|reasons| reasons.concealment.borrow().hand_on(&cx));
+        self.reasons.inspect(|reasons| cx.redactor.inherit(&reasons.redactor.borrow()));
         engine::run(programs, phase, cx)
     }
 
@@ -165,7 +165,7 @@ impl<'a> Trial<'a> {
     }
 
     fn run_alone(&self, program: &'a Program, phase: Phase, cx: Context<'a>, run: &mut Run<'a>) {
-        let reads_data = self.judge.sight.may_read(program, BlindSpot::SecretData);
+        let reads_data = self.judge.sight.may_read(program, BlindSpot::SecretAnnotations);
         self.answers.takes_redacted.set(!reads_data);
         let ended = self.evaluate(vec![program], phase, Context { object: run.object, ..cx });
         let missing = match (ended, self.blindness(program)) {

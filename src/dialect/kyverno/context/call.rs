@@ -6,6 +6,7 @@ use crate::expr::api_path;
 use crate::model::json::Json;
 use crate::model::lookup::{Call, Destination, Need};
 use crate::model::spec::Field;
+use crate::model::text::REDACTED;
 
 pub struct CallSpec {
     /// The path, or the URL of the service.
@@ -68,7 +69,12 @@ impl CallSpec {
             None => {
                 let checked = api_path::check(address, confined_to)
                     .inspect_err(|_| scope.subject.memo.lookup_failed.set(true));
-                Destination::ApiServer(arena.alloc_str(&checked?))
+                let path = &*arena.alloc_str(&checked?);
+                // The check may have escaped a secret part.
+                if scope.cx().redactor.is_derived(address) {
+                    scope.cx().redactor.add_value(Json::String(path));
+                }
+                Destination::ApiServer(path)
             }
             Some(Service { headers, ca_bundle }) => {
                 let headers =
@@ -88,7 +94,14 @@ impl CallSpec {
     pub fn send<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Result<Json<'a>, String>> {
         let call = self.prepare(scope, scope.subject.confined_to)?;
         let method = if call.body.is_some() { "POST" } else { "GET" };
-        Ok(scope.cx().lookup.get(&Need::Call(call))?.map_err(|cause| match call.destination {
+        let (Destination::ApiServer(address) | Destination::Service { url: address, .. }) =
+            call.destination;
+        let mut found = scope.cx().lookup.get(&Need::Call(call))?;
+        // A server may quote any part of an address.
+        if scope.cx().redactor.is_derived(address) {
+            found = found.or(Err(REDACTED));
+        }
+        Ok(found.map_err(|cause| match call.destination {
             Destination::ApiServer(path) => {
                 format!("failed to {method} resource with raw url: {path}: {cause}")
             }

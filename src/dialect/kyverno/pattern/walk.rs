@@ -251,7 +251,8 @@ impl<'w, 'a> Walk<'w, 'a> {
             if let Json::Array(items) = value { items } else { std::slice::from_ref(&value) };
         for item in values {
             if !leaf.matches(*item, self.cx.budget)? {
-                let (found, expected) = (Value(value), Value(leaf.source()));
+                let found = Value(self.cx.redacted(value));
+                let expected = Value(leaf.source());
                 return Err(self.mismatch(
                     path,
                     (&leaf.source(), value),

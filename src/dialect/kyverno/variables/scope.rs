@@ -169,6 +169,7 @@ impl<'s, 'a> Scope<'s, 'a> {
             now: cx.moment.now,
             seed: &cx.moment.seed,
             draws: cx.draws,
+            redactor: cx.redactor,
             default_registry: &config.default_registry,
             registry_mutation: config.registry_mutation,
         }
@@ -178,11 +179,12 @@ impl<'s, 'a> Scope<'s, 'a> {
         Self { in_variable: true, ..*self }
     }
 
-    pub(super) fn query(&self, expression: &Expression, reads: Reads) -> Result<Json<'a>> {
-        match expression.evaluate(&self.env(), &Self { reads, ..*self }) {
-            Err(jmespath::Error::Load(cause)) => Err(Fault::Error(cause)),
-            result => result.during(format_args!("JMESPath query failed")),
-        }
+    pub(super) fn query(
+        &self,
+        expression: &Expression,
+        reads: Reads,
+    ) -> Result<Json<'a>, jmespath::Error> {
+        expression.evaluate(&self.env(), &Self { reads, ..*self })
     }
 
     fn chain(&self) -> impl Iterator<Item = &Scope<'s, 'a>> {

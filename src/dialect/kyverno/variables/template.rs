@@ -1,16 +1,17 @@
 //! Text with variables in it, and the JMESPath expressions that those hold.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use super::Scope;
 use super::scan::{Piece, scan};
 use super::scope::Reads;
-use crate::dialect::kyverno::fault::{Explain, Result};
+use crate::dialect::kyverno::fault::{Explain, Fault, Result};
 use crate::expr::golang::Marshal;
-use crate::expr::jmespath::Expression;
+use crate::expr::jmespath::{self, Expression};
 use crate::model::json::Json;
+use crate::model::redact::Concatenation;
 use crate::model::spec::{Field, Severity};
+use crate::model::text::REDACTED;
 use crate::model::trace::{Kind, Step};
 
 /// How often text from a ConfigMap may bring in further variables.
@@ -24,6 +25,8 @@ pub struct Query {
     /// Upstream finds a syntax error only when the expression is used.
     expression: Result<Expression, String>,
     reads: Reads,
+    /// Whether Secret data was put into its text. It may then give or quote any part of that.
+    is_secret: bool,
 }
 
 impl Query {
@@ -34,7 +37,7 @@ impl Query {
             _ => Expression::compile(source)
                 .map_err(|error| format!("incorrect query {source}: {error}")),
         };
-        Self { source: source.into(), expression, reads: Reads::of(source) }
+        Self { source: source.into(), expression, reads: Reads::of(source), is_secret: false }
     }
 
     pub fn compile(source: &str, field: &Field<'_>) -> Self {
@@ -49,7 +52,12 @@ impl Query {
             return Err("the expression is past the limit of 64 KiB".to_owned().into());
         }
         scope.cx().budget.charge(200 + 20 * source.len())?;
-        Ok(Self::new(source))
+        let query = Self::new(source);
+        if !scope.cx().redactor.is_secret(Json::String(source)) {
+            return Ok(query);
+        }
+        let expression = query.expression.map_err(|_| format!("incorrect query {REDACTED}"));
+        Ok(Self { source: REDACTED.into(), expression, is_secret: true, ..query })
     }
 
     fn report(&self, field: &Field<'_>) {
@@ -68,12 +76,37 @@ impl Query {
 
     /// Evaluates it on the variables of `scope`.
     pub fn evaluate<'a>(&self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
-        scope.query(self.expression.as_ref().map_err(String::clone)?, self.reads)
+        let mut result = scope.query(self.expression.as_ref().map_err(String::clone)?, self.reads);
+        if scope.cx().redactor.is_active() {
+            result = self.track(scope, result);
+        }
+        match result {
+            Err(jmespath::Error::Load(cause)) => Err(Fault::Error(cause)),
+            result => result.during(format_args!("JMESPath query failed")),
+        }
     }
 
     /// Evaluates it on `data` alone.
     pub fn search<'a>(&self, scope: &Scope<'_, 'a>, data: Json<'a>) -> Result<Json<'a>> {
-        Ok(self.expression.as_ref().map_err(String::clone)?.search(&scope.env(), data)?)
+        let expression = self.expression.as_ref().map_err(String::clone)?;
+        Ok(self.track(scope, expression.search(&scope.env(), data))?)
+    }
+
+    fn track<'a>(
+        &self,
+        scope: &Scope<'_, 'a>,
+        result: Result<Json<'a>, jmespath::Error>,
+    ) -> Result<Json<'a>, jmespath::Error> {
+        let redactor = scope.cx().redactor;
+        if !self.is_secret {
+            redactor.add_public(&self.source);
+            return result;
+        }
+        result.inspect(|value| redactor.add_value(*value)).map_err(|error| match error {
+            jmespath::Error::NotFound(_) => jmespath::Error::NotFound(REDACTED.to_owned()),
+            jmespath::Error::Failed(_) => jmespath::Error::Failed(format!("failed on {REDACTED}")),
+            other => other,
+        })
     }
 }
 
@@ -195,41 +228,79 @@ impl Template {
     pub fn text<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<&'a str> {
         match self.literal() {
             Some(text) => Ok(text),
-            None => Ok(scope.cx().arena.alloc_str(&self.render(scope, 0)?)),
+            None => self.render(scope, 0),
         }
     }
 
-    fn render(&self, scope: &Scope<'_, '_>, expansions: usize) -> Result<String> {
-        let mut rendered = String::with_capacity(64);
+    /// The text for people to read, with a mark for each variable that holds Secret data.
+    pub fn message<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<&'a str> {
+        let text = self.text(scope)?;
+        let cx = scope.cx();
+        if !cx.redactor.is_active() {
+            return Ok(text);
+        }
         for part in &self.parts {
-            let piece: Cow<'_, str> = match part {
-                Part::Text(text) => (&**text).into(),
+            if let Part::Text(literal) = part {
+                cx.redactor.add_public(literal);
+            }
+        }
+        Ok(cx.redactor.message(cx.arena, text))
+    }
+
+    fn render<'a>(&self, scope: &Scope<'_, 'a>, expansions: usize) -> Result<&'a str> {
+        let cx = scope.cx();
+        let mut rendered = String::with_capacity(64);
+        let mut concatenation = None;
+        for part in &self.parts {
+            let value = match part {
+                Part::Text(text) => Json::String(text),
                 Part::Variable { expression, shallow } => {
                     match expression.evaluate(scope, &self.at, expansions)? {
                         Json::String(text)
                             if !shallow && text.contains("{{") && expression.is_authored(scope) =>
                         {
-                            if expansions == MAX_EXPANSIONS {
-                                return Err(format!(
-                                    "variables refer to each other more than {MAX_EXPANSIONS} times"
-                                )
-                                .into());
-                            }
-                            scope.cx().budget.charge(100 * text.len())?;
-                            Self::parse(text, &|| None)?.render(scope, expansions + 1)?.into()
+                            Json::String(Self::expand(text, scope, expansions)?)
                         }
-                        Json::String(text) => text.into(),
-                        other => {
-                            scope.cx().budget.charge_for(other)?;
-                            Marshal(other).to_string().into()
-                        }
+                        value => value,
                     }
                 }
             };
-            scope.cx().budget.charge(1 + piece.len())?;
-            rendered.push_str(&piece);
+            let written;
+            let piece = match value {
+                Json::String(text) => text,
+                other => {
+                    cx.budget.charge_for(other)?;
+                    written = Marshal(other).to_string();
+                    &written
+                }
+            };
+            cx.budget.charge(1 + piece.len())?;
+            // Any variable may be the first to look up a Secret.
+            if cx.redactor.is_active() {
+                let concatenation =
+                    concatenation.get_or_insert_with(|| Concatenation::new(cx.redactor, &rendered));
+                match value {
+                    Json::String(_) => concatenation.push(piece),
+                    other => concatenation.push_json(cx.arena, other, piece),
+                }
+            }
+            rendered.push_str(piece);
+        }
+        let rendered = cx.arena.alloc_str(&rendered);
+        if let Some(concatenation) = concatenation {
+            concatenation.finish(rendered);
         }
         Ok(rendered)
+    }
+
+    /// Fills in the variables of text that a variable has given.
+    fn expand<'a>(text: &str, scope: &Scope<'_, 'a>, expansions: usize) -> Result<&'a str> {
+        if expansions == MAX_EXPANSIONS {
+            let limit = format!("variables refer to each other more than {MAX_EXPANSIONS} times");
+            return Err(limit.into());
+        }
+        scope.cx().budget.charge(100 * text.len())?;
+        Self::parse(text, &|| None)?.render(scope, expansions + 1)
     }
 }
 
@@ -258,7 +329,7 @@ impl Source {
             Self::Fixed(query) => query,
             Self::Nested(inner) => {
                 built =
-                    Query::build(without_shallow_mark(&inner.render(scope, expansions)?), scope)?;
+                    Query::build(without_shallow_mark(inner.render(scope, expansions)?), scope)?;
                 &built
             }
         };

@@ -75,7 +75,9 @@ impl Tree {
             Self::Bare(template) => Ok(match template.value(scope)? {
                 Json::String(text) => {
                     cx.budget.charge(8 * text.len())?;
-                    super::yaml::typed(cx.arena, text)
+                    let typed = super::yaml::typed(cx.arena, text);
+                    cx.redactor.derive(&[Json::String(text)], typed);
+                    typed
                 }
                 other => other,
             }),

@@ -23,6 +23,7 @@ use crate::expr::regex::{self, Regex};
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::spec::nearest;
+use crate::model::text::REDACTED;
 
 const FAMILIES: [&[Function]; 8] = [
     arithmetic::FUNCTIONS,
@@ -194,14 +195,19 @@ impl Call {
                 return Err(wrong_type(env, *value, allowed));
             }
         }
-        (function.body)(&Arguments { env, name: function.name, values, call: self, evaluator })
+        let arguments = Arguments { env, name: function.name, values, call: self, evaluator };
+        if env.redactor.is_active() {
+            return arguments.run_tracked(function.body);
+        }
+        (function.body)(&arguments)
     }
 }
 
 #[cold]
-fn wrong_type(env: &Env<'_>, value: Json<'_>, allowed: Parameter) -> Error {
+fn wrong_type<'a>(env: &Env<'a>, value: Json<'a>, allowed: Parameter) -> Error {
     let names: Vec<_> = allowed.iter().map(|kind| format!("{:?}", kind.name())).collect();
     let expected = format!(", expected: []jmespath.JpType{{{}}}", names.join(", "));
+    let value = env.redactor.computed(env.arena, value).unwrap_or(value);
     let value = as_number(value).map_or(value, Json::Float);
     failure_showing(env, "Invalid type for: ", value, &expected)
 }
@@ -219,6 +225,33 @@ struct Arguments<'a, 'c> {
 }
 
 impl<'a> Arguments<'a, '_> {
+    /// Tells the redactor what the function makes of Secret data, and keeps that out of its error.
+    #[cold]
+    fn run_tracked(&self, body: Body) -> Outcome<'a> {
+        let redactor = self.env.redactor;
+        match body(self) {
+            Ok(value) => {
+                if self.computes_from_contents() {
+                    redactor.derive(self.values, value);
+                }
+                Ok(value)
+            }
+            Err(Error::Failed(_)) if redactor.is_any_secret(self.values) => {
+                Err(self.error(format_args!("failed on {REDACTED}")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// False for a function that only counts, selects or rearranges the items of its arguments.
+    fn computes_from_contents(&self) -> bool {
+        match self.name {
+            "length" => self.value(0).as_str().is_some(),
+            "items" | "keys" | "lookup" | "map" | "merge" | "not_null" | "type" | "values" => false,
+            _ => true,
+        }
+    }
+
     fn value(&self, index: usize) -> Json<'a> {
         self.values.get(index).copied().unwrap_or_default()
     }

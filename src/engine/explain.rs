@@ -1,18 +1,13 @@
-//! What the engine adds to a trace: lookups, the policies that a request does not select, and the
-//! hiding of Secret data.
-
-mod concealment;
+//! What the engine adds to a trace: lookups, and the policies that a request does not select.
 
 use std::sync::Arc;
 
-pub use concealment::Concealment;
-
-use super::secrets::secrets_in;
 use crate::model::budget::Halt;
-use crate::model::json::{Json, PatchOperation, diff};
+use crate::model::json::Json;
 use crate::model::lookup::{Call, Found, Lookup, Need};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Phase, Program, Target};
+use crate::model::redact::Redactor;
 use crate::model::request::Request;
 use crate::model::snapshot::{Snapshot, address};
 use crate::model::trace::{Kind, Section, Step, Trace, Tracer};
@@ -21,8 +16,6 @@ use crate::model::trace::{Kind, Section, Step, Trace, Tracer};
 #[derive(Default)]
 pub struct Account {
     pub sections: Vec<Section>,
-    /// The sections have been through it. Whatever is shown with them must go through it too.
-    pub concealment: Concealment,
 }
 
 /// The same context, in which an evaluation also gives an [`Account`].
@@ -33,24 +26,14 @@ pub fn explained(cx: Context<'_>) -> Context<'_> {
 }
 
 impl Account {
-    /// `object` is what the evaluation has left.
-    pub(super) fn take(cx: &Context<'_>, object: Json<'_>) -> Self {
-        let Some(trace) = cx.trace.0 else { return Self::default() };
-        let (mut sections, mut concealment) =
-            (trace.take(), Concealment::new(cx.request, &trace.secrets.take()));
-        for operation in diff(cx.request.object, object) {
-            if let PatchOperation::Add { value, .. } | PatchOperation::Replace { value, .. } =
-                operation
-            {
-                concealment.derive(value);
-            }
-        }
-        sections.iter().flat_map(|it| &it.steps).for_each(|step| concealment.derive_from(step));
+    pub(super) fn take(tracer: Tracer<'_>, redactor: &Redactor) -> Self {
+        let Some(trace) = tracer.0 else { return Self::default() };
+        let mut sections = trace.take();
         for section in &mut sections {
             section.steps = Step::thinned(std::mem::take(&mut section.steps));
-            section.steps.iter_mut().for_each(|step| concealment.apply(step));
+            section.steps.iter_mut().for_each(|step| redactor.step(step));
         }
-        Self { sections, concealment }
+        Self { sections }
     }
 }
 
@@ -100,10 +83,6 @@ struct Told<'t> {
 impl Lookup for Told<'_> {
     fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
         let found = self.lookup.get(need)?;
-        if let Ok(json) = found {
-            let secrets = secrets_in(Some(need), json).into_iter();
-            self.trace.secrets.borrow_mut().extend(secrets.map(|it| serde_json::json!(it)));
-        }
         Tracer(Some(self.trace)).tell(|| Step::new(Kind::Lookup, need).valued(found));
         Ok(found)
     }
