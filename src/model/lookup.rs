@@ -79,9 +79,10 @@ impl<'n> Need<'n> {
             }
             Self::Call(call) | Self::Shared { source: Shared::Call { call, .. }, .. } => {
                 let Destination::ApiServer(path) = call.destination else { return Holds::Anything };
-                match Vec::from_iter(path.split(['/', '?']))[..] {
-                    ["", "api", _, "namespaces", _, resource, ..]
-                    | ["", "api", _, resource, ..] => of("", resource),
+                let mut segments = path.split(['/', '?']);
+                match std::array::from_fn(|_| segments.next()) {
+                    [Some(""), Some("api"), _, Some("namespaces"), _, Some(resource)]
+                    | [Some(""), Some("api"), _, Some(resource), ..] => of("", resource),
                     _ => Holds::Objects,
                 }
             }

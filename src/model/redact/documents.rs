@@ -57,6 +57,8 @@ impl Redactor {
         }
         let values = json.with_changed(arena, |key, value| match key {
             "apiVersion" | "kind" => None,
+            // The first pass has put a redacted copy in the place of the original.
+            LAST_APPLIED if is_quoted_secret(value) && !self.is_derived(value.text()) => None,
             "metadata" => value.with_changed(arena, |key, value| {
                 matches!(key, "annotations" | "labels").then(|| self.stored(arena, value))?
             }),
@@ -142,6 +144,10 @@ struct Places<'r, 'a> {
     arena: &'a Arena,
     /// Whether it is within a document that a string holds.
     is_quoted: bool,
+}
+
+fn is_quoted_secret(json: Json<'_>) -> bool {
+    json.text().contains("\"kind\":\"Secret\"") && json.text().contains(REDACTED_BASE64)
 }
 
 fn has_secret_in_yaml(text: &str) -> bool {

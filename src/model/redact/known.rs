@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::{HashMap, HashSet};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::search::{ACCESS, CUT, LONGEST, SHORTEST, Steps, TextSet, head};
 use crate::model::json::Json;
@@ -75,6 +76,9 @@ impl Known {
         if plain.contains(|c: char| c.is_control() || "'\"\\<>&".contains(c)) {
             self.add_escaped(plain);
         }
+        if plain.contains(['-', '_', '.', '/', '~']) {
+            self.add_as_in_paths(plain);
+        }
     }
 
     pub fn add_base64(&mut self, bytes: &[u8]) {
@@ -97,6 +101,14 @@ impl Known {
         {
             self.sought.insert(form, &self.steps);
         }
+    }
+
+    /// As the path of a patch and the label selector of a lookup have it.
+    fn add_as_in_paths(&mut self, text: &str) {
+        let in_pointer = text.replace('~', "~0").replace('/', "~1");
+        let in_query = utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+        self.sought.insert(&in_pointer, &self.steps);
+        self.sought.insert(&in_query, &self.steps);
     }
 
     /// For text that is often an ordinary word, such as a key. Only a long one is sought.

@@ -6,7 +6,7 @@ use super::Redactor;
 use super::known::Known;
 use super::search::{ACCESS, LONGEST};
 use crate::model::json::{self, Arena, Json};
-use crate::model::lookup::{Call, Holds, Need, Shared};
+use crate::model::lookup::{Call, Destination, Holds, Need, Shared};
 use crate::model::request::Request;
 use crate::model::text::digest;
 
@@ -33,20 +33,31 @@ fn is_secret_kind(kind: &str) -> bool {
     matches!(kind, "Secret" | "TokenRequest" | "TokenReview")
 }
 
+fn call_of<'c, 'n>(need: &'c Need<'n>) -> Option<&'c Call<'n>> {
+    match need {
+        Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => Some(call),
+        _ => None,
+    }
+}
+
+/// A service has only its address to go by.
+fn is_to_secret_service(call: &Call<'_>) -> bool {
+    matches!(call.destination, Destination::Service { url, .. } if url.contains("/secrets"))
+}
+
 /// The Secrets and tokens in an object or a list. The items of a list need not say their kind, so
 /// the lookup that gave it counts too.
 pub fn secrets_in<'a>(need: Option<&Need<'_>>, json: Json<'a>) -> Vec<Json<'a>> {
     let holds = match need {
-        // Rows have only metadata.
-        Some(Need::Listed(..) | Need::Watched(_) | Need::WatchedRow { .. }) => return Vec::new(),
-        Some(need) => need.holds(),
+        Some(need @ (Need::Object { .. } | Need::Call(_) | Need::Shared { .. })) => need.holds(),
+        // The others give ConfigMaps, metadata or discovery.
+        Some(_) => return Vec::new(),
         None => Holds::Anything,
     };
     let kind = json.at("kind").text();
     let are_secrets = kind == "SecretList"
         || holds == Holds::Secrets
-        // A service has only its address to go by.
-        || holds == Holds::Anything && need.is_some_and(|it| it.to_string().contains("/secrets"));
+        || need.and_then(call_of).is_some_and(is_to_secret_service);
     let has_mixed_items = holds == Holds::Anything || kind == "List";
     let list =
         if are_secrets || has_mixed_items { json.get("items").unwrap_or(json) } else { Json::Null };
@@ -73,8 +84,7 @@ impl Redactor {
 
     /// The name of a call has a digest of its body, against which a password could be guessed.
     pub fn learn_call(&self, need: &Need<'_>) {
-        if let Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } = need
-            && let Call { body: Some(body), .. } = call
+        if let Some(Call { body: Some(body), .. }) = call_of(need)
             && self.is_secret(Json::String(body))
         {
             self.add_secret(&format!("{:016x}", digest(body.as_bytes())));

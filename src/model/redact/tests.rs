@@ -57,13 +57,15 @@ fn a_name_does_not_make_a_secret() {
 
 #[test]
 fn a_value_is_found_quoted_escaped_and_cut_and_never_in_a_mark() {
-    let redactor = knowing(&["hunter2", "hunt", "2fast", "red", "a\"b\n<c>", "v1.2.3-rc", "z"]);
+    let redactor =
+        knowing(&["hunter2", "hunt", "2fast", "red", "a\"b\n<c>", "v1.2.3-rc", "a/b", "z"]);
     redactor.add_public("bored");
     for (text, expected) in [
         ("nothing, zero", "nothing, zero"),
         ("required, [redacted], bored", "requi[redacted], [redacted], bored"),
         ("é hunter2fast hunter redred", "é [redacted] [redacted]er [redacted]"),
         ("aHVudGVyMg==", "[redacted]"),
+        ("/labels/a~1b?key%3Da%2Fb", "/labels/[redacted]?key%3D[redacted]"),
         (r#"a\"b\n<c> a\"b\n\u003cc\u003e a"b\n<c>"#, "[redacted] [redacted] [redacted]"),
         ("is hunte... and v1.2...", "is [redacted]... and [redacted]..."),
         ("value 'z' at /a/z/", "value [redacted] at /a[redacted]"),
