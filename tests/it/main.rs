@@ -20,6 +20,7 @@ mod kyverno;
 mod kyverno_cli;
 mod layers;
 mod replay;
+mod secrets;
 mod server;
 #[path = "../support/mod.rs"]
 mod support;

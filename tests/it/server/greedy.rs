@@ -143,5 +143,5 @@ async fn the_values_of_a_secret_cannot_make_its_denial_grow() {
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
     let answer = usher.validate(&Review::create(secret)).await;
-    assert!(answer.message().contains("requi[redacted]."), "{answer:?}");
+    assert!(answer.message().contains("validation error: required. rule"), "{answer:?}");
 }

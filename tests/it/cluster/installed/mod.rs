@@ -10,6 +10,7 @@ mod lockout;
 mod preview;
 mod registration;
 mod reports;
+mod secrets;
 mod takeover;
 mod walkthrough;
 

@@ -91,12 +91,12 @@ async fn what_a_policy_has_read_of_secrets_is_hidden_wherever_it_puts_that() {
     let usher = logging(&documents.to_string()).start().await;
     let review = Review::create(pod("shop", "app"));
     let patched = usher.mutate(&review).await.patched(review.object());
-    assert!(usher.validate(&Review::create(patched)).await.message().contains("got first"));
+    assert!(usher.validate(&Review::create(patched)).await.message().contains("got [redacted]"));
     assert!(!usher.validate(&Review::create(pod("shop", "big"))).await.allowed());
 
     let text = written(&usher).await;
     assert_without(&text, &["first", "first\n\"value\"", "second-value", "small-value"]);
-    let [mutation, validation, blind] = &lines(&text)[..] else { panic!("{text}") };
+    let [mutation, validation, large] = &lines(&text)[..] else { panic!("{text}") };
     assert_eq!(mutation["patch"][0]["value"], json!({"a": "is [redacted]"}));
     let lookup = &mutation["lookups"][0];
     assert_eq!(
@@ -106,7 +106,7 @@ async fn what_a_policy_has_read_of_secrets_is_hidden_wherever_it_puts_that() {
     assert_eq!(validation["results"][0]["message"], "got [redacted]");
     assert_eq!(validation["warnings"], json!(["policy warn.rule: [redacted]"]));
     assert_eq!(
-        json!([blind["message"], blind["lookups"][0]["omitted"]]),
+        json!([large["results"][0]["message"], large["lookups"][0]["omitted"]]),
         json!(["[redacted]", "size"])
     );
 }
