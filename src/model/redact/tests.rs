@@ -91,14 +91,14 @@ fn former_values_in_annotations_are_secret_and_names_are_not() {
     let secret = yaml(
         &arena,
         r#"{kind: Secret, data: {user: YXBw}, metadata: {name: app-db, annotations: {
-            former: old, helm.sh/hook: test, applied: '{"data":{"a":"aHVudGVyMg=="}}'}}}"#,
+            former: old, helm.sh/hook: test, original: '{"data":{"a":"aHVudGVyMg=="}}'}}}"#,
     );
     let redactor = Redactor::default();
     redactor.learn_object(secret);
     assert_eq!(redactor.text("app-db has app, hunter2"), "app-db has [redacted], [redacted]");
     assert_eq!(
         redactor.computed(&arena, secret.at_path(&["metadata", "annotations"])),
-        Some(yaml(&arena, "{former: '[redacted]', helm.sh/hook: test, applied: '[redacted]'}"))
+        Some(yaml(&arena, "{former: '[redacted]', helm.sh/hook: test, original: '[redacted]'}"))
     );
 }
 
