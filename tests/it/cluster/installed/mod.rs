@@ -13,6 +13,7 @@ mod oversize;
 mod preview;
 mod registration;
 mod reports;
+mod secrets;
 mod takeover;
 mod upgrade;
 mod walkthrough;
