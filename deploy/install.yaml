@@ -123,7 +123,8 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, configmaps]
     verbs: [get, list, watch]
-  # For previews, CEL's `authorizer`, and an `apiCall` that asks what a user may do. A review stores nothing.
+  # For the authors of namespaced policies, previews, CEL's `authorizer`, and an `apiCall` that asks
+  # what a user may do. A review stores nothing.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]

@@ -54,7 +54,6 @@ dialects:
     enabled: false
     namespace: hnc-system
     # The types that may be made to propagate. usher lists each for conflicts, and denies if it cannot.
-    # Add secrets only if all who may write a namespaced policy may read that namespace's Secrets.
     types:
       - {apiGroups: [""], resources: [configmaps, limitranges, resourcequotas, serviceaccounts]}
       - {apiGroups: [networking.k8s.io], resources: [networkpolicies]}
@@ -96,13 +95,14 @@ lookups:
   # What policies may read besides Namespaces and ConfigMaps, as {apiGroups, resources}. A ClusterRole
   # with the label usher/aggregate-to-lookups: "true" adds to it.
   read: []
-  # The URL prefixes that policies may call.
+  # The URL prefixes that cluster-wide policies may call.
   allowServices: []
+  # Those that namespaced policies may call too.
+  allowNamespacedServices: []
 
 generate:
   # What rules may generate or change, as {apiGroups, resources}. A ClusterRole with the label
-  # usher/aggregate-to-generate: "true" adds to it. Whoever may write a Policy gets these rights in
-  # its namespace.
+  # usher/aggregate-to-generate: "true" adds to it.
   write: []
   # A fifth as many objects may be deleted.
   writesPerSecond: 50

@@ -3,6 +3,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
@@ -57,9 +58,12 @@ pub struct Serve {
     /// Evaluations that may run at once [default: the cores available, and at least 3]
     #[arg(long, value_name = "N", env = "USHER_MAX_CONCURRENCY")]
     max_concurrency: Option<NonZeroU16>,
-    /// Let policies call the URLs that start with this scheme, host, port and path [default: none]
+    /// Let cluster-wide policies call the URLs that start with this scheme, host, port and path [default: none]
     #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_SERVICE", value_delimiter = ',', value_parser = service_prefix)]
     allow_service: Vec<Option<ServicePrefix>>,
+    /// The same for namespaced policies too [default: none]
+    #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_NAMESPACED_SERVICE", value_delimiter = ',', value_parser = service_prefix)]
+    allow_namespaced_service: Vec<Option<ServicePrefix>>,
     /// Also run the ValidatingAdmissionPolicies and MutatingAdmissionPolicies of the cluster
     #[arg(long, env = "USHER_ENFORCE_NATIVE_POLICIES")]
     enforce_native_policies: bool,
@@ -107,6 +111,10 @@ impl Serve {
         // A shadow says nothing to clients.
         let preview =
             self.preview.into_options(self.register.register)?.filter(|_| !settings.share.shadow);
+        // Without a cluster, usher runs no policy that a user has stored.
+        settings.checks_authors = self.kubeconfig.is_some() || cluster::inside_pod();
+        let opened: Vec<_> = self.allow_namespaced_service.into_iter().flatten().collect();
+        settings.namespaced_services = Some(Arc::new(opened.clone()));
         let exit = runtime::serve(runtime::Options {
             policies: self.policies,
             kubeconfig: self.kubeconfig,
@@ -126,7 +134,7 @@ impl Serve {
             registration: self.register.into_options(preview.is_some())?,
             preview,
             max_concurrency: self.max_concurrency.map_or(cores.max(3), |given| given.get().into()),
-            allowed_services: self.allow_service.into_iter().flatten().collect(),
+            allowed_services: self.allow_service.into_iter().flatten().chain(opened).collect(),
             shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
             decision_log: self.decision_log.into_target(),
             settings: Settings {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use super::access::FieldAccess;
 use super::json::OwnedJson;
 use super::policy::{Policy, PolicyId};
 use super::program::Target;
@@ -22,7 +23,8 @@ pub struct Duty {
     /// Whether usher's own writes are no triggers.
     pub skips_own: bool,
     pub reads: Reads,
-    pub touches: Vec<Touch>,
+    /// The objects that it generates, copies or changes.
+    pub accesses: Vec<FieldAccess>,
 }
 
 /// How generated objects are kept.
@@ -46,30 +48,6 @@ pub struct Reads {
     pub data: bool,
     /// The clock or random values.
     pub chance: bool,
-}
-
-/// Objects that a rule reads or writes, as far as the policy spells them out.
-#[derive(Clone)]
-pub struct Touch {
-    /// The field that names them.
-    pub path: String,
-    /// Absent for whichever has the name.
-    pub group: Option<String>,
-    /// A kind or a resource.
-    pub name: String,
-    pub subresource: String,
-    /// Empty for any.
-    pub namespace: String,
-    pub access: Access,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Generate,
-    Copy,
-    Change,
-    /// By a lookup, with these verbs.
-    Read(&'static [&'static str]),
 }
 
 impl Reads {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::background::{Duty, Touch};
+use super::access::Reach;
+use super::background::Duty;
 use super::budget::Halt;
 use super::json::{Arena, Json};
 use super::library::Library;
-use super::lookup::Lookup;
+use super::lookup::{AllowList, Lookup};
 use super::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Voice};
 use super::profile::Reporting;
 use super::program::{OwnHook, Phase, Program};
@@ -33,6 +34,10 @@ pub struct Settings {
     pub mode: Mode,
     /// Whether a server has the controller that generates and changes other objects.
     pub runs_background: bool,
+    /// Whether a namespaced policy is held against the rights of the user who writes it.
+    pub checks_authors: bool,
+    /// The services that such a policy may be written to call.
+    pub namespaced_services: Option<Arc<dyn AllowList>>,
     pub share: Share,
     /// Absent where HNC's validators are off.
     pub hnc: Option<HncSettings>,
@@ -151,9 +156,9 @@ pub trait Dialect: Sync {
         &[]
     }
 
-    /// What the lookups of a policy read.
-    fn reads(&self, _document: &Field<'_>) -> Vec<Touch> {
-        Vec::new()
+    /// All that a namespaced `policy` can read, write or call. It may refer to `others`.
+    fn reach(&self, _policy: &Policy, _others: &[Arc<Policy>]) -> Reach {
+        Reach::default()
     }
 
     /// Warns of what a server with these settings would not heed of a policy.

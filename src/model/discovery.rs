@@ -44,16 +44,40 @@ impl Served {
             && target.kind.admits(&self.kind)
             && target.resource.admits(&self.plural)
     }
+}
 
+/// The resource that a name stands for.
+#[derive(Clone, Copy)]
+pub struct Resolved<'d> {
+    pub served: &'d Served,
+    discovery: &'d Discovery,
+}
+
+impl<'d> Resolved<'d> {
     /// The answer to [`super::lookup::Need::Served`].
-    pub fn json<'a>(&'a self, arena: &'a Arena) -> Json<'a> {
-        let members = [
-            ("group", Json::String(&self.group)),
-            ("version", Json::String(&self.version)),
-            ("resource", Json::String(&self.plural)),
-            ("kind", Json::String(&self.kind)),
-            ("namespaced", Json::Bool(self.scope == Scope::Namespaced)),
+    pub fn json(self, arena: &'d Arena) -> Json<'d> {
+        let served = self.served;
+        let mut members = vec![
+            ("group", Json::String(&served.group)),
+            ("version", Json::String(&served.version)),
+            ("resource", Json::String(&served.plural)),
+            ("kind", Json::String(&served.kind)),
+            ("namespaced", Json::Bool(served.scope == Scope::Namespaced)),
         ];
+        let subresources: Vec<_> =
+            served.subresources.iter().map(|(name, _)| Json::String(name)).collect();
+        let namesakes = self.discovery.resources.iter().filter(|other| {
+            (other.kind == served.kind || other.plural == served.plural)
+                && other.group != served.group
+        });
+        let namesakes = namesakes.map(|other| {
+            let names =
+                [("group", &other.group), ("resource", &other.plural), ("kind", &other.kind)];
+            Json::object(arena, &names.map(|(key, name)| (key, Json::String(name))))
+        });
+        for (key, items) in [("subresources", subresources), ("namesakes", namesakes.collect())] {
+            members.extend((!items.is_empty()).then(|| (key, Json::array(arena, &items))));
+        }
         Json::object(arena, &members)
     }
 }
@@ -61,12 +85,13 @@ impl Served {
 impl Discovery {
     /// The first resource with this plural or singular name, in any case, whose group starts with
     /// `group`. That is how client-go reads a resource that a user has named.
-    pub fn resolve(&self, group: &str, resource: &str) -> Option<&Served> {
-        self.resources.iter().find(|served| {
+    pub fn resolve(&self, group: &str, resource: &str) -> Option<Resolved<'_>> {
+        let served = self.resources.iter().find(|served| {
             let singular = if served.singular.is_empty() { &served.kind } else { &served.singular };
             served.group.starts_with(group)
                 && [&served.plural, singular].iter().any(|name| name.eq_ignore_ascii_case(resource))
-        })
+        })?;
+        Some(Resolved { served, discovery: self })
     }
 
     /// Each resource that a target is for, once: in the first version that one names, else in the

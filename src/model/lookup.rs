@@ -37,7 +37,9 @@ pub enum Need<'n> {
         name: &'n str,
     },
     /// `{group, version, resource, kind, namespaced}` of the resource that a user means by these
-    /// names, or null if none is served. See [`super::discovery::Discovery::resolve`].
+    /// names, or null if none is served. See [`super::discovery::Discovery::resolve`]. If there are
+    /// any, it has the names of its `subresources`, and the `{group, resource, kind}` of its
+    /// `namesakes` in other groups.
     Served { group: &'n str, resource: &'n str },
     /// The rows of the selected objects, as they are now.
     Listed(Table<'n>, Selection<'n>),
@@ -178,6 +180,12 @@ pub enum Destination<'n> {
     ApiServer(&'n str),
     /// Any other server. The source must hold it against the allow-list.
     Service { url: &'n str, headers: &'n [(&'n str, &'n str)], ca_bundle: &'n str },
+}
+
+/// The services that may be called.
+pub trait AllowList: fmt::Debug + Send + Sync {
+    /// Whether it has this URL, and so all below it.
+    fn covers(&self, url: &str) -> bool;
 }
 
 /// The value, or why it could not be had.

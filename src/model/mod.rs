@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares: documents, requests, compiled policies and
 //! outcomes. Nothing here knows a dialect, HTTP or a cluster.
 
+pub mod access;
 pub mod background;
 pub mod budget;
 pub mod dialect;
@@ -12,6 +13,7 @@ pub mod lookup;
 pub mod manifest;
 pub mod moment;
 pub mod outcome;
+pub mod permission;
 pub mod policy;
 pub mod profile;
 pub mod program;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::access::FieldAccess;
 use super::json::Json;
 use super::kinds::Scope;
 use super::outcome::{Outcome, Status};
@@ -121,6 +122,8 @@ pub struct Policy {
     /// The file and line; absent for a policy from a cluster.
     pub origin: Option<(Arc<str>, usize)>,
     pub diagnostics: Vec<Diagnostic>,
+    /// What its context entries and expressions can read, write or call.
+    pub lookups: Vec<FieldAccess>,
     pub body: Body,
 }
 

@@ -165,7 +165,7 @@ impl Name {
         if text.contains(['*', '?']) { Self::Any } else { Self::Is(text.into()) }
     }
 
-    fn only(&self) -> Option<&str> {
+    pub fn only(&self) -> Option<&str> {
         if let Self::Is(name) = self { Some(name) } else { None }
     }
 

@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 
+use super::access::{Access, FieldAccess, MAX_ACCESSES, TOO_MANY_ACCESSES};
 use super::json::Json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +49,7 @@ pub struct Diagnostics {
     found: RefCell<Vec<Diagnostic>>,
     /// How often a mistake broke the policy, repeats and those past the limit included.
     failures: Cell<usize>,
+    lookups: RefCell<Vec<FieldAccess>>,
 }
 
 impl Diagnostics {
@@ -61,6 +63,11 @@ impl Diagnostics {
     /// Those found so far, while fields still refer to this.
     pub fn take(&self) -> Vec<Diagnostic> {
         self.found.take()
+    }
+
+    /// What [`Field::note_lookup`] has been told so far.
+    pub fn take_lookups(&self) -> Vec<FieldAccess> {
+        self.lookups.take()
     }
 }
 
@@ -124,6 +131,18 @@ impl<'a> Field<'a> {
         if alike < Diagnostics::LIMIT && !all.contains(&found) {
             all.push(found);
         }
+    }
+
+    /// Records what the lookup that stands here can do. Whatever compiles a lookup calls this, so
+    /// that none is missed however deep it is nested.
+    pub fn note_lookup(&self, access: impl Into<Access>) {
+        let mut lookups = self.diagnostics.lookups.borrow_mut();
+        let access = match lookups.len() {
+            ..MAX_ACCESSES => access.into(),
+            MAX_ACCESSES => Access::Anything(TOO_MANY_ACCESSES),
+            _ => return,
+        };
+        lookups.push(access.at(&self.path));
     }
 
     /// Records a mistake that keeps the policy from running.

@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, LazyLock};
 
+use super::rights::AuthorCheck;
 use crate::model::background::NOT_RUN;
 use crate::model::budget::{Halt, Lane};
 use crate::model::dialect::{Mode, Settings};
 use crate::model::json::Json;
+use crate::model::kinds::Scope;
 use crate::model::manifest::Document;
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::{Policy, PolicyId, Voice};
@@ -32,6 +34,11 @@ fn denial(_: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String 
     one_line(&format!("{request} is invalid: {}", mistakes.join("; "))).into_owned()
 }
 
+/// Whether usher looks for mistakes in the policies of a group, or leaves that to Kyverno.
+fn is_validated(group: &str, settings: &Settings) -> bool {
+    settings.has_phase(Phase::Validate) || !group.ends_with("kyverno.io")
+}
+
 pub fn program(policies: &Arc<[Arc<Policy>]>, settings: &Settings) -> Program {
     Program {
         policy: Arc::clone(&ID),
@@ -39,7 +46,8 @@ pub fn program(policies: &Arc<[Arc<Policy>]>, settings: &Settings) -> Program {
         namespace: None,
         targets: super::watched_kinds(settings)
             .filter(|kind| {
-                settings.has_phase(Phase::Validate) || !kind.group.ends_with("kyverno.io")
+                is_validated(kind.group, settings)
+                    || settings.checks_authors && kind.scope == Scope::Namespaced
             })
             .map(|kind| Target::writes(kind.group, kind.kind))
             .collect(),
@@ -70,7 +78,7 @@ impl PolicyCheck {
         if !self.settings.runs_background {
             return Ok(vec![found(Severity::Refused, "spec".to_owned(), NOT_RUN.to_owned())]);
         }
-        let lacks = super::lacks(policy, cx.lookup)?.into_iter().map(|lack| {
+        let lacks = super::missing_for_duties(policy, cx.lookup)?.into_iter().map(|lack| {
             // As upstream, it refuses only for the objects that a rule names.
             match lack.is_vital && !lack.path.is_empty() {
                 true => found(Severity::Refused, lack.path.clone(), lack.to_string()),
@@ -78,6 +86,31 @@ impl PolicyCheck {
             }
         });
         Ok(lacks.collect())
+    }
+
+    /// What `policy` could do, and the user who writes it may not.
+    fn borrowed_rights(&self, policy: &Policy, cx: &Context<'_>) -> Result<Vec<Diagnostic>, Halt> {
+        if !self.settings.checks_authors || self.is_annotated_only(policy, cx) {
+            return Ok(Vec::new());
+        }
+        let check = AuthorCheck {
+            user: cx.request.user_info,
+            services: self.settings.namespaced_services.as_deref(),
+            others: &self.policies,
+            lookup: cx.lookup,
+        };
+        check.refusals(policy)
+    }
+
+    /// Whether an update changes only annotations, and none that changes what `policy` can do.
+    fn is_annotated_only(&self, policy: &Policy, cx: &Context<'_>) -> bool {
+        let old = cx.request.old_object;
+        let reach = |policy: &Policy| super::reach(policy, &self.policies);
+        !old.is_null()
+            && !self.settings.share.leaves(old)
+            && fields(old).eq(fields(cx.object))
+            && super::compile(&Document::unplaced(old))
+                .is_some_and(|old| reach(&old) == reach(policy))
     }
 }
 
@@ -101,9 +134,13 @@ impl Evaluate for PolicyCheck {
             return Ok(());
         };
         policy.diagnostics.extend(super::check_change(cx.request.old_object, &document));
-        for diagnostic in
-            super::diagnose(&policy, &self.policies).into_iter().chain(self.obstacles(&policy, cx)?)
-        {
+        let mut diagnostics = Vec::new();
+        if is_validated(cx.request.kind.group, &self.settings) {
+            diagnostics = super::diagnose(&policy, &self.policies);
+            diagnostics.extend(self.obstacles(&policy, cx)?);
+        }
+        diagnostics.extend(self.borrowed_rights(&policy, cx)?);
+        for diagnostic in diagnostics {
             outcomes.push(Outcome {
                 action: if diagnostic.severity == Severity::Warning {
                     Action::Warn
@@ -121,7 +158,9 @@ impl Evaluate for PolicyCheck {
 
 /// The parts of a policy that say what it does.
 pub fn rules<'a>(policy: Json<'a>) -> impl Iterator<Item = (&'a str, Json<'a>)> {
-    let fields = policy.members().iter().copied();
-    let fields = fields.filter(|(key, _)| !matches!(*key, "metadata" | "status"));
-    fields.chain([("annotations", policy.at_path(&["metadata", "annotations"]))])
+    fields(policy).chain([("annotations", policy.at_path(&["metadata", "annotations"]))])
+}
+
+fn fields<'a>(policy: Json<'a>) -> impl Iterator<Item = (&'a str, Json<'a>)> {
+    policy.members().iter().copied().filter(|(key, _)| !matches!(*key, "metadata" | "status"))
 }

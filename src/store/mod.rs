@@ -12,9 +12,10 @@ pub use admission::rules;
 pub use files::FileSource;
 pub use glass::{audit_only_entries, is_audit_only};
 pub use mirror::{Mirror, Stored};
-pub use rights::{Account, all_lacks, lacks};
+pub use rights::{Account, Requirement, missing_for_all, missing_for_duties, requirements};
 
 use crate::dialect;
+use crate::model::access::Reach;
 use crate::model::background::Duty;
 use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
@@ -107,9 +108,10 @@ pub fn compile(document: &Document<'_>) -> Option<Policy> {
     }
     let body = dialect.compile(&id, &root);
 
+    let lookups = diagnostics.take_lookups();
     let diagnostics = placed(diagnostics, document);
     let origin = document.place.as_ref().map(|place| (place.file.into(), place.line_of("")));
-    let policy = Policy { id, origin, diagnostics, body };
+    let policy = Policy { id, origin, diagnostics, lookups, body };
     policy.id.profile.statistics.name_rules(dialect.rule_names(&policy));
     Some(policy)
 }
@@ -178,6 +180,11 @@ pub fn rule_names(policy: &Policy) -> Vec<String> {
 /// The rules of `policy` that generate or change other objects.
 pub fn duties(policy: &Policy) -> &[Duty] {
     dialect_of(policy).map_or(&[], |dialect| dialect.duties(policy))
+}
+
+/// All that a namespaced `policy` can read, write or call. It may refer to `others`.
+fn reach(policy: &Policy, others: &[Arc<Policy>]) -> Reach {
+    dialect_of(policy).map(|dialect| dialect.reach(policy, others)).unwrap_or_default()
 }
 
 /// Whether `policy` acts as one with the others of its dialect and namespace.

@@ -79,6 +79,7 @@ wgpolicyk8s.io: [policyreports, clusterpolicyreports]
 {{- $lists := dict
   "install-crds" (include "usher.crdGroups" . | fromJsonArray)
   "allow-service" .Values.lookups.allowServices
+  "allow-namespaced-service" .Values.lookups.allowNamespacedServices
   "exception-namespace" $dialects.kyverno.exceptionNamespaces
   "fleet-exempt-user" $dialects.fleet.exemptUsers }}
 {{- range $flag, $values := $lists }}

@@ -96,8 +96,9 @@ rules:
     resources: [namespaces, configmaps]
     verbs: [get, list, watch]
   {{- end }}
-  {{- if or $runsCel .Values.preview.enabled }}
-  # For previews, CEL's `authorizer`, and an `apiCall` that asks what a user may do. A review stores nothing.
+  {{- if or $runsCel $dialects.fleet.enabled .Values.preview.enabled }}
+  # For the authors of namespaced policies, previews, CEL's `authorizer`, and an `apiCall` that asks
+  # what a user may do. A review stores nothing.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]

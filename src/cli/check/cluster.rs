@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use serde::Serialize;
 use serde_json::json;
 
@@ -18,7 +18,7 @@ use crate::model::policy::Policy;
 use crate::model::program::Phase;
 use crate::model::reference::Reference;
 use crate::model::spec::{Diagnostic, Severity};
-use crate::store::{self, Account};
+use crate::store::{self, Account, Requirement};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(60);
 const NATIVE: &str = "admissionregistration.k8s.io";
@@ -71,13 +71,31 @@ pub async fn stored<'a>(
     live.policies(store::watched_kinds(settings).chain(unwatched), settings, arena).await
 }
 
-/// Each policy with what is wrong with it, and with what `account` may not do for it.
+/// The stored GlobalContextEntries.
+pub async fn global_entries<'a>(
+    live: &Live,
+    settings: &Settings,
+    arena: &'a Arena,
+) -> anyhow::Result<Policies<'a>> {
+    live.policies(store::kinds().filter(|it| it.kind == "GlobalContextEntry"), settings, arena)
+        .await
+}
+
+/// A policy with what is wrong with it, and with what usher's account may not do for it.
+pub struct Checked {
+    pub policy: Arc<Policy>,
+    /// What it can read, write or call, if it is namespaced.
+    pub reach: Option<Vec<Requirement>>,
+}
+
+/// The GlobalContextEntries that a policy may refer to are among `policies` or `stored`.
 pub async fn check(
     live: &Live,
     policies: &Policies<'_>,
+    stored: &Policies<'_>,
     account: Account<'_>,
     settings: &Settings,
-) -> anyhow::Result<Vec<Arc<Policy>>> {
+) -> anyhow::Result<Vec<Checked>> {
     // A review that fails finds nothing lacking, which must not pass for an answer.
     let reviews = Resource::new("authorization.k8s.io", "v1", "subjectaccessreviews", "");
     let review =
@@ -86,6 +104,8 @@ pub async fn check(
 
     let (lookups, library, mut checked) =
         (Lookups::new(Some(&live.cluster), Vec::new()), Library::default(), Vec::new());
+    let others = policies.sources.iter().chain(&stored.sources);
+    let others: Vec<_> = others.map(|source| Arc::clone(&source.policy)).collect();
     for Source { policy, json, .. } in &policies.sources {
         let scan = Settings { mode: Mode::Scan, ..settings.clone() };
         let scanned = store::link(vec![Arc::clone(policy)], Library::default(), &scan);
@@ -97,18 +117,24 @@ pub async fn check(
         let found = lookups.settle(&library, LOOKUP_TIME, |arena, _, lookup, _| {
             let document = Document::unplaced(json.copy_into(arena));
             let Some(mut found) = store::check(&document, arena, lookup)? else { return Ok(None) };
-            let lacks = store::all_lacks(&found, &document, &targets, account, lookup)?;
+            let lacks = store::missing_for_all(&found, &targets, account, lookup)?;
             found.diagnostics.extend(lacks.into_iter().map(|lack| {
                 let severity = if lack.is_vital { Severity::Refused } else { Severity::Warning };
                 Diagnostic { severity, message: lack.to_string(), path: lack.path, line: None }
             }));
             Ok(Some(found))
         });
-        checked.extend(found.await?.map(|mut found| {
-            found.origin = policy.origin.clone();
-            found.diagnostics.extend(store::unheeded(&found, *json, settings));
-            Arc::new(found)
-        }));
+        let Some(mut found) = found.await? else { continue };
+        found.origin = policy.origin.clone();
+        found.diagnostics.extend(store::unheeded(&found, *json, settings));
+        let reach = lookups.settle(&library, LOOKUP_TIME, |_, _, lookup, _| {
+            store::requirements(&found, &others, lookup)
+        });
+        let reach = reach
+            .await?
+            .map_err(|cause| anyhow!("cannot tell what {} can reach: {cause}", found.id))?;
+        let reach = Some(reach).filter(|_| !found.id.namespace.is_empty());
+        checked.push(Checked { policy: Arc::new(found), reach });
     }
     Ok(checked)
 }

@@ -13,6 +13,7 @@ use super::live::{Live, block_on};
 use super::report::{Case, CaseResult, Format, Page, Report};
 use super::simulation::{Policies, read_manifests};
 use super::{SettingsArgs, Verdict, namespaced_name};
+use crate::model::access::Access;
 use crate::model::dialect::{Mode, Settings};
 use crate::model::json::{Arena, OwnedJson};
 use crate::model::kinds::TTL_LABEL;
@@ -21,7 +22,7 @@ use crate::model::policy::Policy;
 use crate::model::snapshot::Snapshot;
 use crate::model::spec::Severity;
 use crate::model::text::count;
-use crate::store::{self, Account};
+use crate::store::{self, Account, Requirement};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -67,16 +68,26 @@ impl Check {
         let mut policies = Policies::read(&arena, &self.paths)?;
         let (live, mut leftovers) =
             (Live::connect(kubeconfig, self.context.clone()).await?, Vec::new());
+        let mut entries = Policies::default();
         if self.paths.is_empty() {
             policies = cluster::stored(&live, &settings, &arena).await?;
             leftovers = cluster::leftovers(&live).await?;
         } else {
             require_policies(policies.sources.len(), &self.paths)?;
+            if policies.sources.iter().any(|source| reads_global_entry(&source.policy)) {
+                entries = cluster::global_entries(&live, &settings, &arena).await?;
+            }
         }
         let (namespace, name) = &self.service_account;
-        let checked =
-            cluster::check(&live, &policies, Account::Named { namespace, name }, &settings).await?;
-        Ok(CheckReport { leftovers, ..CheckReport::new(checked, policies.others.len()) })
+        let account = Account::Named { namespace, name };
+        let checked = cluster::check(&live, &policies, &entries, account, &settings).await?;
+        let compiled = checked.iter().map(|it| Arc::clone(&it.policy)).collect();
+        let mut report =
+            CheckReport { leftovers, ..CheckReport::new(compiled, policies.others.len()) };
+        for (policy, checked) in report.policies.iter_mut().zip(checked) {
+            policy.reach = checked.reach;
+        }
+        Ok(report)
     }
 
     fn offline(&self) -> anyhow::Result<CheckReport> {
@@ -105,6 +116,10 @@ impl Check {
         let others = documents.len() - policies.len();
         Ok(CheckReport::new(policies, others))
     }
+}
+
+fn reads_global_entry(policy: &Policy) -> bool {
+    policy.lookups.iter().any(|lookup| matches!(lookup.access, Access::GlobalEntry(_)))
 }
 
 impl CheckReport {
@@ -151,6 +166,9 @@ pub struct CheckedPolicy {
     line: usize,
     valid: bool,
     pub problems: Vec<Problem>,
+    /// Only for a namespaced policy that is checked against a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reach: Option<Vec<Requirement>>,
     #[serde(skip)]
     title: String,
     #[serde(skip)]
@@ -185,6 +203,7 @@ impl CheckedPolicy {
             line,
             valid: worst < Some(Severity::Refused),
             problems: problems.collect(),
+            reach: None,
             title: policy.id.to_string(),
             broken: worst == Some(Severity::Broken),
         }
@@ -210,6 +229,14 @@ impl CheckedPolicy {
         })
     }
 
+    fn reach_lines(&self) -> impl Iterator<Item = String> {
+        let described = Requirement::describe_all(self.reach.as_deref().unwrap_or_default());
+        described.map(|(requirement, action)| {
+            let how = if requirement.is_widened { ", by a variable" } else { "" };
+            format!("note: {}: {}: can {action}{how}", self.title, requirement.path)
+        })
+    }
+
     pub fn case(&self) -> Case {
         let result = match self.valid {
             true => CaseResult::Passed,
@@ -224,6 +251,7 @@ impl Report for CheckReport {
 
     fn text(&self, page: &mut Page) {
         self.policies.iter().flat_map(CheckedPolicy::lines).for_each(|line| page.line(line));
+        self.policies.iter().flat_map(CheckedPolicy::reach_lines).for_each(|line| page.line(line));
         self.leftovers.iter().for_each(|leftover| page.line(format_args!("error: {leftover}")));
         let total = count(self.policies.len(), "policy", "policies");
         page.line(format_args!("{} of {total} will run", self.summary.valid));

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use hyper::Uri;
 use percent_encoding::percent_decode_str;
 
+use crate::model::lookup::AllowList;
 use crate::model::text::shorten;
 
 /// A scheme, a host, a port and the first whole segments of a path.
@@ -77,6 +78,12 @@ pub fn check(allowed: &[ServicePrefix], url: &str) -> Result<Uri, String> {
     // The query may hold a credential.
     let shown = shorten(url.split(['?', '#']).next().unwrap_or_default(), 256);
     Err(format!("{shown} is not allowed by --allow-service"))
+}
+
+impl AllowList for Vec<ServicePrefix> {
+    fn covers(&self, url: &str) -> bool {
+        check(self, url).is_ok()
+    }
 }
 
 #[cfg(test)]

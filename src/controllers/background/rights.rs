@@ -41,10 +41,9 @@ pub async fn check(term: &Term<'_>, key: &str) -> Next {
         return Next::Never;
     };
     let (held, library) = (&policy.held, &policy.loaded.snapshot.library);
-    let lacks = term
-        .install
-        .lookups
-        .settle(library, CALL_TIME, |_, _, lookup, _| store::lacks(&held.policy, lookup));
+    let lacks = term.install.lookups.settle(library, CALL_TIME, |_, _, lookup, _| {
+        store::missing_for_duties(&held.policy, lookup)
+    });
     let Ok(lacks) = lacks.await else { return Next::Retry };
     let named =
         |is_vital| lacks.iter().filter(move |it| it.is_vital == is_vital).map(ToString::to_string);

@@ -15,7 +15,8 @@ use super::queue::Next;
 use super::record::{self, Entry, Object, Record, Request};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::latest;
-use crate::model::background::{Access, Duty};
+use crate::model::access::Usage;
+use crate::model::background::Duty;
 use crate::model::discovery::{Discovery, Served};
 use crate::model::json::Arena;
 use crate::model::kinds::{Scope, plural, split_api_version};
@@ -174,13 +175,16 @@ impl Term<'_> {
     ) -> Result<HashMap<[String; 2], Vec<Object>>, ApiError> {
         let (id, mut found) = (&held.policy.id, HashMap::<_, Vec<_>>::default());
         let kept = held.duties().iter().filter(|duty| duty.upkeep.is_some());
-        let touches =
-            kept.flat_map(|duty| &duty.touches).filter(|it| it.access == Access::Generate);
+        let accesses = kept.flat_map(|duty| &duty.accesses).filter_map(|it| it.access.objects());
         let mut resources = foldhash::HashSet::default();
-        for touch in touches {
-            let served = discovery.resolve(touch.group.as_deref().unwrap_or(""), &touch.name);
-            let Some(served) = served.filter(|_| id.name.len() < 64) else { continue };
-            let namespace = if id.namespace.is_empty() { &touch.namespace } else { &*id.namespace };
+        for access in accesses.filter(|it| matches!(it.usage, Usage::Generate { .. })) {
+            let resolved =
+                access.literal_type().and_then(|(group, name)| discovery.resolve(group, name));
+            let Some(served) = resolved.map(|it| it.served).filter(|_| id.name.len() < 64) else {
+                continue;
+            };
+            let namespace =
+                if id.namespace.is_empty() { &access.namespace } else { &*id.namespace };
             let resource = place::resource(served, namespace);
             if !resources.insert(resource.clone()) {
                 continue;

@@ -12,12 +12,15 @@ mod subject;
 
 use std::sync::Arc;
 
+use self::rules::{Rule, Rules};
+use crate::model::access::{Access, ObjectAccess, Reach, Usage};
 use crate::model::dialect::{Dialect, Settings};
 use crate::model::kinds::Scope;
 use crate::model::library::Library;
 use crate::model::outcome::{Action, describe, list_violations};
 use crate::model::policy::{Body, Policy, PolicyId, PolicyKind, Presentation, Voice};
 use crate::model::program::{Evaluate, FailurePolicy, HookClass, Phase, Program, Target};
+use crate::model::request::Operations;
 use crate::model::spec::{Diagnostic, Field};
 
 pub struct Fleet;
@@ -64,7 +67,7 @@ impl Dialect for Fleet {
     }
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
-        Arc::new(rules::Rules::compile(id, document))
+        Arc::new(Rules::compile(id, document))
     }
 
     fn link(&self, policies: &[Arc<Policy>], _: &Library, settings: &Settings) -> Vec<Program> {
@@ -94,6 +97,22 @@ impl Dialect for Fleet {
             programs.push(program(Phase::Validate, Box::new(checks::Checks(merged))));
         }
         programs
+    }
+
+    /// A default changes the writes of others.
+    fn reach(&self, policy: &Policy, _: &[Arc<Policy>]) -> Reach {
+        let entries = policy.body.downcast_ref::<Rules>().into_iter().flat_map(|it| &it.entries);
+        let accesses = entries.filter_map(|entry| {
+            let resource = match entry.rule {
+                Rule::GitDefaultAccount | Rule::GitDefaultSecret => "gitrepos",
+                Rule::HelmDefaultAccount | Rule::HelmDefaultSecret => "helmops",
+                _ => return None,
+            };
+            let objects =
+                ObjectAccess::of_resource(Usage::Mutate(Operations::WRITES), GROUP, resource);
+            Some(Access::from(objects).at(entry.field))
+        });
+        Reach { accesses: accesses.collect(), is_confined: true }
     }
 
     fn advise(&self, candidate: &Policy, peers: &[&Policy]) -> Vec<Diagnostic> {

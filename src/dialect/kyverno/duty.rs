@@ -1,14 +1,13 @@
 //! What the controllers must know of a rule with `generate` or `mutate.targets`.
 
-use super::rule::Variant;
-use crate::model::background::{Access, Duty, Reads, Touch, Upkeep};
+use super::rule::{Effect, Variant};
+use crate::model::background::{Duty, Reads, Upkeep};
 use crate::model::json::Json;
-use crate::model::kinds::split_api_version;
 use crate::model::request::{Operation, Operations};
 use crate::model::spec::Field;
 
 /// It reports nothing: the rule's own compilation has found the mistakes.
-pub fn read(spec: Json<'_>, rule: &Field<'_>, variant: &Variant) -> Duty {
+pub fn read(spec: Json<'_>, rule: &Field<'_>, variant: &Variant, effect: &Effect) -> Duty {
     let is_on = |json: Json<'_>| json == Json::Bool(true);
     let (generate, mutate) = (rule.get("generate"), rule.get("mutate"));
     let generates = !generate.json.members().is_empty();
@@ -49,41 +48,10 @@ pub fn read(spec: Json<'_>, rule: &Field<'_>, variant: &Variant) -> Duty {
         for_existing: is_on(body.json.get(existing).unwrap_or(spec.at(existing))),
         skips_own: rule.json.at("skipBackgroundRequests") != Json::Bool(false),
         reads,
-        touches: places.iter().flat_map(|place| touches(place, generates)).collect(),
+        accesses: match effect {
+            Effect::Generate(generation) => generation.accesses(synchronized),
+            Effect::MutateTargets(targeted) => targeted.accesses(),
+            Effect::Validate(_) | Effect::Mutate(_) | Effect::Broken(_) => Vec::new(),
+        },
     }
-}
-
-fn is_literal(text: &str) -> bool {
-    !text.contains("{{") && !text.contains(['*', '?'])
-}
-
-fn touches(place: &Field<'_>, generates: bool) -> Vec<Touch> {
-    let json = place.json;
-    let listed = json.at_path(&["cloneList", "kinds"]).items().iter();
-    let mut kinds: Vec<_> =
-        listed.map(|kind| kind.text().rsplit_once('/').unwrap_or(("", kind.text()))).collect();
-    if kinds.is_empty() {
-        kinds.push((json.at("apiVersion").text(), json.at("kind").text()));
-    }
-    let sources = ["clone", "cloneList"].map(|key| (json.at(key), Access::Copy));
-    let own = (json, if generates { Access::Generate } else { Access::Change });
-    let mut touches = Vec::new();
-    for (api_version, kind) in kinds {
-        if !is_literal(api_version) || !is_literal(kind) || kind.is_empty() {
-            continue;
-        }
-        let (name, subresource) = kind.split_once('/').unwrap_or((kind, ""));
-        for (holder, access) in [own].into_iter().chain(sources) {
-            let namespace = Some(holder.at("namespace").text()).filter(|it| is_literal(it));
-            touches.extend((!holder.members().is_empty()).then(|| Touch {
-                path: place.path().to_owned(),
-                group: (!api_version.is_empty()).then(|| split_api_version(api_version).0.into()),
-                name: name.to_owned(),
-                subresource: if generates { "" } else { subresource }.to_owned(),
-                namespace: namespace.unwrap_or_default().to_owned(),
-                access,
-            }));
-        }
-    }
-    touches
 }

@@ -25,7 +25,7 @@ mod objects;
 mod operators;
 mod pattern;
 mod policy;
-mod reads;
+mod reach;
 mod remarks;
 mod rule;
 mod run;
@@ -47,7 +47,8 @@ use self::run::{Runner, Stage};
 use self::standby::Standby;
 use crate::expr::cel_policy::{Schemas, Style};
 use crate::expr::wildcard;
-use crate::model::background::{Duty, Touch};
+use crate::model::access::{Access, Reach};
+use crate::model::background::Duty;
 use crate::model::budget::Halt;
 use crate::model::dialect::{Dialect, Mode, Settings};
 use crate::model::json::{Arena, Json};
@@ -170,8 +171,8 @@ impl Dialect for Kyverno {
         of_rules.or_else(of_cel).unwrap_or_default()
     }
 
-    fn reads(&self, document: &Field<'_>) -> Vec<Touch> {
-        reads::touches(&document.get("spec"))
+    fn reach(&self, policy: &Policy, others: &[Arc<Policy>]) -> Reach {
+        reach::of(policy, self.duties(policy), others)
     }
 
     fn unheeded(&self, policy: &Policy, document: &Field<'_>, settings: &Settings) {
@@ -179,9 +180,10 @@ impl Dialect for Kyverno {
             let message = "it excuses nothing, unless --exception-namespace names its namespace";
             document.get("metadata").get("namespace").refuse(message);
         }
-        for path in reads::services(&document.get("spec")) {
+        for lookup in policy.lookups.iter().filter(|it| matches!(it.access, Access::Service { .. }))
+        {
             document.report_at(
-                path,
+                lookup.field.clone(),
                 Severity::Warning,
                 "the call fails, unless --allow-service names it",
             );

@@ -28,6 +28,11 @@ pub struct Query<'a> {
     pub selector: Json<'a>,
 }
 
+/// The one name that a field gives. It is empty for a pattern, and for a variable, which is absent.
+pub fn literal_name(text: Option<&str>) -> String {
+    text.filter(|text| !has_wildcard(text)).unwrap_or_default().to_owned()
+}
+
 impl<'a> Kind<'a> {
     /// Without an `api_version`, as Kyverno 1.1 wrote it, the first kind of that name is meant.
     pub fn find(scope: &Scope<'_, 'a>, api_version: &'a str, name: &'a str) -> Result<Self> {

@@ -74,7 +74,8 @@ impl Compiled {
             for mut rule in Rule::compile(field, &action) {
                 if let (Phase::Background, Some(variant)) = (rule.phase, rule.variants.first()) {
                     let unheard = Diagnostics::default();
-                    let duty = duty::read(spec.json, &field.reporting_to(&unheard), variant);
+                    let duty =
+                        duty::read(spec.json, &field.reporting_to(&unheard), variant, &rule.effect);
                     // A trigger that can be found later need not wait for usher.
                     rule.action.enforces = duty.needs_admission();
                     policy.duties.push(duty);

@@ -16,6 +16,8 @@ use crate::model::spec::Field;
 use crate::model::text::is_same;
 
 pub struct Rule {
+    /// Where it stands in its policy.
+    pub field: Box<str>,
     /// The rule as it was written comes first.
     pub variants: Vec<Variant>,
     pub context: Vec<Entry>,
@@ -173,6 +175,7 @@ impl Rule {
             Selection::default()
         };
         Self {
+            field: field.path().into(),
             variants: vec![Variant::new(
                 name,
                 Selection::compile(&field.get("match"), Role::Match),

@@ -202,7 +202,8 @@ mod tests {
         let (arena, diagnostics) = (Arena::new(), Diagnostics::default());
         let (document, id) = (yaml(&arena, text), PolicyId::new(&VOICE, kind, "", "p"));
         let body = Kyverno.compile(&id, &Field::root(document, &diagnostics));
-        let policy = Policy { id, origin: None, diagnostics: Vec::new(), body };
+        let policy =
+            Policy { id, origin: None, diagnostics: Vec::new(), lookups: Vec::new(), body };
         status(&policy, document).unwrap()
     }
 

@@ -14,6 +14,7 @@ mod library;
 mod meter;
 mod node;
 mod operators;
+mod reach;
 mod site;
 mod syntax;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The objects that a policy is given as `params`.
 
 use crate::expr::selector::Selector;
+use crate::model::access::{ObjectAccess, Usage};
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::kinds::split_api_version;
@@ -33,6 +34,14 @@ impl ParamKind {
             .only(&["apiVersion", "kind"])
             .is_set()
             .then(|| Self { api_version: text("apiVersion"), kind: text("kind") })
+    }
+
+    /// The objects that [`Self::collect`] can read.
+    pub fn access(&self, reference: Option<&ParamRef>) -> ObjectAccess {
+        ObjectAccess {
+            name: reference.map(|it| it.name.to_string()).unwrap_or_default(),
+            ..ObjectAccess::of_kind(Usage::Watch, Some(&self.api_version), Some(&self.kind))
+        }
     }
 
     /// One evaluation is made for each. Without a reference there is one, with null.

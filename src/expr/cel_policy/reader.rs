@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use crate::expr::cel::{
     AUTHORIZER, Environment, Flavor, Marked, Program, RESOURCE_CHECK, Record, Type,
 };
+use crate::model::access::{ObjectAccess, Usage};
 use crate::model::spec::Field;
 
 /// A variable may read the one before it, so this also bounds the recursion.
@@ -269,6 +270,13 @@ fn declared(found: &Type, flavor: Flavor) -> Type {
     }
 }
 
+fn note_lookups(program: &Program, field: &Field<'_>) {
+    program.accesses().into_iter().for_each(|access| field.note_lookup(access));
+    if program.reads_variable(slot::NAMESPACE) {
+        field.note_lookup(ObjectAccess::of_resource(Usage::Get, "", "namespaces"));
+    }
+}
+
 fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Expression {
     let source = field.required_string();
     let program = Program::compile(source, environment)
@@ -290,7 +298,8 @@ fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Ex
     match &program {
         Err(message) if message.contains("usher does not support") => field.fail(message),
         Err(message) if !source.is_empty() => field.refuse(message),
-        _ => {}
+        Err(_) => {}
+        Ok(program) => note_lookups(program, field),
     }
     let (flavor, variables) = (environment.flavor, environment.variables.len() - slot::VARIABLES);
     Expression { source: source.into(), program, flavor, variables, marked: OnceLock::new() }

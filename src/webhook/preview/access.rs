@@ -2,39 +2,19 @@
 //! refused.
 
 use std::cell::RefCell;
-use std::fmt;
 
 use foldhash::HashMap;
 use percent_encoding::percent_decode_str;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::cluster::{ApiError, Cluster, Resource};
 use crate::model::json::Json;
+use crate::model::permission::Permission;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Access {
-    pub verb: &'static str,
-    pub group: String,
-    /// Or a path that names no resource, which starts with a slash.
-    pub resource: String,
-    pub subresource: String,
-    /// Empty for all.
-    pub namespace: String,
-    pub name: String,
-}
+/// A right that a preview needs.
+pub type Access = Permission;
 
 impl Access {
-    pub fn list(group: &str, resource: &str, namespace: &str) -> Self {
-        let [group, resource, namespace] = [group, resource, namespace].map(str::to_owned);
-        Self { verb: "list", group, resource, namespace, ..Self::default() }
-    }
-
-    pub fn get(group: &str, resource: &str, namespace: &str, name: &str) -> Self {
-        // The API server takes a Namespace to be inside itself.
-        let namespace = if (group, resource) == ("", "namespaces") { name } else { namespace };
-        Self { verb: "get", name: name.to_owned(), ..Self::list(group, resource, namespace) }
-    }
-
     /// What the API server would check for a GET of a path and query. Nothing for a watch, or for a
     /// path that it might read in another way.
     pub fn of_address(address: &str) -> Option<Self> {
@@ -81,20 +61,6 @@ impl Access {
         ladder.dedup();
         ladder
     }
-
-    fn is_path(&self) -> bool {
-        self.resource.starts_with('/')
-    }
-}
-
-/// Without the names, which may come from a policy that the author cannot read.
-impl fmt::Display for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dot = if self.group.is_empty() { "" } else { "." };
-        let slash = if self.subresource.is_empty() { "" } else { "/" };
-        let Self { verb, group, resource, subresource, .. } = self;
-        write!(f, "{verb} {resource}{dot}{group}{slash}{subresource}")
-    }
 }
 
 pub struct Rights<'r> {
@@ -131,23 +97,8 @@ impl<'r> Rights<'r> {
     }
 
     async fn review(&self, access: &Access) -> Result<bool, ApiError> {
-        let Access { verb, group, resource, subresource, namespace, name } = access;
-        let (key, attributes) = match access.is_path() {
-            true => ("nonResourceAttributes", json!({"verb": verb, "path": resource})),
-            false => (
-                "resourceAttributes",
-                json!({
-                    "verb": verb, "group": group, "resource": resource,
-                    "subresource": subresource, "namespace": namespace, "name": name,
-                }),
-            ),
-        };
-        let [user, groups, uid, extra] =
-            ["username", "groups", "uid", "extra"].map(|it| self.user.at(it));
-        let spec =
-            json!({key: attributes, "user": user, "groups": groups, "uid": uid, "extra": extra});
         let reviews = Resource::new("authorization.k8s.io", "v1", "subjectaccessreviews", "");
-        let answer = self.cluster.create(&reviews, &json!({"spec": spec})).await?;
+        let answer = self.cluster.create(&reviews, &access.review(self.user)).await?;
         Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))
     }
 }

@@ -7,7 +7,8 @@ use crate::dialect::kyverno::objects::{Kind, Query};
 use crate::dialect::kyverno::run::Stage;
 use crate::dialect::kyverno::variables::Scope;
 use crate::expr::cel_policy::{Expression, Frame, Inputs, Matching, Reader};
-use crate::model::background::{Access, Duty, NOT_RUN, Reads, Touch};
+use crate::model::access::{Access, FieldAccess, ObjectAccess, Usage};
+use crate::model::background::{Duty, NOT_RUN, Reads};
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
 use crate::model::manifest::Document;
@@ -57,16 +58,23 @@ impl Existing {
         self.targets.is_some()
     }
 
+    fn accesses(&self, spec: &Field<'_>, targets: &[Target]) -> Vec<FieldAccess> {
+        let listed = targets.iter().map(|target| {
+            let subresource = target.subresource.only().filter(|_| self.has_targets());
+            ObjectAccess {
+                subresource: Name::new(subresource.unwrap_or_default()),
+                ..ObjectAccess::of_target(Usage::Update, target)
+            }
+        });
+        // An expression can give an object of any type.
+        let computed =
+            self.expression.as_ref().map(|_| ObjectAccess::widest(Usage::Update, Name::Any));
+        listed.chain(computed).map(|it| Access::from(it).at(spec.path())).collect()
+    }
+
     pub fn duties(&self, spec: &Field<'_>, triggers: Vec<Target>) -> Vec<Duty> {
         let targets = self.targets.as_ref().map_or_else(|| triggers.clone(), Matching::targets);
-        let touch = |target: &Target| Touch {
-            path: spec.path().to_owned(),
-            group: Some(target.group.spelt().to_owned()).filter(|group| group != "*"),
-            name: target.resource.spelt().to_owned(),
-            subresource: target.subresource.spelt().replace('*', ""),
-            namespace: String::new(),
-            access: Access::Change,
-        };
+        let accesses = self.accesses(spec, &targets);
         let skips_own = spec.json.at_path(&["evaluation", "skipBackgroundRequests"]);
         let duty = |rule: &str, triggers, for_existing| Duty {
             rule: rule.into(),
@@ -75,7 +83,7 @@ impl Existing {
             for_existing,
             skips_own: skips_own != Json::Bool(false),
             reads: Reads::in_text(&spec.json.to_string()),
-            touches: targets.iter().map(touch).collect(),
+            accesses: accesses.clone(),
         };
         if !self.has_targets() || self.expression.is_some() {
             return vec![duty("", triggers, true)];

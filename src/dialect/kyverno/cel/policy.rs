@@ -148,6 +148,14 @@ impl CelPolicy {
         self.existing.as_ref().is_some_and(Existing::has_targets)
     }
 
+    /// Whether it changes the objects of the requests that it matches.
+    pub fn mutates_at_admission(&self) -> bool {
+        self.phase == Phase::Mutate
+            && self.action == Action::Deny
+            && self.admission
+            && !self.has_targets()
+    }
+
     /// Whether a trigger that cannot be put on record fails its request.
     pub fn trigger_action(&self, stage: Stage) -> Action {
         let fails = stage == Stage::Trigger && self.failure_policy == FailurePolicy::Fail;

@@ -43,6 +43,9 @@ impl CelCheck {
         }
         let params = ParamKind::read(&cel.get("paramKind"))
             .map(|kind| (kind, ParamRef::read(&cel.get("paramRef"))));
+        if let Some((kind, reference)) = &params {
+            cel.get("paramKind").note_lookup(kind.access(reference.as_ref()));
+        }
         let mut reader = Reader::new(Style::KyvernoRule { has_params: params.is_some() }, false);
         let variables = reader.variables(&cel.get("variables"));
         // Kyverno compiles these and shows them nowhere.

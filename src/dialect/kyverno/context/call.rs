@@ -1,5 +1,6 @@
 //! An `apiCall`: to a path of the API server, or to a service.
 
+use super::address;
 use crate::dialect::kyverno::fault::Result;
 use crate::dialect::kyverno::variables::{Scope, Template, Tree};
 use crate::expr::api_path;
@@ -46,8 +47,14 @@ impl CallSpec {
             )
         };
         let posts = field.get("method").one_of(&[("GET", false), ("POST", true)]) == Some(true);
+        let address = Template::read(&if service.is_set() { service.get("url") } else { path });
+        if service.is_set() {
+            field.note_lookup(address::of_service(&address));
+        } else {
+            address::of_path(&address, posts).into_iter().for_each(|it| field.note_lookup(it));
+        }
         Self {
-            address: Template::read(&if service.is_set() { service.get("url") } else { path }),
+            address,
             service: service.is_set().then(|| Service {
                 headers: service.get("headers").items().iter().map(header).collect(),
                 ca_bundle: Template::read(&service.get("caBundle")),

@@ -8,6 +8,7 @@ use crate::dialect::kyverno::fault::{Explain, Result};
 use crate::dialect::kyverno::variables::{Query, Scope};
 use crate::expr::api_path::is_name;
 use crate::expr::duration;
+use crate::model::access::{ObjectAccess, Usage};
 use crate::model::json::Json;
 use crate::model::lookup::{Need, Shared};
 use crate::model::policy::Policy;
@@ -65,6 +66,12 @@ impl Global {
                 text.into()
             }))
         };
+        if let Source::Objects([group, _, resource, namespace]) = &source {
+            objects.note_lookup(ObjectAccess {
+                namespace: namespace.to_string(),
+                ..ObjectAccess::of_resource(Usage::Watch, group, resource)
+            });
+        }
         let projection = |item: &Field<'_>| {
             let path = item.only(&["name", "jmesPath"]).get("jmesPath");
             (

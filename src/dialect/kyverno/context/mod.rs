@@ -1,5 +1,6 @@
 //! The `context` of a rule: named values that are computed or looked up when first read.
 
+mod address;
 mod call;
 mod global;
 
@@ -7,10 +8,13 @@ pub use global::{Global, Globals};
 
 use self::call::CallSpec;
 use super::fault::{Explain, Result};
+use super::objects::literal_name;
 use super::variables::{Query, Scope, Template, Tree};
 use crate::expr::api_path;
+use crate::model::access::{Access, ObjectAccess, Usage};
 use crate::model::json::Json;
 use crate::model::lookup::Need;
+use crate::model::program::Name;
 use crate::model::spec::Field;
 
 /// Each entry may read the one before it, so this also bounds the recursion.
@@ -33,6 +37,24 @@ enum Source {
     },
     Call(CallSpec),
     Global(Template),
+}
+
+impl Source {
+    /// A call notes its own.
+    fn access(&self) -> Option<Access> {
+        match self {
+            Self::Variable(_) | Self::Call(_) => None,
+            Self::ConfigMap { namespace, name } => Some(Access::Objects(ObjectAccess {
+                namespace: literal_name(namespace.literal()),
+                name: literal_name(name.literal()),
+                ..ObjectAccess::of_resource(Usage::Get, "", "configmaps")
+            })),
+            Self::Global(reference) => {
+                let name = reference.literal().and_then(|reference| reference.split('.').next());
+                Some(Access::GlobalEntry(name.map_or(Name::Any, Name::new)))
+            }
+        }
+    }
 }
 
 /// A `jmesPath`, which may hold variables itself.
@@ -125,6 +147,13 @@ impl Entry {
                 return None;
             }
         };
+        if let Some(access) = source.access() {
+            spec.note_lookup(access);
+        }
+        // Any path with `request.namespace` in it could then lead anywhere.
+        if name == "request" {
+            field.note_lookup(Access::Anything("redefines the variable request"));
+        }
         Some(Self {
             name: name.into(),
             source,

@@ -5,10 +5,12 @@ use crate::dialect::kyverno::conditions::Conditions;
 use crate::dialect::kyverno::context::Entry;
 use crate::dialect::kyverno::fault::{Explain, Result};
 use crate::dialect::kyverno::judged::Judged;
-use crate::dialect::kyverno::objects::{Kind, Query};
+use crate::dialect::kyverno::objects::{Kind, Query, literal_name};
 use crate::dialect::kyverno::variables::{Scope, Tree};
+use crate::model::access::{Access, FieldAccess, ObjectAccess, Usage};
 use crate::model::json::Json;
 use crate::model::outcome::{Status, Write};
+use crate::model::program::Name;
 use crate::model::spec::Field;
 use crate::model::text::count;
 use crate::model::trace;
@@ -22,10 +24,28 @@ pub struct Targeted {
 }
 
 struct Target {
+    /// Where it stands in its policy.
+    field: Box<str>,
     /// The fields of [`PLACE`].
     place: Tree,
     context: Vec<Entry>,
     preconditions: Conditions,
+}
+
+impl Target {
+    /// A patch can change neither the type nor the name of an object.
+    fn access(&self) -> FieldAccess {
+        let literal = |key| self.place.literal_at(&[key]);
+        let parts = literal("kind").map(|kind| kind.split_once('/').unwrap_or((kind, "")));
+        let kind = parts.map(|(kind, _)| kind);
+        let objects = ObjectAccess {
+            subresource: parts.map_or(Name::Any, |(_, subresource)| Name::new(subresource)),
+            namespace: literal_name(literal("namespace")),
+            name: literal_name(literal("name")),
+            ..ObjectAccess::of_kind(Usage::Update, literal("apiVersion"), kind)
+        };
+        Access::from(objects).at(&self.field)
+    }
 }
 
 impl Targeted {
@@ -38,6 +58,7 @@ impl Targeted {
             let members = item.json.members().iter().copied();
             let place: Vec<_> = members.filter(|(key, _)| PLACE.contains(key)).collect();
             Target {
+                field: item.path().into(),
                 place: Tree::compile(&item.holding(Json::Object(&place))),
                 context: Entry::compile_all(&item.get("context")),
                 preconditions: Conditions::compile(&item.get("preconditions")),
@@ -45,6 +66,10 @@ impl Targeted {
         };
         let targets = field.get("targets").items().iter().map(target).collect();
         Self { targets, mutation: Mutation::compile(field) }
+    }
+
+    pub fn accesses(&self) -> Vec<FieldAccess> {
+        self.targets.iter().map(Target::access).collect()
     }
 
     /// An error for one target fails the rule, and holds up no other.

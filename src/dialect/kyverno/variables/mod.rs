@@ -12,5 +12,5 @@ mod tree;
 mod yaml;
 
 pub use scope::{Element, Scope, Subject};
-pub use template::{Query, Template};
+pub use template::{Fragment, Query, Template};
 pub use tree::Tree;

@@ -93,6 +93,13 @@ enum Part {
     },
 }
 
+/// A part of a [`Template`], as it is known before a request.
+pub enum Fragment<'t> {
+    Text(&'t str),
+    /// With its expression, unless that holds variables itself.
+    Variable(Option<&'t str>),
+}
+
 enum Source {
     Fixed(Query),
     /// The text of the expression holds variables itself.
@@ -158,6 +165,16 @@ impl Template {
             [Part::Text(text)] => Some(text),
             _ => None,
         }
+    }
+
+    pub fn fragments(&self) -> impl Iterator<Item = Fragment<'_>> {
+        self.parts.iter().map(|part| match part {
+            Part::Text(text) => Fragment::Text(text),
+            Part::Variable { expression: Source::Fixed(query), .. } => {
+                Fragment::Variable(Some(&query.source))
+            }
+            Part::Variable { expression: Source::Nested(_), .. } => Fragment::Variable(None),
+        })
     }
 
     /// The expression, if the text is one variable and nothing else.

@@ -34,6 +34,28 @@ impl Tree {
         }
     }
 
+    /// The value below `keys`, or null if there is none. Nothing if a variable has a say in it.
+    pub fn constant_at(&self, keys: &[&str]) -> Option<Json<'_>> {
+        match (self, keys) {
+            (Self::Constant(json), _) => Some(json.get().at_path(keys)),
+            (Self::Map(members), [key, below @ ..]) => {
+                // Of repeated keys the last counts, and one with a variable may be any.
+                for (name, value) in members.iter().rev() {
+                    if name.literal()? == *key {
+                        return value.constant_at(below);
+                    }
+                }
+                Some(Json::Null)
+            }
+            _ => None,
+        }
+    }
+
+    /// The same as text, which is empty for any other value.
+    pub fn literal_at(&self, keys: &[&str]) -> Option<&str> {
+        self.constant_at(keys).map(Json::text)
+    }
+
     pub fn sole_query(&self) -> Option<&Query> {
         match self {
             Self::Text(template) => template.sole_query(),

@@ -1,6 +1,7 @@
 //! usher as the chart installs it: under its own account, registered by itself, behind a Service.
 
 mod aperture;
+mod authors;
 mod background;
 mod certificates;
 mod chart;

@@ -227,11 +227,16 @@ async fn only_what_the_author_may_read(it: &Installation, service: &Service) {
     for policy in
         [closed, reading("configMap: {namespace: shop, name: absent}"), reading(defaulted)]
     {
+        // The policy is refused, and its preview still comes with the refusal.
+        let refused =
+            it.plane.kubectl.submit(&format!("create --dry-run=server {ANN}"), &policy).await;
+        refused.fails_with("ann may not get configmaps named");
+        let said = refused.stderr.lines().filter_map(|line| line.strip_prefix("Warning: "));
         let expected = [
             "Policy shop/a would deny none of 2 existing Pods",
             "Policy shop/a was previewed only in part: 1 object needs a lookup, and you may not get configmaps",
         ];
-        assert_eq!(as_ann(it, &policy).await, expected);
+        assert_eq!(Vec::from_iter(said), expected);
     }
 
     let create = "{urlPath: /api/v1/namespaces/shop/configmaps, method: POST, data: [{key: metadata, value: {name: made}}]}";

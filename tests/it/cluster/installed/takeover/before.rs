@@ -53,7 +53,7 @@ async fn a_check_names_all_that_stands_in_the_way_and_chosen_policies_are_left_a
         "warning: ClusterPolicy looking: spec.rules[0].context[2].apiCall: the call fails, unless --allow-service names it",
         "error: ClusterPolicy signed: spec.rules[0].verifyImages: usher does not support verifyImages",
         "error: PolicyException shop/e: metadata.namespace: it excuses nothing, unless --exception-namespace names its namespace",
-        "error: ValidatingPolicy cel: spec.validations[0].expression: usher may not get secrets",
+        "error: ValidatingPolicy cel: spec.validations[0].expression: usher may not get secrets in the namespace shop",
         "warning: ValidatingPolicy cel: usher may not get, list priorityclasses.scheduling.k8s.io",
         "error: ValidatingAdmissionPolicy vpol-old: Kyverno has generated it from ValidatingPolicy old, and it would still deny when Kyverno is gone",
         "0 of 4 policies will run",

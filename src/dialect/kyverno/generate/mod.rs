@@ -1,6 +1,8 @@
 //! The `generate` block of a rule. It gives the objects that should exist for a trigger, with the
 //! labels by which Kyverno knows them, and writes nothing.
 
+mod access;
+
 use super::fault::{Explain, Result};
 use super::foreach::Loop;
 use super::judged::Judged;
@@ -45,6 +47,8 @@ struct Yield<'a> {
 }
 
 struct Pattern {
+    /// Where it stands in its policy.
+    field: Box<str>,
     api_version: Template,
     kind: Template,
     namespace: Template,
@@ -168,7 +172,7 @@ impl Pattern {
         };
         let [api_version, kind, namespace, name] =
             ["apiVersion", "kind", "namespace", "name"].map(|key| Template::read(&field.get(key)));
-        Self { api_version, kind, namespace, name, source }
+        Self { field: field.path().into(), api_version, kind, namespace, name, source }
     }
 
     fn add_objects<'a>(&'a self, scope: &Scope<'_, 'a>, made: &mut Yield<'a>) -> Result<()> {
