@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::required::{Capability, Requirement, requirements};
+use super::required::{Capability, Requirement, requirements, service_calls};
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::lookup::{ACCESS_REVIEWS, AllowList, Call, Destination, Lookup, Need};
@@ -40,18 +40,22 @@ fn refusal(path: &str, message: String) -> Diagnostic {
 impl AuthorCheck<'_> {
     /// None for a cluster-wide policy.
     pub fn refusals(&self, policy: &Policy) -> Result<Vec<Diagnostic>, Halt> {
+        if policy.id.namespace.is_empty() {
+            return Ok(Vec::new());
+        }
         let name = self.user.at("username").text();
         let unchecked = |cause: &str| {
             Ok(vec![refusal("spec", format!("usher cannot check the rights of {name}: {cause}"))])
         };
-        let mut required = match requirements(policy, self.others, self.lookup)? {
-            Ok(required) => required,
-            Err(cause) => return unchecked(&cause),
+        let required = if self.user.at("groups").items().contains(&Json::String(SUPERUSERS)) {
+            service_calls(policy, self.others)
+        } else {
+            match requirements(policy, self.others, self.lookup)? {
+                Ok(required) => required,
+                Err(cause) => return unchecked(&cause),
+            }
         };
         let is_service = |it: &Requirement| matches!(it.capability, Capability::Service(_));
-        if self.user.at("groups").items().contains(&Json::String(SUPERUSERS)) {
-            required.retain(is_service);
-        }
         if required.iter().filter(|it| !is_service(it)).count() > MAX_REVIEWS {
             return unchecked(&format!(
                 "the policy is past the limit of {MAX_REVIEWS} access reviews"

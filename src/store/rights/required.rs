@@ -124,6 +124,19 @@ pub fn requirements(
     Ok(Ok(requirements))
 }
 
+/// Those of [`requirements`] that are calls to services. They take no discovery.
+pub fn service_calls(policy: &Policy, others: &[Arc<Policy>]) -> Vec<Requirement> {
+    let calls = reach(policy, others).accesses.into_iter().filter_map(|it| {
+        let Access::Service { url } = it.access else { return None };
+        Some(Requirement {
+            path: it.field,
+            capability: Capability::Service(url),
+            is_widened: false,
+        })
+    });
+    calls.collect()
+}
+
 /// Judging objects takes no right, unless they may be Secrets.
 fn is_harmless(access: &Access) -> bool {
     access.objects().is_some_and(|objects| {

@@ -72,7 +72,6 @@ fn what_cannot_be_checked_is_refused() {
     let unchecked = |cause: &str| [format!("spec: usher cannot check the rights of ann: {cause}")];
     let failing = Cluster::answering(Err("HTTP 500"));
     assert_eq!(refusals(&failing, ANN, &with_entry(MAP)), unchecked("HTTP 500"));
-    assert_eq!(refusals(&failing, "{groups: ['system:masters']}", &with_entry(MAP)), [""; 0]);
 
     let cluster = Cluster::answering(Ok(ALLOWED));
     let stale = with_entry("apiCall: {urlPath: /apis/stale.test/v1/namespaces/shop/mice}");
@@ -82,4 +81,15 @@ fn what_cannot_be_checked_is_refused() {
     let limit = "the policy is past the limit of 128 access reviews";
     assert_eq!(refusals(&cluster, ANN, &wide), unchecked(limit));
     assert!(cluster.reviews.take().is_empty());
+}
+
+#[test]
+fn a_superuser_needs_no_review_and_opens_no_service() {
+    let failing = Cluster::answering(Err("HTTP 500"));
+    let root = "{username: root, groups: ['system:masters']}";
+    let stale = with_entry("apiCall: {urlPath: /apis/stale.test/v1/namespaces/shop/mice}");
+    assert_eq!(refusals(&failing, root, &stale), [""; 0]);
+    let expected = "spec.rules[0].context[0].globalReference: a namespaced policy may not call \
+        https://teams.test/all, unless --allow-namespaced-service covers it";
+    assert_eq!(refusals(&failing, root, &with_entry("globalReference: {name: teams}")), [expected]);
 }
