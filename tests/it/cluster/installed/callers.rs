@@ -13,8 +13,8 @@ fn violating() -> Review {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_call_without_the_key_is_refused_and_an_outage_replaces_the_key() {
-    let Some(it) = installed("").await else { return };
-    let usher = it.run(it.pod_with_certificate().args(["--log-level", "debug"])).await;
+    let Some(it) = installed("--set log.level=debug").await else { return };
+    let usher = it.run(it.pod_with_certificate()).await;
     let traffic = governed_traffic(&it).await;
     let key = it.keyed("").await;
     assert!(!it.validate(&usher, &violating()).await.allowed());
