@@ -251,6 +251,11 @@ rules:
     resources: [configmaps]
     resourceNames: [usher-break-glass]
     verbs: [list, watch]
+  # The key without which a GenerateRequest tells no secret.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [usher-generate-key]
+    verbs: [list, watch, create, patch]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [usher-tls]

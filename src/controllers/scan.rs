@@ -7,6 +7,7 @@ use crate::cluster::Lookups;
 use crate::engine::{self, Evaluation, Hook};
 use crate::model::discovery::{Discovery, Served};
 use crate::model::json::Json;
+use crate::model::json::stored::why_unreadable;
 use crate::model::lookup::ReadOnly;
 use crate::model::program::{Context, Phase, Program};
 use crate::model::request::{Draft, Operation};
@@ -53,6 +54,7 @@ pub async fn evaluate_as<T>(
             };
             let lookup = ReadOnly(lookup);
             let cx = Context::new(arena, budget, &request, &lookup, moment);
+            let cx = Context { is_object_partial: why_unreadable(object).is_some(), ..cx };
             let cx = if explains { engine::explained(cx) } else { cx };
             Ok(Ok(read(&engine::evaluate(snapshot, Hook::all(phase), cx)?)))
         });

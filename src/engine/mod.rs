@@ -141,6 +141,9 @@ fn run_programs<'a>(
         }
         let mut ended = cx.reading_on_demand(|cx| {
             outcomes.truncate(first);
+            if cx.is_object_partial {
+                return Err(Halt::Limit("256 levels and 2,000,000 values in an object"));
+            }
             if !program.evaluator.heeds_unread() {
                 cx.require_whole()?;
             }

@@ -256,6 +256,8 @@ pub struct Context<'a> {
     pub draws: &'a Cell<u64>,
     /// The request's object, with the changes of the programs that ran before.
     pub object: Json<'a>,
+    /// Whether the object is a stored one that is past usher's limits, and was read only in part.
+    pub is_object_partial: bool,
     pub focus: Option<&'a Focus<'a>>,
     pub trace: Tracer<'a>,
     /// The engine empties it into the evaluation.
@@ -278,6 +280,7 @@ impl<'a> Context<'a> {
             moment,
             draws: arena.alloc(Cell::new(0)),
             object: request.object,
+            is_object_partial: false,
             focus: None,
             trace: Tracer::default(),
             redactor: arena.alloc(Redactor::default()),

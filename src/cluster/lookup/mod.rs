@@ -28,12 +28,13 @@ use self::cache::Caches;
 use self::call::Caller;
 use self::quota::Quota;
 use super::Cluster;
-use crate::fair::Flow;
+use crate::fair::{Flow, Pool};
 use crate::model::budget::{Budget, Halt};
 use crate::model::json::Arena;
 use crate::model::library::Library;
 use crate::model::lookup::Lookup;
 use crate::model::moment::Moment;
+use crate::model::snapshot::Snapshot;
 
 /// What the lookups of all requests share.
 pub struct Lookups {
@@ -68,15 +69,51 @@ impl Lookups {
         // No namespace has this name, so none competes with this work for its own share.
         let flow = Flow::new("usher/controllers", "");
         loop {
-            let ended = {
-                let arena = Arena::new();
-                let budget = Budget::offline().watching(&arena);
-                round(&arena, &budget, &inquiry.lookup(self, library, &arena), &moment)
-            };
+            let ended = self.round(&inquiry, library, |arena, budget, lookup| {
+                round(arena, budget, lookup, &moment)
+            });
             if !matches!(ended, Err(Halt::Suspended)) || !inquiry.fetch(self, flow, end).await {
                 return ended;
             }
         }
+    }
+
+    /// As [`Self::settle`], with each round on a thread of its own under a permit of `threads`.
+    pub async fn settle_on_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        snapshot: Arc<Snapshot>,
+        (threads, flow): (&Pool, Flow),
+        time: Duration,
+        round: impl Fn(&Arena, &Budget<'_>, &dyn Lookup) -> Result<T, Halt> + Send + Sync + 'static,
+    ) -> Result<T, Halt> {
+        let (mut inquiry, round) = (Inquiry::default(), Arc::new(round));
+        let mut end = None;
+        loop {
+            let permit = threads.acquire(flow).await;
+            let (lookups, snapshot, round) =
+                (Arc::clone(self), Arc::clone(&snapshot), Arc::clone(&round));
+            let work = tokio::task::spawn_blocking(move || {
+                let _permit = permit;
+                (lookups.round(&inquiry, &snapshot.library, &*round), inquiry)
+            });
+            let ended;
+            (ended, inquiry) = work.await.map_err(|_| Halt::Abandoned)?;
+            let end = *end.get_or_insert_with(|| Instant::now() + time);
+            if !matches!(ended, Err(Halt::Suspended)) || !inquiry.fetch(self, flow, end).await {
+                return ended;
+            }
+        }
+    }
+
+    fn round<T>(
+        &self,
+        inquiry: &Inquiry,
+        library: &Library,
+        run: impl FnOnce(&Arena, &Budget<'_>, &dyn Lookup) -> T,
+    ) -> T {
+        let arena = Arena::new();
+        let budget = Budget::offline().watching(&arena);
+        run(&arena, &budget, &inquiry.lookup(self, library, &arena))
     }
 
     /// The requests that wait for a lookup.

@@ -2,16 +2,19 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::policies::InForce;
+use super::queue::Key;
 use super::record::Request as Recorded;
 use super::{Term, place};
 use crate::engine::{self, Evaluation, Finding, Hook};
 use crate::model::background::Focus;
-use crate::model::budget::Halt;
+use crate::model::budget::{Budget, Halt};
+use crate::model::json::stored::why_unreadable;
 use crate::model::json::{self, Arena, Json};
 use crate::model::lookup::{Found, Lookup, Need};
 use crate::model::outcome::{Status, Write};
@@ -22,6 +25,10 @@ use crate::model::request::{Draft, Operation, Request};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(30);
 const MAX_NOTED_LOOKUPS: usize = 16;
+/// For the objects that a namespaced rule writes for one trigger, while they are in memory.
+const NAMESPACED_BYTES: usize = 32 << 20;
+/// What a value of such an object takes there.
+const VALUE_BYTES: usize = 128;
 
 /// A stored object and the name of its resource. Null for a request that has left none.
 #[derive(Clone, Copy)]
@@ -83,6 +90,13 @@ impl Term<'_> {
             };
             // An error comes last, and must not be missed.
             let Some(outcome) = evaluation.outcomes.last() else { return verdict };
+            let mut objects = outcome.writes.iter().flat_map(|write| [write.before, write.after]);
+            if !outcome.policy.namespace.is_empty()
+                && objects.try_fold(NAMESPACED_BYTES, room_after).is_none()
+            {
+                let message = "past the limit of 32 MiB for the objects of one trigger".to_owned();
+                return Verdict { status: Some(Status::Error), message, ..verdict };
+            }
             Verdict {
                 status: Some(outcome.status),
                 message: outcome.message.to_owned(),
@@ -110,36 +124,53 @@ impl Term<'_> {
         self.replay(policy, None, request, trigger, read).await.unwrap_or_default()
     }
 
-    async fn replay<T>(
+    /// It runs on another thread, so that a costly rule holds up no other work.
+    async fn replay<T: Send + 'static>(
         &self,
         InForce { loaded, held }: &InForce,
         rule: Option<&str>,
         recorded: &Recorded,
         trigger: Trigger<'_>,
-        read: impl Fn(&Evaluation<'_>, &[Asked<'_>]) -> T,
+        read: fn(&Evaluation<'_>, &[Asked<'_>]) -> T,
     ) -> Result<T, String> {
-        let (snapshot, moment) =
-            (&loaded.snapshot, recorded.moment(self.shared.key.known().as_deref()));
-        let focus = Focus { policy: &held.policy.id, rule };
-        let settled = self.install.lookups.settle(
-            &snapshot.library,
-            LOOKUP_TIME,
-            |arena, budget, lookup, _| {
-                let user = Json::of(arena, &json!(recorded.user));
-                let request = match rebuild(arena, recorded, user.at("userInfo"), trigger) {
-                    Ok(request) => request,
-                    Err(cause) => return Ok(Err(cause)),
-                };
-                let roles = user.without(arena, "userInfo");
-                let lookup = AsRecorded { lookup, roles, asked: RefCell::default() };
-                let cx = Context::new(arena, budget, &request, &lookup, &moment);
-                let cx = Context { focus: Some(&focus), ..cx };
-                let evaluation = engine::evaluate(snapshot, Hook::all(Phase::Background), cx)?;
-                Ok(Ok(read(&evaluation, &lookup.asked.borrow())))
-            },
-        );
+        let flow = Key::for_trigger("", &held.key, &place::reference(trigger.object)).flow;
+        let moment = recorded.moment(self.shared.key.known().as_deref());
+        let snapshot = Arc::clone(&loaded.snapshot);
+        let policy = Arc::clone(&held.policy.id);
+        let rule = rule.map(str::to_owned);
+        let recorded = recorded.clone();
+        let (object, resource) = (trigger.object.clone(), trigger.resource.to_owned());
+        let round = move |arena: &Arena, budget: &Budget<'_>, lookup: &dyn Lookup| {
+            let user = Json::of(arena, &json!(recorded.user));
+            let trigger = Trigger { object: &object, resource: &resource };
+            let request = match rebuild(arena, &recorded, user.at("userInfo"), trigger) {
+                Ok(request) => request,
+                Err(cause) => return Ok(Err(cause)),
+            };
+            let roles = user.without(arena, "userInfo");
+            let lookup = AsRecorded { lookup, roles, asked: RefCell::default() };
+            let focus = Focus { policy: &policy, rule: rule.as_deref() };
+            let cx = Context {
+                focus: Some(&focus),
+                is_object_partial: why_unreadable(request.object).is_some(),
+                ..Context::new(arena, budget, &request, &lookup, &moment)
+            };
+            let evaluation = engine::evaluate(&snapshot, Hook::all(Phase::Background), cx)?;
+            Ok(Ok(read(&evaluation, &lookup.asked.borrow())))
+        };
+        let (snapshot, threads) = (Arc::clone(&loaded.snapshot), (&self.evaluations, flow));
+        let settled = self.install.lookups.settle_on_thread(snapshot, threads, LOOKUP_TIME, round);
         settled.await.map_err(|halt| halt.to_string())?
     }
+}
+
+/// What is left of `room` once `value` is in it, if it fits.
+fn room_after(room: usize, value: Json<'_>) -> Option<usize> {
+    let room = room.checked_sub(VALUE_BYTES + value.text().len())?;
+    let room = value.items().iter().copied().try_fold(room, room_after)?;
+    let member =
+        |room: usize, (key, value): &(&str, _)| room_after(room.checked_sub(key.len())?, *value);
+    value.members().iter().try_fold(room, member)
 }
 
 fn rebuild<'a>(

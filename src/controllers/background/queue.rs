@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::fair::{self, Flow, Tenant};
+use crate::model::reference::Reference;
 
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
@@ -30,13 +31,19 @@ pub struct Key {
 impl Key {
     /// For work on a policy as it is displayed. The tenant is the namespace of a namespaced policy,
     /// and a cluster-wide policy is its own. `place` tells apart the work of a cluster-wide one.
-    pub fn new(name: &str, policy: &str, place: &str) -> Self {
+    fn new(name: &str, policy: &str, place: &str) -> Self {
         let namespace = policy.split_once(' ').and_then(|(_, name)| name.split_once('/'));
         let flow = match namespace {
             Some((namespace, _)) => Flow::new(namespace, policy),
             None => Flow::new(policy, place),
         };
         Self { name: name.to_owned(), flow }
+    }
+
+    /// The place of a Namespace, and of any other cluster-scoped trigger, is its name.
+    pub fn for_trigger(name: &str, policy: &str, trigger: &Reference) -> Self {
+        let is_namespaced = !trigger.namespace.is_empty();
+        Self::new(name, policy, if is_namespaced { &trigger.namespace } else { &trigger.name })
     }
 
     pub fn of_policy(policy: &str) -> Self {

@@ -211,9 +211,7 @@ impl Record {
 
     /// Its place in the queue of jobs.
     pub fn job(&self) -> Key {
-        let Reference { namespace, name, .. } = &self.spec.resource;
-        let place = if namespace.is_empty() { name } else { namespace };
-        Key::new(&self.metadata.name, &self.policy(), place)
+        Key::for_trigger(&self.metadata.name, &self.policy(), &self.spec.resource)
     }
 
     /// The namespace and the name of the policy.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::rules::{Reach, Rule};
 use crate::model::dialect::Settings;
 use crate::model::kinds::plural;
 use crate::model::program::Phase;
@@ -65,6 +66,20 @@ pub fn outside(namespaces: &Value) -> Value {
     let named = "request.resource.group == '' && request.resource.resource == 'namespaces'";
     let namespace = format!("({named} ? request.?name : request.?namespace).orValue('')");
     unless("not-in-an-excluded-namespace", &format!("{namespace} in {namespaces}"))
+}
+
+/// The condition that leaves the writes of policies to another webhook.
+pub fn unless_sent_by(rules: &[Rule]) -> Value {
+    let resources = rules.iter().filter_map(|rule| match &rule.reach {
+        Reach::Write(write) => Some(format!("{}.{}", write.resource, write.group)),
+        Reach::Namespace(_) => None,
+    });
+    let exempt = format!(
+        "request.operation in ['CREATE', 'UPDATE'] && request.?subResource.orValue('') == ''
+        && request.resource.resource + '.' + request.resource.group in {}",
+        json!(BTreeSet::from_iter(resources))
+    );
+    unless("no-write-of-a-policy", &exempt)
 }
 
 fn unless(name: &str, exempt: &str) -> Value {

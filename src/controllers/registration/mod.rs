@@ -280,6 +280,7 @@ impl Registrar {
             options: &install.options,
             ca_bundle,
             is_shadow: install.share.shadow,
+            of_policy_check: &needs.of_policy_check,
             narrowings,
         };
         let [mutating, validating] = &mut self.configurations;
@@ -297,10 +298,10 @@ impl Registrar {
         }
         for configuration in [validating, mutating] {
             let mut wanted = webhooks.of_phase(configuration.phase, self.wanted.keys());
-            if configuration.phase == Phase::Validate
-                && let Some(key) = install.vitals.preview_key.load_full()
-            {
-                wanted.extend(webhooks.preview(&key, &needs.of_policy_check));
+            if configuration.phase == Phase::Validate {
+                wanted.extend(webhooks.policies());
+                let key = install.vitals.preview_key.load_full();
+                wanted.extend(key.and_then(|key| webhooks.preview(&key)));
             }
             result = result.and(configuration.reconcile(install, wanted).await);
         }

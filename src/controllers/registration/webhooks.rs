@@ -22,6 +22,8 @@ pub struct Webhooks<'w> {
     /// Absent while the paths must be bare.
     pub key: Option<&'w WebhookKey>,
     pub is_shadow: bool,
+    /// The rules that send the writes of policies.
+    pub of_policy_check: &'w [Rule],
     pub narrowings: &'w BTreeMap<HookClass, Option<Narrowing>>,
 }
 
@@ -81,6 +83,9 @@ impl Webhooks<'_> {
             let named =
                 |(index, text)| json!({"name": format!("kyverno-{index}"), "expression": text});
             conditions.extend(added.iter().enumerate().map(named));
+            if self.of_policy_check.first().is_some_and(|rule| rule.class == class) {
+                conditions.push(exemptions::unless_sent_by(self.of_policy_check));
+            }
         }
         let fails = class.failure_policy == FailurePolicy::Fail && !self.is_shadow;
         let mut webhook = json!({
@@ -113,12 +118,26 @@ impl Webhooks<'_> {
         webhook
     }
 
+    /// Kyverno's ConfigMap may narrow the webhook of a class by labels, which the author of a policy
+    /// can set. The writes of policies then get a webhook of their own, at the same path.
+    pub fn policies(&self) -> Option<Value> {
+        let class = self.of_policy_check.first()?.class;
+        self.narrowings.get(&class)?.as_ref()?;
+        let mut webhook = self.for_policy_writes(class);
+        overlay(&mut webhook, json!({"name": format!("policies.{}", self.options.service_host())}));
+        Some(webhook)
+    }
+
+    fn for_policy_writes(&self, class: HookClass) -> Value {
+        let unnarrowed = Webhooks { narrowings: &BTreeMap::new(), ..*self };
+        unnarrowed.of_class(class, &Vec::from_iter(self.of_policy_check))
+    }
+
     /// It fails open, so that it blocks nothing, and so that the API server never tells a client of
     /// a failed call, whose address has the key.
-    pub fn preview(&self, key: &str, rules: &[Rule]) -> Option<Value> {
-        let class = HookClass::new(rules.first()?.class.phase, FailurePolicy::Ignore);
-        let unnarrowed = Webhooks { narrowings: &BTreeMap::new(), ..*self };
-        let mut webhook = unnarrowed.of_class(class, &Vec::from_iter(rules));
+    pub fn preview(&self, key: &str) -> Option<Value> {
+        let phase = self.of_policy_check.first()?.class.phase;
+        let mut webhook = self.for_policy_writes(HookClass::new(phase, FailurePolicy::Ignore));
         overlay(&mut webhook, self.call(&format!("{PREVIEW_PATH}{key}")));
         overlay(&mut webhook, json!({"name": format!("preview.{}", self.options.service_host())}));
         Some(webhook)

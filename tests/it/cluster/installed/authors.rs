@@ -259,3 +259,23 @@ async fn authors_are_checked_while_kyverno_still_validates() {
     // Mistakes are Kyverno's to find.
     try_as_ann(&it, &triggered("validate: {patern: {}}")).await.succeeds();
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_label_that_kyvernos_config_map_leaves_out_does_not_hide_a_policy() {
+    let Some(it) = with_tenant("").await else { return };
+    it.plane.create_namespace("kyverno").await;
+    let unlabelled = json!({"matchExpressions": [{"key": "skip", "operator": "DoesNotExist"}]});
+    let webhooks = json!({"objectSelector": unlabelled}).to_string();
+    it.create(&config_map("kyverno", "kyverno", json!({"webhooks": webhooks}))).await;
+    let _usher = it.replica().await;
+    it.enforce(&super::requiring_team("team", &["Pod"])).await;
+    let configuration = it.configuration("validating").await;
+    assert_eq!(configuration["webhooks"][0]["objectSelector"], unlabelled);
+
+    let mistake =
+        "spec.rules[0].context[0].apiCall: ann may not get secrets named db in the namespace shop";
+    let mut policy = reading(SECRET);
+    until_refused(&it, &policy, mistake).await;
+    policy["metadata"]["labels"] = json!({"skip": "yes"});
+    until_refused(&it, &policy, mistake).await;
+}
