@@ -157,7 +157,7 @@ impl<'l> ListWatch<'l> {
     }
 
     /// One watch request, to its end. The server sends each event as one line.
-    async fn watch<F: Future<Output = ()>>(
+    pub(super) async fn watch<F: Future<Output = ()>>(
         &mut self,
         version: &str,
         report: &impl Fn(Change) -> F,

@@ -4,6 +4,7 @@
 mod backoff;
 mod definitions;
 mod discovery;
+mod history;
 mod list_watch;
 mod lookup;
 mod objects;

@@ -51,7 +51,19 @@ impl Cluster {
     /// Gives nothing only if the server says that this object does not exist. A resource that it
     /// does not serve, as may be while it starts, is an error.
     pub async fn find(&self, resource: &Resource, name: &str) -> Result<Option<Value>> {
-        match self.call(Method::GET, path_to(resource, name), JSON, &Value::Null).await {
+        self.find_part(resource, name, "").await
+    }
+
+    /// The same through a subresource, unless that is empty.
+    pub async fn find_part(
+        &self,
+        resource: &Resource,
+        name: &str,
+        part: &str,
+    ) -> Result<Option<Value>> {
+        let slash = if part.is_empty() { "" } else { "/" };
+        let path = format!("{}{slash}{}", path_to(resource, name), segment(part));
+        match self.call(Method::GET, path, JSON, &Value::Null).await {
             Err(error) if error.is_gone() => Ok(None),
             answer => answer.map(Some),
         }
@@ -131,6 +143,14 @@ impl Cluster {
         let preconditions = json!({"resourceVersion": version});
         let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
         self.call(Method::DELETE, path_of(resource, object), JSON, &options).await
+    }
+
+    /// Whatever its version. It need not exist.
+    pub async fn delete_named(&self, resource: &Resource, name: &str) -> Result<()> {
+        match self.call(Method::DELETE, path_to(resource, name), JSON, &Value::Null).await {
+            Err(error) if !error.is_gone() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     async fn call(&self, method: Method, path: String, media: &str, body: &Value) -> Result<Value> {

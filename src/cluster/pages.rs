@@ -73,7 +73,7 @@ impl Cluster {
     }
 
     /// A list that outlasts the server's history fails with 410.
-    pub(super) fn consistent_pages(&self, selection: Selection) -> Pages<'_> {
+    pub fn consistent_pages(&self, selection: Selection) -> Pages<'_> {
         Pages { cluster: self, selection, cursor: Cursor::new(PAGE_OBJECTS), is_consistent: true }
     }
 }

@@ -1,28 +1,36 @@
 //! What `usher scan` and the background scan share: which resources to list, and how an object that
 //! exists is evaluated.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::cluster::Lookups;
-use crate::engine::{self, Evaluation, Hook};
+use crate::engine::{self, Evaluation};
+use crate::model::budget::Halt;
 use crate::model::discovery::{Discovery, Served};
-use crate::model::json::Json;
 use crate::model::json::stored::why_unreadable;
-use crate::model::lookup::ReadOnly;
-use crate::model::program::{Context, Phase, Program};
-use crate::model::request::{Draft, Operation};
+use crate::model::json::{Arena, Json};
+use crate::model::lookup::{Lookup, Need, ReadOnly};
+use crate::model::program::{Context, Name, Phase, Program};
+use crate::model::request::{Draft, Operation, Request, TypeName};
 use crate::model::snapshot::Snapshot;
 
 /// For all the lookups of one object.
 const LOOKUP_TIME: Duration = Duration::from_secs(30);
 
-/// The resources whose creation the programs see.
+/// The resources whose creation the programs see: in the preferred version, if any program takes that.
 pub fn matched<'p, 'd>(
     programs: impl Iterator<Item = &'p Program>,
     discovery: &'d Discovery,
 ) -> Vec<&'d Served> {
     let targets = programs.flat_map(|program| program.targets.iter());
-    discovery.matched(targets.filter(|it| it.operations.contains(Operation::Create)))
+    let targets = Vec::from_iter(targets.filter(|it| it.operations.contains(Operation::Create)));
+    let preferred = discovery.matched(targets.iter().copied().filter(|it| it.version == Name::Any));
+    let or_preferred = |served: &'d Served| {
+        let is_same = |it: &&Served| (&it.group, &it.plural) == (&served.group, &served.plural);
+        preferred.iter().copied().find(is_same).unwrap_or(served)
+    };
+    discovery.matched(targets.into_iter()).into_iter().map(or_preferred).collect()
 }
 
 /// What `read` makes of one phase, run as if no user in particular created `object`.
@@ -46,17 +54,59 @@ pub async fn evaluate_as<T>(
 ) -> Result<T, String> {
     let settled =
         lookups.settle(&snapshot.library, LOOKUP_TIME, |arena, budget, lookup, moment| {
-            let (operation, user_info) = (Operation::Create, Json::Object(&[]));
-            let draft = Draft { operation, resource, user_info, object, old_object: Json::Null };
-            let request = match draft.into_request(arena) {
-                Ok(request) => request,
-                Err(error) => return Ok(Err(error.to_string())),
-            };
             let lookup = ReadOnly(lookup);
-            let cx = Context::new(arena, budget, &request, &lookup, moment);
-            let cx = Context { is_object_partial: why_unreadable(object).is_some(), ..cx };
-            let cx = if explains { engine::explained(cx) } else { cx };
-            Ok(Ok(read(&engine::evaluate(snapshot, Hook::all(phase), cx)?)))
+            let request = match creation(arena, resource, object) {
+                Ok(request) => request,
+                Err(error) => return Ok(Err(error)),
+            };
+            let mut by_version = BTreeMap::from([(None, (request, Vec::new()))]);
+            for program in snapshot.select(phase, &request) {
+                let converted = converted(program, &request, arena, &lookup)?;
+                let version = converted.map(|it| it.resource.version);
+                let known =
+                    by_version.entry(version).or_insert((converted.unwrap_or(request), Vec::new()));
+                known.1.push(program);
+            }
+            let mut all: Option<Evaluation<'_>> = None;
+            for (request, programs) in by_version.into_values() {
+                let cx = Context::new(arena, budget, arena.alloc(request), &lookup, moment);
+                let cx = Context { is_object_partial: why_unreadable(cx.object).is_some(), ..cx };
+                let cx = if explains { engine::explained(cx) } else { cx };
+                let evaluation = engine::run(programs, phase, cx)?;
+                match &mut all {
+                    Some(all) => all.absorb(evaluation),
+                    None => all = Some(evaluation),
+                }
+            }
+            Ok(all.as_ref().map(&read).ok_or_else(String::new))
         });
     settled.await.map_err(|halt| halt.to_string())?
+}
+
+fn creation<'a>(
+    arena: &'a Arena,
+    resource: &'a str,
+    object: Json<'a>,
+) -> Result<Request<'a>, String> {
+    let (operation, user_info) = (Operation::Create, Json::Object(&[]));
+    let draft = Draft { operation, resource, user_info, object, old_object: Json::Null };
+    draft.into_request(arena).map_err(|error| error.to_string())
+}
+
+/// The creation of the same object in a version that `program` names, if it names only others.
+fn converted<'a>(
+    program: &Program,
+    listed: &Request<'a>,
+    arena: &'a Arena,
+    lookup: &'a dyn Lookup,
+) -> Result<Option<Request<'a>>, Halt> {
+    let TypeName { group, version, name: resource } = listed.resource;
+    let namespace = listed.object.at_path(&["metadata", "namespace"]).text();
+    for version in program.versions_other_than(version, listed) {
+        let need = Need::Object { group, version, resource, namespace, name: listed.name };
+        if let Ok(object @ Json::Object(_)) = lookup.get(&need)? {
+            return Ok(creation(arena, resource, object).ok());
+        }
+    }
+    Ok(None)
 }

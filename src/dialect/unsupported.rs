@@ -1,11 +1,12 @@
 //! Kinds of policy that usher knows of and does not run.
 //!
 //! Taking one for an ordinary document would let through all that it forbids. So each is a broken
-//! policy, and the requests that it names follow its failure policy.
+//! policy, and the requests that it names follow its failure policy. One that acts after admission
+//! only warns.
 
 use std::sync::Arc;
 
-use crate::model::dialect::{Dialect, Settings};
+use crate::model::dialect::{Dialect, Mode, Settings};
 use crate::model::json::Json;
 use crate::model::kinds::Scope::{self, Cluster, Namespaced};
 use crate::model::library::Library;
@@ -25,8 +26,7 @@ static VOICE: Voice = Voice {
     warning: describe,
 };
 
-/// In any version, and not watched: in a cluster its own engine answers for it, or it takes no
-/// part in admission.
+/// In any version. In a cluster its own engine answers for it, or it takes no part in admission.
 const fn kind(group: &'static str, kind: &'static str, scope: Scope) -> PolicyKind {
     PolicyKind { group, versions: &[], kind, scope }
 }
@@ -75,13 +75,15 @@ impl Dialect for Unsupported {
         !settings.without_kyverno
     }
 
+    fn only_warns_of(&self, kind: &str) -> bool {
+        deletes(kind) || kind.ends_with("GeneratingPolicy")
+    }
+
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
         document.get("kind").fail(format!("usher does not support {}", id.kind));
         let spec = document.json.at("spec");
         let actions = spec.at("validationActions").items();
-        // These kinds act after admission, so they never deny.
-        let background =
-            ["Cleanup", "Deleting", "Generating"].iter().any(|word| id.kind.contains(word));
+        let background = self.only_warns_of(&id.kind);
         let audits = !actions.is_empty() && !actions.contains(&Json::String("Deny"))
             || matches!(spec.at("enforcementAction").text(), "dryrun" | "warn");
         Arc::new(Reach {
@@ -95,6 +97,12 @@ impl Dialect for Unsupported {
         let policies = if settings.has_phase(Phase::Validate) { policies } else { &[] };
         let program = |policy: &Arc<Policy>| {
             let (reach, id) = (policy.body::<Reach>()?, &policy.id);
+            // No write sets off a deletion, and a scan has no result for either kind.
+            if settings.mode == Mode::Serve && deletes(&id.kind)
+                || settings.mode == Mode::Scan && self.only_warns_of(&id.kind)
+            {
+                return None;
+            }
             let broken =
                 Broken { policy: Arc::clone(id), action: reach.action, cause: policy.breakage()? };
             Some(Program {
@@ -114,6 +122,10 @@ impl Dialect for Unsupported {
         };
         policies.iter().filter_map(program).collect()
     }
+}
+
+fn deletes(kind: &str) -> bool {
+    kind.ends_with("CleanupPolicy") || kind.ends_with("DeletingPolicy")
 }
 
 /// What a policy names in Kubernetes' `matchConstraints`, or in the `match` of the other engines.

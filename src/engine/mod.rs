@@ -18,11 +18,13 @@ pub use note::{Evidence, Note};
 
 use crate::model::budget::Halt;
 use crate::model::json::{Arena, Json};
+use crate::model::moves::Moves;
 use crate::model::outcome::{Outcome, Status};
 use crate::model::program::{Context, FailurePolicy, HookClass, Phase, Program};
 use crate::model::redact::Redactor;
 use crate::model::request::{Operation, Request};
 use crate::model::snapshot::Snapshot;
+use crate::model::versions::Conversion;
 
 /// The hook classes that one call runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,21 +84,51 @@ pub struct Evaluation<'a> {
     pub redactor: Redactor,
 }
 
+impl<'a> Evaluation<'a> {
+    /// Adds the results of other programs, which were run on another version of the object.
+    pub fn absorb(&mut self, other: Self) {
+        self.ignored.extend(other.ignored.iter().map(|position| position + self.outcomes.len()));
+        self.outcomes.extend(other.outcomes);
+        self.programs.extend(other.programs);
+        self.account.sections.extend(other.account.sections);
+    }
+}
+
 /// Runs every program that the request selects, each on the object that the last one left.
 pub fn evaluate<'a>(
     snapshot: &'a Snapshot,
     hook: Hook,
     cx: Context<'a>,
 ) -> Result<Evaluation<'a>, Halt> {
+    evaluate_registered(snapshot, hook, &Moves::Untold, &[], cx)
+}
+
+/// As [`evaluate`], for one of several calls that the registration may make for one write.
+pub fn evaluate_registered<'a>(
+    snapshot: &'a Snapshot,
+    hook: Hook,
+    moves: &Moves,
+    conversions: &[Conversion],
+    cx: Context<'a>,
+) -> Result<Evaluation<'a>, Halt> {
     let mut programs: Vec<_> = match hook.classes {
         Classes::Only(HookClass { own: Some(_), .. }) => snapshot.of_own_hooks().collect(),
         _ => snapshot.select(hook.phase, cx.request),
     };
+    let is_in_hook = |program: &Program| match moves.class_of(program, snapshot) {
+        Some(class) => hook.runs(class),
+        None => {
+            hook.runs(program.class)
+                || snapshot.former_classes(program).iter().any(|class| hook.runs(*class))
+        }
+    };
     programs.retain(|program| {
         cx.focus.is_none_or(|focus| std::ptr::eq(focus.policy, &*program.policy))
-            && (hook.runs(program.class)
-                || snapshot.former_classes(program).iter().any(|class| hook.runs(*class)))
+            && is_in_hook(program)
     });
+    if let (Classes::Only(class), [_, ..]) = (hook.classes, conversions) {
+        programs.retain(|program| program.takes_version(cx.request, class, conversions));
+    }
     run(programs, hook.phase, cx)
 }
 

@@ -70,6 +70,17 @@ impl Reads {
 }
 
 impl Duty {
+    /// Whether an object that was created while the rule was in force tells all that it needs.
+    pub fn catches_up(&self) -> bool {
+        self.upkeep.is_some() && !self.reads.request
+    }
+
+    /// Whether the leader must be told of a trigger from an excluded sender, since it would take it
+    /// for one that admission has missed.
+    pub fn may_be_excluded(&self) -> bool {
+        self.catches_up() && !self.for_existing
+    }
+
     /// Whether a trigger that admission has missed cannot be found in the cluster afterwards.
     pub fn needs_admission(&self) -> bool {
         self.reads.request || self.upkeep.is_none() && !self.for_existing
@@ -116,8 +127,15 @@ impl Outliving {
 /// A request that is about to be allowed, and that triggers rules.
 pub struct Admitted {
     pub request: OwnedJson,
-    /// Each with its policy.
-    pub rules: Vec<(Arc<Policy>, String)>,
+    pub rules: Vec<Triggered>,
+}
+
+/// A rule that a request triggers.
+pub struct Triggered {
+    pub policy: Arc<Policy>,
+    pub rule: String,
+    /// Whether the sender is excluded from the policy, so that the rule must not run.
+    pub is_excluded: bool,
 }
 
 /// Makes sure that the work which follows from a request is done.

@@ -97,6 +97,12 @@ pub trait Dialect: Sync {
         true
     }
 
+    /// Whether a policy of this kind takes no part in admission and does not run. It may be stored,
+    /// with a warning, and usher does without the right to read it.
+    fn only_warns_of(&self, _kind: &str) -> bool {
+        false
+    }
+
     /// Absent for a kind that usher has no CustomResourceDefinition for.
     fn presentation(&self, _kind: &PolicyKind) -> Option<Presentation> {
         None

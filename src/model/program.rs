@@ -340,6 +340,11 @@ pub trait Evaluate: Send + Sync {
         false
     }
 
+    /// Whether it tells which rules for other objects a request triggers.
+    fn finds_triggers(&self) -> bool {
+        false
+    }
+
     /// The requests that each rule is for, if its rules differ in that.
     fn aims(&self) -> Vec<(&str, Vec<Target>)> {
         Vec::new()

@@ -151,6 +151,17 @@ impl<'a> Request<'a> {
         if self.object.is_null() { self.old_object } else { self.object }
     }
 
+    /// Whether it is an update for which the API server stores nothing.
+    pub fn changes_nothing(&self) -> bool {
+        let (new, old) = (self.object, self.old_object);
+        let is_same = |(key, value): &(&str, Json<'_>)| *key == "metadata" || old.at(key) == *value;
+        let written = ["labels", "annotations", "finalizers", "ownerReferences"];
+        self.operation == Operation::Update
+            && new.members().len() == old.members().len()
+            && new.members().iter().all(is_same)
+            && written.iter().all(|key| new.at("metadata").at(key) == old.at("metadata").at(key))
+    }
+
     pub fn is_about_a_secret(&self) -> bool {
         (self.kind.group, self.kind.name) == ("", "Secret")
     }

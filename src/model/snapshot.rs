@@ -8,6 +8,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use super::library::Library;
+use super::moves::Role;
 use super::policy::{Policy, PolicyId};
 use super::program::{HookClass, Name, Phase, Program};
 use super::request::Request;
@@ -31,13 +32,15 @@ pub struct Snapshot {
 pub struct Transit {
     /// Those that it had and has.
     classes: Vec<HookClass>,
+    /// Where each program ran that must not run twice. Empty if that is not known.
+    origins: Vec<(Role, HookClass)>,
     pub started: Instant,
     pub ended: AtomicBool,
 }
 
 impl Transit {
-    fn new(classes: Vec<HookClass>) -> Arc<Self> {
-        Arc::new(Self { classes, started: Instant::now(), ended: false.into() })
+    fn new(classes: Vec<HookClass>, origins: Vec<(Role, HookClass)>) -> Arc<Self> {
+        Arc::new(Self { classes, origins, started: Instant::now(), ended: false.into() })
     }
 }
 
@@ -95,7 +98,7 @@ impl Snapshot {
         let transit = |program: &Program| {
             let classes =
                 HookClass::shared().filter(|class| class.namespaced == program.class.namespaced);
-            (address(&program.policy), Transit::new(classes.collect()))
+            (address(&program.policy), Transit::new(classes.collect(), Vec::new()))
         };
         self.transits = shared.map(transit).collect();
     }
@@ -120,7 +123,9 @@ impl Snapshot {
                 classes.extend(running.iter().flat_map(|transit| &transit.classes));
                 classes.sort();
                 classes.dedup();
-                Some(Transit::new(classes))
+                let origins = then.iter().filter_map(|it| Some((it.role()?, it.class)));
+                let origins = running.map_or_else(|| origins.collect(), |it| it.origins.clone());
+                Some(Transit::new(classes, origins))
             } else {
                 running.cloned()
             };
@@ -137,10 +142,10 @@ impl Snapshot {
         programs
     }
 
-    /// Each policy that is in a transit, once for each of its programs.
-    pub fn transits(&self) -> impl Iterator<Item = (&Arc<PolicyId>, &Arc<Transit>)> {
+    /// Each program whose policy is in a transit.
+    pub fn transits(&self) -> impl Iterator<Item = (&Program, &Arc<Transit>)> {
         let programs = self.programs.iter().take_while(|_| !self.transits.is_empty());
-        programs.filter_map(|program| Some((&program.policy, self.transit(&program.policy)?)))
+        programs.filter_map(|program| Some((program, self.transit(&program.policy)?)))
     }
 
     fn transit(&self, policy: &Arc<PolicyId>) -> Option<&Arc<Transit>> {
@@ -150,6 +155,17 @@ impl Snapshot {
     /// The other classes in which a program runs for now.
     pub fn former_classes(&self, program: &Program) -> &[HookClass] {
         self.transit(&program.policy).map_or(&[], |transit| &transit.classes)
+    }
+
+    /// The class that a program is leaving, if it must not run twice and had only one.
+    pub fn origin(&self, program: &Program) -> Option<HookClass> {
+        let role = program.role()?;
+        let origins = &self.transit(&program.policy)?.origins;
+        let has_same = origins.iter().any(|(had, _)| *had == role);
+        let is_alike = |had: &Role| had.phase == role.phase && (*had == role || !has_same);
+        let mut classes = origins.iter().filter(|(had, _)| is_alike(had)).map(|(_, class)| *class);
+        let first = classes.next()?;
+        classes.all(|class| class == first).then_some(first)
     }
 
     /// The programs that must see `request`, in order. The cost does not depend on how many there

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 
+use super::versions::Conversion;
 use super::webhook_key::Callers;
 
 /// The route that a first registration calls through the API server, and the denial that it gives.
@@ -27,6 +28,8 @@ pub struct Vitals {
     pub preview_key: ArcSwapOption<String>,
     /// Secret. Those whom the stored registration vouches for.
     pub callers: ArcSwap<Callers>,
+    /// Those that the stored registration makes, sorted.
+    pub conversions: ArcSwap<Vec<Conversion>>,
     pub leader: AtomicBool,
     /// Whether the stored registration fails to send this replica something that its policies need.
     pub registration_behind: AtomicBool,

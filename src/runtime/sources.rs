@@ -53,6 +53,8 @@ struct Watched {
     kind: &'static PolicyKind,
     mirror: Mirror,
     healthy: bool,
+    /// Whether usher serves without these policies if it cannot read them.
+    is_optional: bool,
     /// Makes the watch list again.
     relist: Arc<Notify>,
 }
@@ -88,12 +90,15 @@ pub fn start(
     let mut watched = Vec::new();
     if let Some((cluster, definitions)) = &cluster {
         let waiting = Arc::new(Semaphore::new(WAITING_BYTES as usize));
-        for (position, kind) in store::watched_kinds(&settings).enumerate() {
+        let needed = store::watched_kinds(&settings).map(|kind| (kind, false));
+        let optional = store::unrun_kinds(&settings).map(|kind| (kind, true));
+        for (position, (kind, is_optional)) in needed.chain(optional).enumerate() {
             let relist = Arc::new(Notify::new());
             watched.push(Watched {
                 kind,
                 mirror: Mirror::default(),
                 healthy: true,
+                is_optional,
                 relist: Arc::clone(&relist),
             });
             let (cluster, definitions) = (cluster.clone(), definitions.clone());
@@ -247,7 +252,7 @@ impl Sources {
 
     fn publish(&mut self) {
         let maps = [&self.config, &self.switch.map];
-        let failing = self.watched.iter().filter(|watched| !watched.healthy).count()
+        let failing = self.watched.iter().filter(|it| !it.healthy && !it.is_optional).count()
             + maps.iter().filter(|map| map.failing).count();
         self.webhook
             .metrics
@@ -257,8 +262,10 @@ impl Sources {
         if !is_due || maps.iter().any(|map| !map.synced) {
             return;
         }
-        let of_kind =
-            |it: &Watched| Some((it.kind, it.mirror.stored()?.cloned().collect::<Vec<_>>()));
+        let of_kind = |it: &Watched| {
+            let stored = it.mirror.stored().map(|stored| Vec::from_iter(stored.cloned()));
+            Some((it.kind, stored.or_else(|| it.is_optional.then(Vec::new))?))
+        };
         let Some(stored) = self.watched.iter().map(of_kind).collect::<Option<Vec<_>>>() else {
             return;
         };

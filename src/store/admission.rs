@@ -45,6 +45,7 @@ pub fn program(policies: &Arc<[Arc<Policy>]>, settings: &Settings) -> Program {
         class: HookClass::new(Phase::Validate, FailurePolicy::Fail),
         namespace: None,
         targets: super::watched_kinds(settings)
+            .chain(super::unrun_kinds(settings).filter(|kind| is_validated(kind.group, settings)))
             .filter(|kind| {
                 is_validated(kind.group, settings)
                     || settings.checks_authors && kind.scope == Scope::Namespaced
@@ -153,7 +154,7 @@ impl Evaluate for PolicyCheck {
         diagnostics.extend(self.borrowed_rights(&policy, cx)?);
         for diagnostic in diagnostics {
             outcomes.push(Outcome {
-                action: if diagnostic.severity == Severity::Warning {
+                action: if diagnostic.severity == Severity::Warning || super::is_unrun(&policy) {
                     Action::Warn
                 } else {
                     Action::Deny

@@ -1,15 +1,17 @@
 //! Policies and other documents from files and folders, and their reloading.
 //!
 //! Changes are found by polling, which also sees a mounted ConfigMap swap its symlink. A file that
-//! can no longer be read leaves its last good version in force.
+//! can no longer be read, or that looks cut short, leaves its last good version in force.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use crate::model::dialect::Settings;
 use crate::model::json::{Arena, OwnedJson};
-use crate::model::manifest::{Input, ReadError, find_inputs};
+use crate::model::library::Library;
+use crate::model::manifest::{Document, Input, ReadError, find_inputs};
 use crate::model::policy::Policy;
 
 /// What one file holds.
@@ -19,15 +21,44 @@ struct Contents {
     others: Vec<Arc<OwnedJson>>,
 }
 
-fn compile_file(input: &Input) -> Result<Contents, ReadError> {
+/// `earlier` is the version that is in force. What is left of a file that is being written must
+/// not take its place.
+fn compile_file(input: &Input, earlier: &Contents) -> Result<Contents, ReadError> {
     let (arena, mut contents) = (Arena::new(), Contents::default());
+    let mut unfinished = None;
     for document in input.read(&arena)? {
-        match super::compile(&document) {
-            Some(policy) => contents.policies.push(Arc::new(policy)),
+        let policy = super::compile(&document).map(Arc::new);
+        unfinished = why_unfinished(&document, policy.as_ref());
+        match policy {
+            Some(policy) => contents.policies.push(policy),
             None => contents.others.push(Arc::new(OwnedJson::new(document.json))),
         }
     }
+    let had_policies = !earlier.policies.is_empty();
+    if let Some(error) = unfinished.filter(|_| had_policies) {
+        return Err(error);
+    }
+    let has_lost_others = !earlier.others.is_empty() && contents.others.is_empty();
+    if contents.policies.is_empty() && (had_policies || has_lost_others) {
+        let cause = "the file has no policy any more; remove the file to remove what it had";
+        let file = input.path.display().to_string();
+        return Err(ReadError { file, line: None, cause: cause.to_owned() });
+    }
     Ok(contents)
+}
+
+/// Why a file that ends with `document` looks cut short: the document has no name, or is a policy
+/// with a mistake that does not even tell which requests it is for.
+fn why_unfinished(document: &Document<'_>, policy: Option<&Arc<Policy>>) -> Option<ReadError> {
+    let place = document.place.as_ref()?;
+    let Some(policy) = policy else {
+        let is_nameless = document.name().is_empty() && document.json.members().len() <= 3;
+        return is_nameless.then(|| place.error("", "the last document has no name"));
+    };
+    let cause = policy.breakage()?;
+    let alone = super::link(vec![Arc::clone(policy)], Library::default(), &Settings::default());
+    let mut own = alone.programs().iter().filter(|it| Arc::ptr_eq(&it.policy, &policy.id));
+    own.all(|program| program.targets.is_empty()).then(|| place.error("", cause))
 }
 
 /// Differs whenever the content may have changed. Absent for a file that cannot be found.
@@ -74,7 +105,8 @@ impl FileSource {
     /// At the start there is no older version to fall back on, so every file must be readable.
     pub fn open(paths: Vec<PathBuf>) -> Result<Self, ReadError> {
         let seen = stamps(&paths)?;
-        let compiled = seen.keys().map(|input| Ok((input.clone(), compile_file(input)?)));
+        let none = Contents::default();
+        let compiled = seen.keys().map(|input| Ok((input.clone(), compile_file(input, &none)?)));
         let contents = compiled.collect::<Result<_, ReadError>>()?;
         Ok(Self {
             paths,
@@ -121,7 +153,7 @@ impl FileSource {
                 continue;
             }
             self.loaded.insert(input.clone(), *stamp);
-            match compile_file(input) {
+            match compile_file(input, self.contents.get(input).unwrap_or(&Contents::default())) {
                 Ok(contents) => {
                     reload.changed = true;
                     reload.compiled.extend(contents.policies.iter().cloned());
@@ -198,5 +230,41 @@ mod tests {
         assert_eq!(settle(&mut source), (vec!["second".into()], 1));
         fs::create_dir(&folder).unwrap();
         assert_eq!(settle(&mut source), (vec![], 0));
+    }
+
+    #[test]
+    fn a_file_that_is_cut_before_its_last_policy_names_a_kind_stays_as_it_was() {
+        let rest = "metadata:\n  name: b\nspec:\n  rules:\n  - name: r\n    match:\n      resources:\n        kinds: [Pod]\n    validate: {deny: {}}\n";
+        let heads = [
+            "apiVersion: kyverno.io/v1\nkind: ClusterPolicy\n",
+            "kind: ClusterPolicy\napiVersion: kyverno.io/v1\n",
+        ];
+        for before in [String::new(), format!("{}\n---\n", policy("a"))] {
+            for head in heads {
+                let folder = tempfile::tempdir().unwrap();
+                let (file, whole) = (folder.path().join("a.yaml"), format!("{before}{head}{rest}"));
+                fs::write(&file, &whole).unwrap();
+                let mut source = FileSource::open(vec![folder.path().to_owned()]).unwrap();
+                let (names, _) = settle(&mut source);
+                // A file that ends with a whole document may be meant so.
+                let first = if before.is_empty() { 0 } else { before.len() + 1 };
+                for length in first..=whole.find("Pod]").unwrap() {
+                    fs::write(&file, &whole[..length]).unwrap();
+                    assert_eq!(settle(&mut source), (names.clone(), 1), "{}", &whole[..length]);
+                }
+                fs::remove_file(&file).unwrap();
+                assert_eq!(settle(&mut source), (vec![], 0));
+            }
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_cut_inside_its_kind_is_a_policy_with_a_mistake_from_the_start() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("a.yaml"), "apiVersion: kyverno.io/v1\nkind: ClusterPo")
+            .unwrap();
+        let source = FileSource::open(vec![folder.path().to_owned()]).unwrap();
+        let cause = source.policies().next().unwrap().breakage().unwrap();
+        assert!(cause.contains("unknown kind ClusterPo; did you mean ClusterPolicy?"), "{cause}");
     }
 }

@@ -48,6 +48,17 @@ pub fn watched_kinds(settings: &Settings) -> impl Iterator<Item = &'static Polic
     read.map(|(_, kind)| kind).filter(|kind| !kind.versions.is_empty())
 }
 
+/// The kinds that usher reads from a cluster only to say that it does not run them.
+pub fn unrun_kinds(settings: &Settings) -> impl Iterator<Item = &'static PolicyKind> {
+    let read = all_kinds().filter(|(dialect, _)| dialect.reads_cluster(settings));
+    read.filter(|(dialect, kind)| dialect.only_warns_of(kind.kind)).map(|(_, kind)| kind)
+}
+
+/// Whether `policy` is of one of the [`unrun_kinds`].
+pub fn is_unrun(policy: &Policy) -> bool {
+    dialect_of(policy).is_some_and(|dialect| dialect.only_warns_of(&policy.id.kind))
+}
+
 /// The kinds that usher has a CustomResourceDefinition for.
 pub fn defined_kinds() -> impl Iterator<Item = (&'static PolicyKind, Presentation)> {
     all_kinds().filter_map(|(dialect, kind)| Some((kind, dialect.presentation(kind)?)))
@@ -58,7 +69,8 @@ pub fn own_hooks(settings: &Settings) -> impl Iterator<Item = &'static OwnHook> 
     dialect::ALL.iter().flat_map(|dialect| dialect.own_hooks(settings))
 }
 
-/// The kind of policy that a document is or, by a slip in its group or kind, is meant to be.
+/// The kind of policy that a document is or, by a slip in its group or kind or by being cut short
+/// there, is meant to be.
 fn recognize(document: &Document<'_>) -> Option<(&'static dyn Dialect, &'static PolicyKind)> {
     let ((group, version), name) = (document.group_and_version(), document.kind());
     let close = |typed, known| nearest(typed, [known]).is_some();
@@ -67,7 +79,9 @@ fn recognize(document: &Document<'_>) -> Option<(&'static dyn Dialect, &'static 
     exact.or_else(|| {
         all_kinds().filter(|(_, kind)| !kind.versions.is_empty()).find(|(_, kind)| {
             let group_slipped = close(group, kind.group) || version == kind.group;
-            (kind.group == group && close(name, kind.kind)) || (kind.kind == name && group_slipped)
+            let is_cut = document.json.get("metadata").is_none() && kind.kind.starts_with(name);
+            (kind.group == group && (is_cut || close(name, kind.kind)))
+                || (kind.kind == name && group_slipped)
         })
     })
 }

@@ -26,6 +26,7 @@ use crate::model::budget::{Budget, Halt, Lane};
 use crate::model::json::Arena;
 use crate::model::lookup::{Lookup, ReadOnly};
 use crate::model::moment::Moment;
+use crate::model::moves::Moves;
 use crate::model::program::{Context, Phase};
 use crate::model::snapshot::Snapshot;
 
@@ -73,6 +74,7 @@ async fn answer(
         return Err(Refusal::ContentType);
     }
     let patience = patience(head.uri.query());
+    let moves = Moves::read(head.uri.path());
     // The connection reuses its buffer only once nothing refers to it.
     drop(head);
     let deadline = started + patience;
@@ -80,7 +82,7 @@ async fn answer(
     let mut lane = if body.bytes.len() > LARGE_BODY { Lane::Blocking } else { Lane::Inline };
     let snapshot = webhook.snapshot.load_full().ok_or(Refusal::Unsynced)?;
     let mut call =
-        Call { hook, body, snapshot, moment: Moment::now(), inquiry: Inquiry::default() };
+        Call { hook, moves, body, snapshot, moment: Moment::now(), inquiry: Inquiry::default() };
     let mut was_heavy = false;
     loop {
         let progress;
@@ -138,6 +140,7 @@ impl Drop for Abandon {
 /// All that an evaluation needs, so that it can start again elsewhere with the same result.
 struct Call {
     hook: Hook,
+    moves: Moves,
     body: Held,
     snapshot: Arc<Snapshot>,
     moment: Moment,
@@ -195,15 +198,22 @@ impl Call {
         let lookup: &dyn Lookup = if webhook.shadow.is_some() { &read_only } else { &lookup };
         let logged = webhook.decisions.as_ref().map(|log| (log, Recording::new(lookup)));
         let lookup = logged.as_ref().map_or(lookup, |(_, recording)| recording);
-        let evaluation = match engine::evaluate(
+        let cx = Context::new(&arena, budget, &review.request, lookup, &self.moment);
+        let evaluation = match engine::evaluate_registered(
             &self.snapshot,
             self.hook,
-            Context::new(&arena, budget, &review.request, lookup, &self.moment),
+            &self.moves,
+            &webhook.vitals.conversions.load(),
+            cx,
         ) {
             Ok(evaluation) => evaluation,
             Err(halt) => return Ok(Progress::Halted(halt)),
         };
         let mut answer = Answer::new(&evaluation);
+        let triggers = match Triggers::of(&self.snapshot, &evaluation, &answer, cx) {
+            Ok(triggers) => triggers,
+            Err(halt) => return Ok(Progress::Halted(halt)),
+        };
         let line = logged.as_ref().map(|(log, lookups)| {
             log.line(&Decision {
                 arena: &arena,
@@ -237,7 +247,6 @@ impl Call {
             }
         }
         let body = review.respond(&answer).map_err(|_| Refusal::Internal)?;
-        let triggers = Triggers::of(&self.snapshot, &evaluation, &answer);
         Ok(Progress::Answered { body, triggers, line })
     }
 }

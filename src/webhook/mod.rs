@@ -38,7 +38,7 @@ use crate::model::background::Recorder;
 use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
 use crate::model::snapshot::Snapshot;
 use crate::model::vitals::{PREVIEW_PATH, PROBE_PATH, Vitals};
-use crate::model::webhook_key;
+use crate::model::{moves, webhook_key};
 
 /// What the routes share with each other and with the runtime.
 pub struct Webhook {
@@ -118,7 +118,7 @@ impl Webhook {
 }
 
 /// `/validate` and `/mutate` run every hook class, and each class has a path of its own. Each
-/// path may end in a key.
+/// path may end in a key, and have [`moves`] before that.
 pub fn router(webhook: &Arc<Webhook>, own_hooks: &[&'static OwnHook]) -> Router {
     let mut routes = Vec::new();
     for phase in Phase::ALL {
@@ -134,7 +134,9 @@ pub fn router(webhook: &Arc<Webhook>, own_hooks: &[&'static OwnHook]) -> Router 
     for (path, hook) in routes {
         let webhook = Arc::clone(webhook);
         let handler = move |request: Request| handler::admit(webhook, hook, request);
-        router = router.route(&keyed(&path), post(handler.clone())).route(&path, post(handler));
+        for path in [keyed(&path), format!("{path}{}{{*rest}}", moves::SEPARATOR), path] {
+            router = router.route(&path, post(handler.clone()));
+        }
     }
     let shared = Arc::clone(webhook);
     let handler = move |request: Request| preview::answer(shared, request);

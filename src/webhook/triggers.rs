@@ -8,10 +8,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Webhook;
 use super::refusal::Refusal;
-use crate::engine::{Answer, Evaluation};
-use crate::model::background::Admitted;
+use crate::engine::{self, Answer, Evaluation};
+use crate::model::background::{Admitted, Triggered};
+use crate::model::budget::Halt;
 use crate::model::json::{Json, OwnedJson};
-use crate::model::outcome::Action;
+use crate::model::outcome::{Action, Status};
+use crate::model::program::{Context, Phase, Program};
 use crate::model::snapshot::Snapshot;
 
 /// How long a request waits for a record that it can do without.
@@ -24,27 +26,34 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    pub fn of(
-        snapshot: &Snapshot,
-        evaluation: &Evaluation<'_>,
+    /// `cx` is the context that `evaluation` was made in.
+    pub fn of<'a>(
+        snapshot: &'a Snapshot,
+        evaluation: &Evaluation<'a>,
         answer: &Answer<'_>,
-    ) -> Option<Box<Self>> {
+        cx: Context<'a>,
+    ) -> Result<Option<Box<Self>>, Halt> {
         let (deferred, request) = (&evaluation.deferred, evaluation.request.json);
         if deferred.is_empty()
             || answer.denial.is_some()
             || request.at("dryRun") == Json::Bool(true)
+            || is_denied_in_another_class(snapshot, evaluation, cx)?
         {
-            return None;
+            return Ok(None);
         }
         let rules = deferred.iter().filter_map(|outcome| {
             let key = outcome.policy.key();
             let found = snapshot.policies.binary_search_by(|policy| policy.id.key().cmp(&key));
-            Some((Arc::clone(snapshot.policies.get(found.ok()?)?), outcome.rule.to_owned()))
+            Some(Triggered {
+                policy: Arc::clone(snapshot.policies.get(found.ok()?)?),
+                rule: outcome.rule.to_owned(),
+                is_excluded: outcome.status == Status::Skip,
+            })
         });
-        Some(Box::new(Self {
+        Ok(Some(Box::new(Self {
             admitted: Admitted { request: OwnedJson::new(request), rules: rules.collect() },
             is_vital: deferred.iter().any(|outcome| outcome.action == Action::Deny),
-        }))
+        })))
     }
 
     pub async fn record(self, webhook: &Webhook, deadline: Instant) -> Result<(), Refusal> {
@@ -57,4 +66,23 @@ impl Triggers {
         webhook.vitals.unrecorded_triggers.fetch_add(1, Ordering::Relaxed);
         if self.is_vital { Err(Refusal::Unrecorded(cause)) } else { Ok(()) }
     }
+}
+
+/// The API server calls usher's validating webhooks side by side. Where the cluster may not show
+/// later whether a request was carried out, the policies of the other webhooks are asked here.
+fn is_denied_in_another_class<'a>(
+    snapshot: &'a Snapshot,
+    evaluation: &Evaluation<'a>,
+    cx: Context<'a>,
+) -> Result<bool, Halt> {
+    let request = evaluation.request;
+    if request.subresource.is_empty() && !request.changes_nothing() {
+        return Ok(false);
+    }
+    let has_run =
+        |program: &Program| evaluation.programs.iter().any(|it| std::ptr::eq(*it, program));
+    let mut others = snapshot.select(Phase::Validate, request);
+    others.retain(|it| it.action == Action::Deny && !it.evaluator.finds_triggers() && !has_run(it));
+    let cx = Context { request, object: request.object, ..cx };
+    Ok(Answer::new(&engine::run(others, Phase::Validate, cx)?).denial.is_some())
 }

@@ -40,6 +40,12 @@ impl Installation {
         self.call(Method::POST, &collection(object), object).await.unwrap()
     }
 
+    /// As Kyverno's background controller would.
+    pub async fn create_as_kyverno(&self, object: &Value) -> Value {
+        let path = format!("{}?fieldManager=background-controller", collection(object));
+        self.call(Method::POST, &path, object).await.unwrap()
+    }
+
     pub async fn patch(&self, path: &str, patch: Value) -> Value {
         self.call(Method::PATCH, path, &patch).await.unwrap()
     }

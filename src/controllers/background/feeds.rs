@@ -196,7 +196,7 @@ impl Feed<'_> {
         for policy in self.term.policies.all().iter().filter(|_| self.role == Role::Trigger) {
             if ["", &reference.namespace].contains(&&*policy.held.policy.id.namespace) {
                 let trigger = Trigger { object, resource: &self.served.plural };
-                self.term.consider(policy, trigger, &self.served, false).await;
+                self.term.consider(policy, trigger, &self.served, None).await;
             }
         }
     }

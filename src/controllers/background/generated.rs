@@ -1,6 +1,6 @@
 //! Creates and restores generated objects. Nothing else is ever written here.
 //!
-//! An object is a policy's if it has that policy's labels, or the uid that is on record.
+//! An object is a policy's if Kyverno or usher has given it that policy's labels, or if it has the uid that is on record.
 
 use std::sync::atomic::Ordering;
 
@@ -142,7 +142,8 @@ impl Job<'_> {
             Some(live) => {
                 let (own, found) = (Maker::of(&wanted.object), Maker::of(live));
                 let other = found.as_ref().filter(|_| found != own);
-                let is_ours = found.as_ref().is_some_and(|it| it.policy == self.record.policy())
+                let is_ours = Maker::vouched_for(live)
+                    .is_some_and(|it| it.policy == self.record.policy())
                     || text_at(live, "/metadata/uid") == named.uid;
                 let is_claimed = other.is_some_and(|other| {
                     let record = self.term.ledger.get(&other.record());

@@ -3,15 +3,14 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::evaluate::Trigger;
 use super::fate::Fate;
-use super::landing::{LANDING, Landing};
+use super::landing::LANDING;
 use super::policies::InForce;
 use super::queue::{Key, Next};
 use super::record::{Entry, Record, Request, State};
-use super::{Term, place, rights, truce};
+use super::requests::Subject;
+use super::{Term, place, rights};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::events::{Event, Reason};
 use crate::engine::Note;
@@ -52,7 +51,7 @@ pub struct Job<'j> {
     pub record: Record,
     /// As it was last read or written.
     stored: Option<Record>,
-    setbacks: Vec<Setback>,
+    pub setbacks: Vec<Setback>,
     /// How many objects it has set out to read or write.
     objects: usize,
     /// Whether it has read objects that nothing watches for this record yet.
@@ -80,6 +79,7 @@ pub async fn run(term: &Term<'_>, key: &Key) -> Next {
     });
     let Some(mut record) = stored.clone().or(deleted).or(offer.clone()) else { return Next::Never };
     offer.iter().for_each(|offer| record.absorb(offer.clone()));
+    let attached = record.attachments();
     let mut job =
         Job { term, record, stored, setbacks: Vec::new(), objects: 0, has_new_sources: false };
     let worked = job.work().await;
@@ -88,6 +88,9 @@ pub async fn run(term: &Term<'_>, key: &Key) -> Next {
     if let (Err(error), Some(offer)) = (&closed, offer) {
         tracing::debug!(name, cause = error.message, "cannot write a GenerateRequest");
         term.ledger.offer(offer);
+    }
+    if closed.is_ok() {
+        term.delete_attachments(attached.difference(&job.record.attachments())).await;
     }
     if closed.is_ok() && job.has_new_sources {
         term.jobs.add(key.clone(), Duration::ZERO);
@@ -136,45 +139,17 @@ impl Job<'_> {
             None => None,
         };
         let live = live.filter(|live| text_at(live, "/metadata/uid") == trigger.uid);
-        let resource = resource.map(|resource| resource.plural);
-        let object = match (&live, &resource) {
-            _ if self.record.spec.once => &Value::Null,
-            (Some(live), _) => live,
-            (None, resource) => return self.outlive_trigger(resource.is_some()).await,
-        };
-        let trigger = Trigger { object, resource: resource.as_deref().unwrap_or_default() };
-
-        let mut requests = Vec::from_iter(self.record.spec.requests.clone());
-        requests.sort_by_key(|(_, request)| request.time);
-        let mut ran = Vec::new();
-        for (replaced, request) in requests {
-            let request = request.opened(&self.term.shared.key).await?;
-            let landing = request.landing(&replaced, live.as_ref());
-            let echo = request.own.then(|| self.echo_key());
-            if landing == Landing::Awaited && request.age() <= LANDING
-                || echo.as_ref().is_some_and(|key| request.age() < self.term.echoes.pause(key))
-            {
-                self.setbacks.push(Setback::Early);
-                continue;
-            }
-            echo.inspect(|key| self.note_echo(key));
-            self.record.spec.requests.remove(&replaced);
-            // To a rule that reads only the trigger, one write is as good as another.
-            let counts = |duty: &&Duty| {
-                landing == Landing::Stored || landing == Landing::Overtaken && !duty.reads.request
-            };
-            let duties = request.rules.iter().filter_map(|rule| policy.held.duty(rule));
-            let duties: Vec<_> = duties.filter(counts).collect();
-            duties.iter().for_each(|duty| self.take_up(duty, &request));
-            for duty in duties {
-                self.perform(Task { policy, duty, trigger }).await;
-                ran.push(&duty.rule);
-            }
+        let subject = Subject { resource: resource.as_ref(), live: live.as_ref() };
+        if live.is_none() && !self.record.spec.once {
+            return self.outlive_trigger(policy, subject).await;
         }
-        for duty in policy.held.duties().iter().filter(|duty| !ran.contains(&&duty.rule)) {
-            if self.record.entry(&duty.rule).is_some_and(|it| it.due || it.synchronized) {
-                self.perform(Task { policy, duty, trigger }).await;
-            }
+        self.run_rules(policy, subject).await?;
+        let is_done = |entry: &Entry| !entry.generates && !entry.due;
+        if let Some(live) = &live
+            && self.record.status.rules.iter().any(is_done)
+            && self.term.cover(&policy.held, live).await?
+        {
+            self.record.status.rules.retain(|entry| !is_done(entry));
         }
         Ok(())
     }
@@ -199,20 +174,6 @@ impl Job<'_> {
         setback
     }
 
-    /// Not the record's name, which is new for each write of a subresource.
-    fn echo_key(&self) -> String {
-        format!("{} {}", self.record.policy(), place::key(&self.record.spec.resource))
-    }
-
-    fn note_echo(&self, key: &str) {
-        let was_slowest = self.term.echoes.pause(key) == truce::LONGEST;
-        self.term.echoes.note(key);
-        if !was_slowest && self.term.echoes.pause(key) == truce::LONGEST {
-            let (policy, trigger) = (self.record.policy(), self.record.spec.resource.to_string());
-            tracing::warn!(policy, trigger, "usher's own writes keep triggering a policy");
-        }
-    }
-
     fn note_policy(&mut self, policy: &InForce) {
         let (held, status) = (&policy.held, &mut self.record.status);
         let stored = held.reference.clone().unwrap_or_default();
@@ -226,17 +187,7 @@ impl Job<'_> {
         }
     }
 
-    fn take_up(&mut self, duty: &Duty, request: &Request) {
-        let mut entry = self.take(&duty.rule);
-        entry.follow(duty);
-        entry.objects.retain(|_| entry.generates);
-        entry.objects.iter_mut().filter(|_| !entry.synchronized).for_each(|it| it.wanted.clear());
-        let request =
-            Some(Request { rules: Vec::new(), changes: Default::default(), ..request.clone() });
-        self.put(Entry { request, due: true, adopted: false, ..entry });
-    }
-
-    fn take(&mut self, rule: &str) -> Entry {
+    pub fn take(&mut self, rule: &str) -> Entry {
         let found = self.record.status.rules.extract_if(.., |entry| entry.name == rule).next();
         found.unwrap_or_else(|| Entry { name: rule.to_owned(), ..Entry::default() })
     }
@@ -247,14 +198,16 @@ impl Job<'_> {
         rules.insert(rules.partition_point(|other| other.name < entry.name), entry);
     }
 
-    /// A failure of one rule holds up no other.
-    async fn perform(&mut self, task: Task<'_>) {
-        let Some(mut entry) = self.record.entry(&task.duty.rule).cloned() else { return };
+    /// False if the rule does not match the trigger. A failure of one rule holds up no other.
+    pub async fn perform(&mut self, task: Task<'_>) -> bool {
+        let Some(mut entry) = self.record.entry(&task.duty.rule).cloned() else { return true };
         let done = self.apply(task, &mut entry).await;
+        let (matches, done) = (!matches!(done, Ok(false)), done.map(drop));
         let is_lasting = entry.generates && !self.record.spec.once;
         let is_hopeless =
             !is_lasting && entry.request.as_ref().is_some_and(|it| it.age() > PATIENCE);
         let is_kept = match &done {
+            Ok(()) if task.duty.mutates_for_existing() => !self.record.spec.once,
             Ok(()) => is_lasting && !(entry.idle && entry.objects.is_empty()),
             Err(_) => !is_hopeless,
         };
@@ -274,15 +227,19 @@ impl Job<'_> {
             }
             early => early,
         }));
+        matches
     }
 
-    async fn apply(&mut self, task: Task<'_>, entry: &mut Entry) -> Done {
+    /// Gives false if the rule does not match the trigger.
+    async fn apply(&mut self, task: Task<'_>, entry: &mut Entry) -> Result<bool, Setback> {
         let Task { policy, duty, trigger } = task;
-        let Some(request) = entry.request.clone() else { return Ok(()) };
+        let Some(request) = entry.request.clone() else { return Ok(true) };
         // What goes with a trigger is deleted once that is gone.
-        if entry.generates && place::is_ending(trigger.object) {
-            return Ok(());
+        let is_single_creation = !entry.synchronized && request.operation == "CREATE";
+        if entry.generates && place::is_ending(trigger.object) && !is_single_creation {
+            return Ok(true);
         }
+        let request = request.with_attachments(self.term.shared).await?;
         let parent = |name: &String| Some(self.term.ledger.get(name)?.spec.parent.clone());
         let parents = std::iter::successors(Some(self.record.spec.parent.clone()), parent);
         if parents.take_while(|name| !name.is_empty()).nth(LONGEST_CHAIN - 1).is_some() {
@@ -335,7 +292,7 @@ impl Job<'_> {
             entry.lookups = verdict.lookups;
             done
         };
-        done.map_err(|setback| match setback {
+        done.map(|()| verdict.status.is_some()).map_err(|setback| match setback {
             Setback::Failed(cause) => {
                 let cause = verdict.redactor.text(&cause);
                 Setback::Failed(shorten(&cause, MAX_MESSAGE_BYTES).into_owned())
@@ -358,29 +315,6 @@ impl Job<'_> {
             }
         }
         self.take(&entry.name);
-        Ok(())
-    }
-
-    /// Where the trigger's whole kind is not served, nothing says that it was deleted.
-    async fn outlive_trigger(&mut self, is_served: bool) -> Done {
-        let mut rules = self.record.status.rules.clone();
-        if rules.is_empty()
-            && self
-                .record
-                .spec
-                .requests
-                .values()
-                .any(|it| it.age() <= LANDING && it.operation == "CREATE")
-        {
-            return Err(Setback::Early);
-        }
-        let mut done = Ok(());
-        for entry in rules.iter_mut().filter(|it| is_served && it.synchronized && !it.idle) {
-            done = done.and(self.delete_all(entry).await);
-        }
-        done?;
-        self.record.spec.requests.clear();
-        self.record.status.rules.clear();
         Ok(())
     }
 

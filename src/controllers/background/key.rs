@@ -93,7 +93,10 @@ impl KeySource {
                 drop(timeout(RETRY, stored.changed()).await);
                 let Some(stored) = latest(&stored) else { continue };
                 let kept = match stored.get(&name).map(RecordKey::read) {
-                    Some(Some(key)) => Ok(drop(sender.send_replace(Some(Arc::new(key))))),
+                    Some(Some(key)) => {
+                        sender.send_replace(Some(Arc::new(key)));
+                        Ok(())
+                    }
                     Some(None) => Err("its `key` is not 32 bytes long".to_owned().into()),
                     None => {
                         let known = sender.borrow().clone();

@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::place;
-use super::record::Request;
-use crate::cluster::text_at;
+use super::record::{NO_VERSION, Request};
+use super::{Term, place};
+use crate::cluster::{ApiError, Resource, Selection, text_at};
 use crate::model::json::{Json, pointer};
+use crate::model::reference::Reference;
+use crate::model::request::Request as Admitted;
 
 /// An API server gives a request a minute. What is not stored by then was denied later.
 pub const LANDING: Duration = Duration::from_secs(65);
+/// Nearly every request that is stored at all is stored by then.
+pub const SETTLED: Duration = Duration::from_millis(500);
 const MAX_CHANGES: usize = 16;
 const BOOKKEEPING: [&str; 3] =
     ["/metadata/generation", "/metadata/managedFields", "/metadata/resourceVersion"];
@@ -36,11 +40,42 @@ impl Request {
             true => place::is_ending(live),
             false => text_at(live, "/metadata/resourceVersion") != replaced,
         };
-        let shows = |(path, value): (&String, &String)| print(live.pointer(path)) == *value;
         match is_written {
             false => Landing::Awaited,
-            true if self.changes.iter().all(shows) => Landing::Stored,
+            true if self.shows_in(live) => Landing::Stored,
             true => Landing::Overtaken,
+        }
+    }
+
+    pub fn shows_in(&self, object: &Value) -> bool {
+        self.changes.iter().all(|(path, value)| print(object.pointer(path)) == *value)
+    }
+
+    /// The one of the `versions` of its trigger that it has stored. An update that is stored comes
+    /// right after the version that it replaces.
+    pub fn written_among<'v>(&self, replaced: &str, versions: &'v [Value]) -> Option<&'v Value> {
+        let number = |text: &str| text.parse::<u64>().ok();
+        let is_later =
+            |it: &&Value| number(text_at(it, "/metadata/resourceVersion")) > number(replaced);
+        versions.iter().find(is_later).filter(|version| self.shows_in(version))
+    }
+}
+
+impl Term<'_> {
+    /// The versions that an object has had after the resource version `after`. Absent where the
+    /// server does not tell them, or not to usher.
+    pub async fn versions(
+        &self,
+        resource: &Resource,
+        object: &Reference,
+        after: &str,
+    ) -> Result<Option<Vec<Value>>, ApiError> {
+        let after = if after == NO_VERSION { "1" } else { after };
+        let selection = Selection::named(resource.clone(), &object.kind, &object.name);
+        match self.install.cluster.history(&selection, after).await {
+            Ok(versions) => Ok(Some(versions.iter().map(|it| json!(it.get())).collect())),
+            Err(ApiError { code: Some(400..=410), .. }) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 }
@@ -49,8 +84,18 @@ fn print(value: Option<&Value>) -> String {
     place::whole_fingerprint(value.cloned().unwrap_or_default())
 }
 
+/// What shows that `update` has been stored, in its object or in the parent of that.
+pub fn evidence_of(update: &Admitted<'_>) -> BTreeMap<String, String> {
+    if update.subresource != "scale" {
+        return changes([update.old_object, update.object]);
+    }
+    // A Scale leaves out a zero.
+    let replicas = update.object.at("spec").get("replicas").unwrap_or(Json::Int(0));
+    BTreeMap::from([("/spec/replicas".to_owned(), print(Some(&json!(replicas))))])
+}
+
 /// Fingerprints of the first few values that an update changes, by their JSON pointers.
-pub fn changes(versions: [Json<'_>; 2]) -> BTreeMap<String, String> {
+fn changes(versions: [Json<'_>; 2]) -> BTreeMap<String, String> {
     let found = pointer::changes(versions, MAX_CHANGES, |path| BOOKKEEPING.contains(&path));
     found.into_iter().map(|(path, new)| (path, print(Some(&json!(new))))).collect()
 }

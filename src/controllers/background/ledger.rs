@@ -80,6 +80,10 @@ impl<'l> Ledger<'l> {
         }
     }
 
+    pub fn has_offer(&self, name: &str) -> bool {
+        self.offers.borrow().contains_key(name)
+    }
+
     /// The record as it is stored, and what has been offered for it.
     pub async fn read(&self, name: &str) -> Result<[Option<Record>; 2], ApiError> {
         let stored = match &self.store {

@@ -5,6 +5,7 @@
 //! may have changed ([`feeds`], [`sweep`]). A job reads all that it needs and notes what it is about
 //! to write, so it can be cut off anywhere and run again.
 
+mod attachment;
 mod evaluate;
 mod fate;
 mod feeds;
@@ -20,10 +21,13 @@ mod queue;
 mod record;
 mod recorder;
 mod removal;
+mod requests;
 mod rights;
 mod sealed;
 mod shares;
+mod subresource;
 mod sweep;
+mod swept;
 mod truce;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -208,7 +212,10 @@ impl<'t> Term<'t> {
             let checks = self.checks.serve(async |policy| rights::check(self, &policy.name).await);
             let lead = async {
                 if self.leads {
-                    tokio::join!(feeds::run(self), sweeps, checks);
+                    // By now the policies have been read.
+                    tokio::task::yield_now().await;
+                    drop(self.delete_stray_leases().await);
+                    tokio::join!(feeds::run(self), sweeps, checks, self.delete_stray_attachments());
                 }
             };
             tokio::join!(self.follow_policies(), jobs, lead);

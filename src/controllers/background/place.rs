@@ -71,6 +71,28 @@ impl Maker {
         Some(Self { policy, rule, trigger })
     }
 
+    /// The same if Kyverno or usher has written those labels. Anybody can set them.
+    pub fn vouched_for(object: &Value) -> Option<Self> {
+        let writes = object.pointer("/metadata/managedFields")?.as_array()?;
+        let is_engine = |write: &&Value| {
+            let manager = text_at(write, "/manager").to_lowercase();
+            manager.starts_with("kyverno")
+                || ["usher", "background-controller"].contains(&&*manager)
+        };
+        let is_vouched = |name: &str| {
+            let has = |labels: Option<&Value>, prefix| {
+                labels.is_some_and(|it| {
+                    it.get(format!("{prefix}generate.kyverno.io/{name}")).is_some()
+                })
+            };
+            let mut engines = writes.iter().filter(is_engine);
+            !has(object.pointer("/metadata/labels"), "")
+                || engines.any(|write| has(write.pointer("/fieldsV1/f:metadata/f:labels"), "f:"))
+        };
+        let names = ["policy-name", "policy-namespace", "rule-name", "trigger-uid"];
+        Self::of(object).filter(|_| names.into_iter().all(is_vouched))
+    }
+
     pub fn record(&self) -> String {
         record::name(&self.policy, &self.trigger)
     }

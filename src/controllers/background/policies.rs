@@ -8,6 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::sweep::Survey;
+use super::swept::Swept;
 use crate::controllers::Loaded;
 use crate::model::background::Duty;
 use crate::model::policy::Policy;
@@ -27,6 +28,8 @@ pub struct Held {
     pub is_paused: bool,
     /// Absent until a sweep has made it.
     pub survey: RefCell<Option<Survey>>,
+    /// As it is stored. Absent until a sweep has ended, and during the next.
+    pub swept: tokio::sync::Mutex<Option<Swept>>,
 }
 
 /// A policy, and what it is in force with.
@@ -87,6 +90,7 @@ impl Policies {
                     version,
                     is_paused,
                     survey: None.into(),
+                    swept: None.into(),
                 })
             });
             now.insert(key, held);

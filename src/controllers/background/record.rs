@@ -30,6 +30,8 @@ pub const KIND: PolicyKind = PolicyKind {
 };
 /// The label of those for a trigger that leaves no object.
 pub const ONCE: &str = "usher/once";
+/// What a request goes by that replaces no resource version.
+pub const NO_VERSION: &str = "none";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -93,13 +95,19 @@ pub struct Request {
     pub keyed: bool,
     /// Further fields of the admission request, as JSON text, which no merge patch alters.
     pub review: String,
-    /// What shows that an update has been stored. See [`super::landing::changes`].
+    /// What shows that an update has been stored. See [`super::landing::evidence_of`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub changes: BTreeMap<String, String>,
     /// Whether it is usher's own write.
     pub own: bool,
     /// For a request about a Secret, the whole `review` and the `changes`. See [`super::sealed`].
     pub sealed: String,
+    /// For a large request, the objects that hold the whole `review`. See [`super::attachment`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<String>,
+    /// Whether Kyverno's ConfigMap excludes its sender, so that its rules must not run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub excluded: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

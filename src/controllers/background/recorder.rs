@@ -11,14 +11,15 @@ use serde_json::json;
 use tokio::sync::{OnceCell, mpsc};
 use tokio::task::JoinSet;
 
+use super::attachment::MAX_INLINE_BYTES;
 use super::generated::APPLIER;
-use super::place::{self, Maker};
-use super::record::{Record, Request as Recorded, User};
+use super::place::Maker;
+use super::record::{NO_VERSION, Record, Request as Recorded, User};
 use super::shares::Shares;
 use super::{Shared, landing};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::{Loaded, Trouble, latest};
-use crate::model::background::{Admitted, Duty, Recorder};
+use crate::model::background::{Admitted, Duty, Recorder, Triggered};
 use crate::model::json::{Arena, Json};
 use crate::model::lookup::Need;
 use crate::model::manifest::LAST_APPLIED;
@@ -72,11 +73,12 @@ impl Notary {
         let loaded =
             latest(&self.shared.loaded).ok_or_else(|| "no policies are loaded".to_owned())?;
         let is_own = self.is_own(&request).await?;
-        let mut by_policy = BTreeMap::<_, (_, Vec<_>)>::new();
-        for (policy, rule) in &admitted.rules {
+        let mut by_policy = BTreeMap::<_, (_, _, Vec<_>)>::new();
+        for Triggered { policy, rule, is_excluded } in &admitted.rules {
             let duties = store::duties(policy).iter().filter(|it| *it.rule == **rule);
             for duty in duties.filter(|duty| !(is_own && duty.skips_own)) {
-                by_policy.entry(policy.id.key()).or_insert((policy, Vec::new())).1.push(duty);
+                let known = by_policy.entry(policy.id.key());
+                known.or_insert((policy, *is_excluded, Vec::new())).2.push(duty);
             }
         }
         if by_policy.is_empty() {
@@ -90,41 +92,64 @@ impl Notary {
             (trigger.namespace, trigger.name) = (request.namespace.into(), request.name.into());
         }
         let replaced = request.old_object.at_path(&["metadata", "resourceVersion"]).as_str();
-        let replaced = replaced.filter(|_| !changes_nothing(&request));
+        let replaced = replaced.filter(|_| !request.changes_nothing());
         let parent =
             Maker::of(&json!({"metadata": request.subject().at("metadata")})).map(|it| it.record());
-        let records = by_policy.into_values().map(|(policy, duties)| {
-            let mut record = Record::new(
-                &policy.id,
-                trigger.clone(),
-                if once { request.uid } else { &trigger.uid },
-            );
-            let changes = replaced.filter(|_| !once && duties.iter().any(|it| it.reads.request));
-            let changes = changes.map(|_| landing::changes([request.old_object, request.object]));
-            let keeps_data = duties.iter().any(|duty| duty.reads.data);
-            let [whole, harmless] = match (request.is_about_a_secret(), keeps_data) {
-                (false, _) => [Some(Keep::All), None],
-                (true, true) => [Some(Keep::All), Some(Keep::Labels)],
-                (true, false) => [Some(Keep::Annotations), Some(Keep::Labels)],
-            }
-            .map(|keep| Some(review(&request, &duties, once, keep?)));
-            let mut recorded = Recorded {
+        // An eviction is asked for again and again until it is allowed, and happens once.
+        let key = match request.subresource {
+            "eviction" => format!("eviction of {}/{}", request.namespace, request.name),
+            _ if once => request.uid.to_owned(),
+            _ => trigger.uid.clone(),
+        };
+        let records = by_policy.into_values().filter(|(_, is_excluded, _)| !(once && *is_excluded));
+        let records = records.map(|(policy, is_excluded, duties)| {
+            let mut record = Record::new(&policy.id, trigger.clone(), &key);
+            let is_update = request.operation == Operation::Update;
+            let is_told_apart = |duty: &&Duty| {
+                once || duty.reads.request || !duty.upkeep.is_some_and(|it| it.synchronized)
+            };
+            let changes = replaced.filter(|_| is_update && duties.iter().any(is_told_apart));
+            let changes = changes.map(|_| landing::evidence_of(&request));
+            let recorded = Recorded {
                 changes: changes.unwrap_or_default(),
                 own: is_own,
+                excluded: is_excluded,
                 rules: duties.iter().map(|duty| duty.rule.to_string()).collect(),
                 user: user.clone(),
-                review: whole.unwrap_or_default(),
                 ..Recorded::new(request.operation)
             };
             let spec = &mut record.spec;
             (spec.once, spec.context.user_info, spec.parent) =
                 (once, user.clone(), parent.clone().unwrap_or_default());
             async move {
-                if let Some(harmless) = harmless {
-                    recorded.seal(harmless, &self.shared.key).await?;
+                // It must not take the place of a creation that waits.
+                let replaced = match replaced {
+                    None if is_excluded && is_update => return Ok(()),
+                    replaced => replaced.unwrap_or(NO_VERSION),
+                };
+                if self.shared.store().is_some() {
+                    self.shares.admit(&record).await?;
                 }
-                record.spec.requests.insert(replaced.unwrap_or("none").to_owned(), recorded);
-                self.store(record, request.operation == Operation::Update && !once).await
+                let review = |keep| review(&request, &duties, once, keep);
+                let keeps_data =
+                    !request.is_about_a_secret() || duties.iter().any(|it| it.reads.data);
+                let whole = review(if keeps_data { Keep::All } else { Keep::Annotations });
+                let mut recorded = Recorded { review: whole, ..recorded };
+                if let Some(store) =
+                    self.shared.store().filter(|_| recorded.review.len() > MAX_INLINE_BYTES)
+                {
+                    let whole = std::mem::replace(&mut recorded.review, review(Keep::Identity));
+                    recorded
+                        .attach(whole, (&record.metadata.name, replaced), &store, &self.shared)
+                        .await?;
+                }
+                if request.is_about_a_secret() {
+                    let keep =
+                        if recorded.attachments.is_empty() { Keep::Labels } else { Keep::Identity };
+                    recorded.seal(review(keep), &self.shared.key).await?;
+                }
+                record.spec.requests.insert(replaced.to_owned(), recorded);
+                self.store(record, is_update && !once).await
             }
         });
         try_join_all(records).await.map(drop)
@@ -137,7 +162,6 @@ impl Notary {
                 .try_send(record)
                 .map_err(|_| "past the limit of 1000 waiting triggers".to_owned())?);
         };
-        self.shares.admit(&record).await?;
         let spec = json!({"context": record.spec.context, "requests": record.spec.requests});
         let patch =
             json!({"metadata": record.metadata, "spec": spec, "status": {"state": "Pending"}});
@@ -189,16 +213,6 @@ impl Notary {
     }
 }
 
-/// The API server stores nothing for such an update, so there is no version to wait for.
-fn changes_nothing(request: &Request<'_>) -> bool {
-    let [new, old] = [request.object, request.old_object].map(|object| {
-        let lists = ["finalizers", "ownerReferences"].map(|key| object.at("metadata").at(key));
-        (request.operation == Operation::Update && request.subresource.is_empty())
-            .then(|| (place::fingerprint(&json!(object)), lists, object.at("status")))
-    });
-    new.is_some() && new == old
-}
-
 /// What is kept of an object.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Keep {
@@ -207,6 +221,8 @@ enum Keep {
     Annotations,
     /// Not its annotations either, which may repeat the data.
     Labels,
+    /// Only what tells which object it is.
+    Identity,
 }
 
 /// As much of the request as the rules may need beside the stored trigger.
@@ -230,6 +246,14 @@ fn pare<'a>(arena: &'a Arena, object: Json<'a>, keep: Keep) -> Json<'a> {
     let mut metadata = metadata.without(arena, "managedFields");
     match keep {
         Keep::All => return object.with(arena, "metadata", metadata),
+        Keep::Identity => {
+            let only = |object: Json<'a>, keys: &[&str]| {
+                let kept = object.members().iter().copied().filter(|(key, _)| keys.contains(key));
+                Json::object(arena, &Vec::from_iter(kept))
+            };
+            let metadata = only(metadata, &["namespace", "name", "uid"]);
+            return only(object, &["apiVersion", "kind"]).with(arena, "metadata", metadata);
+        }
         Keep::Annotations => {}
         Keep::Labels => metadata = metadata.without(arena, "annotations"),
     }

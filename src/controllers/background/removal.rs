@@ -74,8 +74,10 @@ impl Job<'_> {
         });
         // The creation of one that is only planned may have been the last act of a leader.
         let is_planned = reference.uid.is_empty() && wanted.is_empty();
-        let live =
-            live.filter(|live| is_planned || reference.uid == text_at(live, "/metadata/uid"));
+        let live = live.filter(|live| {
+            is_planned && Maker::vouched_for(live).is_some()
+                || reference.uid == text_at(live, "/metadata/uid")
+        });
         let live = live.filter(|live| Maker::of(live) == own && !place::is_ending(live));
         Ok(live.map(|live| (resource, live)))
     }

@@ -101,6 +101,7 @@ impl Entry {
         self.sealed = seal(key, record, &hidden)?;
         let quotes_secret = |it: &Request| has_secret_trigger && it.review.contains("bject\":");
         let harmless = hidden.request.filter(|it| !self.is_random && !quotes_secret(it));
+        let harmless = harmless.filter(|it| it.attachments.is_empty());
         let seed = Request::new(Operation::Create).seed;
         self.request = harmless.map(|request| Request { seed, keyed: true, ..request });
         Ok(())

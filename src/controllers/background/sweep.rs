@@ -13,6 +13,7 @@ use super::place::{self, Maker, POLICY_LABEL};
 use super::policies::{Held, InForce};
 use super::queue::{Key, Next};
 use super::record::{self, Entry, Object, Record, Request};
+use super::swept::{Swept, written_at};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::latest;
 use crate::model::access::Usage;
@@ -26,6 +27,8 @@ use crate::model::request::Operation;
 const INTERVAL: Duration = Duration::from_secs(3600);
 /// The jobs of its tenant that may be due while a sweep goes on.
 const BACKLOG: usize = 100;
+/// How often a sweep looks whether what it has offered is on record.
+const POLL: Duration = Duration::from_millis(50);
 
 /// What is found out about a version of a policy before its triggers are looked at.
 pub struct Survey {
@@ -36,11 +39,6 @@ pub struct Survey {
 }
 
 impl Duty {
-    /// Whether an object that was created while the rule was in force tells all that it needs.
-    pub(super) fn catches_up(&self) -> bool {
-        self.upkeep.is_some() && !self.reads.request
-    }
-
     /// The write that would make an object of this resource a trigger.
     fn write_of(&self, served: &Served) -> Option<Operation> {
         let is_for_it = |it: &&Target| it.subresource.admits("") && served.is_among(it);
@@ -67,12 +65,15 @@ pub fn trigger_resources<'d>(
 }
 
 pub async fn run(term: &Term<'_>, key: &str) -> Next {
-    let Some(policy) = term.policies.get(key) else { return Next::Never };
+    let Some(policy) = term.policies.get(key) else {
+        drop(term.delete_stray_leases().await);
+        return Next::Never;
+    };
     if policy.held.is_paused || policy.held.policy.breakage().is_some() {
         return Next::Never;
     }
     match term.sweep(&policy).await {
-        Ok(()) => Next::After(INTERVAL),
+        Ok(age) => Next::After(INTERVAL.saturating_sub(age)),
         Err(error) => {
             tracing::debug!(policy = key, cause = error.message, "cannot list the triggers");
             Next::Retry
@@ -81,7 +82,8 @@ pub async fn run(term: &Term<'_>, key: &str) -> Next {
 }
 
 impl Term<'_> {
-    async fn sweep(&self, policy: &InForce) -> Result<(), ApiError> {
+    /// Gives how long ago the rules were last run for all triggers.
+    async fn sweep(&self, policy: &InForce) -> Result<Duration, ApiError> {
         let (held, discovery) = (&*policy.held, latest(&self.shared.discovery).unwrap_or_default());
         let is_repeated = held.survey.borrow().is_some();
         let survey = Survey {
@@ -90,30 +92,49 @@ impl Term<'_> {
         };
         let adopts = !survey.adoptable.is_empty();
         held.survey.replace(Some(survey));
+        let mutates = held.duties().iter().any(Duty::mutates_for_existing);
+        let mut earlier = Swept::default();
+        if mutates {
+            let mut known = held.swept.lock().await;
+            earlier = self.read_swept(held, INTERVAL).await?;
+            *known = None;
+        }
+        let (mut swept, mut offered) = (earlier.clone(), Vec::new());
         for served in
             trigger_resources(&discovery, held, |it| adopts || it.for_existing || it.catches_up())
         {
             let resource = place::resource(served, &held.policy.id.namespace);
-            self.list(resource, &served.kind, "", async |object| {
+            let visit = async |object: Value| {
                 self.jobs.room(Key::of_policy(&held.key).flow.tenant, BACKLOG).await;
-                self.consider(
-                    policy,
-                    Trigger { object: &object, resource: &served.plural },
-                    served,
-                    true,
-                )
-                .await;
-            })
-            .await
-            .or_else(unless_forbidden)?;
+                let trigger = Trigger { object: &object, resource: &served.plural };
+                let name = self.consider(policy, trigger, served, Some(&earlier)).await;
+                offered.extend(name.filter(|_| mutates));
+                swept.until = swept.until.max(written_at(&object));
+            };
+            match self.list(resource, &served.kind, "", visit).await {
+                Ok(()) => drop(swept.resources.insert(served.to_string())),
+                Err(error) => unless_forbidden(error)?,
+            }
         }
-        // What a rule looks up may have changed, and nothing tells of that.
+        if mutates {
+            for name in &offered {
+                while self.ledger.has_offer(name) || self.jobs.is_running(name) {
+                    tokio::time::sleep(POLL).await;
+                }
+            }
+            if swept != earlier {
+                self.write_swept(held, &swept).await?;
+            }
+            *held.swept.lock().await = Some(swept.clone());
+        }
+        // What a rule looks up may have changed, and nothing tells of that. And the records that
+        // only say that a mutation is done can go now.
         self.ledger.each(|record| {
-            if is_repeated && record.policy() == held.key {
+            if (is_repeated || mutates) && record.policy() == held.key {
                 self.jobs.add(record.job(), Duration::ZERO);
             }
         });
-        Ok(())
+        Ok(if mutates { swept.age() } else { Duration::ZERO })
     }
 
     pub async fn list(
@@ -191,7 +212,8 @@ impl Term<'_> {
             }
             let selector = format!("{POLICY_LABEL}={}", id.name);
             self.list(resource, &served.kind, &selector, async |object| {
-                let Some(maker) = Maker::of(&object).filter(|it| it.policy == held.key) else {
+                let Some(maker) = Maker::vouched_for(&object).filter(|it| it.policy == held.key)
+                else {
                     return;
                 };
                 if self.ledger.get(&maker.record()).is_none_or(|it| it.entry(&maker.rule).is_none())
@@ -207,24 +229,24 @@ impl Term<'_> {
         Ok(found)
     }
 
-    /// Offers the work that an object should have on record and has not. `is_swept` is false for
-    /// one that a watch tells of.
+    /// Offers the work that an object should have on record and has not, and gives the name of
+    /// that record. `swept` is absent for an object that a watch tells of.
     pub async fn consider(
         &self,
         policy: &InForce,
         trigger: Trigger<'_>,
         served: &Served,
-        is_swept: bool,
-    ) {
+        swept: Option<&Swept>,
+    ) -> Option<String> {
         let (held, object, options) = (&*policy.held, trigger.object, &self.install.options);
         let (reference, maker) = (place::reference(object), Maker::of(object));
         let home =
             if served.plural == "namespaces" { &reference.name } else { &reference.namespace };
-        let Some(since) = held.survey.borrow().as_ref().map(|survey| survey.since) else { return };
+        let since = held.survey.borrow().as_ref().map(|survey| survey.since)?;
         if place::is_ending(object)
             || options.excluded_namespaces.iter().chain([&options.namespace]).any(|it| it == home)
         {
-            return;
+            return None;
         }
         let known = self.ledger.get(&record::name(&held.key, &reference.uid));
         let is_new = text_at(object, "/metadata/creationTimestamp")
@@ -244,7 +266,10 @@ impl Term<'_> {
                 && (is_new || duty.for_existing)
                 && !(duty.skips_own && maker.is_some())
                 && known.as_ref().is_none_or(|known| known.entry(&rule).is_none());
-            let is_wanted = adopted.is_some() || is_missed || duty.for_existing && is_swept;
+            let is_due =
+                |swept: &Swept| duty.upkeep.is_some() || !swept.covers(&served.to_string(), object);
+            let is_wanted =
+                adopted.is_some() || is_missed || duty.for_existing && swept.is_some_and(is_due);
             if !is_wanted || known.as_ref().is_some_and(|known| !known.lacks(&rule, &held.version))
             {
                 continue;
@@ -265,10 +290,13 @@ impl Term<'_> {
             }
             offer.status.rules.push(entry);
         }
-        if !offer.status.rules.is_empty() {
-            self.jobs.add(offer.job(), Duration::ZERO);
-            self.ledger.offer(offer);
+        if offer.status.rules.is_empty() {
+            return None;
         }
+        let name = offer.metadata.name.clone();
+        self.jobs.add(offer.job(), Duration::ZERO);
+        self.ledger.offer(offer);
+        Some(name)
     }
 }
 

@@ -72,7 +72,7 @@ pub fn outside(namespaces: &Value) -> Value {
 pub fn unless_sent_by(rules: &[Rule]) -> Value {
     let resources = rules.iter().filter_map(|rule| match &rule.reach {
         Reach::Write(write) => Some(format!("{}.{}", write.resource, write.group)),
-        Reach::Namespace(_) => None,
+        Reach::Namespace(_) | Reach::Moved(_) => None,
     });
     let exempt = format!(
         "request.operation in ['CREATE', 'UPDATE'] && request.?subResource.orValue('') == ''

@@ -13,10 +13,12 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::configuration::Configuration;
+use super::webhooks::{ADDRESSES, address};
 use crate::controllers::certificates::Pair;
 use crate::controllers::install::Install;
 use crate::controllers::replicas::Peers;
 use crate::controllers::{Latest, Trouble, latest};
+use crate::model::moves;
 use crate::model::vitals::PREVIEW_PATH;
 use crate::model::webhook_key::{Callers, WebhookKey};
 
@@ -25,7 +27,6 @@ const GRACE: Duration = Duration::from_secs(10);
 /// How long calls may go on failing after the first replica serves, until the Service has it.
 const ENDPOINTS_LAG: Duration = Duration::from_secs(10);
 const IDLE: Duration = Duration::from_millis(500);
-const ADDRESSES: [&str; 2] = ["/clientConfig/service/path", "/clientConfig/url"];
 
 /// The key to register, or none for bare paths.
 pub type Wanted = Option<WebhookKey>;
@@ -93,18 +94,17 @@ impl Keys {
 
 /// Of each webhook but that for previews, which has a key of its own.
 fn stored_keys(webhooks: &[Value]) -> impl Iterator<Item = Option<WebhookKey>> {
-    let address = |webhook| ADDRESSES.iter().find_map(|it| Value::pointer(webhook, it)?.as_str());
     let addresses = webhooks.iter().filter_map(address).filter(|it| !it.contains(PREVIEW_PATH));
     addresses.map(|address| Some(WebhookKey::split(address)?.1))
 }
 
-/// Takes the key out of a webhook's path.
+/// Takes the key out of a webhook's path, and any moves.
 fn strip_key(webhook: &mut Value) {
     for place in ADDRESSES {
         if let Some(Value::String(address)) = webhook.pointer_mut(place)
             && let Some((route, _)) = WebhookKey::split(address)
         {
-            *address = route.to_owned();
+            *address = route.split(moves::SEPARATOR).next().unwrap_or(route).to_owned();
         }
     }
 }

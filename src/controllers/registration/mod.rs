@@ -5,6 +5,7 @@
 //! registration waits until the API server has shown that it can reach usher.
 
 mod configuration;
+mod conversions;
 mod exemptions;
 mod key;
 mod needs;
@@ -12,7 +13,7 @@ mod preview;
 mod rules;
 mod webhooks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -23,8 +24,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use self::configuration::Configuration;
+use self::conversions::Versions;
 use self::needs::{Needed, Needs};
-use self::rules::Rule;
+use self::rules::{Reach, Rule};
 use self::webhooks::{PROBE_LABEL, Webhooks};
 use super::certificates::{Certificate, Pair, decode_bundle, encode_bundle, fingerprint};
 use super::install::Install;
@@ -33,7 +35,7 @@ use super::{Latest, Loaded, Trouble, latest};
 use crate::cluster::text_at;
 use crate::model::discovery::Discovery;
 use crate::model::policy::PolicyId;
-use crate::model::program::{HookClass, Phase};
+use crate::model::program::{HookClass, Phase, Program};
 use crate::model::share::Narrowing;
 use crate::model::vitals::PROBE_ANSWER;
 
@@ -186,15 +188,8 @@ impl Registrar {
         self.wanted.retain(|_, needed| needed.elapsed() < LINGER);
         let is_behind = registered.needs.all.iter().any(|rule| registered.since(rule).is_none());
         self.install.vitals.registration_behind.store(is_behind, Ordering::Relaxed);
-        // No request is answered before the first pass.
-        let is_first = self.registered.borrow().is_none();
-        for (policy, transit) in registered.loaded.snapshot.transits() {
-            if is_first && !registered.misroutes(policy)
-                || transit.started.elapsed() >= LINGER && registered.sends(policy)
-            {
-                transit.ended.store(true, Ordering::Relaxed);
-            }
-        }
+        self.follow_moves(&registered);
+        self.publish_conversions(&stored);
         let mut narrowings = registered.needs.narrowings.clone();
         let needs = Arc::clone(&registered.needs);
         self.registered.send_replace(Some(registered));
@@ -212,6 +207,52 @@ impl Registrar {
             self.refused = narrowing;
         }
         self.trouble.note(written)
+    }
+
+    /// Ends the transits that the stored registration has caught up with, and wants a move for each
+    /// program that is still in one.
+    fn follow_moves(&mut self, registered: &Registered) {
+        let snapshot = &registered.loaded.snapshot;
+        let moved = |program: &Program| {
+            Some(Rule { class: program.class, reach: Reach::Moved(program.id()?) })
+        };
+        let is_move = |rule: &Rule| matches!(rule.reach, Reach::Moved(_));
+        // No request is answered before the first pass.
+        let is_first = self.registered.borrow().is_none();
+        if is_first {
+            // The other replicas may still be in these transits.
+            let stored = registered.rules.keys().filter(|rule| is_move(rule));
+            self.wanted.extend(stored.map(|rule| (rule.clone(), Instant::now())));
+        }
+        for (program, transit) in snapshot.transits() {
+            if is_first && !registered.misroutes(&program.policy)
+                || transit.started.elapsed() >= LINGER && registered.sends(&program.policy)
+            {
+                transit.ended.store(true, Ordering::Relaxed);
+            } else {
+                self.wanted.extend(moved(program).map(|rule| (rule, Instant::now())));
+            }
+        }
+        if !self.wanted.keys().any(is_move) {
+            return;
+        }
+        // A move holds while its program is in that class, and no namesake is in another.
+        let current = BTreeSet::from_iter(snapshot.programs().iter().filter_map(moved));
+        let is_alone = |rule: &Rule| {
+            let others = HookClass::shared().filter(|class| *class != rule.class);
+            !others.into_iter().any(|class| current.contains(&Rule { class, ..rule.clone() }))
+        };
+        self.wanted.retain(|rule, _| !is_move(rule) || current.contains(rule) && is_alone(rule));
+    }
+
+    fn publish_conversions(&self, stored: &[Value]) {
+        let mut all = BTreeSet::new();
+        for class in HookClass::shared() {
+            let end = format!(".{}", webhooks::name(&self.install.options, class));
+            let own = stored.iter().filter(|webhook| text_at(webhook, "/name").ends_with(&end));
+            all.extend(own.flat_map(|webhook| conversions::read_all(class, webhook)));
+        }
+        self.install.vitals.conversions.store(Arc::new(Vec::from_iter(all)));
     }
 
     async fn observe(&mut self, stored: &[Value]) -> Option<Registered> {
@@ -275,7 +316,9 @@ impl Registrar {
     ) -> Result<(), String> {
         let install = &*self.install;
         let key = latest(&self.key).unwrap_or_default();
+        let discovery = self.resolved_by.clone().unwrap_or_default();
         let webhooks = Webhooks {
+            versions: &Versions::of(&discovery),
             key: Option::as_ref(&key),
             options: &install.options,
             ca_bundle,

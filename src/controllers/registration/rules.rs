@@ -6,8 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::webhooks::address;
 use crate::cluster::text_at;
 use crate::model::library::NAME_LABEL;
+use crate::model::moves::{Moves, ProgramId};
 use crate::model::program::HookClass;
 use crate::model::request::Operation;
 
@@ -27,6 +29,8 @@ pub enum Reach {
     Write(Write),
     /// One of those that a webhook of namespaced policies selects.
     Namespace(String),
+    /// A program that has come from another class.
+    Moved(ProgramId),
 }
 
 /// One operation on one resource.
@@ -43,7 +47,7 @@ pub struct Write {
 
 /// What one webhook is to be sent.
 pub struct Wanted<'w> {
-    writes: Vec<&'w Write>,
+    pub writes: Vec<&'w Write>,
     /// Absent for all.
     pub namespaces: Option<Vec<&'w str>>,
 }
@@ -62,6 +66,7 @@ impl<'w> Wanted<'w> {
             match &rule.reach {
                 Reach::Write(write) => writes.push(write),
                 Reach::Namespace(name) => namespaces.push(name.as_str()),
+                Reach::Moved(_) => {}
             }
         }
         Self {
@@ -72,14 +77,18 @@ impl<'w> Wanted<'w> {
 
     /// The `rules` of the webhook.
     pub fn rules(&self) -> Value {
+        self.exact_rules().unwrap_or_else(|| grouped(self.writes.iter().map(|it| it.widest())))
+    }
+
+    /// Absent where wildcards must stand in.
+    pub fn exact_rules(&self) -> Option<Value> {
         let exact =
             (self.writes.len() <= MAX_RULES).then(|| grouped(self.writes.iter().copied().cloned()));
-        let exact = exact.filter(|rules| rules.to_string().len() <= MAX_RULE_BYTES);
-        exact.unwrap_or_else(|| grouped(self.writes.iter().map(|write| write.widest())))
+        exact.filter(|rules| rules.to_string().len() <= MAX_RULE_BYTES)
     }
 }
 
-fn grouped(writes: impl Iterator<Item = Write>) -> Value {
+pub fn grouped(writes: impl Iterator<Item = Write>) -> Value {
     let mut operations = BTreeMap::<_, BTreeSet<_>>::new();
     for Write { group, version, namespaced, resource, operation } in writes {
         operations.entry((group, version, namespaced, resource)).or_default().insert(operation);
@@ -120,6 +129,7 @@ impl Rule {
         let reach = match &self.reach {
             Reach::Write(write) => Reach::Write(write.widest()),
             Reach::Namespace(_) => Reach::Namespace("*".to_owned()),
+            Reach::Moved(program) => Reach::Moved(*program),
         };
         Self { class: self.class, reach }
     }
@@ -132,6 +142,10 @@ impl Rule {
         let namespaces = listed.map_or(vec!["*"], |selector| words(selector, "/values").collect());
         let mut reaches: Vec<_> =
             namespaces.into_iter().map(|name| Reach::Namespace(name.to_owned())).collect();
+        if let Moves::Only(moves) = Moves::read(address(webhook).unwrap_or_default()) {
+            let own = moves.into_iter().filter(|(_, to)| *to == class);
+            reaches.extend(own.map(|(program, _)| Reach::Moved(program)));
+        }
         for rule in items(webhook, "/rules").filter(|rule| text_at(rule, "/scope") != "Cluster") {
             let namespaced = text_at(rule, "/scope") == "Namespaced";
             let versions = words(rule, "/apiGroups")

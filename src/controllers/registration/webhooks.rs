@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::conversions::{self, Versions};
 use super::exemptions;
-use super::rules::{Reach, Rule, Wanted};
+use super::rules::{Reach, Rule, Wanted, Write, grouped};
 use crate::controllers::install::{Options, overlay};
 use crate::model::library::NAME_LABEL;
+use crate::model::moves::Moves;
 use crate::model::program::{FailurePolicy, HookClass, Phase, Reinvocation};
 use crate::model::share::Narrowing;
 use crate::model::vitals::{PREVIEW_PATH, PROBE_PATH};
@@ -16,7 +18,16 @@ use crate::model::webhook_key::WebhookKey;
 /// The label of the Lease whose creation, in a dry run, calls the probe.
 pub const PROBE_LABEL: &str = "usher/probe";
 
+/// Where a webhook has its path or its URL.
+pub const ADDRESSES: [&str; 2] = ["/clientConfig/service/path", "/clientConfig/url"];
+
+pub fn address(webhook: &Value) -> Option<&str> {
+    ADDRESSES.iter().find_map(|place| webhook.pointer(place)?.as_str())
+}
+
+/// All that the webhooks are made from, besides their rules.
 pub struct Webhooks<'w> {
+    pub versions: &'w Versions<'w>,
     pub options: &'w Options,
     pub ca_bundle: &'w str,
     /// Absent while the paths must be bare.
@@ -51,11 +62,44 @@ impl Webhooks<'_> {
     /// One for each class that has rules, in the order in which mutations apply.
     pub fn of_phase<'r>(&self, phase: Phase, rules: impl Iterator<Item = &'r Rule>) -> Vec<Value> {
         let rules: Vec<_> = rules.filter(|rule| rule.class.phase == phase).collect();
+        let moves = rules.iter().filter_map(|rule| match rule.reach {
+            Reach::Moved(program) => Some((program, rule.class)),
+            Reach::Write(_) | Reach::Namespace(_) => None,
+        });
+        let moves = if self.key.is_some() { Moves::new(moves.collect()) } else { Moves::Untold };
         let classes = rules.chunk_by(|a, b| a.class == b.class);
-        classes.filter_map(|rules| Some(self.of_class(rules.first()?.class, rules))).collect()
+        let webhooks = classes
+            .filter_map(|rules| Some(self.in_each_version(rules.first()?.class, rules, &moves)));
+        webhooks.flatten().collect()
     }
 
-    fn of_class(&self, class: HookClass, rules: &[&Rule]) -> Value {
+    /// The webhook of a class, and one for each version that it cannot convert to itself.
+    fn in_each_version(&self, class: HookClass, rules: &[&Rule], moves: &Moves) -> Vec<Value> {
+        if class.own.is_some() {
+            return vec![self.of_class(class, rules, &Moves::Untold)];
+        }
+        let wanted = Wanted::new(rules);
+        let conversions = self.versions.conversions(&wanted.writes, wanted.exact_rules().is_none());
+        let as_written = conversions.values().flatten().map(|write| Rule {
+            class,
+            reach: Reach::Write(Write { version: "*".to_owned(), ..write.clone() }),
+        });
+        let as_written = Vec::from_iter(as_written);
+        let own =
+            self.of_class(class, &Vec::from_iter(rules.iter().copied().chain(&as_written)), moves);
+        let converting = conversions.into_iter().map(|(version, writes)| {
+            let mut webhook = own.clone();
+            if let Some(Value::Array(conditions)) = webhook.get_mut("matchConditions") {
+                conditions.insert(0, conversions::condition(&version));
+            }
+            let name = format!("{version}.{}", name(self.options, class));
+            overlay(&mut webhook, json!({"name": name, "rules": grouped(writes.into_iter())}));
+            webhook
+        });
+        [own.clone()].into_iter().chain(converting).collect()
+    }
+
+    fn of_class(&self, class: HookClass, rules: &[&Rule], moves: &Moves) -> Value {
         let options = self.options;
         // A built-in validator guards its own kind, which has no part in running the cluster.
         let others = options.excluded_namespaces.iter().filter(|_| class.own.is_none());
@@ -95,7 +139,7 @@ impl Webhooks<'_> {
             "namespaceSelector": if selectors.is_empty() { json!({}) } else { json!({"matchExpressions": selectors}) },
             "matchConditions": conditions,
         });
-        overlay(&mut webhook, self.call(&self.keyed(&class.path())));
+        overlay(&mut webhook, self.call(&self.keyed(&moves.path(&class.path()))));
         if let Some(selector) = narrowing.map(|it| &it.object_selector).filter(|it| !it.is_null()) {
             overlay(&mut webhook, json!({"objectSelector": selector}));
         }
@@ -130,7 +174,7 @@ impl Webhooks<'_> {
 
     fn for_policy_writes(&self, class: HookClass) -> Value {
         let unnarrowed = Webhooks { narrowings: &BTreeMap::new(), ..*self };
-        unnarrowed.of_class(class, &Vec::from_iter(self.of_policy_check))
+        unnarrowed.of_class(class, &Vec::from_iter(self.of_policy_check), &Moves::Untold)
     }
 
     /// It fails open, so that it blocks nothing, and so that the API server never tells a client of

@@ -106,7 +106,7 @@ impl Config {
         }
     }
 
-    fn leaves_out(&self, cx: &Context<'_>) -> Result<bool> {
+    fn filters_object(&self, cx: &Context<'_>) -> Result<bool> {
         let request = cx.request;
         let name =
             request.subject().at_path(&["metadata", "name"]).as_str().unwrap_or(request.name);
@@ -125,7 +125,22 @@ impl Config {
                 return Ok(true);
             }
         }
+        Ok(false)
+    }
+
+    fn excludes_user(&self, cx: &Context<'_>) -> Result<bool> {
         Ok(self.excluded.include(cx)? && !self.included.include(cx)?)
+    }
+
+    fn gate(&self, has_conditions: bool) -> Option<&Gate> {
+        let [with, without] = &self.gates;
+        if has_conditions { with } else { without }.as_ref()
+    }
+
+    /// Whether a request is left out for anything that its object does not tell.
+    pub fn excludes_sender(&self, cx: &Context<'_>, has_conditions: bool) -> Result<bool, Halt> {
+        Ok(self.excludes_user(cx).caught()? == Ok(true)
+            || !self.gate(has_conditions).map_or(Ok(true), |gate| gate.admits(cx))?)
     }
 }
 
@@ -166,18 +181,20 @@ impl Users {
 pub struct Door {
     config: Arc<Config>,
     has_conditions: bool,
+    /// Whether it is left to the program to ask [`Config::excludes_sender`].
+    admits_any_sender: bool,
 }
 
 impl Door {
     /// Upstream gives the ConfigMap's `matchConditions` only to a ClusterPolicy or a Policy that has
     /// none of its own.
     pub fn guard(config: &Arc<Config>, has_conditions: bool) -> Arc<dyn Guard> {
-        Arc::new(Self { config: Arc::clone(config), has_conditions })
+        Arc::new(Self { config: Arc::clone(config), has_conditions, admits_any_sender: false })
     }
 
-    fn gate(&self) -> Option<&Gate> {
-        let [with, without] = &self.config.gates;
-        if self.has_conditions { with } else { without }.as_ref()
+    /// For a program that must know of the writes of excluded senders too.
+    pub fn guard_of_objects(config: &Arc<Config>, has_conditions: bool) -> Arc<dyn Guard> {
+        Arc::new(Self { config: Arc::clone(config), has_conditions, admits_any_sender: true })
     }
 }
 
@@ -185,9 +202,11 @@ impl Guard for Door {
     /// A request that cannot be shown to be left out is not.
     fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt> {
         // What is on record has passed the gate when it was admitted.
-        let gate = self.gate().filter(|_| cx.focus.is_none_or(|it| it.rule.is_none()));
+        let gate = self.config.gate(self.has_conditions && !self.admits_any_sender);
+        let gate = gate.filter(|_| cx.focus.is_none_or(|it| it.rule.is_none()));
         let mark = cx.trace.mark();
-        let is_filtered = self.config.leaves_out(cx).caught()? == Ok(true);
+        let is_filtered = self.config.filters_object(cx).caught()? == Ok(true)
+            || !self.admits_any_sender && self.config.excludes_user(cx).caught()? == Ok(true);
         if !is_filtered && gate.map_or(Ok(true), |it| it.admits(cx))? {
             cx.trace.retract(mark);
             return Ok(true);
@@ -202,6 +221,6 @@ impl Guard for Door {
     }
 
     fn narrowing(&self) -> Option<&Narrowing> {
-        Some(&self.gate()?.narrowing)
+        Some(&self.config.gate(self.has_conditions)?.narrowing)
     }
 }

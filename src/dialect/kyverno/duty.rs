@@ -3,7 +3,7 @@
 use super::rule::{Effect, Variant};
 use crate::model::background::{Duty, Reads, Upkeep};
 use crate::model::json::Json;
-use crate::model::request::{Operation, Operations};
+use crate::model::request::Operation;
 use crate::model::spec::Field;
 
 /// It reports nothing: the rule's own compilation has found the mistakes.
@@ -29,7 +29,7 @@ pub fn read(spec: Json<'_>, rule: &Field<'_>, variant: &Variant, effect: &Effect
         server_side: is_on(spec.at("useServerSideApply")),
     });
 
-    let triggers = variant.matching.targets(Operations::WRITES);
+    let triggers = variant.matching.triggers();
     let leave_no_trace = triggers.iter().any(|target| {
         let has = |operation| target.operations.contains(operation);
         // Whatever selects Pods selects those too.

@@ -227,6 +227,18 @@ impl Dialect for Kyverno {
                 {
                     let action =
                         if stage == Stage::Idle { compiled.audit_action() } else { action };
+                    let has_conditions = compiled.conditions.is_empty();
+                    let notes_excluded = stage == Stage::Trigger
+                        && compiled.duties.iter().any(Duty::may_be_excluded);
+                    let guard = match (notes_excluded, has_conditions) {
+                        // Conditions still keep writes from a webhook that may fail closed.
+                        (true, _) => config::Door::guard_of_objects(
+                            &config,
+                            has_conditions && action == Action::Deny,
+                        ),
+                        (false, true) => Arc::clone(&common),
+                        (false, false) => Arc::clone(&own),
+                    };
                     programs.push(Program {
                         policy: Arc::clone(id),
                         companions: exceptions.iter().map(|it| Arc::clone(&it.id)).collect(),
@@ -237,11 +249,7 @@ impl Dialect for Kyverno {
                         ),
                         namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                         targets: Arc::clone(targets),
-                        guard: Some(Arc::clone(if compiled.conditions.is_empty() {
-                            &common
-                        } else {
-                            &own
-                        })),
+                        guard: Some(guard),
                         action,
                         evaluator: Box::new(Runner {
                             id: Arc::clone(id),
@@ -253,6 +261,7 @@ impl Dialect for Kyverno {
                             key: key.clone(),
                             leaves,
                             stage,
+                            notes_excluded,
                         }),
                     });
                 }

@@ -121,9 +121,11 @@ impl Rule {
     }
 
     pub fn targets(&self) -> impl Iterator<Item = Target> {
-        let unnamed =
-            if self.phase == Phase::Validate { Operations::ALL } else { Operations::WRITES };
-        self.variants.iter().flat_map(move |variant| variant.matching.targets(unnamed))
+        self.variants.iter().flat_map(|variant| match self.phase {
+            Phase::Mutate => variant.matching.targets(Operations::WRITES),
+            Phase::Validate => variant.matching.targets(Operations::ALL),
+            Phase::Background => variant.matching.triggers(),
+        })
     }
 
     fn read(field: &Field<'_>, key: &str, inherited: &FailureAction) -> Self {

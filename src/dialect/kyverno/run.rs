@@ -14,14 +14,14 @@ use super::validate::Validation;
 use super::variables::{Scope, Subject};
 use crate::expr::cel_policy::{Frame, Inputs, NO_VARIABLES};
 use crate::expr::pod_security::Exclusion;
-use crate::model::background::NOT_RUN;
+use crate::model::background::{Duty, NOT_RUN};
 use crate::model::budget::Halt;
 use crate::model::dialect::{Mode, Settings};
 use crate::model::json::Json;
 use crate::model::outcome::{Action, Outcome, Status};
 use crate::model::policy::PolicyId;
 use crate::model::program::{Context, Evaluate, FailurePolicy, Phase, Target};
-use crate::model::request::{Operation, Operations, Request};
+use crate::model::request::{Operation, Request};
 use crate::model::trace::{Kind, Step};
 
 pub const NOT_IN_ITSELF: &str = "a Namespace is not inside itself";
@@ -38,6 +38,9 @@ pub struct Runner {
     /// The requests that the policy's other program answers.
     pub leaves: Arc<[Target]>,
     pub stage: Stage,
+    /// Whether it sees the requests of senders whom the ConfigMap excludes. It defers the rules that
+    /// [may be excluded](Duty::may_be_excluded) as skipped, and runs nothing else.
+    pub notes_excluded: bool,
 }
 
 /// What a program does with rules of the background phase.
@@ -65,6 +68,42 @@ impl Stage {
 
 impl Evaluate for Runner {
     fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        if !self.notes_excluded
+            || !self.config.excludes_sender(cx, self.policy.conditions.is_empty())?
+        {
+            return self.run_rules(cx, outcomes);
+        }
+        let mut found = Vec::new();
+        self.run_rules(cx, &mut found)?;
+        let is_noted = |outcome: &Outcome<'_>| {
+            let is_its = |duty: &Duty| *duty.rule == *outcome.rule && duty.may_be_excluded();
+            outcome.deferred && self.policy.duties.iter().any(is_its)
+        };
+        let skipped = |outcome| Outcome { status: Status::Skip, action: Action::Audit, ..outcome };
+        outcomes.extend(found.into_iter().filter(is_noted).map(skipped));
+        Ok(())
+    }
+
+    fn heeds_unread(&self) -> bool {
+        self.phase == Phase::Validate
+    }
+
+    fn finds_triggers(&self) -> bool {
+        self.stage == Stage::Trigger
+    }
+
+    fn aims<'r>(&'r self) -> Vec<(&'r str, Vec<Target>)> {
+        let aim = |rule: &'r Rule| Some((&*rule.variants.first()?.name, rule.targets().collect()));
+        self.policy.rules_of(self.phase).filter_map(aim).collect()
+    }
+}
+
+impl Runner {
+    fn run_rules<'a>(
         &'a self,
         cx: &Context<'a>,
         outcomes: &mut Vec<Outcome<'a>>,
@@ -118,11 +157,7 @@ impl Evaluate for Runner {
                 let mark = cx.trace.mark();
                 // A deletion is a trigger only for a rule that names it.
                 if self.phase == Phase::Background
-                    && !variant
-                        .matching
-                        .targets(Operations::WRITES)
-                        .iter()
-                        .any(|it| it.admits(cx.request))
+                    && !variant.matching.triggers().iter().any(|it| it.admits(cx.request))
                 {
                     continue;
                 }
@@ -178,17 +213,6 @@ impl Evaluate for Runner {
         Ok(())
     }
 
-    fn heeds_unread(&self) -> bool {
-        self.phase == Phase::Validate
-    }
-
-    fn aims<'r>(&'r self) -> Vec<(&'r str, Vec<Target>)> {
-        let aim = |rule: &'r Rule| Some((&*rule.variants.first()?.name, rule.targets().collect()));
-        self.policy.rules_of(self.phase).filter_map(aim).collect()
-    }
-}
-
-impl Runner {
     fn outcome<'a>(
         &'a self,
         cx: &Context<'a>,

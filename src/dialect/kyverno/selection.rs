@@ -14,6 +14,9 @@ use crate::model::request::{Operation, Operations};
 use crate::model::spec::Field;
 use crate::model::trace::{Kind, Step};
 
+/// The subresources that are requested with CONNECT.
+const CONNECTED: [&str; 4] = ["attach", "exec", "portforward", "proxy"];
+
 #[derive(Clone, Default)]
 pub struct Selection {
     pub filters: Vec<Filter>,
@@ -142,6 +145,20 @@ impl Selection {
             );
         }
         targets
+    }
+
+    /// The targets of a rule that generates or changes other objects. Without `operations` it is
+    /// for writes, and for connections to the subresources that it names.
+    pub fn triggers(&self) -> Vec<Target> {
+        let names_kinds =
+            self.filters.iter().all(|filter| !filter.kinds.is_empty()) || self.needs_all;
+        let with_connect = [Operation::Create, Operation::Update, Operation::Connect];
+        let connecting = self.targets(with_connect.into_iter().collect());
+        let choose = |(writing, connecting): (Target, Target)| {
+            let connects = CONNECTED.iter().any(|name| writing.subresource.admits(name));
+            if connects && names_kinds { connecting } else { writing }
+        };
+        self.targets(Operations::WRITES).into_iter().zip(connecting).map(choose).collect()
     }
 
     pub fn matches(&self, candidate: &Candidate<'_, '_>, role: Role) -> Result<bool> {

@@ -75,8 +75,9 @@ impl Needed {
         let mut optional = match objects.usage {
             // For a scan.
             Usage::Match => vec!["get", "list"],
-            // To see changes at once.
+            // To see changes at once, and a trigger that is gone.
             Usage::Trigger { .. } if upkeep.is_some() => vec!["list", "watch"],
+            Usage::Trigger { .. } => vec!["watch"],
             _ if is_synchronized => vec!["list", "watch"],
             _ => Vec::new(),
         };

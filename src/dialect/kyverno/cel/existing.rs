@@ -104,6 +104,10 @@ pub struct ExistingRunner {
 }
 
 impl Evaluate for ExistingRunner {
+    fn finds_triggers(&self) -> bool {
+        self.stage == Stage::Trigger
+    }
+
     fn evaluate<'a>(
         &'a self,
         cx: &Context<'a>,

@@ -6,6 +6,7 @@ mod background;
 mod callers;
 mod certificates;
 mod chart;
+mod classes;
 mod disruptions;
 mod fairness;
 mod glass;

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::{for_teams, generating, map, settings_rule, team};
 use crate::cluster::installed::installed;
-use crate::support::api::path;
+use crate::support::api::{namespace, path};
 use crate::support::kyverno::{cluster_policy, config_map, yaml};
+use crate::support::wait;
 
 fn on_maps(matching: &str, name: &str) -> Value {
     yaml(&format!(
@@ -97,7 +98,7 @@ async fn labels_alone_neither_stand_for_a_user_nor_doom_a_copy() {
             "generate.kyverno.io/rule-name": rule,
             "generate.kyverno.io/trigger-uid": shop["metadata"]["uid"],
         });
-        it.create(&object).await
+        it.create_as_kyverno(&object).await
     };
     let for_alice = |name: &str| {
         let mut rule = settings_rule();
@@ -124,4 +125,77 @@ async fn labels_alone_neither_stand_for_a_user_nor_doom_a_copy() {
     it.until_requests(&[]).await;
     assert_eq!(it.items("/api/v1/namespaces/shop/configmaps").await.len(), 2);
     assert_eq!((it.get(&path(&copy)).await, it.get(&path(&decoy)).await), (copy, decoy));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_object_that_a_user_has_labelled_is_neither_changed_nor_deleted() {
+    let Some(it) = installed("").await else { return };
+    let _usher = it.replica().await;
+    it.grant("configmaps").await;
+    let labelled = async |namespace: &Value| {
+        let name = namespace["metadata"]["name"].as_str().unwrap();
+        let mut object = config_map(name, "settings", json!({"team": "mine"}));
+        object["metadata"]["labels"] = json!({
+            "app.kubernetes.io/managed-by": "kyverno",
+            "generate.kyverno.io/policy-name": "teams",
+            "generate.kyverno.io/rule-name": "settings",
+            "generate.kyverno.io/trigger-uid": namespace["metadata"]["uid"],
+        });
+        it.create(&object).await
+    };
+    let before = labelled(&team(&it, "before").await).await;
+    let teams = generating("teams", &[settings_rule()]);
+    it.enforce(&teams).await;
+    let after = labelled(&it.create(&namespace("after", json!({}))).await).await;
+    for name in ["before", "after"] {
+        it.patch(
+            &format!("/api/v1/namespaces/{name}"),
+            json!({"metadata": {"labels": {"team": "b"}}}),
+        )
+        .await;
+    }
+    let failed = it.until_requests(&["after Failed", "before Failed"]).await;
+    assert!(
+        failed[0]["status"]["message"].to_string().contains("this policy has not generated it")
+    );
+    it.delete(&path(&teams)).await;
+    it.until_requests(&[]).await;
+    assert_eq!((it.get(&path(&before)).await, it.get(&path(&after)).await), (before, after));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_write_of_an_excluded_user_is_no_trigger() {
+    let Some(it) = installed("").await else { return };
+    it.plane.create_namespace("kyverno").await;
+    let conditions =
+        json!([{"name": "not-carol", "expression": "request.userInfo.username != 'carol'"}]);
+    let excluding = json!({"excludeUsernames": "bob", "matchConditions": conditions.to_string()});
+    it.create(&config_map("kyverno", "kyverno", excluding)).await;
+    let usher = it.replica().await;
+    it.grant("configmaps").await;
+    let policy = cluster_policy("copies", on_maps("", "for-{{request.object.metadata.name}}"));
+    it.enforce(&policy).await;
+    // The leader looks for missed triggers among those of a later second than the policy.
+    let stored = it.get(&path(&policy)).await["metadata"]["creationTimestamp"].clone();
+    wait::until("the next second", async || {
+        let probe = it.plane.kubectl.dry_run(&config_map("default", "now", json!({}))).await.json();
+        probe["metadata"]["creationTimestamp"] != stored
+    })
+    .await;
+    for user in ["bob", "carol", "dave"] {
+        let create = format!("--as={user} --as-group=system:masters create configmap t-{user}");
+        it.plane.kubectl.run(&create).await.succeeds();
+    }
+    let all = ["t-bob Completed", "t-carol Completed", "t-dave Completed"];
+    it.until_requests(&all).await;
+
+    usher.process.signal("TERM");
+    let _usher = it.replica().await;
+    it.delete(&map("default", "for-t-dave")).await;
+    it.until_field(&map("default", "for-t-dave"), "/data/a", "b").await;
+    it.until_requests(&all).await;
+    assert_eq!(it.items("/api/v1/namespaces/default/configmaps").await.len(), 4);
+
+    it.patch(&map("default", "t-bob"), json!({"data": {"by": "admin"}})).await;
+    it.until_field(&map("default", "for-t-bob"), "/data/a", "b").await;
 }

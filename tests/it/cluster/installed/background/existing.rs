@@ -7,6 +7,7 @@ use super::{map, refuse_records, secret};
 use crate::cluster::installed::installed;
 use crate::support::api::path;
 use crate::support::kyverno::{cluster_policy, config_map, deployment, pod, yaml};
+use crate::support::wait;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_deletion_is_on_record_before_it_is_allowed_and_counts_only_if_it_happens() {
@@ -115,4 +116,52 @@ async fn each_trigger_changes_each_target_once() {
     let changed = it.patch(&path(&trigger), json!({"stringData": {"key": "c"}})).await;
     it.until_field(&map("default", "open"), "/metadata/labels/after", "trigger").await;
     assert_eq!(changed["metadata"].get("labels"), None);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_new_leader_changes_objects_only_for_the_triggers_that_were_missed() {
+    let Some(it) = installed("").await else { return };
+    let mut usher = it.replica().await;
+    it.grant("configmaps,secrets").await;
+    it.create(&config_map("default", "log", json!({"log": ""}))).await;
+    it.create(&secret("default", "existing", "a")).await;
+    let mut appending = cluster_policy(
+        "append",
+        yaml(
+            "{match: {resources: {kinds: [Secret], namespaces: [default]}}, mutate: {mutateExistingOnPolicyUpdate: true,
+               targets: [{apiVersion: v1, kind: ConfigMap, namespace: default, name: log}],
+               patchStrategicMerge: {data: {log: '{{target.data.log}}{{request.object.metadata.name}} '}}}}",
+        ),
+    );
+    let until_log = async |expected: &str| {
+        it.until_field(&map("default", "log"), "/data/log", expected).await;
+        it.until_requests(&[]).await;
+        assert_eq!(it.get(&map("default", "log")).await["data"]["log"], expected);
+    };
+    it.enforce(&appending).await;
+    until_log("existing ").await;
+    let mut last = it.create(&secret("default", "admitted", "a")).await;
+    let mut expected = "existing admitted ".to_owned();
+    until_log(&expected).await;
+
+    for name in ["missed", "missed-too"] {
+        usher.process.signal("TERM");
+        usher.process.wait_for_exit().await;
+        wait::until("the next second", async || {
+            let probe = it.plane.kubectl.dry_run(&secret("default", "now", "a")).await.json();
+            probe["metadata"]["creationTimestamp"] != last["metadata"]["creationTimestamp"]
+        })
+        .await;
+        last = it.create(&secret("default", name, "a")).await;
+        usher = it.replica().await;
+        expected += &format!("{name} ");
+        until_log(&expected).await;
+    }
+
+    appending["spec"]["rules"][0]["match"]["resources"]["names"] = json!(["existing"]);
+    it.enforce(&appending).await;
+    until_log(&format!("{expected}existing ")).await;
+    it.delete(&path(&appending)).await;
+    let leases = "/apis/coordination.k8s.io/v1/namespaces/usher/leases?labelSelector=usher/swept";
+    it.until_field(leases, "/items", json!([])).await;
 }

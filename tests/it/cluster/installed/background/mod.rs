@@ -2,11 +2,13 @@
 //!
 //! That something has not happened is asserted once the GenerateRequests say that all is done.
 
+mod brief;
 mod evidence;
 mod existing;
 mod floods;
 mod safety;
 mod sealed;
+mod subresources;
 mod sync;
 
 use serde_json::{Value, json};

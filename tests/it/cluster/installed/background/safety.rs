@@ -28,7 +28,7 @@ async fn objects_stay_unless_their_own_rule_or_trigger_takes_them() {
             "generate.kyverno.io/rule-name": rule,
             "generate.kyverno.io/trigger-uid": shop["metadata"]["uid"],
         });
-        it.create(&object).await
+        it.create_as_kyverno(&object).await
     };
     let (stale, password) = (
         left("settings", json!({"team": "old"})).await,

@@ -77,7 +77,11 @@ async fn nothing_gets_through_is_patched_twice_or_is_lost() {
     );
     generated["metadata"]["labels"]["generate.kyverno.io/trigger-uid"] =
         shop["metadata"]["uid"].clone();
-    plane.kubectl.submit("create", &generated).await.succeeds();
+    plane
+        .kubectl
+        .submit("create --field-manager=background-controller", &generated)
+        .await
+        .succeeds();
     let kyverno =
         Usher::launch().args(["--kubeconfig"]).args([&plane.kubectl.kubeconfig]).start().await;
     plane.kubectl.apply(&configurations(&kyverno)).await.succeeds();

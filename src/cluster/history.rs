@@ -1,0 +1,79 @@
+//! Reads the recent versions of one object, also of one that is gone.
+//!
+//! An API server keeps the changes of at least the last 75 seconds, and replays them to a watch.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::list_watch::ListWatch;
+use super::{ApiError, Change, Cluster, Selection};
+use crate::model::json::OwnedJson;
+
+/// A watch does not tell where the past ends. It has ended once the server is silent for this long.
+const SILENCE: Duration = Duration::from_millis(200);
+/// For the server to start answering.
+const START: Duration = Duration::from_secs(10);
+const MAX_BYTES: usize = 16 << 20;
+
+/// The changes that one watch has told of.
+#[derive(Default)]
+struct Replay {
+    versions: Vec<OwnedJson>,
+    bytes: usize,
+    has_started: bool,
+}
+
+impl Cluster {
+    /// The versions of the selected objects after the resource version `after`, or after the oldest
+    /// that the server still has. A deletion counts as one. They come in order, up to 16 MiB.
+    pub async fn history(
+        &self,
+        selection: &Selection,
+        after: &str,
+    ) -> Result<Vec<OwnedJson>, ApiError> {
+        let mut replayed = self.replay(selection, after).await;
+        // The oldest version may move on between two requests.
+        for _ in 0..3 {
+            let Some(oldest) = replayed.as_ref().err().and_then(oldest_version) else { break };
+            replayed = self.replay(selection, &oldest).await;
+        }
+        replayed
+    }
+
+    async fn replay(&self, selection: &Selection, after: &str) -> Result<Vec<OwnedJson>, ApiError> {
+        let (replay, heard) = (Mutex::new(Replay::default()), Notify::new());
+        let replay = || replay.lock().unwrap_or_else(PoisonError::into_inner);
+        let report = |change| {
+            let mut replay = replay();
+            replay.has_started = true;
+            if let Change::Applied(object) | Change::Deleted(object) = change {
+                replay.bytes += object.bytes();
+                replay.versions.push(object);
+            }
+            heard.notify_one();
+            async {}
+        };
+        let silence = async {
+            let mut patience = START;
+            while timeout(patience, heard.notified()).await.is_ok() && replay().bytes < MAX_BYTES {
+                patience = SILENCE;
+            }
+        };
+        let mut watch = ListWatch::new(self, selection);
+        tokio::select! {
+            ended = watch.watch(after, &report) => ended?,
+            () = silence => {}
+        }
+        let Replay { versions, has_started, .. } = std::mem::take(&mut *replay());
+        has_started.then_some(versions).ok_or_else(|| "the watch did not start".to_owned().into())
+    }
+}
+
+/// From the server's `too old resource version: 1 (4711)`.
+fn oldest_version(error: &ApiError) -> Option<String> {
+    let (_, rest) = error.message.split_once("too old resource version: ")?;
+    Some(rest.split_once('(')?.1.split_once(')')?.0.to_owned())
+}

@@ -1,0 +1,132 @@
+//! Remembers for which triggers a policy has changed existing objects, so that the next leader does
+//! not do it again. A patch that appends would append again.
+//!
+//! Until a [`Swept`] covers a trigger, the trigger's record stays and says that it is done.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Term;
+use super::generated::APPLIER;
+use super::policies::Held;
+use crate::cluster::{ApiError, text_at};
+use crate::controllers::digest;
+use crate::controllers::install::overlay;
+use crate::model::background::Duty;
+
+/// The label of the Leases, and the annotation that holds a [`Swept`].
+const KEY: &str = "usher/swept";
+
+/// How far the rules of one policy have been run for the objects that exist. A Lease holds it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Swept {
+    /// Of the policy.
+    version: String,
+    /// When they were last run for all objects of the `resources`, in seconds since 1970.
+    started: i64,
+    pub resources: BTreeSet<String>,
+    /// They have been run for each trigger that was last written by then. See [`written_at`].
+    pub until: i64,
+}
+
+impl Swept {
+    /// For how long ago the rules were run for all objects.
+    pub fn age(&self) -> Duration {
+        Duration::from_secs((Timestamp::now().as_second() - self.started).try_into().unwrap_or(0))
+    }
+
+    pub fn covers(&self, resource: &str, trigger: &Value) -> bool {
+        self.resources.contains(resource) && written_at(trigger) <= self.until
+    }
+}
+
+impl Duty {
+    pub(super) fn mutates_for_existing(&self) -> bool {
+        self.for_existing && self.upkeep.is_none()
+    }
+}
+
+/// When somebody other than usher last wrote the main resource, by the API server's clock.
+pub fn written_at(object: &Value) -> i64 {
+    let writes = object.pointer("/metadata/managedFields").and_then(Value::as_array);
+    let writes = writes.into_iter().flatten().filter(|write| {
+        text_at(write, "/subresource").is_empty()
+            && !["usher", APPLIER].contains(&text_at(write, "/manager"))
+    });
+    let times = writes.map(|write| text_at(write, "/time"));
+    let times = times.chain([text_at(object, "/metadata/creationTimestamp")]);
+    times.filter_map(|time| time.parse().ok()).map(Timestamp::as_second).max().unwrap_or(0)
+}
+
+impl Term<'_> {
+    fn lease_name(&self, policy: &str) -> String {
+        format!("{}-swept-{:016x}", self.install.options.name, digest(policy.as_bytes()))
+    }
+
+    /// What is stored for this version of the policy, unless it is older than `interval`.
+    pub async fn read_swept(&self, held: &Held, interval: Duration) -> Result<Swept, ApiError> {
+        let leases = self.install.leases();
+        let lease = self.install.cluster.find(&leases, &self.lease_name(&held.key)).await?;
+        let lease = lease.unwrap_or_default();
+        let text = lease.pointer("/metadata/annotations").and_then(|it| it.get(KEY)?.as_str());
+        let stored: Option<Swept> = text.and_then(|text| serde_json::from_str(text).ok());
+        let version = format!("{} {:016x}", held.version, held.policy.id.profile.version);
+        let current = stored.filter(|it| it.version == version && it.age() < interval);
+        let started = Timestamp::now().as_second();
+        Ok(current.unwrap_or(Swept { version, started, ..Swept::default() }))
+    }
+
+    pub async fn write_swept(&self, held: &Held, swept: &Swept) -> Result<(), ApiError> {
+        let (install, name) = (self.install, self.lease_name(&held.key));
+        let annotations = json!({"metadata": {"annotations": {KEY: json!(swept).to_string()}}});
+        let written = match install.cluster.find(&install.leases(), &name).await? {
+            Some(mut lease) => {
+                overlay(&mut lease, annotations);
+                install.cluster.update(&install.leases(), &lease).await
+            }
+            None => {
+                let owners = install.metadata(&name).await?.get("ownerReferences").cloned();
+                let labels = json!({KEY: install.options.name});
+                let mut lease = json!({"metadata": {"name": name, "labels": labels, "ownerReferences": owners}});
+                overlay(&mut lease, annotations);
+                install.cluster.create(&install.leases(), &lease).await
+            }
+        };
+        written.map(drop)
+    }
+
+    /// Whether the record of a trigger that is done may go. False while a sweep runs.
+    pub async fn cover(&self, held: &Held, trigger: &Value) -> Result<bool, ApiError> {
+        if !self.ledger.is_stored() {
+            return Ok(true);
+        }
+        let mut known = held.swept.lock().await;
+        let Some(swept) = &mut *known else { return Ok(false) };
+        if written_at(trigger) > swept.until {
+            let later = Swept { until: written_at(trigger), ..swept.clone() };
+            self.write_swept(held, &later).await?;
+            *swept = later;
+        }
+        Ok(true)
+    }
+
+    /// Deletes the Lease of each policy that is gone, or has no such rule any more.
+    pub async fn delete_stray_leases(&self) -> Result<(), ApiError> {
+        let label = format!("{KEY}={}", self.install.options.name);
+        let mut names = Vec::new();
+        let note = async |lease: Value| names.push(text_at(&lease, "/metadata/name").to_owned());
+        self.list(self.install.leases(), "Lease", &label, note).await?;
+        let mut policies = self.policies.all();
+        policies.retain(|it| it.held.duties().iter().any(Duty::mutates_for_existing));
+        let needed = BTreeSet::from_iter(policies.iter().map(|it| self.lease_name(&it.held.key)));
+        for name in names.iter().filter(|name| !needed.contains(*name)) {
+            self.install.cluster.delete_named(&self.install.leases(), name).await?;
+        }
+        Ok(())
+    }
+}
