@@ -49,6 +49,9 @@ impl AuthorCheck<'_> {
         };
         let required = if self.user.at("groups").items().contains(&Json::String(SUPERUSERS)) {
             service_calls(policy, self.others)
+        } else if policy.past_limit.is_some() {
+            // Only its outline is compiled now. All of it will run once its namespace has room.
+            return unchecked(&policy.breakage().unwrap_or_default());
         } else {
             match requirements(policy, self.others, self.lookup)? {
                 Ok(required) => required,

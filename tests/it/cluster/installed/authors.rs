@@ -279,3 +279,24 @@ async fn a_label_that_kyvernos_config_map_leaves_out_does_not_hide_a_policy() {
     policy["metadata"]["labels"] = json!({"skip": "yes"});
     until_refused(&it, &policy, mistake).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_full_namespace_does_not_hide_a_lookup_while_kyverno_still_validates() {
+    let Some(it) = with_tenant("--set takeover.validation=false").await else { return };
+    let _usher = it.run(it.pod().args(["--namespace-policy-mib", "1"])).await;
+    // An outline leaves out so long a path.
+    let padded = reading(&SECRET.replace("/db", &format!("/db?a={}", "a".repeat(100_000))));
+    let mut filler = triggered("validate: {deny: {}}");
+    filler["spec"]["rules"][0]["validate"]["message"] = "a".repeat(200_000).into();
+    let mistake =
+        "spec.rules[0].context[0].apiCall: ann may not get secrets named db in the namespace shop";
+    until_refused(&it, &reading(SECRET), mistake).await;
+    it.create(&filler).await;
+    wait::until_ok("the refusal", async || {
+        let output = try_as_ann(&it, &padded).await;
+        let expected =
+            "rights of ann: the policy does not compile: the policy is past the limit of 1 MiB";
+        if output.stderr.contains(expected) { Ok(()) } else { Err(format!("{output:?}")) }
+    })
+    .await;
+}
