@@ -42,7 +42,14 @@ pub async fn run(slot: &Slot, caller: &Caller, bytes: &Quota) {
         }
         if cause != logged {
             let cache = name(&slot.source);
-            tracing::warn!(cache, cause, "cannot keep a cache; each request makes its own call");
+            // A policy's variables may have put Secret data into a call, and the server quotes it.
+            // The request's own call gives the cause, where the redactor sees it.
+            let shown = (!matches!(slot.source, Source::Call(..))).then_some(&*cause);
+            tracing::warn!(
+                cache,
+                cause = shown,
+                "cannot keep a cache; each request makes its own call"
+            );
             logged = cause;
         }
         sleep(backoff.next_pause()).await;

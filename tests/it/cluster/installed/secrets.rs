@@ -99,3 +99,31 @@ async fn a_secret_that_is_looked_up_is_in_no_denial_report_event_status_or_log()
         assert_no_leak(&log);
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_shared_call_that_fails_leaves_no_secret_in_the_log() {
+    let Some(it) = installed("").await else { return };
+    let kubectl = &it.plane.kubectl;
+    it.plane.create_namespace("shop").await;
+    kubectl
+        .run(&format!("create secret generic db -n shop --from-literal=pw={PASSWORD}"))
+        .await
+        .succeeds();
+    it.plane.install_own_crds(&["kyverno.io"]).await;
+    let usher = it.replica().await;
+    it.grant("configmaps,secrets").await;
+    let entry = "{apiVersion: kyverno.io/v2, kind: GlobalContextEntry, metadata: {name: named},
+        spec: {apiCall: {urlPath: '/api/v1/namespaces/shop/configmaps/{{ pw }}'}}}";
+    it.store(&yaml(entry)).await;
+    let rule = "validate: {deny: {conditions: [{key: '{{ it }}', operator: Equals, value: a}]}}";
+    let mut policy = with_lookup("shared", rule);
+    let context = policy["spec"]["rules"][0]["context"].as_array_mut().unwrap();
+    context.push(yaml("{name: it, globalReference: {name: named}}"));
+    it.enforce(&policy).await;
+    wait::until("the call", async || {
+        kubectl.dry_run(&config_map("shop", "a", json!({}))).await.stderr.contains("[redacted]")
+    })
+    .await;
+    usher.process.wait_for_line(&["cannot keep a cache", "shared call"]).await;
+    assert_no_leak(&usher.process.output());
+}
