@@ -136,6 +136,25 @@ impl Redactor {
         self.write(|known| known.leaves(&[value]).iter().for_each(|leaf| known.add_leaf(leaf)));
     }
 
+    /// Call this before `value` is copied to where an error may quote it. Its secret keys and
+    /// annotations, which are otherwise known only by their addresses, are sought from then on.
+    #[inline]
+    pub fn expect_copies<'a>(&self, value: impl Traversable<'a>) {
+        if !self.is_active() {
+            return;
+        }
+        self.write(|known| {
+            for leaf in known.leaves(&[value]) {
+                if let Leaf::Text(text) | Leaf::Key(text) = leaf
+                    && known.has_address(text.as_bytes())
+                    && known.has_unsought(text)
+                {
+                    known.add_text(text);
+                }
+            }
+        });
+    }
+
     /// Whether `text` is a secret value or was computed from one, and does not merely resemble one.
     #[inline]
     pub fn is_derived(&self, text: &str) -> bool {

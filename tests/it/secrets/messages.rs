@@ -92,6 +92,10 @@ async fn each_part_of_a_rule_is_covered() {
         {context: [{name: c, configMap: {namespace: shop, name: '{{ truncate(pw, `4`) }}'}}], validate: {deny: {conditions: [{key: '{{ c }}', operator: Equals, value: a}]}}} => configmap shop/[redacted]
         {validate: {pattern: {spec: {'{{ truncate(pw, `5`) }}': a}}}} => /spec/[redacted]/
         {validate: {pattern: {metadata: {^(none): [{}], name: '{{ truncate(pw, `1`) }}'}}}} => does not match [redacted]
+        {context: [{name: c, configMap: {namespace: shop, name: '{{ keys(parse_json(base64_decode(s.data.doc)))[0] }}'}}], validate: {deny: {conditions: [{key: '{{ c }}', operator: Equals, value: a}]}}} => configmap shop/[redacted]
+        {context: [{name: g, globalReference: {name: "{{ replace_all(pw, ':', '.') }}"}}], validate: {deny: {conditions: [{key: '{{ g }}', operator: Equals, value: a}]}}} => key=[redacted]
+        {validate: {pattern: {spec: '{{ parse_json(base64_decode(s.data.doc)) }}'}}} => /spec/[redacted]/
+        {validate: {pattern: {spec: {'{{ s.metadata.annotations.former }}': a}}}} => /spec/[redacted]/
         {validate: {foreach: [{list: "split(pw, '')", deny: {}}], message: 'has {{ element }}.'}} => has [redacted]."#;
     assert_denials(rows, |name, rule| with_lookup(name, yaml(rule))).await;
 }

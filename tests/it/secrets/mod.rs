@@ -16,6 +16,7 @@ use crate::support::usher::Usher;
 
 /// They differ in each letter and digit, and none of their letters is in usher's own words.
 const PASSWORDS: [&str; 2] = ["QZ7XJ:Ж9QW/ZXQ", "WY5KV:Ю4YK/VWY"];
+const FORMER_PASSWORDS: [&str; 2] = ["JJXQZ", "KKVWY"];
 const PINS: [&str; 2] = ["8675309", "4912846"];
 
 const LOOKUP: &str = "[{name: s, apiCall: {urlPath: /api/v1/namespaces/shop/secrets/db}},
@@ -28,7 +29,9 @@ fn secret(variant: usize) -> Value {
     let data =
         [("pw", PASSWORDS[variant]), ("pin", PINS[variant]), ("doc", &document), ("user", "admin")];
     let data = Value::from_iter(data.map(|(key, value)| (key, BASE64_STANDARD.encode(value))));
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "shop", "name": "db"}, "data": data})
+    let annotations = json!({"former": FORMER_PASSWORDS[variant]});
+    let metadata = json!({"namespace": "shop", "name": "db", "annotations": annotations});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
 }
 
 /// A ClusterPolicy for the Pod `name`, whose rule has the Secret as `s` and its password as `pw`.

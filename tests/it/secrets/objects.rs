@@ -113,6 +113,29 @@ fn the_commands_show_the_same_for_any_secret() {
     }
 }
 
+#[test]
+fn the_parts_of_an_image_and_a_number_in_a_label_are_redacted() {
+    let image = r#"mutate: {patchStrategicMerge: {spec: {containers: [
+        {(name): '*', image: "{{ to_lower(truncate(pw, `5`)) }}/app:{{ base64_decode(s.data.pin) }}"}]}}}"#;
+    let telling = "validate: {message: 'from {{ images.containers.*.path }}', deny: {}}";
+    let label = "generate: {apiVersion: v1, kind: ConfigMap, namespace: shop, name: copy,
+        data: {metadata: {labels: {a: '{{ to_number(truncate(base64_decode(s.data.pin), `2`)) }}'}}}}";
+    let policies = [("a", image), ("b", telling), ("c", label)].map(|(name, rule)| {
+        let mut policy = with_lookup("app", yaml(rule));
+        policy["metadata"]["name"] = name.into();
+        policy["spec"]["validationFailureAction"] = "Audit".into();
+        policy
+    });
+    let [first, second] = [0, 1].map(|variant| {
+        let documents = json!([&policies[..], &[secret(variant)]].concat());
+        let scratch = Scratch::new().file("p.yaml", documents.to_string());
+        let scratch = scratch.file("r.yaml", pod("shop", "app").to_string());
+        scratch.run("explain p.yaml -r r.yaml").stdout
+    });
+    assert!(first.contains(r#"from ["[redacted]"]"#) && first.contains("copy"), "{first}");
+    assert_eq!(first, second);
+}
+
 #[tokio::test]
 async fn a_former_value_in_an_annotation_is_in_no_line_and_a_replay_says_what_it_lacks() {
     let for_secrets = |name, validate: &str| {

@@ -106,6 +106,9 @@ impl Globals {
     /// `reference` is the name of an entry, or `name.projection`.
     pub fn get<'a>(&'a self, scope: &Scope<'_, 'a>, reference: &str) -> Result<Json<'a>> {
         let (name, projection) = reference.split_once('.').unwrap_or((reference, ""));
+        for part in [name, projection] {
+            scope.cx().redactor.derive(&[Json::String(reference)], Json::String(part));
+        }
         self.project(scope, name, projection)
     }
 

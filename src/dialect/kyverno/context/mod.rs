@@ -245,7 +245,10 @@ fn config_map<'a>(
     let (cx, confined_to) = (scope.cx(), scope.subject.confined_to);
     let templated = namespace.literal().is_none() || name.literal().is_none();
     let text = |template: &'a Template| match template.value(scope)? {
-        Json::String(text) => Result::<_>::Ok(text),
+        Json::String(text) => {
+            cx.redactor.expect_copies(Json::String(text));
+            Result::<_>::Ok(text)
+        }
         other => Err(format!("expected string, got {}", other.type_name()).into()),
     };
     let name = text(name)?;

@@ -303,6 +303,7 @@ fn place<'a>(
     for (key, value) in body.at_path(&["metadata", "labels"]).members() {
         if matches!(value, Json::Int(_) | Json::Float(_) | Json::Bool(_)) {
             let text = Json::String(scope.cx().format(format_args!("{value}"))?);
+            scope.cx().redactor.derive(&[*value], text);
             metadata = metadata.with_path(arena, &["labels", key], text);
         }
     }

@@ -188,7 +188,9 @@ impl Pattern {
         match self {
             Self::Fixed(node) => Ok(walk::compare(scope.cx(), node, object, within)?),
             Self::Templated(tree) => {
-                let pattern = Node::build(tree.render(scope)?, scope.cx().budget)?;
+                let rendered = tree.render(scope)?;
+                scope.cx().redactor.expect_copies(rendered);
+                let pattern = Node::build(rendered, scope.cx().budget)?;
                 Ok(walk::compare(scope.cx(), &pattern, object, within)?)
             }
         }

@@ -40,6 +40,11 @@ pub fn images<'a>(cx: &Context<'a>, config: &Config, object: Json<'a>) -> Result
             let mut members = bumpalo::collections::Vec::with_capacity_in(fields.len(), cx.arena);
             members
                 .extend(present.map(|(key, text)| (key, Json::String(cx.arena.alloc_str(text)))));
+            // A mutation may have taken the reference from a Secret.
+            if cx.redactor.is_secret(Json::String(reference)) {
+                let parts = members.iter().filter(|(key, _)| *key != "jsonPointer");
+                parts.for_each(|(_, part)| cx.redactor.add_value(*part));
+            }
             by_name.push((name, Json::Object(members.into_bump_slice())));
         }
         if !by_name.is_empty() {
