@@ -85,7 +85,8 @@ mod tests {
     fn tenants_take_turns_and_so_do_their_flows() {
         let mut queue = Queue::default();
         for item in ["a x 1", "a x 2", "a x 3", "a y 1", "b x 1", "c x 1", "b x 2"] {
-            queue.push(Flow::new(&item[..1], &item[2..3]), item);
+            let words = Vec::from_iter(item.split(' '));
+            queue.push(Flow::new(words[0], words[1]), item);
         }
         let a = Flow::new("a", "").tenant;
         assert_eq!(queue.len_of(a), 4);
