@@ -101,6 +101,17 @@ rules:
   - apiGroups: [policies.kyverno.io]
     resources: [imagevalidatingpolicies, namespacedimagevalidatingpolicies]
     verbs: [list, watch]
+  # Not supported. They are read to say so.
+  - apiGroups: [policies.kyverno.io]
+    resources:
+      - deletingpolicies
+      - generatingpolicies
+      - namespaceddeletingpolicies
+      - namespacedgeneratingpolicies
+    verbs: [list, watch]
+  - apiGroups: [kyverno.io]
+    resources: [cleanuppolicies, clustercleanuppolicies]
+    verbs: [list, watch]
   # To make sure that a policy is gone before anything is deleted with it, and for when it changed.
   - apiGroups: [kyverno.io]
     resources: [clusterpolicies, policies]

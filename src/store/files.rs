@@ -13,6 +13,7 @@ use crate::model::json::{Arena, OwnedJson};
 use crate::model::library::Library;
 use crate::model::manifest::{Document, Input, ReadError, find_inputs};
 use crate::model::policy::Policy;
+use crate::model::program::Target;
 
 /// What one file holds.
 #[derive(Default)]
@@ -25,17 +26,19 @@ struct Contents {
 /// not take its place.
 fn compile_file(input: &Input, earlier: &Contents) -> Result<Contents, ReadError> {
     let (arena, mut contents) = (Arena::new(), Contents::default());
-    let mut unfinished = None;
+    let mut last = None;
     for document in input.read(&arena)? {
         let policy = super::compile(&document).map(Arc::new);
-        unfinished = why_unfinished(&document, policy.as_ref());
+        last = Some((document.clone(), policy.clone()));
         match policy {
             Some(policy) => contents.policies.push(policy),
             None => contents.others.push(Arc::new(OwnedJson::new(document.json))),
         }
     }
     let had_policies = !earlier.policies.is_empty();
-    if let Some(error) = unfinished.filter(|_| had_policies) {
+    if let Some((document, policy)) = last.filter(|_| had_policies)
+        && let Some(error) = why_unfinished(&document, policy.as_ref(), earlier)
+    {
         return Err(error);
     }
     let has_lost_others = !earlier.others.is_empty() && contents.others.is_empty();
@@ -48,17 +51,34 @@ fn compile_file(input: &Input, earlier: &Contents) -> Result<Contents, ReadError
 }
 
 /// Why a file that ends with `document` looks cut short: the document has no name, or is a policy
-/// with a mistake that does not even tell which requests it is for.
-fn why_unfinished(document: &Document<'_>, policy: Option<&Arc<Policy>>) -> Option<ReadError> {
+/// that does not tell which requests it is for.
+fn why_unfinished(
+    document: &Document<'_>,
+    policy: Option<&Arc<Policy>>,
+    earlier: &Contents,
+) -> Option<ReadError> {
     let place = document.place.as_ref()?;
     let Some(policy) = policy else {
         let is_nameless = document.name().is_empty() && document.json.members().len() <= 3;
         return is_nameless.then(|| place.error("", "the last document has no name"));
     };
-    let cause = policy.breakage()?;
+    if has_targets(policy) {
+        return None;
+    }
+    // Some kinds never have targets of their own.
+    let had_targets = |old: &Arc<Policy>| old.id.kind == policy.id.kind && has_targets(old);
+    let lost =
+        || earlier.policies.iter().any(had_targets).then(|| "the policy is for no request".into());
+    Some(place.error("", policy.breakage().or_else(lost)?))
+}
+
+/// A policy with a mistake is for all requests if it does not say for which, and that does not count.
+fn has_targets(policy: &Arc<Policy>) -> bool {
     let alone = super::link(vec![Arc::clone(policy)], Library::default(), &Settings::default());
-    let mut own = alone.programs().iter().filter(|it| Arc::ptr_eq(&it.policy, &policy.id));
-    own.all(|program| program.targets.is_empty()).then(|| place.error("", cause))
+    let own = alone.programs().iter().filter(|it| Arc::ptr_eq(&it.policy, &policy.id));
+    let is_sound = policy.breakage().is_none();
+    let is_named = |it: &Target| it.parent.only().or(it.resource.only()).is_some();
+    own.flat_map(|program| program.targets.iter()).any(|target| is_sound || is_named(target))
 }
 
 /// Differs whenever the content may have changed. Absent for a file that cannot be found.
@@ -249,8 +269,9 @@ mod tests {
                 // A file that ends with a whole document may be meant so.
                 let first = if before.is_empty() { 0 } else { before.len() + 1 };
                 for length in first..=whole.find("Pod]").unwrap() {
-                    fs::write(&file, &whole[..length]).unwrap();
-                    assert_eq!(settle(&mut source), (names.clone(), 1), "{}", &whole[..length]);
+                    let cut = whole.split_at(length).0;
+                    fs::write(&file, cut).unwrap();
+                    assert_eq!(settle(&mut source), (names.clone(), 1), "{cut}");
                 }
                 fs::remove_file(&file).unwrap();
                 assert_eq!(settle(&mut source), (vec![], 0));

@@ -21,7 +21,7 @@ use crate::model::vitals::PROBE_ANSWER;
 
 pub async fn answer(webhook: Arc<Webhook>, request: Request) -> Result<impl IntoResponse, Refusal> {
     let (head, body) = request.into_parts();
-    webhook.admit_caller(head.uri.path()).await?;
+    webhook.admit_caller(head.uri.path()).await.inspect_err(|it| webhook.metrics.refused(it))?;
     let body = webhook.bodies.read(body, Instant::now() + Duration::from_secs(5)).await?;
     let foreign = || Refusal::Malformed("this route takes only usher's own probe".to_owned());
     if body.bytes.len() > LARGE_BODY {

@@ -32,7 +32,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// What is found out about a version of a policy before its triggers are looked at.
 pub struct Survey {
-    /// An object that was created later has been a trigger.
+    /// An object that was written later has been a trigger.
     since: Timestamp,
     /// Generated objects that are on no record, by the uid of their trigger and by rule.
     adoptable: HashMap<[String; 2], Vec<Object>>,
@@ -249,9 +249,8 @@ impl Term<'_> {
             return None;
         }
         let known = self.ledger.get(&record::name(&held.key, &reference.uid));
-        let is_new = text_at(object, "/metadata/creationTimestamp")
-            .parse()
-            .is_ok_and(|at: Timestamp| at > since);
+        // A watch leaves out who wrote when, so only a sweep finds an update that was missed.
+        let is_new = written_at(object) > since.as_second();
         let mut offer = Record::new(&held.policy.id, reference.clone(), &reference.uid);
         offer.spec.parent = maker.as_ref().map(Maker::record).unwrap_or_default();
         for duty in held.duties() {

@@ -19,7 +19,6 @@ use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 
@@ -32,6 +31,7 @@ use super::handler::{Abandon, patience};
 use super::refusal::Refusal;
 use super::review::Review;
 use crate::cluster::Cluster;
+use crate::fair::Pool;
 use crate::model::budget::Lane;
 use crate::model::json::Arena;
 use crate::model::text::digest;
@@ -47,14 +47,14 @@ pub struct Previews {
     time: Duration,
     /// Those whose objects no policy is asked about.
     ungoverned: Vec<String>,
-    turns: Arc<Semaphore>,
+    turns: Pool,
     /// Absent until every policy source has synced.
     pub basis: ArcSwapOption<Basis>,
 }
 
 impl Previews {
     pub fn new(cluster: Cluster, time: Duration, ungoverned: Vec<String>) -> Arc<Self> {
-        let turns = Arc::new(Semaphore::new(AT_ONCE));
+        let turns = Pool::new(AT_ONCE);
         Arc::new(Self { cluster, time, ungoverned, turns, basis: ArcSwapOption::empty() })
     }
 }
@@ -104,8 +104,8 @@ async fn preview(
 ) -> Vec<String> {
     let [whole, partial, busy] = &webhook.metrics.previews;
     let (subject, now) = (candidate.subject.clone(), Instant::now());
-    let turn = Arc::clone(&previews.turns).acquire_owned();
-    let Ok(Ok(turn)) = timeout_at(now + end.saturating_duration_since(now) / 2, turn).await else {
+    let turn = previews.turns.acquire(candidate.flow);
+    let Ok(turn) = timeout_at(now + end.saturating_duration_since(now) / 2, turn).await else {
         busy.fetch_add(1, Ordering::Relaxed);
         return vec![format!("{subject} was not previewed: usher is busy with other previews")];
     };

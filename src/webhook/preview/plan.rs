@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::fair::Flow;
 use crate::model::dialect::Settings;
 use crate::model::json::{Arena, Json, OwnedJson};
 use crate::model::library::Library;
@@ -28,6 +29,7 @@ pub struct Candidate {
     pub subject: String,
     /// The `userInfo` of its author.
     pub user: OwnedJson,
+    pub flow: Flow,
     pub basis: Arc<Basis>,
     document: OwnedJson,
 }
@@ -52,6 +54,7 @@ impl Candidate {
         }
         let (arena, namespace) = (Arena::new(), Json::String(request.namespace));
         Some(Self {
+            flow: Flow::new(request.namespace, request.resource.name),
             subject: request.to_string(),
             user: OwnedJson::new(request.user_info),
             document: OwnedJson::new(new.with_path(&arena, &["metadata", "namespace"], namespace)),

@@ -28,7 +28,8 @@ async fn a_call_without_the_key_is_refused_and_an_outage_replaces_the_key() {
     }
     let metrics = usher.metrics().await;
     assert_eq!(metrics.count("usher_refused_requests_total", &[("cause", "unknown_caller")]), 6);
-    assert!(!metrics.0.contains(&key[5..]) && !usher.process.output().contains(&key[5..]));
+    let digits = key.trim_start_matches("/key-");
+    assert!(!metrics.0.contains(digits) && !usher.process.output().contains(digits));
 
     // The API server now tells each writer the URL that it cannot reach.
     drop(usher);

@@ -87,9 +87,14 @@ async fn a_secret_that_is_looked_up_is_in_no_denial_report_event_status_or_log()
     for policy in validations("Enforce", "Deny") {
         it.enforce(&policy).await;
     }
-    let denial = kubectl.run("label configmap a -n shop changed=yes").await;
-    said.iter().for_each(|part| denial.fails_with(part));
-    assert_no_leak(&denial.stderr);
+    // For some seconds the webhook that fails open may answer first, with a part of the denials.
+    wait::until("all denials", async || {
+        let denial = kubectl.run("label configmap a -n shop changed=yes").await;
+        denial.fails_with("[redacted]");
+        assert_no_leak(&denial.stderr);
+        said.iter().all(|part| denial.stderr.contains(part))
+    })
+    .await;
 
     usher.process.terminate();
     usher.process.wait_for_exit().await;

@@ -137,6 +137,7 @@ async fn what_happens_while_usher_is_away_or_is_killed_is_done_once() {
             )],
         ),
     );
+    it.plane.create_namespace("m4").await;
     it.store(&doomed).await;
     it.enforce(&policy).await;
     for name in ["edited", "unlabelled"] {
@@ -157,9 +158,11 @@ async fn what_happens_while_usher_is_away_or_is_killed_is_done_once() {
     it.patch("/api/v1/namespaces/unlabelled", json!({"metadata": {"labels": {"team": null}}}))
         .await;
     let missed = ["m1", "m2", "m3", "m4"];
-    for name in missed {
+    for name in &missed[..3] {
         team(&it, name).await;
     }
+    // This one is older than the policy, and an update makes it a trigger.
+    it.patch("/api/v1/namespaces/m4", json!({"metadata": {"labels": {"team": "a"}}})).await;
     let usher = it.replica().await;
     let created = async || {
         usher.metrics().await.count("usher_background_writes_total", &[("verb", "create")])

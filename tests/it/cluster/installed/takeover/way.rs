@@ -104,7 +104,7 @@ async fn nothing_gets_through_is_patched_twice_or_is_lost() {
     let (before, usher) = (versions(&it).await, it.replica().await);
     leader(std::slice::from_ref(&usher)).await;
     until_hooks(&it, "mutating", "0-usher", &["Ignore"]).await;
-    until_hooks(&it, "validating", "usher", &["Ignore", "Ignore"]).await;
+    until_hooks(&it, "validating", "usher", &["Ignore", "Ignore", "Ignore"]).await;
     usher.process.wait_for_line(&["would deny", "a team is required"]).await;
     usher.process.wait_for_line(&["would patch", "ClusterPolicy stamp"]).await;
     check(&traffic, "shadow", false).await;
@@ -125,7 +125,7 @@ async fn nothing_gets_through_is_patched_twice_or_is_lost() {
     };
     let usher = it.upgrade(usher, &stage("false", false, false)).await;
     until_hooks(&it, "mutating", "0-usher", &[]).await;
-    until_hooks(&it, "validating", "usher", &["Fail", "Ignore"]).await;
+    until_hooks(&it, "validating", "usher", &["Fail", "Fail", "Ignore"]).await;
     check(&traffic, "validation", false).await;
     assert_eq!(versions(&it).await, before);
 
