@@ -1,4 +1,4 @@
-//! Reads the recent versions of one object, also of one that is gone.
+//! Reads the recent versions of objects, also of those that are gone.
 //!
 //! An API server keeps the changes of at least the last 75 seconds, and replays them to a watch.
 
@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::list_watch::ListWatch;
 use super::{ApiError, Change, Cluster, Selection};
@@ -16,6 +16,8 @@ use crate::model::json::OwnedJson;
 const SILENCE: Duration = Duration::from_millis(200);
 /// For the server to start answering.
 const START: Duration = Duration::from_secs(10);
+/// Objects that keep changing leave no silence.
+const LONGEST_REPLAY: Duration = Duration::from_secs(2);
 const MAX_BYTES: usize = 16 << 20;
 
 /// The changes that one watch has told of.
@@ -57,10 +59,12 @@ impl Cluster {
             async {}
         };
         let silence = async {
-            let mut patience = START;
-            while timeout(patience, heard.notified()).await.is_ok() && replay().bytes < MAX_BYTES {
-                patience = SILENCE;
-            }
+            drop(timeout(START, heard.notified()).await);
+            let started = Instant::now();
+            while timeout(SILENCE, heard.notified()).await.is_ok()
+                && started.elapsed() < LONGEST_REPLAY
+                && replay().bytes < MAX_BYTES
+            {}
         };
         let mut watch = ListWatch::new(self, selection);
         tokio::select! {

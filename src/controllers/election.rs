@@ -107,6 +107,9 @@ async fn campaign(
             if !observed.has_ended(&lease) && !is_free {
                 return Ok(false);
             }
+            if !install.leads() {
+                install.last_led.send_replace(text_at(&lease, "/spec/renewTime").parse().ok());
+            }
             overlay(&mut lease, json!({"spec": held(install)}));
             cluster.update(&leases, &lease).await
         }
@@ -125,6 +128,7 @@ pub async fn release(install: &Install) {
     if let Ok(Some(mut lease)) = cluster.get(&leases, &install.options.name).await
         && text_at(&lease, HOLDER) == install.identity
     {
+        overlay(&mut lease, json!({"spec": held(install)}));
         overlay(&mut lease, json!({"spec": {"holderIdentity": ""}}));
         drop(cluster.update(&leases, &lease).await);
     }

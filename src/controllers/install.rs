@@ -60,6 +60,8 @@ pub struct Install {
     pub settings: String,
     /// Until when this replica may write, unless it renews its Lease.
     pub leads_until: watch::Sender<Option<tokio::time::Instant>>,
+    /// When the leader before this one was last known to lead. Absent once that has been seen to.
+    pub last_led: watch::Sender<Option<jiff::Timestamp>>,
     pub resigned: watch::Sender<bool>,
     /// By the policy as it is displayed.
     pub rights: watch::Sender<BTreeMap<String, Rights>>,
@@ -91,7 +93,7 @@ impl Install {
         let host = if options.pod.is_empty() { "usher" } else { &options.pod };
         let random = getrandom::u32().unwrap_or_else(|_| std::process::id());
         let identity = format!("{host}_{random:08x}");
-        let (leads_until, resigned, rights) = Default::default();
+        let (leads_until, last_led, resigned, rights) = Default::default();
         Self {
             options,
             share: inputs.settings.share.clone(),
@@ -104,6 +106,7 @@ impl Install {
             started: jiff::Timestamp::now(),
             settings,
             leads_until,
+            last_led,
             resigned,
             rights,
         }

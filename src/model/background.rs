@@ -70,6 +70,10 @@ impl Reads {
 }
 
 impl Duty {
+    pub fn is_synchronized(&self) -> bool {
+        self.upkeep.is_some_and(|upkeep| upkeep.synchronized)
+    }
+
     /// Whether an object that was created while the rule was in force tells all that it needs.
     pub fn catches_up(&self) -> bool {
         self.upkeep.is_some() && !self.reads.request

@@ -74,6 +74,17 @@ impl Installation {
         .await
     }
 
+    /// Until the API server's clock, which counts whole seconds, is past the creation of `object`.
+    pub async fn until_second_after(&self, object: &Value) {
+        let probe = json!({"metadata": {"name": "clock"}});
+        wait::until("the next second", async || {
+            let dry_run = "/api/v1/namespaces/usher/configmaps?dryRun=All";
+            let now = self.call(Method::POST, dry_run, &probe).await.unwrap();
+            now["metadata"]["creationTimestamp"] != object["metadata"]["creationTimestamp"]
+        })
+        .await;
+    }
+
     pub async fn until_gone(&self, path: &str) {
         self.until_field(path, "/metadata", Value::Null).await;
     }

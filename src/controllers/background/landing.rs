@@ -62,8 +62,8 @@ impl Request {
 }
 
 impl Term<'_> {
-    /// The versions that an object has had after the resource version `after`. Absent where the
-    /// server does not tell them, or not to usher.
+    /// The versions that an object has had after the resource version `after`. One without a name
+    /// stands for all. Absent where the server does not tell them, or not to usher.
     pub async fn versions(
         &self,
         resource: &Resource,
@@ -71,7 +71,10 @@ impl Term<'_> {
         after: &str,
     ) -> Result<Option<Vec<Value>>, ApiError> {
         let after = if after == NO_VERSION { "1" } else { after };
-        let selection = Selection::named(resource.clone(), &object.kind, &object.name);
+        let selection = match &*object.name {
+            "" => Selection::all(resource.clone(), &object.kind),
+            name => Selection::named(resource.clone(), &object.kind, name),
+        };
         match self.install.cluster.history(&selection, after).await {
             Ok(versions) => Ok(Some(versions.iter().map(|it| json!(it.get())).collect())),
             Err(ApiError { code: Some(400..=410), .. }) => Ok(None),

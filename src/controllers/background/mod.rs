@@ -29,7 +29,9 @@ mod subresource;
 mod sweep;
 mod swept;
 mod truce;
+mod vacancy;
 
+use std::cell::OnceCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 use std::time::Duration;
@@ -46,6 +48,7 @@ use self::queue::{Key, Queue};
 pub use self::record::KIND;
 use self::record::Record;
 pub use self::rights::Rights;
+use self::vacancy::Vacancy;
 use super::install::Install;
 use super::pace::FairPace;
 use super::{Latest, Loaded, apart, latest};
@@ -99,6 +102,7 @@ struct Term<'t> {
     sweeps: Queue,
     checks: Queue,
     fates: fate::Fates,
+    vacancy: OnceCell<Option<Vacancy>>,
     /// For the records whose triggers usher itself keeps writing.
     echoes: truce::Truces,
     evaluations: Pool,
@@ -191,6 +195,7 @@ impl<'t> Term<'t> {
             checks: Queue::new(SWEEPS_AT_ONCE),
             evaluations: Pool::new(EVALUATIONS_AT_ONCE),
             fates: fate::Fates::default(),
+            vacancy: OnceCell::new(),
             echoes: truce::Truces::default(),
             writes: FairPace::new(rate, rate),
             deletes: FairPace::new(rate.div_ceil(5), rate.div_ceil(5)),
@@ -207,6 +212,7 @@ impl<'t> Term<'t> {
         let work = async {
             self.ledger.listed().await;
             self.fates.recall(self);
+            self.vacancy.get_or_init(|| Vacancy::before(self));
             let jobs = self.jobs.serve(async |key| job::run(self, key).await);
             let sweeps = self.sweeps.serve(async |policy| sweep::run(self, &policy.name).await);
             let checks = self.checks.serve(async |policy| rights::check(self, &policy.name).await);

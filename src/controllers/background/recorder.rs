@@ -105,9 +105,8 @@ impl Notary {
         let records = records.map(|(policy, is_excluded, duties)| {
             let mut record = Record::new(&policy.id, trigger.clone(), &key);
             let is_update = request.operation == Operation::Update;
-            let is_told_apart = |duty: &&Duty| {
-                once || duty.reads.request || !duty.upkeep.is_some_and(|it| it.synchronized)
-            };
+            let is_told_apart =
+                |duty: &&Duty| once || duty.reads.request || !duty.is_synchronized();
             let changes = replaced.filter(|_| is_update && duties.iter().any(is_told_apart));
             let changes = changes.map(|_| landing::evidence_of(&request));
             let recorded = Recorded {

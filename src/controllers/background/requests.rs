@@ -29,12 +29,6 @@ impl<'s> Subject<'s> {
     }
 }
 
-impl Duty {
-    fn is_synchronized(&self) -> bool {
-        self.upkeep.is_some_and(|upkeep| upkeep.synchronized)
-    }
-}
-
 impl Job<'_> {
     /// In the order in which they were admitted, each with the resource version that it replaces.
     fn waiting_requests(&self) -> Vec<(String, Request)> {

@@ -91,6 +91,7 @@ impl Term<'_> {
             adoptable: self.adoptable(held, &discovery).await?,
         };
         let adopts = !survey.adoptable.is_empty();
+        let since = survey.since;
         held.survey.replace(Some(survey));
         let mutates = held.duties().iter().any(Duty::mutates_for_existing);
         let mut earlier = Swept::default();
@@ -115,6 +116,9 @@ impl Term<'_> {
                 Ok(()) => drop(swept.resources.insert(served.to_string())),
                 Err(error) => unless_forbidden(error)?,
             }
+        }
+        if !is_repeated {
+            self.sweep_vacancy(policy, since, &discovery).await?;
         }
         if mutates {
             for name in &offered {

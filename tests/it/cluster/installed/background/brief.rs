@@ -69,6 +69,30 @@ async fn a_trigger_counts_that_is_gone_or_changed_before_the_leader_looks() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_trigger_counts_once_that_came_and_went_while_no_replica_ran() {
+    let Some(it) = installed("").await else { return };
+    let usher = it.replica().await;
+    it.grant("configmaps").await;
+    it.enforce(&noting("CREATE, UPDATE", "made")).await;
+    let earlier = it.create(&trigger("earlier", json!({}))).await;
+    until_made(&it, "earlier", "made").await;
+    it.delete(&path(&earlier)).await;
+    it.until_requests(&[]).await;
+    it.delete(&map("default", "earlier-made")).await;
+    it.until_second_after(&earlier).await;
+
+    usher.process.terminate();
+    usher.process.wait_for_exit().await;
+    let missed = it.create(&trigger("missed", json!({}))).await;
+    it.delete(&path(&missed)).await;
+    it.until_second_after(&missed).await;
+    let _usher = it.replica().await;
+    until_made(&it, "missed", "made").await;
+    it.until_requests(&[]).await;
+    assert_eq!(it.get(&map("default", "earlier-made")).await, Value::Null);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_rule_reads_all_of_an_old_object_that_no_record_could_hold() {
     let Some(it) = installed("").await else { return };
     let _usher = it.replica().await;

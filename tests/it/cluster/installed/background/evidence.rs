@@ -6,7 +6,6 @@ use super::{for_teams, generating, map, settings_rule, team};
 use crate::cluster::installed::installed;
 use crate::support::api::{namespace, path};
 use crate::support::kyverno::{cluster_policy, config_map, yaml};
-use crate::support::wait;
 
 fn on_maps(matching: &str, name: &str) -> Value {
     yaml(&format!(
@@ -176,12 +175,7 @@ async fn the_write_of_an_excluded_user_is_no_trigger() {
     let policy = cluster_policy("copies", on_maps("", "for-{{request.object.metadata.name}}"));
     it.enforce(&policy).await;
     // The leader looks for missed triggers among those of a later second than the policy.
-    let stored = it.get(&path(&policy)).await["metadata"]["creationTimestamp"].clone();
-    wait::until("the next second", async || {
-        let probe = it.plane.kubectl.dry_run(&config_map("default", "now", json!({}))).await.json();
-        probe["metadata"]["creationTimestamp"] != stored
-    })
-    .await;
+    it.until_second_after(&it.get(&path(&policy)).await).await;
     for user in ["bob", "carol", "dave"] {
         let create = format!("--as={user} --as-group=system:masters create configmap t-{user}");
         it.plane.kubectl.run(&create).await.succeeds();

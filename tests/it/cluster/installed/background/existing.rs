@@ -7,7 +7,6 @@ use super::{map, refuse_records, secret};
 use crate::cluster::installed::installed;
 use crate::support::api::path;
 use crate::support::kyverno::{cluster_policy, config_map, deployment, pod, yaml};
-use crate::support::wait;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_deletion_is_on_record_before_it_is_allowed_and_counts_only_if_it_happens() {
@@ -147,11 +146,7 @@ async fn a_new_leader_changes_objects_only_for_the_triggers_that_were_missed() {
     for name in ["missed", "missed-too"] {
         usher.process.signal("TERM");
         usher.process.wait_for_exit().await;
-        wait::until("the next second", async || {
-            let probe = it.plane.kubectl.dry_run(&secret("default", "now", "a")).await.json();
-            probe["metadata"]["creationTimestamp"] != last["metadata"]["creationTimestamp"]
-        })
-        .await;
+        it.until_second_after(&last).await;
         last = it.create(&secret("default", name, "a")).await;
         usher = it.replica().await;
         expected += &format!("{name} ");
