@@ -95,9 +95,9 @@ fn expecting(number: usize) -> Value {
 async fn change(it: &Installation, usher: &Usher, number: usize) -> f64 {
     let review = Review::create(config_map("shop", "a", json!({"number": format!("n{number}")})));
     let mut connection = usher.webhook.connect(Protocol::Http1).await.unwrap();
+    let route = it.keyed("/validate").await;
     let mut is_allowed = async || {
-        Answer::read(&review, &connection.post("/validate", review.bytes()).await.unwrap())
-            .allowed()
+        Answer::read(&review, &connection.post(&route, review.bytes()).await.unwrap()).allowed()
     };
     assert!(!is_allowed().await);
     let (policy, started) = (expecting(number), Instant::now());
@@ -124,7 +124,8 @@ pub async fn soak() {
     for (path, verdicts) in
         [("/validate", Verdicts::DeniesViolations), ("/mutate", Verdicts::PatchesAll)]
     {
-        let (mut load, _) = Load::verified(&server, path, &requests, verdicts).await;
+        let (mut load, _) =
+            Load::verified(&server, &it.keyed(path).await, &requests, verdicts).await;
         load.accept_any_answer();
         loads.push(Load { connections: 4, ..load });
     }
