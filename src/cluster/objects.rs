@@ -16,6 +16,7 @@ use crate::model::json::stored::{self, Envelope, UNREADABLE};
 const CALL_TIME: Duration = Duration::from_secs(15);
 const JSON: &str = "application/json";
 const MERGE: &str = "application/merge-patch+json";
+const JSON_PATCH: &str = "application/json-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
 const MANAGED: &str = "?fieldManager=usher";
 
@@ -102,6 +103,15 @@ impl Cluster {
         self.call(Method::PATCH, path_of(resource, patch), MERGE, patch).await
     }
 
+    pub async fn json_patch(
+        &self,
+        resource: &Resource,
+        name: &str,
+        patch: &Value,
+    ) -> Result<Value> {
+        self.call(Method::PATCH, path_to(resource, name), JSON_PATCH, patch).await
+    }
+
     /// A server-side apply that takes its fields from any other manager.
     pub async fn apply_as(
         &self,
@@ -134,7 +144,7 @@ impl Cluster {
         let steps = fields.map(|(key, value)| set(format!("/status/{key}"), value));
         let patch = steps.chain([set("/metadata/resourceVersion".to_owned(), &version)]).collect();
         let path = path_of(resource, object) + "/status";
-        self.call(Method::PATCH, path, "application/json-patch+json", &patch).await
+        self.call(Method::PATCH, path, JSON_PATCH, &patch).await
     }
 
     /// Fails if the object has changed since its resource version.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::record::{NO_VERSION, Request};
 use super::{Term, place};
 use crate::cluster::{ApiError, Resource, Selection, text_at};
+use crate::model::background::Duty;
 use crate::model::json::{Json, pointer};
 use crate::model::reference::Reference;
 use crate::model::request::Request as Admitted;
@@ -26,6 +27,21 @@ pub enum Landing {
     Awaited,
     /// The trigger has been written, and does not show what the request changed.
     Overtaken,
+    /// Another write has replaced the version that the request was for.
+    Denied,
+}
+
+impl Landing {
+    /// To a rule that reads only the trigger, one write is as good as another. Only a patch must
+    /// not be made more often than it is asked for.
+    pub fn counts_for(self, duty: &Duty) -> bool {
+        match self {
+            Self::Stored => true,
+            Self::Awaited => false,
+            Self::Overtaken => !duty.reads.request,
+            Self::Denied => !duty.reads.request && duty.upkeep.is_some(),
+        }
+    }
 }
 
 impl Request {
@@ -50,15 +66,12 @@ impl Request {
     pub fn shows_in(&self, object: &Value) -> bool {
         self.changes.iter().all(|(path, value)| print(object.pointer(path)) == *value)
     }
+}
 
-    /// The one of the `versions` of its trigger that it has stored. An update that is stored comes
-    /// right after the version that it replaces.
-    pub fn written_among<'v>(&self, replaced: &str, versions: &'v [Value]) -> Option<&'v Value> {
-        let number = |text: &str| text.parse::<u64>().ok();
-        let is_later =
-            |it: &&Value| number(text_at(it, "/metadata/resourceVersion")) > number(replaced);
-        versions.iter().find(is_later).filter(|version| self.shows_in(version))
-    }
+/// The first of `versions` after the resource version `replaced`. An update that is stored makes that.
+pub fn version_after<'v>(replaced: &str, versions: &'v [Value]) -> Option<&'v Value> {
+    let number = |text: &str| text.parse::<u64>().ok();
+    versions.iter().find(|it| number(text_at(it, "/metadata/resourceVersion")) > number(replaced))
 }
 
 impl Term<'_> {

@@ -22,6 +22,7 @@ mod record;
 mod recorder;
 mod removal;
 mod requests;
+mod review;
 mod rights;
 mod sealed;
 mod shares;

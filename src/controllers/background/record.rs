@@ -1,7 +1,7 @@
 //! A GenerateRequest: the work for one policy and one trigger.
 //!
 //! Any replica adds to `spec.requests`. Only the leader removes from there and writes the status,
-//! so merge patches never conflict. Releases read each other's, so a field may be added and none
+//! so patches never conflict. Releases read each other's, so a field may be added and none
 //! may change.
 
 use std::collections::BTreeMap;
@@ -32,6 +32,8 @@ pub const KIND: PolicyKind = PolicyKind {
 pub const ONCE: &str = "usher/once";
 /// What a request goes by that replaces no resource version.
 pub const NO_VERSION: &str = "none";
+/// In the key of a request, what stands after the version that it replaces, if anything does.
+pub const RIVAL_SEPARATOR: char = '.';
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -62,7 +64,8 @@ pub struct Spec {
     pub once: bool,
     /// The record that the trigger was generated for, if it was.
     pub parent: String,
-    /// Those that the leader has yet to take up, by the resource version that each replaces.
+    /// Those that the leader has yet to take up, by a key that starts with the resource version that
+    /// each replaces.
     pub requests: BTreeMap<String, Request>,
 }
 

@@ -14,20 +14,33 @@ use tokio::task::JoinSet;
 use super::attachment::MAX_INLINE_BYTES;
 use super::generated::APPLIER;
 use super::place::Maker;
-use super::record::{NO_VERSION, Record, Request as Recorded, User};
+use super::record::{NO_VERSION, RIVAL_SEPARATOR, Record, Request as Recorded, User};
+use super::review::{Keep, review};
 use super::shares::Shares;
 use super::{Shared, landing};
 use crate::cluster::{ApiError, Resource, text_at};
-use crate::controllers::{Loaded, Trouble, latest};
+use crate::controllers::{Loaded, Trouble, digest, latest};
 use crate::model::background::{Admitted, Duty, Recorder, Triggered};
-use crate::model::json::{Arena, Json};
 use crate::model::lookup::Need;
-use crate::model::manifest::LAST_APPLIED;
+use crate::model::policy::PolicyId;
 use crate::model::reference::Reference;
 use crate::model::request::{Operation, Request};
 use crate::store;
 
 const ROLES_TIME: Duration = Duration::from_secs(2);
+/// The updates of one version of a trigger that a record can tell apart. The API server admits
+/// several at once, and stores one.
+const RIVALS: u64 = 256;
+/// The same where each may hold the old object.
+const LARGE_RIVALS: u64 = 32;
+
+/// The rules of one policy that a request triggers.
+struct Work<'w> {
+    policy: &'w PolicyId,
+    duties: Vec<&'w Duty>,
+    /// See [`Triggered::is_excluded`].
+    is_excluded: bool,
+}
 
 struct Notary {
     shared: Arc<Shared>,
@@ -73,85 +86,93 @@ impl Notary {
         let loaded =
             latest(&self.shared.loaded).ok_or_else(|| "no policies are loaded".to_owned())?;
         let is_own = self.is_own(&request).await?;
-        let mut by_policy = BTreeMap::<_, (_, _, Vec<_>)>::new();
+        let mut by_policy = BTreeMap::new();
         for Triggered { policy, rule, is_excluded } in &admitted.rules {
             let duties = store::duties(policy).iter().filter(|it| *it.rule == **rule);
             for duty in duties.filter(|duty| !(is_own && duty.skips_own)) {
-                let known = by_policy.entry(policy.id.key());
-                known.or_insert((policy, *is_excluded, Vec::new())).2.push(duty);
+                let work =
+                    Work { policy: &policy.id, duties: Vec::new(), is_excluded: *is_excluded };
+                by_policy.entry(policy.id.key()).or_insert(work).duties.push(duty);
             }
         }
+        // No sweep could take such a request for a missed trigger.
+        by_policy.retain(|_, work| {
+            !(work.is_excluded && (is_once(&request) || request.changes_nothing()))
+        });
         if by_policy.is_empty() {
             return Ok(());
         }
         let user = self.user(&request, &loaded).await;
-        let once = !request.subresource.is_empty()
-            || !matches!(request.operation, Operation::Create | Operation::Update);
-        let mut trigger = Reference::of(request.subject());
-        if !request.subresource.is_empty() {
-            (trigger.namespace, trigger.name) = (request.namespace.into(), request.name.into());
+        let records = by_policy.values().map(|work| self.record_one(&request, work, &user, is_own));
+        try_join_all(records).await.map(drop)
+    }
+
+    async fn record_one(
+        &self,
+        request: &Request<'_>,
+        work: &Work<'_>,
+        user: &User,
+        is_own: bool,
+    ) -> Result<(), ApiError> {
+        let mut record = empty_record(request, work.policy);
+        record.spec.context.user_info = user.clone();
+        if self.shared.store().is_some() {
+            self.shares.admit(&record).await?;
         }
+        let mut recorded = Recorded {
+            own: is_own,
+            excluded: work.is_excluded,
+            rules: work.duties.iter().map(|duty| duty.rule.to_string()).collect(),
+            user: user.clone(),
+            ..Recorded::new(request.operation)
+        };
         let replaced = request.old_object.at_path(&["metadata", "resourceVersion"]).as_str();
         let replaced = replaced.filter(|_| !request.changes_nothing());
-        let parent =
-            Maker::of(&json!({"metadata": request.subject().at("metadata")})).map(|it| it.record());
-        // An eviction is asked for again and again until it is allowed, and happens once.
-        let key = match request.subresource {
-            "eviction" => format!("eviction of {}/{}", request.namespace, request.name),
-            _ if once => request.uid.to_owned(),
-            _ => trigger.uid.clone(),
-        };
-        let records = by_policy.into_values().filter(|(_, is_excluded, _)| !(once && *is_excluded));
-        let records = records.map(|(policy, is_excluded, duties)| {
-            let mut record = Record::new(&policy.id, trigger.clone(), &key);
-            let is_update = request.operation == Operation::Update;
-            let is_told_apart =
-                |duty: &&Duty| once || duty.reads.request || !duty.is_synchronized();
-            let changes = replaced.filter(|_| is_update && duties.iter().any(is_told_apart));
-            let changes = changes.map(|_| landing::evidence_of(&request));
-            let recorded = Recorded {
-                changes: changes.unwrap_or_default(),
-                own: is_own,
-                excluded: is_excluded,
-                rules: duties.iter().map(|duty| duty.rule.to_string()).collect(),
-                user: user.clone(),
-                ..Recorded::new(request.operation)
-            };
-            let spec = &mut record.spec;
-            (spec.once, spec.context.user_info, spec.parent) =
-                (once, user.clone(), parent.clone().unwrap_or_default());
-            async move {
-                // It must not take the place of a creation that waits.
-                let replaced = match replaced {
-                    None if is_excluded && is_update => return Ok(()),
-                    replaced => replaced.unwrap_or(NO_VERSION),
-                };
-                if self.shared.store().is_some() {
-                    self.shares.admit(&record).await?;
-                }
-                let review = |keep| review(&request, &duties, once, keep);
-                let keeps_data =
-                    !request.is_about_a_secret() || duties.iter().any(|it| it.reads.data);
-                let whole = review(if keeps_data { Keep::All } else { Keep::Annotations });
-                let mut recorded = Recorded { review: whole, ..recorded };
-                if let Some(store) =
-                    self.shared.store().filter(|_| recorded.review.len() > MAX_INLINE_BYTES)
-                {
-                    let whole = std::mem::replace(&mut recorded.review, review(Keep::Identity));
-                    recorded
-                        .attach(whole, (&record.metadata.name, replaced), &store, &self.shared)
-                        .await?;
-                }
-                if request.is_about_a_secret() {
-                    let keep =
-                        if recorded.attachments.is_empty() { Keep::Labels } else { Keep::Identity };
-                    recorded.seal(review(keep), &self.shared.key).await?;
-                }
-                record.spec.requests.insert(replaced.to_owned(), recorded);
-                self.store(record, is_update && !once).await
+        let mut key = replaced.unwrap_or(NO_VERSION).to_owned();
+        let is_update = request.operation == Operation::Update;
+        let counts_each = |duty: &&Duty| duty.reads.request || !duty.is_synchronized();
+        if is_update
+            && replaced.is_some()
+            && (record.spec.once || work.duties.iter().any(counts_each))
+        {
+            recorded.changes = landing::evidence_of(request);
+            // A leader of the release without keyed paths takes the whole key for the version.
+            if !self.shared.install.vitals.callers.load().anyone {
+                let is_large = work.duties.iter().any(|duty| duty.reads.old_object);
+                let rivals = if is_large { LARGE_RIVALS } else { RIVALS };
+                let rival = digest(json!(recorded.changes).to_string().as_bytes()) % rivals;
+                key = format!("{key}{RIVAL_SEPARATOR}{rival}");
             }
-        });
-        try_join_all(records).await.map(drop)
+        }
+        self.add_review(&mut recorded, request, work, (&record.metadata.name, &key)).await?;
+        record.spec.requests.insert(key, recorded);
+        let may_exist = is_update && !record.spec.once;
+        self.store(record, may_exist).await
+    }
+
+    /// `place` is the name of the record, and the key of the request in it.
+    async fn add_review(
+        &self,
+        recorded: &mut Recorded,
+        request: &Request<'_>,
+        work: &Work<'_>,
+        place: (&str, &str),
+    ) -> Result<(), ApiError> {
+        let review = |keep| review(request, &work.duties, is_once(request), keep);
+        let keeps_data = !request.is_about_a_secret() || work.duties.iter().any(|it| it.reads.data);
+        recorded.review = review(if keeps_data { Keep::All } else { Keep::Annotations });
+        let mut harmless = Keep::Labels;
+        if let Some(store) =
+            self.shared.store().filter(|_| recorded.review.len() > MAX_INLINE_BYTES)
+        {
+            harmless = Keep::Identity;
+            let whole = std::mem::replace(&mut recorded.review, review(harmless));
+            recorded.attach(whole, place, &store, &self.shared).await?;
+        }
+        if request.is_about_a_secret() {
+            recorded.seal(review(harmless), &self.shared.key).await?;
+        }
+        Ok(())
     }
 
     async fn store(&self, record: Record, may_exist: bool) -> Result<(), ApiError> {
@@ -161,13 +182,19 @@ impl Notary {
                 .try_send(record)
                 .map_err(|_| "past the limit of 1000 waiting triggers".to_owned())?);
         };
-        let spec = json!({"context": record.spec.context, "requests": record.spec.requests});
-        let patch =
-            json!({"metadata": record.metadata, "spec": spec, "status": {"state": "Pending"}});
+        // A merge would mix a request with an earlier one of its key.
+        let set = |path: &str, value| json!({"op": "add", "path": path, "value": value});
+        let requests = record.spec.requests.iter();
+        let requests = requests.map(|(key, it)| set(&format!("/spec/requests/{key}"), json!(it)));
+        let others = [
+            set("/spec/context", json!(record.spec.context)),
+            set("/status/state", json!("Pending")),
+        ];
+        let (cluster, patch) = (&self.shared.install.cluster, requests.chain(others).collect());
         // The leader may create or delete it between any two calls.
         for exists in [may_exist, !may_exist].into_iter().cycle().take(4) {
             let written = match exists {
-                true => self.shared.install.cluster.patch(&store, &patch).await.map(drop),
+                true => cluster.json_patch(&store, &record.metadata.name, &patch).await.map(drop),
                 false => self.shared.create(&store, &record).await.map(drop),
             };
             match written {
@@ -212,53 +239,27 @@ impl Notary {
     }
 }
 
-/// What is kept of an object.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Keep {
-    All,
-    /// Of a Secret, all but its data.
-    Annotations,
-    /// Not its annotations either, which may repeat the data.
-    Labels,
-    /// Only what tells which object it is.
-    Identity,
+/// Whether the request leaves no object that could stand for it.
+fn is_once(request: &Request<'_>) -> bool {
+    !request.subresource.is_empty()
+        || !matches!(request.operation, Operation::Create | Operation::Update)
 }
 
-/// As much of the request as the rules may need beside the stored trigger.
-fn review(request: &Request<'_>, duties: &[&Duty], once: bool, keep: Keep) -> String {
-    let arena = Arena::new();
-    let pared = |object| pare(&arena, object, keep);
-    let members = request.json.members().iter().filter_map(|&(key, value)| match key {
-        "object" if once => Some((key, pared(value))),
-        "oldObject" if once || duties.iter().any(|duty| duty.reads.old_object) => {
-            Some((key, pared(value)))
-        }
-        "uid" | "options" | "dryRun" => Some((key, value)),
-        "object" | "oldObject" | "userInfo" => None,
-        _ => once.then_some((key, value)),
-    });
-    Json::Object(&Vec::from_iter(members)).to_string()
-}
-
-fn pare<'a>(arena: &'a Arena, object: Json<'a>, keep: Keep) -> Json<'a> {
-    let Some(metadata) = object.get("metadata") else { return object };
-    let mut metadata = metadata.without(arena, "managedFields");
-    match keep {
-        Keep::All => return object.with(arena, "metadata", metadata),
-        Keep::Identity => {
-            let only = |object: Json<'a>, keys: &[&str]| {
-                let kept = object.members().iter().copied().filter(|(key, _)| keys.contains(key));
-                Json::object(arena, &Vec::from_iter(kept))
-            };
-            let metadata = only(metadata, &["namespace", "name", "uid"]);
-            return only(object, &["apiVersion", "kind"]).with(arena, "metadata", metadata);
-        }
-        Keep::Annotations => {}
-        Keep::Labels => metadata = metadata.without(arena, "annotations"),
+fn empty_record(request: &Request<'_>, policy: &PolicyId) -> Record {
+    let mut trigger = Reference::of(request.subject());
+    if !request.subresource.is_empty() {
+        trigger.namespace = request.namespace.into();
+        trigger.name = request.name.into();
     }
-    if let Some(annotations) = metadata.get("annotations") {
-        let rest = annotations.without(arena, LAST_APPLIED);
-        metadata = metadata.with(arena, "annotations", rest);
-    }
-    object.with(arena, "metadata", metadata).without(arena, "data").without(arena, "stringData")
+    let key = match request.subresource {
+        // An eviction is asked for again and again until it is allowed, and happens once.
+        "eviction" => format!("eviction of {}/{}", request.namespace, request.name),
+        _ if is_once(request) => request.uid.to_owned(),
+        _ => trigger.uid.clone(),
+    };
+    let mut record = Record::new(policy, trigger, &key);
+    let maker = Maker::of(&json!({"metadata": request.subject().at("metadata")}));
+    record.spec.parent = maker.map(|it| it.record()).unwrap_or_default();
+    record.spec.once = is_once(request);
+    record
 }

@@ -4,12 +4,13 @@
 //! for a trigger that has changed or gone since, as the API server's history still shows it.
 
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use super::evaluate::Trigger;
 use super::job::{Done, Job, Setback, Task};
-use super::landing::{LANDING, Landing, SETTLED};
+use super::landing::{LANDING, Landing, SETTLED, version_after};
 use super::policies::InForce;
-use super::record::{Entry, NO_VERSION, Request};
+use super::record::{Entry, NO_VERSION, RIVAL_SEPARATOR, Request};
 use super::{place, truce};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::model::background::Duty;
@@ -29,28 +30,68 @@ impl<'s> Subject<'s> {
     }
 }
 
+/// A request that the leader has yet to take up.
+struct Waiting {
+    key: String,
+    /// The resource version that it replaces.
+    replaced: String,
+    request: Request,
+}
+
+impl Waiting {
+    /// The one of `versions` that it has stored. Of `later` requests that would have given the
+    /// same, the last counts.
+    fn written_among<'v>(&self, versions: &'v [Value], later: &[Self]) -> Option<&'v Value> {
+        let next = version_after(&self.replaced, versions)?;
+        let is_rival = |it: &Self| it.replaced == self.replaced && it.request.shows_in(next);
+        (self.request.shows_in(next) && !later.iter().any(is_rival)).then_some(next)
+    }
+}
+
+/// The versions of a trigger, which are read when they are first needed.
+struct History {
+    /// The resource version before the first that is of use.
+    after: String,
+    versions: OnceCell<Vec<Value>>,
+}
+
+impl History {
+    fn of(requests: &[Waiting]) -> Self {
+        let first = requests.iter().map(|it| it.replaced.parse::<u64>().ok()).min().flatten();
+        let after = first.map_or(NO_VERSION.to_owned(), |version| version.to_string());
+        Self { after, versions: OnceCell::new() }
+    }
+}
+
 impl Job<'_> {
-    /// In the order in which they were admitted, each with the resource version that it replaces.
-    fn waiting_requests(&self) -> Vec<(String, Request)> {
-        let mut requests = Vec::from_iter(self.record.spec.requests.clone());
-        requests.sort_by_key(|(_, request)| request.time);
-        requests
+    /// In the order in which they were admitted.
+    async fn waiting_requests(&self) -> Result<Vec<Waiting>, ApiError> {
+        let mut all = Vec::new();
+        for (key, request) in self.record.spec.requests.clone() {
+            let replaced = key.split(RIVAL_SEPARATOR).next().unwrap_or_default().to_owned();
+            all.push(Waiting {
+                key,
+                replaced,
+                request: request.opened(&self.term.shared.key).await?,
+            });
+        }
+        all.sort_by_key(|it| it.request.time);
+        Ok(all)
     }
 
     /// For a trigger that exists, and for a request that leaves no object.
     pub async fn run_rules(&mut self, policy: &InForce, subject: Subject<'_>) -> Done {
         let live = subject.live.filter(|_| !self.record.spec.once);
         let trigger = subject.as_trigger(live.unwrap_or(&Value::Null));
-        let mut ran = Vec::new();
-        for (replaced, request) in self.waiting_requests() {
-            let request = request.opened(&self.term.shared.key).await?;
-            let mut landing = match self.record.spec.once && !request.is_deletion() {
-                true => {
-                    self.term
-                        .landing_in_parent(&self.record.spec.resource, &replaced, &request)
-                        .await?
-                }
-                false => request.landing(&replaced, subject.live),
+        let all = self.waiting_requests().await?;
+        let (history, mut ran) = (History::of(&all), Vec::new());
+        for (index, waiting) in all.iter().enumerate() {
+            let Waiting { key, replaced, request } = waiting;
+            let later = all.get(index + 1..).unwrap_or_default();
+            let mut landing = if self.record.spec.once && !request.is_deletion() {
+                self.term.landing_in_parent(&self.record.spec.resource, replaced, request).await?
+            } else {
+                request.landing(replaced, subject.live)
             };
             let echo = request.own.then(|| self.echo_key());
             if landing == Landing::Awaited && request.age() <= LANDING
@@ -60,31 +101,35 @@ impl Job<'_> {
                 continue;
             }
             echo.inspect(|key| self.note_echo(key));
+            // What shows in the trigger may be the work of another request.
+            let is_doubtful = landing == Landing::Overtaken || all.len() > 1;
             let mut written = None;
-            if landing == Landing::Overtaken && live.is_some() {
-                written = self.as_written(subject, &replaced, &request).await?;
-                landing = if written.is_some() { Landing::Stored } else { landing };
+            if is_doubtful && live.is_some() && !request.changes.is_empty() {
+                let versions = self.history(subject, &history).await?;
+                written = waiting.written_among(versions, later);
+                if version_after(replaced, versions).is_some() {
+                    landing = if written.is_some() { Landing::Stored } else { Landing::Denied };
+                }
             }
-            self.record.spec.requests.remove(&replaced);
-            // To a rule that reads only the trigger, one write is as good as another.
-            let counts = |duty: &&Duty| {
-                landing == Landing::Stored || landing == Landing::Overtaken && !duty.reads.request
-            };
+            self.record.spec.requests.remove(key);
             let duties = request.rules.iter().filter_map(|rule| policy.held.duty(rule));
-            let duties: Vec<_> = duties.filter(counts).collect();
-            duties.iter().for_each(|duty| self.take_up(duty, &request));
+            let duties = Vec::from_iter(duties.filter(|duty| landing.counts_for(duty)));
+            duties.iter().for_each(|duty| self.take_up(duty, request));
             for duty in duties.into_iter().filter(|_| !request.excluded) {
                 let is_single = !duty.is_synchronized() && live.is_some();
-                let object = written.as_ref().filter(|_| is_single).unwrap_or(trigger.object);
+                let object = written.filter(|_| is_single).unwrap_or(trigger.object);
                 let task = Task { policy, duty, trigger: subject.as_trigger(object) };
                 let matches = self.perform(task).await;
+                let has_version = replaced != NO_VERSION || request.operation == "CREATE";
                 if !matches
                     && is_single
+                    && has_version
                     && written.is_none()
-                    && let Some(object) = self.as_written(subject, &replaced, &request).await?
+                    && let Some(object) =
+                        waiting.written_among(self.history(subject, &history).await?, later)
                 {
-                    self.take_up(duty, &request);
-                    self.perform(Task { trigger: subject.as_trigger(&object), ..task }).await;
+                    self.take_up(duty, request);
+                    self.perform(Task { trigger: subject.as_trigger(object), ..task }).await;
                 }
                 ran.push(&duty.rule);
             }
@@ -136,7 +181,9 @@ impl Job<'_> {
         if self.record.spec.requests.is_empty() && !self.record.status.rules.iter().any(is_due) {
             return Ok(true);
         }
-        let versions = self.versions_of_trigger(subject, NO_VERSION).await?;
+        let all = self.waiting_requests().await?;
+        let history = History::of(&all);
+        let versions = self.history(subject, &history).await?;
         let Some(last) = versions.last() else { return Ok(false) };
         let single = || policy.held.duties().iter().filter(|duty| !duty.is_synchronized());
         for duty in single() {
@@ -144,45 +191,34 @@ impl Job<'_> {
                 self.perform(Task { policy, duty, trigger: subject.as_trigger(last) }).await;
             }
         }
-        for (replaced, request) in self.waiting_requests() {
-            let request = request.opened(&self.term.shared.key).await?;
-            self.record.spec.requests.remove(&replaced);
-            let written = request.written_among(&replaced, &versions);
+        for (index, waiting) in all.iter().enumerate() {
+            let Waiting { key, request, .. } = waiting;
+            self.record.spec.requests.remove(key);
+            let written = waiting.written_among(versions, all.get(index + 1..).unwrap_or_default());
             let Some(object) = written.filter(|_| !request.excluded) else { continue };
             for duty in single().filter(|duty| request.rules.iter().any(|it| **it == *duty.rule)) {
-                self.take_up(duty, &request);
+                self.take_up(duty, request);
                 self.perform(Task { policy, duty, trigger: subject.as_trigger(object) }).await;
             }
         }
         Ok(true)
     }
 
-    /// The version of the trigger that `request` has stored, if it did and the server still has it.
-    async fn as_written(
+    /// Empty where the server does not tell them.
+    async fn history<'h>(
         &self,
         subject: Subject<'_>,
-        replaced: &str,
-        request: &Request,
-    ) -> Result<Option<Value>, ApiError> {
-        if replaced == NO_VERSION && request.operation != "CREATE" {
-            return Ok(None);
-        }
-        let versions = self.versions_of_trigger(subject, replaced).await?;
-        Ok(request.written_among(replaced, &versions).cloned())
-    }
-
-    async fn versions_of_trigger(
-        &self,
-        subject: Subject<'_>,
-        after: &str,
-    ) -> Result<Vec<Value>, ApiError> {
+        known: &'h History,
+    ) -> Result<&'h [Value], ApiError> {
         let (trigger, Some(resource)) = (&self.record.spec.resource, subject.resource) else {
-            return Ok(Vec::new());
+            return Ok(&[]);
         };
-        let versions = self.term.versions(resource, trigger, after).await?;
-        let own =
-            versions.into_iter().flatten().filter(|it| text_at(it, "/metadata/uid") == trigger.uid);
-        Ok(own.collect())
+        let read = async || {
+            let versions =
+                self.term.versions(resource, trigger, &known.after).await?.into_iter().flatten();
+            Ok(versions.filter(|it| text_at(it, "/metadata/uid") == trigger.uid).collect())
+        };
+        known.versions.get_or_try_init(read).await.map(Vec::as_slice)
     }
 
     /// Not the record's name, which is new for each write of a subresource.

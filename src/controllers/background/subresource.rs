@@ -76,7 +76,7 @@ impl Parent<'_> {
         match live.as_ref().map(|live| (request.landing(replaced, Some(live)), live)) {
             Some((Landing::Overtaken, live)) if hides_replicas(live) => Ok(Landing::Stored),
             Some((landing @ (Landing::Stored | Landing::Awaited), _)) => Ok(landing),
-            Some((Landing::Overtaken, _)) | None => {
+            Some((Landing::Overtaken | Landing::Denied, _)) | None => {
                 let versions = self.term.versions(&self.resource, self.trigger, replaced).await?;
                 let is_stored = match versions {
                     Some(versions) => versions.first().is_some_and(|it| request.shows_in(it)),

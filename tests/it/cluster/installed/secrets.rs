@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{installed, matching};
+use crate::support::installation::Installation;
 use crate::support::kyverno::{cluster_policy, config_map, yaml};
 use crate::support::wait;
 
@@ -53,15 +54,20 @@ fn assert_no_leak(output: &str) {
     assert!(!LEAKS.iter().any(|leak| lower.contains(leak)), "{output}");
 }
 
+async fn store_password(it: &Installation) {
+    it.plane.create_namespace("shop").await;
+    it.plane
+        .kubectl
+        .run(&format!("create secret generic db -n shop --from-literal=pw={PASSWORD}"))
+        .await
+        .succeeds();
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_secret_that_is_looked_up_is_in_no_denial_report_event_status_or_log() {
     let Some(it) = installed("").await else { return };
     let kubectl = &it.plane.kubectl;
-    it.plane.create_namespace("shop").await;
-    kubectl
-        .run(&format!("create secret generic db -n shop --from-literal=pw={PASSWORD}"))
-        .await
-        .succeeds();
+    store_password(&it).await;
     let usher = it.run(it.pod().args(["--decision-log", "decisions.jsonl"])).await;
     it.grant("configmaps,secrets").await;
     let until_redacted = async |path: &str, parts: &[&str]| {
@@ -109,11 +115,7 @@ async fn a_secret_that_is_looked_up_is_in_no_denial_report_event_status_or_log()
 async fn a_shared_call_that_fails_leaves_no_secret_in_the_log() {
     let Some(it) = installed("").await else { return };
     let kubectl = &it.plane.kubectl;
-    it.plane.create_namespace("shop").await;
-    kubectl
-        .run(&format!("create secret generic db -n shop --from-literal=pw={PASSWORD}"))
-        .await
-        .succeeds();
+    store_password(&it).await;
     it.plane.install_own_crds(&["kyverno.io"]).await;
     let usher = it.replica().await;
     it.grant("configmaps,secrets").await;

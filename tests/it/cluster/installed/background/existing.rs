@@ -160,3 +160,32 @@ async fn a_new_leader_changes_objects_only_for_the_triggers_that_were_missed() {
     let leases = "/apis/coordination.k8s.io/v1/namespaces/usher/leases?labelSelector=usher/swept";
     it.until_field(leases, "/items", json!([])).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn each_stored_update_counts_once_among_denied_and_conflicting_ones() {
+    let Some(it) = installed("").await else { return };
+    let _replicas = it.two_replicas().await;
+    it.grant("configmaps").await;
+    it.create(&config_map("default", "log", json!({"log": "-"}))).await;
+    let trigger = path(&it.create(&config_map("default", "trigger", json!({}))).await);
+    let guard = "{match: {resources: {kinds: [ConfigMap], selector: {matchLabels: {bad: 'yes'}}}}, validate: {deny: {}}}";
+    let mut guard = cluster_policy("guard", yaml(guard));
+    guard["spec"]["failurePolicy"] = "Ignore".into();
+    it.store(&guard).await;
+    let counting = "{match: {resources: {kinds: [ConfigMap], names: [trigger], operations: [UPDATE]}}, mutate: {
+        targets: [{apiVersion: v1, kind: ConfigMap, namespace: default, name: log}],
+        patchStrategicMerge: {data: {log: '{{target.data.log}}+'}}}}";
+    it.enforce(&cluster_policy("count", yaml(counting))).await;
+
+    let label = async |key: String| {
+        it.call(Method::PATCH, &trigger, &json!({"metadata": {"labels": {key: "yes"}}})).await
+    };
+    assert!(label("bad".to_owned()).await.is_err());
+    label("good".to_owned()).await.unwrap();
+    for round in 0..3 {
+        let at_once = (0..4).map(|number| label(format!("l{round}{number}")));
+        futures::future::try_join_all(at_once).await.unwrap();
+    }
+    it.until_requests(&[]).await;
+    assert_eq!(it.get(&map("default", "log")).await["data"]["log"], format!("-{}", "+".repeat(13)));
+}
