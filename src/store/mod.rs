@@ -72,6 +72,10 @@ fn recognize(document: &Document<'_>) -> Option<(&'static dyn Dialect, &'static 
     })
 }
 
+pub fn is_policy(document: &Document<'_>) -> bool {
+    recognize(document).is_some()
+}
+
 /// Compiles a document if it is a policy. One with mistakes compiles too, and carries them.
 pub fn compile(document: &Document<'_>) -> Option<Policy> {
     compile_in(document, Room::OfPolicy)

@@ -40,10 +40,11 @@ impl Apply {
         let grading = Grading::new(&policies, self.audit_warn);
         let keeps_objects = self.stdin || matches!(self.output, Output::Path(_));
         let admit = |manifest: &Document<'_>| {
+            cluster.warn_of_fields(manifest);
             let arena = Arena::new();
             let admission = cluster
                 .admit(&arena, Write { manifest: manifest.json, operation: None, policy: None })?;
-            Resource::new(&arena, manifest, &admission, &grading, keeps_objects)
+            Resource::new(&arena, &cluster, manifest, &admission, &grading, keeps_objects)
         };
         let resources = manifests.iter().map(admit).collect::<anyhow::Result<_>>()?;
         let checked = policies

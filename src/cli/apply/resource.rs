@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::cli::explanation::Explanation;
 use crate::cli::grading::{Grading, RuleResult};
-use crate::cli::simulation::{Admission, diff_as_yaml};
+use crate::cli::simulation::{Admission, Simulation, diff_as_yaml};
 use crate::cli::writes::Written;
 use crate::engine::Answer;
 use crate::model::json::{Arena, diff};
@@ -26,7 +26,7 @@ pub struct Resource {
     pub message: Option<String>,
     pub warnings: Vec<String>,
     pub results: Vec<RuleResult>,
-    /// RFC 6902, from the object as it was sent to `patched`.
+    /// RFC 6902, from the manifest to `patched`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,7 +46,8 @@ pub struct Resource {
 impl Resource {
     pub fn new<'a>(
         arena: &'a Arena,
-        manifest: &Document<'_>,
+        cluster: &'a Simulation<'a>,
+        manifest: &Document<'a>,
         admission: &Admission<'a>,
         grading: &Grading<'_>,
         keeps_object: bool,
@@ -62,11 +63,15 @@ impl Resource {
             title: request.to_string(),
             ..Self::default()
         };
+        let as_manifest = |object| cluster.as_manifest(arena, manifest.json, object);
         for evaluation in [&admission.mutation, &admission.validation] {
             let answer = Answer::new(evaluation);
             resource.results.extend(Explanation::results(evaluation, grading)?);
-            if !answer.patch.is_empty() {
-                let versions = [request.object, answer.object];
+            if !answer.patch.is_empty()
+                && let versions @ [written, mutated] =
+                    [request.object, answer.object].map(as_manifest)
+                && written != mutated
+            {
                 let [before, after] = evaluation.redactor.versions(arena, versions);
                 resource.patch = Some(serde_json::to_value(diff(before, after))?);
                 resource.patched = Some(serde_json::to_value(after)?);
@@ -94,7 +99,9 @@ impl Resource {
             }
         }
         if keeps_object {
-            resource.manifest = serde_saphyr::to_string(&admission.validation.request.subject())?;
+            let mutated = Some(admission.mutated).filter(|object| !object.is_null());
+            let object = as_manifest(mutated.unwrap_or(request.subject()));
+            resource.manifest = serde_saphyr::to_string(&object)?;
         }
         Ok(resource)
     }

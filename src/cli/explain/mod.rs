@@ -121,7 +121,9 @@ impl Explain {
             Some(_) => self.settings.for_recorded(),
             None => self.settings.clone().into_settings(Mode::Offline),
         };
-        let setup = Setup { explains: true, ..self.inputs.setup(&arena)? };
+        let mut setup = Setup { explains: true, ..self.inputs.setup(&arena)? };
+        // A recorded object is decoded already, perhaps by a release that has more fields.
+        setup.decodes &= self.review.is_none();
         let context = read_context_files(&arena, &self.inputs.context_file)?;
         let cluster =
             Simulation::new(&policies, &manifests, &context, setup, &self.namespace, &settings);
@@ -130,6 +132,7 @@ impl Explain {
 
         let (grading, mut resources) = (Grading::new(&policies, false), Vec::new());
         for manifest in &manifests {
+            cluster.warn_of_fields(manifest);
             let (arena, place) = (Arena::new(), manifest.place.as_ref());
             let admission = cluster
                 .admit(&arena, Write { manifest: manifest.json, operation: None, policy: None })?;

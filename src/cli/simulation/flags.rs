@@ -41,6 +41,9 @@ pub struct Inputs {
     #[arg(long, value_name = "FILE", env = "USHER_CONTEXT_FILE", value_delimiter = ',')]
     #[arg(aliases = ["crd-path", "crd-paths", "parameter-resource", "target-resource", "target-resources"])]
     pub context_file: Vec<PathBuf>,
+    /// Show policies the manifests as Kyverno's CLI does, without an API server's decoding and defaults
+    #[arg(long, env = "USHER_AS_WRITTEN")]
+    pub as_written: bool,
 }
 
 impl Inputs {
@@ -76,7 +79,7 @@ impl Inputs {
     }
 
     pub fn setup<'a>(&'a self, arena: &'a Arena) -> anyhow::Result<Setup<'a>> {
-        let mut setup = Setup::default();
+        let mut setup = Setup { decodes: !self.as_written, ..Setup::default() };
         if let Some(path) = &self.values_file {
             setup.values = read_settings(arena, path, |root| Values::read(arena, root))?;
         }

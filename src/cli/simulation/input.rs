@@ -65,9 +65,16 @@ pub fn read_manifests<'a>(
     }
     let mut manifests = Vec::new();
     for input in find_inputs(paths)? {
-        manifests.extend(input.read(arena)?);
+        manifests.extend(input.read_strict_in(arena, store::is_policy)?);
     }
+    manifests.iter().for_each(warn_of_repeated_keys);
     Ok(manifests)
+}
+
+fn warn_of_repeated_keys(document: &Document<'_>) {
+    for repeated in document.repeated_keys() {
+        crate::cli::warn(format_args!("{repeated}; the last value counts"));
+    }
 }
 
 /// Plain JSON or YAML, each document as a manifest that has its file for a name.
@@ -80,6 +87,7 @@ pub fn read_payloads<'a>(
         let name =
             Json::String(arena.alloc_str(&path.file_name().unwrap_or_default().to_string_lossy()));
         for document in Input::named(path).read_any(arena)? {
+            warn_of_repeated_keys(&document);
             let members = [
                 ("apiVersion", Json::String("v1")),
                 ("kind", Json::String(PAYLOAD_KIND)),
@@ -98,6 +106,9 @@ pub fn read_fields<'a, T>(
     document: &Document<'a>,
     read: impl FnOnce(&Field<'a>) -> T,
 ) -> Result<T, ReadError> {
+    if let Some(repeated) = document.repeated_keys().next() {
+        return Err(repeated);
+    }
     let diagnostics = &*arena.alloc(Diagnostics::default());
     let result = read(&Field::root(document.json, diagnostics));
     match (diagnostics.take().first(), &document.place) {
@@ -146,6 +157,7 @@ pub fn read_context<'a>(
         inputs.iter().map(|input| input.read_any(arena)).collect::<Result<Vec<_>, _>>()?;
     for document in documents.into_iter().flatten() {
         if !document.kind().is_empty() && document.group_and_version().0 != "cli.kyverno.io" {
+            warn_of_repeated_keys(&document);
             objects.push(document.json);
             continue;
         }

@@ -1,10 +1,12 @@
 //! As much of a cluster as admission needs, for `usher apply` and `usher test`: it builds the
 //! request that an API server would send, and runs the engine on it.
 
+mod decode;
 mod flags;
 mod input;
 mod mocks;
 mod object;
+mod rebase;
 mod values;
 
 use std::sync::Arc;
@@ -15,9 +17,12 @@ pub use input::{
     read_settings, with_keys,
 };
 pub use mocks::{Mocks, User, World};
-pub use object::{as_sent, diff_as_yaml, without_empty};
+pub use object::{diff_as_yaml, without_empty};
 pub use values::Values;
 
+use self::decode::Decoder;
+use self::object::{as_written, completed};
+use self::rebase::rebase;
 use crate::engine::{self, Answer, Evaluation, Hook};
 use crate::model::budget::Budget;
 use crate::model::dialect::Settings;
@@ -41,6 +46,8 @@ pub struct Setup<'s> {
     pub mocks: Mocks<'s>,
     /// Whether evaluations have a trace.
     pub explains: bool,
+    /// Whether policies see objects as an API server decodes them, and not as they are written.
+    pub decodes: bool,
 }
 
 pub struct Simulation<'s> {
@@ -48,6 +55,8 @@ pub struct Simulation<'s> {
     pub setup: Setup<'s>,
     /// Of manifests that name none.
     namespace: &'s str,
+    /// Absent where policies see objects as they are written.
+    decoder: Option<Decoder>,
 }
 
 /// One write of a manifest.
@@ -63,6 +72,8 @@ pub struct Write<'a> {
 /// The phases of one write. Each runs even where an earlier one has denied it.
 pub struct Admission<'a> {
     pub mutation: Evaluation<'a>,
+    /// The object as the mutations left it, before it was decoded again.
+    pub mutated: Json<'a>,
     pub validation: Evaluation<'a>,
     pub background: Evaluation<'a>,
 }
@@ -81,8 +92,14 @@ impl<'s> Simulation<'s> {
         let beside = policies.others.iter().map(|document| document.json);
         let tested = manifests.iter().map(|manifest| manifest.json);
         let rest = context.iter().chain(&setup.values.namespaces).copied();
-        beside.clone().chain(tested.clone()).chain(rest.clone()).for_each(|json| kinds.learn(json));
-        let store = |json| Arc::new(OwnedJson::new(as_sent(&arena, &kinds, json, namespace)));
+        let mut decoder = setup.decodes.then(Decoder::default);
+        for json in beside.clone().chain(tested.clone()).chain(rest.clone()) {
+            kinds.learn(json);
+            decoder.iter_mut().for_each(|decoder| decoder.learn(json));
+        }
+        let store = |json| {
+            Arc::new(OwnedJson::new(as_sent(&arena, &kinds, decoder.as_ref(), json, namespace)))
+        };
         let (beside, tested, rest): (Vec<_>, Vec<_>, Vec<_>) =
             (beside.map(store).collect(), tested.map(store).collect(), rest.map(store).collect());
         // A ConfigMap under test must not become the configuration that exempts it and the others.
@@ -91,7 +108,16 @@ impl<'s> Simulation<'s> {
         let compiled = policies.sources.iter().map(|source| Arc::clone(&source.policy)).collect();
         let mut snapshot = store::link(compiled, trusted, settings);
         snapshot.library = Library::new([beside, tested, rest].concat());
-        Self { snapshot, setup, namespace }
+        Self { snapshot, setup, namespace, decoder }
+    }
+
+    /// Warns of the fields of `manifest` that an API server would drop or refuse.
+    pub fn warn_of_fields(&self, manifest: &Document<'_>) {
+        let arena = Arena::new();
+        let (Some(decoder), Some(place)) = (&self.decoder, &manifest.place) else { return };
+        for problem in decoder.decode(&arena, manifest.json).iter().flat_map(|(_, found)| found) {
+            super::warn(place.error(&problem.path, problem.to_string()));
+        }
     }
 
     /// Whether a built-in validator is for the kind of `manifest`.
@@ -103,7 +129,36 @@ impl<'s> Simulation<'s> {
 
     /// `manifest` as an API server would pass it on.
     pub fn as_sent<'a>(&'a self, arena: &'a Arena, manifest: Json<'a>) -> Json<'a> {
-        as_sent(arena, self.snapshot.library.kinds(), manifest, self.namespace)
+        as_sent(
+            arena,
+            self.snapshot.library.kinds(),
+            self.decoder.as_ref(),
+            manifest,
+            self.namespace,
+        )
+    }
+
+    /// `manifest` with the changes that have made `object` of it, and without what decoding did.
+    pub fn as_manifest<'a>(
+        &'a self,
+        arena: &'a Arena,
+        manifest: Json<'a>,
+        object: Json<'a>,
+    ) -> Json<'a> {
+        let written = as_written(arena, self.snapshot.library.kinds(), manifest, self.namespace);
+        let decoded = self.as_sent(arena, manifest);
+        if written == decoded {
+            return object;
+        }
+        let changed = rebase(arena, written, decoded, object);
+        // A default that followed from a field that has since changed must be spelt out.
+        rebase(arena, changed, self.as_sent(arena, changed), self.as_sent(arena, object))
+    }
+
+    /// An API server decodes a mutated object again, so what a policy has added gets defaults too.
+    fn decoded_again<'a>(&self, arena: &'a Arena, object: Json<'a>) -> Json<'a> {
+        let decoded = self.decoder.as_ref().and_then(|decoder| decoder.decode(arena, object));
+        decoded.map_or(object, |(decoded, _)| decoded)
     }
 
     pub fn admit<'a>(
@@ -145,10 +200,12 @@ impl<'s> Simulation<'s> {
         };
         let mutation = run(Phase::Mutate, sent.object, &Redactor::default())?;
         let answer = Answer::new(&mutation);
-        let stored = if answer.denial.is_some() { mutation.object } else { answer.object };
+        let mutated = if answer.denial.is_some() { mutation.object } else { answer.object };
+        let is_mutated = !mutated.is(sent.object) && sent.kind.name != PAYLOAD_KIND;
+        let stored = if is_mutated { self.decoded_again(arena, mutated) } else { mutated };
         let validation = run(Phase::Validate, stored, &mutation.redactor)?;
         let background = run(Phase::Background, stored, &validation.redactor)?;
-        Ok(Admission { mutation, validation, background })
+        Ok(Admission { mutation, mutated, validation, background })
     }
 
     fn request<'a>(&'a self, arena: &'a Arena, write: Write<'a>) -> anyhow::Result<Request<'a>> {
@@ -189,5 +246,18 @@ impl<'s> Simulation<'s> {
         let request = Request::read(json)?;
         let payload = write.manifest.get("payload").filter(|_| document.kind() == PAYLOAD_KIND);
         Ok(Request { object: payload.unwrap_or(request.object), ..request })
+    }
+}
+
+fn as_sent<'a>(
+    arena: &'a Arena,
+    kinds: &Kinds,
+    decoder: Option<&Decoder>,
+    manifest: Json<'a>,
+    namespace: &'a str,
+) -> Json<'a> {
+    match decoder.and_then(|decoder| decoder.decode(arena, manifest)) {
+        Some((decoded, _)) => completed(arena, kinds, decoded, namespace),
+        None => as_written(arena, kinds, manifest, namespace),
     }
 }

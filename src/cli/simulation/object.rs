@@ -31,22 +31,31 @@ fn is_secret(object: Json<'_>) -> bool {
     (object.at("apiVersion").text(), object.at("kind").text()) == ("v1", "Secret")
 }
 
-/// What decoding does to a manifest: null fields go, the namespace follows the scope of the kind,
-/// and a Secret's `stringData` becomes `data`. The defaults of the kind's schema are not added.
-pub fn as_sent<'a>(
+/// A manifest as Kyverno's CLI shows it to policies: without its null fields, and [`completed`].
+pub fn as_written<'a>(
     arena: &'a Arena,
     kinds: &Kinds,
     manifest: Json<'a>,
     namespace: &'a str,
 ) -> Json<'a> {
     let mut object = pruned(arena, manifest, |value| !value.is_null());
-    let document = Document::unplaced(object);
     // A role has no way to leave its rules out.
-    if document.group_and_version().0 == "rbac.authorization.k8s.io"
+    if Document::unplaced(object).group_and_version().0 == "rbac.authorization.k8s.io"
         && manifest.get("rules") == Some(Json::Null)
     {
         object = object.with(arena, "rules", Json::Null);
     }
+    completed(arena, kinds, object, namespace)
+}
+
+/// `object` with the namespace that the scope of its kind asks for, and a Secret's `stringData` as `data`.
+pub fn completed<'a>(
+    arena: &'a Arena,
+    kinds: &Kinds,
+    mut object: Json<'a>,
+    namespace: &'a str,
+) -> Json<'a> {
+    let document = Document::unplaced(object);
     let scope = kinds.resource(document.group_and_version().0, document.kind()).1;
     if scope == Scope::Cluster && !document.namespace().is_empty() {
         object = object.with(arena, "metadata", object.at("metadata").without(arena, "namespace"));

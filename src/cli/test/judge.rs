@@ -1,7 +1,8 @@
 //! Holds what a suite expects against what the engine did.
 //!
 //! A case fails if its result differs, or if it names a policy or a rule that does not exist. A
-//! resource that the rule does not match satisfies `pass` and `skip`, and nothing else.
+//! resource that the rule does not match satisfies `pass` and `skip`, and nothing else. Of a CEL
+//! policy it satisfies `pass` only if the policy leaves some resources out on purpose.
 
 use std::sync::Arc;
 
@@ -58,6 +59,12 @@ impl Judgement {
         Self { found: self.found, message: self.message, ..comparison }
     }
 
+    /// Whether this comparison found an object that is not as the suite has it. With `result: fail`,
+    /// that is how a suite says that a resource is not to be patched so.
+    pub fn is_difference(&self) -> bool {
+        !self.diff.is_empty()
+    }
+
     /// A skip, if `message` says that a feature is missing.
     fn unsupported(message: &str) -> Option<Self> {
         let feature = message.split_once(UNSUPPORTED)?.1.split([';', '\n']).next()?;
@@ -71,6 +78,8 @@ pub struct Target<'t> {
     /// Empty for every rule.
     rule: &'t str,
     has_rules: bool,
+    /// Whether `pass` needs the policy to match the resource.
+    must_match: bool,
 }
 
 /// Whether `name` is `rule`, or a rule that was generated from it.
@@ -81,6 +90,36 @@ fn stems_from(name: &str, rule: &str) -> bool {
                 || name.len() == MAX_RULE_NAME && rest.len() < name.len() && rule.starts_with(rest)
         },
     )
+}
+
+/// Whether `source` is a CEL policy that leaves out no resource of the kinds that it names. If such
+/// a policy does not match, its `resourceRules` are wrong, or the suite is.
+fn must_match(policies: &Policies<'_>, source: &Source<'_>) -> bool {
+    let id = &source.policy.id;
+    let constraints = source.json.at_path(&["spec", "matchConstraints"]);
+    let binding_kind = format!("{}Binding", id.kind);
+    let is_narrow_binding = |other: &Source<'_>| {
+        let spec = other.json.at("spec");
+        *other.policy.id.kind == *binding_kind
+            && *spec.at("policyName").text() == *id.name
+            && narrows(spec.at("matchResources"))
+    };
+    !constraints.is_null()
+        && !narrows(constraints)
+        && !policies.sources.iter().any(is_narrow_binding)
+}
+
+/// Whether these `matchConstraints` or `matchResources` have a selector, an exclusion or names.
+fn narrows(matching: Json<'_>) -> bool {
+    let selects = |selector: Json<'_>| {
+        !selector.at("matchLabels").members().is_empty()
+            || !selector.at("matchExpressions").items().is_empty()
+    };
+    let has_names = |rule: &Json<'_>| !rule.at("resourceNames").items().is_empty();
+    selects(matching.at("namespaceSelector"))
+        || selects(matching.at("objectSelector"))
+        || !matching.at("excludeResourceRules").items().is_empty()
+        || matching.at("resourceRules").items().iter().any(has_names)
 }
 
 impl<'t> Target<'t> {
@@ -108,6 +147,7 @@ impl<'t> Target<'t> {
         let target = Self {
             source,
             has_rules: !rules.is_empty(),
+            must_match: must_match(policies, source),
             rule: if rules.is_empty() { "" } else { wanted.rule },
         };
         let mut broken =
@@ -204,6 +244,19 @@ impl<'t> Target<'t> {
             (None, _) if !matches!(expected, "pass" | "skip") => Judgement::failed(format!(
                 "expected {expected}, but the rule does not match the resource"
             )),
+            (None, _) if expected == "pass" && self.must_match => {
+                Judgement::failed("expected pass, but the policy does not match the resource")
+            }
+            (Some(_), Some(patched)) if expected == "fail" && matches!(found, "pass" | "skip") => {
+                let redactor = &admission.background.redactor;
+                let object = self.object_after(admission);
+                compare(arena, redactor, object, patched, "patched")?
+                    .filter(Judgement::is_difference)
+                    .map_or_else(
+                        || Judgement::failed(format!("expected fail, found {found}")),
+                        |_| Judgement::new(Grade::Passed, ""),
+                    )
+            }
             (Some(_), _) if found != expected => {
                 Judgement::failed(format!("expected {expected}, found {found}"))
             }

@@ -48,6 +48,9 @@ pub struct Test {
     /// List every case with its message, not only those that fail
     #[arg(long, env = "USHER_DETAILED_RESULTS")]
     detailed_results: bool,
+    /// Fail if every case was skipped
+    #[arg(long, env = "USHER_REQUIRE_TESTS")]
+    require_tests: bool,
     /// The form of the report
     #[arg(
         short,
@@ -71,8 +74,6 @@ struct Implied {
     fail_only: bool,
     #[arg(long, hide = true)]
     remove_color: bool,
-    #[arg(long, hide = true)]
-    require_tests: bool,
 }
 
 impl Test {
@@ -84,6 +85,10 @@ impl Test {
         let report = TestReport::new(suites.into_iter().flatten().collect(), self.detailed_results);
         anyhow::ensure!(!report.is_empty(), "no test case was found or selected");
         report.print(self.output)?;
+        if self.require_tests && report.is_all_skipped() {
+            super::complain(format_args!("error: --require-tests: every case was skipped"));
+            return Ok(Verdict::Failed);
+        }
         Ok(report.verdict())
     }
 }

@@ -21,9 +21,16 @@ pub struct TestReport {
 #[derive(Serialize)]
 struct Summary {
     passed: usize,
+    /// The passed cases that expect `pass` of a rule that does not match their resource.
+    #[serde(skip_serializing_if = "is_zero")]
+    unmatched: usize,
     /// A suite that cannot be read counts as one.
     failed: usize,
     skipped: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 #[derive(Default, Serialize)]
@@ -105,7 +112,15 @@ impl TestReport {
             suites.iter().flat_map(|suite| &suite.cases).filter(|case| case.status == grade).count()
         };
         let unreadable = suites.iter().filter(|suite| suite.error.is_some()).count();
+        let is_unmatched_pass = |case: &&CaseReport| {
+            case.status == Grade::Passed && case.expected == "pass" && case.found == "unmatched"
+        };
         let summary = Summary {
+            unmatched: suites
+                .iter()
+                .flat_map(|suite| &suite.cases)
+                .filter(is_unmatched_pass)
+                .count(),
             passed: graded(Grade::Passed),
             failed: graded(Grade::Failed) + unreadable,
             skipped: graded(Grade::Skipped),
@@ -115,6 +130,10 @@ impl TestReport {
 
     pub fn is_empty(&self) -> bool {
         self.suites.is_empty()
+    }
+
+    pub fn is_all_skipped(&self) -> bool {
+        self.summary.passed == 0 && self.summary.failed == 0
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -155,8 +174,9 @@ impl Report for TestReport {
         for (reason, cases) in skips {
             page.line(format_args!("skipped {}: {reason}", count(cases, "case", "cases")));
         }
-        let Summary { passed, failed, skipped } = self.summary;
-        page.line(format_args!("{passed} passed, {failed} failed, {skipped} skipped"));
+        let Summary { passed, unmatched, failed, skipped } = self.summary;
+        let note = if unmatched > 0 { format!(" ({unmatched} unmatched)") } else { String::new() };
+        page.line(format_args!("{passed} passed{note}, {failed} failed, {skipped} skipped"));
     }
 
     fn cases(&self) -> Vec<Case> {

@@ -299,6 +299,13 @@ impl<'r> Run<'r> {
                     "expected {other}, but the rule changes no such target"
                 )),
             });
+        if let Some(path) = wanted.patched.as_ref()
+            && wanted.result == "fail"
+            && judgement.found == "pass"
+            && compare_all(arena, &found, self.expected(path)?, "patched")?.is_difference()
+        {
+            return Ok(judgement.graded(Judgement::new(Grade::Passed, "")));
+        }
         match wanted
             .patched
             .as_ref()

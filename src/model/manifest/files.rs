@@ -1,6 +1,7 @@
 //! Turns the paths of a command line into files, and a file into Kubernetes objects.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
@@ -9,6 +10,8 @@ use super::{Document, ReadError};
 use crate::model::json::Arena;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
+/// More than this of a pipe waits in a temporary file, until its end shows that it is within the limit.
+const MAX_PIPE_BYTES_IN_MEMORY: u64 = 8 << 20;
 
 /// A file to read. The path `-` is standard input.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +78,17 @@ impl Input {
 
     /// The Kubernetes objects of this file. A file in a folder may hold none, but one that holds
     /// any may hold nothing else: a stray `---` must not cut off half of a policy unnoticed.
+    /// A repeated key is an error.
     pub fn read<'a>(&self, arena: &'a Arena) -> Result<Vec<Document<'a>>, ReadError> {
+        self.read_strict_in(arena, |_| true)
+    }
+
+    /// As [`Self::read`], but a repeated key is an error only in a document that `is_strict`.
+    pub fn read_strict_in<'a>(
+        &self,
+        arena: &'a Arena,
+        is_strict: impl Fn(&Document<'a>) -> bool,
+    ) -> Result<Vec<Document<'a>>, ReadError> {
         let documents = self.read_any(arena)?;
         if self.in_folder && !documents.iter().any(Document::resembles_a_manifest) {
             return Ok(Vec::new());
@@ -83,6 +96,9 @@ impl Input {
         for document in &documents {
             if let (Some((path, cause)), Some(place)) = (document.defect(), &document.place) {
                 return Err(place.error(path, cause));
+            }
+            if let Some(error) = document.repeated_keys().next().filter(|_| is_strict(document)) {
+                return Err(error);
             }
         }
         Ok(documents)
@@ -99,23 +115,56 @@ impl Input {
             return Err(ReadError { line, ..ReadError::of_file(name, "the text is not UTF-8") });
         }
         // YAML takes a carriage return alone for a line break, and documents are split by lines.
-        let text = if text.contains('\r') {
+        let mut text = if text.contains('\r') {
             text.replace("\r\n", "\n").replace('\r', "\n").into()
         } else {
             text
         };
+        // kubectl ends the last line too, which shows in a block scalar.
+        if !text.ends_with('\n') && text.contains(['|', '>']) {
+            text.to_mut().push('\n');
+        }
         super::parse(arena, arena.alloc_str(&name), arena.alloc_str(&text))
     }
 
-    fn bytes(&self) -> std::io::Result<Vec<u8>> {
-        let reader: Box<dyn Read> = match self.is_stdin() {
-            true => Box::new(std::io::stdin()),
-            false => Box::new(std::fs::File::open(&self.path)?),
-        };
-        let mut bytes = Vec::new();
-        if reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-            return Err(std::io::Error::other("the file is past the limit of 256 MiB"));
+    fn bytes(&self) -> io::Result<Vec<u8>> {
+        if self.is_stdin() {
+            return read_pipe(io::stdin());
         }
-        Ok(bytes)
+        let file = File::open(&self.path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_file() { read_sized(file, metadata.len()) } else { read_pipe(file) }
     }
+}
+
+fn require_within_limit(length: u64) -> io::Result<()> {
+    if length > MAX_FILE_BYTES {
+        return Err(io::Error::other("the file is past the limit of 256 MiB"));
+    }
+    Ok(())
+}
+
+/// `reader` may turn out longer than `length`.
+fn read_sized(reader: impl Read, length: u64) -> io::Result<Vec<u8>> {
+    require_within_limit(length)?;
+    let mut bytes = Vec::with_capacity(length as usize);
+    reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    require_within_limit(bytes.len() as u64)?;
+    Ok(bytes)
+}
+
+fn read_pipe(mut pipe: impl Read) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    let length = pipe.by_ref().take(MAX_PIPE_BYTES_IN_MEMORY).read_to_end(&mut start)? as u64;
+    if length < MAX_PIPE_BYTES_IN_MEMORY {
+        return Ok(start);
+    }
+    // The file has no name. A read-only container has no place for it.
+    let Ok(mut file) = tempfile::tempfile() else {
+        return read_sized(start.as_slice().chain(pipe), length);
+    };
+    file.write_all(&start)?;
+    let rest = io::copy(&mut pipe.take(MAX_FILE_BYTES + 1 - length), &mut file)?;
+    file.rewind()?;
+    read_sized(file, length + rest)
 }

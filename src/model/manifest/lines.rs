@@ -2,10 +2,11 @@
 //! without mistakes is parsed once.
 
 use std::cell::OnceCell;
-use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::Spanned;
+use libyaml_safer::EventData;
+
+use super::events::Events;
+use crate::model::json::MAX_DEPTH;
 
 /// The text of one document of a file.
 pub struct Chunk<'a> {
@@ -25,10 +26,7 @@ impl<'a> Chunk<'a> {
         let mut line = 1 + self.text.lines().take_while(blank).count();
         let mut rest = path.trim_start_matches('.');
         if !rest.is_empty() {
-            let mut outline = self.outline.get_or_init(|| {
-                serde_saphyr::from_str_with_options(self.text, super::yaml_options())
-                    .unwrap_or_default()
-            });
+            let mut outline = self.outline.get_or_init(|| Outline::of(self.text));
             while let Some((child, tail)) = outline.step(rest) {
                 (line, outline, rest) = (child.line, &child.outline, tail.trim_start_matches('.'));
             }
@@ -49,65 +47,58 @@ struct Child {
 }
 
 impl Outline {
+    /// Empty if `text` cannot be read.
+    fn of(text: &str) -> Self {
+        // JSON escapes some characters as surrogates, which YAML does not know.
+        let Ok(mut events) = Events::new(&text.replace("\\ud", "\\u0").replace("\\uD", "\\u0"))
+        else {
+            return Self::default();
+        };
+        let is_preamble = |event: &EventData| {
+            matches!(event, EventData::StreamStart { .. } | EventData::DocumentStart { .. })
+        };
+        let first =
+            std::iter::from_fn(|| events.next().ok()).find(|(event, _)| !is_preamble(event));
+        first.and_then(|(event, _)| Self::read(&mut events, &event, 0)).unwrap_or_default()
+    }
+
+    /// The children of the node that starts with the event `first`.
+    fn read(events: &mut Events, first: &EventData, depth: usize) -> Option<Self> {
+        let mut children = Vec::new();
+        let is_map = match first {
+            _ if depth > MAX_DEPTH => return None,
+            EventData::MappingStart { .. } => true,
+            EventData::SequenceStart { .. } => false,
+            _ => return Some(Self::default()),
+        };
+        loop {
+            let (mut event, line) = events.next().ok()?;
+            let key = match &mut event {
+                EventData::MappingEnd | EventData::SequenceEnd => return Some(Self(children)),
+                EventData::Scalar { value, .. } if is_map => std::mem::take(value),
+                _ => String::new(),
+            };
+            if is_map {
+                Self::read(events, &event, depth + 1)?;
+                event = events.next().ok()?.0;
+            }
+            let outline = Self::read(events, &event, depth + 1)?;
+            children.push(Child { key, line: line + 1, outline });
+        }
+    }
+
     /// The child that `path` starts with, and the rest of the path.
     fn step<'p>(&self, path: &'p str) -> Option<(&Child, &'p str)> {
         if let Some((index, rest)) = path.strip_prefix('[').and_then(|path| path.split_once(']')) {
             return Some((self.0.get(index.parse::<usize>().ok()?)?, rest));
         }
-        // A key may hold dots, so the longest one that fits wins.
+        // A key may hold dots, so the longest one that fits wins. Of equal keys the last counts.
         self.0
             .iter()
+            .rev()
             .filter_map(|child| Some((child, path.strip_prefix(&child.key)?)))
             .filter(|(child, _)| !child.key.is_empty())
             .filter(|(_, rest)| rest.is_empty() || rest.starts_with(['.', '[']))
             .min_by_key(|(_, rest)| rest.len())
-    }
-}
-
-impl<'de> Deserialize<'de> for Outline {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Outline::default())
-    }
-}
-
-macro_rules! scalars_have_no_children {
-    ($($method:ident($($type:ty)?)),*) => {
-        $(fn $method<E: Error>(self $(, _: $type)?) -> Result<Self, E> {
-            Ok(self)
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for Outline {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    scalars_have_no_children!(
-        visit_unit(),
-        visit_none(),
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str)
-    );
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut seq: A) -> Result<Self, A::Error> {
-        while let Some(item) = seq.next_element::<Spanned<Outline>>()? {
-            let line = item.referenced.line() as usize;
-            self.0.push(Child { key: String::new(), line, outline: item.value });
-        }
-        Ok(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(key) = map.next_key::<Spanned<String>>()? {
-            let line = key.referenced.line() as usize;
-            self.0.push(Child { key: key.value, line, outline: map.next_value()? });
-        }
-        Ok(self)
     }
 }

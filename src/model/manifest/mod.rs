@@ -1,16 +1,21 @@
 //! Reads Kubernetes manifests from text as `kubectl` does: YAML 1.1 or JSON, many documents to a
 //! file, and lists unwrapped. Every error names the file, the line and the cause.
 
+mod events;
 mod files;
 mod lines;
+mod repeated;
+mod scalar;
+#[cfg(test)]
+mod tests;
+mod yaml;
 
 use std::fmt;
 use std::rc::Rc;
 
 pub use files::{Input, find_inputs, is_stdin};
-use serde::de::DeserializeSeed;
 
-use super::json::{self, Arena, InArena, Json};
+use super::json::{self, Arena, Json};
 use super::text::one_line;
 
 /// The annotation in which `kubectl apply` keeps a copy of the whole object.
@@ -51,6 +56,8 @@ pub struct Place<'a> {
     chunk: Rc<lines::Chunk<'a>>,
     /// The path from the top of the chunk, such as `items[3]`.
     within: &'a str,
+    /// The paths of the keys that the object has twice.
+    repeated_keys: Vec<String>,
 }
 
 impl Place<'_> {
@@ -93,6 +100,14 @@ impl<'a> Document<'a> {
         self.json.at_path(&["metadata", "namespace"]).text()
     }
 
+    /// Each key that the text of the object has twice in one map. The last value counts.
+    pub fn repeated_keys(&self) -> impl Iterator<Item = ReadError> {
+        self.place.iter().flat_map(|place| {
+            let error = |path: &String| place.error(path, format!("duplicate mapping key {path}"));
+            place.repeated_keys.iter().map(error)
+        })
+    }
+
     /// The field that keeps this from being a Kubernetes object, and why.
     fn defect(&self) -> Option<(&'static str, String)> {
         if !matches!(self.json, Json::Object(_)) {
@@ -132,7 +147,8 @@ pub fn parse<'a>(
     let mut documents = Vec::new();
     let mut add = |json: Json<'a>, text: &'a str, line: usize| {
         let chunk = Rc::new(lines::Chunk::new(text, line));
-        unwrap_lists(arena, json, Place { file, chunk, within: "" }, &mut documents);
+        let (json, repeated_keys) = repeated::keep_last(arena, json);
+        unwrap_lists(arena, json, Place { file, chunk, within: "", repeated_keys }, &mut documents);
     };
     for (chunk, line) in split(text) {
         let refuse =
@@ -141,7 +157,7 @@ pub fn parse<'a>(
             values.into_iter().for_each(|(json, text, line)| add(json, text, line));
             continue;
         }
-        add(parse_yaml(arena, chunk).map_err(refuse)?, chunk, line);
+        add(yaml::parse(arena, chunk).map_err(refuse)?, chunk, line);
     }
     Ok(documents)
 }
@@ -197,33 +213,10 @@ fn json_stream<'a>(
     Ok(rest.trim().is_empty().then_some(values))
 }
 
-fn yaml_options() -> serde_saphyr::Options {
-    let mut budget = serde_saphyr::Budget::default();
-    budget.max_depth = json::MAX_DEPTH;
-    budget.max_nodes = 4_000_000;
-    budget.max_events = 8_000_000;
-    budget.enforce_alias_anchor_ratio = false;
-    let mut options = serde_saphyr::Options::default();
-    options.budget = Some(budget);
-    options.legacy_octal_numbers = true;
-    options.emit_comments = false;
-    // A snippet could show a Secret's data.
-    options.with_snippet = false;
-    options
-}
-
-/// Parses one YAML document. An error is the number of lines before the mistake, and the cause.
+/// Parses one YAML document, in which a repeated key takes its last value. An error is the number
+/// of lines before the mistake, and the cause.
 pub fn parse_yaml<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, (usize, String)> {
-    serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |yaml| {
-        InArena(arena).deserialize(yaml)
-    })
-    .map_err(|error| {
-        let line = error.location().map_or(1, |location| location.line() as usize);
-        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        // The parser counts lines from the start of the document, not of the file.
-        let cause = message.split(" at line ").next().unwrap_or_default();
-        (line.saturating_sub(1), format!("invalid YAML: {cause}"))
-    })
+    Ok(repeated::keep_last(arena, yaml::parse(arena, text)?).0)
 }
 
 fn unwrap_lists<'a>(
@@ -247,62 +240,14 @@ fn unwrap_lists<'a>(
             item = item.with(arena, "apiVersion", json.at("apiVersion"));
             item = item.with(arena, "kind", Json::String(kind));
         }
-        let within = arena.alloc_str(&format!("{}{key}[{index}]", place.within));
-        unwrap_lists(arena, item, Place { within, ..place.clone() }, out);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(text: &str) -> Result<Vec<String>, String> {
-        let arena = Arena::new();
-        let documents = parse(&arena, "f.yaml", text).map_err(|error| error.to_string())?;
-        let line = |document: &Document<'_>| document.place.as_ref().unwrap().line_of("a");
-        Ok(documents
-            .iter()
-            .map(|document| format!("{} {}", line(document), document.json))
-            .collect())
-    }
-
-    #[test]
-    fn reads_files_as_people_save_them() {
-        for (text, expected) in [
-            ("", &[][..]),
-            ("---\n# only a comment\n---\n\n---\nnull\n", &[]),
-            ("a: 1\r\n--- # two\r\n\r\na: 2\r\n", &[r#"1 {"a":1}"#, r#"4 {"a":2}"#]),
-            ("%YAML 1.1\n--- {a: 1}\n...\n---\n\u{feff}a: 2", &[r#"2 {"a":1}"#, r#"5 {"a":2}"#]),
-            ("{\n\t\"a\": \"\\ud83d\\ude00\"\n}\n{\"a\": 2}", &[r#"2 {"a":"😀"}"#, r#"4 {"a":2}"#]),
-            (
-                "kind: List\nitems:\n- {kind: A}\n- kind: B\n  a: 1",
-                &[r#"3 {"kind":"A"}"#, r#"5 {"kind":"B","a":1}"#],
-            ),
-            (
-                "apiVersion: v1\nkind: PodList\nitems: [{a: 1}]",
-                &[r#"3 {"a":1,"apiVersion":"v1","kind":"Pod"}"#],
-            ),
-            (
-                "a: [yes, off, 0644, 1.0, '1', 1e3, 2024-01-01, ~]",
-                &[r#"1 {"a":[true,false,420,1,"1",1000,"2024-01-01",null]}"#],
-            ),
-            ("b: &b {80: x}\na: {<<: *b}", &[r#"2 {"b":{"80":"x"},"a":{"80":"x"}}"#]),
-        ] {
-            assert_eq!(read(text).unwrap(), expected, "{text}");
-        }
-    }
-
-    #[test]
-    fn errors_name_the_line_in_the_file() {
-        let error = read("a: 1\n---\nb: 1\nb: 2\n").unwrap_err();
-        assert!(error.starts_with("f.yaml:4: invalid YAML: duplicate mapping key"), "{error}");
-        let error = read(&"[".repeat(100_000)).unwrap_err();
-        assert!(error.starts_with("f.yaml:1: invalid YAML: "), "{error}");
-        for (last, expected) in [
-            ("{\n\"a\": [1,", "f.yaml:6: invalid JSON: unexpected end of text"),
-            ("{\n\"a\": x}", "f.yaml:6: invalid JSON: expected a value"),
-        ] {
-            assert_eq!(read(&format!("a: 1\n---\n{{}}\n{{}}\n{last}")).unwrap_err(), expected);
-        }
+        let step = format!("{key}[{index}]");
+        let within = arena.alloc_str(&format!("{}{step}", place.within));
+        // The keys that the list itself repeats go to its first item.
+        let own = |path: &String| match path.strip_prefix(step.trim_start_matches('.')) {
+            Some(rest) => Some(rest.trim_start_matches('.').to_owned()),
+            None => (index == 0 && !path.contains('[')).then(|| path.clone()),
+        };
+        let repeated_keys = place.repeated_keys.iter().filter_map(own).collect();
+        unwrap_lists(arena, item, Place { within, repeated_keys, ..place.clone() }, out);
     }
 }

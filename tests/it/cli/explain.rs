@@ -109,7 +109,8 @@ fn json_has_the_steps_and_the_patch_of_each_rule() {
     let rule = |name: &str| {
         resource["rules"].as_array().unwrap().iter().find(|it| it["rule"] == name).unwrap()
     };
-    assert_eq!(rule("label")["patch"].as_array().unwrap().len(), 2);
+    // `imagePullPolicy: Always` is the default for this image, so only the label is new.
+    assert_eq!(rule("label")["patch"].as_array().unwrap().len(), 1);
     assert!(rule("label")["diff"].as_str().unwrap().contains("\n+    owner: web\n"));
     assert_eq!(
         rule("r")["patch"],

@@ -4,6 +4,7 @@ mod apply;
 mod background;
 mod cel;
 mod check;
+mod decoding;
 mod explain;
 mod kyverno_flags;
 mod mocks;

@@ -144,3 +144,83 @@ fn a_run_that_tests_nothing_is_an_error() {
         assert_eq!((output.code, output.stderr), (2, format!("error: {message}\n")));
     }
 }
+
+#[test]
+fn require_tests_fails_if_every_case_is_skipped() {
+    let unsupported = "context: [{name: i, imageRegistry: {reference: a}}], validate: {deny: {}}";
+    let scratch = one_case(&policy("Pod", unsupported), "result: fail");
+    assert_eq!(scratch.run("test .").code, 0);
+    let output = scratch.run("test . --require-tests");
+    assert_eq!(
+        (output.code, output.stderr.as_str()),
+        (1, "error: --require-tests: every case was skipped\n")
+    );
+    assert_eq!(edited("", "").run("test a --require-tests").code, 0);
+}
+
+/// A suite with the policy `p`, one Pod, and an entry that has `fields`.
+fn one_case(policy: &str, fields: &str) -> Scratch {
+    let suite =
+        format!("{{policies: [p.yaml], resources: [r.yaml], results: [{{policy: p, {fields}}}]}}");
+    Scratch::new()
+        .file("p.yaml", policy)
+        .file("r.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {volumes: []}}")
+        .file("kyverno-test.yaml", suite)
+}
+
+#[test]
+fn a_cel_policy_must_match_to_pass_unless_it_selects() {
+    let validation = "validations: [{expression: 'true'}]";
+    let mutation = "mutations: [{patchType: JSONPatch, jsonPatch: {expression: '[]'}}]";
+    for (kind, body) in [
+        ("policies.kyverno.io/v1, kind: ValidatingPolicy", validation),
+        ("policies.kyverno.io/v1, kind: MutatingPolicy", mutation),
+        ("admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy", validation),
+    ] {
+        for (group, selector, result, said) in [
+            ("apps", "", "pass", "expected pass, but the policy does not match the resource"),
+            ("apps", "", "skip", "1 passed, 0 failed"),
+            (
+                "''",
+                "objectSelector: {matchLabels: {a: b}}",
+                "pass",
+                "1 passed (1 unmatched), 0 failed",
+            ),
+        ] {
+            let rule = format!(
+                "{{apiGroups: [{group}], apiVersions: [v1], operations: [CREATE], resources: [pods]}}"
+            );
+            let policy = format!(
+                "{{apiVersion: {kind}, metadata: {{name: p}},
+                  spec: {{{body}, matchConstraints: {{resourceRules: [{rule}], {selector}}}}}}}"
+            );
+            let output = one_case(&policy, &format!("result: {result}")).run("test .");
+            assert!(output.stdout.contains(said), "{kind}: {output:?}");
+        }
+    }
+}
+
+#[test]
+fn the_summary_counts_the_passes_that_were_not_matched() {
+    let scratch = one_case(&policy("Service", "validate: {deny: {}}"), "result: pass");
+    assert_eq!(scratch.run("test .").stdout, "1 passed (1 unmatched), 0 failed, 0 skipped\n");
+    assert_eq!(scratch.run("test . -o json").json()["summary"]["unmatched"], 1);
+}
+
+#[test]
+fn fail_with_patched_resources_says_that_the_result_differs() {
+    let mutation = policy("Pod", "mutate: {patchStrategicMerge: {metadata: {labels: {a: b}}}}");
+    for (label, code) in [("other", 0), ("b", 1)] {
+        let patched =
+            format!("{{apiVersion: v1, kind: Pod, metadata: {{name: a, labels: {{a: {label}}}}}}}");
+        let scratch = one_case(&mutation, "result: fail, patchedResources: patched.yaml");
+        assert_eq!(scratch.file("patched.yaml", patched).run("test .").code, code, "{label}");
+    }
+}
+
+#[test]
+fn policies_see_resources_as_they_are_written() {
+    let rule = "validate: {pattern: {spec: {X(dnsPolicy): 'null'}}}";
+    let output = one_case(&policy("Pod", rule), "result: pass").run("test .");
+    assert_eq!(output.stdout, "1 passed, 0 failed, 0 skipped\n");
+}

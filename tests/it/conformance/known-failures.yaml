@@ -34,8 +34,3 @@
 - suite: kyverno-cli/test-mutating-admission-policy/with-two-params
   cases: 1
   reason: the suite takes selected parameters for one list, where the API server evaluates each
-
-# `level: "*"` against `level: ""`. Kyverno 1.19 passes it too.
-- suite: kyverno-1.1/test/scenarios/other/scenario_validate_selinux_context.yaml
-  cases: 1
-  reason: in Kyverno 1.19, * matches the empty string

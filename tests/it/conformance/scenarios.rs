@@ -98,5 +98,5 @@ fn kyverno_1_1() {
                 .check(wrong.is_empty(), || format!("{}: {}", file.display(), wrong.join("; "))),
         }
     }
-    tally.finish("kyverno-1.1", 32);
+    tally.finish("kyverno-1.1", 33);
 }

@@ -17,6 +17,8 @@ use crate::model::manifest::is_stdin;
 /// With its parsed form, a chunk stays in a core's cache.
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_LINE_BYTES: usize = 64 << 20;
+/// A line that is too long is passed over. One that is still going after this much may never end.
+const MAX_SKIPPED_BYTES: usize = 256 << 20;
 pub const TOO_LONG: &str = "the line is past the limit of 64 MiB";
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
@@ -82,6 +84,7 @@ impl Log {
     pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
         let Some(reader) = &mut self.reader else { return Ok(None) };
         let (mut bytes, mut dropped_breaks) = (std::mem::take(&mut self.rest), None);
+        let mut dropped_bytes = 0;
         let terminator = loop {
             let searched = bytes.len().saturating_sub(1);
             bytes.reserve(CHUNK_BYTES);
@@ -99,10 +102,16 @@ impl Log {
                 self.rest = bytes.split_off(searched + at + terminator.len());
                 break terminator;
             }
-            if bytes.len() > MAX_LINE_BYTES {
-                let kept = bytes.split_off(bytes.len() - 1);
-                *dropped_breaks.get_or_insert(0) += breaks(&bytes);
-                bytes = kept;
+            if dropped_bytes + bytes.len() > MAX_LINE_BYTES {
+                // The last byte may start a terminator.
+                let dropped = bytes.len() - 1;
+                *dropped_breaks.get_or_insert(0) += breaks(bytes.split_at(dropped).0);
+                dropped_bytes += dropped;
+                bytes.drain(..dropped);
+            }
+            if dropped_bytes > MAX_SKIPPED_BYTES {
+                let cause = format!("line {} has no end within the limit of 256 MiB", self.number);
+                return Err(io::Error::other(cause));
             }
         };
         let number = self.number;
@@ -159,6 +168,14 @@ mod tests {
             let indented = format!("{{\n{long}\n}}\n\n{{\n}}\n");
             assert_eq!(lines(Cursor::new(indented)), [(1, Some(length + 4)), (5, Some(3))]);
         }
+    }
+
+    #[test]
+    fn an_endless_line_is_an_error() {
+        let mut log = Log::new("", Box::new(Cursor::new("a\n").chain(io::repeat(b'x'))));
+        assert_eq!(log.next_chunk().unwrap().unwrap().lines().count(), 1);
+        let error = log.next_chunk().err().unwrap();
+        assert_eq!(error.to_string(), "line 2 has no end within the limit of 256 MiB");
     }
 
     #[test]
