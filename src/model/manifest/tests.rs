@@ -1,4 +1,3 @@
-
 use super::*;
 
 fn read(text: &str) -> Result<Vec<String>, String> {
@@ -158,5 +157,17 @@ fn any_text_gives_a_value_without_marks_or_an_error_within_it() {
             Ok(value) => assert!(!value.to_string().contains('\u{10fffd}'), "{text:?}"),
             Err((line, _)) => assert!(line <= text.len(), "{text:?}"),
         }
+    }
+}
+
+#[test]
+fn an_error_names_what_is_hard_to_see() {
+    for (text, hint) in [
+        ("a:\n\tb: 1\n", "; indent with spaces, not tabs"),
+        ("```yaml\na: 1\n```\n", "; remove the Markdown fence"),
+        ("a:\u{a0}1\nb: 2\n", "; a colon is followed by a no-break space"),
+    ] {
+        let error = read(text).unwrap_err();
+        assert!(error.ends_with(hint), "{error}");
     }
 }

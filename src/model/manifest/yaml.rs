@@ -17,6 +17,25 @@ const STANDARD_TAG: &str = "tag:yaml.org,2002:";
 
 /// The value of `text`. A map keeps each key that is written twice, as a parsed JSON object does.
 pub fn parse<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, Mistake> {
+    build(arena, text).map_err(|(line, cause)| (line, cause + hint(text, line)))
+}
+
+/// Names what is hard to see in the line of a mistake, or in the one before.
+fn hint(text: &str, line: usize) -> &'static str {
+    let mut near = text.lines().take(line + 1).skip(line.saturating_sub(1));
+    let found = near.clone().last().unwrap_or_default().trim_start_matches(' ');
+    if found.starts_with('\t') {
+        "; indent with spaces, not tabs"
+    } else if found.starts_with("```") {
+        "; remove the Markdown fence"
+    } else if near.any(|line| line.contains(":\u{a0}")) {
+        "; a colon is followed by a no-break space"
+    } else {
+        ""
+    }
+}
+
+fn build<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, Mistake> {
     let mut builder = Builder {
         arena,
         events: Events::new(text.trim_start_matches('\u{feff}'))?,
