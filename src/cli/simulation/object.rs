@@ -2,7 +2,7 @@
 
 use base64::Engine;
 
-use crate::model::json::{Arena, Json};
+use crate::model::json::{Arena, Json, MemberIndex};
 use crate::model::kinds::{Kinds, Scope};
 use crate::model::library::as_stored;
 use crate::model::manifest::Document;
@@ -61,11 +61,17 @@ pub fn completed<'a>(
         object = object.with(arena, "metadata", object.at("metadata").without(arena, "namespace"));
     }
     if let Some(plain) = object.get("stringData").filter(|_| is_secret(object)) {
-        object = object.without(arena, "stringData");
+        let replaced = MemberIndex::new(plain.members());
+        let mut data = object.at("data").members().to_vec();
+        data.retain(|(key, _)| replaced.get(key).is_none());
         for (key, value) in plain.members() {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             let encoded = arena.alloc_str(&base64::engine::general_purpose::STANDARD.encode(text));
-            object = object.with_path(arena, &["data", key], Json::String(encoded));
+            data.push((key, Json::String(encoded)));
+        }
+        object = object.without(arena, "stringData");
+        if !data.is_empty() {
+            object = object.with(arena, "data", Json::object(arena, &data));
         }
     }
     as_stored(arena, kinds, object, namespace)
