@@ -1,6 +1,7 @@
 //! A manifest as an API server would pass it on, and as a report may show it.
 
 use base64::Engine;
+use foldhash::HashMap;
 
 use crate::model::json::{Arena, Json, MemberIndex};
 use crate::model::kinds::{Kinds, Scope};
@@ -86,12 +87,15 @@ fn ordered_like<'a>(arena: &'a Arena, json: Json<'a>, model: Json<'a>) -> Json<'
             }),
         )),
         Json::Object(members) => {
+            let models = model.members().iter().enumerate();
+            let models: HashMap<_, _> =
+                models.map(|(at, (key, value))| (*key, (at, *value))).collect();
+            let model_of = |key: &str| models.get(key).copied().unwrap_or((usize::MAX, Json::Null));
             let ordered = members
                 .iter()
-                .map(|(key, value)| (*key, ordered_like(arena, *value, model.at(key))));
+                .map(|(key, value)| (*key, ordered_like(arena, *value, model_of(key).1)));
             let ordered = arena.alloc_slice_fill_iter(ordered);
-            let position = |key: &str| model.members().iter().position(|(name, _)| *name == key);
-            ordered.sort_by_cached_key(|(key, _)| position(key).unwrap_or(usize::MAX));
+            ordered.sort_by_cached_key(|(key, _)| model_of(key).0);
             Json::Object(ordered)
         }
         scalar => scalar,
