@@ -1,8 +1,9 @@
 //! A manifest as an API server would pass it on, and as a report may show it.
 
 use base64::Engine;
+use foldhash::HashMap;
 
-use crate::model::json::{Arena, Json};
+use crate::model::json::{Arena, Json, MemberIndex};
 use crate::model::kinds::{Kinds, Scope};
 use crate::model::library::as_stored;
 use crate::model::manifest::Document;
@@ -31,32 +32,47 @@ fn is_secret(object: Json<'_>) -> bool {
     (object.at("apiVersion").text(), object.at("kind").text()) == ("v1", "Secret")
 }
 
-/// What decoding does to a manifest: null fields go, the namespace follows the scope of the kind,
-/// and a Secret's `stringData` becomes `data`. The defaults of the kind's schema are not added.
-pub fn as_sent<'a>(
+/// A manifest as Kyverno's CLI shows it to policies: without its null fields, and [`completed`].
+pub fn as_written<'a>(
     arena: &'a Arena,
     kinds: &Kinds,
     manifest: Json<'a>,
     namespace: &'a str,
 ) -> Json<'a> {
     let mut object = pruned(arena, manifest, |value| !value.is_null());
-    let document = Document::unplaced(object);
     // A role has no way to leave its rules out.
-    if document.group_and_version().0 == "rbac.authorization.k8s.io"
+    if Document::unplaced(object).group_and_version().0 == "rbac.authorization.k8s.io"
         && manifest.get("rules") == Some(Json::Null)
     {
         object = object.with(arena, "rules", Json::Null);
     }
+    completed(arena, kinds, object, namespace)
+}
+
+/// `object` with the namespace that the scope of its kind asks for, and a Secret's `stringData` as `data`.
+pub fn completed<'a>(
+    arena: &'a Arena,
+    kinds: &Kinds,
+    mut object: Json<'a>,
+    namespace: &'a str,
+) -> Json<'a> {
+    let document = Document::unplaced(object);
     let scope = kinds.resource(document.group_and_version().0, document.kind()).1;
     if scope == Scope::Cluster && !document.namespace().is_empty() {
         object = object.with(arena, "metadata", object.at("metadata").without(arena, "namespace"));
     }
     if let Some(plain) = object.get("stringData").filter(|_| is_secret(object)) {
-        object = object.without(arena, "stringData");
+        let replaced = MemberIndex::new(plain.members());
+        let mut data = object.at("data").members().to_vec();
+        data.retain(|(key, _)| replaced.get(key).is_none());
         for (key, value) in plain.members() {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             let encoded = arena.alloc_str(&base64::engine::general_purpose::STANDARD.encode(text));
-            object = object.with_path(arena, &["data", key], Json::String(encoded));
+            data.push((key, Json::String(encoded)));
+        }
+        object = object.without(arena, "stringData");
+        if !data.is_empty() {
+            object = object.with(arena, "data", Json::object(arena, &data));
         }
     }
     as_stored(arena, kinds, object, namespace)
@@ -71,12 +87,15 @@ fn ordered_like<'a>(arena: &'a Arena, json: Json<'a>, model: Json<'a>) -> Json<'
             }),
         )),
         Json::Object(members) => {
+            let models = model.members().iter().enumerate();
+            let models: HashMap<_, _> =
+                models.map(|(at, (key, value))| (*key, (at, *value))).collect();
+            let model_of = |key: &str| models.get(key).copied().unwrap_or((usize::MAX, Json::Null));
             let ordered = members
                 .iter()
-                .map(|(key, value)| (*key, ordered_like(arena, *value, model.at(key))));
+                .map(|(key, value)| (*key, ordered_like(arena, *value, model_of(key).1)));
             let ordered = arena.alloc_slice_fill_iter(ordered);
-            let position = |key: &str| model.members().iter().position(|(name, _)| *name == key);
-            ordered.sort_by_cached_key(|(key, _)| position(key).unwrap_or(usize::MAX));
+            ordered.sort_by_cached_key(|(key, _)| model_of(key).0);
             Json::Object(ordered)
         }
         scalar => scalar,
