@@ -41,11 +41,12 @@ test-upgrade: $(RELEASED)/usher ## Roll from the commit RELEASE to this build an
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" RELEASED="$(RELEASED)" \
 		$(CARGO) test --test it upgrade::
 
-lint: ## Check formatting, clippy, the shell scripts and the script of the HTML report
+lint: ## Check formatting, clippy, the shell and Python scripts, and the script of the HTML report
 	$(CARGO) fmt --check
 	$(CARGO) clippy --all-targets -- -D warnings
 	shellcheck .ci/run scripts/*.sh
 	scripts/lint-page.sh
+	scripts/lint-python.sh
 
 conformance: ## Run the cases in CORPUS and print a table
 	@CORPUS="$(CORPUS)" CARGO="$(CARGO)" scripts/conformance.sh

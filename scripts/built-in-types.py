@@ -9,6 +9,7 @@ The arguments are the folders of the Go modules k8s.io/api and k8s.io/apimachine
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 SCALARS = {
@@ -25,19 +26,23 @@ SCALARS = {
 }
 VERSIONS = ("v1", "v2")
 
-structs = {}
-aliases = {}
-kinds = {}
+# The package that each imported name stands for.
+Imports = dict[str, str]
+
+# By struct, each field's Go type, the parts of its JSON tag, and the package and imports of its file.
+structs: dict[str, list[tuple[str, list[str], str, Imports]]] = {}
+aliases: dict[str, tuple[str, str, Imports]] = {}
+kinds: dict[str, str] = {}
 
 
-def read_package(folder):
+def read_package(folder: Path) -> None:
     package = f"{folder.parent.name}.{folder.name}"
     registration = (folder / "register.go").read_text()
-    group = re.search(r'GroupName = "(.*)"', registration)[1]
+    group = re.findall(r'GroupName = "(.*)"', registration)[0]
     for file in sorted(folder.glob("*.go")):
         if file.name.endswith("_test.go") or "generated" in file.name:
             continue
-        text = re.sub(r"/\*.*?\*/", "", re.sub(r"(?m)^\s*//.*$", "", file.read_text()), flags=re.S)
+        text = re.sub(r"/\*.*?\*/", "", re.sub(r"(?m)^\s*//.*$", "", file.read_text()), flags=re.DOTALL)
         imports = re.findall(r'(?m)^(?:import)?\s+(\w*) ?"k8s.io/[^"]*?(\w+)/(v\d)"', text)
         names = {alias or version: f"{name}.{version}" for alias, name, version in imports}
         for name, body in re.findall(r"(?ms)^type (\w+) struct ?\{(\}|.*?^\})", text):
@@ -50,7 +55,7 @@ def read_package(folder):
             aliases[f"{package}.{name}"] = (go, package, names)
 
 
-def resolve(go, package, names):
+def resolve(go: str, package: str, names: Imports) -> str:
     go = go.lstrip("*")
     if go in SCALARS:
         return SCALARS[go]
@@ -67,7 +72,7 @@ def resolve(go, package, names):
     return full if full in structs and not has_own_encoding else "any"
 
 
-def fields_of(struct):
+def fields_of(struct: str) -> Iterator[tuple[str, str, str]]:
     for go, (name, *options), package, names in structs[struct]:
         shape = resolve(go, package, names)
         if name == "":
@@ -89,7 +94,7 @@ for folder in sorted(api.glob("*/*")):
     if folder.name in VERSIONS:
         read_package(folder)
 
-lines = {}
+lines: dict[str, str] = {}
 needed = list(kinds.values())
 while needed:
     struct = needed.pop()
