@@ -1,5 +1,7 @@
 CARGO ?= cargo
 CORPUS ?= ../shared/corpus
+# The tests against a control plane mostly wait, so more run at once than a small machine has cores.
+TEST_THREADS ?= 4
 WORKLOADS ?=
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/targets/*.rs)))
 FUZZ_SECONDS ?= 600
@@ -29,7 +31,7 @@ run: build ## Serve examples/policies on loopback, with no cluster
 test: ## Run the tests, some against a throwaway etcd and kube-apiserver
 	$(CARGO) test --lib
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
-		$(CARGO) test --test it -- --skip conformance:: --skip upgrade:: $$([ -n "$$assets" ] || echo --skip cluster::) \
+		$(CARGO) test --test it -- --test-threads $(TEST_THREADS) --skip conformance:: --skip upgrade:: $$([ -n "$$assets" ] || echo --skip cluster::) \
 		$$(command -v chromedriver >/dev/null || { echo "skipping all that needs a browser: install Chromium and chromedriver" >&2; echo --skip browser::; })
 
 $(RELEASED)/usher:
