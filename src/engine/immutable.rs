@@ -34,12 +34,12 @@ pub fn protect<'a>(arena: &'a Arena, request: &Request<'a>, mutated: Json<'a>) -
             let is_fixed = |key: &str| key.starts_with(APP_ARMOR);
             let annotations =
                 pin_members(arena, [before, annotations, old.at_path(&path)], is_fixed);
-            let annotations = if annotations.members().is_empty() && before.is_null() {
-                before
-            } else {
-                annotations
-            };
-            put(put(mutated, &["spec"], spec), &path, annotations)
+            let object = put(mutated, &["spec"], spec);
+            if before.is_null() && matches!(annotations, Json::Object([])) {
+                let metadata = object.at("metadata").without(arena, "annotations");
+                return put(object, &["metadata"], metadata);
+            }
+            put(object, &path, annotations)
         }
         ("batch", "Job", Operation::Update) => put(mutated, &TEMPLATE, pinned(&TEMPLATE)),
         ("apps", "ReplicaSet", _) if belongs_to_a_deployment(sent) => {

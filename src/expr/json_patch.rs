@@ -8,6 +8,8 @@ use crate::model::json::{Arena, Json, MAX_DEPTH, pointer};
 #[derive(Debug, PartialEq, Eq)]
 pub enum Error {
     Failed(String),
+    /// A `test` found another value at this path.
+    TestFailed(String),
     Halt(Halt),
 }
 
@@ -59,6 +61,15 @@ fn child<'a>(parent: Json<'a>, step: &str) -> Option<Json<'a>> {
     }
 }
 
+/// What a `test` compares. A key that a map lacks is null, and a missing parent or item is nothing.
+fn tested<'a>(document: Json<'a>, steps: &[Cow<'_, str>]) -> Option<Json<'a>> {
+    let Some((last, parents)) = steps.split_last() else { return Some(document) };
+    match parents.iter().try_fold(document, |parent, step| child(parent, step))? {
+        parent @ Json::Object(_) => Some(parent.at(last)),
+        parent => child(parent, last),
+    }
+}
+
 impl<'a> Patcher<'a> {
     /// `operation` is one item of a patch.
     pub fn apply(&self, document: Json<'a>, operation: Json<'a>) -> Result<Json<'a>, Error> {
@@ -77,21 +88,35 @@ impl<'a> Patcher<'a> {
         match op {
             "add" => edit(document, path, Edit::Add(value()?)),
             "replace" => edit(document, path, Edit::Replace(value()?)),
-            "remove" if self.leniency == Leniency::Kyverno && read(path)?.is_none() => Ok(document),
+            "remove" if self.leniency == Leniency::Kyverno && read(path)?.is_none() => {
+                let (parent, last) = path.rsplit_once('/').unwrap_or_default();
+                let is_list = matches!(read(parent)?, Some(Json::Array(_)));
+                if is_list && last.parse::<isize>().is_err() {
+                    Err(missing(path))
+                } else {
+                    Ok(document)
+                }
+            }
             "remove" => edit(document, path, Edit::Remove),
             "move" | "copy" => {
                 let from = text("from")?;
-                let moved = read(from)?.ok_or_else(|| missing(from))?;
+                // The API server's library copies null from a key that a map lacks.
+                let copies_null = op == "copy" && self.leniency == Leniency::Strict;
+                let moved = if copies_null { tested(document, &steps(from)?) } else { read(from)? };
+                let moved = moved.ok_or_else(|| missing(from))?;
                 // A copy shares its source, so a few of them could describe a huge document.
                 self.budget.charge_for(moved).map_err(Error::Halt)?;
-                edit(
-                    if op == "move" { edit(document, from, Edit::Remove)? } else { document },
-                    path,
-                    Edit::Add(moved),
-                )
+                let rest =
+                    if op == "move" { edit(document, from, Edit::Remove)? } else { document };
+                // Only `add` makes missing parents.
+                let strict = Self { leniency: Leniency::Strict, ..*self };
+                strict.edit(rest, &steps(path)?, Edit::Add(moved))?.ok_or_else(|| missing(path))
             }
-            "test" if read(path)?.unwrap_or_default() == operation.at("value") => Ok(document),
-            "test" => Err(Error::Failed(format!("testing value {path} failed: test failed"))),
+            "test" => match tested(document, &steps(path)?) {
+                None => Err(missing(path)),
+                Some(found) if found == operation.at("value") => Ok(document),
+                Some(_) => Err(Error::TestFailed(path.to_owned())),
+            },
             _ => Err(Error::Failed(format!("unsupported operation {op}"))),
         }
     }
@@ -227,10 +252,11 @@ mod tests {
             ("{op: add, path: /l/3, value: c}", missing("add", "/l/3")),
             ("{op: add, path: /m/k/deeper, value: c}", missing("add", "/m/k/deeper")),
             ("{op: replace, path: /m/x, value: c}", missing("replace", "/m/x")),
-            (
-                "{op: test, path: /m/k, value: w}",
-                Err("testing value /m/k failed: test failed".to_owned()),
-            ),
+            ("{op: copy, from: /m/k, path: /x/y}", missing("copy", "/x/y")),
+            ("{op: remove, path: /l/-}", missing("remove", "/l/-")),
+            ("{op: test, path: /m/x, value: null}", Ok("{l: [a, b], m: {k: v}}")),
+            ("{op: test, path: /x/y, value: null}", missing("test", "/x/y")),
+            ("{op: test, path: /l/2, value: c}", missing("test", "/l/2")),
         ] {
             let expected = expected.map(|text| yaml(arena, text)).map_err(Error::Failed);
             assert_eq!(

@@ -65,6 +65,22 @@ impl<'a> Position<'a> {
         self.field
     }
 
+    /// Whether this is the `metadata` of a Pod template.
+    pub fn is_template_metadata(self) -> bool {
+        (self.parent, self.field) == ("template", "metadata")
+    }
+
+    /// Whether the field here takes a number or a text, and gives the two different meanings.
+    pub fn is_int_or_string(self) -> bool {
+        match (self.parent, self.field) {
+            ("labels" | "annotations" | "matchLabels" | "selector" | "nodeSelector", _) => false,
+            ("data" | "stringData" | "parameters" | "volumeAttributes", _) => false,
+            (_, "maxSurge" | "maxUnavailable" | "minAvailable" | "targetPort") => true,
+            ("httpGet" | "tcpSocket" | "ports", "port") => true,
+            _ => false,
+        }
+    }
+
     /// The keys of the items of the list here; none for a set of plain values. The first is required.
     pub fn keys(self) -> Option<&'static [&'static str]> {
         Some(match (self.kind?, self.parent, self.field) {

@@ -10,8 +10,11 @@ pub struct PodController {
     pub template: &'static [&'static str],
 }
 
+/// Where every controller but a CronJob has its template, a custom one included.
+pub const USUAL_TEMPLATE: &[&str] = &["spec", "template"];
+
 const fn controller(group: &'static str, kind: &'static str) -> PodController {
-    PodController { group, kind, template: &["spec", "template"] }
+    PodController { group, kind, template: USUAL_TEMPLATE }
 }
 
 pub static POD_CONTROLLERS: [PodController; 7] = [
@@ -48,4 +51,30 @@ pub fn as_pod<'a>(
     let template = object.at_path(template);
     let metadata = template.at("metadata").with(arena, "namespace", Json::String(namespace));
     object.with(arena, "spec", template.at("spec")).with(arena, "metadata", metadata)
+}
+
+/// As [`as_pod`], with the controller's name where the template has none. That is how CEL sees it.
+pub fn as_named_pod<'a>(
+    arena: &'a Arena,
+    object: Json<'a>,
+    template: &[&str],
+    namespace: &'a str,
+) -> Json<'a> {
+    let pod = as_pod(arena, object, template, namespace);
+    if pod.is(object) || pod.at("metadata").get("name").is_some() {
+        return pod;
+    }
+    let name = object.at("metadata").get("name");
+    name.map_or(pod, |name| pod.with_path(arena, &["metadata", "name"], name))
+}
+
+/// A controller whose template has the namespace that its Pods will have.
+pub fn with_template_namespace<'a>(
+    arena: &'a Arena,
+    object: Json<'a>,
+    template: &[&'a str],
+    namespace: &'a str,
+) -> Json<'a> {
+    let keys = [template, &["metadata", "namespace"]].concat();
+    object.with_path(arena, &keys, Json::String(namespace))
 }

@@ -19,7 +19,9 @@ mod hnc;
 mod kyverno;
 mod kyverno_cli;
 mod layers;
+mod regressions;
 mod replay;
+mod reviews;
 mod secrets;
 mod server;
 #[path = "../support/mod.rs"]

@@ -6,14 +6,38 @@
 use super::kinds::KindSelector;
 use super::rule::Variant;
 use super::selection::{Filter, Selection};
-use crate::expr::pod_controller::{POD_CONTROLLERS, PodController};
+use crate::expr::pod_controller::{POD_CONTROLLERS, USUAL_TEMPLATE, pod_path};
 use crate::model::json::Json;
 
 const ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
 const MAX_NAME_BYTES: usize = 63;
 
+/// A kind that gets the rules for Pods.
+pub struct Controller {
+    kind: KindSelector,
+    template: &'static [&'static str],
+}
+
+/// Whether a `mutate` block has a JSON patch, whose paths fit only a Pod.
+fn has_json_patch(mutation: &Json<'_>) -> bool {
+    !mutation.at("patchesJson6902").text().is_empty() || !mutation.at("patches").is_null()
+}
+
+/// The same at any depth of `foreach`.
+pub fn holds_json_patch(mutation: &Json<'_>) -> bool {
+    has_json_patch(mutation) || mutation.at("foreach").items().iter().any(holds_json_patch)
+}
+
 fn names_pods(filter: &Filter) -> bool {
     filter.kinds.iter().any(|selector| &*selector.kind == "Pod")
+}
+
+/// Whether a `match` or an `exclude` names Pod or a controller without a group or a version.
+fn names_bare_kind(block: Json<'_>) -> bool {
+    let kinds = block.at_path(&["resources", "kinds"]).items();
+    let mut filters = ["any", "all"].into_iter().flat_map(|key| block.at(key).items());
+    kinds.iter().any(|kind| pod_path(kind.text()).is_some())
+        || filters.any(|filter| names_bare_kind(*filter))
 }
 
 /// The controllers that a policy's rules are generated for. One rule that could mean something
@@ -21,15 +45,12 @@ fn names_pods(filter: &Filter) -> bool {
 pub fn controllers<'v>(
     policy: Json<'_>,
     variants: impl Iterator<Item = &'v Variant>,
-) -> Vec<&'static PodController> {
-    let by_position = |mutation: &Json<'_>| {
-        !mutation.at("patchesJson6902").text().is_empty() || !mutation.at("patches").is_null()
-    };
+) -> Vec<Controller> {
     let unfit_rule = policy.at_path(&["spec", "rules"]).items().iter().any(|rule| {
         let mutation = rule.at("mutate");
         !rule.at("generate").members().is_empty()
-            || by_position(&mutation)
-            || mutation.at("foreach").items().iter().any(by_position)
+            || has_json_patch(&mutation)
+            || mutation.at("foreach").items().iter().any(has_json_patch)
     });
     let filters: Vec<_> = variants
         .flat_map(|variant| variant.matching.filters.iter().chain(&variant.excluding.filters))
@@ -37,24 +58,35 @@ pub fn controllers<'v>(
     let unfit_filter = filters
         .iter()
         .any(|filter| filter.names_objects() || filter.kinds.len() > 1 && names_pods(filter));
-    let is_bare = |selector: &KindSelector| {
-        let known = &*selector.kind == "Pod"
-            || POD_CONTROLLERS.iter().any(|controller| *controller.kind == *selector.kind);
-        known && *selector == KindSelector::new(&selector.kind)
-    };
-    if unfit_rule || unfit_filter || !filters.iter().any(|filter| filter.kinds.iter().any(is_bare))
-    {
+    let rules = policy.at_path(&["spec", "rules"]).items().iter();
+    let mut blocks = rules.flat_map(|rule| [rule.at("match"), rule.at("exclude")]);
+    if unfit_rule || unfit_filter || !blocks.any(names_bare_kind) {
         return Vec::new();
     }
     let wanted = policy.at_path(&["metadata", "annotations", ANNOTATION]).as_str().unwrap_or("all");
-    let is_wanted = |controller: &&PodController| {
-        wanted == "all" || wanted.split(',').any(|kind| kind.trim() == controller.kind)
+    let names = || wanted.split(',').map(str::trim);
+    let is_custom = |name: &&str| {
+        !["", "all", "none"].contains(name) && POD_CONTROLLERS.iter().all(|it| it.kind != *name)
     };
-    POD_CONTROLLERS.iter().filter(is_wanted).collect()
+    let custom = names().filter(is_custom).map(KindSelector::new).map(|kind| {
+        let template = pod_path(&kind.kind).unwrap_or(USUAL_TEMPLATE);
+        Controller { kind, template }
+    });
+    let built_in = POD_CONTROLLERS
+        .iter()
+        .filter(|it| wanted == "all" || names().any(|name| name == it.kind))
+        .map(|it| Controller {
+            kind: KindSelector::of(it.group, "v1", it.kind, ""),
+            template: it.template,
+        });
+    let mut controllers: Vec<_> =
+        built_in.chain(custom.filter(|it| !it.template.is_empty())).collect();
+    controllers.sort_by_key(|controller| controller.template.len());
+    controllers
 }
 
 /// At most two: one for CronJobs, and one for the other controllers.
-pub fn variants(original: &Variant, controllers: &[&'static PodController]) -> Vec<Variant> {
+pub fn variants(original: &Variant, controllers: &[Controller]) -> Vec<Variant> {
     let is_for_pods = |selection: &Selection| {
         selection
             .kinds()
@@ -66,12 +98,9 @@ pub fn variants(original: &Variant, controllers: &[&'static PodController]) -> V
     {
         return Vec::new();
     }
-    let variant = |group: &[&'static PodController]| {
+    let variant = |group: &[Controller]| {
         let first = group.first()?;
-        let kinds: Vec<_> = group
-            .iter()
-            .map(|controller| KindSelector::of(controller.group, "v1", controller.kind, ""))
-            .collect();
+        let kinds: Vec<_> = group.iter().map(|controller| controller.kind.clone()).collect();
         let retarget = |selection: &Selection| {
             let mut selection = selection.clone();
             selection
@@ -85,7 +114,7 @@ pub fn variants(original: &Variant, controllers: &[&'static PodController]) -> V
         // A filter for another kind is the original rule's business.
         let needs_all = matching.needs_all;
         matching.filters.retain(|filter| needs_all || filter.kinds == kinds);
-        let prefix = if first.kind == "CronJob" { "autogen-cronjob" } else { "autogen" };
+        let prefix = if first.template == USUAL_TEMPLATE { "autogen" } else { "autogen-cronjob" };
         let mut name = format!("{prefix}-{}", original.name);
         name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
         Some(Variant::new(&name, matching, retarget(&original.excluding), first.template))

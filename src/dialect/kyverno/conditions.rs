@@ -57,6 +57,12 @@ impl Conditions {
         result
     }
 
+    /// Fails if a condition of `any` that need not be evaluated has a variable without a value.
+    pub fn render_alternatives<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<()> {
+        let mut later = self.any.iter().flatten().skip(1);
+        later.try_for_each(|it| it.key.render(scope).and_then(|_| it.value.render(scope)).map(drop))
+    }
+
     fn decide<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<(bool, Decisive<'a>)> {
         let cx = scope.cx();
         let (mut met, mut unmet) = (Decisive::new_in(cx.arena), Decisive::new_in(cx.arena));
@@ -73,7 +79,10 @@ impl Conditions {
             }
             Result::<_>::Ok(false)
         };
-        let any = self.any.as_ref().map_or(Ok(true), |list| find(true, list))?;
+        // Upstream loses an empty `any` when it generates a rule.
+        let any =
+            self.any.as_ref().filter(|it| !it.is_empty() || scope.subject.template.is_empty());
+        let any = any.map_or(Ok(true), |list| find(true, list))?;
         // Upstream tries `all` even when `any` has failed, so an error there still counts.
         let holds = !find(false, &self.all)? && any;
         Ok((holds, if holds { met } else { unmet }))

@@ -125,7 +125,10 @@ fn compare(key: Json<'_>, value: Json<'_>) -> Option<Ordering> {
     let quantities =
         || Some(Quantity::parse(key.as_str()?)?.cmp(&Quantity::parse(value.as_str()?)?));
     compare_durations(key, value).or_else(quantities).or_else(|| match number(key) {
-        Some(key) => key.partial_cmp(&number(value)?),
+        // Text that is a number counts as seconds too, though only as the key.
+        Some(key) => {
+            compare_durations(Json::Float(key), value).or_else(|| key.partial_cmp(&number(value)?))
+        }
         None => Some(Version::parse(key.as_str()?)?.cmp(&Version::parse(value.as_str()?)?)),
     })
 }

@@ -100,6 +100,11 @@ impl Compiled {
         // Older releases of Kyverno stored the rules that they generated.
         let is_stored =
             |rule: &Rule| rule.variants.iter().any(|variant| variant.name.starts_with("autogen-"));
+        let with_json_patch: foldhash::HashSet<_> = fields
+            .iter()
+            .filter(|field| autogen::holds_json_patch(&field.json.at("mutate")))
+            .map(|field| field.path().to_string())
+            .collect();
         let generated: Vec<_> = policy
             .rules
             .iter()
@@ -107,6 +112,7 @@ impl Compiled {
                 rule.variants
                     .first()
                     .filter(|_| rule.phase != Phase::Background)
+                    .filter(|_| !with_json_patch.contains(&*rule.field))
                     .map(|original| autogen::variants(original, &controllers))
                     .unwrap_or_default()
             })

@@ -294,7 +294,11 @@ impl Runner {
                 }
                 Effect::Mutate(_) if cx.request.operation == Operation::Delete => Ok(None),
                 Effect::Mutate(mutation) if exceptions.is_empty() => {
-                    mutation.evaluate(scope).map(Some)
+                    let judged = mutation.evaluate(scope)?;
+                    if !mutation.is_loop() {
+                        render_unused(rule, scope)?;
+                    }
+                    Ok(Some(judged))
                 }
                 Effect::Generate(_) | Effect::MutateTargets(_)
                     if exceptions.is_empty() && self.stage.under(cx) != Stage::Work =>
@@ -393,6 +397,17 @@ impl Runner {
         cx.trace.sum_up(mark, || Step::new(Kind::Note, "the old object fails too").holds(failed));
         Ok(failed)
     }
+}
+
+/// Upstream fills in every variable of a rule that mutates without `foreach`, needed or not.
+fn render_unused<'a>(rule: &'a Rule, scope: &Scope<'_, 'a>) -> Result<()> {
+    let mark = scope.cx().trace.mark();
+    let rendered = rule.preconditions.render_alternatives(scope);
+    rendered
+        .and_then(|()| scope.unread_entries().try_for_each(|entry| entry.render(scope)))
+        .during(format_args!("variable substitution failed"))?;
+    scope.cx().trace.retract(mark);
+    Ok(())
 }
 
 /// The skip, if the preconditions of the rule do not hold.

@@ -197,6 +197,9 @@ impl Filter {
             cluster_roles: field.get("clusterRoles").owned_strings(),
             ..Self::default()
         };
+        if filter.selector.as_ref().is_some_and(Selector::is_empty) {
+            resources.get("selector").refuse("The requirements are not specified in selector");
+        }
         for subject in field.get("subjects").items() {
             let name = subject
                 .only(&["apiGroup", "kind", "name", "namespace"])
@@ -260,7 +263,10 @@ impl Filter {
             || self.operations.is_some()
             || !self.namespaces.is_empty()
             || self.namespace_selector.is_some()
-            || self.names_objects()
+            || self.name.is_some()
+            || !self.names.is_empty()
+            || self.selector.as_ref().is_some_and(|selector| !selector.is_empty())
+            || self.annotations.as_ref().is_some_and(|pairs| !pairs.is_empty())
     }
 
     fn is_empty(&self) -> bool {

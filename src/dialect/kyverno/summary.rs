@@ -53,10 +53,6 @@ pub fn status(policy: &Policy, document: Json<'_>) -> Option<Value> {
     Some(json!({"autogen": wrapped("rules", rules), "rulecount": counts}))
 }
 
-fn api_version(controller: &PodController) -> String {
-    format!("{}/v1", controller.group).trim_start_matches('/').to_owned()
-}
-
 fn rules(compiled: &Compiled, spec: Json<'_>) -> Value {
     let written = spec.at("rules").items().iter().map(|rule| (rule.at("name").text(), *rule));
     let written: foldhash::HashMap<_, _> = written.collect();
@@ -65,11 +61,10 @@ fn rules(compiled: &Compiled, spec: Json<'_>) -> Value {
         let Some((original, variants)) = rule.variants.split_first() else { continue };
         let Some(written) = written.get(&*original.name) else { continue };
         for variant in variants {
-            let is_named =
-                |it: &&PodController| variant.matching.kinds().any(|of| *of.kind == *it.kind);
-            let mut controllers = Vec::from_iter(POD_CONTROLLERS.iter().filter(is_named));
-            controllers.sort_by_key(|controller| controller.kind);
-            let kinds = controllers.iter().map(|it| format!("{}/{}", api_version(it), it.kind));
+            let mut kinds = Vec::from_iter(variant.matching.kinds());
+            kinds.sort_by_key(|selector| &selector.kind);
+            kinds.dedup();
+            let kinds = kinds.iter().map(|it| it.to_string().trim_start_matches('/').to_owned());
             generated.push(for_controllers(
                 *written,
                 &variant.name,

@@ -93,6 +93,14 @@ impl Validation {
 }
 
 impl Check {
+    fn patterns(&self) -> &[Pattern] {
+        match self {
+            Self::Pattern(pattern) => std::slice::from_ref(pattern),
+            Self::AnyPattern(patterns) => patterns,
+            _ => &[],
+        }
+    }
+
     fn compile(field: &Field<'_>, depth: usize) -> Option<Self> {
         let given: Vec<_> = CHECKS.into_iter().filter(|key| field.get(key).is_set()).collect();
         if given.len() > 1 {
@@ -139,6 +147,9 @@ impl<'a> Run<'_, 'a> {
             Check::ForEach(loops) => self.for_each(loops, scope, element),
             Check::Cel(cel) => cel.evaluate(scope, self.variant).map(Some),
             _ if deleting && element.is_none() => {
+                // Upstream fills in the variables before it finds that out.
+                let rendered = check.patterns().iter().try_for_each(|it| it.render(scope));
+                rendered.during(format_args!("variable substitution failed"))?;
                 let text = "a deletion has no object to compare";
                 scope.cx().trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
                 Ok(None)

@@ -97,13 +97,13 @@ pub fn merge<'a>(
             version.map_or(Json::Null, |version| version.at_path(&["schema", "openAPIV3Schema"])),
         );
     }
-    let mut merger = Merger { cx, path: Vec::new(), atomic: Vec::new(), lacks_key: None };
+    let mut merger = Merger { cx, path: Vec::new(), atomic: Vec::new(), mistake: None };
     let merged = merger.value(
         change,
         object.at_path(within),
         within.iter().fold(shape, |shape, key| shape.below(key)),
     )?;
-    Ok(match merger.lacks_key {
+    Ok(match merger.mistake {
         Some(cause) => Err(cause),
         None if atomics == Atomics::Refused && !merger.atomic.is_empty() => Err(format!(
             "invalid ApplyConfiguration: may not mutate atomic arrays, maps or structs: {}",
@@ -118,7 +118,7 @@ struct Merger<'m, 'a> {
     path: Vec<&'a str>,
     /// The paths of the atomic values that were set.
     atomic: Vec<String>,
-    lacks_key: Option<String>,
+    mistake: Option<String>,
 }
 
 impl<'a> Merger<'_, 'a> {
@@ -161,7 +161,8 @@ impl<'a> Merger<'_, 'a> {
         }
     }
 
-    /// A new item goes before the next entry that the list has already, or else to its end.
+    /// The entries come out in their own order. An item that none names stays before the named
+    /// item that followed it, and a new one goes before the next entry that the list has already.
     fn list(
         &mut self,
         entries: &[Json<'a>],
@@ -169,35 +170,49 @@ impl<'a> Merger<'_, 'a> {
         keys: &[&str],
         shape: Shape<'a>,
     ) -> Result<Json<'a>, Halt> {
-        let mut items = target.items().to_vec();
-        let mut next = items.len();
-        for entry in entries.iter().rev() {
-            self.cx.budget.charge(8 * items.len())?;
+        let old = target.items();
+        self.cx.budget.charge(8 * (1 + entries.len()) * (old.len() + entries.len()))?;
+        self.check_keys(entries, keys);
+        let is_named = |item: &Json<'a>| entries.iter().any(|it| is_same_item(*it, *item, keys));
+        let matching = |entry: &Json<'a>| {
+            let entry = *entry;
+            old.iter().enumerate().filter(move |(_, item)| is_same_item(entry, **item, keys))
+        };
+        let mut items = Vec::with_capacity(old.len() + entries.len());
+        let mut passed = 0;
+        for (index, entry) in entries.iter().enumerate() {
+            let next_known = entries.iter().skip(index).find(|it| matching(it).next().is_some());
+            let ahead = next_known.and_then(|it| matching(it).find(|(at, _)| *at >= passed));
+            let end = ahead.map_or(old.len(), |(at, _)| at);
+            items.extend(old.iter().take(end).skip(passed).filter(|item| !is_named(item)));
+            passed = end;
+            // Items with the same keys give way to the entry.
+            let mut same = matching(entry).map(|(_, item)| *item);
+            let existing = same.next().filter(|_| same.next().is_none());
+            items.push(self.value(*entry, existing.unwrap_or_default(), shape)?);
+        }
+        items.extend(old.iter().skip(passed).filter(|item| !is_named(item)));
+        Ok(if items == old { target } else { Json::array(self.cx.arena, &items) })
+    }
+
+    fn check_keys(&mut self, entries: &[Json<'a>], keys: &[&str]) {
+        for (index, entry) in entries.iter().enumerate() {
             if let Some(key) = keys.first().filter(|key| entry.at(key).is_null()) {
-                self.lacks_key = Some(format!(
+                self.mistake = Some(format!(
                     "{}: associative list with keys has an element that omits key field {key:?}",
                     self.here()
                 ));
-            }
-            let key_of = |item: &Json<'a>, key: &str| {
-                item.get(key).unwrap_or(if key == "protocol" {
-                    Json::String("TCP")
-                } else {
-                    Json::Null
-                })
-            };
-            let is_same = |item: &Json<'a>| {
-                if keys.is_empty() {
-                    item == entry
-                } else {
-                    keys.iter().all(|key| key_of(item, key) == key_of(entry, key))
-                }
-            };
-            match items.iter_mut().enumerate().find(|(_, item)| is_same(item)) {
-                Some((index, item)) => (*item, next) = (self.value(*entry, *item, shape)?, index),
-                None => items.insert(next, self.value(*entry, Json::Null, shape)?),
+            } else if entries.iter().take(index).any(|it| is_same_item(*it, *entry, keys)) {
+                self.mistake = Some(format!("{}: duplicate entries for key", self.here()));
             }
         }
-        Ok(if items == target.items() { target } else { Json::array(self.cx.arena, &items) })
     }
+}
+
+/// Whether two items of a list have the same `keys`, or are equal if the list is a set.
+fn is_same_item<'a>(a: Json<'a>, b: Json<'a>, keys: &[&str]) -> bool {
+    let key_of = |item: Json<'a>, key: &str| {
+        item.get(key).unwrap_or(if key == "protocol" { Json::String("TCP") } else { Json::Null })
+    };
+    if keys.is_empty() { a == b } else { keys.iter().all(|key| key_of(a, key) == key_of(b, key)) }
 }

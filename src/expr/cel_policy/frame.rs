@@ -7,7 +7,7 @@ use crate::expr::cel::{
     AUTHORIZER, Activation, Error, Evaluated, Program, RESOURCE_CHECK, Value, Way, visit,
     with_result,
 };
-use crate::expr::pod_controller::as_pod;
+use crate::expr::pod_controller::as_named_pod;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::lookup::Need;
@@ -188,7 +188,7 @@ impl<'f, 'a> Frame<'f, 'a> {
                 json.with(
                     arena,
                     key,
-                    as_pod(arena, object, self.inputs.template, request.namespace),
+                    as_named_pod(arena, object, self.inputs.template, request.namespace),
                 )
             },
         )

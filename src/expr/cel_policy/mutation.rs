@@ -112,9 +112,7 @@ fn patch<'a>(
         object = match applied {
             Ok(patched) => patched,
             Err(json_patch::Error::Halt(halt)) => return Err(halt),
-            Err(json_patch::Error::Failed(_)) if operation.at("op").text() == "test" => {
-                return Ok(Ok(original));
-            }
+            Err(json_patch::Error::TestFailed(_)) => return Ok(Ok(original)),
             Err(json_patch::Error::Failed(cause)) => {
                 return Ok(Err(format!("JSON Patch: {cause}")));
             }

@@ -5,6 +5,7 @@
 //! leaves nothing behind and [`diff`] skips untouched subtrees by address.
 
 mod blocks;
+mod editor;
 mod owned;
 mod parse;
 mod patch;
@@ -15,6 +16,7 @@ mod stops;
 pub mod stored;
 
 pub use self::serde::InArena;
+pub use editor::MapEditor;
 pub use owned::OwnedJson;
 pub use parse::{
     Cause, MAX_DEPTH, ParseError, parse, parse_several, parse_skipped, parse_skipping,

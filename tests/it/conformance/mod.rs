@@ -5,8 +5,6 @@ mod admission_policy;
 mod aperture;
 mod definitions;
 mod hnc;
-mod regressions;
-mod reviews;
 mod scenarios;
 mod suites;
 

@@ -173,6 +173,12 @@ fn variants(written: Matching, autogen: &Field<'_>) -> Vec<(Matching, &'static [
     let names = listed.strings();
     let wanted =
         POD_CONTROLLERS.iter().filter(|controller| controller.kind != "ReplicationController");
+    for name in &names {
+        if !wanted.clone().any(|controller| plural(controller.kind) == *name) {
+            let message = format!("no policy is generated for {name}; match that resource itself");
+            listed.report(Severity::Warning, message);
+        }
+    }
     let wanted: Vec<_> = wanted
         .filter(|controller| !listed.is_set() || names.contains(&plural(controller.kind).as_str()))
         .collect();

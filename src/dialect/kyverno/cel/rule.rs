@@ -8,7 +8,7 @@ use crate::expr::cel_policy::{
     Annotation, Expression, Frame, Inputs, Misconfigured, ParamKind, ParamRef, Reader, Schemas,
     Style, Validation, Variables,
 };
-use crate::expr::pod_controller::as_pod;
+use crate::expr::pod_controller::as_named_pod;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::kinds::plural;
@@ -115,7 +115,7 @@ impl CelCheck {
             cx.request = arena.alloc(Request { json, ..*cx.request });
         }
         let [object, old_object] = [subject.object.get(), subject.old_object]
-            .map(|object| as_pod(arena, object, variant.template, namespace));
+            .map(|object| as_named_pod(arena, object, variant.template, namespace));
         let all_params = match &self.params {
             None => vec![Json::Null],
             Some((kind, reference)) => kind

@@ -11,7 +11,7 @@ use crate::dialect::kyverno::run::NOT_IN_ITSELF;
 use crate::dialect::kyverno::variables::{Scope, Subject};
 use crate::expr::cel::{Error, Value};
 use crate::expr::cel_policy::{Annotation, Expression, Frame, Inputs, Validation};
-use crate::expr::pod_controller::as_pod;
+use crate::expr::pod_controller::as_named_pod;
 use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::outcome::{Action, Outcome, Status};
@@ -152,16 +152,18 @@ impl Runner {
         if let Some(cause) = &self.broken {
             return Ok(Judged::new(Status::Error, cause));
         }
-        let as_pod = |object| as_pod(cx.arena, object, template, namespace);
-        let view = |object: Json<'a>| match policy.phase {
-            // A mutation sees the controller's own name, with the template's labels and annotations.
-            Phase::Mutate if !template.is_empty() && !object.is_null() => {
-                let name = object.at("metadata").get("name");
-                name.map_or(as_pod(object), |name| {
-                    as_pod(object).with_path(cx.arena, &["metadata", "name"], name)
-                })
+        let view = |object: Json<'a>| {
+            let pod = as_named_pod(cx.arena, object, template, namespace);
+            if policy.phase != Phase::Mutate || pod.is(object) {
+                return pod;
             }
-            _ => as_pod(object),
+            // A mutation sees the controller's metadata, with the template's labels and annotations.
+            let take = |metadata: Json<'a>, key| match pod.at("metadata").get(key) {
+                Some(value) => metadata.with(cx.arena, key, value),
+                None => metadata.without(cx.arena, key),
+            };
+            let keys = ["labels", "annotations", "namespace"];
+            pod.with(cx.arena, "metadata", keys.into_iter().fold(object.at("metadata"), take))
         };
         let inputs = Inputs {
             object: view(cx.object),

@@ -180,6 +180,12 @@ impl Entry {
         }
     }
 
+    /// Fails if a `{{ }}` in the value or the default of a variable cannot be resolved.
+    pub fn render<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<()> {
+        let Source::Variable(value) = &self.source else { return Ok(()) };
+        value.iter().chain(&self.default).try_for_each(|tree| tree.render(scope).map(drop))
+    }
+
     pub fn load<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
         let name = &self.name;
         let found = match &self.source {

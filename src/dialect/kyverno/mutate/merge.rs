@@ -8,8 +8,9 @@ use crate::dialect::kyverno::fault::Fault;
 use crate::dialect::kyverno::pattern::leaf::Leaf;
 use crate::dialect::kyverno::pattern::{Node, Verdict};
 use crate::expr::merge_keys::Position;
+use crate::expr::wildcard;
 use crate::model::budget::Halt;
-use crate::model::json::Json;
+use crate::model::json::{Json, MapEditor};
 use crate::model::program::Context;
 use crate::model::trace::{Kind, Step};
 
@@ -63,6 +64,13 @@ fn is_mutation_anchor(anchor: Anchor) -> bool {
     matches!(anchor, Anchor::Condition | Anchor::Global | Anchor::AddIfAbsent)
 }
 
+/// Whether an entry of a list has its merge key and no condition, so that `+()` concerns one item.
+fn names_one_item(entry: Json<'_>, keys: Option<&[&str]>) -> bool {
+    let key = keys.and_then(<[_]>::first).and_then(|key| entry.get(key));
+    key.is_some_and(|key| !wildcard::has_wildcard(key.text()))
+        && !has_anchor(entry, |anchor| matches!(anchor, Anchor::Condition | Anchor::Global))
+}
+
 fn adds_directly(patch: Json<'_>) -> bool {
     patch.members().iter().any(|(key, _)| Anchor::split(key).0 == Anchor::AddIfAbsent)
 }
@@ -88,7 +96,13 @@ impl<'a> Merger<'_, 'a> {
             .fold(Position::default().entering(object), |position, key| position.below(key));
         match self.merge(patch, object.at_path(within), position) {
             Ok(Change::Set(merged)) => Ok(object.with_path(self.cx.arena, within, merged)),
-            Ok(Change::Remove) => Err("the patch removes the whole object".to_owned().into()),
+            Ok(Change::Remove) => {
+                let Some((last, parent)) = within.split_last() else {
+                    return Err("the patch removes the whole object".to_owned().into());
+                };
+                let rest = object.at_path(parent).without(self.cx.arena, last);
+                Ok(object.with_path(self.cx.arena, parent, rest))
+            }
             Ok(Change::Keep) | Err(Stop::Condition | Stop::Global) => Ok(object),
             Err(Stop::Fault(fault)) => Err(fault),
         }
@@ -100,11 +114,14 @@ impl<'a> Merger<'_, 'a> {
         let is_plain = |value| !matches!(value, Json::Array(_) | Json::Object(_));
         match (patch, target) {
             (Json::Null, _) => Ok(Change::Remove),
+            // An empty selector selects everything, so it differs from none.
+            (Json::Object([]), Json::Null) => Ok(Change::Set(patch)),
             (Json::Object(_), Json::Object(_) | Json::Null) => {
                 self.map(patch, target, position.entering(target))
             }
             (Json::Array(items), Json::Array(_) | Json::Null) => self.list(items, target, position),
             _ if is_plain(patch) && is_plain(target) => {
+                let patch = self.in_type_of(patch, target, position);
                 Ok(if patch == target { Change::Keep } else { Change::Set(patch) })
             }
             // Upstream takes an empty map out of the patch before it merges.
@@ -120,6 +137,14 @@ impl<'a> Merger<'_, 'a> {
                 ))
             }
         }
+    }
+
+    /// A number or a boolean that replaces text is text too, unless the field takes both.
+    fn in_type_of(&self, value: Json<'a>, old: Json<'a>, position: Position<'a>) -> Json<'a> {
+        if value.as_str().is_some() || old.as_str().is_none() || position.is_int_or_string() {
+            return value;
+        }
+        Json::String(self.cx.arena.alloc_str(&value.to_string()))
     }
 
     fn meets(&self, key: &str, pattern: Json<'a>, value: Option<Json<'a>>) -> Result<bool, Halt> {
@@ -151,27 +176,65 @@ impl<'a> Merger<'_, 'a> {
         Ok(holds)
     }
 
+    /// The field that a condition reads. A Pod template is in the namespace of its controller.
+    fn read(&self, map: Json<'a>, name: &str, position: Position<'a>) -> Option<Json<'a>> {
+        if name == "namespace" && position.is_template_metadata() {
+            return Some(Json::String(self.cx.request.namespace));
+        }
+        map.get(name)
+    }
+
     fn map(&self, patch: Json<'a>, original: Json<'a>, position: Position<'a>) -> Merged<'a> {
         let (arena, members) = (self.cx.arena, patch.members());
         for (wanted, stop) in [(Anchor::Global, Stop::Global), (Anchor::Condition, Stop::Condition)]
         {
             for (key, pattern) in members {
                 let (anchor, name) = Anchor::split(key);
-                if anchor == wanted && !self.meets(key, *pattern, original.get(name))? {
+                if anchor == wanted
+                    && !self.meets(key, *pattern, self.read(original, name, position))?
+                {
                     return Err(stop);
                 }
             }
         }
-        let (mut target, mut changed) = match directive(patch)? {
-            "delete" => return Ok(Change::Remove),
-            "replace" => (Json::Object(&[]), true),
-            _ => (original, false),
-        };
+        let strategy = directive(patch)?;
+        if strategy == "delete" {
+            return Ok(Change::Remove);
+        }
+        if strategy == "replace" {
+            let patch = patch.without(arena, DIRECTIVE);
+            // Conditions and `+()` are about what is replaced.
+            if has_anchor(patch, is_mutation_anchor) {
+                self.map(patch, original, position)?;
+            }
+            let replacement = self.map(self.settled(patch, original), Json::Null, position)?;
+            let is_empty = matches!(replacement, Change::Keep);
+            return Ok(if is_empty { Change::Set(Json::Object(&[])) } else { replacement });
+        }
+        let mut changed = false;
+        let mut target = MapEditor::new(arena, original, members.len());
+        // Of `key` and `+(key)` in one map, the second counts if it applies.
+        let mut overriding = Vec::new();
         for (key, value) in members.iter().filter(|(key, _)| *key != DIRECTIVE) {
             let name = match Anchor::split(key) {
-                (Anchor::AddIfAbsent, name) if original.get(name).is_some() => continue,
+                (Anchor::AddIfAbsent, name) => {
+                    self.cx.budget.charge((original.members().len() + members.len()) / 8)?;
+                    if original.get(name).is_some() {
+                        continue;
+                    }
+                    if patch.get(name).is_some() {
+                        if original.is_null() {
+                            let cause = format!("the patch has both {name} and {key}");
+                            return Err(Stop::Fault(cause.into()));
+                        }
+                        overriding.push(name);
+                        target.remove(name);
+                    }
+                    name
+                }
                 (Anchor::Condition | Anchor::Global, _) if !adds_directly(*value) => continue,
-                (anchor, name) if is_mutation_anchor(anchor) => name,
+                (Anchor::Condition | Anchor::Global, name) => name,
+                _ if overriding.contains(key) => continue,
                 _ => key,
             };
             let value = match *value {
@@ -183,17 +246,34 @@ impl<'a> Merger<'_, 'a> {
                 }
                 value => value,
             };
-            target = match self.merge(value, target.at(name), position.below(name))? {
-                Change::Set(value) => target.with(arena, name, value),
-                Change::Remove if target.get(name).is_some() => target.without(arena, name),
+            let old = target.get(name);
+            match self.merge(value, old.unwrap_or_default(), position.below(name))? {
+                Change::Set(value) => target.set(name, value),
+                Change::Remove if old.is_some() => target.remove(name),
                 // Upstream makes the map that a null stands in, even if it then stays empty.
-                Change::Remove if target.is_null() && value.is_null() => Json::Object(&[]),
+                Change::Remove if original.is_null() && value.is_null() => {}
                 Change::Keep | Change::Remove => continue,
-            };
-            self.cx.budget.charge(8 * target.members().len())?;
+            }
             changed = true;
         }
-        Ok(if changed { Change::Set(target) } else { Change::Keep })
+        if !changed {
+            return Ok(Change::Keep);
+        }
+        let merged = target.finish();
+        self.cx.budget.charge(8 * merged.members().len())?;
+        Ok(Change::Set(merged))
+    }
+
+    /// `patch` without its conditions, and without each `+()` whose key `original` has.
+    fn settled(&self, patch: Json<'a>, original: Json<'a>) -> Json<'a> {
+        let settle = |&(key, value): &(&'a str, Json<'a>)| match Anchor::split(key) {
+            (Anchor::Condition | Anchor::Global, _) => None,
+            (Anchor::AddIfAbsent, name) => original.get(name).is_none().then_some((name, value)),
+            _ if value.members().is_empty() => Some((key, value)),
+            _ => Some((key, self.settled(value, original.at(key))))
+                .filter(|(_, it)| !it.members().is_empty()),
+        };
+        Json::object(self.cx.arena, &Vec::from_iter(patch.members().iter().filter_map(settle)))
     }
 
     fn list(&self, patch: &'a [Json<'a>], target: Json<'a>, position: Position<'a>) -> Merged<'a> {
@@ -206,6 +286,7 @@ impl<'a> Merger<'_, 'a> {
                     "replace" => (replaces, keys) = (true, None),
                     _ => {}
                 },
+                _ if names_one_item(*item, keys) => plain.push(*item),
                 _ if has_anchor(*item, is_mutation_anchor) => anchored.push(*item),
                 _ => plain.push(*item),
             }
@@ -218,7 +299,7 @@ impl<'a> Merger<'_, 'a> {
         if replaces && (!plain.is_empty() || anchored.is_empty()) {
             let kept =
                 items.iter().zip(matched).filter(|(_, matched)| *matched).map(|(item, _)| *item);
-            items = plain.iter().filter_map(|item| self.literal(*item)).chain(kept).collect();
+            items = plain.iter().copied().chain(kept).collect();
         } else {
             self.join(&plain, &mut items, keys, position)?;
         }
@@ -241,10 +322,16 @@ impl<'a> Merger<'_, 'a> {
     ) -> Result<(), Stop> {
         let is_gate = has_anchor(entry, |anchor| anchor == Anchor::Global);
         let (mut met, mut global_unmet) = (false, is_gate && original.is_empty());
-        // The item keeps its own name, whatever the entry says.
+        // A plain name picks the items, and is not written to them.
         let named = entry;
         let entry = named.get("name").map_or(named, |_| named.without(self.cx.arena, "name"));
         for ((original, item), matched) in original.iter().zip(items).zip(matched) {
+            if let Some(name) = named.at("name").as_str().filter(|_| !is_gate) {
+                self.cx.budget.charge(wildcard::cost(name, original.at("name").text()))?;
+                if !wildcard::matches(name, original.at("name").text()) {
+                    continue;
+                }
+            }
             let change = match self.merge(entry, *original, position) {
                 Ok(change) => change,
                 Err(Stop::Condition) => continue,
@@ -342,24 +429,6 @@ impl<'a> Merger<'_, 'a> {
                 .map_or(next, |index| next.max(index + 1));
         }
         Ok(())
-    }
-
-    /// An item of a list that replaces another, less the empty maps that upstream drops.
-    fn literal(&self, value: Json<'a>) -> Option<Json<'a>> {
-        match value {
-            Json::Object(members) => {
-                let members: Vec<_> = members
-                    .iter()
-                    .filter_map(|(key, value)| Some((*key, self.literal(*value)?)))
-                    .collect();
-                (!members.is_empty()).then(|| Json::object(self.cx.arena, &members))
-            }
-            Json::Array(items @ [_, ..]) => {
-                let items: Vec<_> = items.iter().filter_map(|item| self.literal(*item)).collect();
-                (!items.is_empty()).then(|| Json::array(self.cx.arena, &items))
-            }
-            plain => Some(plain),
-        }
     }
 }
 

@@ -79,14 +79,17 @@ impl Mutation {
         Self(steps)
     }
 
+    pub fn is_loop(&self) -> bool {
+        matches!(self.0.first(), Some(Step::ForEach(..)))
+    }
+
     pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
         let (cx, original) = (scope.cx(), scope.subject.object.get());
         let mutated = self.apply(scope, original)?;
         if mutated == original {
-            let loops = matches!(self.0.first(), Some(Step::ForEach(..)));
             return Ok(Judged::new(
                 Status::Skip,
-                if loops { "0 elements processed" } else { "no patches applied" },
+                if self.is_loop() { "0 elements processed" } else { "no patches applied" },
             ));
         }
         let (kind, name) = (cx.request.kind.name, cx.request.object_name());
@@ -176,6 +179,9 @@ fn patch<'a>(scope: &Scope<'_, 'a>, operations: Json<'a>, object: Json<'a>) -> R
         match patcher.apply(object, *operation) {
             Ok(patched) => Ok(check_result(object, patched)?),
             Err(json_patch::Error::Failed(cause)) => Err(Fault::Error(cause)),
+            Err(json_patch::Error::TestFailed(path)) => {
+                Err(format!("testing value {path} failed: test failed").into())
+            }
             Err(json_patch::Error::Halt(halt)) => Err(Fault::Halt(halt)),
         }
     })

@@ -12,6 +12,7 @@ use self::leaf::Leaf;
 use super::anchor::Anchor;
 use super::fault::Result;
 use super::variables::{Scope, Tree};
+use crate::expr::pod_controller::with_template_namespace;
 use crate::expr::wildcard;
 use crate::model::budget::{Budget, Halt};
 use crate::model::compile_budget;
@@ -90,6 +91,18 @@ impl Node {
     /// Whether comparing an object with it is sure to look at nothing unread, and to show none.
     fn avoids_unread(&self) -> bool {
         matches!(self, Self::Map(map) if map.avoids_unread)
+    }
+
+    /// Whether it has a key for `metadata.namespace`.
+    fn names_namespace(&self) -> bool {
+        self.below("metadata").flat_map(|metadata| metadata.below("namespace")).next().is_some()
+    }
+
+    /// The values of the keys `name`, whatever their anchors.
+    fn below(&self, name: &'static str) -> impl Iterator<Item = &Self> {
+        let map = if let Self::Map(map) = self { Some(map) } else { None };
+        let keys = map.into_iter().flat_map(Map::keys);
+        keys.filter(move |key| *key.name == *name).map(|key| &key.value)
     }
 
     fn has_anchors(&self) -> bool {
@@ -183,15 +196,22 @@ impl Pattern {
         &'a self,
         scope: &Scope<'_, 'a>,
         object: Json<'a>,
-        within: &[&str],
+        within: &[&'a str],
     ) -> Result<Verdict<'a>> {
-        match self {
-            Self::Fixed(node) => Ok(walk::compare(scope.cx(), node, object, within)?),
+        let cx = scope.cx();
+        let built;
+        let node = match self {
+            Self::Fixed(node) => node,
             Self::Templated(tree) => {
-                let pattern = Node::build(tree.render(scope)?, scope.cx().budget)?;
-                Ok(walk::compare(scope.cx(), &pattern, object, within)?)
+                built = Node::build(tree.render(scope)?, cx.budget)?;
+                &built
             }
+        };
+        if within.is_empty() || !node.names_namespace() {
+            return Ok(walk::compare(cx, node, object, within)?);
         }
+        let object = with_template_namespace(cx.arena, object, within, cx.request.namespace);
+        Ok(walk::compare(cx, node, object, within)?)
     }
 }
 

@@ -4,6 +4,7 @@
 //! is data: text from a request is never searched for variables.
 
 mod images;
+mod reads;
 mod reference;
 mod scan;
 mod scope;

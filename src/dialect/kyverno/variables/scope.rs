@@ -6,6 +6,7 @@
 use std::cell::{Cell, OnceCell};
 
 use super::images::images;
+use super::reads::{CONTROLLER_REQUEST, Reads, leads_to_controller};
 use crate::dialect::kyverno::config::Config;
 use crate::dialect::kyverno::context::{Entry, Globals};
 use crate::dialect::kyverno::fault::{Explain, Fault, Result};
@@ -95,34 +96,6 @@ pub struct Scope<'s, 'a> {
     reads: Reads,
 }
 
-/// What the spelling of an expression asks of `request`.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Reads {
-    /// The user's roles, which take a lookup.
-    roles: bool,
-    /// The controller itself under a generated rule. Upstream generates rules by replacing text,
-    /// and documents quotes, as in `request."object".metadata`, as the way to prevent that.
-    controller: bool,
-}
-
-impl Reads {
-    pub(super) fn of(source: &str) -> Self {
-        if !source.contains("request") {
-            return Self::default();
-        }
-        let names_a_part = |text: &str| {
-            let parts = ["object.spec", "object.metadata", "oldObject.spec", "oldObject.metadata"];
-            text.split("request.")
-                .skip(1)
-                .any(|rest| parts.iter().any(|part| rest.starts_with(part)))
-        };
-        Self {
-            roles: source.contains("roles") || source.contains("clusterRoles"),
-            controller: !names_a_part(source) && names_a_part(&source.replace('"', "")),
-        }
-    }
-}
-
 impl<'s, 'a> Scope<'s, 'a> {
     pub fn new(subject: &'s Subject<'a>) -> Self {
         Self {
@@ -155,6 +128,12 @@ impl<'s, 'a> Scope<'s, 'a> {
 
     pub fn tell_unread(&self) {
         self.cx().trace.tell_unread(self.entries.iter().map(|entry| &*entry.name));
+    }
+
+    /// The entries of this scope that nothing has read.
+    pub fn unread_entries(&self) -> impl Iterator<Item = &'a Entry> {
+        let entries = self.entries.iter().zip(self.slots);
+        entries.filter(|(_, slot)| slot.get().is_none()).map(|(entry, _)| entry)
     }
 
     pub fn cx(&self) -> &'s Context<'a> {
@@ -268,7 +247,7 @@ impl<'s, 'a> Scope<'s, 'a> {
         let (subject, arena) = (self.subject, self.cx().arena);
         let mut request = subject.memo.request.get().unwrap_or_else(|| subject.request());
         subject.memo.request.set(Some(request));
-        if self.reads.controller {
+        if !subject.template.is_empty() && (self.reads.controller || leads_to_controller(way)) {
             request = request.with(arena, "object", subject.object.get());
             request = request.with(arena, "oldObject", subject.old_object);
         }
@@ -338,6 +317,10 @@ impl<'a> Root<'a> for Scope<'_, 'a> {
     }
 
     fn get_for(&self, name: &str, way: Way<'_>) -> Result<Option<Json<'a>>, jmespath::Error> {
+        if self.reads.has_both && name == CONTROLLER_REQUEST {
+            let reads = Reads { controller: true, ..self.reads };
+            return Self { reads, ..*self }.get_for("request", way);
+        }
         self.variable(name, way).map_err(|fault| match fault {
             Fault::Error(cause) => jmespath::Error::Load(cause),
             Fault::Halt(halt) => jmespath::Error::Halt(halt),

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::Scope;
+use super::reads::{CONTROLLER_REQUEST, Reads};
 use super::scan::{Piece, scan};
-use super::scope::Reads;
 use crate::dialect::kyverno::fault::{Explain, Fault, Result};
 use crate::expr::golang::Marshal;
 use crate::expr::jmespath::{self, Expression};
@@ -32,12 +32,13 @@ pub struct Query {
 impl Query {
     pub fn new(source: &str) -> Self {
         let source = source.trim();
+        let (reads, text) = Reads::of(source);
         let expression = match source {
             "" => Err("invalid query (nil)".to_owned()),
-            _ => Expression::compile(source)
+            _ => Expression::compile(&text)
                 .map_err(|error| format!("incorrect query {source}: {error}")),
         };
-        Self { source: source.into(), expression, reads: Reads::of(source), is_secret: false }
+        Self { source: source.into(), expression, reads, is_secret: false }
     }
 
     pub fn compile(source: &str, field: &Field<'_>) -> Self {
@@ -71,7 +72,9 @@ impl Query {
     }
 
     pub fn root_names(&self) -> Vec<&str> {
-        self.expression.as_ref().map(Expression::root_names).unwrap_or_default()
+        let names = self.expression.as_ref().map(Expression::root_names).unwrap_or_default();
+        let written = |name| if name == CONTROLLER_REQUEST { "request" } else { name };
+        names.into_iter().map(written).collect()
     }
 
     /// Evaluates it on the variables of `scope`.
@@ -216,6 +219,11 @@ impl Template {
             [Part::Variable { expression: Source::Fixed(query), .. }] => Some(query),
             _ => None,
         }
+    }
+
+    /// Whether the text is one variable, whose value only an author of policies can have written.
+    pub(super) fn is_authored(&self, scope: &Scope<'_, '_>) -> bool {
+        matches!(&self.parts[..], [Part::Variable { expression, .. }] if expression.is_authored(scope))
     }
 
     /// The expressions that are known before a request.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Query, Scope, Template, reference};
+use super::{Query, Scope, Template, reference, yaml};
 use crate::dialect::kyverno::anchor::Anchor;
 use crate::dialect::kyverno::fault::Result;
 use crate::model::json::{Arena, Json, OwnedJson};
@@ -97,7 +97,11 @@ impl Tree {
             Self::Bare(template) => Ok(match template.value(scope)? {
                 Json::String(text) => {
                     cx.budget.charge(8 * text.len())?;
-                    let typed = super::yaml::typed(cx.arena, text);
+                    let typed = if yaml::is_flow(text) && template.is_authored(scope) {
+                        yaml::parse_flow(cx, text)?
+                    } else {
+                        yaml::typed(cx.arena, text)
+                    };
                     cx.redactor.derive(&[Json::String(text)], typed);
                     typed
                 }

@@ -6,9 +6,11 @@
 
 use super::scan::{Piece, scan};
 use super::{Template, Tree, reference};
+use crate::dialect::kyverno::fault::Fault;
 use crate::model::compile_budget;
 use crate::model::json::{self, Arena, Json, OwnedJson};
 use crate::model::manifest::parse_yaml;
+use crate::model::program::Context;
 use crate::model::spec::Field;
 
 /// Private-use characters, which YAML takes for ordinary text.
@@ -16,8 +18,10 @@ const OPEN: char = '\u{e000}';
 const CLOSE: char = '\u{e001}';
 
 struct Marked<'m> {
-    /// Each variable, and whether it starts a scalar that has no quotes.
-    variables: Vec<(&'m Piece<'m>, bool)>,
+    /// Each variable, with the position of its mark in the skeleton.
+    variables: Vec<(&'m Piece<'m>, usize)>,
+    /// The text with a mark for each variable.
+    skeleton: &'m str,
     field: &'m Field<'m>,
 }
 
@@ -38,13 +42,9 @@ impl Tree {
                 skeleton.push_str(text);
                 continue;
             }
-            let before = skeleton.trim_end();
-            let bare = before.is_empty()
-                || before.ends_with([':', '-', '[', ','])
-                    && !before.ends_with("|-")
-                    && !before.ends_with(">-");
-            skeleton.push_str(&format!("{OPEN}{}{CLOSE}", variables.len()));
-            variables.push((piece, bare));
+            let mark = format!("{OPEN}{}{CLOSE}", variables.len());
+            variables.push((piece, skeleton.len()));
+            skeleton.push_str(&mark);
         }
         let arena = Arena::new();
         let parsed = json::parse(&arena, &skeleton).or_else(|_| parse_yaml(&arena, &skeleton));
@@ -52,7 +52,23 @@ impl Tree {
             parsed.map_err(|(line, cause)| format!("{cause}, in line {} of the text", line + 1))?;
         compile_budget::charge(compile_budget::weight(parsed))
             .map_err(|error| error.to_string())?;
-        Ok(Marked { variables, field }.tree(parsed))
+        let parsed = without_added_line_break(&arena, parsed, &skeleton);
+        Ok(Marked { variables, skeleton: &skeleton, field }.tree(parsed))
+    }
+}
+
+/// A block scalar that ends `text` has a final line break only if the text has one.
+fn without_added_line_break<'a>(arena: &'a Arena, parsed: Json<'a>, text: &str) -> Json<'a> {
+    let below = |last| without_added_line_break(arena, last, text);
+    match parsed {
+        Json::Array([others @ .., last]) => Json::array(arena, &[others, &[below(*last)]].concat()),
+        Json::Object([.., (key, last)]) => parsed.with(arena, key, below(*last)),
+        Json::String(scalar) => {
+            let last_line = text.rsplit('\n').next().unwrap_or_default().trim_start();
+            let is_last_line = |rest: &&str| !last_line.is_empty() && rest.ends_with(last_line);
+            scalar.strip_suffix('\n').filter(is_last_line).map_or(parsed, Json::String)
+        }
+        _ => parsed,
     }
 }
 
@@ -96,17 +112,48 @@ impl Marked<'_> {
             {
                 break;
             }
-            bare |= pieces.is_empty() && variable.is_some_and(|(_, bare)| *bare);
+            if let Some((_, mark)) = variable.filter(|_| position == 1) {
+                bare = self.is_bare(text.split(OPEN).next().unwrap_or_default(), *mark);
+            }
             pieces.push(variable.map_or(Piece::Text(part), |(piece, _)| (*piece).clone()));
         }
         (Template::compile_pieces(&pieces, self.field), bare)
     }
+
+    /// Whether a scalar has no quotes and may spell more than a string, given its text before the
+    /// first mark and the position of that mark.
+    fn is_bare(&self, start: &str, mark: usize) -> bool {
+        if !start.bytes().all(|byte| byte.is_ascii_hexdigit() || b"+-._xo".contains(&byte)) {
+            return false;
+        }
+        let before = self.skeleton.get(..mark).and_then(|text| text.strip_suffix(start));
+        before.map(str::trim_end).is_some_and(|before| {
+            let opens_block = before.ends_with("|-") || before.ends_with(">-");
+            before.is_empty() || before.ends_with([':', '-', '[', ',']) && !opens_block
+        })
+    }
+}
+
+/// Whether `text` starts a map, a list or a quoted scalar in YAML's flow style.
+pub fn is_flow(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[', '"', '\''])
+}
+
+/// Only for text that an author of policies wrote.
+pub fn parse_flow<'a>(cx: &Context<'a>, text: &'a str) -> Result<Json<'a>, Fault> {
+    cx.budget.charge(100 * text.len())?;
+    let parsed = parse_yaml(cx.arena, text);
+    let parsed = parsed.map_err(|_| "the value of a variable is no valid YAML".to_owned())?;
+    cx.budget.charge_for(parsed)?;
+    Ok(parsed)
 }
 
 /// What YAML makes of `text` without quotes, if that is a number, a boolean, null or JSON.
 pub fn typed<'a>(arena: &'a Arena, text: &'a str) -> Json<'a> {
+    if text.is_empty() {
+        return Json::Null;
+    }
     let is_word = text.len() <= 32
-        && !text.is_empty()
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-._~".contains(&byte));
     let may_be_typed =
         is_word && (text.len() <= 5 || !text.starts_with(|c: char| c.is_ascii_alphabetic()));

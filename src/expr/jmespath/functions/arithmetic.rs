@@ -1,6 +1,7 @@
 //! Arithmetic on numbers, quantities and durations.
 //!
-//! A string that reads as both, such as `5m`, is a quantity.
+//! A string that reads as both, such as `5m`, is a quantity, unless another operand can only be a
+//! duration.
 
 use super::super::value::{as_number, number};
 use super::{ANY, ARRAY, Arguments, Error, Function, NUMBER, Outcome, Type, failed, function};
@@ -15,7 +16,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("round", &[NUMBER, NUMBER], round),
     function("avg", &[&[Type::Numbers]], average),
     function("sum", &[ARRAY], sum),
-    function("add", &[ANY, ANY], |args| add(args, args.value(0), args.value(1))),
+    function("add", &[ANY, ANY], |args| add(args, operands(args)?)),
     function("subtract", &[ANY, ANY], subtract),
     function("multiply", &[ANY, ANY], multiply),
     function("divide", &[ANY, ANY], divide),
@@ -45,7 +46,16 @@ fn operand(args: &Arguments<'_, '_>, value: Json<'_>) -> Result<Operand, Error> 
 }
 
 fn operands(args: &Arguments<'_, '_>) -> Result<(Operand, Operand), Error> {
-    Ok((operand(args, args.value(0))?, operand(args, args.value(1))?))
+    pair(args, args.value(0), args.value(1))
+}
+
+fn pair(args: &Arguments<'_, '_>, a: Json<'_>, b: Json<'_>) -> Result<(Operand, Operand), Error> {
+    let as_span = |value: Json<'_>, amount| duration::parse(value.text()).map_or(amount, Span);
+    Ok(match (operand(args, a)?, operand(args, b)?) {
+        (amount @ Amount(_), span @ Span(_)) => (as_span(a, amount), span),
+        (span @ Span(_), amount @ Amount(_)) => (span, as_span(b, amount)),
+        others => others,
+    })
 }
 
 fn amount<'a>(args: &Arguments<'a, '_>, result: Option<Quantity>) -> Outcome<'a> {
@@ -69,8 +79,8 @@ fn factor(value: f64) -> Option<Quantity> {
     Quantity::parse(&golang::Value(Json::Float(value)).to_string())
 }
 
-fn add<'a>(args: &Arguments<'a, '_>, left: Json<'_>, right: Json<'_>) -> Outcome<'a> {
-    match (operand(args, left)?, operand(args, right)?) {
+fn add<'a>(args: &Arguments<'a, '_>, operands: (Operand, Operand)) -> Outcome<'a> {
+    match operands {
         (Number(a), Number(b)) => Ok(number(a + b)),
         (Amount(a), Amount(b)) => amount(args, a.checked_add(b)),
         (Span(a), Span(b)) => span(args, a.wrapping_add(b)),
@@ -82,7 +92,11 @@ fn sum<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     let [first, rest @ ..] = args.items(0) else {
         return Err(args.error("at least one element in the array is required"));
     };
-    rest.iter().try_fold(*first, |total, item| add(args, total, *item))
+    let mut total = *first;
+    for item in rest {
+        total = add(args, pair(args, total, *item)?)?;
+    }
+    Ok(total)
 }
 
 fn subtract<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {

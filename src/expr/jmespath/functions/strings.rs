@@ -133,11 +133,12 @@ fn path_canonicalize<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     args.string(format_args!("{root}{}", kept.join("/")))
 }
 
-/// Upstream takes a malformed version for 0.0.0.
+/// Upstream takes a malformed version for 0.0.0, which is below every upper bound.
 fn semver_compare<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     let (version, range) = (args.text(0), args.text(1));
     args.env.budget.charge((version.len() + range.len()) * 4)?;
-    let satisfied = Version::parse(version).unwrap_or_default().satisfies(range);
+    let version = Version::parse(version).ok_or_else(|| args.error("argument #1 is no version"))?;
+    let satisfied = version.satisfies(range);
     satisfied.map(Json::Bool).ok_or_else(|| failed(format_args!("Could not parse Range {range:?}")))
 }
 

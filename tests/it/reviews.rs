@@ -3,22 +3,22 @@
 
 use serde_json::json;
 
-use super::{Tally, corpus, entries, read};
 use crate::cli::example;
 use crate::support::client::Protocol;
+use crate::support::repo_path;
 use crate::support::usher::Usher;
 
 #[tokio::test]
-async fn reviews() {
-    let Some(folder) = corpus("reviews") else { return };
+async fn each_recorded_review_is_allowed_untouched() {
     let usher = Usher::launch().policies(&example("policies/fleet.yaml")).start().await;
     let mut connections =
         [usher.connect(Protocol::Http1).await, usher.connect(Protocol::Http2).await];
-    let mut tally = Tally::default();
-    for file in entries(&folder) {
+    for entry in repo_path("tests/fixtures/reviews").read_dir().unwrap() {
+        let file = entry.unwrap().path();
         let mut wrong = Vec::new();
         for version in ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"] {
-            let text = read(&file).replacen("admission.k8s.io/v1", version, 1);
+            let text =
+                std::fs::read_to_string(&file).unwrap().replacen("admission.k8s.io/v1", version, 1);
             let uid =
                 serde_json::from_str::<serde_json::Value>(&text).unwrap()["request"]["uid"].take();
             let expected = json!({"apiVersion": version, "kind": "AdmissionReview", "response": {"uid": uid, "allowed": true}});
@@ -31,7 +31,6 @@ async fn reviews() {
                 }
             }
         }
-        tally.check(wrong.is_empty(), || format!("{}: {wrong:?}", file.display()));
+        assert!(wrong.is_empty(), "{}: {wrong:?}", file.display());
     }
-    tally.finish("reviews", 16);
 }
