@@ -12,7 +12,7 @@ TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-upgrade lint conformance conformance-cluster bench fuzz certs dev manifests image
+.PHONY: help build run test test-upgrade lint conformance conformance-cluster differential bench fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -52,6 +52,9 @@ conformance: ## Run the cases in CORPUS and print a table
 
 conformance-cluster: ## Run the Chainsaw tests in CORPUS on throwaway control planes; TESTS picks some
 	@CORPUS="$(CORPUS)" CARGO="$(CARGO)" scripts/conformance-cluster.sh
+
+differential: ## Compare generated cases with KYVERNO_BINARY and kube-apiserver; CASES says how many
+	@CARGO="$(CARGO)" scripts/differential.sh
 
 bench: ## Measure a release build; WORKLOADS picks some by name
 	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)

@@ -13,6 +13,7 @@
 //! - Where upstream panics, such as `contains` with two maps or `sort_by` on the result of `items`,
 //!   the function works or gives an error. `sort_by` leaves its argument as it was.
 //! - `keys`, `values` and `*` go in document order; upstream's order is random.
+//! - `2m` is a duration beside a duration, and `semver_compare` fails on text that is no version.
 //! - Text is always UTF-8: `base64_decode` puts U+FFFD for other bytes.
 //! - `is_external_url` judges addresses and `localhost`, and fails on any other host name.
 //! - The local time zone is UTC.

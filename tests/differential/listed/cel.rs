@@ -1,0 +1,69 @@
+//! The listed differences of CEL policies.
+
+use super::mutation::has_repeated_keys;
+use super::policy::{as_pod_request, items, replace, visit_key};
+use super::{Listed, explains, rewrites};
+
+pub const ROWS: &[Listed] = &[
+    explains("A `validate.cel` that does not compile", |it| {
+        it.usher_says("usher refuses the policy") && it.usher_says("validate.cel.expressions")
+    }),
+    explains("`Object.metadata{}` in a generated policy", |it| {
+        it.is_generated() && it.upstream_says("unexpected type name \"Object.metadata\"")
+    }),
+    explains("A MutatingPolicy on a DELETE", |it| {
+        it.operation() == "DELETE" && it.has("mutations") && it.usher_did_nothing()
+    }),
+    explains("An ApplyConfiguration on an object that has a merge key twice", |it| {
+        let is_ignored = it.mentions("Ignore") && it.has("applyConfiguration");
+        it.upstream_says("failed to convert original object")
+            && it.upstream_says("duplicate entries")
+            || is_ignored && has_repeated_keys(it.sent())
+    }),
+    explains("After a mutation", |it| {
+        let has_several = it.all("mutations").iter().any(|list| items(list).len() > 1);
+        let is_undecodable = ["cannot unmarshal", "failed to convert original object"];
+        has_several && is_undecodable.iter().any(|text| it.upstream_says(text))
+    }),
+    rewrites("`validate.cel` on an update whose old object also fails", |it, suite| {
+        if it.has("cel") && it.operation() == "UPDATE" && it.usher.object().is_some() {
+            visit_key(&mut suite.documents[0], "validate", &|validation| {
+                validation["allowExistingViolations"] = false.into();
+            });
+        }
+    }),
+    rewrites("`oldObject == null` on a CREATE", |it, suite| {
+        if !it.is_of("native") && it.operation() == "CREATE" {
+            replace(&mut suite.documents, "oldObject == null", "true");
+        }
+    }),
+    rewrites("An exception whose condition cannot be evaluated", |it, suite| {
+        let is_error = it.upstream_says("failed to evaluate policy") || it.upstream_says("error:");
+        if it.is_of("kyverno-cel") && is_error {
+            suite.documents.truncate(1);
+        }
+    }),
+    rewrites("`object.?spec` or `object['spec']` in a generated policy", |it, suite| {
+        if it.is_generated() {
+            replace(&mut suite.documents[..1], "bject.?", "bject.");
+        }
+    }),
+    rewrites("`object.metadata.name` in a generated rule", |it, suite| {
+        if it.is_generated() && (it.has("cel") || it.has("validations")) {
+            let name = it.sent()["metadata"]["name"].clone();
+            if it
+                .texts()
+                .any(|text| text.replace(".namespace", "").contains("object.metadata.name"))
+            {
+                visit_key(&mut suite.requests[0], "template", &|template| {
+                    template["metadata"]["name"] = name.clone();
+                });
+            }
+        }
+    }),
+    rewrites("A JSONPatch in a generated policy", |it, suite| {
+        if it.is_generated() && it.has("jsonPatch") {
+            as_pod_request(&mut suite.requests[0]);
+        }
+    }),
+];

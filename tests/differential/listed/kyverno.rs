@@ -1,0 +1,175 @@
+//! The listed differences of Kyverno's selection, validation and variables.
+
+use serde_json::{Map, Value, json};
+
+use super::policy::{as_pod_request, erase, items, replace, visit, visit_key};
+use super::{Listed, explains, rewrites};
+use crate::comparison::Difference;
+use crate::suite::{NAMESPACE, Suite};
+
+const AUTOGEN: &str = "/metadata/annotations/pod-policies.kyverno.io~1autogen-controllers";
+
+pub const ROWS: &[Listed] = &[
+    explains("A rule on which Kyverno panics, such as `In` with a list of numbers", |it| {
+        it.is_of("kyverno") && it.upstream_says("the call failed")
+    }),
+    explains("`semver_compare` of text that is no version", |it| it.usher_says("is no version")),
+    explains("A mistake in `anyPattern` or in the `context` of a `foreach`", |it| {
+        let is_unchecked = it.usher_says(".anyPattern[") && it.usher_says("existence anchor")
+            || it.usher_says(".foreach[") && it.usher_says("a variable must define");
+        it.usher_says("usher refuses the policy") && is_unchecked
+    }),
+    rewrites("The result of `compare` or `items` as an operand", |_, suite| {
+        for (function, other) in [("compare(", "equal_fold("), ("items(", "not_null(")] {
+            for before in ["(", " ", "["] {
+                let [from, to] = [function, other].map(|name| format!("{before}{name}"));
+                replace(&mut suite.documents, &from, &to);
+            }
+        }
+    }),
+    rewrites("Arithmetic on `2m` and `30s`", |it, suite| {
+        if it.upstream_says("Types mismatch") || it.mentions("'30s'") || it.mentions("'1h'") {
+            for (ambiguous, duration) in [("2m", "120s"), ("100m", "6000s"), ("0", "0s")] {
+                replace(&mut suite.documents, &format!("'{ambiguous}'"), &format!("'{duration}'"));
+                if it.upstream_says("Types mismatch") {
+                    replace_value(&mut suite.requests[0], ambiguous, duration);
+                }
+            }
+        }
+    }),
+    rewrites("`{{ @ }}` in a pattern", |_, suite| {
+        visit_patterns(suite, &|pattern| replace_value(pattern, "{{ @ }}", "*"));
+    }),
+    rewrites("`}}` inside a JMESPath literal or string", |_, suite| {
+        suite.documents.iter_mut().for_each(|it| visit(it, &without_inner_braces));
+    }),
+    rewrites("`operations` in an exception", |_, suite| {
+        suite.documents.iter_mut().skip(1).for_each(|exception| erase(exception, "operations"));
+    }),
+    rewrites(
+        "`exclude` with nothing but an empty `subjects`, `roles` or `clusterRoles`",
+        |_, suite| {
+            let is_empty_user = |key: &str, value: &Value| {
+                ["subjects", "roles", "clusterRoles"].contains(&key) && *value == json!([])
+            };
+            visit_key(&mut suite.documents[0], "exclude", &|exclude| {
+                visit_maps(exclude, &|map| map.retain(|key, value| !is_empty_user(key, value)));
+            });
+        },
+    ),
+    rewrites("A space in `autogen-controllers`", |_, suite| {
+        if let Some(Value::String(listed)) = suite.documents[0].pointer_mut(AUTOGEN) {
+            listed.retain(|c| c != ' ');
+        }
+    }),
+    rewrites("A filter without `Pod` in the rule that is generated for CronJobs", |it, suite| {
+        let blocks = [it.all("match"), it.all("exclude")].concat();
+        let mut filters = blocks.iter().flat_map(|it| [&it["any"], &it["all"]]).flat_map(items);
+        let lacks_pod = |filter: &Value| !filter["resources"]["kinds"].to_string().contains("Pod");
+        if it.is_generated() && it.sent()["kind"] == "CronJob" && filters.any(lacks_pod) {
+            as_pod_request(&mut suite.requests[0]);
+        }
+    }),
+    rewrites("An escaped variable in a generated rule", |it, suite| {
+        if it.is_generated() {
+            replace(&mut suite.documents[..1], "\\{{ request.", "\\{{ ");
+        }
+    }),
+    rewrites("`metadata.namespace` in a generated rule", |it, suite| {
+        if it.is_generated() && (it.is_of("kyverno") || it.mentions("request.object")) {
+            visit_key(&mut suite.requests[0], "template", &|template| {
+                template["metadata"]["namespace"] = NAMESPACE.into();
+            });
+        }
+    }),
+    rewrites("A wildcard key under `labels` or `annotations`", |_, suite| {
+        visit_labels(suite, &|labels| labels.retain(|key, _| !key.contains(['*', '?'])));
+    }),
+    rewrites("A pattern value there that is no string, such as `X(key): null`", |_, suite| {
+        visit_labels(suite, &|labels| labels.values_mut().for_each(as_text));
+    }),
+    rewrites("A whole number of a million or more in a set operator", |it, suite| {
+        if it.all("operator").iter().any(|name| name.as_str().is_some_and(|it| it.ends_with("In")))
+        {
+            for value in suite.documents.iter_mut().chain(&mut suite.requests) {
+                visit(value, &|it| {
+                    if *it == 1_000_000 {
+                        *it = 999_999.into()
+                    }
+                });
+            }
+            replace(&mut suite.documents, "`1000000`", "`999999`");
+        }
+    }),
+    rewrites("`{{ }}` in text from a request or a call", |it, suite| {
+        if it.is_of("kyverno") && it.mentions("{{") {
+            replace_value(&mut suite.requests[0], "{{ request.name }}", "request.name");
+        }
+    }),
+    rewrites("`allowExistingViolations`", judge_only_the_new_object),
+];
+
+fn judge_only_the_new_object(difference: &Difference, suite: &mut Suite) {
+    let has_own_context =
+        difference.has("context") || difference.has("foreach") || difference.mentions("{{");
+    if difference.operation() == "UPDATE"
+        && has_own_context
+        && difference.upstream.object().is_some()
+    {
+        visit_key(&mut suite.documents[0], "validate", &|validation| {
+            validation["allowExistingViolations"] = false.into();
+        });
+    }
+}
+
+/// Replaces each string that is `from` as a whole.
+fn replace_value(value: &mut Value, from: &str, to: &str) {
+    visit(value, &|it| {
+        if it == from {
+            *it = to.into()
+        }
+    });
+}
+
+fn without_inner_braces(value: &mut Value) {
+    let Value::String(text) = value else { return };
+    if text.contains("{{") {
+        *text = text.replace("`{}`", "parse_json(base64_decode('e30='))");
+        *text = text.replace("`{\"app\": \"web\"}`", "object_from_lists(['app'], ['web'])");
+    }
+}
+
+fn as_text(value: &mut Value) {
+    match value.as_str() {
+        Some(text) if text.starts_with("{{") && text.ends_with("}}") => {
+            *value = format!("{text} ").into()
+        }
+        Some(_) => {}
+        None if value.is_object() || !items(value).is_empty() => *value = "nested".into(),
+        None => *value = value.to_string().into(),
+    }
+}
+
+fn visit_maps(value: &mut Value, change: &impl Fn(&mut Map<String, Value>)) {
+    visit(value, &|it| it.as_object_mut().into_iter().for_each(change));
+}
+
+fn visit_patterns(suite: &mut Suite, change: &impl Fn(&mut Value)) {
+    for name in ["pattern", "anyPattern"] {
+        visit_key(&mut suite.documents[0], name, change);
+    }
+}
+
+/// Calls `change` on each `labels` and `annotations` in a pattern, or in the condition of a patch.
+fn visit_labels(suite: &mut Suite, change: &impl Fn(&mut Map<String, Value>)) {
+    let in_pattern = |pattern: &mut Value| {
+        for name in ["labels", "annotations"] {
+            visit_key(pattern, name, &|labels| labels.as_object_mut().into_iter().for_each(change));
+        }
+    };
+    visit_patterns(suite, &in_pattern);
+    visit_maps(&mut suite.documents[0], &|map| {
+        let conditions = map.iter_mut().filter(|(key, _)| key.starts_with('('));
+        conditions.for_each(|(_, condition)| in_pattern(condition));
+    });
+}

@@ -1,0 +1,89 @@
+//! The differences that `docs/compatibility.md` lists, each with the test by which it is recognised.
+//!
+//! There are three kinds of test. One reads the sign of the difference in a message. One erases the
+//! part of the patched objects that the row covers, and the rest must be equal. One rewrites the
+//! construct that the row covers, and the difference must then be gone.
+
+mod cel;
+mod kyverno;
+mod mutation;
+mod policy;
+
+use serde_json::Value;
+
+use crate::comparison::{Difference, Verdict};
+use crate::outcome::differing_paths;
+use crate::suite::Suite;
+use crate::support::repo_path;
+
+/// A row of `docs/compatibility.md`.
+pub struct Listed {
+    /// The text of its first cell.
+    pub topic: &'static str,
+    test: Test,
+}
+
+enum Test {
+    /// Whether the row explains the whole difference.
+    Explains(fn(&Difference) -> bool),
+    /// Takes what the row covers out of a patched object.
+    Erases(fn(&Difference, &mut Value)),
+    /// Takes what the row covers out of the suite, if it is there.
+    Rewrites(fn(&Difference, &mut Suite)),
+}
+
+const fn explains(topic: &'static str, test: fn(&Difference) -> bool) -> Listed {
+    Listed { topic, test: Test::Explains(test) }
+}
+
+const fn erases(topic: &'static str, test: fn(&Difference, &mut Value)) -> Listed {
+    Listed { topic, test: Test::Erases(test) }
+}
+
+const fn rewrites(topic: &'static str, test: fn(&Difference, &mut Suite)) -> Listed {
+    Listed { topic, test: Test::Rewrites(test) }
+}
+
+fn rows() -> impl Iterator<Item = &'static Listed> {
+    [mutation::ROWS, kyverno::ROWS, cel::ROWS].into_iter().flatten()
+}
+
+/// Fails if the page lacks a row that is recognised here.
+pub fn check_rows() -> Result<(), String> {
+    let page = std::fs::read_to_string(repo_path("docs/compatibility.md")).unwrap();
+    let missing = rows().filter(|row| !page.contains(&format!("\n| {} |", row.topic)));
+    let missing = Vec::from_iter(missing.map(|row| row.topic));
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(format!("docs/compatibility.md has no row for:\n{}", missing.join("\n")))
+}
+
+/// Finds the row that accounts for a difference. Where several do so together, it is the last.
+pub fn classify(difference: Difference) -> Verdict {
+    if let Some((own, other)) = difference.usher.object().zip(difference.upstream.object()) {
+        let mut objects = [own.clone(), other.clone()];
+        for row in rows() {
+            let Test::Erases(erase) = row.test else { continue };
+            objects.iter_mut().for_each(|object| erase(&difference, object));
+            if differing_paths(&objects[0], &objects[1]).is_empty() {
+                return Verdict::Listed(row);
+            }
+        }
+    }
+    if let Some(row) =
+        rows().find(|it| matches!(it.test, Test::Explains(test) if test(&difference)))
+    {
+        return Verdict::Listed(row);
+    }
+    for row in rows() {
+        let Test::Rewrites(rewrite) = row.test else { continue };
+        let mut suite = difference.suite.clone();
+        rewrite(&difference, &mut suite);
+        let original = &difference.suite;
+        if suite.documents != original.documents || suite.requests != original.requests {
+            return Verdict::Suspected(row, Box::new(difference), Box::new(suite));
+        }
+    }
+    Verdict::Unlisted(Box::new(difference))
+}

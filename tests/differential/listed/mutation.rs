@@ -1,0 +1,199 @@
+//! The listed differences of Kyverno's mutations.
+
+use serde_json::{Value, json};
+
+use super::policy::{
+    as_pod_request, descendants, erase, find_all, items, members, unanchored, visit, visit_key,
+};
+use super::{Listed, erases, explains, rewrites};
+use crate::comparison::Difference;
+
+/// The generated lists that merge by a key, with that key.
+const KEYED_LISTS: [(&str, &str); 4] =
+    [("containers", "name"), ("env", "name"), ("ports", "containerPort"), ("volumes", "name")];
+
+pub const ROWS: &[Listed] = &[
+    erases("An immutable field of a Pod or Job on an update", erase_immutable),
+    erases("The items of a list that a patch names", sort_named_lists),
+    erases("Items of a list with the same merge key", erase_lists_with_repeats),
+    erases("An empty map in a patch", erase_empty_maps),
+    erases(
+        "A number merged over text in a field that takes both, such as `maxSurge`",
+        |it, object| {
+            if it.has("maxSurge") {
+                visit(object, &|value| {
+                    if let Some(number) = value.get_mut("maxSurge").filter(|it| !it.is_string()) {
+                        *number = number.to_string().into();
+                    }
+                });
+            }
+        },
+    ),
+    erases("An entry of a list with a plain name and an anchor", |it, object| {
+        erase_lists(it, object, |name, entries| {
+            let key = merge_key(name).unwrap_or("name");
+            let is_named = |entry: &Value| entry.get(key).or(entry.get("name")).is_some();
+            entries.iter().any(|entry| is_named(entry) && is_anchored(entry))
+        });
+    }),
+    erases("Several anchored entries in one list", |it, object| {
+        erase_lists(it, object, |_, entries| entries.len() > 1 && entries.iter().any(is_anchored));
+    }),
+    erases("`+()` in an entry that matches several items", |it, object| {
+        erase_lists(it, object, |name, entries| {
+            let adds = |entry| members(entry).iter().any(|(key, _)| key.starts_with("+("));
+            let has_several = find_all(it.sent(), name).iter().any(|list| items(list).len() > 1);
+            has_several && entries.iter().any(adds)
+        });
+    }),
+    erases("An anchored entry in a list without merge keys", |it, object| {
+        erase_lists(it, object, |name, entries| {
+            let is_custom = it.sent()["apiVersion"] == "example.com/v1";
+            (is_custom || merge_key(name).is_none()) && entries.iter().any(is_anchored)
+        });
+    }),
+    erases("A map under a conditional anchor", |it, object| {
+        for (key, value) in patches(it).into_iter().flat_map(members) {
+            if is_condition(key) && (value.is_object() || value.is_array()) {
+                erase(object, unanchored(key));
+                erase(object, key);
+            }
+        }
+    }),
+    explains("A variable in `patchesJson6902`", |it| {
+        let is_yaml = |value: &Value| {
+            let is_special = |it: &str| {
+                it.trim() != it
+                    || it.contains(": ")
+                    || it.starts_with(['*', '[', '{'])
+                    || it.contains('"')
+            };
+            value.as_str().is_some_and(is_special)
+        };
+        let has_variable = |text: &&Value| text.as_str().is_some_and(|it| it.contains("{{"));
+        let paths = it.paths();
+        let is_text_kept =
+            |path: &String| it.usher.object().unwrap().pointer(path).is_some_and(is_yaml);
+        it.all("patchesJson6902").iter().any(has_variable)
+            && (it.upstream_says("failed to convert patchesJSON6902")
+                || !paths.is_empty() && paths.iter().all(is_text_kept))
+    }),
+    explains("`add` below an index past the end of a list", |it| {
+        let is_padded = |list: &&Value| items(list).contains(&Value::Null);
+        let has_padding = |object: &Value| descendants(object).iter().any(is_padded);
+        it.usher_says("add operation does not apply")
+            && it.upstream.object().is_some_and(has_padding)
+    }),
+    rewrites("An entry of a list with a plain name and an anchor", |_, suite| {
+        visit_key(&mut suite.documents[0], "patchStrategicMerge", &|patch| {
+            visit(patch, &|value| {
+                let Value::Array(entries) = value else { return };
+                let has_key =
+                    |entry: &&mut Value| entry.get("name").or(entry.get("containerPort")).is_some();
+                entries.iter_mut().filter(has_key).for_each(remove_anchored_keys);
+            });
+        });
+    }),
+    rewrites("A generated rule with `foreach`", |it, suite| {
+        let nests = |mutation: &&Value| {
+            mutation["foreach"]
+                .as_array()
+                .is_some_and(|loops| loops.iter().any(|each| each.get("foreach").is_some()))
+        };
+        if it.is_generated() && (it.has("order") || it.all("mutate").iter().any(nests)) {
+            as_pod_request(&mut suite.requests[0]);
+        }
+    }),
+];
+
+fn patches(difference: &Difference) -> Vec<&Value> {
+    difference.all("patchStrategicMerge")
+}
+
+fn merge_key(list: &str) -> Option<&'static str> {
+    KEYED_LISTS.iter().find(|(name, _)| *name == list).map(|(_, key)| *key)
+}
+
+fn is_condition(key: &str) -> bool {
+    key.starts_with('(') || key.starts_with("<(")
+}
+
+fn is_anchored(entry: &Value) -> bool {
+    members(entry).iter().any(|(key, _)| key.ends_with(')'))
+}
+
+fn remove_anchored_keys(entry: &mut Value) {
+    visit(entry, &|value| {
+        if let Value::Object(members) = value {
+            members.retain(|key, _| !key.ends_with(')'));
+        }
+    });
+}
+
+/// Erases each list for whose name and entries in a patch `is_covered` holds.
+fn erase_lists(
+    difference: &Difference,
+    object: &mut Value,
+    is_covered: impl Fn(&str, &[Value]) -> bool,
+) {
+    for (key, value) in patches(difference).into_iter().flat_map(members) {
+        if value.is_array() && is_covered(unanchored(key), items(value)) {
+            erase(object, unanchored(key));
+        }
+    }
+}
+
+fn erase_immutable(difference: &Difference, object: &mut Value) {
+    let kind = &difference.sent()["kind"];
+    if difference.operation() == "UPDATE" && (kind == "Pod" || kind == "Job") {
+        object.as_object_mut().unwrap().shift_remove("spec");
+    }
+}
+
+fn sort_named_lists(difference: &Difference, object: &mut Value) {
+    for (name, key) in KEYED_LISTS {
+        let mut keys = patches(difference).into_iter().flat_map(members);
+        if keys.any(|(key, _)| unanchored(key) == name) {
+            visit(object, &|value| {
+                if let Some(Value::Array(items)) = value.get_mut(name) {
+                    items.sort_by_key(|item| [&item[key], &item["protocol"]].map(Value::to_string));
+                }
+            });
+        }
+    }
+}
+
+fn repeats(list: &Value, key: &str) -> bool {
+    let keys = Vec::from_iter(items(list).iter().filter_map(|item| item.get(key)));
+    keys.iter().enumerate().any(|(index, key)| keys[..index].contains(key))
+}
+
+pub fn has_repeated_keys(object: &Value) -> bool {
+    KEYED_LISTS.iter().any(|(name, key)| find_all(object, name).iter().any(|it| repeats(it, key)))
+}
+
+fn erase_lists_with_repeats(difference: &Difference, object: &mut Value) {
+    if patches(difference).is_empty() {
+        return;
+    }
+    for (name, key) in KEYED_LISTS {
+        let written = [difference.all(name), difference.all(&format!("+({name})"))].concat();
+        if find_all(difference.sent(), name).iter().chain(&written).any(|list| repeats(list, key)) {
+            erase(object, name);
+        }
+    }
+}
+
+fn erase_empty_maps(difference: &Difference, object: &mut Value) {
+    let may_be_empty =
+        |it: &Value| *it == json!({}) || it.as_str().is_some_and(|it| it.starts_with("{{"));
+    if !patches(difference).into_iter().flat_map(descendants).any(may_be_empty) {
+        return;
+    }
+    let is_empty = |it: &Value| *it == json!({}) || *it == json!([]);
+    visit(object, &|value| match value {
+        Value::Array(items) => items.retain(|item| !is_empty(item)),
+        Value::Object(members) => members.retain(|_, member| !is_empty(member)),
+        _ => {}
+    });
+}
