@@ -203,7 +203,9 @@ impl Pattern {
         let node = match self {
             Self::Fixed(node) => node,
             Self::Templated(tree) => {
-                built = Node::build(tree.render(scope)?, cx.budget)?;
+                let rendered = tree.render(scope)?;
+                cx.redactor.expect_copies(rendered);
+                built = Node::build(rendered, cx.budget)?;
                 &built
             }
         };

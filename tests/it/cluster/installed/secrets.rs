@@ -87,9 +87,14 @@ async fn a_secret_that_is_looked_up_is_in_no_denial_report_event_status_or_log()
     for policy in validations("Enforce", "Deny") {
         it.enforce(&policy).await;
     }
-    let denial = kubectl.run("label configmap a -n shop changed=yes").await;
-    said.iter().for_each(|part| denial.fails_with(part));
-    assert_no_leak(&denial.stderr);
+    // For some seconds the webhook that fails open may answer first, with a part of the denials.
+    wait::until("all denials", async || {
+        let denial = kubectl.run("label configmap a -n shop changed=yes").await;
+        denial.fails_with("[redacted]");
+        assert_no_leak(&denial.stderr);
+        said.iter().all(|part| denial.stderr.contains(part))
+    })
+    .await;
 
     usher.process.terminate();
     usher.process.wait_for_exit().await;
@@ -98,4 +103,32 @@ async fn a_secret_that_is_looked_up_is_in_no_denial_report_event_status_or_log()
         assert!(said.iter().all(|part| log.contains(part)), "{log}");
         assert_no_leak(&log);
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_shared_call_that_fails_leaves_no_secret_in_the_log() {
+    let Some(it) = installed("").await else { return };
+    let kubectl = &it.plane.kubectl;
+    it.plane.create_namespace("shop").await;
+    kubectl
+        .run(&format!("create secret generic db -n shop --from-literal=pw={PASSWORD}"))
+        .await
+        .succeeds();
+    it.plane.install_own_crds(&["kyverno.io"]).await;
+    let usher = it.replica().await;
+    it.grant("configmaps,secrets").await;
+    let entry = "{apiVersion: kyverno.io/v2, kind: GlobalContextEntry, metadata: {name: named},
+        spec: {apiCall: {urlPath: '/api/v1/namespaces/shop/configmaps/{{ pw }}'}}}";
+    it.store(&yaml(entry)).await;
+    let rule = "validate: {deny: {conditions: [{key: '{{ it }}', operator: Equals, value: a}]}}";
+    let mut policy = with_lookup("shared", rule);
+    let context = policy["spec"]["rules"][0]["context"].as_array_mut().unwrap();
+    context.push(yaml("{name: it, globalReference: {name: named}}"));
+    it.enforce(&policy).await;
+    wait::until("the call", async || {
+        kubectl.dry_run(&config_map("shop", "a", json!({}))).await.stderr.contains("[redacted]")
+    })
+    .await;
+    usher.process.wait_for_line(&["cannot keep a cache", "shared call"]).await;
+    assert_no_leak(&usher.process.output());
 }
