@@ -136,6 +136,9 @@ impl Webhook {
             if let Err(cause) = applied {
                 return Outcome::Failed(format!("the patch does not apply: {cause}"));
             }
+            if !object["metadata"]["name"].is_string() {
+                return Outcome::Denied("the API server rejects an object without a name".into());
+            }
         }
         Outcome::Allowed(object)
     }

@@ -1,12 +1,15 @@
 //! The listed differences of CEL policies.
 
 use super::mutation::has_repeated_keys;
-use super::policy::{as_pod_request, items, replace, visit_key};
+use super::policy::{as_pod_request, erase, items, replace, visit_key};
 use super::{Listed, explains, rewrites};
 
 pub const ROWS: &[Listed] = &[
     explains("A `validate.cel` that does not compile", |it| {
         it.usher_says("usher refuses the policy") && it.usher_says("validate.cel.expressions")
+    }),
+    explains("An exception whose condition does not compile", |it| {
+        it.usher_says("refuses the policy: PolicyException") && it.usher_says("matchConditions")
     }),
     explains("`Object.metadata{}` in a generated policy", |it| {
         it.is_generated() && it.upstream_says("unexpected type name \"Object.metadata\"")
@@ -19,6 +22,12 @@ pub const ROWS: &[Listed] = &[
         it.upstream_says("failed to convert original object")
             && it.upstream_says("duplicate entries")
             || is_ignored && has_repeated_keys(it.sent())
+    }),
+    explains("An ApplyConfiguration with an unknown field or a wrong type", |it| {
+        it.upstream_says("failed to convert patch object") && it.upstream_says(": expected ")
+    }),
+    explains("A JSONPatch that writes an unknown field", |it| {
+        it.has("jsonPatch") && it.upstream_says("strict decoding error: unknown field")
     }),
     explains("After a mutation", |it| {
         let has_several = it.all("mutations").iter().any(|list| items(list).len() > 1);
@@ -37,6 +46,19 @@ pub const ROWS: &[Listed] = &[
             replace(&mut suite.documents, "oldObject == null", "true");
         }
     }),
+    rewrites(
+        "An `objectSelector` with `NotIn` or `DoesNotExist` on a CREATE or a DELETE",
+        |it, suite| {
+            let is_negative = it.mentions("NotIn") || it.mentions("DoesNotExist");
+            if it.is_of("kyverno-cel")
+                && it.operation() != "UPDATE"
+                && is_negative
+                && it.usher_did_nothing()
+            {
+                erase(&mut suite.documents[0], "objectSelector");
+            }
+        },
+    ),
     rewrites("An exception whose condition cannot be evaluated", |it, suite| {
         let is_error = it.upstream_says("failed to evaluate policy") || it.upstream_says("error:");
         if it.is_of("kyverno-cel") && is_error {

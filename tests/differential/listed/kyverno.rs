@@ -19,12 +19,27 @@ pub const ROWS: &[Listed] = &[
             || it.usher_says(".foreach[") && it.usher_says("a variable must define");
         it.usher_says("usher refuses the policy") && is_unchecked
     }),
-    rewrites("The result of `compare` or `items` as an operand", |_, suite| {
+    rewrites("`elementIndex`, or the result of `compare` or `items`, as an operand", |_, suite| {
+        visit(&mut suite.documents[0], &|value| {
+            let Value::String(text) = value else { return };
+            *text =
+                text.replace("{{ elementIndex }}", "{{ index }}").replace("elementIndex", "`0`");
+            *text = text.replace("{{ index }}", "{{ elementIndex }}");
+        });
         for (function, other) in [("compare(", "equal_fold("), ("items(", "not_null(")] {
             for before in ["(", " ", "["] {
                 let [from, to] = [function, other].map(|name| format!("{before}{name}"));
                 replace(&mut suite.documents, &from, &to);
             }
+        }
+    }),
+    rewrites("A number in a list or a map under `Equals`", |_, suite| {
+        suite.documents.iter_mut().for_each(|document| visit_maps(document, &quote_nested_numbers));
+    }),
+    rewrites("`base64_decode` of bytes that are no UTF-8, as an operand", |_, suite| {
+        for before in ["(", ", "] {
+            let [from, to] = ["base64_decode(", "to_lower("].map(|name| format!("{before}{name}"));
+            replace(&mut suite.documents, &from, &to);
         }
     }),
     rewrites("Arithmetic on `2m` and `30s`", |it, suite| {
@@ -134,8 +149,21 @@ fn replace_value(value: &mut Value, from: &str, to: &str) {
 fn without_inner_braces(value: &mut Value) {
     let Value::String(text) = value else { return };
     if text.contains("{{") {
-        *text = text.replace("`{}`", "parse_json(base64_decode('e30='))");
+        *text = text.replace("`{}`", "object_from_lists(`[]`, `[]`)");
         *text = text.replace("`{\"app\": \"web\"}`", "object_from_lists(['app'], ['web'])");
+    }
+}
+
+fn quote_nested_numbers(condition: &mut Map<String, Value>) {
+    if !condition.get("operator").is_some_and(|name| name == "Equals" || name == "NotEquals") {
+        return;
+    }
+    for operand in condition.values_mut().filter(|it| it.is_array() || it.is_object()) {
+        visit(operand, &|it| {
+            if it.is_number() {
+                *it = format!("number {it}").into()
+            }
+        });
     }
 }
 

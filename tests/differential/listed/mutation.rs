@@ -36,6 +36,13 @@ pub const ROWS: &[Listed] = &[
             entries.iter().any(|entry| is_named(entry) && is_anchored(entry))
         });
     }),
+    erases("An entry without its merge key beside others", |it, object| {
+        erase_lists(it, object, |name, entries| {
+            let lacks =
+                |key| entries.iter().any(|entry| entry[key].is_null() && !is_anchored(entry));
+            entries.len() > 1 && merge_key(name).is_some_and(lacks)
+        });
+    }),
     erases("Several anchored entries in one list", |it, object| {
         erase_lists(it, object, |_, entries| entries.len() > 1 && entries.iter().any(is_anchored));
     }),
@@ -191,6 +198,11 @@ fn erase_empty_maps(difference: &Difference, object: &mut Value) {
         return;
     }
     let is_empty = |it: &Value| *it == json!({}) || *it == json!([]);
+    // Without its only entries, a list that replaces another is left out as a whole.
+    erase_lists(difference, object, |name, entries| {
+        let is_hollow = |entry| descendants(entry).iter().all(|it| it.is_object());
+        merge_key(name).is_none() && !entries.is_empty() && entries.iter().all(is_hollow)
+    });
     visit(object, &|value| match value {
         Value::Array(items) => items.retain(|item| !is_empty(item)),
         Value::Object(members) => members.retain(|_, member| !is_empty(member)),

@@ -105,6 +105,16 @@ async fn a_document_of_the_cel_kinds_must_say_what_it_is_for() {
     }
 }
 
+#[tokio::test]
+async fn the_condition_of_an_exception_must_compile() {
+    let exception = yaml(
+        "{apiVersion: policies.kyverno.io/v1, kind: PolicyException, metadata: {name: a, namespace: a},
+        spec: {policyRefs: [{name: a, kind: ValidatingPolicy}], matchConditions: [{name: a, expression: object.a}]}}",
+    );
+    let answer = serve(&[]).await.validate(&Review::create(exception)).await;
+    check(&answer, &Refused("must evaluate to bool"), "a condition of any type");
+}
+
 /// The namespace of the policy, its rule, and the mistake if there is one.
 #[rustfmt::skip]
 const PLACES: &[(&str, &str, Option<&str>)] = &[

@@ -172,8 +172,21 @@ impl<'s, 'a> Scope<'s, 'a> {
 
     /// Whether `name` can hold only what an author of policies wrote.
     pub(super) fn is_authored(&self, name: &str) -> bool {
+        self.entry(name).is_some_and(Entry::is_authored)
+    }
+
+    /// Does nothing unless `name` is that of a context entry.
+    pub(super) fn load_entry(&self, name: &str) -> Result<()> {
+        if self.entry(name).is_some() {
+            self.variable(name, Way::default())?;
+        }
+        Ok(())
+    }
+
+    /// The innermost entry of that name.
+    fn entry(&self, name: &str) -> Option<&'a Entry> {
         let mut entries = self.chain().flat_map(|scope| scope.entries.iter().rev());
-        entries.find(|entry| *entry.name == *name).is_some_and(Entry::is_authored)
+        entries.find(|entry| *entry.name == *name)
     }
 
     /// Whether any name here can hold what the user of the request may not be allowed to read.
@@ -200,6 +213,8 @@ impl<'s, 'a> Scope<'s, 'a> {
                         in_variable: false,
                         ..*scope
                     };
+                    // Upstream loads every entry of the name, so an error in a hidden one counts.
+                    earlier.load_entry(name)?;
                     let (mark, value) = (trace.mark(), entry.load(&earlier).caught()?);
                     let step = || Step::new(Kind::Variable, name);
                     trace.sum_up(mark, || step().valued(value.as_ref().copied()));

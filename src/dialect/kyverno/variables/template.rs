@@ -25,6 +25,8 @@ pub struct Query {
     /// Upstream finds a syntax error only when the expression is used.
     expression: Result<Expression, String>,
     reads: Reads,
+    /// The names that `||` or `&&` may spare it from reading.
+    optional_names: Vec<Box<str>>,
     /// Whether Secret data was put into its text. It may then give or quote any part of that.
     is_secret: bool,
 }
@@ -38,7 +40,10 @@ impl Query {
             _ => Expression::compile(&text)
                 .map_err(|error| format!("incorrect query {source}: {error}")),
         };
-        Self { source: source.into(), expression, reads, is_secret: false }
+        let may_stop_early = source.contains("||") || source.contains("&&");
+        let names = expression.iter().filter(|_| may_stop_early).flat_map(Expression::root_names);
+        let optional_names = names.filter(|name| *name != "request").map(Box::from).collect();
+        Self { source: source.into(), expression, reads, optional_names, is_secret: false }
     }
 
     pub fn compile(source: &str, field: &Field<'_>) -> Self {
@@ -79,6 +84,8 @@ impl Query {
 
     /// Evaluates it on the variables of `scope`.
     pub fn evaluate<'a>(&self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
+        // Upstream loads each context entry that an expression names, so an error in one counts.
+        self.optional_names.iter().try_for_each(|name| scope.load_entry(name))?;
         let mut result = scope.query(self.expression.as_ref().map_err(String::clone)?, self.reads);
         if scope.cx().redactor.is_active() {
             result = self.track(scope, result);
