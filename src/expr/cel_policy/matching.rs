@@ -123,6 +123,7 @@ impl Matching {
         let retarget = |controller: &&PodController| Rule {
             groups: vec![controller.group.into()],
             resources: vec![(plural(controller.kind).into(), "".into())],
+            scope: None,
             ..rule.clone()
         };
         (only_pods

@@ -14,11 +14,14 @@ pub const ROWS: &[Listed] = &[
         it.is_of("kyverno") && it.upstream_says("the call failed")
     }),
     explains("`semver_compare` of text that is no version", |it| it.usher_says("is no version")),
-    explains("A mistake in `anyPattern` or in the `context` of a `foreach`", |it| {
-        let is_unchecked = it.usher_says(".anyPattern[") && it.usher_says("existence anchor")
-            || it.usher_says(".foreach[") && it.usher_says("a variable must define");
-        it.usher_says("usher refuses the policy") && is_unchecked
-    }),
+    explains(
+        "An existence anchor without a list; a `variable` of a `foreach` without a value",
+        |it| {
+            let is_unchecked = it.usher_says("existence anchor")
+                || it.usher_says(".foreach[") && it.usher_says("a variable must define");
+            it.usher_says("usher refuses the policy") && is_unchecked
+        },
+    ),
     rewrites("`elementIndex`, or the result of `compare` or `items`, as an operand", |_, suite| {
         visit(&mut suite.documents[0], &|value| {
             let Value::String(text) = value else { return };
@@ -83,6 +86,11 @@ pub const ROWS: &[Listed] = &[
         let lacks_pod = |filter: &Value| !filter["resources"]["kinds"].to_string().contains("Pod");
         if it.is_generated() && it.sent()["kind"] == "CronJob" && filters.any(lacks_pod) {
             as_pod_request(&mut suite.requests[0]);
+        }
+    }),
+    rewrites("`request.\"object\"` in a variable on a DELETE", |it, suite| {
+        if it.operation() == "DELETE" {
+            replace(&mut suite.documents, "request.\"object\"", "request.\"oldObject\"");
         }
     }),
     rewrites("An escaped variable in a generated rule", |it, suite| {

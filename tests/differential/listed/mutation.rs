@@ -16,7 +16,6 @@ pub const ROWS: &[Listed] = &[
     erases("An immutable field of a Pod or Job on an update", erase_immutable),
     erases("The items of a list that a patch names", sort_named_lists),
     erases("Items of a list with the same merge key", erase_lists_with_repeats),
-    erases("An empty map in a patch", erase_empty_maps),
     erases(
         "A number merged over text in a field that takes both, such as `maxSurge`",
         |it, object| {
@@ -36,11 +35,11 @@ pub const ROWS: &[Listed] = &[
             entries.iter().any(|entry| is_named(entry) && is_anchored(entry))
         });
     }),
-    erases("An entry without its merge key beside others", |it, object| {
+    erases("An entry without its merge key", |it, object| {
         erase_lists(it, object, |name, entries| {
             let lacks =
                 |key| entries.iter().any(|entry| entry[key].is_null() && !is_anchored(entry));
-            entries.len() > 1 && merge_key(name).is_some_and(lacks)
+            merge_key(name).is_some_and(lacks)
         });
     }),
     erases("Several anchored entries in one list", |it, object| {
@@ -67,6 +66,7 @@ pub const ROWS: &[Listed] = &[
             }
         }
     }),
+    erases("An empty map in a patch", erase_empty_maps),
     explains("A variable in `patchesJson6902`", |it| {
         let is_yaml = |value: &Value| {
             let is_special = |it: &str| {

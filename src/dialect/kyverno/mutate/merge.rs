@@ -213,28 +213,13 @@ impl<'a> Merger<'_, 'a> {
         }
         let mut changed = false;
         let mut target = MapEditor::new(arena, original, members.len());
-        // Of `key` and `+(key)` in one map, the second counts if it applies.
-        let mut overriding = Vec::new();
+        let overridden = self.overridden_keys(patch, original)?;
         for (key, value) in members.iter().filter(|(key, _)| *key != DIRECTIVE) {
             let name = match Anchor::split(key) {
-                (Anchor::AddIfAbsent, name) => {
-                    self.cx.budget.charge((original.members().len() + members.len()) / 8)?;
-                    if original.get(name).is_some() {
-                        continue;
-                    }
-                    if patch.get(name).is_some() {
-                        if original.is_null() {
-                            let cause = format!("the patch has both {name} and {key}");
-                            return Err(Stop::Fault(cause.into()));
-                        }
-                        overriding.push(name);
-                        target.remove(name);
-                    }
-                    name
-                }
+                (Anchor::AddIfAbsent, name) if original.get(name).is_some() => continue,
                 (Anchor::Condition | Anchor::Global, _) if !adds_directly(*value) => continue,
-                (Anchor::Condition | Anchor::Global, name) => name,
-                _ if overriding.contains(key) => continue,
+                (anchor, name) if is_mutation_anchor(anchor) => name,
+                _ if overridden.contains(key) => continue,
                 _ => key,
             };
             let value = match *value {
@@ -262,6 +247,24 @@ impl<'a> Merger<'_, 'a> {
         let merged = target.finish();
         self.cx.budget.charge(8 * merged.members().len())?;
         Ok(Change::Set(merged))
+    }
+
+    /// The plain keys of `patch` that give way to a `+()` of the same name.
+    fn overridden_keys(&self, patch: Json<'a>, original: Json<'a>) -> Result<Vec<&'a str>, Stop> {
+        let mut overridden = Vec::new();
+        for (key, _) in patch.members() {
+            let (Anchor::AddIfAbsent, name) = Anchor::split(key) else { continue };
+            self.cx.budget.charge((original.members().len() + patch.members().len()) / 4)?;
+            if original.get(name).is_some() || patch.get(name).is_none() {
+                continue;
+            }
+            // Upstream would write the key twice to the map that it makes.
+            if original.is_null() {
+                return Err(Stop::Fault(format!("the patch has both {name} and {key}").into()));
+            }
+            overridden.push(name);
+        }
+        Ok(overridden)
     }
 
     /// `patch` without its conditions, and without each `+()` whose key `original` has.
