@@ -89,7 +89,8 @@ fn arithmetic() {
         r#"
         add('1Gi', '512Mi') => "1536Mi"
         sum(['1h', '30s']) => "1h0m30s"
-        subtract('1h', '5m') => JMESPath function 'subtract': Types mismatch
+        subtract('1h', '5m') => "55m0s"
+        subtract('1h', '5Mi') => JMESPath function 'subtract': Types mismatch
         multiply(`1.5`, '100m') => "150m"
         divide('1Gi', '256Mi') => 4
         divide('1s', `0`) => JMESPath function 'divide': Zero divisor passed

@@ -133,12 +133,9 @@ pub const ROWS: &[Listed] = &[
 ];
 
 fn judge_only_the_new_object(difference: &Difference, suite: &mut Suite) {
-    let has_own_context =
-        difference.has("context") || difference.has("foreach") || difference.mentions("{{");
-    if difference.operation() == "UPDATE"
-        && has_own_context
-        && difference.upstream.object().is_some()
-    {
+    let has_variables = difference.mentions("{{") || difference.mentions("$(");
+    let has_own_context = difference.has("context") || difference.has("foreach") || has_variables;
+    if difference.operation() == "UPDATE" && has_own_context {
         visit_key(&mut suite.documents[0], "validate", &|validation| {
             validation["allowExistingViolations"] = false.into();
         });

@@ -101,6 +101,15 @@ pub const ROWS: &[Listed] = &[
             });
         });
     }),
+    rewrites("An empty map in a patch", |_, suite| {
+        visit_key(&mut suite.documents[0], "patchStrategicMerge", &|patch| {
+            visit(patch, &|value| {
+                if let Value::Object(members) = value {
+                    members.retain(|key, value| !key.starts_with("+(") || *value != json!({}));
+                }
+            });
+        });
+    }),
     rewrites("A generated rule with `foreach`", |it, suite| {
         let nests = |mutation: &&Value| {
             mutation["foreach"]
