@@ -54,6 +54,10 @@ const RULES: &[(&str, &str, Expected)] = &[
     ("{}", "mutate: {patchStrategicMerge: {metadata: {labels: {a: 1}}}}", Refused("metadata.labels.a: labels and annotations supports only string values")),
     ("{}", "mutate: {foreach: [{list: request.object.a, patchStrategicMerge: {spec: {template: {metadata: {annotations: {+(a): true}}}}}}]}", Refused("supports only string values")),
     ("{}", "mutate: {patchStrategicMerge: {spec: '{{ request.object.a }}', metadata: {labels: '{{ request.object.b }}', annotations: {a: null}}}}", Silent),
+    ("{}", "{exclude: {resources: {selector: {}}}, validate: {deny: {}}}", Refused("The requirements are not specified in selector")),
+    ("{}", "validate: {cel: {expressions: [{expression: 'object.spec.hostPID'}]}}", Refused("must evaluate to bool")),
+    ("{}", "validate: {anyPattern: [{^(a): b}]}", Refused("existence anchor should have value of type list")),
+    ("{}", "validate: {foreach: [{list: request.object.a, context: [{name: a, variable: {}}], deny: {}}]}", Refused("a variable must define a value")),
     ("generateExistingOnPolicyUpdate: false", "validate: {deny: {}}", Refused("spec.generateExistingOnPolicyUpdate: remove the deprecated field")),
     ("{failurePolicy: Fail, webhookConfiguration: {failurePolicy: Ignore}}", "validate: {deny: {}}", Refused("spec.failurePolicy: remove the deprecated field")),
     ("{failurePolicy: Fail, webhookConfiguration: {timeoutSeconds: 5}}", "validate: {deny: {}}", Silent),
@@ -99,6 +103,16 @@ async fn a_document_of_the_cel_kinds_must_say_what_it_is_for() {
         let document = json!({"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": metadata, "spec": {}});
         check(&usher.validate(&Review::create(document)).await, &Refused(text), kind);
     }
+}
+
+#[tokio::test]
+async fn the_condition_of_an_exception_must_compile() {
+    let exception = yaml(
+        "{apiVersion: policies.kyverno.io/v1, kind: PolicyException, metadata: {name: a, namespace: a},
+        spec: {policyRefs: [{name: a, kind: ValidatingPolicy}], matchConditions: [{name: a, expression: object.a}]}}",
+    );
+    let answer = serve(&[]).await.validate(&Review::create(exception)).await;
+    check(&answer, &Refused("must evaluate to bool"), "a condition of any type");
 }
 
 /// The namespace of the policy, its rule, and the mistake if there is one.

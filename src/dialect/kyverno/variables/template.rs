@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::Scope;
+use super::reads::{CONTROLLER_REQUEST, Reads};
 use super::scan::{Piece, scan};
-use super::scope::Reads;
 use crate::dialect::kyverno::fault::{Explain, Fault, Result};
 use crate::expr::golang::Marshal;
 use crate::expr::jmespath::{self, Expression};
@@ -25,6 +25,8 @@ pub struct Query {
     /// Upstream finds a syntax error only when the expression is used.
     expression: Result<Expression, String>,
     reads: Reads,
+    /// The names that `||` or `&&` may spare it from reading.
+    optional_names: Vec<Box<str>>,
     /// Whether Secret data was put into its text. It may then give or quote any part of that.
     is_secret: bool,
 }
@@ -32,12 +34,16 @@ pub struct Query {
 impl Query {
     pub fn new(source: &str) -> Self {
         let source = source.trim();
+        let (reads, text) = Reads::of(source);
         let expression = match source {
             "" => Err("invalid query (nil)".to_owned()),
-            _ => Expression::compile(source)
+            _ => Expression::compile(&text)
                 .map_err(|error| format!("incorrect query {source}: {error}")),
         };
-        Self { source: source.into(), expression, reads: Reads::of(source), is_secret: false }
+        let may_stop_early = source.contains("||") || source.contains("&&");
+        let names = expression.iter().filter(|_| may_stop_early).flat_map(Expression::root_names);
+        let optional_names = names.filter(|name| *name != "request").map(Box::from).collect();
+        Self { source: source.into(), expression, reads, optional_names, is_secret: false }
     }
 
     pub fn compile(source: &str, field: &Field<'_>) -> Self {
@@ -71,11 +77,15 @@ impl Query {
     }
 
     pub fn root_names(&self) -> Vec<&str> {
-        self.expression.as_ref().map(Expression::root_names).unwrap_or_default()
+        let names = self.expression.as_ref().map(Expression::root_names).unwrap_or_default();
+        let written = |name| if name == CONTROLLER_REQUEST { "request" } else { name };
+        names.into_iter().map(written).collect()
     }
 
     /// Evaluates it on the variables of `scope`.
     pub fn evaluate<'a>(&self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
+        // Upstream loads each context entry that an expression names, so an error in one counts.
+        self.optional_names.iter().try_for_each(|name| scope.load_entry(name))?;
         let mut result = scope.query(self.expression.as_ref().map_err(String::clone)?, self.reads);
         if scope.cx().redactor.is_active() {
             result = self.track(scope, result);
@@ -216,6 +226,11 @@ impl Template {
             [Part::Variable { expression: Source::Fixed(query), .. }] => Some(query),
             _ => None,
         }
+    }
+
+    /// Whether the text is one variable, whose value only an author of policies can have written.
+    pub(super) fn is_authored(&self, scope: &Scope<'_, '_>) -> bool {
+        matches!(&self.parts[..], [Part::Variable { expression, .. }] if expression.is_authored(scope))
     }
 
     /// The expressions that are known before a request.
