@@ -27,7 +27,7 @@ struct Contents {
 fn compile_file(input: &Input, earlier: &Contents) -> Result<Contents, ReadError> {
     let (arena, mut contents) = (Arena::new(), Contents::default());
     let mut last = None;
-    for document in input.read_strict_in(&arena, super::is_policy)? {
+    for document in input.read(&arena, super::is_policy)? {
         for repeat in document.repeated_keys() {
             tracing::warn!(cause = repeat.to_string(), "the last value of a repeated key counts");
         }

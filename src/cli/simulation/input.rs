@@ -65,7 +65,7 @@ pub fn read_manifests<'a>(
     }
     let mut manifests = Vec::new();
     for input in find_inputs(paths)? {
-        manifests.extend(input.read_strict_in(arena, store::is_policy)?);
+        manifests.extend(input.read(arena, store::is_policy)?);
     }
     manifests.iter().for_each(warn_of_repeated_keys);
     Ok(manifests)

@@ -37,6 +37,11 @@ impl Conditions {
         }
     }
 
+    /// As an exception reads them, where an empty `any` is no condition.
+    pub fn without_empty_any(self) -> Self {
+        Self { any: self.any.filter(|any| !any.is_empty()), ..self }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.any.is_none() && self.all.is_empty()
     }

@@ -40,7 +40,7 @@ impl Exception {
             id: Arc::clone(id),
             rules: spec.get("exceptions").items().iter().map(rules).collect(),
             matching: Selection::compile(&spec.get("match"), Role::Exception),
-            conditions: Conditions::compile(&spec.get("conditions")),
+            conditions: Conditions::compile(&spec.get("conditions")).without_empty_any(),
             pod_security: spec.get("podSecurity").items().iter().map(Exclusion::compile).collect(),
         }
     }

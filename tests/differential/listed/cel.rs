@@ -26,6 +26,20 @@ pub const ROWS: &[Listed] = &[
     explains("An ApplyConfiguration with an unknown field or a wrong type", |it| {
         it.upstream_says("failed to convert patch object") && it.upstream_says(": expected ")
     }),
+    explains(
+        "An ApplyConfiguration of a MutatingPolicy with an item that lacks its merge key",
+        |it| {
+            it.is_of("kyverno-cel")
+                && it.usher_says("omits key field")
+                && it.upstream.object().is_some()
+        },
+    ),
+    rewrites("`matchConditions` that err on what their own policy has written", |it, suite| {
+        let is_mutated = it.usher.object().is_some() && !it.usher_did_nothing();
+        if it.is_of("native") && is_mutated && it.upstream_says("resulted in error") {
+            erase(&mut suite.documents[0], "matchConditions");
+        }
+    }),
     explains("A JSONPatch that writes an unknown field", |it| {
         it.has("jsonPatch") && it.upstream_says("strict decoding error: unknown field")
     }),

@@ -70,7 +70,9 @@ impl<'a> Merger<'_, 'a> {
         position: Position<'a>,
     ) -> Result<(), Stop> {
         let is_gate = has_anchor(entry, |anchor| anchor == Anchor::Global);
-        let (mut met, mut global_unmet) = (false, is_gate && original.is_empty());
+        // Without items, a condition that stands above the global anchor fails first and hides it.
+        let is_hidden = || matches!(self.merge(entry, Json::Null, position), Err(Stop::Condition));
+        let (mut met, mut global_unmet) = (false, is_gate && original.is_empty() && !is_hidden());
         // A plain name picks the items, and is not written to them.
         let named = entry;
         let entry = named.get("name").map_or(named, |_| named.without(self.cx.arena, "name"));
