@@ -283,6 +283,17 @@ mod tests {
     }
 
     #[test]
+    fn a_file_that_is_cut_in_its_first_line_is_an_error_from_the_start() {
+        for (text, lacks) in [("kind: ClusterPo", "apiVersion"), ("apiVersion: kyverno.io", "kind")]
+        {
+            let folder = tempfile::tempdir().unwrap();
+            fs::write(folder.path().join("a.yaml"), text).unwrap();
+            let error = FileSource::open(vec![folder.path().to_owned()]).err().unwrap();
+            assert_eq!(error.cause, format!("the document has no {lacks}"));
+        }
+    }
+
+    #[test]
     fn a_file_that_is_cut_inside_its_kind_is_a_policy_with_a_mistake_from_the_start() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("a.yaml"), "apiVersion: kyverno.io/v1\nkind: ClusterPo")

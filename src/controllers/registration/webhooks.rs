@@ -73,7 +73,8 @@ impl Webhooks<'_> {
         webhooks.flatten().collect()
     }
 
-    /// The webhook of a class, and one for each version that it cannot convert to itself.
+    /// The webhook of a class, and one for each version that it cannot convert to itself. Those come
+    /// first and are not reinvoked, so that the mutations of one class never make each other run again.
     fn in_each_version(&self, class: HookClass, rules: &[&Rule], moves: &Moves) -> Vec<Value> {
         if class.own.is_some() {
             return vec![self.of_class(class, rules, &Moves::Untold)];
@@ -94,9 +95,12 @@ impl Webhooks<'_> {
             }
             let name = format!("{version}.{}", name(self.options, class));
             overlay(&mut webhook, json!({"name": name, "rules": grouped(writes.into_iter())}));
+            if class.phase == Phase::Mutate {
+                overlay(&mut webhook, json!({"reinvocationPolicy": "Never"}));
+            }
             webhook
         });
-        [own.clone()].into_iter().chain(converting).collect()
+        converting.chain([own.clone()]).collect()
     }
 
     fn of_class(&self, class: HookClass, rules: &[&Rule], moves: &Moves) -> Value {

@@ -78,12 +78,7 @@ impl Input {
 
     /// The Kubernetes objects of this file. A file in a folder may hold none, but one that holds
     /// any may hold nothing else: a stray `---` must not cut off half of a policy unnoticed.
-    /// A repeated key is an error.
-    pub fn read<'a>(&self, arena: &'a Arena) -> Result<Vec<Document<'a>>, ReadError> {
-        self.read_strict_in(arena, |_| true)
-    }
-
-    /// As [`Self::read`], but a repeated key is an error only in a document that `is_strict`.
+    /// A repeated key is an error only in a document that `is_strict`.
     pub fn read_strict_in<'a>(
         &self,
         arena: &'a Arena,

@@ -134,7 +134,8 @@ impl<'a> Document<'a> {
     /// Whether this was meant as a Kubernetes object, unlike a values file or a `Chart.yaml`.
     fn resembles_a_manifest(&self) -> bool {
         let has = |key| self.json.get(key).is_some();
-        has("metadata") || (has("apiVersion") && has("kind"))
+        let is_cut_short = self.json.members().len() == 1 && (has("apiVersion") || has("kind"));
+        has("metadata") || (has("apiVersion") && has("kind")) || is_cut_short
     }
 }
 

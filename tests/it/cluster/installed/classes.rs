@@ -68,6 +68,28 @@ async fn each_policy_sees_the_version_that_it_names() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn mutations_that_name_different_versions_are_applied_once_each() {
+    let Some(it) = installed("").await else { return };
+    let _usher = it.replica().await;
+    let kinds = [("one", "autoscaling/v1/"), ("two", "autoscaling/v2/"), ("any", "")];
+    for (name, version) in kinds {
+        let rule = format!(
+            "{{match: {{resources: {{kinds: [{version}HorizontalPodAutoscaler]}}}},
+              mutate: {{patchStrategicMerge: {{metadata: {{labels: {{
+                {name}: '{{{{request.object.metadata.labels.{name}}}}}x'}}}}}}}}}}"
+        );
+        it.enforce(&cluster_policy(name, yaml(&rule))).await;
+    }
+    for version in ["v1", "v2"] {
+        let mut object = autoscaler(version, "a");
+        object["metadata"]["labels"] = json!({"one": "", "two": "", "any": ""});
+        let dry_run = format!("{}?dryRun=All", collection(&object));
+        let written = it.call(Method::POST, &dry_run, &object).await.unwrap();
+        assert_eq!(written["metadata"]["labels"], json!({"one": "x", "two": "x", "any": "x"}));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_patch_that_appends_is_applied_once_while_its_failure_policy_changes() {
     let Some(it) = installed("").await else { return };
     let _replicas = it.two_replicas().await;
