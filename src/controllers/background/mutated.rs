@@ -35,15 +35,19 @@ impl Job<'_> {
                 let (reference, wanted) = (target.clone(), print(&wanted.object));
                 entry.objects.push(Object { reference, wanted, ..Object::default() });
             }
-            open.push((target, wanted));
+            open.push((target, wanted, noted.is_none()));
         }
         if !open.is_empty() {
             self.put(entry.clone());
             self.save().await?;
         }
         let mut done = Ok(());
-        for (target, wanted) in open {
+        for (target, wanted, is_first_attempt) in open {
             let changed = self.change(task, target, wanted).await;
+            // Nothing was written. If the target has the result later, another trigger has made it.
+            if is_first_attempt && matches!(changed, Err(Setback::Early)) {
+                entry.objects.retain(|it| it.reference != *target);
+            }
             for object in
                 entry.objects.iter_mut().filter(|it| changed.is_ok() && it.reference == *target)
             {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::map;
 use crate::cluster::installed::installed;
 use crate::support::api::path;
-use crate::support::kyverno::{cluster_policy, deployment, pod, yaml};
+use crate::support::kyverno::{cluster_policy, config_map, deployment, pod, yaml};
 
 /// Makes a ConfigMap for each request to `kind`.
 fn noting(policy: &str, kind: &str, name: &str) -> Value {
@@ -103,4 +103,22 @@ async fn an_eviction_and_an_exec_count_unless_they_are_denied() {
         Vec::from_iter(made.iter().map(|it| &it["metadata"]["name"])),
         ["evicted-free", "exec-budgeted", "exec-free"]
     );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn each_of_several_connections_at_once_appends_to_their_target() {
+    let Some(it) = installed("").await else { return };
+    let _usher = it.replica().await;
+    it.grant("configmaps,pods").await;
+    it.create(&config_map("default", "counter", json!({"calls": "-"}))).await;
+    let rule = "{match: {resources: {kinds: [Pod/exec]}}, mutate: {
+        targets: [{apiVersion: v1, kind: ConfigMap, namespace: default, name: counter}],
+        patchStrategicMerge: {data: {calls: '{{target.data.calls}}+'}}}}";
+    it.enforce(&cluster_policy("count", yaml(rule))).await;
+    let pod = path(&it.create(&pod("default", "a")).await);
+    let (exec, body) = (format!("{pod}/exec?command=true&stdout=true"), json!({}));
+    // The Pod has no Node, so nothing is dialled.
+    futures::future::join_all((0..6).map(|_| it.call(Method::POST, &exec, &body))).await;
+    it.until_requests(&[]).await;
+    assert_eq!(it.get(&map("default", "counter")).await["data"]["calls"], "-++++++");
 }
