@@ -28,36 +28,18 @@ use std::{env, fs};
 use cluster::Cluster;
 use corpus::Corpus;
 use left_out::LeftOut;
+use support::tool::{exit_code, is_isolated, variable};
 use table::{Table, Verdict};
-use tokio::signal::unix::{SignalKind, signal};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let [mut interrupt, mut terminate, mut hangup] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]
-            .map(|kind| signal(kind).unwrap());
-    // A signal drops `run`, and with it every process and temporary file that it made.
-    let passed = tokio::select! {
-        _ = interrupt.recv() => Ok(false),
-        _ = terminate.recv() => Ok(false),
-        _ = hangup.recv() => Ok(false),
-        passed = run() => passed,
-    };
-    passed.map(|passed| ExitCode::from(u8::from(!passed))).unwrap_or_else(|mistake| {
-        eprintln!("{mistake}");
-        ExitCode::from(2)
-    })
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
+    exit_code(run()).await
 }
 
 /// Whether every test passed.
 async fn run() -> Result<bool, String> {
     let paths: Vec<_> = env::args_os().skip(1).map(PathBuf::from).collect();
-    let routes = fs::read_to_string("/proc/net/route").unwrap_or_default();
-    let ([suites, failures], 1) = (&paths[..], routes.lines().count()) else {
+    let ([suites, failures], true) = (&paths[..], is_isolated()) else {
         return Err("run `make conformance-cluster`, which cuts the tests off the network".into());
     };
     let planes = variable("PLANES")

@@ -24,36 +24,19 @@ mod tally;
 mod upstream;
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
-use std::{env, fs};
 
 use comparison::{BATCH_SIZE, Comparer, Difference, Verdict};
 use suite::Suite;
+use support::tool::{exit_code, is_isolated, variable};
 use tally::Tally;
-use tokio::signal::unix::{SignalKind, signal};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let [mut interrupt, mut terminate, mut hangup] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]
-            .map(|kind| signal(kind).unwrap());
-    // A signal drops `run`, and with it every process and temporary file that it made.
-    let passed = tokio::select! {
-        _ = interrupt.recv() => Ok(false),
-        _ = terminate.recv() => Ok(false),
-        _ = hangup.recv() => Ok(false),
-        passed = run() => passed,
-    };
-    passed.map(|passed| ExitCode::from(u8::from(!passed))).unwrap_or_else(|mistake| {
-        eprintln!("{mistake}");
-        ExitCode::from(2)
-    })
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
+    exit_code(run()).await
 }
 
 fn number(name: &str, default: u64) -> Result<u64, String> {
@@ -62,9 +45,7 @@ fn number(name: &str, default: u64) -> Result<u64, String> {
 
 /// Whether every difference is a listed one.
 async fn run() -> Result<bool, String> {
-    let routes = fs::read_to_string("/proc/net/route").unwrap_or_default();
-    let is_isolated = routes.lines().count() <= 1;
-    let Some(folder) = env::args_os().nth(1).map(PathBuf::from).filter(|_| is_isolated) else {
+    let Some(folder) = env::args_os().nth(1).map(PathBuf::from).filter(|_| is_isolated()) else {
         return Err("run `make differential`, which cuts the programs off the network".into());
     };
     listed::check_rows()?;

@@ -24,6 +24,7 @@ pub mod raw;
 pub mod relay;
 pub mod review;
 pub mod service;
+pub mod tool;
 pub mod traffic;
 pub mod usher;
 pub mod wait;
