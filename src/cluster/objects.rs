@@ -35,6 +35,10 @@ fn path_to(resource: &Resource, name: &str) -> String {
     format!("{}/{}", resource.path(), segment(name))
 }
 
+fn with_subresource(path: String, subresource: &str) -> String {
+    if subresource.is_empty() { path } else { format!("{path}/{}", segment(subresource)) }
+}
+
 /// The name of a role may hold nearly anything.
 pub(super) fn segment(name: &str) -> PercentEncode<'_> {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
@@ -62,8 +66,7 @@ impl Cluster {
         name: &str,
         part: &str,
     ) -> Result<Option<Value>> {
-        let slash = if part.is_empty() { "" } else { "/" };
-        let path = format!("{}{slash}{}", path_to(resource, name), segment(part));
+        let path = with_subresource(path_to(resource, name), part);
         match self.call(Method::GET, path, JSON, &Value::Null).await {
             Err(error) if error.is_gone() => Ok(None),
             answer => answer.map(Some),
@@ -92,9 +95,7 @@ impl Cluster {
         part: &str,
         object: &Value,
     ) -> Result<Value> {
-        let slash = if part.is_empty() { "" } else { "/" };
-        let part = segment(part);
-        let path = format!("{}{slash}{part}{MANAGED}", path_of(resource, object));
+        let path = with_subresource(path_of(resource, object), part) + MANAGED;
         self.call(Method::PUT, path, JSON, object).await
     }
 

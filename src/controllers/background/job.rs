@@ -388,7 +388,7 @@ impl Entry {
     pub fn follow(&mut self, duty: &Duty) {
         self.generates = duty.upkeep.is_some();
         self.is_random = duty.reads.chance;
-        self.synchronized = duty.upkeep.is_some_and(|upkeep| upkeep.synchronized);
+        self.synchronized = duty.is_synchronized();
         self.goes_with_rule = duty.upkeep.is_some_and(|upkeep| upkeep.goes_with_rule);
     }
 }

@@ -29,6 +29,11 @@ pub fn reference(object: &Value) -> Reference {
     Reference { api_version, kind, namespace, name, uid }
 }
 
+/// The entries of `managedFields`. An object from a watch has none.
+pub fn managed_fields(object: &Value) -> &[Value] {
+    object.pointer("/metadata/managedFields").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
 pub fn is_ending(object: &Value) -> bool {
     !text_at(object, "/metadata/deletionTimestamp").is_empty()
 }
@@ -73,7 +78,7 @@ impl Maker {
 
     /// The same if Kyverno or usher has written those labels. Anybody can set them.
     pub fn vouched_for(object: &Value) -> Option<Self> {
-        let writes = object.pointer("/metadata/managedFields")?.as_array()?;
+        let writes = managed_fields(object);
         let is_engine = |write: &&Value| {
             let manager = text_at(write, "/manager").to_lowercase();
             manager.starts_with("kyverno")

@@ -182,11 +182,7 @@ impl Term<'_> {
             .find(&install.leases(), &install.options.name)
             .await?
             .unwrap_or_default();
-        let writes = policy
-            .pointer("/metadata/managedFields")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten();
+        let writes = place::managed_fields(&policy).iter();
         let writes = writes.filter(|write| write.pointer("/fieldsV1/f:spec").is_some());
         let last_write = writes.filter_map(|write| text_at(write, "/time").parse().ok()).max();
         let installed = text_at(&lease, "/metadata/creationTimestamp").parse().ok();

@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Term;
 use super::generated::APPLIER;
 use super::policies::Held;
+use super::{Term, place};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::digest;
 use crate::controllers::install::overlay;
@@ -53,8 +53,7 @@ impl Duty {
 
 /// When somebody other than usher last wrote the main resource, by the API server's clock.
 pub fn written_at(object: &Value) -> i64 {
-    let writes = object.pointer("/metadata/managedFields").and_then(Value::as_array);
-    let writes = writes.into_iter().flatten().filter(|write| {
+    let writes = place::managed_fields(object).iter().filter(|write| {
         text_at(write, "/subresource").is_empty()
             && !["usher", APPLIER].contains(&text_at(write, "/manager"))
     });

@@ -239,8 +239,8 @@ impl Registrar {
         // A move holds while its program is in that class, and no namesake is in another.
         let current = BTreeSet::from_iter(snapshot.programs().iter().filter_map(moved));
         let is_alone = |rule: &Rule| {
-            let others = HookClass::shared().filter(|class| *class != rule.class);
-            !others.into_iter().any(|class| current.contains(&Rule { class, ..rule.clone() }))
+            let mut others = HookClass::shared().filter(|class| *class != rule.class);
+            !others.any(|class| current.contains(&Rule { class, ..rule.clone() }))
         };
         self.wanted.retain(|rule, _| !is_move(rule) || current.contains(rule) && is_alone(rule));
     }
