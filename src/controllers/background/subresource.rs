@@ -78,11 +78,12 @@ impl Parent<'_> {
             Some((landing @ (Landing::Stored | Landing::Awaited), _)) => Ok(landing),
             Some((Landing::Overtaken | Landing::Denied, _)) | None => {
                 let versions = self.term.versions(&self.resource, self.trigger, replaced).await?;
-                let is_stored = match versions {
-                    Some(versions) => versions.first().is_some_and(|it| request.shows_in(it)),
-                    None => live.is_none(),
-                };
-                Ok(if is_stored { Landing::Stored } else { Landing::Overtaken })
+                Ok(match versions.as_deref() {
+                    Some([next, ..]) if request.shows_in(next) => Landing::Stored,
+                    Some([_, ..]) => Landing::Denied,
+                    None if live.is_none() => Landing::Stored,
+                    Some([]) | None => Landing::Overtaken,
+                })
             }
         }
     }

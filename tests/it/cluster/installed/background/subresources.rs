@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::map;
 use crate::cluster::installed::installed;
 use crate::support::api::path;
+use crate::support::installation::Installation;
 use crate::support::kyverno::{cluster_policy, config_map, deployment, pod, yaml};
 
 /// Makes a ConfigMap for each request to `kind`.
@@ -28,6 +29,18 @@ fn denying(kinds: &str, condition: &str) -> Value {
     policy
 }
 
+/// Registers another party's webhook, which fails closed since its Service does not exist.
+async fn refuse_elsewhere(it: &Installation, group: &str, resource: &str, condition: &str) {
+    let other = format!(
+        "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {{name: other}},
+          webhooks: [{{name: other.example.test, admissionReviewVersions: [v1], sideEffects: None,
+            clientConfig: {{service: {{namespace: default, name: absent}}}},
+            matchConditions: [{{name: chosen, expression: '{condition}'}}],
+            rules: [{{apiGroups: ['{group}'], apiVersions: [v1], operations: [UPDATE], resources: [{resource}]}}]}}]}}"
+    );
+    it.create(&yaml(&other)).await;
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_scale_counts_unless_it_is_denied() {
     let Some(it) = installed("").await else { return };
@@ -45,13 +58,8 @@ async fn a_scale_counts_unless_it_is_denied() {
     assert!(scale(9).await.is_err());
     it.until_requests(&[]).await;
 
-    // Another party's webhook, which fails closed since its Service does not exist.
-    let other = "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: other},
-      webhooks: [{name: other.example.test, admissionReviewVersions: [v1], sideEffects: None,
-        clientConfig: {service: {namespace: default, name: absent}},
-        matchConditions: [{name: eight, expression: 'object.spec.?replicas.orValue(0) == 8'}],
-        rules: [{apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments/scale]}]}]}";
-    it.create(&yaml(other)).await;
+    refuse_elsewhere(&it, "apps", "deployments/scale", "object.spec.?replicas.orValue(0) == 8")
+        .await;
     let dry = "scale deployment app --replicas=8 --dry-run=server";
     crate::support::wait::until("the webhook", async || !it.plane.kubectl.run(dry).await.success)
         .await;
@@ -121,4 +129,27 @@ async fn each_of_several_connections_at_once_appends_to_their_target() {
     futures::future::join_all((0..6).map(|_| it.call(Method::POST, &exec, &body))).await;
     it.until_requests(&[]).await;
     assert_eq!(it.get(&map("default", "counter")).await["data"]["calls"], "-++++++");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_denied_ephemeral_container_changes_no_existing_object() {
+    let Some(it) = installed("").await else { return };
+    let _usher = it.replica().await;
+    it.grant("configmaps,pods").await;
+    it.create(&config_map("default", "log", json!({"log": "-"}))).await;
+    let web = path(&it.create(&pod("default", "web")).await);
+    let is_bad = r#"object.spec.ephemeralContainers[0].name == "bad""#;
+    refuse_elsewhere(&it, "", "pods/ephemeralcontainers", is_bad).await;
+    let counting = "{match: {resources: {kinds: [Pod/ephemeralcontainers]}}, mutate: {
+        targets: [{apiVersion: v1, kind: ConfigMap, namespace: default, name: log}],
+        patchStrategicMerge: {data: {log: '{{target.data.log}}+'}}}}";
+    it.enforce(&cluster_policy("count", yaml(counting))).await;
+    let debug = async |name: &str| {
+        let patch = json!({"spec": {"ephemeralContainers": [{"name": name, "image": "shell:1"}]}});
+        it.call(Method::PATCH, &format!("{web}/ephemeralcontainers"), &patch).await
+    };
+    assert!(debug("bad").await.is_err());
+    debug("good").await.unwrap();
+    it.until_requests(&[]).await;
+    assert_eq!(it.get(&map("default", "log")).await["data"]["log"], "-+");
 }
