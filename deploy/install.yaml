@@ -186,6 +186,20 @@ aggregationRule:
     - matchLabels: {rbac.kyverno.io/aggregate-to-background-controller: "true"}
 ---
 # Source: usher/templates/rbac.yaml
+# Whoever has the role view, edit or admin in a namespace can read its reports.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "usher:view-reports"
+  labels:
+    app.kubernetes.io/name: usher
+    app.kubernetes.io/instance: "usher"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [kyverno.io], resources: ["policyviolations","clusterpolicyviolations"], verbs: [get, list, watch]}
+  - {apiGroups: [wgpolicyk8s.io], resources: ["policyreports","clusterpolicyreports"], verbs: [get, list, watch]}
+---
+# Source: usher/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

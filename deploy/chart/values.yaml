@@ -143,6 +143,8 @@ webhook:
   timeoutSeconds: 10
   # Besides usher's own.
   excludeNamespaces: [kube-system]
+  # For both webhook configurations, besides admissions.enforcer/disabled: "true" and what Kyverno's
+  # ConfigMap asks for.
   annotations: {}
   # A ConfigMap with the key ca.crt. Only callers with a client certificate from that CA get in.
   clientCAConfigMap: ""
@@ -156,7 +158,8 @@ certificates:
     issuerRef: {}
 
 monitoring:
-  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  # Without honorLabels, Prometheus renames the namespace of a policy to exported_namespace.
+  serviceMonitor: {enabled: false, interval: 30s, honorLabels: true, labels: {}}
   # They select the series by the labels that the ServiceMonitor gives them.
   alerts: {enabled: false, labels: {}}
   dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}

@@ -1,8 +1,10 @@
 //! The cluster that a command on a laptop reads.
 
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
+use tokio::time::Instant;
 
 use super::simulation::Policies;
 use crate::cluster::{Cluster, Resource};
@@ -13,6 +15,9 @@ use crate::model::manifest::Document;
 use crate::model::policy::PolicyKind;
 use crate::runtime::STACK_BYTES;
 
+const DISCOVERY_TIME: Duration = Duration::from_secs(60);
+
+/// A connection to a cluster, and what that serves.
 pub struct Live {
     pub cluster: Cluster,
     pub discovery: Discovery,
@@ -32,7 +37,7 @@ impl Live {
         context: Option<String>,
     ) -> anyhow::Result<Self> {
         let cluster = Cluster::of_user(kubeconfig, context).await?;
-        let discovery = cluster.discover().await.map_err(|cause| anyhow!(cause));
+        let discovery = cluster.discover(Instant::now() + DISCOVERY_TIME).await;
         Ok(Self { discovery: discovery.context("cannot reach the cluster")?, cluster })
     }
 

@@ -34,11 +34,11 @@ pub struct Serve {
     /// Watch the policies of this cluster. Inside a Pod, its own cluster is watched
     #[arg(long, value_name = "FILE", env = "USHER_KUBECONFIG")]
     kubeconfig: Option<PathBuf>,
-    /// Where to serve /validate and /mutate over HTTPS
-    #[arg(long, value_name = "ADDR", env = "USHER_LISTEN", default_value = "0.0.0.0:8443", value_parser = address)]
+    /// Where to serve /validate and /mutate over HTTPS. Without a host, on every IPv4 and IPv6 address
+    #[arg(long, value_name = "ADDR", env = "USHER_LISTEN", default_value = ":8443", value_parser = address)]
     listen: SocketAddr,
     /// Where to serve /healthz, /readyz and /metrics over HTTP
-    #[arg(long, value_name = "ADDR", env = "USHER_ADMIN_LISTEN", default_value = "0.0.0.0:8080", value_parser = address)]
+    #[arg(long, value_name = "ADDR", env = "USHER_ADMIN_LISTEN", default_value = ":8080", value_parser = address)]
     admin_listen: SocketAddr,
     /// The serving certificate in PEM, reloaded when it changes [default: with --register usher's own, else one made under certs/]
     #[arg(long, value_name = "FILE", env = "USHER_TLS_CERT", requires = "tls_key")]
@@ -93,7 +93,7 @@ pub struct Serve {
 
 /// `host:port`, or `:port` for every interface.
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let full = if text.starts_with(':') { format!("[::]{text}") } else { text.to_owned() };
     let found = full.to_socket_addrs().ok().and_then(|addresses| addresses.min());
     found.ok_or_else(|| "expected an address such as 127.0.0.1:8443 or :8443".to_owned())
 }

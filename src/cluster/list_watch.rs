@@ -167,7 +167,8 @@ impl<'l> ListWatch<'l> {
             "watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}"
         )));
         let request = request.header(ACCEPT, self.selection.media_type(Envelope::WatchEvent));
-        let (code, mut body) = self.cluster.send(request.body(Vec::new())).await?;
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(10);
+        let (code, mut body) = self.cluster.send(request.body(Vec::new()), deadline).await?;
         if code != 200 {
             return Err(ApiError::of_answer(code, &request::object_text(body).await?));
         }

@@ -6,6 +6,7 @@ use hyper::header::CONTENT_TYPE;
 use hyper::{Method, Request};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 
 use super::request::{NO_ANSWER_IN_TIME, object_text};
 use super::{ApiError, Cluster, Resource};
@@ -88,7 +89,19 @@ impl Cluster {
         self.update_part(resource, "", object).await
     }
 
-    /// The same through a subresource, unless that is empty.
+    /// Whether the server would store `object`, in the place of one that `exists` or as a new one.
+    pub async fn dry_run_write(
+        &self,
+        resource: &Resource,
+        object: &Value,
+        exists: bool,
+    ) -> Result<Value> {
+        let path = format!("{}{MANAGED}&dryRun=All", path_of(resource, object));
+        let (method, media) = if exists { (Method::PUT, JSON) } else { (Method::PATCH, APPLY) };
+        self.call(method, path, media, object).await
+    }
+
+    /// [`Self::update`] through a subresource, unless that is empty.
     pub async fn update_part(
         &self,
         resource: &Resource,
@@ -173,8 +186,9 @@ impl Cluster {
         }
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media);
+        let deadline = Instant::now() + CALL_TIME;
         let exchange = async {
-            let (code, answer) = self.send(request.body(body)).await?;
+            let (code, answer) = self.send(request.body(body), deadline).await?;
             let text = object_text(answer).await?;
             if !(200..300).contains(&code) {
                 return Err(ApiError::of_answer(code, &text));
@@ -183,7 +197,7 @@ impl Cluster {
             let object = stored::parse_one(&arena, &text, Envelope::None);
             Ok(json!(object.map_err(|error| format!("the answer is no JSON: {error}"))?))
         };
-        let answer = tokio::time::timeout(CALL_TIME, exchange).await;
+        let answer = timeout_at(deadline, exchange).await;
         answer.map_err(|_| NO_ANSWER_IN_TIME.to_owned())?
     }
 }

@@ -110,7 +110,8 @@ impl Pages<'_> {
     async fn get(&self, query: &str) -> Result<(u16, Option<String>), ApiError> {
         let request = Request::get(self.selection.address(query));
         let request = request.header(ACCEPT, self.selection.media_type(Envelope::List));
-        let (code, body) = self.cluster.send(request.body(Vec::new())).await?;
+        let deadline = tokio::time::Instant::now() + PAGE_TIME;
+        let (code, body) = self.cluster.send(request.body(Vec::new()), deadline).await?;
         let limit = if self.cursor.limit == 1 { MAX_OBJECT_BYTES } else { PAGE_BYTES };
         Ok((code, request::text(body, limit).await?))
     }

@@ -1,10 +1,15 @@
 //! Sends one request to the API server, and reads its answer or its error within a bound.
 
+use std::error::Error;
+
+use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::Request;
 use kube::client::Body;
+use tokio::time::Instant;
 
 use super::Cluster;
+use super::retry::with_retries;
 use crate::model::json::{self, Arena};
 use crate::model::text::shorten;
 use crate::model::webhook_key;
@@ -14,7 +19,7 @@ pub const MAX_OBJECT_BYTES: usize = 20 << 20;
 pub const NO_ANSWER_IN_TIME: &str = "the API server did not answer in time";
 
 /// Why a request to the API server has failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
     /// The HTTP status. Absent if the server did not answer.
@@ -45,6 +50,11 @@ impl ApiError {
         matches!(self.code, Some(404 | 409))
     }
 
+    /// Whether validation, admission or authorization has turned the request down.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code, Some(400 | 403 | 422))
+    }
+
     /// Whether the server has named an object that does not exist.
     pub fn is_gone(&self) -> bool {
         self.code == Some(404) && self.message.ends_with("\" not found")
@@ -63,15 +73,28 @@ impl From<String> for ApiError {
 }
 
 impl Cluster {
-    /// The status and the body of the answer, whatever the status.
+    /// The status and the body of the answer, whatever the status. Retries end before `deadline`.
     pub(super) async fn send(
         &self,
         request: hyper::http::Result<Request<Vec<u8>>>,
+        deadline: Instant,
     ) -> Result<(u16, Body), ApiError> {
-        let request = request.map_err(|error| error.to_string())?.map(Body::from);
-        let response = self.client.send(request).await.map_err(|error| error.to_string())?;
+        let request = request.map_err(|error| error.to_string())?.map(Bytes::from);
+        let send = || self.client.send(request.clone().map(Body::from));
+        let response = with_retries(deadline, send).await.map_err(|error| causes(&error))?;
         Ok((response.status().as_u16(), response.into_body()))
     }
+}
+
+/// The error with its innermost cause, since the client's own words may only name a layer of it.
+fn causes(error: &(dyn Error + 'static)) -> String {
+    let (outer, inner) = (error.to_string(), innermost_cause(error));
+    if outer.contains(&inner) { outer } else { format!("{outer}: {inner}") }
+}
+
+pub fn innermost_cause(error: &(dyn Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |&error| error.source()).last();
+    innermost.unwrap_or(error).to_string()
 }
 
 /// The whole body, or nothing if it is longer than `limit` bytes.

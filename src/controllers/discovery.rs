@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::install::Install;
 use super::{Latest, Trouble};
@@ -25,8 +25,7 @@ pub fn start(
     tasks.spawn(async move {
         let (mut trouble, mut pause) = (Trouble::new("discover the resources"), SHORTEST_PAUSE);
         loop {
-            let found = timeout(CALL_TIME, cluster.discover()).await;
-            match trouble.note(found.unwrap_or_else(|_| Err("no answer in time".to_owned()))) {
+            match trouble.note(cluster.discover(Instant::now() + CALL_TIME).await) {
                 Some(found) => {
                     _ = sender.send_if_modified(|known| replace(known, found, &definitions))
                 }

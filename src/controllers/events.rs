@@ -32,6 +32,7 @@ const MEMORY: Duration = Duration::from_secs(600);
 
 pub const ADMISSION: &str = "kyverno-admission";
 pub const SCAN: &str = "kyverno-scan";
+pub const REGISTRATION: &str = "usher-registration";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -40,6 +41,7 @@ pub enum Reason {
     /// Written only if Kyverno's ConfigMap has `generateSuccessEvents`.
     Applied,
     Skipped,
+    RegistrationFailed,
 }
 
 #[derive(Clone)]
@@ -147,6 +149,7 @@ impl Event {
             Reason::Error => ("Warning", "PolicyError"),
             Reason::Applied => ("Normal", "PolicyApplied"),
             Reason::Skipped => ("Normal", "PolicySkipped"),
+            Reason::RegistrationFailed => ("Warning", "RegistrationFailed"),
         };
         let said = json!({
             "regarding": self.regarding,

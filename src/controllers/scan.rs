@@ -1,7 +1,7 @@
 //! What `usher scan` and the background scan share: which resources to list, and how an object that
 //! exists is evaluated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::cluster::Lookups;
@@ -31,6 +31,15 @@ pub fn matched<'p, 'd>(
         preferred.iter().copied().find(is_same).unwrap_or(served)
     };
     discovery.matched(targets.into_iter()).into_iter().map(or_preferred).collect()
+}
+
+/// The groups that the programs may have objects in, and whose resources discovery could not list.
+pub fn undiscovered<'p, 'd>(
+    programs: impl Iterator<Item = &'p Program>,
+    discovery: &'d Discovery,
+) -> BTreeSet<&'d str> {
+    let targets = programs.flat_map(|program| program.targets.iter());
+    discovery.stale_among(targets.filter(|it| it.operations.contains(Operation::Create)))
 }
 
 /// What `read` makes of one phase, run as if no user in particular created `object`.
@@ -72,6 +81,9 @@ pub async fn evaluate_as<T>(
                 let cx = Context::new(arena, budget, arena.alloc(request), &lookup, moment);
                 let cx = Context { is_object_partial: why_unreadable(cx.object).is_some(), ..cx };
                 let cx = if explains { engine::explained(cx) } else { cx };
+                if let Some(earlier) = &all {
+                    cx.redactor.inherit(&earlier.redactor);
+                }
                 let evaluation = engine::run(programs, phase, cx)?;
                 match &mut all {
                     Some(all) => all.absorb(evaluation),

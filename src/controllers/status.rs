@@ -199,8 +199,8 @@ fn hindrance(
         && id.profile.reporting.admits
     {
         Some("the policy matches no write that is sent to usher".to_owned())
-    } else if let Some(cause) = registered.obstacle.as_ref().filter(|_| !registered.sends(id)) {
-        Some(format!("the policy is not registered: {cause}"))
+    } else if let Some(cause) = registered.refusal_of(id).or_else(|| registered.failure_of(id)) {
+        Some(cause)
     } else {
         let pod = &cut_off.filter(|_| !is_settled())?.report.pod;
         Some(format!(
@@ -237,6 +237,9 @@ impl Verdict {
             let unserved = Vec::from_iter(unserved.unwrap_or_default()).join(", ");
             let note = if unserved.is_empty() { "" } else { "; the cluster does not serve " };
             let lacks = rights(install, stored).into_iter().flat_map(|rights| rights.other);
+            let stuck = registered.failures.lasting();
+            let lacks = lacks
+                .chain(stuck.map(|cause| format!("usher cannot update its registration: {cause}")));
             lacks.fold(format!("{words}{note}{unserved}"), |all, lack| format!("{all}; {lack}"))
         });
         let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();

@@ -85,8 +85,10 @@ pub struct Evaluation<'a> {
 }
 
 impl<'a> Evaluation<'a> {
-    /// Adds the results of other programs, which were run on another version of the object.
+    /// Adds the results of other programs, which were run on another version of the object. Their
+    /// redactor must have inherited from this one.
     pub fn absorb(&mut self, other: Self) {
+        self.redactor = other.redactor;
         self.ignored.extend(other.ignored.iter().map(|position| position + self.outcomes.len()));
         self.outcomes.extend(other.outcomes);
         self.programs.extend(other.programs);

@@ -1,6 +1,6 @@
 //! The resources that a cluster serves, as its aggregated discovery lists them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::json::{Arena, Json};
 use super::kinds::Scope;
@@ -111,6 +111,13 @@ impl Discovery {
             }
         }
         chosen.into_values().map(|(_, served)| served).collect()
+    }
+
+    /// The stale groups in which a target may have objects.
+    pub fn stale_among<'t>(&self, targets: impl Iterator<Item = &'t Target>) -> BTreeSet<&str> {
+        let groups = foldhash::HashSet::from_iter(targets.map(|target| &target.group));
+        let stale = self.stale_groups.iter().map(String::as_str);
+        stale.filter(|stale| groups.iter().any(|group| group.admits(stale))).collect()
     }
 
     /// Adds the answer of `/api` or `/apis`.

@@ -12,7 +12,7 @@ use super::moment::Moment;
 use super::outcome::{Action, Outcome, Status};
 use super::policy::PolicyId;
 use super::redact::Redactor;
-use super::request::{Operations, Request};
+use super::request::{Operation, Operations, Request};
 use super::share::Narrowing;
 use super::spec::Field;
 use super::trace::Tracer;
@@ -215,6 +215,17 @@ impl Target {
             version: Name::Any,
             parent: Name::new(kind),
         }
+    }
+
+    /// The same for the operations for which `keeps` holds. Nothing if there are none.
+    pub fn narrowed(self, keeps: impl Fn(Operation) -> bool) -> Option<Self> {
+        let operations = self.operations.filter(keeps);
+        (operations != Operations::default()).then_some(Self { operations, ..self })
+    }
+
+    /// The part for which a program of `phase` can run. A deletion has no object to mutate.
+    pub fn in_phase(self, phase: Phase) -> Option<Self> {
+        self.narrowed(|operation| phase != Phase::Mutate || operation != Operation::Delete)
     }
 
     pub fn admits(&self, request: &Request<'_>) -> bool {

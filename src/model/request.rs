@@ -45,6 +45,11 @@ impl Operations {
     pub fn contains(self, operation: Operation) -> bool {
         self.0 & (1 << operation as u8) != 0
     }
+
+    /// Those of the set for which `keeps` holds.
+    pub fn filter(self, keeps: impl Fn(Operation) -> bool) -> Self {
+        Operation::ALL.into_iter().filter(|it| self.contains(*it) && keeps(*it)).collect()
+    }
 }
 
 impl fmt::Display for Operations {

@@ -33,6 +33,8 @@ pub struct Vitals {
     pub leader: AtomicBool,
     /// Whether the stored registration fails to send this replica something that its policies need.
     pub registration_behind: AtomicBool,
+    /// On the leader, whether the API server keeps refusing the registration or a part of it.
+    pub registration_failing: AtomicBool,
     /// The entries of the break-glass switch.
     pub broken_glass: AtomicUsize,
     pub dropped_events: AtomicU64,

@@ -18,8 +18,9 @@ use rustls::{RootCertStore, ServerConfig};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::cluster::tls::{self, provider};
 use crate::controllers::Latest;
-use crate::controllers::certificates::{Certificate, Pair, issue, provider};
+use crate::controllers::certificates::{Certificate, Pair, issue};
 use crate::model::vitals::Vitals;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -60,8 +61,12 @@ impl PairFiles {
         if let Some(current) = current.filter(|current| current.is_made_of(&chain, &private)) {
             return Ok(current.with_authorities(authorities.unwrap_or_default()));
         }
-        Pair::new(chain, private, authorities.unwrap_or_default())
-            .with_context(|| format!("{certificate} and {key} are no usable pair"))
+        match Pair::new(chain, private, authorities.unwrap_or_default()) {
+            Err(error) if tls::is_about_version(&error) => {
+                anyhow::bail!("cannot serve {certificate}: {}", tls::VERSION_1)
+            }
+            pair => pair.with_context(|| format!("{certificate} and {key} are no usable pair")),
+        }
     }
 
     /// `host` is the name under which the pair is registered, if it is.

@@ -2,10 +2,11 @@
 //! client controls.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Router;
 use futures::future::{AbortHandle, Abortable};
@@ -23,6 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use super::certificates::Tls;
 use super::linger::Lingering;
 use super::unproven::{Place, Unproven};
+use crate::cluster::tls::{VERSION_1, is_about_version};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// rustls alone would make a system call for each 4 KiB.
@@ -70,7 +72,7 @@ pub async fn serve(
         let connection = connect(stream, place, tls.clone(), router.clone(), drain.clone());
         tokio::spawn(async move {
             if let Ok(Err(error)) = Abortable::new(connection, closed).await {
-                tracing::debug!(cause = error.to_string(), "connection closed");
+                log_closed(&error, peer);
             }
             drop(slot);
         });
@@ -78,6 +80,22 @@ pub async fn serve(
     drop((listener, drain));
     draining.send_replace(true);
     let _ = timeout(DRAIN, draining.closed()).await;
+}
+
+/// Anybody can connect, so a certificate that is refused is worth a warning only once a minute.
+fn log_closed(error: &io::Error, peer: SocketAddr) {
+    static LAST_MINUTE: AtomicU64 = AtomicU64::new(0);
+    let tls = error.get_ref().and_then(|inner| inner.downcast_ref());
+    let minute = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 60;
+    if matches!(tls, Some(rustls::Error::InvalidCertificate(_)))
+        && LAST_MINUTE.swap(minute, Ordering::Relaxed) != minute
+    {
+        let cause = if is_about_version(error) { VERSION_1.to_owned() } else { error.to_string() };
+        let peer = peer.ip().to_canonical().to_string();
+        tracing::warn!(cause, peer, "refused a client certificate");
+    } else {
+        tracing::debug!(cause = error.to_string(), "connection closed");
+    }
 }
 
 async fn connect(

@@ -7,6 +7,7 @@ mod config_maps;
 mod linger;
 mod listener;
 pub mod logging;
+mod socket;
 mod sources;
 mod unproven;
 
@@ -18,7 +19,6 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures::future::OptionFuture;
-use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
 use crate::cluster::{Cluster, Lookups, ServicePrefix};
@@ -97,7 +97,8 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     };
     let host = registration.as_ref().map(Registration::host);
     let pair = pair.map(|files| files.follow(host, &mut tasks)).transpose()?;
-    let (listener, admin) = (bind(options.listen)?, bind(options.admin_listen)?);
+    let listener = socket::listen(options.listen)?;
+    let admin = socket::listen(options.admin_listen)?;
     let addresses = (listener.local_addr()?.to_string(), admin.local_addr()?.to_string());
 
     let lookups = Arc::new(Lookups::new(cluster.as_ref(), options.allowed_services));
@@ -185,17 +186,6 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let leave = OptionFuture::from(controllers.as_ref().map(controllers::Controllers::leave));
     tokio::join!(leave, close_log);
     Ok(Exit::Drained)
-}
-
-fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listen = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(cfg!(unix))?;
-        socket.bind(address)?;
-        // The default of 128 drops part of a burst of connections, which then retry after a second.
-        socket.listen(4096)
-    };
-    listen().with_context(|| format!("cannot listen on {address}"))
 }
 
 /// SIGTERM and Ctrl-C.

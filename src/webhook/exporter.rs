@@ -248,6 +248,11 @@ impl Page<'_> {
             "Whether a policy lacks its webhook rules.",
             behind,
         )?;
+        self.gauge(
+            "usher_registration_failing",
+            "Whether the registration or a part of it cannot be written.",
+            flag(&vitals.registration_failing),
+        )?;
         let glass = vitals.broken_glass.load(Ordering::Relaxed);
         self.gauge("usher_break_glass", "Entries that make policies audit-only.", glass)?;
         for (name, help, counter) in [

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::{env, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::client::{Connection, Endpoint, Protocol};
+use super::front::kubeconfig;
 use super::kubectl::Kubectl;
 use super::pki::Pki;
 use super::process::{Process, free_address};
@@ -27,7 +29,7 @@ fn assets() -> Option<PathBuf> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profile {
-    /// Works without a controller manager.
+    /// Works without a controller manager, and checks who may set owners, as OpenShift does.
     Bare,
     /// As kubeadm sets one up: Pods get a ServiceAccount, controllers act under their own, client
     /// certificates are signed and accepted, and the administrator is `kubernetes-admin`.
@@ -112,14 +114,7 @@ impl ControlPlane {
             "server": format!("https://{server}"),
             "certificate-authority-data": BASE64_STANDARD.encode(&self.endpoint.ca),
         });
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "local", "cluster": cluster}],
-            "users": [{"name": name, "user": {"token": token}}],
-            "contexts": [{"name": "local", "context": {"cluster": "local", "user": name}}],
-            "current-context": "local",
-        });
+        let config = kubeconfig(cluster, json!({"token": token}));
         let path = self.dir.path().join(format!("{name}.kubeconfig"));
         fs::write(&path, config.to_string()).unwrap();
         path
@@ -127,16 +122,21 @@ impl ControlPlane {
 
     /// A client that acts as the cluster's administrator.
     pub async fn client(&self) -> kube::Client {
-        let file = kube::config::Kubeconfig::read_from(&self.kubectl.kubeconfig).unwrap();
-        let mut config =
-            kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
-        (config.proxy_url, config.default_retry) = (None, false);
-        config.try_into().unwrap()
+        client_of(&self.kubectl.kubeconfig).await
     }
 
     /// What [`Profile::Audited`] has logged so far.
     pub fn audit_log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.dir.path().join("audit.log")).unwrap()).into_owned()
+    }
+
+    /// Whether it is Kubernetes 1.`minor` or later. If not, it says that `what` is skipped.
+    pub fn is_at_least(&self, minor: u32, what: &str) -> bool {
+        let is_so = minor_version(&self.assets) >= minor;
+        if !is_so {
+            eprintln!("skipping {what}, which needs Kubernetes 1.{minor}");
+        }
+        is_so
     }
 
     pub fn api_server_pid(&self) -> u32 {
@@ -165,15 +165,22 @@ impl ControlPlane {
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--allow-privileged=true",
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--service-account-issuer=https://localhost",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",
         ]);
+        if minor_version(&self.assets) >= 34 {
+            command.args([
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ]);
+        }
         command.args(match self.profile {
             // No controller manager runs to create each namespace's default account.
-            Profile::Bare => &["--disable-admission-plugins=ServiceAccount"][..],
+            Profile::Bare => &[
+                "--disable-admission-plugins=ServiceAccount",
+                "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            ][..],
             Profile::Kubeadm => &["--client-ca-file=ca.crt"],
             Profile::LeaseCandidates => &[
                 "--disable-admission-plugins=ServiceAccount",
@@ -241,6 +248,23 @@ impl ControlPlane {
         assert_eq!(reply.status, 200, "{}", reply.text());
         reply.json()
     }
+}
+
+pub async fn client_of(kubeconfig: &Path) -> kube::Client {
+    let file = kube::config::Kubeconfig::read_from(kubeconfig).unwrap();
+    let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
+    (config.proxy_url, config.default_retry) = (None, false);
+    config.try_into().unwrap()
+}
+
+/// The 34 of Kubernetes 1.34.
+fn minor_version(assets: &Path) -> u32 {
+    static FOUND: OnceLock<u32> = OnceLock::new();
+    *FOUND.get_or_init(|| {
+        let printed =
+            Command::new(assets.join("kube-apiserver")).arg("--version").output().unwrap();
+        String::from_utf8_lossy(&printed.stdout).split('.').nth(1).unwrap().parse().unwrap()
+    })
 }
 
 fn spawn_etcd(assets: &Path, dir: &Path, address: SocketAddr) -> Process {

@@ -12,6 +12,7 @@ pub mod cluster;
 pub mod control_plane;
 pub mod endpoints;
 pub mod fleet;
+pub mod front;
 pub mod greedy;
 pub mod hnc;
 pub mod installation;

@@ -4,7 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 /// The name that the API server expects of the chart's Service.
 pub const SERVICE_NAME: &str = "usher.usher.svc";
@@ -40,6 +43,25 @@ impl Pki {
             cert: cert.pem(),
             key: key.serialize_pem(),
         }
+    }
+
+    /// One certificate that is its own CA, as `openssl req -x509` makes.
+    pub fn self_signed() -> Self {
+        let names = ["localhost", "127.0.0.1", SERVICE_NAME].map(String::from);
+        let mut params = CertificateParams::new(names).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let key = KeyPair::generate().unwrap();
+        let cert = params.self_signed(&key).unwrap().pem();
+        Self { ca: cert.clone(), ca_key: key.serialize_pem(), cert, key: key.serialize_pem() }
+    }
+
+    /// The serving certificate, marked as X.509 v1. That spoils its signature.
+    pub fn version_1(&self) -> String {
+        let mut der = CertificateDer::from_pem_slice(self.cert.as_bytes()).unwrap().to_vec();
+        let version = der.windows(5).position(|it| it == [0xa0, 3, 2, 1, 2]).unwrap() + 4;
+        der[version] = 0;
+        let body = BASE64_STANDARD.encode(der);
+        format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n")
     }
 
     /// Writes `ca.crt`, `tls.crt` and `tls.key` into `dir`, in place if they exist.

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -65,6 +66,11 @@ impl Drop for Service {
     }
 }
 
+/// An OIDC token without a signature, which ends at `expiry` seconds since 1970.
+pub fn id_token(expiry: u32) -> String {
+    format!("e30.{}.", BASE64_URL_SAFE_NO_PAD.encode(json!({"exp": expiry}).to_string()))
+}
+
 fn acceptor(pki: &Pki) -> TlsAcceptor {
     let chain = vec![CertificateDer::from_pem_slice(pki.cert.as_bytes()).unwrap()];
     let key = PrivateKeyDer::from_pem_slice(pki.key.as_bytes()).unwrap();
@@ -100,6 +106,13 @@ async fn answer(request: Request<Incoming>, seen: Seen) -> Result<Response<Body>
             response.body(json!({"word": "large", "x": "x".repeat(12 << 20)}).to_string().into())
         }
         "redirect" => response.status(302).header("location", "/open/moved").body(Body::empty()),
+        "busy" if count == 1 => response.status(429).header("retry-after", "0").body(Body::empty()),
+        "overloaded" => response.status(429).header("retry-after", "3600").body(Body::empty()),
+        "openid-configuration" => {
+            let endpoint = format!("https://{}/token", head.headers["host"].to_str().unwrap());
+            response.body(json!({"token_endpoint": endpoint}).to_string().into())
+        }
+        "token" => response.body(json!({"id_token": id_token(u32::MAX)}).to_string().into()),
         "text" => response.body("plain text".into()),
         word => response.body(json!({"word": word, "count": count}).to_string().into()),
     };

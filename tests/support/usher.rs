@@ -228,7 +228,7 @@ impl Usher {
 /// The address after `field`, in a log line of either format.
 fn logged_address(line: &str, field: &str) -> SocketAddr {
     let (_, rest) = line.rsplit_once(field).unwrap();
-    let mut words = rest.split(|c: char| !c.is_ascii_digit() && c != '.' && c != ':');
+    let mut words = rest.split(|c: char| !c.is_ascii_digit() && !".:[]".contains(c));
     words.find_map(|word| word.parse().ok()).unwrap_or_else(|| panic!("no {field} in {line}"))
 }
 

@@ -24,6 +24,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The API server does not send usher all that its policies match. The leader's log says why.
+      - alert: UsherRegistrationFailing
+        expr: max(usher_registration_failing{job="usher"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server refuses usher's registration or a part of it. The RegistrationFailed Events say why.
       - alert: UsherNoLeader
         expr: max(usher_leader{job="usher"}) == 0
         for: 5m

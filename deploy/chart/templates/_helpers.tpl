@@ -55,6 +55,14 @@ kyverno.io: [policyviolations, clusterpolicyviolations]
 wgpolicyk8s.io: [policyreports, clusterpolicyreports]
 {{- end }}
 
+{{/*
+Whether Helm, Argo CD or Flux reads the annotation with this key from the manifest. The chart writes those on the
+webhook configurations, and usher all others: a field that both write would fail a server-side apply.
+*/}}
+{{- define "usher.isForInstaller" -}}
+{{ if regexMatch "(^|\\.)(helm\\.sh|argoproj\\.io|fluxcd\\.io)/" . }}true{{ end }}
+{{- end }}
+
 {{/* The arguments of the container, one to a line. */}}
 {{- define "usher.args" -}}
 {{- $dialects := .Values.dialects }}
@@ -105,7 +113,9 @@ wgpolicyk8s.io: [policyreports, clusterpolicyreports]
 {{- end }}
 {{- end }}
 {{- range $key, $value := .Values.webhook.annotations }}
+{{- if not (include "usher.isForInstaller" $key) }}
 {{- $args = append $args (printf "--webhook-annotation=%s=%s" $key $value) }}
+{{- end }}
 {{- end }}
 {{- if .Values.takeover.shadow }}{{ $args = append $args "--shadow" }}{{ end }}
 {{- range $stage := list "validation" "mutation" "generation" }}

@@ -76,6 +76,11 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+        {{- /* OpenShift gives each Pod a group of its namespace, and refuses any other. */}}
+        {{- if and $volumes.decisions (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
       containers:
         - name: usher
           image: "{{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}"

@@ -9,7 +9,7 @@ spec:
     matchLabels:
       {{- include "usher.selector" . | nindent 6 }}
   endpoints:
-    - {port: admin, path: /metrics, interval: {{ quote $monitoring.serviceMonitor.interval }}}
+    - {port: admin, path: /metrics, interval: {{ quote $monitoring.serviceMonitor.interval }}, honorLabels: {{ ne (toString $monitoring.serviceMonitor.honorLabels) "false" }}}
 {{- end }}
 {{- if $monitoring.alerts.enabled }}
 ---

@@ -246,6 +246,19 @@ rules:
   {{- end }}
 {{- end }}
 {{- end }}
+{{- if .Values.reports.enabled }}
+---
+# Whoever has the role view, edit or admin in a namespace can read its reports.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "usher.metadata" (dict "root" . "suffix" ":view-reports" "clusterScoped" true "labels" (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) }}
+rules:
+  {{- range $group, $kinds := $findings }}
+  {{- if or $dialects.kyverno.enabled (ne $group "kyverno.io") (has "violations" $.Values.reports.forms) }}
+  - {apiGroups: [{{ $group }}], resources: {{ toJson $kinds }}, verbs: [get, list, watch]}
+  {{- end }}
+  {{- end }}
+{{- end }}
 {{- range $bindings }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

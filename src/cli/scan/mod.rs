@@ -1,8 +1,9 @@
 //! `usher scan`: what violates the policies in a live cluster. It writes nothing.
 
 mod compare;
-mod formats;
+mod policy_report;
 mod report;
+mod sarif;
 mod walk;
 
 use std::path::PathBuf;
@@ -10,7 +11,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use self::compare::Comparison;
-use self::report::ScanReport;
+use self::report::{Description, ScanReport};
+use self::sarif::Sarif;
 use self::walk::Walk;
 use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
@@ -81,9 +83,13 @@ impl Scan {
                 report.comparison.as_ref().map_or_else(|| report.table(), Comparison::table)
             }
             Output::Json => serde_json::to_string_pretty(&report)? + "\n",
-            Output::Sarif => serde_json::to_string_pretty(&formats::sarif(&report))? + "\n",
+            Output::Sarif => {
+                let sarif = Sarif::new(&report);
+                sarif.shortfall().iter().for_each(|line| super::complain(format_args!("{line}")));
+                serde_json::to_string_pretty(&sarif.document())? + "\n"
+            }
             Output::Html => report.sheet().render()?,
-            Output::Policyreport => formats::policy_reports(&report)?,
+            Output::Policyreport => policy_report::render(&report)?,
         })?;
         Ok(if report.unread.is_empty() {
             Verdict::failed_if(report.has_failures())
@@ -110,6 +116,11 @@ impl Scan {
         let checked =
             policies.sources.iter().map(|source| CheckedPolicy::new(&source.policy, &snapshot));
         let mut report = ScanReport::new(checked);
+        for source in &policies.sources {
+            let title = source.annotation("title").to_owned();
+            let text = source.annotation("description").to_owned();
+            report.descriptions.insert(source.policy.id.to_string(), Description { title, text });
+        }
         let namespace = self.namespace.as_deref().unwrap_or_default();
         if self.compare_reports {
             report.comparison = Some(Comparison::read(&live, &policies, namespace).await?);

@@ -1,5 +1,7 @@
 //! What a scan found. Objects without a finding are only counted, so memory follows the findings.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::compare::Comparison;
@@ -23,6 +25,16 @@ pub struct ScanReport {
     summary: Summary,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
+    /// By the policy's kind, a space, and its name after any namespace.
+    #[serde(skip)]
+    pub descriptions: BTreeMap<String, Description>,
+}
+
+/// What a policy says of itself in its annotations. Either may be empty.
+#[derive(Default)]
+pub struct Description {
+    pub title: String,
+    pub text: String,
 }
 
 #[derive(Serialize)]
@@ -69,6 +81,7 @@ impl ScanReport {
             unread: Vec::new(),
             summary,
             comparison: None,
+            descriptions: BTreeMap::new(),
         }
     }
 

@@ -34,6 +34,10 @@ impl Walk<'_> {
         let programs =
             self.snapshot.programs().iter().filter(|it| it.class.phase == Phase::Validate);
         let is_in_reach = |it: &&Served| self.namespace.is_empty() || it.scope == Scope::Namespaced;
+        for group in scan::undiscovered(programs.clone(), discovery) {
+            let cause = "the discovery of this API group is stale, so its resources are not known";
+            report.unread.push(Unread { resource: format!("*.{group}"), cause: cause.to_owned() });
+        }
         for served in scan::matched(programs, discovery).into_iter().filter(is_in_reach) {
             progress.set_message(served.to_string());
             match self.list(served, report, &progress).await {

@@ -9,11 +9,14 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Body;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, StatusCode};
+use tokio::time::Instant;
 
 use super::allow::{self, ServicePrefix};
 use super::quota::Share;
 use super::{past_the_limit, service};
 use crate::cluster::Cluster;
+use crate::cluster::request::innermost_cause;
+use crate::cluster::retry::with_retries;
 use crate::model::discovery::Discovery;
 use crate::model::json::{self, Arena, Json, ParseError, stored};
 use crate::model::lookup::{Call, Destination};
@@ -106,17 +109,19 @@ impl Caller {
         }
     }
 
-    /// What `keep` makes of the answer, whose bytes are taken from `bytes`.
+    /// What `keep` makes of the answer, whose bytes are taken from `bytes`. Retries end before
+    /// `deadline`.
     pub async fn send<T: Send + 'static>(
         &self,
         call: &Outgoing,
         bytes: &Share,
+        deadline: Instant,
         keep: impl FnOnce(Json<'_>) -> T + Send + 'static,
     ) -> Result<T, String> {
         self.calls.fetch_add(1, Ordering::Relaxed);
         let answer = match &call.service {
-            Some(service) => self.ask_service(call, service, bytes).await?,
-            None => self.ask_api_server(call, bytes).await?,
+            Some(service) => self.ask_service(call, service, bytes, deadline).await?,
+            None => self.ask_api_server(call, bytes, deadline).await?,
         };
         let parser = if call.service.is_some() { json::parse } else { stored::parse_answer };
         if answer.len() <= LARGE_ANSWER {
@@ -126,16 +131,24 @@ impl Caller {
         parsed.map_err(|_| "the answer could not be read".to_owned())?
     }
 
-    pub async fn discover(&self) -> Result<Discovery, String> {
+    pub async fn discover(&self, deadline: Instant) -> Result<Discovery, String> {
         self.calls.fetch_add(1, Ordering::Relaxed);
-        Cluster { client: self.cluster.clone().ok_or(NO_CLUSTER)? }.discover().await
+        let cluster = Cluster { client: self.cluster.clone().ok_or(NO_CLUSTER)? };
+        cluster.discover(deadline).await.map_err(|error| error.message)
     }
 
-    async fn ask_api_server(&self, call: &Outgoing, bytes: &Share) -> Result<Vec<u8>, String> {
+    async fn ask_api_server(
+        &self,
+        call: &Outgoing,
+        bytes: &Share,
+        deadline: Instant,
+    ) -> Result<Vec<u8>, String> {
         let client = self.cluster.as_ref().ok_or(NO_CLUSTER)?;
-        let mut request = call.request(call.body.clone().unwrap_or_default().into());
+        let mut request = call.request(call.body.clone().unwrap_or_default());
         *request.uri_mut() = call.address.parse().map_err(|_| "the path is not valid")?;
-        let (head, body) = client.send(request).await.map_err(|error| cause(&error))?.into_parts();
+        let response =
+            with_retries(deadline, || client.send(request.clone().map(Into::into))).await;
+        let (head, body) = response.map_err(|error| innermost_cause(&error))?.into_parts();
         let answer = read(body, bytes).await?;
         if head.status.is_success() {
             return Ok(answer);
@@ -154,12 +167,14 @@ impl Caller {
         call: &Outgoing,
         service: &Service,
         bytes: &Share,
+        deadline: Instant,
     ) -> Result<Vec<u8>, String> {
         let mut request = call.request(Full::new(call.body.clone().unwrap_or_default()));
         *request.uri_mut() = allow::check(&self.allowed, &call.address)?;
         request.headers_mut().extend(service::headers(&service.headers)?);
         let client = self.services.trusting(&service.ca_bundle).await?;
-        let response = client.request(request).await.map_err(|error| cause(&error))?;
+        let response = with_retries(deadline, || client.request(request.clone())).await;
+        let response = response.map_err(|error| innermost_cause(&error))?;
         if !response.status().is_success() {
             return Err(refusal(response.status()));
         }
@@ -170,12 +185,6 @@ impl Caller {
 fn refusal(status: StatusCode) -> String {
     let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
     format!("HTTP {status}{note}")
-}
-
-/// The innermost error, since the outer ones only name layers of the client.
-fn cause(error: &(dyn Error + 'static)) -> String {
-    let innermost = std::iter::successors(Some(error), |&error| error.source()).last();
-    innermost.unwrap_or(error).to_string()
 }
 
 async fn read<B>(body: B, bytes: &Share) -> Result<Vec<u8>, String>
@@ -191,7 +200,7 @@ where
         let data = match body.frame().await {
             None => return Ok(answer),
             Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
-            Some(Err(error)) => break Err(cause(&error)),
+            Some(Err(error)) => break Err(innermost_cause(&error)),
         };
         if answer.len() + data.len() > MAX_ANSWER {
             break too_large();

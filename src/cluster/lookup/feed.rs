@@ -97,8 +97,7 @@ impl Feed<'_> {
             }
             Source::Table { resource, kind, .. } => self.watch(resource, kind, "").await,
             Source::Served => loop {
-                let discovery = timeout(CALL_TIME, self.caller.discover()).await;
-                let discovery = discovery.map_err(|_| past_the_limit("30 s"))??;
+                let discovery = self.caller.discover(Instant::now() + CALL_TIME).await?;
                 self.slot.publish(Some(View::Served(discovery)));
                 sleep(REDISCOVER).await;
             },
@@ -112,7 +111,9 @@ impl Feed<'_> {
     }
 
     async fn call(&self, call: &Outgoing, bytes: &Share) -> Result<OwnedJson, String> {
-        let answer = timeout(CALL_TIME, self.caller.send(call, bytes, OwnedJson::new)).await;
+        let deadline = Instant::now() + CALL_TIME;
+        let answer =
+            timeout(CALL_TIME, self.caller.send(call, bytes, deadline, OwnedJson::new)).await;
         answer.map_err(|_| past_the_limit("30 s"))?
     }
 

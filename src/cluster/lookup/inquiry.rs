@@ -120,7 +120,7 @@ impl Inquiry {
         };
         let bytes = Shares { fetched: bytes, listed: self.listed_bytes.get_or_init(share) };
         let answers = join_all(noted.iter().map(|wanted| async move {
-            timeout(time, fetch_one(lookups, wanted, bytes, time / 2)).await.unwrap_or_else(|_| {
+            timeout(time, fetch_one(lookups, wanted, bytes, time)).await.unwrap_or_else(|_| {
                 let millis = time.as_millis();
                 Err(past_the_limit(&format!("{millis} ms under the timeout of the request")))
             })
@@ -141,28 +141,30 @@ struct Shares<'s> {
     listed: &'s Share,
 }
 
-/// `patience` is how long a cache may take to sync before the call is made in its place.
+/// A cache may take half of `time` to sync before the call is made in its place.
 async fn fetch_one(
     lookups: &Lookups,
     Wanted { call, cache, columns }: &Wanted,
     bytes: Shares<'_>,
-    patience: Duration,
+    time: Duration,
 ) -> Result<Arc<View>, String> {
+    let deadline = Instant::now() + time;
     if let Some(source) = cache
         && let Some(mut settled) = lookups.caches.start(source)
         && source.is_whole()
     {
-        drop(timeout(patience, settled.wait_for(|settled| *settled)).await);
+        drop(timeout(time / 2, settled.wait_for(|settled| *settled)).await);
         if let Some(published) = lookups.caches.views().get(source) {
             return Ok(Arc::clone(published.read()));
         }
     }
     let caller = &lookups.caller;
     Ok(Arc::new(match (cache, columns) {
-        (Some(Source::Served), _) => View::Served(caller.discover().await?),
+        (Some(Source::Served), _) => View::Served(caller.discover(deadline).await?),
         (_, Some(columns)) => {
             let pages =
-                pages::list(caller, call, columns, &lookups.listed_bytes, bytes.listed).await?;
+                pages::list(caller, call, columns, &lookups.listed_bytes, bytes.listed, deadline)
+                    .await?;
             match cache {
                 Some(_) => tokio::task::spawn_blocking(move || View::keyed(&pages))
                     .await
@@ -172,7 +174,7 @@ async fn fetch_one(
         }
         _ => {
             let reader = cache.as_ref().map_or(View::of as fn(Json<'_>) -> View, Source::reader);
-            caller.send(call, bytes.fetched, reader).await?
+            caller.send(call, bytes.fetched, deadline, reader).await?
         }
     }))
 }

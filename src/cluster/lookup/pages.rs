@@ -29,6 +29,7 @@ pub async fn list(
     columns: &Columns,
     quota: &Quota,
     kept: &Share,
+    deadline: tokio::time::Instant,
 ) -> Result<Vec<OwnedJson>, String> {
     let (mut pages, mut cursor) = (Vec::new(), Cursor::new(PAGE_OBJECTS));
     while let Some(query) = cursor.query() {
@@ -38,7 +39,7 @@ pub async fn list(
         }
         let columns = columns.clone();
         let page = match caller
-            .send(&call, &quota.share(kept.flow()), move |list| read(list, &columns))
+            .send(&call, &quota.share(kept.flow()), deadline, move |list| read(list, &columns))
             .await
         {
             // Annotations can make even metadata large.

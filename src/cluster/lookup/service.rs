@@ -11,12 +11,14 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::client::WantsClientCert;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::past_the_limit;
+use crate::cluster::tls::{BundleVerifier, provider};
 use crate::model::text::shorten;
 
 const MAX_CLIENTS: usize = 16;
@@ -53,13 +55,10 @@ impl Clients {
         if let Some((_, client)) = known.iter().find(|(bundle, _)| **bundle == *ca_bundle) {
             return Ok(client.clone());
         }
-        let mut roots = RootCertStore::empty();
         let certificates = CertificateDer::pem_slice_iter(ca_bundle.as_bytes());
-        roots.add_parsable_certificates(certificates.map_while(Result::ok));
-        if roots.is_empty() {
-            return Err("the caBundle holds no certificate in PEM".to_owned());
-        }
-        let client = client(roots)?;
+        let verifier = BundleVerifier::new(certificates.map_while(Result::ok).collect());
+        let verifier = Arc::new(verifier.ok_or("the caBundle holds no certificate in PEM")?);
+        let client = client(tls()?.dangerous().with_custom_certificate_verifier(verifier));
         if known.len() == MAX_CLIENTS {
             known.remove(0);
         }
@@ -73,25 +72,24 @@ async fn system_client() -> Result<Client, String> {
     let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.map(|found| found.certs).unwrap_or_default());
-    client(roots)
+    Ok(client(tls()?.with_root_certificates(roots)))
 }
 
-fn client(roots: RootCertStore) -> Result<Client, String> {
-    #[expect(deprecated, reason = "the client of the cluster uses ring, and rustls takes one")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+fn tls() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())
+}
+
+fn client(tls: ConfigBuilder<ClientConfig, WantsClientCert>) -> Client {
+    let tls = tls.with_no_client_auth();
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+    hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_max_idle_per_host(16)
-        .build(connector.enable_http1().wrap_connector(tcp)))
+        .build(connector.enable_http1().wrap_connector(tcp))
 }
 
 /// An error never shows a value, which may be a credential.

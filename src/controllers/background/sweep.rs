@@ -229,6 +229,29 @@ impl Term<'_> {
         Ok(found)
     }
 
+    /// What has generated an object, unless a user has set the labels that say so.
+    async fn maker_of(&self, object: &Value, served: &Served) -> Option<Maker> {
+        let (maker, named) = (Maker::of(object)?, place::reference(object));
+        let record = self.ledger.get(&maker.record());
+        let entry = record.as_ref().and_then(|record| record.entry(&maker.rule));
+        if entry.is_some_and(|entry| entry.objects.iter().any(|it| it.reference.uid == named.uid)) {
+            return Some(maker);
+        }
+        if !place::managed_fields(object).is_empty() {
+            return Maker::vouched_for(object);
+        }
+        match self
+            .install
+            .cluster
+            .find(&place::resource(served, &named.namespace), &named.name)
+            .await
+        {
+            Ok(Some(stored)) => Maker::vouched_for(&stored),
+            // The next sweep looks again. A generated object that passed for a trigger could loop.
+            Ok(None) | Err(_) => Some(maker),
+        }
+    }
+
     /// Offers the work that an object should have on record and has not, and gives the name of
     /// that record. `swept` is absent for an object that a watch tells of.
     pub async fn consider(
@@ -239,7 +262,7 @@ impl Term<'_> {
         swept: Option<&Swept>,
     ) -> Option<String> {
         let (held, object, options) = (&*policy.held, trigger.object, &self.install.options);
-        let (reference, maker) = (place::reference(object), Maker::of(object));
+        let reference = place::reference(object);
         let home =
             if served.plural == "namespaces" { &reference.name } else { &reference.namespace };
         let since = held.survey.borrow().as_ref().map(|survey| survey.since)?;
@@ -248,6 +271,7 @@ impl Term<'_> {
         {
             return None;
         }
+        let maker = self.maker_of(object, served).await;
         let known = self.ledger.get(&record::name(&held.key, &reference.uid));
         // A watch leaves out who wrote when, so only a sweep finds an update that was missed.
         let is_new = written_at(object) > since.as_second();

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-pub use self::pair::{Certificate, Pair, issue, provider};
+pub use self::pair::{Certificate, Pair, issue};
 pub(super) use self::pair::{decode_bundle, encode_bundle, fingerprint};
 use super::install::{Install, overlay};
 use super::registration::{Registered, SETTLE};

@@ -8,14 +8,12 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
-use rustls::RootCertStore;
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 
+use crate::cluster::tls::{BundleVerifier, provider};
 use crate::expr::x509;
 use crate::model::text::digest;
 
@@ -24,11 +22,7 @@ pub type Certificate = CertificateDer<'static>;
 /// A new certificate counts from this long ago, for an API server whose clock is behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
-#[expect(deprecated, reason = "the client of the cluster uses ring, and rustls takes one provider")]
-pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
+/// A serving certificate with its key, and the CAs that are registered for it.
 pub struct Pair {
     pub key: Arc<CertifiedKey>,
     /// Never empty.
@@ -80,13 +74,11 @@ impl Pair {
     /// Whether a client that trusts the authorities takes it for `host`, that long from now.
     pub fn is_valid(&self, host: &str, after: Duration) -> bool {
         let verify = || {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(self.authorities.iter().cloned());
-            let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider());
+            let verifier = BundleVerifier::new(self.authorities.clone())?;
             let (leaf, chain) = self.key.cert.split_first()?;
             let (name, at) = (ServerName::try_from(host).ok()?, now().saturating_add(after));
             let at = UnixTime::since_unix_epoch(at);
-            verifier.build().ok()?.verify_server_cert(leaf, chain, &name, &[], at).ok()
+            verifier.verify_server_cert(leaf, chain, &name, &[], at).ok()
         };
         verify().is_some()
     }

@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::cluster::{ApiError, Resource, Selection};
-use crate::controllers::install::{Install, Objects, overlay};
+use super::metadata::{self, Entry};
+use crate::cluster::{ApiError, Resource, Selection, text_at};
+use crate::controllers::install::{INSTANCE, Install, Objects, overlay};
 use crate::controllers::{Latest, latest};
 use crate::model::program::Phase;
+use crate::model::reference::Reference;
 
 const GROUP: &str = "admissionregistration.k8s.io";
 /// The least time between two writes of the same, against a controller that undoes each.
@@ -17,6 +19,17 @@ const REWRITE: Duration = Duration::from_secs(1);
 /// An uninstall deletes the configuration just before the rights to make it again.
 const RECREATE: Duration = Duration::from_secs(2);
 
+/// A conflict that lasts longer shows that the watch does not tell what is stored.
+const WATCH_LAG: Duration = Duration::from_secs(5);
+
+/// What usher writes of a configuration.
+#[derive(Clone, PartialEq)]
+pub struct Content {
+    pub webhooks: Vec<Value>,
+    pub metadata: Vec<Entry>,
+}
+
+/// The mutating or the validating configuration of this installation.
 #[derive(Clone)]
 pub struct Configuration {
     pub phase: Phase,
@@ -26,14 +39,16 @@ pub struct Configuration {
     kind: &'static str,
     last_seen: Option<Instant>,
     last_write: Option<Write>,
+    /// Since when every write has found another version than the watch has told of.
+    outdated_since: Option<Instant>,
 }
 
 #[derive(Clone)]
 struct Write {
     at: Instant,
-    sent: Vec<Value>,
+    sent: Content,
     /// What the API server made of that, with any defaults of a later version of it.
-    accepted: Result<Vec<Value>, String>,
+    accepted: Result<Vec<Value>, ApiError>,
 }
 
 /// Mutating configurations are called in the order of their names, and a shadow's must come first.
@@ -54,7 +69,16 @@ impl Configuration {
         let resource = Resource::new(GROUP, "v1", &format!("{}s", kind.to_lowercase()), "");
         let name = name(install, install.share.shadow && phase == Phase::Mutate);
         let stored = install.follow(Selection::named(resource.clone(), kind, &name), tasks);
-        Self { phase, stored, resource, name, kind, last_seen: None, last_write: None }
+        Self {
+            phase,
+            stored,
+            resource,
+            name,
+            kind,
+            last_seen: None,
+            last_write: None,
+            outdated_since: None,
+        }
     }
 
     /// Empties the mutating configuration of the other mode, if this installation has been in that.
@@ -78,8 +102,7 @@ impl Configuration {
 
     /// Makes `change` to each stored webhook, and writes them if that has changed any.
     pub async fn edit(&self, install: &Install, change: fn(&mut Value)) -> Result<(), ApiError> {
-        let stored = latest(&self.stored).and_then(|stored| stored.values().next().cloned());
-        let Some(mut object) = stored else { return Ok(()) };
+        let Some(mut object) = self.object() else { return Ok(()) };
         let mut webhooks = webhooks_of(&object).to_vec();
         webhooks.iter_mut().for_each(change);
         if webhooks == webhooks_of(&object) {
@@ -93,18 +116,16 @@ impl Configuration {
     }
 
     /// Writes `wanted` unless it is stored, or was written a moment ago.
-    pub async fn reconcile(&mut self, install: &Install, wanted: Vec<Value>) -> Result<(), String> {
-        let stored = latest(&self.stored).and_then(|stored| stored.values().next().cloned());
+    pub async fn reconcile(&mut self, install: &Install, wanted: Content) -> Result<(), ApiError> {
+        let stored = self.object();
         let last = self.last_write.as_ref().filter(|last| last.sent == wanted);
-        let accepted = last.and_then(|last| last.accepted.as_ref().ok()).unwrap_or(&wanted);
-        let annotations = json!({"metadata": {"annotations": install.options.annotations}});
+        let accepted = last.and_then(|last| last.accepted.as_ref().ok());
         if let Some(stored) = &stored {
             self.last_seen = Some(Instant::now());
-            let annotation = |key| stored.pointer("/metadata/annotations")?.get(key)?.as_str();
-            let mut annotations = install.options.annotations.iter();
-            if webhooks_of(stored) == accepted
-                && annotations.all(|(key, value)| annotation(key) == Some(value))
+            if webhooks_of(stored) == accepted.unwrap_or(&wanted.webhooks)
+                && has_metadata(stored, &wanted.metadata)
             {
+                self.outdated_since = None;
                 return Ok(());
             }
         } else if self.last_seen.is_some_and(|seen| seen.elapsed() < RECREATE) {
@@ -113,14 +134,17 @@ impl Configuration {
         if let Some(last) = last.filter(|last| last.at.elapsed() < REWRITE) {
             return last.accepted.clone().map(drop);
         }
-        let mut changes = json!({"webhooks": wanted});
-        overlay(&mut changes, annotations);
-        let accepted = match self.write(install, stored, changes).await {
+        let written = self.write(install, stored, &wanted).await;
+        let is_outdated = written.as_ref().is_err_and(ApiError::is_outdated);
+        self.outdated_since = is_outdated.then(|| self.outdated_since.unwrap_or_else(Instant::now));
+        let accepted = match written {
             // The watch is about to tell what is stored now.
-            Err(error) if error.is_outdated() => Ok(wanted.clone()),
-            Err(error) => Err(error.to_string()),
+            Err(_) if self.outdated_since.is_some_and(|since| since.elapsed() < WATCH_LAG) => {
+                Ok(wanted.webhooks.clone())
+            }
+            Err(error) => Err(error),
             Ok(written) => {
-                tracing::info!(kind = self.kind, webhooks = wanted.len(), "registered");
+                tracing::info!(kind = self.kind, webhooks = wanted.webhooks.len(), "registered");
                 Ok(webhooks_of(&written).to_vec())
             }
         };
@@ -129,20 +153,74 @@ impl Configuration {
         result
     }
 
+    /// Whether the API server would store `content`.
+    pub async fn dry_run(&self, install: &Install, content: Content) -> Result<(), ApiError> {
+        let stored = self.object();
+        let exists = stored.is_some();
+        let object = self.with_content(install, stored, &content).await?;
+        install.cluster.dry_run_write(&self.resource, &object, exists).await.map(drop)
+    }
+
+    /// What an Event about it regards.
+    pub fn reference(&self) -> Reference {
+        let uid = self.object().map(|object| text_at(&object, "/metadata/uid").to_owned());
+        Reference {
+            api_version: format!("{GROUP}/v1"),
+            kind: self.kind.to_owned(),
+            namespace: String::new(),
+            name: self.name.clone(),
+            uid: uid.unwrap_or_default(),
+        }
+    }
+
+    fn object(&self) -> Option<Value> {
+        latest(&self.stored)?.values().next().cloned()
+    }
+
     async fn write(
         &self,
         install: &Install,
         stored: Option<Value>,
-        changes: Value,
+        content: &Content,
     ) -> Result<Value, ApiError> {
         let exists = stored.is_some();
-        let typed = || json!({"apiVersion": format!("{GROUP}/v1"), "kind": self.kind});
-        let mut object = stored.unwrap_or_else(typed);
-        overlay(&mut object, json!({"metadata": install.metadata(&self.name).await?}));
-        overlay(&mut object, changes);
-        match exists {
-            true => install.cluster.update(&self.resource, &object).await,
-            false => install.cluster.apply(&self.resource, &object).await,
+        let object = self.with_content(install, stored, content).await?;
+        if exists {
+            install.cluster.update(&self.resource, &object).await
+        } else {
+            install.cluster.apply(&self.resource, &object).await
         }
     }
+
+    /// Only a new object gets an owner. Under OwnerReferencesPermissionEnforcement, changing the
+    /// owners of a stored one takes the right to delete it.
+    async fn with_content(
+        &self,
+        install: &Install,
+        stored: Option<Value>,
+        content: &Content,
+    ) -> Result<Value, ApiError> {
+        let mut object = match stored {
+            Some(stored) => stored,
+            None => {
+                let metadata = install.metadata(&self.name).await?;
+                json!({"apiVersion": format!("{GROUP}/v1"), "kind": self.kind, "metadata": metadata})
+            }
+        };
+        let labels = json!({INSTANCE: install.options.name});
+        overlay(&mut object, json!({"metadata": {"labels": labels}, "webhooks": content.webhooks}));
+        metadata::apply(&content.metadata, &mut object);
+        Ok(object)
+    }
+}
+
+fn has_metadata(stored: &Value, entries: &[Entry]) -> bool {
+    let mut applied = json!({"metadata": stored.get("metadata")});
+    metadata::apply(entries, &mut applied);
+    let map = |object: &Value, pointer| {
+        object.pointer(pointer).and_then(Value::as_object).cloned().unwrap_or_default()
+    };
+    ["/metadata/annotations", "/metadata/labels"]
+        .iter()
+        .all(|it| map(stored, it) == map(&applied, it))
 }

@@ -104,7 +104,7 @@ fn own_roles(name: &str) -> String {
         && request.resource.group == 'rbac.authorization.k8s.io'
         && request.resource.resource in ['clusterroles', 'clusterrolebindings']
         && oldObject.metadata.name in ['{name}', '{name}:lookups', '{name}:lookups:values',
-             '{name}:generate', '{name}:generate:values']"
+             '{name}:generate', '{name}:generate:values', '{name}:view-reports']"
     )
 }
 

@@ -8,17 +8,20 @@ mod configuration;
 mod conversions;
 mod exemptions;
 mod key;
+mod metadata;
 mod needs;
 mod preview;
+mod refusals;
 mod rules;
 mod webhooks;
+mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -27,17 +30,16 @@ use self::configuration::Configuration;
 use self::conversions::Versions;
 use self::needs::{Needed, Needs};
 use self::rules::{Reach, Rule};
-use self::webhooks::{PROBE_LABEL, Webhooks};
+use self::webhooks::Webhooks;
+use self::writer::{Wanted, Writer};
 use super::certificates::{Certificate, Pair, decode_bundle, encode_bundle, fingerprint};
 use super::install::Install;
 use super::replicas::{Own, Peers};
-use super::{Latest, Loaded, Trouble, latest};
+use super::{Latest, Loaded, latest};
 use crate::cluster::text_at;
 use crate::model::discovery::Discovery;
 use crate::model::policy::PolicyId;
 use crate::model::program::{HookClass, Phase, Program};
-use crate::model::share::Narrowing;
-use crate::model::vitals::PROBE_ANSWER;
 
 /// How long API servers are given to act on a configuration that is stored.
 pub const SETTLE: Duration = Duration::from_secs(1);
@@ -54,8 +56,27 @@ pub struct Registered {
     rules: BTreeMap<Rule, Instant>,
     /// The same for the CAs that every webhook trusts, by fingerprint. Absent without webhooks.
     authorities: Option<BTreeMap<String, Instant>>,
-    /// Why this replica, which leads, cannot register.
-    pub obstacle: Option<String>,
+    /// Empty unless this replica leads.
+    pub failures: Failures,
+}
+
+/// What the API server does not store of the registration, and why.
+#[derive(Clone, Default, PartialEq)]
+pub struct Failures {
+    /// Why nothing can be written.
+    whole: Option<String>,
+    is_lasting: bool,
+    /// The rules that are refused while the others are stored.
+    rules: BTreeMap<Rule, String>,
+    /// The same for labels, annotations and selectors, as sentences.
+    settings: BTreeSet<String>,
+}
+
+impl Failures {
+    /// Why nothing can be written, once that has been so for a while.
+    pub fn lasting(&self) -> Option<&str> {
+        self.whole.as_deref().filter(|_| self.is_lasting)
+    }
 }
 
 impl Registered {
@@ -70,6 +91,22 @@ impl Registered {
     pub fn sends(&self, policy: &Arc<PolicyId>) -> bool {
         let mut rules = self.needs.of(policy).into_iter().flat_map(Needed::rules);
         rules.all(|rule| self.since(rule).is_some_and(|since| since.elapsed() >= SETTLE))
+    }
+
+    /// Names the rules of a policy that the API server refuses, if there are any.
+    pub fn refusal_of(&self, policy: &Arc<PolicyId>) -> Option<String> {
+        let rules = self.needs.of(policy).filter(|_| !self.failures.rules.is_empty())?.rules();
+        let refused = rules.filter(|rule| self.since(rule).is_none());
+        let refused = refused.filter_map(|rule| self.failures.rules.get_key_value(rule));
+        let (rules, causes): (Vec<_>, Vec<_>) = refused.unzip();
+        let (cause, named) = (causes.first()?, rules::describe(&rules));
+        Some(format!("the API server refuses to register {named}: {cause}"))
+    }
+
+    /// Why a policy is not sent its requests, if that is since nothing can be written.
+    pub fn failure_of(&self, policy: &Arc<PolicyId>) -> Option<String> {
+        let cause = self.failures.whole.as_ref().filter(|_| !self.sends(policy))?;
+        Some(format!("the policy is not registered: {cause}"))
     }
 
     /// Whether the API server sends to another webhook what it should to the policy's own.
@@ -100,13 +137,7 @@ struct Registrar {
     resolved_by: Option<Arc<Discovery>>,
     /// When each rule was last needed.
     wanted: BTreeMap<Rule, Instant>,
-    /// Whether the API server has been known to reach this installation.
-    reachable: bool,
-    /// Whether this term of leading has seen to the configuration of the other mode.
-    has_retired: bool,
-    /// What the API server has refused of Kyverno's ConfigMap. It must not hold up the rules.
-    refused: Option<Narrowing>,
-    trouble: Trouble,
+    writer: Writer,
 }
 
 pub(super) fn start(
@@ -129,10 +160,7 @@ pub(super) fn start(
         registered,
         resolved_by: None,
         wanted: BTreeMap::new(),
-        reachable: false,
-        has_retired: false,
-        refused: None,
-        trouble: Trouble::new("register"),
+        writer: Writer::new(),
     };
     tasks.spawn(async move {
         loop {
@@ -177,7 +205,7 @@ impl Registrar {
         let mut stored = [mutating?, validating?].concat();
         let probe = webhooks::probe_name(&self.install.options);
         stored.retain(|webhook| text_at(webhook, "/name") != probe);
-        self.reachable |= !stored.is_empty();
+        self.writer.is_reachable |= !stored.is_empty();
         if self.install.options.previews {
             preview::adopt_key(&self.install.vitals, &stored);
         }
@@ -190,23 +218,27 @@ impl Registrar {
         self.install.vitals.registration_behind.store(is_behind, Ordering::Relaxed);
         self.follow_moves(&registered);
         self.publish_conversions(&stored);
-        let mut narrowings = registered.needs.narrowings.clone();
-        let needs = Arc::clone(&registered.needs);
-        self.registered.send_replace(Some(registered));
+        self.registered.send_replace(Some(Arc::clone(&registered)));
 
         if !self.install.leads() {
-            (self.trouble.cause, self.has_retired) = (None, false);
+            self.writer.stand_by(&self.install);
             return None;
         }
-        let ca_bundle = self.bundle(&stored)?;
-        narrowings.retain(|_, narrowing| narrowing.is_some() && *narrowing != self.refused);
-        let written = self.write(&ca_bundle, &narrowings, &needs).await;
-        if let Some(narrowing) = narrowings.into_values().next()
-            && written.as_ref().is_err_and(|cause| cause.contains(" is invalid: "))
-        {
-            self.refused = narrowing;
-        }
-        self.trouble.note(written)
+        let key = latest(&self.key).unwrap_or_default();
+        let discovery = self.resolved_by.clone().unwrap_or_default();
+        let webhooks = Webhooks {
+            versions: &Versions::of(&discovery),
+            key: Option::as_ref(&key),
+            options: &self.install.options,
+            ca_bundle: &self.bundle(&stored)?,
+            is_shadow: self.install.share.shadow,
+            of_policy_check: &registered.needs.of_policy_check,
+            narrowings: &registered.needs.narrowings,
+        };
+        let wanted =
+            Wanted { webhooks, rules: self.wanted.keys().collect(), registered: &registered };
+        self.writer.write(&self.install, &mut self.configurations, &wanted).await;
+        Some(())
     }
 
     /// Ends the transits that the stored registration has caught up with, and wants a move for each
@@ -290,7 +322,7 @@ impl Registrar {
             let earlier = earlier.as_ref().and_then(|earlier| earlier.authorities.as_ref());
             dated(common.iter().map(fingerprint), earlier)
         });
-        Some(Registered { loaded, needs, rules, authorities, obstacle: self.trouble.cause() })
+        Some(Registered { loaded, needs, rules, authorities, failures: self.writer.failures() })
     }
 
     /// This replica's CAs, and the stored ones that another still needs. A Lease can thus keep a
@@ -306,59 +338,5 @@ impl Registrar {
             stored.iter().flat_map(bundle_of).map(printed).filter(|(print, _)| is_needed(print));
         let all: BTreeMap<_, _> = own.into_iter().map(printed).chain(kept).collect();
         Some(encode_bundle(all.values()))
-    }
-
-    async fn write(
-        &mut self,
-        ca_bundle: &str,
-        narrowings: &BTreeMap<HookClass, Option<Narrowing>>,
-        needs: &Needs,
-    ) -> Result<(), String> {
-        let install = &*self.install;
-        let key = latest(&self.key).unwrap_or_default();
-        let discovery = self.resolved_by.clone().unwrap_or_default();
-        let webhooks = Webhooks {
-            versions: &Versions::of(&discovery),
-            key: Option::as_ref(&key),
-            options: &install.options,
-            ca_bundle,
-            is_shadow: install.share.shadow,
-            of_policy_check: &needs.of_policy_check,
-            narrowings,
-        };
-        let [mutating, validating] = &mut self.configurations;
-        if !self.reachable {
-            validating.reconcile(install, vec![webhooks.probe()]).await?;
-            self.reachable = probe(install).await?;
-            if !self.reachable {
-                return self.trouble.cause().map_or(Ok(()), Err);
-            }
-        }
-        let mut result = Ok(());
-        if !self.has_retired {
-            result = mutating.retire_other(install).await.map_err(|error| error.message);
-            self.has_retired = result.is_ok();
-        }
-        for configuration in [validating, mutating] {
-            let mut wanted = webhooks.of_phase(configuration.phase, self.wanted.keys());
-            if configuration.phase == Phase::Validate {
-                wanted.extend(webhooks.policies());
-                let key = install.vitals.preview_key.load_full();
-                wanted.extend(key.and_then(|key| webhooks.preview(&key)));
-            }
-            result = result.and(configuration.reconcile(install, wanted).await);
-        }
-        result
-    }
-}
-
-/// Whether the API server has called usher. False if it does not know the probe's webhook yet.
-async fn probe(install: &Install) -> Result<bool, String> {
-    let name = &install.options.name;
-    let metadata = json!({"name": format!("{name}-probe"), "labels": {PROBE_LABEL: name}});
-    match install.cluster.dry_run(&install.leases(), &json!({"metadata": metadata})).await {
-        Ok(_) => Ok(false),
-        Err(error) if error.message.contains(PROBE_ANSWER) => Ok(true),
-        Err(error) => Err(format!("the API server does not reach usher yet: {error}")),
     }
 }

@@ -115,6 +115,26 @@ pub fn grouped(writes: impl Iterator<Item = Write>) -> Value {
     rules.collect()
 }
 
+/// Such as `CREATE, UPDATE of * in the group "apps"`, for the first few resources of these rules.
+pub fn describe(rules: &[&Rule]) -> String {
+    const SHOWN: usize = 10;
+    let mut by_resource = BTreeMap::<_, BTreeSet<_>>::new();
+    for rule in rules {
+        if let Reach::Write(Write { group, resource, operation, .. }) = &rule.reach {
+            by_resource.entry((group, resource)).or_default().insert(operation.as_str());
+        }
+    }
+    let describe = |((group, resource), operations): (&(&String, &String), &BTreeSet<&str>)| {
+        let operations = Vec::from_iter(operations.iter().copied()).join(", ");
+        format!("{operations} of {resource} in the group {group:?}")
+    };
+    let mut parts = Vec::from_iter(by_resource.iter().take(SHOWN).map(describe));
+    if by_resource.len() > SHOWN {
+        parts.push(format!("{} more resources", by_resource.len() - SHOWN));
+    }
+    parts.join(" and ")
+}
+
 fn items<'v>(object: &'v Value, pointer: &str) -> impl Iterator<Item = &'v Value> + use<'v> {
     object.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
 }

@@ -14,7 +14,7 @@ use super::sheet::Sheet;
 use super::writer::Case;
 use super::{Finder, Reporter, TICK};
 use crate::cluster::{ApiError, Resource};
-use crate::controllers::latest;
+use crate::controllers::{latest, scan};
 use crate::model::discovery::Served;
 use crate::model::json::{Arena, Json};
 use crate::model::reference::Reference;
@@ -103,7 +103,12 @@ impl Reporter {
             }
         }
         let vitals = &self.install.vitals;
-        vitals.unscanned_resources.store(unread.len(), Ordering::Relaxed);
+        let discovery = latest(&self.discovery).unwrap_or_default();
+        let stale = scan::undiscovered(plan.snapshot.programs().iter(), &discovery);
+        for group in &stale {
+            self.say_once("cannot scan a resource", format!("*.{group}"), "its discovery is stale");
+        }
+        vitals.unscanned_resources.store(unread.len() + stale.len(), Ordering::Relaxed);
         vitals.scans.fetch_add(1, Ordering::Relaxed);
         tracing::debug!(objects = progress.uids.len(), unread = unread.len(), "scanned");
         unread.is_empty() && !progress.has_failed

@@ -1,9 +1,10 @@
 //! Conditions, as `preconditions`, `deny` and exceptions hold them: a list, or `any` and `all`.
 
 use super::fault::{Explain, Result};
-use super::operators::{OPERATORS, Operator};
+use super::operators::{OPERATORS, Operator, Set};
 use super::variables::{Scope, Template, Tree};
 use crate::model::json::Json;
+use crate::model::request::Operation;
 use crate::model::spec::{Field, Severity};
 use crate::model::trace::{Kind, Step, excerpt};
 
@@ -44,6 +45,13 @@ impl Conditions {
 
     pub fn is_empty(&self) -> bool {
         self.any.is_none() && self.all.is_empty()
+    }
+
+    /// False only if what they ask of `request.operation` rules out `operation`.
+    pub fn may_hold_for(&self, operation: Operation) -> bool {
+        let may_hold = |condition: &Condition| condition.verdict_for(operation) != Some(false);
+        self.all.iter().all(may_hold)
+            && self.any.as_ref().is_none_or(|any| any.is_empty() || any.iter().any(may_hold))
     }
 
     /// An explanation shows them together as `kind`.
@@ -132,6 +140,30 @@ impl Condition {
             }
         }
         Some(Self { key, operator, value, message: Template::read(&field.get("message")) })
+    }
+
+    /// Known only if it compares `request.operation` with the plain names of operations.
+    fn verdict_for(&self, operation: Operation) -> Option<bool> {
+        let source = &self.key.sole_query()?.source;
+        let (path, default) = source.split_once("||").unwrap_or((source, "''"));
+        let default = default.trim().strip_prefix('\'')?.strip_suffix('\'')?;
+        if path.trim() != "request.operation" || default.contains('\'') {
+            return None;
+        }
+        let value = self.value.constant()?;
+        let (names, is_negated) = match (self.operator.1, &value) {
+            (Operator::Equals, Json::String(_)) => (std::slice::from_ref(&value), false),
+            (Operator::NotEquals, Json::String(_)) => (std::slice::from_ref(&value), true),
+            (Operator::Set(set), Json::Array(names @ [_, ..])) => {
+                (*names, matches!(set, Set::NotIn | Set::AnyNotIn | Set::AllNotIn))
+            }
+            _ => return None,
+        };
+        let is_plain = |name: &Json<'_>| {
+            name.as_str().is_some_and(|text| text.bytes().all(|byte| byte.is_ascii_uppercase()))
+        };
+        let is_named = names.iter().any(|name| name.text() == operation.as_str());
+        names.iter().all(is_plain).then_some(is_named != is_negated)
     }
 
     fn step(&self, list: &str) -> Step {

@@ -5,6 +5,7 @@ use super::context::Entry;
 use super::fault::Result;
 use super::variables::{Element, Query, Scope};
 use crate::model::json::Json;
+use crate::model::request::Operation;
 use crate::model::spec::Field;
 use crate::model::trace::{Kind, Step};
 
@@ -35,6 +36,15 @@ impl Loop {
             element_scope: field.get("elementScope").boolean(),
             depth,
         }
+    }
+
+    /// False if no element of a request with this operation can meet the preconditions. Unlike a
+    /// variable, the list finds no `request.object` in a deletion.
+    pub fn may_run_for(&self, operation: Operation) -> bool {
+        let source = self.list.source.trim();
+        let is_of_object = source.starts_with("request.object.") && !source.contains(['|', '&']);
+        !(is_of_object && operation == Operation::Delete)
+            && self.preconditions.may_hold_for(operation)
     }
 
     /// A value that is no list is a list of itself, and nulls are left out.

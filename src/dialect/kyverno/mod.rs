@@ -217,7 +217,7 @@ impl Dialect for Kyverno {
             let all = phases.map(|it| (it, Stage::Work)).into_iter().chain(triggers);
             for (phase, stage) in all.filter(|(phase, _)| settings.has_phase(*phase)) {
                 let hook = if stage == Stage::Work { phase } else { Phase::Validate };
-                // One of the two runs the whole policy, so what only audit rules match fails open.
+                // One of the two runs the whole policy, so what no rule can deny fails open.
                 let Targets { enforced, audited } = compiled.targets(phase);
                 let parts = [
                     (enforced, Arc::default(), Action::Deny),

@@ -33,9 +33,9 @@ pub struct Compiled {
 /// The requests that the rules of one phase match.
 #[derive(Default)]
 pub struct Targets {
-    /// Of the rules that may deny.
+    /// Those that a rule may deny.
     pub enforced: Arc<[Target]>,
-    /// Of the other rules, unless they are the same.
+    /// The others: those of rules that audit, and the operations on which a rule cannot act.
     pub audited: Arc<[Target]>,
 }
 
@@ -193,11 +193,14 @@ impl Compiled {
     fn find_targets(&self, phase: Phase) -> Targets {
         let (mut targets, mut seen) = (Targets::default(), foldhash::HashSet::default());
         for (list, enforces) in [(&mut targets.enforced, true), (&mut targets.audited, false)] {
-            let rules = self.rules_of(phase).filter(|rule| self.may_deny(rule) == enforces);
-            *list = rules
-                .flat_map(Rule::targets)
-                .filter(|target| seen.insert(target.clone()))
-                .collect();
+            let of_rule = |rule| {
+                let is_listed = move |operation| {
+                    (self.may_deny(rule) && rule.may_act_on(operation)) == enforces
+                };
+                rule.targets().filter_map(move |target| target.narrowed(is_listed))
+            };
+            let all = self.rules_of(phase).flat_map(of_rule);
+            *list = all.filter(|target| seen.insert(target.clone())).collect();
         }
         targets
     }

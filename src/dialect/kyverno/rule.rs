@@ -11,7 +11,7 @@ use super::selection::{Candidate, Role, Selection};
 use super::validate::Validation;
 use crate::model::json::Json;
 use crate::model::program::{Context, Phase, Target};
-use crate::model::request::Operations;
+use crate::model::request::{Operation, Operations};
 use crate::model::spec::Field;
 use crate::model::text::is_same;
 
@@ -126,6 +126,17 @@ impl Rule {
             Phase::Validate => variant.matching.targets(Operations::ALL),
             Phase::Background => variant.matching.triggers(),
         })
+    }
+
+    /// Whether it can fail or change a request with this operation.
+    pub fn may_act_on(&self, operation: Operation) -> bool {
+        let may_apply = self.preconditions.may_hold_for(operation)
+            && !self.variants.iter().all(|variant| variant.excluding.covers(operation));
+        match &self.effect {
+            Effect::Validate(validation) => may_apply && validation.may_fail_for(operation),
+            Effect::Mutate(_) => may_apply && operation != Operation::Delete,
+            Effect::MutateTargets(_) | Effect::Generate(_) | Effect::Broken(_) => true,
+        }
     }
 
     fn read(field: &Field<'_>, key: &str, inherited: &FailureAction) -> Self {

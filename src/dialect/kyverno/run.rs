@@ -92,6 +92,11 @@ impl Evaluate for Runner {
         self.phase == Phase::Validate
     }
 
+    /// A rule that cannot act on an operation can still err on it, in the class that fails open.
+    fn applies_failure_policy(&self) -> bool {
+        self.phase != Phase::Background && self.policy.failure_policy == FailurePolicy::Fail
+    }
+
     fn finds_triggers(&self) -> bool {
         self.stage == Stage::Trigger
     }

@@ -124,6 +124,20 @@ impl Selection {
         kinds.collect()
     }
 
+    /// Whether it matches every request with this operation.
+    pub fn covers(&self, operation: Operation) -> bool {
+        let covers = |filter: &Filter| {
+            filter.kinds.is_empty()
+                && filter.is_plain()
+                && filter.operations.is_some_and(|named| named.contains(operation))
+        };
+        if self.needs_all {
+            !self.filters.is_empty() && self.filters.iter().all(covers)
+        } else {
+            self.filters.iter().any(covers)
+        }
+    }
+
     pub fn names_a_user(&self) -> bool {
         self.filters.iter().any(Filter::names_a_user)
     }

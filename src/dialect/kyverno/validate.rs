@@ -81,6 +81,16 @@ impl Validation {
         matches!(self.check, Check::PodSecurity(_))
     }
 
+    /// Whether any request with this operation can fail it.
+    pub fn may_fail_for(&self, operation: Operation) -> bool {
+        match &self.check {
+            Check::Pattern(_) | Check::AnyPattern(_) | Check::PodSecurity(_) => {
+                operation != Operation::Delete
+            }
+            check => check.may_fail_for(operation),
+        }
+    }
+
     /// Nothing if the rule has nothing to say, as for a `foreach` over no elements.
     pub fn evaluate<'a>(
         &'a self,
@@ -93,6 +103,17 @@ impl Validation {
 }
 
 impl Check {
+    /// A pattern inside a `foreach` is held against its elements in a deletion too.
+    fn may_fail_for(&self, operation: Operation) -> bool {
+        match self {
+            Self::Deny(conditions) => conditions.may_hold_for(operation),
+            Self::ForEach(loops) => loops
+                .iter()
+                .any(|(each, check)| each.may_run_for(operation) && check.may_fail_for(operation)),
+            _ => true,
+        }
+    }
+
     fn patterns(&self) -> &[Pattern] {
         match self {
             Self::Pattern(pattern) => std::slice::from_ref(pattern),

@@ -124,6 +124,7 @@ impl Dialect for Native {
                 bindings.push((Arc::default(), None));
             }
             let action = bindings.iter().map(|(binding, _)| binding.action).max()?;
+            let targets = definition.matching.targets().into_iter();
             Some(Program {
                 policy: Arc::clone(&policy.id),
                 class: HookClass {
@@ -131,7 +132,7 @@ impl Dialect for Native {
                     ..HookClass::new(phase, definition.failure_policy.unless_audited(action))
                 },
                 namespace: None,
-                targets: definition.matching.targets().into(),
+                targets: targets.filter_map(|target| target.in_phase(phase)).collect(),
                 guard: None,
                 companions: named.iter().map(|(it, _)| Arc::clone(&it.id)).collect(),
                 action: if definition.failure_policy == FailurePolicy::Fail {

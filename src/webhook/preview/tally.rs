@@ -125,6 +125,11 @@ impl Tally {
         self.left = (left > 0).then(|| (noun(served, left), left));
     }
 
+    /// Notes an API group whose resources discovery could not list.
+    pub fn miss_group(&mut self, group: &str) {
+        self.unlisted.push(format!("*.{group}"));
+    }
+
     pub fn hide(&mut self, served: &Served) {
         let name = served.to_string();
         if self.hidden.last() != Some(&name) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use super::Previews;
 use super::access::{Access, Rights};
@@ -33,6 +34,7 @@ const USER: Json<'static> = Json::Object(&[
     ("username", Json::String("usher:preview")),
     ("groups", Json::Array(&[Json::String("system:authenticated")])),
 ]);
+const DISCOVERY_TIME: Duration = Duration::from_secs(30);
 const REVIEWS_AT_ONCE: usize = 16;
 /// Longer than any preview, so that a slow lookup ends the preview and is no error of the policy.
 const LOOKUP_TIME: Duration = Duration::from_secs(90);
@@ -105,11 +107,14 @@ impl<'w> Walk<'w> {
             return Ok(());
         }
         self.tally().begin(self.plan);
-        let discovery = self.previews.cluster.discover().await;
+        let discovery = self.previews.cluster.discover(Instant::now() + DISCOVERY_TIME).await;
         let discovery =
             discovery.map_err(|cause| Stop::Failed(format!("discovery failed: {cause}")))?;
         let mut matched = discovery.matched(self.programs().flat_map(writes));
         matched.retain(|served| !is_never_sent(&served.group, &served.plural));
+        for group in discovery.stale_among(self.programs().flat_map(writes)) {
+            self.tally().miss_group(group);
+        }
         for served in matched {
             self.resource(served).await?;
         }

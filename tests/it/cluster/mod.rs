@@ -5,6 +5,7 @@
 
 mod admission;
 mod cel_language;
+mod connection;
 mod decoding;
 pub mod hnc;
 mod installed;

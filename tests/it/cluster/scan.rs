@@ -10,6 +10,7 @@ use crate::cli::{Scratch, policy};
 use crate::support::cluster::{FLEET_CRDS, KYVERNO_CRDS, list};
 use crate::support::control_plane::ControlPlane;
 use crate::support::kyverno::{config_map, pod, yaml};
+use crate::support::wait;
 
 /// More than a page.
 const MAPS: usize = 300;
@@ -20,7 +21,7 @@ kind: List
 items:
   - apiVersion: kyverno.io/v1
     kind: ClusterPolicy
-    metadata: {name: data}
+    metadata: {name: data, annotations: {policies.kyverno.io/description: Data has an owner.}}
     spec:
       rules:
         - name: owner
@@ -107,7 +108,14 @@ async fn a_scan_finds_what_every_dialect_objects_to_and_writes_nothing() {
             .any(|line| line.starts_with("GitRepo/shop/app") && line.contains(ACCOUNT_REQUIRED))
     );
 
-    let result = &scan("-o sarif").json()["runs"][0]["results"][0];
+    let run = &scan("-o sarif").json()["runs"][0];
+    let (result, rule) = (&run["results"][0], &run["tool"]["driver"]["rules"][1]);
+    assert_eq!(rule["shortDescription"]["text"], "ClusterPolicy data/owner");
+    assert_eq!(rule["fullDescription"]["text"], "Data has an owner.");
+    assert_eq!(result["locations"][0]["physicalLocation"]["region"]["startLine"], 1);
+    let alone = &scan("-o sarif -n shop").json()["runs"][0]["results"];
+    assert_eq!(result["partialFingerprints"], alone[0]["partialFingerprints"]);
+    assert_ne!(result["partialFingerprints"], alone[1]["partialFingerprints"]);
     assert_eq!((&result["ruleId"], &result["level"]), (&json!("data/owner"), &json!("warning")));
     assert!(result["message"]["text"].as_str().unwrap().contains(r"see \[this\]"), "{result}");
     let reports: Vec<Value> = serde_saphyr::from_multiple(&scan("-o policyreport").stdout).unwrap();
@@ -134,6 +142,22 @@ async fn a_scan_finds_what_every_dialect_objects_to_and_writes_nothing() {
         "{refused:?}"
     );
     kubectl.run("get secret made -n shop").await.fails_with("NotFound");
+
+    // The Service does not exist, so the API server dials nothing for this group.
+    let unserved = "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.acme.test}, spec: {
+        group: acme.test, version: v1, groupPriorityMinimum: 1, versionPriority: 1, service: {namespace: shop, name: none}}}";
+    kubectl.apply(&yaml(unserved)).await.succeeds();
+    wait::until_ok("a stale group", async || match scan("-n kube-public") {
+        output if output.code == 2 && output.stderr.contains("cannot list *.acme.test: ") => Ok(()),
+        output => Err(format!("{output:?}")),
+    })
+    .await;
+    let other_group =
+        Scratch::new().file("p.yaml", policy("apps/v1/Deployment", "validate: {deny: {}}"));
+    assert_eq!(
+        other_group.run(&format!("scan p.yaml --kubeconfig {}", kubectl.kubeconfig.display())).code,
+        0
+    );
 
     // Without the right to list, a scan must not look clean.
     kubectl.run("create serviceaccount nobody").await.succeeds();

@@ -129,3 +129,18 @@ async fn only_a_client_of_the_given_ca_gets_an_answer() {
     wait::until("the new CA", async || answers(Some(&second)).await).await;
     assert!(!answers(Some(&first)).await);
 }
+
+#[tokio::test]
+async fn a_certificate_of_version_1_is_named_as_the_cause() {
+    let pki = Pki::generate();
+    let old = Usher::launch().file("tls/tls.crt", &pki.version_1()).file("tls/tls.key", &pki.key);
+    let (code, output) = old.fail().await;
+    assert!(code == Some(2) && output.contains("it is an X.509 v1 certificate"), "{output}");
+
+    let launch = Usher::launch().args(["--client-ca", "callers.crt"]).file("callers.crt", &pki.ca);
+    let usher = launch.start().await;
+    let endpoint = Endpoint { identity: Some((pki.version_1(), pki.key)), ..usher.webhook.clone() };
+    let call = async { endpoint.connect(Protocol::Http1).await?.get("/validate").await };
+    assert!(call.await.is_err());
+    usher.process.wait_for_line(&["refused a client certificate", "X.509 v1"]).await;
+}

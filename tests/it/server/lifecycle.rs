@@ -1,6 +1,6 @@
 //! Probes, start-up and shutdown.
 
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 
 use super::{DENIAL, POLICY, assert_enforcing, compliant, serve, violating};
 use crate::support::client::Protocol;
@@ -30,6 +30,19 @@ async fn freed_memory_is_given_back_soon_unless_a_delay_is_set() {
         let variables = std::fs::read(format!("/proc/{}/environ", usher.process.pid())).unwrap();
         let wanted = format!("{NAME}={expected}");
         assert!(variables.split(|byte| *byte == 0).any(|it| it == wanted.as_bytes()), "{wanted}");
+    }
+}
+
+#[tokio::test]
+async fn a_port_without_a_host_is_served_on_each_family_that_the_machine_has() {
+    let launch = Usher::launch().policies(POLICY).env("USHER_LISTEN", ":0");
+    let mut usher = launch.env("USHER_ADMIN_LISTEN", ":0").listen().await;
+    let loopbacks = ["127.0.0.1", "::1"].map(|text| text.parse::<IpAddr>().unwrap());
+    for address in loopbacks.into_iter().filter(|it| TcpListener::bind((*it, 0)).is_ok()) {
+        usher.webhook.address.set_ip(address);
+        usher.admin.set_ip(address);
+        usher.wait_until_ready().await;
+        assert_enforcing(&usher).await;
     }
 }
 

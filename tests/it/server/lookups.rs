@@ -233,3 +233,20 @@ async fn a_shared_call_is_made_once_for_each_interval() {
         .await;
     assert_denied(&usher, &named("rare"), "call 1.").await;
 }
+
+#[tokio::test]
+async fn a_service_may_be_its_own_ca_and_may_ask_for_a_retry() {
+    let pki = Pki::self_signed();
+    let service = Service::start(Some(&pki)).await;
+    let call = |name: &'static str, bundle: &str| {
+        let url = format!("{}/{name}", service.url);
+        calling(name, json!({"service": {"url": url, "caBundle": bundle}}))
+    };
+    let policies =
+        [call("busy", &pki.ca), call("overloaded", &pki.ca), call("other", &Pki::self_signed().ca)];
+    let usher = launch(&policies).args(["--allow-service", &service.url]).start().await;
+    assert_denied(&usher, &named("busy"), "got busy").await;
+    assert_denied(&usher, &named("overloaded"), "HTTP 429").await;
+    assert_denied(&usher, &named("other"), "invalid peer certificate").await;
+    assert_eq!(service.seen().len(), 3);
+}

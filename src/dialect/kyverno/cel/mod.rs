@@ -19,7 +19,7 @@ use super::context::Globals;
 use super::run::Stage;
 use crate::model::dialect::Settings;
 use crate::model::policy::Policy;
-use crate::model::program::{Evaluate, Guard, HookClass, Phase, Program};
+use crate::model::program::{Evaluate, Guard, HookClass, Phase, Program, Target};
 
 pub const GROUP: &str = "policies.kyverno.io";
 
@@ -51,7 +51,7 @@ pub fn link(
             companions: companions.clone(),
             class: HookClass::of(id, phase, compiled.failure_policy.unless_audited(action)),
             namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
-            targets: targets.into(),
+            targets: targets.into_iter().filter_map(|it: Target| it.in_phase(phase)).collect(),
             guard: Some(Arc::clone(guard)),
             action,
             evaluator,

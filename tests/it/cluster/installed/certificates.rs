@@ -116,4 +116,13 @@ async fn files_change_on_one_replica_after_the_other() {
             .await;
         traffic.check("new files", |_| false).await;
     }
+
+    let own = Pki::self_signed();
+    replicas.iter().for_each(|replica| own.write(&replica.dir().join("tls")));
+    wait::until("a certificate that is its own CA", async || {
+        let webhook = &installation.configuration("validating").await["webhooks"][0];
+        decode(&webhook["clientConfig"]["caBundle"]) == own.ca
+    })
+    .await;
+    traffic.check("a self-signed certificate", |_| false).await;
 }

@@ -6,12 +6,14 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::requiring_team;
+use crate::cli::Scratch;
 use crate::cluster::until_refused;
 use crate::support::cluster::{KYVERNO_CRDS, list, manifests};
 use crate::support::control_plane::ControlPlane;
 use crate::support::endpoints::Endpoints;
 use crate::support::installation::pod_of;
 use crate::support::kyverno::config_map;
+use crate::support::usher::Usher;
 use crate::support::{repo_path, usher, wait};
 
 const EVERYTHING: &str = "--namespace kube-public --set name=other,hostNetwork=true,\
@@ -50,6 +52,13 @@ async fn the_chart_renders_installs_and_uninstalls() {
         "{refused:?}"
     );
 
+    let monitor = everything.iter().find(|object| object["kind"] == "ServiceMonitor").unwrap();
+    assert_eq!(monitor["spec"]["endpoints"][0]["honorLabels"], true);
+    assert_eq!(deployment["spec"]["template"]["spec"]["securityContext"]["fsGroup"], 65532);
+    let on_openshift = plane.render(&format!("{EVERYTHING} -a security.openshift.io/v1")).await;
+    assert!(!json!(on_openshift).to_string().contains("fsGroup"));
+    as_a_subchart(&plane).await;
+
     let fleet_only = plane.render("--set dialects.kyverno.enabled=false").await;
     let roles = fleet_only.iter().filter(|object| object["kind"] == "ClusterRole");
     let rights = roles.map(ToString::to_string).collect::<String>();
@@ -59,6 +68,51 @@ async fn the_chart_renders_installs_and_uninstalls() {
     );
 
     through_helm(&plane).await;
+}
+
+async fn as_a_subchart(plane: &ControlPlane) {
+    let parent = "{apiVersion: v2, name: parent, version: 1.0.0,
+        dependencies: [{name: usher, version: '*', condition: usher.enabled}]}";
+    let scratch = Scratch::new().file("Chart.yaml", parent).file("charts/.keep", "");
+    std::os::unix::fs::symlink(repo_path("deploy/chart"), scratch.path("charts/usher")).unwrap();
+    for enabled in [true, false] {
+        let line =
+            format!("template a {} --set usher.enabled={enabled}", scratch.path("").display());
+        assert_eq!(
+            plane.kubectl.helm(&line).await.succeeds().contains("kind: Deployment"),
+            enabled
+        );
+    }
+}
+
+/// Each change is made while a replica runs that still has the value before it.
+async fn annotations_change_through_helm(
+    plane: &ControlPlane,
+    endpoints: &Endpoints,
+    mut usher: Usher,
+) -> Usher {
+    let (kubectl, url) =
+        (&plane.kubectl, format!("--set webhook.url=https://{}", endpoints.address));
+    let kubeconfig = plane.account_kubeconfig(plane.endpoint.address).await;
+    let owner = |name| format!("{url} --set webhook.annotations.owner={name}");
+    let upgrade = |options| format!("upgrade usher deploy/chart {options}");
+    for (line, options, expected) in [
+        (upgrade(owner("a")), owner("a"), "a"),
+        (upgrade(owner("b")), owner("b"), "b"),
+        ("rollback usher".to_owned(), owner("a"), "a"),
+        (upgrade(url.clone()), url.clone(), ""),
+    ] {
+        kubectl.helm(&line).await.succeeds();
+        let new = pod_of(&plane.render(&options).await, &kubeconfig).start().await;
+        endpoints.select(&new);
+        usher.process.terminate();
+        usher.process.wait_for_exit().await;
+        usher = new;
+        let get =
+            "get validatingwebhookconfiguration usher -o jsonpath={.metadata.annotations.owner}";
+        wait::until(&line, async || kubectl.run(get).await.succeeds() == expected).await;
+    }
+    usher
 }
 
 async fn through_helm(plane: &ControlPlane) {
@@ -109,7 +163,19 @@ async fn through_helm(plane: &ControlPlane) {
         .succeeds();
     assert_eq!(generation().await, before);
 
-    let _collector = plane.start_controllers("garbagecollector");
+    let _usher = annotations_change_through_helm(plane, &endpoints, usher).await;
+
+    let _collector = plane.start_controllers("garbagecollector,clusterrole-aggregation");
+    for role in ["view", "admin"] {
+        kubectl
+            .run(&format!("create rolebinding {role} --clusterrole={role} --user={role}"))
+            .await
+            .succeeds();
+        let can =
+            async |right| kubectl.run(&format!("auth can-i {right} --as {role}")).await.success;
+        wait::until("the aggregation", async || can("list policyreports").await).await;
+        assert!(!can("update policyreports").await && !can("list policyreports -n usher").await);
+    }
     kubectl.run("delete clusterpolicy team").await.succeeds();
     kubectl.helm("uninstall usher").await.succeeds();
     wait::until_ok("nothing to be left", async || {

@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::installed;
+use super::{installed, requiring_team};
 use crate::cluster::{bare_repo, requiring_account, until_admitted};
 use crate::support::cluster::{FLEET_CRDS, list};
 use crate::support::kubectl::Kubectl;
-use crate::support::kyverno::{cluster_policy, pod, showing, yaml};
+use crate::support::kyverno::{cluster_policy, pod, yaml};
 
 /// Sends usher every write, and every deletion but those of Fleet's objects. It denies none.
 const EVERYTHING: &str = "
@@ -35,9 +35,13 @@ async fn an_outage_blocks_writes_and_never_the_way_out() {
     let mut held = pod("default", "held");
     held["metadata"]["finalizers"] = json!(["example.test/a"]);
     kubectl.submit("create", &held).await.succeeds();
-    kubectl.apply(&cluster_policy("strict", showing("strict", "[]", "no"))).await.succeeds();
+    kubectl.apply(&requiring_team("strict", &["Secret"])).await.succeeds();
+    let pattern = "{match: {any: [{resources: {kinds: [Pod]}}]}, validate: {pattern: {spec: {=(hostPID): false}}}}";
+    installation.enforce(&cluster_policy("pattern", yaml(pattern))).await;
+    kubectl.submit("create", &pod("default", "deleted")).await.succeeds();
     drop(usher);
 
+    kubectl.run("delete pod deleted").await.succeeds();
     kubectl.dry_run(&bare_repo("kube-public")).await.fails_with(CALL_FAILED);
     kubectl.dry_run(&requiring_account("kube-public")).await.fails_with(CALL_FAILED);
 

@@ -13,6 +13,7 @@ mod glass;
 mod lockout;
 mod oversize;
 mod preview;
+mod refusals;
 mod registration;
 mod reports;
 mod secrets;

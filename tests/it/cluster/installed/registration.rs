@@ -77,7 +77,7 @@ spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, n
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_registration_follows_the_policies() {
-    let options = r"--set-string webhook.annotations.admissions\.enforcer/disabled=true";
+    let options = r"--set-string webhook.annotations.owner=ops";
     let Some(installation) = installed(options).await else { return };
     let mut replicas = vec![nothing_is_registered_until_usher_is_reachable(&installation).await];
     replicas.push(installation.run(installation.pod().env("USHER_POD", "second")).await);
@@ -165,11 +165,15 @@ async fn drift_is_repaired(installation: &Installation) {
     let kubectl = &installation.plane.kubectl;
     let state = async || {
         let stored = installation.configuration("validating").await;
-        let disabled = &stored["metadata"]["annotations"]["admissions.enforcer/disabled"];
-        json!([stored["webhooks"], disabled, stored["metadata"]["ownerReferences"][0]["kind"]])
+        let annotations = &stored["metadata"]["annotations"];
+        json!([
+            stored["webhooks"],
+            annotations["admissions.enforcer/disabled"],
+            annotations["owner"]
+        ])
     };
     let before = state().await;
-    assert_eq!((&before[1], &before[2]), (&json!("true"), &json!("ClusterRole")));
+    assert_eq!((&before[1], &before[2]), (&json!("true"), &json!("ops")));
     let patch = |operation: Value| {
         format!("patch validatingwebhookconfiguration usher --type=json -p [{operation}]")
     };
@@ -190,6 +194,9 @@ async fn drift_is_repaired(installation: &Installation) {
         })
         .await;
     }
+    // Helm does not know of the new object, so it must go with the chart's role.
+    let owners = &installation.configuration("validating").await["metadata"]["ownerReferences"];
+    assert_eq!(owners[0]["kind"], "ClusterRole");
 }
 
 /// A replica that stands still has not loaded the policy. It counts for as long as its Pod is ready.

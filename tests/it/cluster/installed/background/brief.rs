@@ -85,8 +85,13 @@ async fn a_trigger_counts_once_that_came_and_went_while_no_replica_ran() {
     usher.process.wait_for_exit().await;
     let missed = it.create(&trigger("missed", json!({}))).await;
     it.delete(&path(&missed)).await;
-    it.until_second_after(&missed).await;
+    // An object that usher has generated is no trigger, and these labels must not pass for that.
+    let mut posing = trigger("posing", json!({}));
+    posing["metadata"]["labels"]["generate.kyverno.io/policy-name"] = json!("noting");
+    it.until_second_after(&it.create(&posing).await).await;
     let _usher = it.replica().await;
+    until_made(&it, "posing", "made").await;
+    it.delete(&path(&posing)).await;
     until_made(&it, "missed", "made").await;
     it.until_requests(&[]).await;
     assert_eq!(it.get(&map("default", "earlier-made")).await, Value::Null);
