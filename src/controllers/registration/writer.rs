@@ -192,8 +192,11 @@ impl Wanted<'_> {
             self.content(install, phase, parts.iter().filter(|part| !refusals.contains(part)))
         };
         let written = configuration.reconcile(install, without(refusals)).await;
-        let is_refused = written.as_ref().is_err_and(ApiError::is_refusal);
-        if !is_refused && !(written.is_ok() && refusals.are_due()) {
+        let needs_search = match &written {
+            Ok(()) => refusals.are_due(),
+            Err(error) => error.is_refusal(),
+        };
+        if !needs_search {
             return written;
         }
         let is_stored = |part: &Part| match part {

@@ -65,6 +65,9 @@ fn seen_offline(manifest: &Value, data: &Value) -> Value {
 #[tokio::test]
 async fn manifests_are_decoded_as_by_the_api_server() {
     let Some(plane) = ControlPlane::start().await else { return };
+    if !plane.is_at_least(34, "the comparison of defaults") {
+        return;
+    }
     plane.install_crds(DEFINITION).await;
     let documents = manifests("tests/fixtures/decoded-manifests.yaml");
     let unwrapped = |one: &Value| one["items"].as_array().cloned().unwrap_or(vec![one.clone()]);

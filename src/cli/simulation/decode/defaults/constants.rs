@@ -114,6 +114,16 @@ pub fn of(name: &str) -> &'static [Member<'static>] {
             ("fsGroupPolicy", Text("ReadWriteOnceWithFSType")),
             ("volumeLifecycleModes", Array(&[Text("Persistent")])),
         ],
+        "flowcontrol.v1.ExemptPriorityLevelConfiguration" => {
+            &[("nominalConcurrencyShares", Int(0)), ("lendablePercent", Int(0))]
+        }
+        "flowcontrol.v1.LimitedPriorityLevelConfiguration" => {
+            &[("nominalConcurrencyShares", Int(30)), ("lendablePercent", Int(0))]
+        }
+        "resource.v1.ExactDeviceRequest" | "resource.v1.DeviceSubRequest" => {
+            &[("allocationMode", Text("ExactCount"))]
+        }
+        "resource.v1.DeviceToleration" => &[("operator", Text("Equal"))],
         "admissionregistration.v1.ValidatingWebhook" => &[
             ("failurePolicy", Text("Fail")),
             ("matchPolicy", Text("Equivalent")),

@@ -1,7 +1,7 @@
 //! The defaults that depend on other fields. The constant ones of the same type are already there.
 
-use super::Object;
 use super::constants::RBAC_GROUP;
+use super::{Object, pod_resources};
 use crate::model::json::Json::{self, Array, Bool, Int, Object as Map, String as Text};
 use crate::model::json::MemberIndex;
 
@@ -65,6 +65,17 @@ pub(super) fn add(name: &str, object: &mut Object<'_>) {
         "rbac.v1.Subject" if matches!(object.at("kind").text(), "User" | "Group") => {
             object.default("apiGroup", Text(RBAC_GROUP));
         }
+        "flowcontrol.v1.FlowSchemaSpec" => object.replace_zero("matchingPrecedence", 1000),
+        "flowcontrol.v1.QueuingConfiguration" => {
+            object.replace_zero("queues", 64);
+            object.replace_zero("handSize", 8);
+            object.replace_zero("queueLengthLimit", 50);
+        }
+        "resource.v1.ExactDeviceRequest" | "resource.v1.DeviceSubRequest"
+            if object.at("allocationMode").text() == "ExactCount" =>
+        {
+            object.default("count", Int(1));
+        }
         _ => {}
     }
 }
@@ -104,6 +115,7 @@ fn pod(pod: &mut Object<'_>) {
             }
         });
     }
+    pod_resources::add(pod);
 }
 
 fn service(spec: &mut Object<'_>) {

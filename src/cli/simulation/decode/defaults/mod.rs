@@ -2,6 +2,7 @@
 
 mod constants;
 mod dependent;
+mod pod_resources;
 
 use crate::model::json::{Arena, Json};
 
@@ -42,6 +43,13 @@ impl<'a> Object<'a> {
     fn default(&mut self, path: &'a str, value: Json<'a>) {
         if !self.has(path) && !value.is_null() {
             self.set(path, value);
+        }
+    }
+
+    /// For a number that is written even if it was left out.
+    fn replace_zero(&mut self, path: &'a str, value: i64) {
+        if self.at(path) == Json::Int(0) {
+            self.set(path, Json::Int(value));
         }
     }
 
