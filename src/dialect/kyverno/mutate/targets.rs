@@ -11,7 +11,7 @@ use crate::model::access::{Access, FieldAccess, ObjectAccess, Usage};
 use crate::model::json::Json;
 use crate::model::outcome::{Status, Write};
 use crate::model::program::Name;
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 use crate::model::text::count;
 use crate::model::trace;
 
@@ -60,7 +60,7 @@ impl Targeted {
             Target {
                 field: item.path().into(),
                 place: Tree::compile(&item.holding(Json::Object(&place))),
-                context: Entry::compile_all(&item.get("context")),
+                context: Entry::compile_all(&item.get("context"), Severity::Refused),
                 preconditions: Conditions::compile(&item.get("preconditions")),
             }
         };

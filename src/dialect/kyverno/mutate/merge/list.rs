@@ -42,9 +42,14 @@ impl<'a> Merger<'_, 'a> {
         }
         let mut items = target.items().to_vec();
         let mut matched = vec![false; items.len()];
+        let mut outcome = Ok(());
         for entry in &anchored {
-            self.anchored_entry(*entry, target.items(), &mut items, &mut matched, position)?;
+            match self.anchored_entry(*entry, target.items(), &mut items, &mut matched, position) {
+                Err(stop) if stop.is_conflict() => outcome = outcome.and(Err(stop)),
+                other => other?,
+            }
         }
+        outcome?;
         if replaces && (!plain.is_empty() || anchored.is_empty()) {
             let kept =
                 items.iter().zip(matched).filter(|(_, matched)| *matched).map(|(item, _)| *item);
@@ -84,13 +89,14 @@ impl<'a> Merger<'_, 'a> {
                 }
             }
             let change = match self.merge(entry, *original, position) {
-                Ok(change) => change,
                 Err(Stop::Condition) => continue,
                 Err(Stop::Global) => {
                     global_unmet = true;
                     continue;
                 }
-                Err(fault) => return Err(fault),
+                Err(fault @ Stop::Fault(_)) => return Err(fault),
+                // A conflict counts only for an item that is changed.
+                change => change,
             };
             met = true;
             // Upstream changes only items that have a name, and none through an entry with a global anchor.
@@ -103,7 +109,7 @@ impl<'a> Merger<'_, 'a> {
             *matched = true;
             let untouched = std::ptr::eq(original.members(), item.members());
             let change = if untouched {
-                change
+                change?
             } else {
                 self.merge(self.unconditional(entry), *item, position).or_else(skipped)?
             };
@@ -184,5 +190,5 @@ impl<'a> Merger<'_, 'a> {
 }
 
 fn skipped<'a>(stop: Stop) -> Merged<'a> {
-    if let Stop::Fault(_) = stop { Err(stop) } else { Ok(Change::Keep) }
+    if matches!(stop, Stop::Condition | Stop::Global) { Ok(Change::Keep) } else { Err(stop) }
 }

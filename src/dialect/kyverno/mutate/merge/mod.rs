@@ -33,7 +33,16 @@ enum Stop {
     Condition,
     /// A global anchor is not met: nothing is changed.
     Global,
+    /// The patch does not fit the object. Upstream reads every condition before it merges, so this
+    /// counts only if all are met.
+    Conflict(String),
     Fault(Fault),
+}
+
+impl Stop {
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Conflict(_))
+    }
 }
 
 impl From<Halt> for Stop {
@@ -76,6 +85,17 @@ fn directive(patch: Json<'_>) -> Result<&str, Stop> {
     }
 }
 
+/// Whether a `+()` with `value` leaves the field to a plain key of the same name. In a map that
+/// upstream makes, a null removes only itself.
+fn gives_way(value: Json<'_>, original: Json<'_>) -> bool {
+    value.is_null() && original.is_null()
+}
+
+/// Whether `patch` holds nothing but maps.
+fn is_hollow(patch: Json<'_>) -> bool {
+    matches!(patch, Json::Object(members) if members.iter().all(|(_, value)| is_hollow(*value)))
+}
+
 impl<'a> Merger<'_, 'a> {
     /// `object` with `patch` merged into what stands below the keys `within`.
     pub fn apply(
@@ -97,6 +117,7 @@ impl<'a> Merger<'_, 'a> {
                 Ok(object.with_path(self.cx.arena, parent, rest))
             }
             Ok(Change::Keep) | Err(Stop::Condition | Stop::Global) => Ok(object),
+            Err(Stop::Conflict(cause)) => Err(cause.into()),
             Err(Stop::Fault(fault)) => Err(fault),
         }
     }
@@ -117,18 +138,45 @@ impl<'a> Merger<'_, 'a> {
                 let patch = self.in_type_of(patch, target, position);
                 Ok(if patch == target { Change::Keep } else { Change::Set(patch) })
             }
-            // Upstream takes an empty map out of the patch before it merges.
-            (Json::Object([]), _) => Ok(Change::Keep),
-            _ => {
-                let (field, expected, found) =
-                    (position.field(), patch.type_name(), target.type_name());
-                Err(Stop::Fault(
-                    format!(
-                        "wrong node kind: the patch has {expected} for {field}, which is {found}"
-                    )
-                    .into(),
-                ))
-            }
+            _ => self.mismatch(patch, target, position),
+        }
+    }
+
+    /// Merges a map or a list with a value of another type.
+    fn mismatch(&self, patch: Json<'a>, target: Json<'a>, position: Position<'a>) -> Merged<'a> {
+        if matches!(patch, Json::Object(_)) {
+            self.check_conditions(patch, Json::Null, position)?;
+        }
+        // Upstream takes an empty map out of the patch before it merges.
+        if is_hollow(patch) {
+            return Ok(Change::Keep);
+        }
+        let cause = format!(
+            "wrong node kind: the patch has {} for {}, which is {}",
+            patch.type_name(),
+            position.field(),
+            target.type_name()
+        );
+        // Upstream needs the items for a list of maps already while it reads the conditions.
+        if matches!(patch.items(), [Json::Object(_), ..]) {
+            return Err(Stop::Fault(cause.into()));
+        }
+        Err(Stop::Conflict(cause))
+    }
+
+    /// Stops if a condition in the map `patch` is not met.
+    fn check_conditions(
+        &self,
+        patch: Json<'a>,
+        original: Json<'a>,
+        position: Position<'a>,
+    ) -> Result<(), Stop> {
+        if !has_anchor(patch, is_mutation_anchor) {
+            return Ok(());
+        }
+        match self.map(patch.without(self.cx.arena, DIRECTIVE), original, position) {
+            Ok(_) | Err(Stop::Conflict(_)) => Ok(()),
+            Err(stop) => Err(stop),
         }
     }
 
@@ -178,10 +226,10 @@ impl<'a> Merger<'_, 'a> {
     }
 
     fn map(&self, patch: Json<'a>, original: Json<'a>, position: Position<'a>) -> Merged<'a> {
-        let (arena, members) = (self.cx.arena, patch.members());
+        let arena = self.cx.arena;
         for (wanted, stop) in [(Anchor::Global, Stop::Global), (Anchor::Condition, Stop::Condition)]
         {
-            for (key, pattern) in members {
+            for (key, pattern) in patch.members() {
                 let (anchor, name) = Anchor::split(key);
                 if anchor == wanted
                     && !self.meets(key, *pattern, self.read(original, name, position))?
@@ -191,25 +239,44 @@ impl<'a> Merger<'_, 'a> {
             }
         }
         let strategy = directive(patch)?;
+        if strategy != "merge" {
+            // Conditions and `+()` are about what is deleted or replaced.
+            self.check_conditions(patch, original, position)?;
+        }
         if strategy == "delete" {
             return Ok(Change::Remove);
         }
         if strategy == "replace" {
             let patch = patch.without(arena, DIRECTIVE);
-            // Conditions and `+()` are about what is replaced.
-            if has_anchor(patch, is_mutation_anchor) {
-                self.map(patch, original, position)?;
-            }
             let replacement = self.map(self.settled(patch, original), Json::Null, position)?;
             let is_empty = matches!(replacement, Change::Keep);
             return Ok(if is_empty { Change::Set(Json::Object(&[])) } else { replacement });
         }
+        self.members(patch, original, position)
+    }
+
+    /// Merges each member of a map whose own conditions are met.
+    fn members(&self, patch: Json<'a>, original: Json<'a>, position: Position<'a>) -> Merged<'a> {
+        let (arena, members) = (self.cx.arena, patch.members());
         let mut changed = false;
         let mut target = MapEditor::new(arena, original, members.len());
         let overridden = self.overridden_keys(patch, original)?;
+        // Upstream would write the key twice to the map that it makes.
+        let mut conflict = (overridden.first().filter(|_| original.is_null()))
+            .map(|name| Stop::Conflict(format!("the patch has both {name} and +({name})")));
+        // Upstream goes through the keys in sorted order, so the least key that stops it decides.
+        let mut stopped: Option<(&str, Stop)> = None;
         for (key, value) in members.iter().filter(|(key, _)| *key != DIRECTIVE) {
+            if stopped.as_ref().is_some_and(|(least, _)| least < key) {
+                continue;
+            }
             let name = match Anchor::split(key) {
                 (Anchor::AddIfAbsent, name) if original.get(name).is_some() => continue,
+                (Anchor::AddIfAbsent, name)
+                    if gives_way(*value, original) && patch.get(name).is_some() =>
+                {
+                    continue;
+                }
                 (Anchor::Condition | Anchor::Global, _) if !adds_directly(*value) => continue,
                 (anchor, name) if is_mutation_anchor(anchor) => name,
                 _ if overridden.contains(key) => continue,
@@ -225,14 +292,25 @@ impl<'a> Merger<'_, 'a> {
                 value => value,
             };
             let old = target.get(name);
-            match self.merge(value, old.unwrap_or_default(), position.below(name))? {
-                Change::Set(value) => target.set(name, value),
-                Change::Remove if old.is_some() => target.remove(name),
+            match self.merge(value, old.unwrap_or_default(), position.below(name)) {
+                Ok(Change::Set(value)) => {
+                    target.set(name, value);
+                    changed = true;
+                }
+                Ok(Change::Remove) if old.is_some() => {
+                    target.remove(name);
+                    changed = true;
+                }
                 // Upstream makes the map that a null stands in, even if it then stays empty.
-                Change::Remove if original.is_null() && value.is_null() => {}
-                Change::Keep | Change::Remove => continue,
+                Ok(Change::Remove) => changed |= original.is_null() && value.is_null(),
+                Ok(Change::Keep) => {}
+                Err(halt @ Stop::Fault(Fault::Halt(_))) => return Err(halt),
+                Err(stop) if stop.is_conflict() => conflict = conflict.or(Some(stop)),
+                Err(stop) => stopped = Some((key, stop)),
             }
-            changed = true;
+        }
+        if let Some(stop) = stopped.map(|(_, stop)| stop).or(conflict) {
+            return Err(stop);
         }
         if !changed {
             return Ok(Change::Keep);
@@ -243,19 +321,17 @@ impl<'a> Merger<'_, 'a> {
     }
 
     /// The plain keys of `patch` that give way to a `+()` of the same name.
-    fn overridden_keys(&self, patch: Json<'a>, original: Json<'a>) -> Result<Vec<&'a str>, Stop> {
+    fn overridden_keys(&self, patch: Json<'a>, original: Json<'a>) -> Result<Vec<&'a str>, Halt> {
         let mut overridden = Vec::new();
-        for (key, _) in patch.members() {
+        for (key, value) in patch.members() {
             let (Anchor::AddIfAbsent, name) = Anchor::split(key) else { continue };
             self.cx.budget.charge((original.members().len() + patch.members().len()) / 4)?;
-            if original.get(name).is_some() || patch.get(name).is_none() {
-                continue;
+            if original.get(name).is_none()
+                && patch.get(name).is_some()
+                && !gives_way(*value, original)
+            {
+                overridden.push(name);
             }
-            // Upstream would write the key twice to the map that it makes.
-            if original.is_null() {
-                return Err(Stop::Fault(format!("the patch has both {name} and {key}").into()));
-            }
-            overridden.push(name);
         }
         Ok(overridden)
     }
