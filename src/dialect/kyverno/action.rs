@@ -39,9 +39,12 @@ impl FailureAction {
             }
         };
         let own: Vec<_> = overrides.items().iter().map(one).collect();
+        let enforces = read(action);
+        // No override of the policy makes a rule enforce that says `Audit` itself.
+        let inherits_overrides = own.is_empty() && enforces != Some(false);
         Self {
-            enforces: read(action).unwrap_or(inherited.enforces),
-            overrides: if own.is_empty() { inherited.overrides.clone() } else { own },
+            enforces: enforces.unwrap_or(inherited.enforces),
+            overrides: if inherits_overrides { inherited.overrides.clone() } else { own },
         }
     }
 
