@@ -5,7 +5,7 @@ use super::context::Entry;
 use super::fault::Result;
 use super::variables::{Element, Query, Scope};
 use crate::model::json::Json;
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 use crate::model::trace::{Kind, Step};
 
 const MAX_DEPTH: usize = 8;
@@ -30,7 +30,8 @@ impl Loop {
         }
         Self {
             list: Query::compile(list.required_string(), &list),
-            context: Entry::compile_all(&field.get("context")),
+            // Upstream checks only the context of the rule itself.
+            context: Entry::compile_all(&field.get("context"), Severity::Warning),
             preconditions: Conditions::compile(&field.get("preconditions")),
             element_scope: field.get("elementScope").boolean(),
             depth,

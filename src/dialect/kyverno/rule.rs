@@ -12,7 +12,7 @@ use super::validate::Validation;
 use crate::model::json::Json;
 use crate::model::program::{Context, Phase, Target};
 use crate::model::request::Operations;
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 use crate::model::text::is_same;
 
 pub struct Rule {
@@ -184,7 +184,7 @@ impl Rule {
                 excluding,
                 &[],
             )],
-            context: Entry::compile_all(&field.get("context")),
+            context: Entry::compile_all(&field.get("context"), Severity::Refused),
             properties: Properties::compile(&field.get("reportProperties")),
             preconditions: Conditions::compile(&field.get("preconditions")),
             action,

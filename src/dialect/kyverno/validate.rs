@@ -14,7 +14,7 @@ use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::outcome::Status;
 use crate::model::request::Operation;
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 use crate::model::text::shorten;
 use crate::model::trace::{Kind, Step};
 
@@ -114,12 +114,15 @@ impl Check {
         let each = |item: &Field<'_>| {
             Some((Loop::compile(item, &CHECKS, depth), Self::compile(item, depth + 1)?))
         };
+        // Upstream does not check the anchors in a `foreach`.
+        let severity = if depth == 0 { Severity::Refused } else { Severity::Warning };
+        let pattern = |field: &Field<'_>| Pattern::compile(field, severity);
         Some(match *key {
             "deny" => {
                 Self::Deny(Conditions::compile(&value.only(&["conditions"]).get("conditions")))
             }
-            "pattern" => Self::Pattern(Pattern::compile(&value)),
-            "anyPattern" => Self::AnyPattern(value.items().iter().map(Pattern::compile).collect()),
+            "pattern" => Self::Pattern(pattern(&value)),
+            "anyPattern" => Self::AnyPattern(value.items().iter().map(pattern).collect()),
             _ => Self::ForEach(value.items().iter().filter_map(each).collect()),
         })
     }

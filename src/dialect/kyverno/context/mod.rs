@@ -15,7 +15,7 @@ use crate::model::access::{Access, ObjectAccess, Usage};
 use crate::model::json::Json;
 use crate::model::lookup::Need;
 use crate::model::program::Name;
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 
 /// Each entry may read the one before it, so this also bounds the recursion.
 const MAX_ENTRIES: usize = 100;
@@ -101,14 +101,20 @@ impl Path {
 }
 
 impl Entry {
-    pub fn compile_all(field: &Field<'_>) -> Vec<Self> {
+    /// A `variable` without a value is reported with `severity`.
+    pub fn compile_all(field: &Field<'_>, severity: Severity) -> Vec<Self> {
         if field.json.items().len() > MAX_ENTRIES {
             field.fail(format!("the context is past the limit of {MAX_ENTRIES} entries"));
         }
-        field.items().iter().take(MAX_ENTRIES).filter_map(Self::compile).collect()
+        field
+            .items()
+            .iter()
+            .take(MAX_ENTRIES)
+            .filter_map(|item| Self::compile(item, severity))
+            .collect()
     }
 
-    fn compile(field: &Field<'_>) -> Option<Self> {
+    fn compile(field: &Field<'_>, severity: Severity) -> Option<Self> {
         const SOURCES: [&str; 5] =
             ["variable", "configMap", "apiCall", "globalReference", "imageRegistry"];
         let name = field.only(&[&SOURCES[..], &["name"]].concat()).get("name").required_string();
@@ -129,7 +135,10 @@ impl Entry {
                 if !spec.only(&["value", "jmesPath", "default"]).get("value").is_set()
                     && !spec.get("jmesPath").is_set()
                 {
-                    spec.refuse("a variable must define a value or a jmesPath expression");
+                    spec.report(
+                        severity,
+                        "a variable must define a value or a jmesPath expression",
+                    );
                 }
                 Source::Variable(tree("value"))
             }

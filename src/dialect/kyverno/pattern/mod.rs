@@ -18,7 +18,7 @@ use crate::model::budget::{Budget, Halt};
 use crate::model::compile_budget;
 use crate::model::json::Json;
 use crate::model::program::Context;
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 use crate::model::unread;
 
 pub enum Node {
@@ -175,8 +175,9 @@ pub enum Pattern {
 }
 
 impl Pattern {
-    pub fn compile(field: &Field<'_>) -> Self {
-        check_anchors(field);
+    /// A misplaced anchor is reported with `severity`.
+    pub fn compile(field: &Field<'_>, severity: Severity) -> Self {
+        check_anchors(field, severity);
         let tree = Tree::compile(field);
         let fixed =
             tree.constant().filter(|json| compile_budget::charge(Node::bytes(*json)).is_ok());
@@ -217,23 +218,25 @@ impl Pattern {
     }
 }
 
-fn check_anchors(field: &Field<'_>) {
+fn check_anchors(field: &Field<'_>, severity: Severity) {
     match field.json {
-        Json::Array(_) => field.items().iter().for_each(check_anchors),
+        Json::Array(_) => field.items().iter().for_each(|item| check_anchors(item, severity)),
         Json::Object(_) => {
             for (key, value) in field.members() {
                 match (Anchor::split(key).0, value.json) {
-                    (Anchor::AddIfAbsent, _) => value.refuse(format!("unsupported anchor {key}")),
+                    (Anchor::AddIfAbsent, _) => {
+                        value.report(severity, format!("unsupported anchor {key}"))
+                    }
                     (Anchor::Existence, Json::Array([])) => {
-                        value.refuse("existence anchor: should have at least one value")
+                        value.report(severity, "existence anchor: should have at least one value")
                     }
                     (Anchor::Existence, Json::Array(_)) => {}
                     (Anchor::Existence, _) => {
-                        value.refuse("existence anchor should have value of type list")
+                        value.report(severity, "existence anchor should have value of type list")
                     }
                     _ => {}
                 }
-                check_anchors(&value);
+                check_anchors(&value, severity);
             }
         }
         _ => {}
