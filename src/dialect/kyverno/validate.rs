@@ -69,9 +69,11 @@ impl Validation {
             }
             _ => Check::compile(field, 0),
         };
+        let compiles = !matches!(&check, Some(Check::Cel(cel)) if !cel.compiles);
         Some(Self {
             message: Template::read(&field.get("message")),
             allows_existing: field.get("allowExistingViolations").boolean().unwrap_or(true)
+                && compiles
                 && !CelCheck::judges_the_request(rule),
             check: check?,
         })

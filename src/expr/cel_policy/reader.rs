@@ -3,13 +3,14 @@
 //! One that does not compile is refused when the policy is applied. If the policy is loaded anyway,
 //! it is an error only where it is evaluated, as upstream has it.
 
+use std::cell::Cell;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use crate::expr::cel::{
     AUTHORIZER, Environment, Flavor, Marked, Program, RESOURCE_CHECK, Record, Type,
 };
 use crate::model::access::{ObjectAccess, Usage};
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 
 /// A variable may read the one before it, so this also bounds the recursion.
 const MAX_VARIABLES: usize = 100;
@@ -53,7 +54,8 @@ impl Expression {
     /// For an explanation. The types have been checked, so here every name is dynamic.
     pub(super) fn marked(&self, variables: &Variables) -> Option<&Marked> {
         let compile = || {
-            let Reader { environment } = Reader::new(Style::Kubernetes { has_params: true }, true);
+            let Reader { environment, .. } =
+                Reader::new(Style::Kubernetes { has_params: true }, true);
             let fixed = environment.variables.into_iter().map(|(name, _)| name);
             let own = variables.names().map(|name| format!("variables.{name}").into());
             let names = fixed.chain(own.take(self.variables));
@@ -77,8 +79,12 @@ impl Variables {
 
 pub static NO_VARIABLES: Variables = Variables(Vec::new());
 
+/// Compiles the expressions of one policy or rule.
 pub struct Reader {
     environment: Environment,
+    /// How an expression that does not compile is reported.
+    severity: Severity,
+    has_failed: Cell<bool>,
 }
 
 static REQUEST: LazyLock<Type> = LazyLock::new(|| request_type(&[]));
@@ -180,7 +186,29 @@ impl Reader {
                 mutation,
                 homogeneous: !(is_kyverno && mutation),
             },
+            // Kyverno does not compile the expressions of a rule until it runs.
+            severity: match style {
+                Style::KyvernoRule { .. } => Severity::Warning,
+                Style::Kubernetes { .. } | Style::Kyverno => Severity::Refused,
+            },
+            has_failed: Cell::new(false),
         }
+    }
+
+    /// Whether any expression that was read so far does not compile.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.get()
+    }
+
+    fn compile(
+        &self,
+        environment: &Environment,
+        field: &Field<'_>,
+        results: &[Type],
+    ) -> Expression {
+        let expression = compile(environment, field, results, self.severity);
+        self.has_failed.update(|failed| failed || expression.program.is_err());
+        expression
     }
 
     pub(super) fn is_kyverno(&self) -> bool {
@@ -201,7 +229,7 @@ impl Reader {
 
     /// The expression at `field`, whose type must be one of `results` if any are given.
     pub fn expression(&self, field: &Field<'_>, results: &[Type]) -> Expression {
-        compile(&self.environment, field, results)
+        self.compile(&self.environment, field, results)
     }
 
     /// Kyverno checks the type of a mutation only when it has the value.
@@ -218,7 +246,7 @@ impl Reader {
             .iter_mut()
             .filter(|(name, _)| name.starts_with("authorizer"))
             .for_each(|(_, declared)| *declared = None);
-        compile(&environment, field, results)
+        self.compile(&environment, field, results)
     }
 
     /// Expressions that are read after this see the variables, and each of those the ones before it.
@@ -277,7 +305,12 @@ fn note_lookups(program: &Program, field: &Field<'_>) {
     }
 }
 
-fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Expression {
+fn compile(
+    environment: &Environment,
+    field: &Field<'_>,
+    results: &[Type],
+    severity: Severity,
+) -> Expression {
     let source = field.required_string();
     let program = Program::compile(source, environment)
         .map_err(|error| format!("compilation failed: {error}"))
@@ -297,7 +330,7 @@ fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Ex
         });
     match &program {
         Err(message) if message.contains("usher does not support") => field.fail(message),
-        Err(message) if !source.is_empty() => field.refuse(message),
+        Err(message) if !source.is_empty() => field.report(severity, message),
         Err(_) => {}
         Ok(program) => note_lookups(program, field),
     }

@@ -24,6 +24,8 @@ pub struct CelCheck {
     params: Option<(ParamKind, Option<ParamRef>)>,
     /// For a validation without a message of its own.
     message: Box<str>,
+    /// Whether every expression compiles. If not, a failure says nothing about the object.
+    pub compiles: bool,
 }
 
 impl CelCheck {
@@ -56,6 +58,7 @@ impl CelCheck {
             validations: Validation::read_all(&reader, &cel.get("expressions")),
             params,
             message: rule.json.at_path(&["validate", "message"]).text().trim().into(),
+            compiles: !reader.has_failed(),
         }
     }
 

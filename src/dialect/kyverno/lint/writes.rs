@@ -4,16 +4,22 @@ use crate::dialect::kyverno::anchor::Anchor;
 use crate::expr::wildcard::has_wildcard;
 use crate::model::json::Json;
 use crate::model::kinds::TTL_LABEL;
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 
 pub fn check(rule: &Field<'_>) {
     let (mutation, generation) = (rule.get("mutate"), rule.get("generate"));
     for body in [&mutation, &generation] {
         body.visit("", &mut refuse_ttl);
     }
-    for patch in with_loops(mutation).iter().filter_map(|it| at(it, &["patchStrategicMerge"])) {
+    let blocks = with_loops(mutation);
+    let patches = blocks.iter().filter_map(|it| at(it, &["patchStrategicMerge"]));
+    for (position, patch) in patches.enumerate() {
+        // Upstream checks only the first patch, and only one of these two parts, at random.
+        let has_both = ["metadata", "spec"].iter().all(|key| patch.json.get(key).is_some());
+        let severity =
+            if position == 0 && !has_both { Severity::Refused } else { Severity::Warning };
         for path in [&["metadata"][..], &["spec", "template", "metadata"]] {
-            at(&patch, path).inspect(|metadata| refuse_other_than_strings(metadata));
+            at(&patch, path).inspect(|metadata| report_other_than_strings(metadata, severity));
         }
     }
     for pattern in with_loops(generation) {
@@ -43,13 +49,16 @@ fn refuse_ttl(key: &str, field: &Field<'_>) {
 }
 
 /// The API server would reject each object that is patched with one.
-fn refuse_other_than_strings(metadata: &Field<'_>) {
+fn report_other_than_strings(metadata: &Field<'_>, severity: Severity) {
     let maps = ["labels", "annotations"].into_iter().filter_map(|key| at(metadata, &[key]));
     for (_, value) in
         maps.filter(|map| !map.json.members().is_empty()).flat_map(|map| map.members())
     {
         if matches!(value.json, Json::Bool(_) | Json::Int(_) | Json::Float(_)) {
-            value.refuse("labels and annotations supports only string values; put it in quotes");
+            value.report(
+                severity,
+                "labels and annotations supports only string values; put it in quotes",
+            );
         }
     }
 }
