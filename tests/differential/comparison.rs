@@ -16,13 +16,15 @@ use crate::support::usher::Usher;
 use crate::upstream::{self, CONCURRENCY, Cluster, Upstream};
 
 pub const BATCH_SIZE: usize = 300;
+const CRASHED: &str = "upstream crashed on this suite or on one that ran beside it";
 
 /// The result of one case.
 pub enum Verdict {
     Same(Effect),
     Listed(&'static Listed),
     /// It is listed if this suite, which lacks only what the row covers, shows no other difference.
-    Suspected(&'static Listed, Box<Difference>, Box<Suite>),
+    /// Without a row, the suite only shows the errors that were ignored, and must have a listed difference.
+    Suspected(Option<&'static Listed>, Box<Difference>, Box<Suite>),
     Unlisted(Box<Difference>),
     /// Upstream has no verdict to compare with, for this reason.
     Skipped(String),
@@ -154,19 +156,20 @@ impl Comparer {
             for ((row, difference, suite), mut verdicts) in
                 batch.into_iter().zip(self.compare(&suites).await)
             {
-                match verdicts.remove(0) {
-                    Verdict::Same(_) | Verdict::Listed(_) => {
-                        settled.push((suite, Verdict::Listed(row)))
+                let verdict = match (verdicts.remove(0), row) {
+                    (Verdict::Listed(row), _) | (Verdict::Same(_), Some(row)) => {
+                        Verdict::Listed(row)
                     }
-                    Verdict::Suspected(next_row, _, next) => {
-                        open.push((next_row, difference, *next))
+                    (Verdict::Suspected(next_row, _, next), _) => {
+                        open.push((next_row, difference, *next));
+                        continue;
                     }
-                    Verdict::Unlisted(_) => settled.push((suite, Verdict::Unlisted(difference))),
-                    Verdict::Skipped(reason) => {
-                        let reason = format!("to confirm {}: {reason}", row.topic);
-                        settled.push((suite, Verdict::Skipped(reason)));
+                    (Verdict::Skipped(reason), _) if reason == CRASHED => {
+                        Verdict::Skipped(format!("while a difference was confirmed, {reason}"))
                     }
-                }
+                    _ => Verdict::Unlisted(difference),
+                };
+                settled.push((suite, verdict));
             }
         }
         settled
@@ -233,8 +236,7 @@ impl Comparer {
             let (own, upstream) =
                 tokio::join!(webhook.admit(&paths, &request), session.admit(&request));
             let Some(upstream) = upstream else {
-                let reason = "upstream crashed on this suite or on one that ran beside it";
-                verdicts.resize_with(suite.requests.len(), || Verdict::Skipped(reason.into()));
+                verdicts.resize_with(suite.requests.len(), || Verdict::Skipped(CRASHED.into()));
                 break;
             };
             let own = match &refusal {
@@ -247,8 +249,8 @@ impl Comparer {
                 continue;
             }
             let restore = |outcome| match outcome {
-                Outcome::Allowed(object) => {
-                    Outcome::Allowed(replaced(&object, namespace, NAMESPACE))
+                Outcome::Allowed(object, warnings) => {
+                    Outcome::Allowed(replaced(&object, namespace, NAMESPACE), warnings)
                 }
                 other => other,
             };

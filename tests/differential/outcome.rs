@@ -13,8 +13,8 @@ use crate::support::wait;
 /// The answer to one request.
 #[derive(Clone, Debug)]
 pub enum Outcome {
-    /// With the object as it would be stored.
-    Allowed(Value),
+    /// With the object as it would be stored, and the warnings.
+    Allowed(Value, String),
     /// With the message.
     Denied(String),
     /// The webhook gave no answer that the API server could use, for this reason.
@@ -31,13 +31,13 @@ impl Outcome {
     }
 
     pub fn object(&self) -> Option<&Value> {
-        if let Self::Allowed(object) = self { Some(object) } else { None }
+        if let Self::Allowed(object, _) = self { Some(object) } else { None }
     }
 
+    /// Why the request is denied, or else the warnings.
     pub fn message(&self) -> &str {
         match self {
-            Self::Allowed(_) => "",
-            Self::Denied(message) | Self::Failed(message) => message,
+            Self::Allowed(_, message) | Self::Denied(message) | Self::Failed(message) => message,
         }
     }
 
@@ -121,6 +121,7 @@ impl Webhook {
     /// Sends a request to each of `paths`, with the object that the one before has left.
     pub async fn admit(&self, paths: &[String], request: &Value) -> Outcome {
         let mut object = request["object"].clone();
+        let mut warnings = Vec::new();
         for path in paths {
             let answer = match self.call(path, &review(request, &object)).await {
                 Ok(answer) => answer,
@@ -129,6 +130,7 @@ impl Webhook {
             if !answer.allowed() {
                 return Outcome::Denied(answer.message().to_owned());
             }
+            warnings.extend(answer.warnings().into_iter().map(str::to_owned));
             let Some(patch) = answer.patch() else { continue };
             let applied = serde_json::from_value::<json_patch::Patch>(patch)
                 .map_err(|error| error.to_string())
@@ -140,6 +142,6 @@ impl Webhook {
                 return Outcome::Denied("the API server rejects an object without a name".into());
             }
         }
-        Outcome::Allowed(object)
+        Outcome::Allowed(object, warnings.join("; "))
     }
 }

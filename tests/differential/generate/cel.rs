@@ -14,7 +14,8 @@ pub fn kyverno_documents(random: &mut Random, kind: &str) -> Vec<Value> {
         let controllers = random.items(json!(["deployments", "cronjobs", "jobs"]));
         spec["autogen"] = json!({"podControllers": {"controllers": controllers}});
     }
-    let policy = kyverno_policy(spec, random.percent(70));
+    let mut policy = kyverno_policy(spec, random.percent(70));
+    vary_actions(random, &mut policy["spec"]);
     if !random.percent(10) {
         return vec![policy];
     }
@@ -24,16 +25,20 @@ pub fn kyverno_documents(random: &mut Random, kind: &str) -> Vec<Value> {
 }
 
 pub fn native_documents(random: &mut Random, kind: &str) -> Vec<Value> {
-    let mut spec = spec(random, kind);
-    if random.percent(15) {
-        spec["failurePolicy"] = "Ignore".into();
-    }
-    let mut documents = native_policy(spec);
+    let mut documents = native_policy(spec(random, kind));
+    vary_actions(random, &mut documents[1]["spec"]);
     if random.percent(10) {
         documents[1]["spec"]["matchResources"] =
             json!({"objectSelector": selection::selector(random, false)});
     }
     documents
+}
+
+/// Now and then, replaces `Deny` in a spec that has it.
+fn vary_actions(random: &mut Random, spec: &mut Value) {
+    if let Some(actions) = spec.get_mut("validationActions").filter(|_| random.percent(12)) {
+        *actions = random.item(json!([["Audit"], ["Warn"], ["Audit", "Warn"], ["Audit", "Deny"]]));
+    }
 }
 
 pub fn kyverno_markers() -> Vec<Vec<Value>> {
@@ -145,6 +150,9 @@ fn match_conditions(random: &mut Random, scope: &Scope) -> Value {
 fn spec(random: &mut Random, kind: &str) -> Value {
     let mut scope = Scope::new(Language::Cel, kind);
     let mut spec = json!({"matchConstraints": constraints(random, kind)});
+    if random.percent(15) {
+        spec["failurePolicy"] = "Ignore".into();
+    }
     if random.percent(15) {
         spec["matchConditions"] = match_conditions(random, &scope);
     }

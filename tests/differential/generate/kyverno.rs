@@ -17,6 +17,12 @@ pub fn documents(random: &mut Random, kind: &str) -> Vec<Value> {
     if count > 1 && random.percent(25) {
         policy["spec"]["applyRules"] = "One".into();
     }
+    if random.percent(15) {
+        policy["spec"]["failurePolicy"] = "Ignore".into();
+    }
+    if random.percent(12) {
+        set_failure_actions(random, &mut policy["spec"], is_cluster_wide);
+    }
     if kind == "Pod" && random.percent(15) {
         let controllers = random.pick(&[
             "none",
@@ -44,6 +50,30 @@ pub fn documents(random: &mut Random, kind: &str) -> Vec<Value> {
         exception["spec"]["conditions"] = conditions(random, &Scope::new(Language::JmesPath, kind));
     }
     vec![policy, exception]
+}
+
+/// Lets the policy, its rules or an override say `Audit`.
+fn set_failure_actions(random: &mut Random, spec: &mut Value, is_cluster_wide: bool) {
+    let action = |random: &mut Random| random.pick(&["Audit", "Enforce"]);
+    let overrides = |random: &mut Random, action: &str| {
+        let namespace = random.pick(&[NAMESPACE, "s*", "other"]);
+        json!([{"action": action, "namespaces": [namespace]}])
+    };
+    spec["validationFailureAction"] = action(random).into();
+    let rules_decide = random.percent(60);
+    if is_cluster_wide && random.percent(50) {
+        // Whether `Audit` overrides a rule's own `Enforce` depends on which of Kyverno's webhooks asks.
+        let action = if rules_decide { "Enforce" } else { action(random) };
+        spec["validationFailureActionOverrides"] = overrides(random, action);
+    }
+    let rules = spec["rules"].as_array_mut().unwrap().iter_mut().filter(|_| rules_decide);
+    for validation in rules.filter_map(|rule| rule.get_mut("validate")) {
+        validation["failureAction"] = action(random).into();
+        if is_cluster_wide && random.percent(40) {
+            let action = action(random);
+            validation["failureActionOverrides"] = overrides(random, action);
+        }
+    }
 }
 
 /// Only one rule applies, and that is the second once the exception has lifted the first.

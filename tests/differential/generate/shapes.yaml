@@ -21,7 +21,7 @@ Container:
   ports:
     '[]':
       containerPort!: [80, 443, 8080]
-      protocol: [TCP, UDP]
+      protocol!: [TCP, UDP]
   resources!:
     limits:
       cpu: [100m, '1', '2']

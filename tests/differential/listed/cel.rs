@@ -1,13 +1,12 @@
 //! The listed differences of CEL policies.
 
-use super::mutation::has_repeated_keys;
+use serde_json::Value;
+
+use super::mutation::remove_repeated_items;
 use super::policy::{as_pod_request, erase, items, replace, visit_key};
 use super::{Listed, explains, rewrites};
 
 pub const ROWS: &[Listed] = &[
-    explains("A `validate.cel` that does not compile", |it| {
-        it.usher_says("usher refuses the policy") && it.usher_says("validate.cel.expressions")
-    }),
     explains("An exception whose condition does not compile", |it| {
         it.usher_says("refuses the policy: PolicyException") && it.usher_says("matchConditions")
     }),
@@ -18,10 +17,8 @@ pub const ROWS: &[Listed] = &[
         it.operation() == "DELETE" && it.has("mutations") && it.usher_did_nothing()
     }),
     explains("An ApplyConfiguration on an object that has a merge key twice", |it| {
-        let is_ignored = it.mentions("Ignore") && it.has("applyConfiguration");
         it.upstream_says("failed to convert original object")
             && it.upstream_says("duplicate entries")
-            || is_ignored && has_repeated_keys(it.sent())
     }),
     explains("An ApplyConfiguration with an unknown field or a wrong type", |it| {
         it.upstream_says("failed to convert patch object") && it.upstream_says(": expected ")
@@ -47,6 +44,23 @@ pub const ROWS: &[Listed] = &[
         let has_several = it.all("mutations").iter().any(|list| items(list).len() > 1);
         let is_undecodable = ["cannot unmarshal", "failed to convert original object"];
         has_several && is_undecodable.iter().any(|text| it.upstream_says(text))
+    }),
+    rewrites("After a mutation", |it, suite| {
+        let Some(Value::Array(mutations)) = suite.documents[0].pointer_mut("/spec/mutations")
+        else {
+            return;
+        };
+        // Decoding drops an empty map or list.
+        let writes_empty =
+            |it: &Value| ["{}", "[]"].iter().any(|empty| it.to_string().contains(empty));
+        if it.is_of("native") && mutations.len() > 1 && writes_empty(&mutations[0]) {
+            mutations.remove(0);
+        }
+    }),
+    rewrites("An ApplyConfiguration on an object that has a merge key twice", |it, suite| {
+        if it.ignores_errors() && it.has("applyConfiguration") {
+            remove_repeated_items(&mut suite.requests[0]);
+        }
     }),
     rewrites("`validate.cel` on an update whose old object also fails", |it, suite| {
         if it.has("cel") && it.operation() == "UPDATE" && it.usher.object().is_some() {
@@ -75,6 +89,8 @@ pub const ROWS: &[Listed] = &[
     ),
     rewrites("An exception whose condition cannot be evaluated", |it, suite| {
         let is_error = it.upstream_says("failed to evaluate policy") || it.upstream_says("error:");
+        // An ignored error has no message, and under `Fail` both would deny this request.
+        let is_error = is_error || it.ignores_errors() && it.usher_says("without a name");
         if it.is_of("kyverno-cel") && is_error {
             suite.documents.truncate(1);
         }

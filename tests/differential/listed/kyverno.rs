@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::policy::{as_pod_request, erase, items, replace, visit, visit_key};
+use super::policy::{as_pod_request, items, replace, visit, visit_key};
 use super::{Listed, explains, rewrites};
 use crate::comparison::Difference;
 use crate::suite::{NAMESPACE, Suite};
@@ -14,14 +14,28 @@ pub const ROWS: &[Listed] = &[
         it.is_of("kyverno") && it.upstream_says("the call failed")
     }),
     explains("`semver_compare` of text that is no version", |it| it.usher_says("is no version")),
-    explains(
-        "An existence anchor without a list; a `variable` of a `foreach` without a value",
-        |it| {
-            let is_unchecked = it.usher_says("existence anchor")
-                || it.usher_says(".foreach[") && it.usher_says("a variable must define");
-            it.usher_says("usher refuses the policy") && is_unchecked
-        },
-    ),
+    explains("`podSecurity` on an object with a field of the wrong type", |it| {
+        it.has("podSecurity") && it.upstream_says("new resource: json: cannot unmarshal")
+    }),
+    rewrites("A whole number of the object, in any rule but the first that runs", |it, suite| {
+        // Text that is parsed has the numbers that the first rule gets.
+        if let [_, _, ..] = it.rules() {
+            let later = &mut suite.documents[0]["spec"]["rules"].as_array_mut().unwrap()[1..];
+            if !Value::from(&*later).to_string().contains("to_string(request.object.spec)") {
+                replace(later, "request.object.spec", "parse_json(to_string(request.object.spec))");
+            }
+        }
+    }),
+    rewrites("A custom kind beside a built-in one in `autogen-controllers`", |it, suite| {
+        let kind = it.sent()["kind"].clone();
+        if let Some(listed) = suite.documents[0].pointer_mut(AUTOGEN)
+            && it.sent()["apiVersion"] == "example.com/v1"
+            && it.has("mutate")
+            && listed.as_str().unwrap().split(',').any(|name| kind == name)
+        {
+            *listed = kind;
+        }
+    }),
     rewrites("`elementIndex`, or the result of `compare` or `items`, as an operand", |_, suite| {
         visit(&mut suite.documents[0], &|value| {
             let Value::String(text) = value else { return };
@@ -62,7 +76,13 @@ pub const ROWS: &[Listed] = &[
         suite.documents.iter_mut().for_each(|it| visit(it, &without_inner_braces));
     }),
     rewrites("`operations` in an exception", |_, suite| {
-        suite.documents.iter_mut().skip(1).for_each(|exception| erase(exception, "operations"));
+        for exception in &mut suite.documents[1..] {
+            visit_key(exception, "operations", &|operations| {
+                if !items(operations).is_empty() {
+                    *operations = json!(["CREATE", "UPDATE", "DELETE"]);
+                }
+            });
+        }
     }),
     rewrites(
         "`exclude` with nothing but an empty `subjects`, `roles` or `clusterRoles`",
@@ -126,7 +146,7 @@ pub const ROWS: &[Listed] = &[
     }),
     rewrites("`{{ }}` in text from a request or a call", |it, suite| {
         if it.is_of("kyverno") && it.mentions("{{") {
-            replace_value(&mut suite.requests[0], "{{ request.name }}", "request.name");
+            replace(&mut suite.requests, "{{", "((");
         }
     }),
     rewrites("`allowExistingViolations`", judge_only_the_new_object),
@@ -154,6 +174,7 @@ fn replace_value(value: &mut Value, from: &str, to: &str) {
 fn without_inner_braces(value: &mut Value) {
     let Value::String(text) = value else { return };
     if text.contains("{{") {
+        *text = text.replace("}}`", "} }`");
         *text = text.replace("`{}`", "object_from_lists(`[]`, `[]`)");
         *text = text.replace("`{\"app\": \"web\"}`", "object_from_lists(['app'], ['web'])");
     }

@@ -4,6 +4,7 @@
 //! part of the patched objects that the row covers, and the rest must be equal. One rewrites the
 //! construct that the row covers, and the difference must then be gone.
 
+mod actions;
 mod cel;
 mod kyverno;
 mod mutation;
@@ -45,7 +46,7 @@ const fn rewrites(topic: &'static str, test: fn(&Difference, &mut Suite)) -> Lis
 }
 
 fn rows() -> impl Iterator<Item = &'static Listed> {
-    [mutation::ROWS, kyverno::ROWS, cel::ROWS].into_iter().flatten()
+    [mutation::ROWS, kyverno::ROWS, cel::ROWS, actions::ROWS].into_iter().flatten()
 }
 
 /// Fails if the page lacks a row that is recognised here.
@@ -82,8 +83,13 @@ pub fn classify(difference: Difference) -> Verdict {
         rewrite(&difference, &mut suite);
         let original = &difference.suite;
         if suite.documents != original.documents || suite.requests != original.requests {
-            return Verdict::Suspected(row, Box::new(difference), Box::new(suite));
+            return Verdict::Suspected(Some(row), Box::new(difference), Box::new(suite));
         }
+    }
+    if difference.ignores_errors() {
+        let mut suite = difference.suite.clone();
+        suite.documents[0]["spec"]["failurePolicy"] = "Fail".into();
+        return Verdict::Suspected(None, Box::new(difference), Box::new(suite));
     }
     Verdict::Unlisted(Box::new(difference))
 }

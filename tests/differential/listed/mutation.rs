@@ -1,12 +1,15 @@
 //! The listed differences of Kyverno's mutations.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::policy::{
-    as_pod_request, descendants, erase, find_all, items, members, unanchored, visit, visit_key,
+    as_pod_request, descendants, erase, items, members, unanchored, visit, visit_key,
 };
 use super::{Listed, erases, explains, rewrites};
 use crate::comparison::Difference;
+use crate::suite::Suite;
 
 /// The generated lists that merge by a key, with that key.
 const KEYED_LISTS: [(&str, &str); 4] =
@@ -15,7 +18,6 @@ const KEYED_LISTS: [(&str, &str); 4] =
 pub const ROWS: &[Listed] = &[
     erases("An immutable field of a Pod or Job on an update", erase_immutable),
     erases("The items of a list that a patch names", sort_named_lists),
-    erases("Items of a list with the same merge key", erase_lists_with_repeats),
     erases(
         "A number merged over text in a field that takes both, such as `maxSurge`",
         |it, object| {
@@ -28,30 +30,6 @@ pub const ROWS: &[Listed] = &[
             }
         },
     ),
-    erases("An entry of a list with a plain name and an anchor", |it, object| {
-        erase_lists(it, object, |name, entries| {
-            let key = merge_key(name).unwrap_or("name");
-            let is_named = |entry: &Value| entry.get(key).or(entry.get("name")).is_some();
-            entries.iter().any(|entry| is_named(entry) && is_anchored(entry))
-        });
-    }),
-    erases("An entry without its merge key", |it, object| {
-        erase_lists(it, object, |name, entries| {
-            let lacks =
-                |key| entries.iter().any(|entry| entry[key].is_null() && !is_anchored(entry));
-            merge_key(name).is_some_and(lacks)
-        });
-    }),
-    erases("Several anchored entries in one list", |it, object| {
-        erase_lists(it, object, |_, entries| entries.len() > 1 && entries.iter().any(is_anchored));
-    }),
-    erases("`+()` in an entry that matches several items", |it, object| {
-        erase_lists(it, object, |name, entries| {
-            let adds = |entry| members(entry).iter().any(|(key, _)| key.starts_with("+("));
-            let has_several = find_all(it.sent(), name).iter().any(|list| items(list).len() > 1);
-            has_several && entries.iter().any(adds)
-        });
-    }),
     erases("An anchored entry in a list without merge keys", |it, object| {
         erase_lists(it, object, |name, entries| {
             let is_custom = it.sent()["apiVersion"] == "example.com/v1";
@@ -91,15 +69,42 @@ pub const ROWS: &[Listed] = &[
         it.usher_says("add operation does not apply")
             && it.upstream.object().is_some_and(has_padding)
     }),
-    rewrites("An entry of a list with a plain name and an anchor", |_, suite| {
-        visit_key(&mut suite.documents[0], "patchStrategicMerge", &|patch| {
-            visit(patch, &|value| {
-                let Value::Array(entries) = value else { return };
-                let has_key =
-                    |entry: &&mut Value| entry.get("name").or(entry.get("containerPort")).is_some();
-                entries.iter_mut().filter(has_key).for_each(remove_anchored_keys);
-            });
+    rewrites("Items of a list with the same merge key", |it, suite| {
+        if patches(it).is_empty() {
+            return;
+        }
+        change_lists(suite, &remove_repeats);
+        remove_repeated_items(&mut suite.requests[0]);
+    }),
+    rewrites("An entry without its merge key", |_, suite| {
+        change_lists(suite, &|name, entries| {
+            let Some(key) = merge_key(name) else { return };
+            entries.retain(|entry| !entry[key].is_null() || is_anchored(entry));
         });
+    }),
+    rewrites("An entry of a list with a plain name and an anchor", |_, suite| {
+        change_lists(suite, &|name, entries| {
+            let key = merge_key(name).unwrap_or("name");
+            let is_named = |entry: &&mut Value| entry.get(key).or(entry.get("name")).is_some();
+            entries.iter_mut().filter(is_named).for_each(remove_anchored_keys);
+        });
+    }),
+    rewrites("Several anchored entries in one list", |_, suite| {
+        change_lists(suite, &|_, entries| {
+            if let Some(first) = entries.iter().find(|entry| is_anchored(entry)) {
+                *entries = vec![first.clone()];
+            }
+        });
+    }),
+    rewrites("`+()` in an entry that matches several items", |it, suite| {
+        let adds = |entry| members(entry).iter().any(|(key, _)| key.starts_with("+("));
+        for (key, list) in patches(it).into_iter().flat_map(members) {
+            if items(list).iter().any(adds) {
+                visit_key(&mut suite.requests[0], unanchored(key), &|list| {
+                    list.as_array_mut().into_iter().for_each(|items| items.truncate(1));
+                });
+            }
+        }
     }),
     rewrites("An empty map in a patch", |_, suite| {
         visit_key(&mut suite.documents[0], "patchStrategicMerge", &|patch| {
@@ -146,6 +151,19 @@ fn remove_anchored_keys(entry: &mut Value) {
     });
 }
 
+/// Calls `change` with the name and the entries of each list in a strategic merge patch.
+fn change_lists(suite: &mut Suite, change: &impl Fn(&str, &mut Vec<Value>)) {
+    visit_key(&mut suite.documents[0], "patchStrategicMerge", &|patch| {
+        visit(patch, &|value| {
+            for (key, member) in value.as_object_mut().into_iter().flatten() {
+                if let Value::Array(entries) = member {
+                    change(unanchored(key), entries);
+                }
+            }
+        });
+    });
+}
+
 /// Erases each list for whose name and entries in a patch `is_covered` holds.
 fn erase_lists(
     difference: &Difference,
@@ -162,6 +180,13 @@ fn erase_lists(
 fn erase_immutable(difference: &Difference, object: &mut Value) {
     let kind = &difference.sent()["kind"];
     if difference.operation() == "UPDATE" && (kind == "Pod" || kind == "Job") {
+        // Only what usher has left as it was sent.
+        let kept = difference.usher.object().unwrap();
+        for path in difference.paths().iter().filter(|path| path.starts_with("/spec")) {
+            if kept.pointer(path) != difference.sent().pointer(path) {
+                return;
+            }
+        }
         object.as_object_mut().unwrap().shift_remove("spec");
     }
 }
@@ -179,25 +204,20 @@ fn sort_named_lists(difference: &Difference, object: &mut Value) {
     }
 }
 
-fn repeats(list: &Value, key: &str) -> bool {
-    let keys = Vec::from_iter(items(list).iter().filter_map(|item| item.get(key)));
-    keys.iter().enumerate().any(|(index, key)| keys[..index].contains(key))
+/// Leaves no merge key twice in any list of `request`.
+pub fn remove_repeated_items(request: &mut Value) {
+    for (name, _) in KEYED_LISTS {
+        visit_key(request, name, &|list| {
+            list.as_array_mut().into_iter().for_each(|items| remove_repeats(name, items));
+        });
+    }
 }
 
-pub fn has_repeated_keys(object: &Value) -> bool {
-    KEYED_LISTS.iter().any(|(name, key)| find_all(object, name).iter().any(|it| repeats(it, key)))
-}
-
-fn erase_lists_with_repeats(difference: &Difference, object: &mut Value) {
-    if patches(difference).is_empty() {
-        return;
-    }
-    for (name, key) in KEYED_LISTS {
-        let written = [difference.all(name), difference.all(&format!("+({name})"))].concat();
-        if find_all(difference.sent(), name).iter().chain(&written).any(|list| repeats(list, key)) {
-            erase(object, name);
-        }
-    }
+/// Keeps the first item with each merge key.
+fn remove_repeats(name: &str, items: &mut Vec<Value>) {
+    let Some(key) = merge_key(name) else { return };
+    let mut seen = HashSet::new();
+    items.retain(|item| item.get(key).is_none_or(|it| seen.insert(it.to_string())));
 }
 
 fn erase_empty_maps(difference: &Difference, object: &mut Value) {

@@ -96,6 +96,14 @@ impl Difference {
         self.suite.dialect.name == dialect
     }
 
+    pub fn ignores_errors(&self) -> bool {
+        self.suite.policy()["spec"]["failurePolicy"] == "Ignore"
+    }
+
+    pub fn rules(&self) -> &[Value] {
+        items(&self.suite.policy()["spec"]["rules"])
+    }
+
     pub fn operation(&self) -> &str {
         self.request()["operation"].as_str().unwrap_or("CREATE")
     }

@@ -48,7 +48,7 @@ impl ApiServer {
         for key in ["uid", "creationTimestamp", "managedFields", "generation"] {
             stored["metadata"].as_object_mut().unwrap().shift_remove(key);
         }
-        Outcome::Allowed(stored)
+        Outcome::Allowed(stored, String::new())
     }
 
     /// What the API server's defaults and validation alone make of `object`.
@@ -59,7 +59,7 @@ impl ApiServer {
         }
         moved["metadata"]["namespace"] = PLAIN_NAMESPACE.into();
         let mut outcome = self.dry_run(&moved).await;
-        if let Outcome::Allowed(stored) = &mut outcome {
+        if let Outcome::Allowed(stored, _) = &mut outcome {
             stored["metadata"]["namespace"] = object["metadata"]["namespace"].clone();
         }
         outcome

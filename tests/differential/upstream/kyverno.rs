@@ -73,6 +73,8 @@ impl Kyverno {
             &format!("--webhookServerPort={}", endpoint.address.port()),
             &format!("--exceptionNamespace={EXCEPTION_NAMESPACE}"),
             "--enablePolicyException",
+            // Without it, Kyverno does not check the rules that validate when a policy is applied.
+            "--reportsServiceAccountName=system:serviceaccount:kyverno:reports",
             "--webhookServerHost=127.0.0.1",
             "--caSecretName=ca",
             "--tlsSecretName=tls",
@@ -175,7 +177,8 @@ pub fn paths(policy: &Value) -> Vec<String> {
             let rules = policy["spec"]["rules"].as_array().cloned().unwrap_or_default();
             let phases = ["mutate", "validate"].into_iter();
             let phases = phases.filter(|phase| rules.iter().any(|rule| rule.get(phase).is_some()));
-            phases.map(|phase| format!("/{phase}/fail/finegrained/{key}")).collect()
+            let class = if policy["spec"]["failurePolicy"] == "Ignore" { "ignore" } else { "fail" };
+            phases.map(|phase| format!("/{phase}/{class}/finegrained/{key}")).collect()
         }
     }
 }

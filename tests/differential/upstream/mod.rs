@@ -174,7 +174,7 @@ impl Session<'_> {
     pub async fn prepare(&self, request: &Value) -> Result<Value, String> {
         let Self::ApiServer(api) = self else { return Ok(request.clone()) };
         match api.without_policies(&request["object"]).await {
-            Outcome::Allowed(object) => Ok(json!({"object": object})),
+            Outcome::Allowed(object, _) => Ok(json!({"object": object})),
             _ => Err("the API server refuses the object without any policy".into()),
         }
     }
@@ -190,7 +190,7 @@ impl Session<'_> {
     /// usher's outcome after the steps that upstream's includes: defaults and validation.
     pub async fn store(&self, request: &Value, outcome: Outcome) -> Outcome {
         match (self, &outcome) {
-            (Self::ApiServer(api), Outcome::Allowed(object)) if *object != request["object"] => {
+            (Self::ApiServer(api), Outcome::Allowed(object, _)) if *object != request["object"] => {
                 api.without_policies(object).await
             }
             _ => outcome,
