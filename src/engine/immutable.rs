@@ -116,12 +116,15 @@ fn pin_members<'a>(
 /// Lets through the changes to a Pod's spec that the API server accepts.
 fn with_mutable_fields<'a>(arena: &'a Arena, mut spec: Json<'a>, mutated: Json<'a>) -> Json<'a> {
     for list in ["containers", "initContainers"] {
-        // Of several with one name, the first counts.
+        // Of several with one name, the one in the same place counts, or else the first.
         let named = mutated.at(list).items().iter().rev();
         let images: HashMap<_, _> =
             named.map(|other| (other.at("name").as_str(), other.get("image"))).collect();
-        let with_image = |container: &Json<'a>| {
-            let image = images.get(&container.at("name").as_str()).copied().flatten();
+        let with_image = |(index, container): (usize, &Json<'a>)| {
+            let name = container.at("name");
+            let in_place = mutated.at(list).items().get(index).filter(|it| it.at("name") == name);
+            let by_name = || images.get(&name.as_str()).copied().flatten();
+            let image = in_place.map_or_else(by_name, |other| other.get("image"));
             image.map_or(*container, |image| set(arena, *container, "image", image))
         };
         if let Json::Array(containers) = spec.at(list) {
@@ -129,7 +132,9 @@ fn with_mutable_fields<'a>(arena: &'a Arena, mut spec: Json<'a>, mutated: Json<'
                 arena,
                 spec,
                 list,
-                Json::Array(arena.alloc_slice_fill_iter(containers.iter().map(with_image))),
+                Json::Array(
+                    arena.alloc_slice_fill_iter(containers.iter().enumerate().map(with_image)),
+                ),
             );
         }
     }
