@@ -257,6 +257,10 @@ impl Runner {
         candidate: &Candidate<'_, 'a>,
     ) -> Result<Option<Judged<'a>>> {
         let cx = candidate.cx;
+        // Upstream's webhook lets a deletion pass before it evaluates anything of a mutating rule.
+        if matches!(rule.effect, Effect::Mutate(_)) && cx.request.operation == Operation::Delete {
+            return Ok(None);
+        }
         let subject =
             self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]);
         let judge = |scope: &Scope<'_, 'a>| -> Result<Option<Judged<'a>>> {
@@ -316,7 +320,6 @@ impl Runner {
                     }
                     Ok(judged.map(eased))
                 }
-                Effect::Mutate(_) if cx.request.operation == Operation::Delete => Ok(None),
                 Effect::Mutate(mutation) if exceptions.is_empty() => {
                     let judged = mutation.evaluate(scope)?;
                     if !mutation.is_loop() {
