@@ -248,6 +248,13 @@ impl Comparer {
                 verdicts.push(Verdict::Same(own.effect(&request["object"])));
                 continue;
             }
+            if let (Some(object), Outcome::Denied(_)) = (own.object(), &upstream)
+                && *object != request["object"]
+                && self.cluster.cannot_decode(object).await
+            {
+                verdicts.push(Verdict::Same(Effect::Denied));
+                continue;
+            }
             let restore = |outcome| match outcome {
                 Outcome::Allowed(object, warnings) => {
                     Outcome::Allowed(replaced(&object, namespace, NAMESPACE), warnings)

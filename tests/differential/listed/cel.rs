@@ -2,11 +2,21 @@
 
 use serde_json::Value;
 
-use super::mutation::remove_repeated_items;
-use super::policy::{as_pod_request, erase, items, replace, visit_key};
-use super::{Listed, explains, rewrites};
+use super::mutation::{KEYED_LISTS, remove_repeated_items};
+use super::policy::{as_pod_request, erase, items, replace, visit, visit_key};
+use super::{Listed, erases, explains, rewrites};
 
 pub const ROWS: &[Listed] = &[
+    erases("An empty list in an ApplyConfiguration, where the object has none", |it, object| {
+        for (name, _) in KEYED_LISTS.iter().filter(|(name, _)| it.mentions(&format!("{name}: []")))
+        {
+            visit(object, &|value| {
+                if let Value::Object(members) = value {
+                    members.retain(|key, member| key != name || !member.is_null());
+                }
+            });
+        }
+    }),
     explains("An exception whose condition does not compile", |it| {
         it.usher_says("refuses the policy: PolicyException") && it.usher_says("matchConditions")
     }),

@@ -1,5 +1,7 @@
 //! The listed differences of Kyverno's selection, validation and variables.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Map, Value, json};
 
 use super::policy::{as_pod_request, items, replace, visit, visit_key};
@@ -174,7 +176,15 @@ fn replace_value(value: &mut Value, from: &str, to: &str) {
 fn without_inner_braces(value: &mut Value) {
     let Value::String(text) = value else { return };
     if text.contains("{{") {
-        *text = text.replace("}}`", "} }`");
+        // Every second part is a literal. Upstream sees no variable that has a map in a map.
+        let part = |(index, part): (usize, &str)| match index % 2 {
+            0 => part.to_owned(),
+            _ if part.contains("}}") => {
+                format!("parse_json(base64_decode('{}'))", BASE64.encode(part))
+            }
+            _ => format!("`{part}`"),
+        };
+        *text = text.split('`').enumerate().map(part).collect();
         *text = text.replace("`{}`", "object_from_lists(`[]`, `[]`)");
         *text = text.replace("`{\"app\": \"web\"}`", "object_from_lists(['app'], ['web'])");
     }

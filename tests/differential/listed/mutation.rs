@@ -12,7 +12,7 @@ use crate::comparison::Difference;
 use crate::suite::Suite;
 
 /// The generated lists that merge by a key, with that key.
-const KEYED_LISTS: [(&str, &str); 4] =
+pub const KEYED_LISTS: [(&str, &str); 4] =
     [("containers", "name"), ("env", "name"), ("ports", "containerPort"), ("volumes", "name")];
 
 pub const ROWS: &[Listed] = &[
@@ -23,7 +23,9 @@ pub const ROWS: &[Listed] = &[
         |it, object| {
             if it.has("maxSurge") {
                 visit(object, &|value| {
-                    if let Some(number) = value.get_mut("maxSurge").filter(|it| !it.is_string()) {
+                    if let Some(number) =
+                        value.get_mut("maxSurge").filter(|it| it.is_number() || it.is_boolean())
+                    {
                         *number = number.to_string().into();
                     }
                 });
@@ -67,7 +69,10 @@ pub const ROWS: &[Listed] = &[
         let is_padded = |list: &&Value| items(list).contains(&Value::Null);
         let has_padding = |object: &Value| descendants(object).iter().any(is_padded);
         it.usher_says("add operation does not apply")
-            && it.upstream.object().is_some_and(has_padding)
+            && it
+                .upstream
+                .object()
+                .is_some_and(|object| has_padding(object) || adds_past_the_end(it))
     }),
     rewrites("Items of a list with the same merge key", |it, suite| {
         if patches(it).is_empty() {
@@ -106,6 +111,20 @@ pub const ROWS: &[Listed] = &[
             }
         }
     }),
+    rewrites("A map under a conditional anchor", |_, suite| {
+        // What the condition writes takes the place of a plain key of the same name.
+        visit_key(&mut suite.documents[0], "patchStrategicMerge", &|patch| {
+            visit(patch, &|value| {
+                let Value::Object(members) = value else { return };
+                let written = members.clone();
+                members.retain(|key, value| {
+                    !(is_condition(key)
+                        && value.is_object()
+                        && written.contains_key(unanchored(key)))
+                });
+            });
+        });
+    }),
     rewrites("An empty map in a patch", |_, suite| {
         visit_key(&mut suite.documents[0], "patchStrategicMerge", &|patch| {
             visit(patch, &|value| {
@@ -129,6 +148,19 @@ pub const ROWS: &[Listed] = &[
 
 fn patches(difference: &Difference) -> Vec<&Value> {
     difference.all("patchStrategicMerge")
+}
+
+/// Whether the path that usher misses leads past the end of a list that was sent.
+fn adds_past_the_end(difference: &Difference) -> bool {
+    let Some((_, rest)) = difference.usher.message().split_once("doc is missing path: ") else {
+        return false;
+    };
+    let path = rest.split([']', ' ']).next().unwrap();
+    path.match_indices('/').any(|(end, _)| {
+        let step = path[end + 1..].split('/').next().unwrap();
+        let list = difference.sent().pointer(&path[..end]).map_or(&[][..], items);
+        step.parse().is_ok_and(|index: usize| index > list.len())
+    })
 }
 
 fn merge_key(list: &str) -> Option<&'static str> {

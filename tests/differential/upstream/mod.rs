@@ -154,6 +154,11 @@ impl Cluster {
         }
     }
 
+    /// Whether the API server would refuse a patched object because it does not fit its kind.
+    pub async fn cannot_decode(&self, object: &Value) -> bool {
+        self.api.without_policies(object).await.message().contains("cannot be handled as a")
+    }
+
     pub fn session(&self, suite: &Suite) -> Session<'_> {
         match self.kyverno_for(suite) {
             Some(kyverno) => Session::Kyverno(kyverno, kyverno::paths(suite.policy())),
