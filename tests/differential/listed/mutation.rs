@@ -74,6 +74,13 @@ pub const ROWS: &[Listed] = &[
                 .object()
                 .is_some_and(|object| has_padding(object) || adds_past_the_end(it))
     }),
+    rewrites("An immutable field of a Pod or Job on an update", |it, suite| {
+        // usher has changed what an update may change in the same place, such as an image.
+        if has_immutable_spec(it) && it.paths().iter().any(|path| path.starts_with("/spec")) {
+            erase(&mut suite.requests[0], "oldObject");
+            suite.requests[0]["operation"] = "CREATE".into();
+        }
+    }),
     rewrites("Items of a list with the same merge key", |it, suite| {
         if patches(it).is_empty() {
             return;
@@ -156,9 +163,9 @@ fn adds_past_the_end(difference: &Difference) -> bool {
         return false;
     };
     let path = rest.split([']', ' ']).next().unwrap();
-    path.match_indices('/').any(|(end, _)| {
-        let step = path[end + 1..].split('/').next().unwrap();
-        let list = difference.sent().pointer(&path[..end]).map_or(&[][..], items);
+    let steps = Vec::from_iter(path.split('/'));
+    steps.iter().enumerate().any(|(depth, step)| {
+        let list = difference.sent().pointer(&steps[..depth].join("/")).map_or(&[][..], items);
         step.parse().is_ok_and(|index: usize| index > list.len())
     })
 }
@@ -209,9 +216,13 @@ fn erase_lists(
     }
 }
 
-fn erase_immutable(difference: &Difference, object: &mut Value) {
+fn has_immutable_spec(difference: &Difference) -> bool {
     let kind = &difference.sent()["kind"];
-    if difference.operation() == "UPDATE" && (kind == "Pod" || kind == "Job") {
+    difference.operation() == "UPDATE" && (kind == "Pod" || kind == "Job")
+}
+
+fn erase_immutable(difference: &Difference, object: &mut Value) {
+    if has_immutable_spec(difference) {
         // Only what usher has left as it was sent.
         let kept = difference.usher.object().unwrap();
         for path in difference.paths().iter().filter(|path| path.starts_with("/spec")) {
