@@ -248,13 +248,12 @@ impl Comparer {
                 verdicts.push(Verdict::Same(own.effect(&request["object"])));
                 continue;
             }
-            if let (Some(object), Outcome::Denied(_)) = (own.object(), &upstream)
-                && *object != request["object"]
-                && self.cluster.cannot_decode(object).await
-            {
-                verdicts.push(Verdict::Same(Effect::Denied));
-                continue;
-            }
+            let is_refused_later = match (own.object(), &upstream) {
+                (Some(object), Outcome::Denied(_)) if *object != request["object"] => {
+                    self.cluster.cannot_decode(object).await
+                }
+                _ => false,
+            };
             let restore = |outcome| match outcome {
                 Outcome::Allowed(object, warnings) => {
                     Outcome::Allowed(replaced(&object, namespace, NAMESPACE), warnings)
@@ -267,7 +266,11 @@ impl Comparer {
                 usher: restore(own),
                 upstream: restore(upstream),
             };
-            verdicts.push(listed::classify(difference));
+            verdicts.push(match listed::classify(difference) {
+                listed @ Verdict::Listed(_) => listed,
+                _ if is_refused_later => Verdict::Same(Effect::Denied),
+                other => other,
+            });
         }
         verdicts
     }

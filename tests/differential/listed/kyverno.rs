@@ -25,6 +25,12 @@ pub const ROWS: &[Listed] = &[
             let later = &mut suite.documents[0]["spec"]["rules"].as_array_mut().unwrap()[1..];
             if !Value::from(&*later).to_string().contains("to_string(request.object.spec)") {
                 replace(later, "request.object.spec", "parse_json(to_string(request.object.spec))");
+                // An escaped variable is only text.
+                replace(
+                    later,
+                    "\\{{ parse_json(to_string(request.object.spec))",
+                    "\\{{ request.object.spec",
+                );
             }
         }
     }),
