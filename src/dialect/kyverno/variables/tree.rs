@@ -3,7 +3,6 @@
 use std::fmt;
 
 use super::{Query, Scope, Template, reference, yaml};
-use crate::dialect::kyverno::anchor::Anchor;
 use crate::dialect::kyverno::fault::Result;
 use crate::model::json::{Arena, Json, OwnedJson};
 use crate::model::spec::Field;
@@ -202,12 +201,13 @@ impl Compiler<'_> {
         Ok(template)
     }
 
-    /// The field of the object that stands where this value stands in its pattern.
+    /// The field of the object that stands where this value stands in its pattern. Upstream takes an
+    /// anchor for a part of its key.
     fn own_path(&self) -> String {
         let step = |step: &String| match step.parse::<usize>() {
             Ok(index) => format!("[{index}]"),
             // A generated rule finds the Pod template by these two, unquoted.
-            Err(_) => match Anchor::split(step).1 {
+            Err(_) => match step.as_str() {
                 key @ ("spec" | "metadata") => format!(".{key}"),
                 key => format!(".{}", Json::String(key)),
             },
