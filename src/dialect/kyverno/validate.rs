@@ -14,7 +14,7 @@ use crate::model::budget::Halt;
 use crate::model::json::Json;
 use crate::model::outcome::Status;
 use crate::model::request::Operation;
-use crate::model::spec::Field;
+use crate::model::spec::{Field, Severity};
 use crate::model::text::shorten;
 use crate::model::trace::{Kind, Step};
 
@@ -69,9 +69,11 @@ impl Validation {
             }
             _ => Check::compile(field, 0),
         };
+        let compiles = !matches!(&check, Some(Check::Cel(cel)) if !cel.compiles);
         Some(Self {
             message: Template::read(&field.get("message")),
             allows_existing: field.get("allowExistingViolations").boolean().unwrap_or(true)
+                && compiles
                 && !CelCheck::judges_the_request(rule),
             check: check?,
         })
@@ -135,12 +137,15 @@ impl Check {
         let each = |item: &Field<'_>| {
             Some((Loop::compile(item, &CHECKS, depth), Self::compile(item, depth + 1)?))
         };
+        // Upstream does not check the anchors in a `foreach`.
+        let severity = if depth == 0 { Severity::Refused } else { Severity::Warning };
+        let pattern = |field: &Field<'_>| Pattern::compile(field, severity);
         Some(match *key {
             "deny" => {
                 Self::Deny(Conditions::compile(&value.only(&["conditions"]).get("conditions")))
             }
-            "pattern" => Self::Pattern(Pattern::compile(&value)),
-            "anyPattern" => Self::AnyPattern(value.items().iter().map(Pattern::compile).collect()),
+            "pattern" => Self::Pattern(pattern(&value)),
+            "anyPattern" => Self::AnyPattern(value.items().iter().map(pattern).collect()),
             _ => Self::ForEach(value.items().iter().filter_map(each).collect()),
         })
     }
