@@ -35,7 +35,10 @@ pub fn protect<'a>(arena: &'a Arena, request: &Request<'a>, mutated: Json<'a>) -
             let annotations =
                 pin_members(arena, [before, annotations, old.at_path(&path)], is_fixed);
             let object = put(mutated, &["spec"], spec);
-            if before.is_null() && matches!(annotations, Json::Object([])) {
+            if before.is_null()
+                && annotations.members().is_empty()
+                && annotations != mutated.at_path(&path)
+            {
                 let metadata = object.at("metadata").without(arena, "annotations");
                 return put(object, &["metadata"], metadata);
             }

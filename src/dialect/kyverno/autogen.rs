@@ -111,9 +111,17 @@ pub fn variants(original: &Variant, controllers: &[Controller]) -> Vec<Variant> 
             selection
         };
         let mut matching = retarget(&original.matching);
-        // A filter for another kind is the original rule's business.
-        let needs_all = matching.needs_all;
-        matching.filters.retain(|filter| needs_all || filter.kinds == kinds);
+        // A filter that names one of the controllers itself selects it for this rule too. One for any
+        // other kind is for the original rule alone.
+        if !matching.needs_all {
+            let is_controller = |named: &KindSelector| {
+                named.subresource.is_empty() && kinds.iter().any(|it| it.kind == named.kind)
+            };
+            for filter in matching.filters.iter_mut().filter(|filter| filter.kinds != kinds) {
+                filter.kinds.retain(is_controller);
+            }
+            matching.filters.retain(|filter| !filter.kinds.is_empty());
+        }
         let prefix = if first.template == USUAL_TEMPLATE { "autogen" } else { "autogen-cronjob" };
         let mut name = format!("{prefix}-{}", original.name);
         name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));

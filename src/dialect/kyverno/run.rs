@@ -141,79 +141,77 @@ impl Runner {
         let (mut cx, is_pod) = (*cx, cx.request.kind.name == "Pod");
         // Under `applyRules: One`, whether a rule that audits and one that enforces have applied.
         let (mut audited, mut enforced) = (false, false);
-        for rule in self.policy.rules_of(self.phase) {
-            for variant in &rule.variants {
-                // The commonest request of all need not try the rules for controllers.
-                if !variant.template.is_empty() && is_pod {
-                    break;
-                }
-                let object = if cx.object.is_null() { cx.request.old_object } else { cx.object };
-                let candidate = Candidate {
-                    cx: &cx,
-                    object,
-                    operation: cx.request.operation,
-                    user: User::OfRequest,
-                };
-                if cx.focus.and_then(|focus| focus.rule).is_some_and(|only| *only != *variant.name)
-                {
-                    continue;
-                }
-                cx.trace.begin(&self.id, &variant.name);
-                let mark = cx.trace.mark();
-                // A deletion is a trigger only for a rule that names it.
-                if self.phase == Phase::Background
-                    && !variant.matching.triggers().iter().any(|it| it.admits(cx.request))
-                {
-                    continue;
-                }
-                let selected = variant.selects(&candidate).caught()?;
-                if selected == Ok(false) {
-                    // Nobody asks why a rule that was generated for other kinds did not match.
-                    if cx.trace.is_on()
-                        && !variant.template.is_empty()
-                        && variant.matching.kinds().all(|it| *it.kind != *cx.request.kind.name)
-                    {
-                        cx.trace.retract(mark);
-                    }
-                    continue;
-                }
-                let enforces = rule.action.enforces_for(&cx).caught()?;
-                let denies = *enforces.as_ref().unwrap_or(&rule.action.may_enforce());
-                let applied = if denies && self.phase != Phase::Background {
-                    &mut enforced
-                } else {
-                    &mut audited
-                };
-                if *applied && self.policy.stops_at_first {
-                    let text = "applyRules is One, and an earlier rule has applied";
-                    cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
-                    continue;
-                }
-                let started = (self.stage.under(&cx) != Stage::Trigger)
-                    .then(|| self.id.profile.statistics.start(self.phase))
-                    .flatten();
-                let result = selected
-                    .map_err(Into::into)
-                    .and_then(|_| self.judge(rule, variant, &candidate));
-                let Some(mut judged) = Judged::or_error(&cx, result)? else { continue };
-                self.id.profile.statistics.stop(started, self.phase, &variant.name);
-                // A lookup may work later, and a mistake then shows in the record of the work.
-                if judged.status == Status::Error
-                    && self.stage.under(&cx) == Stage::Trigger
-                    && !matches!(rule.effect, Effect::Broken(_))
-                {
-                    judged = Judged::deferred();
-                }
-                if let (Err(cause), Status::Fail) = (enforces, judged.status) {
-                    judged = Judged::new(
-                        Status::Error,
-                        cx.format(format_args!("{cause}: {}", judged.message))?,
-                    );
-                }
-                *applied |= matches!(judged.status, Status::Pass | Status::Fail);
-                outcomes.push(self.outcome(&cx, variant, judged, denies)?);
-                cx.object = judged.mutated.unwrap_or(cx.object);
+        let rules = || self.policy.rules_of(self.phase);
+        let written = rules().filter_map(|rule| Some((rule, rule.variants.first()?)));
+        // The commonest request of all need not try the rules for controllers.
+        let generated = (!is_pod).then(rules).into_iter().flatten();
+        let generated =
+            generated.flat_map(|rule| rule.variants.iter().skip(1).map(move |it| (rule, it)));
+        for (rule, variant) in written.chain(generated) {
+            let object = if cx.object.is_null() { cx.request.old_object } else { cx.object };
+            let candidate = Candidate {
+                cx: &cx,
+                object,
+                operation: cx.request.operation,
+                user: User::OfRequest,
+            };
+            if cx.focus.and_then(|focus| focus.rule).is_some_and(|only| *only != *variant.name) {
+                continue;
             }
+            cx.trace.begin(&self.id, &variant.name);
+            let mark = cx.trace.mark();
+            // A deletion is a trigger only for a rule that names it.
+            if self.phase == Phase::Background
+                && !variant.matching.triggers().iter().any(|it| it.admits(cx.request))
+            {
+                continue;
+            }
+            let selected = variant.selects(&candidate).caught()?;
+            if selected == Ok(false) {
+                // Nobody asks why a rule that was generated for other kinds did not match.
+                if cx.trace.is_on()
+                    && !variant.template.is_empty()
+                    && variant.matching.kinds().all(|it| *it.kind != *cx.request.kind.name)
+                {
+                    cx.trace.retract(mark);
+                }
+                continue;
+            }
+            let enforces = rule.action.enforces_for(&cx).caught()?;
+            let denies = *enforces.as_ref().unwrap_or(&rule.action.may_enforce());
+            let applied = if denies && self.phase != Phase::Background {
+                &mut enforced
+            } else {
+                &mut audited
+            };
+            if *applied && self.policy.stops_at_first {
+                let text = "applyRules is One, and an earlier rule has applied";
+                cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
+                continue;
+            }
+            let started = (self.stage.under(&cx) != Stage::Trigger)
+                .then(|| self.id.profile.statistics.start(self.phase))
+                .flatten();
+            let result =
+                selected.map_err(Into::into).and_then(|_| self.judge(rule, variant, &candidate));
+            let Some(mut judged) = Judged::or_error(&cx, result)? else { continue };
+            self.id.profile.statistics.stop(started, self.phase, &variant.name);
+            // A lookup may work later, and a mistake then shows in the record of the work.
+            if judged.status == Status::Error
+                && self.stage.under(&cx) == Stage::Trigger
+                && !matches!(rule.effect, Effect::Broken(_))
+            {
+                judged = Judged::deferred();
+            }
+            if let (Err(cause), Status::Fail) = (enforces, judged.status) {
+                judged = Judged::new(
+                    Status::Error,
+                    cx.format(format_args!("{cause}: {}", judged.message))?,
+                );
+            }
+            *applied |= matches!(judged.status, Status::Pass | Status::Fail);
+            outcomes.push(self.outcome(&cx, variant, judged, denies)?);
+            cx.object = judged.mutated.unwrap_or(cx.object);
         }
         Ok(())
     }

@@ -62,7 +62,7 @@ pub const ROWS: &[Listed] = &[
         suite.documents.iter_mut().for_each(|document| visit_maps(document, &quote_nested_numbers));
     }),
     rewrites("`base64_decode` of bytes that are no UTF-8, as an operand", |_, suite| {
-        for before in ["(", ", "] {
+        for before in ["(", ", ", "["] {
             let [from, to] = ["base64_decode(", "to_lower("].map(|name| format!("{before}{name}"));
             replace(&mut suite.documents, &from, &to);
         }

@@ -33,10 +33,20 @@ pub const ROWS: &[Listed] = &[
         },
     ),
     erases("An anchored entry in a list without merge keys", |it, object| {
-        erase_lists(it, object, |name, entries| {
-            let is_custom = it.sent()["apiVersion"] == "example.com/v1";
-            (is_custom || merge_key(name).is_none()) && entries.iter().any(is_anchored)
-        });
+        erase_lists(it, object, |name, entries| is_anchored_without_keys(it, name, entries));
+    }),
+    // Upstream replaces the items, and so never meets a field of another type in them.
+    explains("An anchored entry in a list without merge keys", |it| {
+        let conflicts = |entry: &Value| {
+            let mut keys = members(entry).into_iter().map(|(key, _)| unanchored(key));
+            keys.any(|key| it.usher_says(&format!(" for {key}, which is ")))
+        };
+        let mut lists = patches(it).into_iter().flat_map(members);
+        it.usher_says("wrong node kind")
+            && lists.any(|(key, list)| {
+                is_anchored_without_keys(it, unanchored(key), items(list))
+                    && items(list).iter().any(conflicts)
+            })
     }),
     erases("A map under a conditional anchor", |it, object| {
         for (key, value) in patches(it).into_iter().flat_map(members) {
@@ -180,6 +190,11 @@ fn is_condition(key: &str) -> bool {
 
 fn is_anchored(entry: &Value) -> bool {
     members(entry).iter().any(|(key, _)| key.ends_with(')'))
+}
+
+fn is_anchored_without_keys(difference: &Difference, list: &str, entries: &[Value]) -> bool {
+    let is_custom = difference.sent()["apiVersion"] == "example.com/v1";
+    (is_custom || merge_key(list).is_none()) && entries.iter().any(is_anchored)
 }
 
 fn remove_anchored_keys(entry: &mut Value) {
