@@ -366,7 +366,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: usher
-          image: "kubeusher/usher:0.1.0"
+          image: "registry.invalid/usher:0.1.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve

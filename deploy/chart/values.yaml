@@ -6,7 +6,9 @@ name: ""
 namespace: ""
 
 image:
-  repository: kubeusher/usher
+  # Whoever controls this image gets usher's rights. A released chart has the repository that it was
+  # published with. In the sources it is under `.invalid`, which nobody can register.
+  repository: registry.invalid/usher
   # Empty is the chart's appVersion. A digest wins over the tag.
   tag: ""
   digest: ""
