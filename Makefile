@@ -1,5 +1,6 @@
 CARGO ?= cargo
-CORPUS ?= ../shared/corpus
+# The complete corpus if it is beside the repository, else the public part that `make corpus` fetches.
+CORPUS ?= $(or $(wildcard ../shared/corpus),corpus)
 # The tests against a control plane mostly wait, so more run at once than a small machine has cores.
 TEST_THREADS ?= 4
 WORKLOADS ?=
@@ -11,13 +12,14 @@ ADMIN_LISTEN ?= 127.0.0.1:8080
 RELEASE ?= 87da622
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+IMAGE_ARCHIVE ?= $(TARGET_DIR)/usher-image.tar
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-upgrade lint conformance conformance-cluster differential bench fuzz certs dev manifests image
+.PHONY: help build run test test-upgrade e2e lint deny corpus conformance conformance-cluster differential bench fuzz certs dev manifests image
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build:
 	$(CARGO) build
@@ -29,7 +31,7 @@ run: build ## Serve examples/policies on loopback, with no cluster
 	@$(USHER) serve --policies examples/policies --listen $(LISTEN) --admin-listen $(ADMIN_LISTEN)
 
 test: ## Run the tests, some against a throwaway etcd and kube-apiserver
-	$(CARGO) test --lib
+	$(CARGO) test --lib -- --skip conformance::
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
 		$(CARGO) test --test it -- --test-threads $(TEST_THREADS) --skip conformance:: --skip upgrade:: $$([ -n "$$assets" ] || echo --skip cluster::) \
 		$$(command -v chromedriver >/dev/null || { echo "skipping all that needs a browser: install Chromium and chromedriver" >&2; echo --skip browser::; })
@@ -43,12 +45,22 @@ test-upgrade: $(RELEASED)/usher ## Roll from the commit RELEASE to this build an
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" RELEASED="$(RELEASED)" \
 		$(CARGO) test --test it upgrade::
 
-lint: ## Check formatting, clippy, the shell and Python scripts, and the script of the HTML report
+e2e: $(RELEASED)/usher ## Run the release's image and chart on a throwaway cluster with a real kubelet
+	@CARGO="$(CARGO)" RELEASED="$(RELEASED)" scripts/e2e.sh
+
+lint: ## Check formatting, clippy, the scripts, the workflows, and the script of the HTML report
 	$(CARGO) fmt --check
 	$(CARGO) clippy --all-targets -- -D warnings
 	shellcheck .ci/run scripts/*.sh
+	prefix=$$(scripts/conda-prefix.sh actionlint=1.7) && "$$prefix/bin/actionlint" .github/workflows/*.yml
 	scripts/lint-page.sh
 	scripts/lint-python.sh
+
+deny: ## Check the licences and sources of the dependencies, and that none is there twice
+	@prefix=$$(scripts/conda-prefix.sh cargo-deny=0.19) && "$$prefix/bin/cargo-deny" --locked check bans licenses sources
+
+corpus: ## Fetch the public sources of the conformance corpus into corpus/
+	@scripts/corpus.sh tests/corpus corpus
 
 conformance: ## Run the cases in CORPUS and print a table
 	@CORPUS="$(CORPUS)" CARGO="$(CARGO)" scripts/conformance.sh
@@ -72,8 +84,9 @@ manifests: ## Render deploy/install.yaml from the chart
 	@assets=$$(scripts/control-plane.sh) && \
 		PATH="$$assets:$$PATH" helm template usher deploy/chart --namespace default >deploy/install.yaml
 
-image: ## Build the container image as IMAGE
-	docker build --tag "$(IMAGE)" .
+image: ## Build the release's image as IMAGE into IMAGE_ARCHIVE, with no container engine
+	@binary=$${USHER_BINARY:-$$(CARGO="$(CARGO)" scripts/release-binary.sh)} && \
+		scripts/image.sh "$$binary" "$(IMAGE)" "$(IMAGE_ARCHIVE)"
 
 dev: ## Start a throwaway etcd and kube-apiserver with usher registered
 	$(CARGO) build --bin usher --example dev
