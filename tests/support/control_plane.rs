@@ -36,7 +36,13 @@ pub enum Profile {
     Audited,
     /// As `Bare`, and it serves that kind, which is off by default.
     LeaseCandidates,
+    /// For Pods on a node without kube-proxy. It listens on port 443 of every address, so it needs
+    /// a network namespace of its own, in which [`KUBERNETES_SERVICE`] is a local address.
+    Node,
 }
+
+/// The cluster address of the Service `kubernetes`, with [`Profile::Node`].
+pub const KUBERNETES_SERVICE: &str = "10.96.0.1";
 
 /// Whole bodies, except in two namespaces that are named after their level.
 const AUDIT_POLICY: &str = "
@@ -75,7 +81,7 @@ impl ControlPlane {
             return None;
         };
         let dir = TempDir::with_prefix("usher-cluster-").unwrap();
-        let pki = Pki::generate();
+        let pki = Pki::generate_for(KUBERNETES_SERVICE);
         pki.write(dir.path());
         fs::write(dir.path().join("ca.key"), &pki.ca_key).unwrap();
         let signing_key = rcgen::KeyPair::generate().unwrap();
@@ -88,12 +94,14 @@ impl ControlPlane {
             .unwrap();
 
         let etcd_address = free_address();
+        let address =
+            if profile == Profile::Node { ([127, 0, 0, 1], 443).into() } else { free_address() };
         let mut plane = Self {
             kubectl: Kubectl {
                 binary: assets.join("kubectl"),
                 kubeconfig: dir.path().join("admin.kubeconfig"),
             },
-            endpoint: Endpoint::new(free_address(), &pki.ca),
+            endpoint: Endpoint::new(address, &pki.ca),
             profile,
             api_server: None,
             etcd: spawn_etcd(&assets, dir.path(), etcd_address),
@@ -179,6 +187,12 @@ impl ControlPlane {
                 "--disable-admission-plugins=ServiceAccount",
                 "--runtime-config=coordination.k8s.io/v1beta1=true",
             ],
+            Profile::Node => &[
+                "--bind-address=0.0.0.0",
+                "--service-cluster-ip-range=10.96.0.0/24",
+                // Calls a webhook's ready Pods in place of its cluster address.
+                "--enable-aggregator-routing=true",
+            ],
             Profile::Audited => &[
                 "--disable-admission-plugins=ServiceAccount",
                 "--audit-policy-file=audit-policy.yaml",
@@ -209,7 +223,7 @@ impl ControlPlane {
             "--secure-port=0",
             &format!("--controllers={names}"),
         ]);
-        if self.profile == Profile::Kubeadm {
+        if matches!(self.profile, Profile::Kubeadm | Profile::Node) {
             command.args([
                 "--use-service-account-credentials",
                 "--root-ca-file=ca.crt",
@@ -218,6 +232,13 @@ impl ControlPlane {
             ]);
         }
         Process::spawn("kube-controller-manager", &mut command)
+    }
+
+    /// A command for another program of the control plane's folder, as the administrator.
+    pub fn component(&self, program: &str) -> Command {
+        let mut command = Command::new(self.assets.join(program));
+        command.arg("--kubeconfig").arg(&self.kubectl.kubeconfig).env("NO_PROXY", "*");
+        command
     }
 
     /// Puts an object into etcd, as if an API server of another version had stored it there.

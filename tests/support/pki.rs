@@ -26,13 +26,18 @@ pub struct Pki {
 impl Pki {
     /// Each call makes a new CA, so a handshake tells which pair a server holds.
     pub fn generate() -> Self {
+        Self::generate_for(SERVICE_NAME)
+    }
+
+    /// The same for another Service, given by its name or its address.
+    pub fn generate_for(service: &str) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "usher test CA");
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
 
         let key = KeyPair::generate().unwrap();
-        let names = ["localhost", "127.0.0.1", SERVICE_NAME].map(String::from);
+        let names = ["localhost", "127.0.0.1", service].map(String::from);
         let cert = CertificateParams::new(names).unwrap().signed_by(&key, &ca).unwrap();
         Self {
             ca: ca.pem(),

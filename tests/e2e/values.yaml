@@ -1,0 +1,2 @@
+generate:
+  write: [{apiGroups: [""], resources: [configmaps]}]
