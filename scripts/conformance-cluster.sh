@@ -4,7 +4,12 @@
 set -eu
 cd "$(dirname "$0")/.."
 
+# With CI=true a skip would pass for a success.
 skip() {
+    if [ "${CI:-}" = true ]; then
+        echo "cannot run the Chainsaw tests: $1" >&2
+        exit 1
+    fi
     echo "skipping the Chainsaw tests: $1"
     exit
 }
@@ -15,8 +20,8 @@ isolated() {
     unshare --net ${as_root:+"$as_root"} sh -c 'ip link set lo up && exec "$@"' sh "$@"
 }
 
-suites="${CORPUS:-../shared/corpus}/kyverno-cluster"
-[ -d "$suites" ] || skip "$suites is no folder; set CORPUS"
+suites="${CORPUS:-corpus}/kyverno-cluster"
+[ -d "$suites" ] || skip "$suites is no folder; run 'make corpus' or set CORPUS"
 isolated true || skip "cannot make a network namespace with unshare and ip"
 
 KUBEBUILDER_ASSETS=$(scripts/control-plane.sh)

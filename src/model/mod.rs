@@ -5,6 +5,8 @@ pub mod access;
 pub mod background;
 pub mod budget;
 pub mod compile_budget;
+#[cfg(test)]
+pub mod corpus;
 pub mod dialect;
 pub mod discovery;
 pub mod json;

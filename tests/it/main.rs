@@ -22,6 +22,7 @@ mod layers;
 mod regressions;
 mod replay;
 mod reviews;
+mod scripts;
 mod secrets;
 mod server;
 #[path = "../support/mod.rs"]

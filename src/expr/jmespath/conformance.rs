@@ -1,10 +1,10 @@
 //! Runs JMESPath's compliance suite, with a rule for each way in which Kyverno departs from it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use super::tests::with_env;
 use super::{Error, Expression};
+use crate::model::corpus;
 use crate::model::json::{self, Json};
 
 /// Why Kyverno's answer to a case is not the standard's.
@@ -29,11 +29,8 @@ fn departure(
 
 #[test]
 fn jmespath() {
-    let corpus = std::env::var_os("CORPUS").map_or("../shared/corpus".into(), PathBuf::from);
-    let Ok(files) = std::fs::read_dir(corpus.join("jmespath")) else {
-        println!("conformance: jmespath is skipped: {} has no such corpus", corpus.display());
-        return;
-    };
+    let Some(folder) = corpus::find("jmespath") else { return };
+    let files = folder.read_dir().unwrap();
     let (mut passed, mut failed, mut skips) = (0, 0, BTreeMap::<_, usize>::new());
     for path in files.map(|file| file.unwrap().path()) {
         let content = std::fs::read_to_string(&path).unwrap();
@@ -72,4 +69,5 @@ fn jmespath() {
     let skipped: usize = skips.values().sum();
     println!("conformance: jmespath {passed} passed, {failed} failed, {skipped} skipped");
     assert_eq!(failed, 0);
+    assert!(passed > 900, "only {passed} cases passed");
 }

@@ -1,10 +1,9 @@
 //! Runs the fixtures of Kubernetes' own admission: `<level>/<version>/<pass or fail>/<case>.yaml`.
 
-use std::path::PathBuf;
-
 use super::checks::CHECKS;
 use super::tests::compile;
 use crate::model::budget::Budget;
+use crate::model::corpus;
 use crate::model::json::testing::yaml;
 use crate::model::json::{Arena, Json};
 
@@ -21,12 +20,7 @@ fn defaulted<'a>(arena: &'a Arena, pod: Json<'a>) -> Json<'a> {
 
 #[test]
 fn pod_security() {
-    let corpus = std::env::var_os("CORPUS").map_or("../shared/corpus".into(), PathBuf::from);
-    let root = corpus.join("pod-security");
-    if !root.is_dir() {
-        println!("conformance: pod-security is skipped: {} has no such corpus", corpus.display());
-        return;
-    }
+    let Some(root) = corpus::find("pod-security") else { return };
     let (mut passed, mut failed) = (0, 0);
     let mut unexercised: Vec<_> = CHECKS.iter().collect();
     for entry in walkdir::WalkDir::new(&root).min_depth(4).sort_by_file_name() {

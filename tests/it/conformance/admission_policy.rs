@@ -2,13 +2,19 @@
 
 use serde_json::{Value, json};
 
-use super::{Tally, corpus, entries, read};
+use super::{Tally, corpus, entries, is_fetched, read};
 use crate::support::client::Protocol;
 use crate::support::usher::Usher;
 
+const CASES: usize = 494;
+
 #[tokio::test]
 async fn admission_policy() {
-    let Some(folder) = corpus("admission-policy") else { return };
+    if is_fetched() {
+        let skipped = [("the recorded reviews have no public source".to_owned(), CASES)].into();
+        return Tally { skipped, ..Tally::default() }.finish("admission-policy", 0);
+    }
+    let Some(folder) = corpus::find("admission-policy") else { return };
     let (definition, mut tally) = (read(&folder.join("params-crd.yaml")), Tally::default());
     for control in entries(&folder).into_iter().filter(|path| path.is_dir()) {
         let policies = format!("{definition}\n---\n{}", read(&control.join("policies.yaml")));
@@ -30,5 +36,5 @@ async fn admission_policy() {
             });
         }
     }
-    tally.finish("admission-policy", 494);
+    tally.finish("admission-policy", CASES);
 }

@@ -44,7 +44,7 @@ fn breakages(value: &Value, pointer: &str, path: &str, found: &mut Vec<Breakage>
 
 #[tokio::test]
 async fn policies_pass_and_their_breakages_are_denied() {
-    let Some(folder) = corpus("aperture/valid") else { return };
+    let Some(folder) = corpus::find("aperture/valid") else { return };
     let usher = serve().await;
     let mut connection = usher.connect(Protocol::Http1).await;
     let mut ask = async |policy: Value| {

@@ -28,7 +28,7 @@ fn is_same(a: &Value, b: &Value) -> bool {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_field_of_a_policy_is_pruned() {
-    let Some(root) = corpus("") else { return };
+    let Some(root) = corpus::find("") else { return };
     let mut tally = Tally::default();
     let Some(plane) = ControlPlane::start().await else {
         tally.skip("there is no control plane; set KUBEBUILDER_ASSETS");

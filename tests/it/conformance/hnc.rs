@@ -5,7 +5,7 @@ use crate::cluster::hnc;
 
 #[tokio::test]
 async fn upstream_definitions() {
-    let Some(folder) = corpus("hnc") else { return };
+    let Some(folder) = corpus::find("hnc") else { return };
     let mut tally = Tally::default();
     let Some((installation, _usher)) =
         hnc::installed(folder.join("crds.yaml").to_str().unwrap()).await

@@ -3,6 +3,8 @@
 
 mod admission_policy;
 mod aperture;
+#[path = "../../../src/model/corpus.rs"]
+mod corpus;
 mod definitions;
 mod hnc;
 mod scenarios;
@@ -11,18 +13,9 @@ mod suites;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-/// A folder of the corpus. Without the corpus, says so and gives nothing.
-fn corpus(folder: &str) -> Option<PathBuf> {
-    let root = std::env::var("CORPUS").unwrap_or_else(|_| "../shared/corpus".to_owned());
-    let path = crate::support::repo_path(&root).join(folder);
-    if !path.is_dir() {
-        println!(
-            "\nconformance: skipping {folder}, since {} is no folder; set CORPUS",
-            path.display()
-        );
-        return None;
-    }
-    Some(path)
+/// Whether `make corpus` made the corpus, which then has only what is public.
+fn is_fetched() -> bool {
+    corpus::root().join("fetched").exists()
 }
 
 /// The entries of a folder, by name.

@@ -82,7 +82,7 @@ fn differences(root: &Path, scenario: &Value, found: &Value) -> Vec<String> {
 
 #[test]
 fn kyverno_1_1() {
-    let Some(root) = corpus("kyverno-1.1") else { return };
+    let Some(root) = corpus::find("kyverno-1.1") else { return };
     let (mut tally, known) = (Tally::default(), known_failures("kyverno-1.1"));
     let entries = WalkDir::new(root.join("test/scenarios")).sort_by_file_name().into_iter();
     for file in entries.map(|entry| entry.unwrap().into_path()).filter(|path| path.is_file()) {

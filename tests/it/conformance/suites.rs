@@ -5,7 +5,7 @@ use crate::cli::run_in;
 
 /// A case in `known-failures.yaml` must fail, and then counts as skipped for the reason there.
 fn run(name: &str, at_least: usize) {
-    let Some(folder) = corpus(name) else { return };
+    let Some(folder) = corpus::find(name) else { return };
     let report = run_in(folder.parent().unwrap(), ["test", name, "-o", "json"], "").json();
     let mut known: Vec<_> = known_failures(name).into_iter().map(|entry| (entry, 0)).collect();
     let mut tally = Tally::default();

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Count, Member, ROOT, Rule, STATUS_NAMES, Type, go_name, members};
+use crate::model::corpus;
 
 struct Comparison<'s> {
     definitions: &'s Value,
@@ -99,11 +100,8 @@ impl<'s> Comparison<'s> {
 
 #[test]
 fn the_description_agrees_with_the_schema() {
-    let corpus = std::env::var("CORPUS").unwrap_or_else(|_| "../shared/corpus".to_owned());
-    let Ok(text) = std::fs::read_to_string(format!("{corpus}/aperture/policy.schema.json")) else {
-        println!("\nconformance: skipping aperture's schema, which is not in {corpus}; set CORPUS");
-        return;
-    };
+    let Some(file) = corpus::find("aperture/policy.schema.json") else { return };
+    let text = std::fs::read_to_string(file).unwrap();
     let schema: Value = serde_json::from_str(&text).unwrap();
     let (seen, differences) = Default::default();
     let mut comparison =

@@ -4,10 +4,10 @@
 mod textproto;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use super::tests::{Variables, with_context};
 use super::{Environment, Flavor, Program, Type, Value};
+use crate::model::corpus;
 use crate::model::json::Arena;
 use crate::model::program::Context;
 use textproto::Message;
@@ -184,11 +184,8 @@ fn run(cx: &Context<'_>, case: &Message, source: &str, flavor: Flavor) -> Result
 
 #[test]
 fn cel_spec() {
-    let corpus = std::env::var_os("CORPUS").map_or("../shared/corpus".into(), PathBuf::from);
-    let Ok(files) = std::fs::read_dir(corpus.join("cel-spec")) else {
-        println!("conformance: cel-spec is skipped: {} has no such corpus", corpus.display());
-        return;
-    };
+    let Some(folder) = corpus::find("cel-spec") else { return };
+    let files = folder.read_dir().unwrap();
     let (mut passed, mut failed, mut skips) = (0, 0, BTreeMap::<_, usize>::new());
     for path in files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_some()) {
         let file = Message::parse(&std::fs::read_to_string(&path).unwrap());
@@ -218,4 +215,5 @@ fn cel_spec() {
     let skipped: usize = skips.values().sum();
     println!("conformance: cel-spec {passed} passed, {failed} failed, {skipped} skipped");
     assert_eq!(failed, 0);
+    assert!(passed > 1600, "only {passed} cases passed");
 }
