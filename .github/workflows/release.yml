@@ -1,5 +1,5 @@
-# A tag v<version> publishes the image that the chart names, and a release with the chart,
-# install.yaml and the CLI. It needs the secrets REGISTRY_USERNAME and REGISTRY_TOKEN.
+# A tag v<version> publishes the image in this repository's GitHub container registry, and a release
+# with the binaries, the chart and install.yaml. The last two name that image. It needs no secret.
 name: release
 
 on:
@@ -10,78 +10,91 @@ permissions:
   contents: read
 
 jobs:
-  check:
+  version:
     runs-on: ubuntu-24.04
     outputs:
-      image: ${{ steps.chart.outputs.image }}
+      repository: ${{ steps.image.outputs.repository }}
+      image: ${{ steps.image.outputs.repository }}:${{ steps.image.outputs.version }}
     steps:
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
-      - name: Hold the tag against the chart
-        id: chart
+        with: {persist-credentials: false}
+      - name: Compare the tag with the chart, and name the image
+        id: image
         run: |
           version="${GITHUB_REF_NAME#v}"
           test "$(yq .appVersion deploy/chart/Chart.yaml)" = "$version"
-          echo "image=$(yq .image.repository deploy/chart/values.yaml):$version" >>"$GITHUB_OUTPUT"
-      - run: rustup toolchain install 1.95 --component rustfmt,clippy && rustup default 1.95
-      - run: .ci/run
+          test "$(yq .version deploy/chart/Chart.yaml)" = "$version"
+          echo "version=$version" >>"$GITHUB_OUTPUT"
+          echo "repository=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_OUTPUT"
 
-  image:
-    needs: check
+  ci:
+    needs: version
+    uses: ./.github/workflows/ci.yml
+
+  build:
+    needs: version
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-24.04, arch: amd64}
-          - {runner: ubuntu-24.04-arm, arch: arm64}
+          - {runner: ubuntu-24.04, platform: linux-amd64}
+          - {runner: ubuntu-24.04-arm, platform: linux-arm64}
+          - {runner: macos-15-intel, platform: darwin-amd64}
+          - {runner: macos-15, platform: darwin-arm64}
     runs-on: ${{ matrix.runner }}
     env:
-      IMAGE: ${{ needs.check.outputs.image }}-${{ matrix.arch }}
-      ARCH: ${{ matrix.arch }}
+      IMAGE: ${{ needs.version.outputs.image }}
+      PLATFORM: ${{ matrix.platform }}
+      SOURCE_URL: ${{ github.server_url }}/${{ github.repository }}
     steps:
       - uses: actions/checkout@v4
-      - uses: docker/login-action@v3
-        with:
-          username: ${{ secrets.REGISTRY_USERNAME }}
-          password: ${{ secrets.REGISTRY_TOKEN }}
-      - run: make image IMAGE="$IMAGE"
-      - run: docker run --rm "$IMAGE" --version
-      - run: docker push "$IMAGE"
-      - name: Take the static binary out of the image
+        with: {persist-credentials: false}
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - name: Build the binary
         run: |
-          docker cp "$(docker create "$IMAGE"):/usher" usher
-          tar -czf "usher-linux-$ARCH.tar.gz" usher LICENSE
+          binary=$(scripts/release-binary.sh)
+          "$binary" --version
+          mkdir dist
+          tar -czf "dist/usher-$PLATFORM.tar.gz" LICENSE -C "$(dirname "$binary")" usher
       - uses: actions/upload-artifact@v4
-        with: {name: "linux-${{ matrix.arch }}", path: "usher-*.tar.gz"}
-
-  macos:
-    needs: check
-    runs-on: macos-15
-    steps:
-      - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95 && cargo +1.95 build --release --locked --bin usher
-      - run: tar -czf usher-darwin-arm64.tar.gz LICENSE -C target/release usher
-      - uses: actions/upload-artifact@v4
-        with: {name: darwin-arm64, path: "usher-*.tar.gz"}
+        with: {name: "binary-${{ matrix.platform }}", path: dist, if-no-files-found: error}
+      - if: runner.os == 'Linux'
+        uses: mamba-org/setup-micromamba@v2
+      - if: runner.os == 'Linux'
+        name: Build the image from that binary, and run it
+        run: |
+          make image IMAGE="$IMAGE" IMAGE_ARCHIVE="images/$PLATFORM.tar"
+          docker load --input "images/$PLATFORM.tar"
+          docker run --rm --pull never "$IMAGE" --version
+      - if: runner.os == 'Linux'
+        uses: actions/upload-artifact@v4
+        with: {name: "image-${{ matrix.platform }}", path: images, if-no-files-found: error}
 
   publish:
-    needs: [check, image, macos]
+    needs: [version, ci, build]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
+      packages: write
     env:
-      IMAGE: ${{ needs.check.outputs.image }}
-      GH_TOKEN: ${{ github.token }}
+      IMAGE: ${{ needs.version.outputs.image }}
+      REPOSITORY: ${{ needs.version.outputs.repository }}
     steps:
       - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - uses: mamba-org/setup-micromamba@v2
       - uses: actions/download-artifact@v4
-        with: {path: dist, merge-multiple: true}
-      - uses: azure/setup-helm@v4
-      - uses: docker/login-action@v3
-        with:
-          username: ${{ secrets.REGISTRY_USERNAME }}
-          password: ${{ secrets.REGISTRY_TOKEN }}
-      - run: docker buildx imagetools create --tag "$IMAGE" "$IMAGE-amd64" "$IMAGE-arm64"
-      - run: helm package deploy/chart --destination dist && cp deploy/install.yaml dist/
+        with: {pattern: "binary-*", path: dist, merge-multiple: true}
+      - uses: actions/download-artifact@v4
+        with: {pattern: "image-*", path: images, merge-multiple: true}
+      - run: scripts/package-chart.sh "$REPOSITORY" dist
       - run: sha256sum -- * >../SHA256SUMS
         working-directory: dist
+      - uses: docker/login-action@v3
+        with:
+          registry: ghcr.io
+          username: ${{ github.actor }}
+          password: ${{ github.token }}
+      - run: scripts/push-image.sh "$IMAGE" images/*.tar
       - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/* SHA256SUMS
+        env:
+          GH_TOKEN: ${{ github.token }}
