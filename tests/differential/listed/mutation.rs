@@ -1,57 +1,37 @@
 //! The listed differences of Kyverno's mutations.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::policy::{
-    as_pod_request, descendants, erase, find_all, items, members, unanchored, visit, visit_key,
+    as_pod_request, descendants, erase, items, members, unanchored, visit, visit_key,
 };
 use super::{Listed, erases, explains, rewrites};
 use crate::comparison::Difference;
+use crate::suite::Suite;
 
 /// The generated lists that merge by a key, with that key.
-const KEYED_LISTS: [(&str, &str); 4] =
+pub const KEYED_LISTS: [(&str, &str); 4] =
     [("containers", "name"), ("env", "name"), ("ports", "containerPort"), ("volumes", "name")];
 
 pub const ROWS: &[Listed] = &[
     erases("An immutable field of a Pod or Job on an update", erase_immutable),
     erases("The items of a list that a patch names", sort_named_lists),
-    erases("Items of a list with the same merge key", erase_lists_with_repeats),
     erases(
         "A number merged over text in a field that takes both, such as `maxSurge`",
         |it, object| {
             if it.has("maxSurge") {
                 visit(object, &|value| {
-                    if let Some(number) = value.get_mut("maxSurge").filter(|it| !it.is_string()) {
+                    if let Some(number) =
+                        value.get_mut("maxSurge").filter(|it| it.is_number() || it.is_boolean())
+                    {
                         *number = number.to_string().into();
                     }
                 });
             }
         },
     ),
-    erases("An entry of a list with a plain name and an anchor", |it, object| {
-        erase_lists(it, object, |name, entries| {
-            let key = merge_key(name).unwrap_or("name");
-            let is_named = |entry: &Value| entry.get(key).or(entry.get("name")).is_some();
-            entries.iter().any(|entry| is_named(entry) && is_anchored(entry))
-        });
-    }),
-    erases("An entry without its merge key", |it, object| {
-        erase_lists(it, object, |name, entries| {
-            let lacks =
-                |key| entries.iter().any(|entry| entry[key].is_null() && !is_anchored(entry));
-            merge_key(name).is_some_and(lacks)
-        });
-    }),
-    erases("Several anchored entries in one list", |it, object| {
-        erase_lists(it, object, |_, entries| entries.len() > 1 && entries.iter().any(is_anchored));
-    }),
-    erases("`+()` in an entry that matches several items", |it, object| {
-        erase_lists(it, object, |name, entries| {
-            let adds = |entry| members(entry).iter().any(|(key, _)| key.starts_with("+("));
-            let has_several = find_all(it.sent(), name).iter().any(|list| items(list).len() > 1);
-            has_several && entries.iter().any(adds)
-        });
-    }),
     erases("An anchored entry in a list without merge keys", |it, object| {
         erase_lists(it, object, |name, entries| {
             let is_custom = it.sent()["apiVersion"] == "example.com/v1";
@@ -89,15 +69,66 @@ pub const ROWS: &[Listed] = &[
         let is_padded = |list: &&Value| items(list).contains(&Value::Null);
         let has_padding = |object: &Value| descendants(object).iter().any(is_padded);
         it.usher_says("add operation does not apply")
-            && it.upstream.object().is_some_and(has_padding)
+            && it
+                .upstream
+                .object()
+                .is_some_and(|object| has_padding(object) || adds_past_the_end(it))
+    }),
+    rewrites("An immutable field of a Pod or Job on an update", |it, suite| {
+        // usher has changed what an update may change in the same place, such as an image.
+        if has_immutable_spec(it) && it.paths().iter().any(|path| path.starts_with("/spec")) {
+            erase(&mut suite.requests[0], "oldObject");
+            suite.requests[0]["operation"] = "CREATE".into();
+        }
+    }),
+    rewrites("Items of a list with the same merge key", |it, suite| {
+        if patches(it).is_empty() {
+            return;
+        }
+        change_lists(suite, &remove_repeats);
+        remove_repeated_items(&mut suite.requests[0]);
+    }),
+    rewrites("An entry without its merge key", |_, suite| {
+        change_lists(suite, &|name, entries| {
+            let Some(key) = merge_key(name) else { return };
+            entries.retain(|entry| !entry[key].is_null() || is_anchored(entry));
+        });
     }),
     rewrites("An entry of a list with a plain name and an anchor", |_, suite| {
+        change_lists(suite, &|name, entries| {
+            let key = merge_key(name).unwrap_or("name");
+            let is_named = |entry: &&mut Value| entry.get(key).or(entry.get("name")).is_some();
+            entries.iter_mut().filter(is_named).for_each(remove_anchored_keys);
+        });
+    }),
+    rewrites("Several anchored entries in one list", |_, suite| {
+        change_lists(suite, &|_, entries| {
+            if let Some(first) = entries.iter().find(|entry| is_anchored(entry)) {
+                *entries = vec![first.clone()];
+            }
+        });
+    }),
+    rewrites("`+()` in an entry that matches several items", |it, suite| {
+        let adds = |entry| members(entry).iter().any(|(key, _)| key.starts_with("+("));
+        for (key, list) in patches(it).into_iter().flat_map(members) {
+            if items(list).iter().any(adds) {
+                visit_key(&mut suite.requests[0], unanchored(key), &|list| {
+                    list.as_array_mut().into_iter().for_each(|items| items.truncate(1));
+                });
+            }
+        }
+    }),
+    rewrites("A map under a conditional anchor", |_, suite| {
+        // What the condition writes takes the place of a plain key of the same name.
         visit_key(&mut suite.documents[0], "patchStrategicMerge", &|patch| {
             visit(patch, &|value| {
-                let Value::Array(entries) = value else { return };
-                let has_key =
-                    |entry: &&mut Value| entry.get("name").or(entry.get("containerPort")).is_some();
-                entries.iter_mut().filter(has_key).for_each(remove_anchored_keys);
+                let Value::Object(members) = value else { return };
+                let written = members.clone();
+                members.retain(|key, value| {
+                    !(is_condition(key)
+                        && value.is_object()
+                        && written.contains_key(unanchored(key)))
+                });
             });
         });
     }),
@@ -126,6 +157,19 @@ fn patches(difference: &Difference) -> Vec<&Value> {
     difference.all("patchStrategicMerge")
 }
 
+/// Whether the path that usher misses leads past the end of a list that was sent.
+fn adds_past_the_end(difference: &Difference) -> bool {
+    let Some((_, rest)) = difference.usher.message().split_once("doc is missing path: ") else {
+        return false;
+    };
+    let path = rest.split([']', ' ']).next().unwrap();
+    let steps = Vec::from_iter(path.split('/'));
+    steps.iter().enumerate().any(|(depth, step)| {
+        let list = difference.sent().pointer(&steps[..depth].join("/")).map_or(&[][..], items);
+        step.parse().is_ok_and(|index: usize| index > list.len())
+    })
+}
+
 fn merge_key(list: &str) -> Option<&'static str> {
     KEYED_LISTS.iter().find(|(name, _)| *name == list).map(|(_, key)| *key)
 }
@@ -146,6 +190,19 @@ fn remove_anchored_keys(entry: &mut Value) {
     });
 }
 
+/// Calls `change` with the name and the entries of each list in a strategic merge patch.
+fn change_lists(suite: &mut Suite, change: &impl Fn(&str, &mut Vec<Value>)) {
+    visit_key(&mut suite.documents[0], "patchStrategicMerge", &|patch| {
+        visit(patch, &|value| {
+            for (key, member) in value.as_object_mut().into_iter().flatten() {
+                if let Value::Array(entries) = member {
+                    change(unanchored(key), entries);
+                }
+            }
+        });
+    });
+}
+
 /// Erases each list for whose name and entries in a patch `is_covered` holds.
 fn erase_lists(
     difference: &Difference,
@@ -159,9 +216,20 @@ fn erase_lists(
     }
 }
 
-fn erase_immutable(difference: &Difference, object: &mut Value) {
+fn has_immutable_spec(difference: &Difference) -> bool {
     let kind = &difference.sent()["kind"];
-    if difference.operation() == "UPDATE" && (kind == "Pod" || kind == "Job") {
+    difference.operation() == "UPDATE" && (kind == "Pod" || kind == "Job")
+}
+
+fn erase_immutable(difference: &Difference, object: &mut Value) {
+    if has_immutable_spec(difference) {
+        // Only what usher has left as it was sent.
+        let kept = difference.usher.object().unwrap();
+        for path in difference.paths().iter().filter(|path| path.starts_with("/spec")) {
+            if kept.pointer(path) != difference.sent().pointer(path) {
+                return;
+            }
+        }
         object.as_object_mut().unwrap().shift_remove("spec");
     }
 }
@@ -179,25 +247,20 @@ fn sort_named_lists(difference: &Difference, object: &mut Value) {
     }
 }
 
-fn repeats(list: &Value, key: &str) -> bool {
-    let keys = Vec::from_iter(items(list).iter().filter_map(|item| item.get(key)));
-    keys.iter().enumerate().any(|(index, key)| keys[..index].contains(key))
+/// Leaves no merge key twice in any list of `request`.
+pub fn remove_repeated_items(request: &mut Value) {
+    for (name, _) in KEYED_LISTS {
+        visit_key(request, name, &|list| {
+            list.as_array_mut().into_iter().for_each(|items| remove_repeats(name, items));
+        });
+    }
 }
 
-pub fn has_repeated_keys(object: &Value) -> bool {
-    KEYED_LISTS.iter().any(|(name, key)| find_all(object, name).iter().any(|it| repeats(it, key)))
-}
-
-fn erase_lists_with_repeats(difference: &Difference, object: &mut Value) {
-    if patches(difference).is_empty() {
-        return;
-    }
-    for (name, key) in KEYED_LISTS {
-        let written = [difference.all(name), difference.all(&format!("+({name})"))].concat();
-        if find_all(difference.sent(), name).iter().chain(&written).any(|list| repeats(list, key)) {
-            erase(object, name);
-        }
-    }
+/// Keeps the first item with each merge key.
+fn remove_repeats(name: &str, items: &mut Vec<Value>) {
+    let Some(key) = merge_key(name) else { return };
+    let mut seen = HashSet::new();
+    items.retain(|item| item.get(key).is_none_or(|it| seen.insert(it.to_string())));
 }
 
 fn erase_empty_maps(difference: &Difference, object: &mut Value) {

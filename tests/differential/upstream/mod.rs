@@ -154,6 +154,11 @@ impl Cluster {
         }
     }
 
+    /// Whether the API server would refuse a patched object because it does not fit its kind.
+    pub async fn cannot_decode(&self, object: &Value) -> bool {
+        self.api.without_policies(object).await.message().contains("cannot be handled as a")
+    }
+
     pub fn session(&self, suite: &Suite) -> Session<'_> {
         match self.kyverno_for(suite) {
             Some(kyverno) => Session::Kyverno(kyverno, kyverno::paths(suite.policy())),
@@ -174,7 +179,7 @@ impl Session<'_> {
     pub async fn prepare(&self, request: &Value) -> Result<Value, String> {
         let Self::ApiServer(api) = self else { return Ok(request.clone()) };
         match api.without_policies(&request["object"]).await {
-            Outcome::Allowed(object) => Ok(json!({"object": object})),
+            Outcome::Allowed(object, _) => Ok(json!({"object": object})),
             _ => Err("the API server refuses the object without any policy".into()),
         }
     }
@@ -190,7 +195,7 @@ impl Session<'_> {
     /// usher's outcome after the steps that upstream's includes: defaults and validation.
     pub async fn store(&self, request: &Value, outcome: Outcome) -> Outcome {
         match (self, &outcome) {
-            (Self::ApiServer(api), Outcome::Allowed(object)) if *object != request["object"] => {
+            (Self::ApiServer(api), Outcome::Allowed(object, _)) if *object != request["object"] => {
                 api.without_policies(object).await
             }
             _ => outcome,
