@@ -150,6 +150,20 @@ impl Comparer {
                 open.push((row, difference, *suite));
             }
         }
+        // A difference that does not come again has another cause than the one that is rewritten.
+        let mut repeated = Vec::new();
+        for batch in open.chunks(BATCH_SIZE) {
+            let suites = Vec::from_iter(batch.iter().map(|(_, it, _)| it.suite.clone()));
+            for (suspicion, verdicts) in batch.iter().cloned().zip(self.compare(&suites).await) {
+                if matches!(verdicts[0], Verdict::Same(_)) && !listed::is_random(&suspicion.1.suite)
+                {
+                    settled.push((suspicion.2, Verdict::Unlisted(suspicion.1)));
+                } else {
+                    repeated.push(suspicion);
+                }
+            }
+        }
+        let mut open = repeated;
         while !open.is_empty() {
             let batch = open.split_off(open.len().saturating_sub(BATCH_SIZE));
             let suites = Vec::from_iter(batch.iter().map(|(_, _, suite)| suite.clone()));

@@ -9,6 +9,7 @@ use super::judged::Judged;
 use super::pattern::{Mismatch, Pattern, Verdict};
 use super::rule::Variant;
 use super::variables::{Scope, Template};
+use crate::expr::pod_controller::USUAL_TEMPLATE;
 use crate::expr::pod_security::{Exclusion, Standard, Violation};
 use crate::model::budget::Halt;
 use crate::model::json::Json;
@@ -408,8 +409,10 @@ impl<'a> Run<'_, 'a> {
 
     fn pod_security(&self, standard: &Standard, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
         let (cx, name) = (scope.cx(), &self.variant.name);
+        // A custom controller has its template where a Deployment has.
+        let is_usual = self.variant.template == USUAL_TEMPLATE;
         let checked = standard.evaluate(
-            cx.request.kind.name,
+            if is_usual { "Deployment" } else { cx.request.kind.name },
             scope.subject.object.get(),
             self.excused,
             cx.budget,

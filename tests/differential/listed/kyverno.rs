@@ -7,13 +7,15 @@ use serde_json::{Map, Value, json};
 use super::policy::{as_pod_request, items, replace, visit, visit_key};
 use super::{Listed, explains, rewrites};
 use crate::comparison::Difference;
+use crate::outcome::Outcome;
 use crate::suite::{NAMESPACE, Suite};
 
 const AUTOGEN: &str = "/metadata/annotations/pod-policies.kyverno.io~1autogen-controllers";
 
 pub const ROWS: &[Listed] = &[
     explains("A rule on which Kyverno panics, such as `In` with a list of numbers", |it| {
-        it.is_of("kyverno") && it.upstream_says("the call failed")
+        let has_verdict = !matches!(it.usher, Outcome::Failed(_));
+        it.is_of("kyverno") && it.upstream_says("the call failed") && has_verdict
     }),
     explains("`semver_compare` of text that is no version", |it| it.usher_says("is no version")),
     explains("`podSecurity` on an object with a field of the wrong type", |it| {
@@ -134,7 +136,7 @@ pub const ROWS: &[Listed] = &[
         }
     }),
     rewrites("A wildcard key under `labels` or `annotations`", |_, suite| {
-        visit_labels(suite, &|labels| labels.retain(|key, _| !key.contains(['*', '?'])));
+        remove_wildcard_keys(suite);
     }),
     rewrites("A pattern value there that is no string, such as `X(key): null`", |_, suite| {
         visit_labels(suite, &|labels| labels.values_mut().for_each(as_text));
@@ -159,6 +161,17 @@ pub const ROWS: &[Listed] = &[
     }),
     rewrites("`allowExistingViolations`", judge_only_the_new_object),
 ];
+
+/// Whether Kyverno may give another verdict each time.
+pub fn is_random(suite: &Suite) -> bool {
+    let mut without = suite.clone();
+    remove_wildcard_keys(&mut without);
+    without.documents != suite.documents
+}
+
+fn remove_wildcard_keys(suite: &mut Suite) {
+    visit_labels(suite, &|labels| labels.retain(|key, _| !key.contains(['*', '?'])));
+}
 
 fn judge_only_the_new_object(difference: &Difference, suite: &mut Suite) {
     let has_variables = difference.mentions("{{") || difference.mentions("$(");

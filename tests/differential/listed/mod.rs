@@ -12,6 +12,7 @@ mod policy;
 
 use serde_json::Value;
 
+pub use self::kyverno::is_random;
 use crate::comparison::{Difference, Verdict};
 use crate::outcome::differing_paths;
 use crate::suite::Suite;

@@ -9,11 +9,18 @@ use super::policy::{
 };
 use super::{Listed, erases, explains, rewrites};
 use crate::comparison::Difference;
-use crate::suite::Suite;
+use crate::suite::{NAMESPACE, Suite};
+use crate::upstream::surroundings;
 
 /// The generated lists that merge by a key, with that key.
-pub const KEYED_LISTS: [(&str, &str); 4] =
-    [("containers", "name"), ("env", "name"), ("ports", "containerPort"), ("volumes", "name")];
+pub const KEYED_LISTS: [(&str, &str); 6] = [
+    ("containers", "name"),
+    ("initContainers", "name"),
+    ("volumeMounts", "mountPath"),
+    ("env", "name"),
+    ("ports", "containerPort"),
+    ("volumes", "name"),
+];
 
 pub const ROWS: &[Listed] = &[
     erases("An immutable field of a Pod or Job on an update", erase_immutable),
@@ -69,8 +76,16 @@ pub const ROWS: &[Listed] = &[
         };
         let has_variable = |text: &&Value| text.as_str().is_some_and(|it| it.contains("{{"));
         let paths = it.paths();
-        let is_text_kept =
-            |path: &String| it.usher.object().unwrap().pointer(path).is_some_and(is_yaml);
+        // The text of a ConfigMap is read as YAML by both.
+        let is_authored = |value: &Value| {
+            surroundings(&[NAMESPACE.into()]).iter().flat_map(descendants).any(|it| it == value)
+        };
+        let is_text_kept = |path: &String| {
+            let kept = it.usher.object().unwrap().pointer(path);
+            kept.is_some_and(|kept| {
+                is_yaml(kept) && (!is_authored(kept) || descendants(it.request()).contains(&kept))
+            })
+        };
         it.all("patchesJson6902").iter().any(has_variable)
             && (it.upstream_says("failed to convert patchesJSON6902")
                 || !paths.is_empty() && paths.iter().all(is_text_kept))

@@ -175,6 +175,20 @@ impl<'s, 'a> Scope<'s, 'a> {
         self.entry(name).is_some_and(Entry::is_authored)
     }
 
+    /// Whether `text` is, by its address, a string of an entry that only an author of policies wrote.
+    /// Variables and functions that pick a value hand it on in place.
+    pub(super) fn holds_authored(&self, text: &str) -> Result<bool> {
+        for (entry, slot) in self.chain().flat_map(|scope| scope.entries.iter().zip(scope.slots)) {
+            if let Some(Ok(value)) = slot.get().filter(|_| entry.is_authored()) {
+                self.cx().budget.charge_for(*value)?;
+                if holds_string(*value, text) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// Does nothing unless `name` is that of a context entry.
     pub(super) fn load_entry(&self, name: &str) -> Result<()> {
         if self.entry(name).is_some() {
@@ -280,6 +294,12 @@ impl<'s, 'a> Scope<'s, 'a> {
         }
         Ok(request)
     }
+}
+
+fn holds_string(value: Json<'_>, text: &str) -> bool {
+    value.as_str().is_some_and(|own| std::ptr::eq(own, text))
+        || value.items().iter().any(|item| holds_string(*item, text))
+        || value.members().iter().any(|(_, member)| holds_string(*member, text))
 }
 
 impl<'a> Subject<'a> {

@@ -96,7 +96,9 @@ impl Tree {
             Self::Bare(template) => Ok(match template.value(scope)? {
                 Json::String(text) => {
                     cx.budget.charge(8 * text.len())?;
-                    let typed = if yaml::is_flow(text) && template.is_authored(scope) {
+                    let typed = if yaml::is_flow(text)
+                        && (template.is_authored(scope) || scope.holds_authored(text)?)
+                    {
                         yaml::parse_flow(cx, text)?
                     } else {
                         yaml::typed(cx.arena, text)

@@ -97,16 +97,17 @@ fn is_hollow(patch: Json<'_>) -> bool {
 }
 
 impl<'a> Merger<'_, 'a> {
-    /// `object` with `patch` merged into what stands below the keys `within`.
+    /// `object` with `patch` merged into it, or into its Pod template below the keys `within`.
     pub fn apply(
         &self,
         patch: Json<'a>,
         object: Json<'a>,
         within: &[&'a str],
     ) -> Result<Json<'a>, Fault> {
-        let position = within
-            .iter()
-            .fold(Position::default().entering(object), |position, key| position.below(key));
+        let position = match within {
+            [] => Position::default().entering(object),
+            _ => Position::pod_template(),
+        };
         match self.merge(patch, object.at_path(within), position) {
             Ok(Change::Set(merged)) => Ok(object.with_path(self.cx.arena, within, merged)),
             Ok(Change::Remove) => {
