@@ -102,6 +102,7 @@ pub struct Comparer {
     dialects: Vec<&'static Dialect>,
     namespaces: Vec<String>,
     batches: usize,
+    is_confirming: bool,
 }
 
 impl Comparer {
@@ -110,7 +111,13 @@ impl Comparer {
         let namespaces = Vec::from_iter((0..BATCH_SIZE + markers).map(|it| format!("s{it:03}")));
         let needs_kyverno = dialects.iter().any(|dialect| dialect.upstream == Upstream::Kyverno);
         let cluster = Cluster::start(&namespaces, needs_kyverno).await?;
-        Ok(Self { cluster, dialects: dialects.to_vec(), namespaces, batches: 0 })
+        Ok(Self {
+            cluster,
+            dialects: dialects.to_vec(),
+            namespaces,
+            batches: 0,
+            is_confirming: false,
+        })
     }
 
     /// The verdicts of each of at most [`BATCH_SIZE`] suites.
@@ -164,6 +171,7 @@ impl Comparer {
             }
         }
         let mut open = repeated;
+        self.is_confirming = true;
         while !open.is_empty() {
             let batch = open.split_off(open.len().saturating_sub(BATCH_SIZE));
             let suites = Vec::from_iter(batch.iter().map(|(_, _, suite)| suite.clone()));
@@ -186,6 +194,7 @@ impl Comparer {
                 settled.push((suite, verdict));
             }
         }
+        self.is_confirming = false;
         settled
     }
 
@@ -282,6 +291,8 @@ impl Comparer {
             };
             verdicts.push(match listed::classify(difference) {
                 listed @ Verdict::Listed(_) => listed,
+                // Under `Fail`, the row shows that explains a difference under `Ignore`.
+                suspected @ Verdict::Suspected(Some(_), ..) if self.is_confirming => suspected,
                 _ if is_refused_later => Verdict::Same(Effect::Denied),
                 other => other,
             });

@@ -10,7 +10,7 @@ use crate::expr::cel::{
     AUTHORIZER, Environment, Flavor, Marked, Program, RESOURCE_CHECK, Record, Type,
 };
 use crate::model::access::{ObjectAccess, Usage};
-use crate::model::spec::{Field, Severity};
+use crate::model::spec::Field;
 
 /// A variable may read the one before it, so this also bounds the recursion.
 const MAX_VARIABLES: usize = 100;
@@ -82,8 +82,6 @@ pub static NO_VARIABLES: Variables = Variables(Vec::new());
 /// Compiles the expressions of one policy or rule.
 pub struct Reader {
     environment: Environment,
-    /// How an expression that does not compile is reported.
-    severity: Severity,
     has_failed: Cell<bool>,
 }
 
@@ -186,11 +184,6 @@ impl Reader {
                 mutation,
                 homogeneous: !(is_kyverno && mutation),
             },
-            // Kyverno does not compile the expressions of a rule until it runs.
-            severity: match style {
-                Style::KyvernoRule { .. } => Severity::Warning,
-                Style::Kubernetes { .. } | Style::Kyverno => Severity::Refused,
-            },
             has_failed: Cell::new(false),
         }
     }
@@ -206,7 +199,7 @@ impl Reader {
         field: &Field<'_>,
         results: &[Type],
     ) -> Expression {
-        let expression = compile(environment, field, results, self.severity);
+        let expression = compile(environment, field, results);
         self.has_failed.update(|failed| failed || expression.program.is_err());
         expression
     }
@@ -305,12 +298,7 @@ fn note_lookups(program: &Program, field: &Field<'_>) {
     }
 }
 
-fn compile(
-    environment: &Environment,
-    field: &Field<'_>,
-    results: &[Type],
-    severity: Severity,
-) -> Expression {
+fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Expression {
     let source = field.required_string();
     let program = Program::compile(source, environment)
         .map_err(|error| format!("compilation failed: {error}"))
@@ -330,7 +318,7 @@ fn compile(
         });
     match &program {
         Err(message) if message.contains("usher does not support") => field.fail(message),
-        Err(message) if !source.is_empty() => field.report(severity, message),
+        Err(message) if !source.is_empty() => field.refuse(message),
         Err(_) => {}
         Ok(program) => note_lookups(program, field),
     }

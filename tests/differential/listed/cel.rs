@@ -17,6 +17,15 @@ pub const ROWS: &[Listed] = &[
             });
         }
     }),
+    explains("A `validate.cel` that does not compile", |it| {
+        it.usher_says("usher refuses the policy") && it.usher_says("validate.cel.expressions")
+    }),
+    explains("`map` and `filter` over a map", |it| {
+        let maps = ["metadata", "labels", "annotations", "data", "spec", "nodeSelector"];
+        let is_listed =
+            |name| ["map", "filter"].iter().any(|call| it.mentions(&format!(".{name}.{call}(")));
+        maps.into_iter().any(is_listed) && (it.mentions(")[") || it.mentions(".join("))
+    }),
     explains("An exception whose condition does not compile", |it| {
         it.usher_says("refuses the policy: PolicyException") && it.usher_says("matchConditions")
     }),

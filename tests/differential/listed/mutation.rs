@@ -90,6 +90,18 @@ pub const ROWS: &[Listed] = &[
             && (it.upstream_says("failed to convert patchesJSON6902")
                 || !paths.is_empty() && paths.iter().all(is_text_kept))
     }),
+    explains("An entry without its merge key", |it| {
+        let has_variable_key = |(list, entries): (&String, &Value)| {
+            let key = merge_key(unanchored(list)).unwrap_or_default();
+            items(entries).iter().any(|entry| entry[key] == "{{ element.name }}")
+        };
+        let is_emptied =
+            |path: &String| it.upstream.object().unwrap().pointer(path) == Some(&json!([]));
+        let paths = it.paths();
+        patches(it).into_iter().flat_map(members).any(has_variable_key)
+            && !paths.is_empty()
+            && paths.iter().all(is_emptied)
+    }),
     explains("`add` below an index past the end of a list", |it| {
         let is_padded = |list: &&Value| items(list).contains(&Value::Null);
         let has_padding = |object: &Value| descendants(object).iter().any(is_padded);
@@ -305,9 +317,15 @@ fn erase_empty_maps(difference: &Difference, object: &mut Value) {
         let is_hollow = |entry| descendants(entry).iter().all(|it| it.is_object());
         merge_key(name).is_none() && !entries.is_empty() && entries.iter().all(is_hollow)
     });
+    // Upstream leaves a null where usher writes the empty map.
+    let emptied =
+        patches(difference).into_iter().flat_map(members).filter(|(_, it)| **it == json!({}));
+    let emptied = Vec::from_iter(emptied.map(|(key, _)| unanchored(key)));
     visit(object, &|value| match value {
         Value::Array(items) => items.retain(|item| !is_empty(item)),
-        Value::Object(members) => members.retain(|_, member| !is_empty(member)),
+        Value::Object(members) => members.retain(|key, member| {
+            !(is_empty(member) || member.is_null() && emptied.contains(&key.as_str()))
+        }),
         _ => {}
     });
 }
