@@ -119,6 +119,15 @@ pub const ROWS: &[Listed] = &[
             replace(&mut suite.documents[..1], "bject.?", "bject.");
         }
     }),
+    rewrites(
+        "`object.metadata.?labels`, `.?annotations`, or any of the `variables`, in a generated MutatingPolicy",
+        |it, suite| {
+            let reads_controller = it.mentions("bject.metadata.?") || it.mentions("variables.");
+            if it.is_generated() && it.has("applyConfiguration") && reads_controller {
+                as_pod_request(&mut suite.requests[0]);
+            }
+        },
+    ),
     rewrites("`object.metadata.name` in a generated rule", |it, suite| {
         if it.is_generated() && (it.has("cel") || it.has("validations")) {
             let name = it.sent()["metadata"]["name"].clone();

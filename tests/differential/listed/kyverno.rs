@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Map, Value, json};
 
-use super::policy::{as_pod_request, items, replace, visit, visit_key};
+use super::policy::{as_pod_request, descendants, items, replace, unanchored, visit, visit_key};
 use super::{Listed, explains, rewrites};
 use crate::comparison::Difference;
 use crate::outcome::Outcome;
@@ -16,6 +16,10 @@ pub const ROWS: &[Listed] = &[
     explains("A rule on which Kyverno panics, such as `In` with a list of numbers", |it| {
         let has_verdict = !matches!(it.usher, Outcome::Failed(_));
         it.is_of("kyverno") && it.upstream_says("the call failed") && has_verdict
+    }),
+    explains("A variable right after a character that is not ASCII", |it| {
+        // In a denial, YAML encodes a message that is no UTF-8.
+        it.upstream_says("!!binary") || it.upstream_says("Unknown char: '\\ufffd'")
     }),
     explains("`semver_compare` of text that is no version", |it| it.usher_says("is no version")),
     explains("`podSecurity` on an object with a field of the wrong type", |it| {
@@ -162,11 +166,19 @@ pub const ROWS: &[Listed] = &[
     rewrites("`allowExistingViolations`", judge_only_the_new_object),
 ];
 
-/// Whether Kyverno may give another verdict each time.
+/// Whether Kyverno may give another verdict each time. It picks one of the keys that a wildcard
+/// matches, and one of the keys that name the same metadata with different anchors.
 pub fn is_random(suite: &Suite) -> bool {
     let mut without = suite.clone();
     remove_wildcard_keys(&mut without);
+    let has_twice = |map: &Map<String, Value>, name| {
+        map.keys().filter(|key| unanchored(key) == name).count() > 1
+    };
+    let mut maps = descendants(suite.policy()).into_iter().filter_map(Value::as_object);
     without.documents != suite.documents
+        || maps.any(|map| {
+            ["metadata", "labels", "annotations"].iter().any(|name| has_twice(map, *name))
+        })
 }
 
 fn remove_wildcard_keys(suite: &mut Suite) {

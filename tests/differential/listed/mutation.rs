@@ -113,7 +113,11 @@ pub const ROWS: &[Listed] = &[
     }),
     rewrites("An immutable field of a Pod or Job on an update", |it, suite| {
         // usher has changed what an update may change in the same place, such as an image.
-        if has_immutable_spec(it) && it.paths().iter().any(|path| path.starts_with("/spec")) {
+        // Or a rule that validates has then seen another spec.
+        let is_changed =
+            it.upstream.object().is_some_and(|other| other["spec"] != it.sent()["spec"]);
+        let differs = it.paths().iter().any(|path| path.starts_with("/spec"));
+        if has_immutable_spec(it) && (differs || is_changed && it.usher.object().is_none()) {
             erase(&mut suite.requests[0], "oldObject");
             suite.requests[0]["operation"] = "CREATE".into();
         }
