@@ -23,14 +23,19 @@ pub enum Verdict {
     Same(Effect),
     Listed(&'static Listed),
     /// It is listed if this suite, which lacks only what the row covers, shows no other difference.
-    /// Without a row, the suite only shows the errors that were ignored, and must have a listed difference.
-    Suspected(Option<&'static Listed>, Box<Difference>, Box<Suite>),
+    Suspected(&'static Listed, Box<Difference>, Box<Suite>),
+    /// It is listed if one of these suites, which show the steps that led to it, has a listed difference.
+    Derived(Box<Difference>, Vec<Suite>),
     Unlisted(Box<Difference>),
     /// Upstream has no verdict to compare with, for this reason.
     Skipped(String),
 }
 
 impl Verdict {
+    pub fn needs_confirmation(&self) -> bool {
+        matches!(self, Self::Suspected(..) | Self::Derived(..))
+    }
+
     pub fn into_unlisted(self) -> Option<Difference> {
         if let Self::Unlisted(difference) = self { Some(*difference) } else { None }
     }
@@ -96,6 +101,28 @@ impl Difference {
     }
 }
 
+/// One suite that is run to confirm a suspicion.
+struct Trial {
+    /// Of the difference.
+    number: usize,
+    /// The row that explains the difference if this suite shows none.
+    row: Option<&'static Listed>,
+    suite: Suite,
+}
+
+impl Trial {
+    /// Adds the trials that `verdict` asks for, and gives its difference if there are any.
+    fn add(number: usize, verdict: Verdict, trials: &mut Vec<Self>) -> Option<Box<Difference>> {
+        let (row, difference, suites) = match verdict {
+            Verdict::Suspected(row, difference, suite) => (Some(row), difference, vec![*suite]),
+            Verdict::Derived(difference, suites) => (None, difference, suites),
+            _ => return None,
+        };
+        trials.extend(suites.into_iter().map(|suite| Self { number, row, suite }));
+        Some(difference)
+    }
+}
+
 /// Owns the upstream programs for the length of a run. usher starts afresh for each batch.
 pub struct Comparer {
     cluster: Cluster,
@@ -150,52 +177,49 @@ impl Comparer {
 
     /// Turns each suspicion into a listed difference or an unlisted one.
     pub async fn confirm(&mut self, suspected: Vec<Verdict>) -> Vec<(Suite, Verdict)> {
-        let mut settled = Vec::new();
-        let mut open = Vec::new();
-        for verdict in suspected {
-            if let Verdict::Suspected(row, difference, suite) = verdict {
-                open.push((row, difference, *suite));
+        let mut differences = Vec::new();
+        let mut trials = Vec::new();
+        for (number, verdict) in suspected.into_iter().enumerate() {
+            differences.extend(Trial::add(number, verdict, &mut trials));
+        }
+        // A difference that does not come again has another cause than the suspected one.
+        let mut is_repeated = Vec::new();
+        for batch in differences.chunks(BATCH_SIZE) {
+            let suites = Vec::from_iter(batch.iter().map(|it| it.suite.clone()));
+            for (suite, verdicts) in suites.iter().zip(self.compare(&suites).await) {
+                is_repeated
+                    .push(!matches!(verdicts[0], Verdict::Same(_)) || listed::is_random(suite));
             }
         }
-        // A difference that does not come again has another cause than the one that is rewritten.
-        let mut repeated = Vec::new();
-        for batch in open.chunks(BATCH_SIZE) {
-            let suites = Vec::from_iter(batch.iter().map(|(_, it, _)| it.suite.clone()));
-            for (suspicion, verdicts) in batch.iter().cloned().zip(self.compare(&suites).await) {
-                if matches!(verdicts[0], Verdict::Same(_)) && !listed::is_random(&suspicion.1.suite)
-                {
-                    settled.push((suspicion.2, Verdict::Unlisted(suspicion.1)));
-                } else {
-                    repeated.push(suspicion);
-                }
-            }
-        }
-        let mut open = repeated;
+        trials.retain(|trial| is_repeated[trial.number]);
+
+        let mut settled = BTreeMap::new();
         self.is_confirming = true;
-        while !open.is_empty() {
-            let batch = open.split_off(open.len().saturating_sub(BATCH_SIZE));
-            let suites = Vec::from_iter(batch.iter().map(|(_, _, suite)| suite.clone()));
-            for ((row, difference, suite), mut verdicts) in
-                batch.into_iter().zip(self.compare(&suites).await)
-            {
-                let verdict = match (verdicts.remove(0), row) {
+        while !trials.is_empty() {
+            let batch = trials.split_off(trials.len().saturating_sub(BATCH_SIZE));
+            let suites = Vec::from_iter(batch.iter().map(|trial| trial.suite.clone()));
+            for (trial, mut verdicts) in batch.into_iter().zip(self.compare(&suites).await) {
+                match (verdicts.remove(0), trial.row) {
                     (Verdict::Listed(row), _) | (Verdict::Same(_), Some(row)) => {
-                        Verdict::Listed(row)
-                    }
-                    (Verdict::Suspected(next_row, _, next), _) => {
-                        open.push((next_row, difference, *next));
-                        continue;
+                        settled.insert(trial.number, Verdict::Listed(row));
                     }
                     (Verdict::Skipped(reason), _) if reason == CRASHED => {
-                        Verdict::Skipped(format!("while a difference was confirmed, {reason}"))
+                        let reason = format!("while a difference was confirmed, {reason}");
+                        settled.entry(trial.number).or_insert(Verdict::Skipped(reason));
                     }
-                    _ => Verdict::Unlisted(difference),
-                };
-                settled.push((suite, verdict));
+                    (verdict, _) => drop(Trial::add(trial.number, verdict, &mut trials)),
+                }
             }
+            trials.retain(|it| !matches!(settled.get(&it.number), Some(Verdict::Listed(_))));
         }
         self.is_confirming = false;
-        settled
+        let with_verdict = |(number, difference): (usize, Box<Difference>)| {
+            (
+                difference.suite.clone(),
+                settled.remove(&number).unwrap_or(Verdict::Unlisted(difference)),
+            )
+        };
+        differences.into_iter().enumerate().map(with_verdict).collect()
     }
 
     fn markers(&self, suites: &[Suite]) -> Vec<Suite> {
@@ -292,7 +316,7 @@ impl Comparer {
             verdicts.push(match listed::classify(difference) {
                 listed @ Verdict::Listed(_) => listed,
                 // Under `Fail`, the row shows that explains a difference under `Ignore`.
-                suspected @ Verdict::Suspected(Some(_), ..) if self.is_confirming => suspected,
+                suspected @ Verdict::Suspected(..) if self.is_confirming => suspected,
                 _ if is_refused_later => Verdict::Same(Effect::Denied),
                 other => other,
             });

@@ -72,7 +72,7 @@ async fn run() -> Result<bool, String> {
         };
         for (suite, verdicts) in suites.iter().zip(comparer.compare(&suites).await) {
             for verdict in verdicts {
-                if matches!(verdict, Verdict::Suspected(..)) {
+                if verdict.needs_confirmation() {
                     suspected.push(verdict);
                     continue;
                 }

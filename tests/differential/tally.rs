@@ -29,7 +29,7 @@ impl Tally {
                 *self.listed.entry(row.topic).or_default() += 1;
                 3
             }
-            Verdict::Suspected(..) => return,
+            Verdict::Suspected(..) | Verdict::Derived(..) => return,
             Verdict::Unlisted(_) => UNLISTED,
             Verdict::Skipped(reason) => {
                 *self.skipped.entry(format!("{}: {reason}", suite.dialect.name)).or_default() += 1;

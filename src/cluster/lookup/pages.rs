@@ -55,7 +55,10 @@ pub async fn list(
 
 fn read(list: Json<'_>, columns: &Columns) -> Option<Page> {
     let arena = Arena::new();
-    let rows = columns.rows(&arena, list.get("items")?.items());
+    // Kubernetes 1.30 leaves `items` out of some empty lists.
+    let items =
+        list.get("items").or(list.at("kind").text().ends_with("List").then_some(Json::Null))?;
+    let rows = columns.rows(&arena, items.items());
     let next = list.at_path(&["metadata", "continue"]).text().to_owned();
     Some(Page { rows: OwnedJson::new(rows), bytes: size(rows), next })
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::configuration::{Configuration, Content};
 use super::metadata::{self, Entry};
-use super::refusals::Refusals;
+use super::refusals::{Candidates, Refusals};
 use super::rules::{Reach, Rule};
 use super::webhooks::{PROBE_LABEL, Webhooks};
 use super::{Failures, Registered};
@@ -199,19 +199,38 @@ impl Wanted<'_> {
         if !needs_search {
             return written;
         }
-        let is_stored = |part: &Part| match part {
-            Part::Rule(rule) => self.registered.since(rule).is_some() && !refusals.contains(part),
-            Part::Metadata(_) | Part::Narrowing(..) => !refusals.contains(part),
-        };
-        let (stored, new) = parts.iter().cloned().partition(is_stored);
+        let candidates = self.candidates(&parts, refusals);
         let dry_run =
             |some: Vec<Part>| configuration.dry_run(install, self.content(install, phase, &some));
-        match refusals.search(stored, new, dry_run).await {
-            // The watch has yet to tell of the last write.
-            Err(error) if error.is_outdated() => written,
-            Err(error) => written.and(Err(error)),
-            Ok(()) => configuration.reconcile(install, without(refusals)).await,
+        match refusals.search(candidates, dry_run).await {
+            Ok(true) => configuration.reconcile(install, without(refusals)).await,
+            // What is stored stays. Only the write itself tells whether that is a failure.
+            Ok(false) | Err(_) => written,
         }
+    }
+
+    fn candidates(&self, parts: &[Part], refusals: &Refusals<Part>) -> Candidates<Part> {
+        let mut candidates = Candidates {
+            metadata: Vec::new(),
+            stored_rules: Vec::new(),
+            new_rules: Vec::new(),
+            selectors: Vec::new(),
+            are_together: |a, b| matches!((a, b), (Part::Rule(a), Part::Rule(b)) if a.class == b.class),
+        };
+        for part in parts {
+            let list = match part {
+                Part::Metadata(_) => &mut candidates.metadata,
+                Part::Narrowing(..) => &mut candidates.selectors,
+                Part::Rule(rule)
+                    if self.registered.since(rule).is_some() && !refusals.contains(part) =>
+                {
+                    &mut candidates.stored_rules
+                }
+                Part::Rule(_) => &mut candidates.new_rules,
+            };
+            list.push(part.clone());
+        }
+        candidates
     }
 
     /// The rules of cluster-wide policies come before those of tenants.

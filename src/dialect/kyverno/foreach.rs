@@ -43,7 +43,7 @@ impl Loop {
     /// variable, the list finds no `request.object` in a deletion.
     pub fn may_run_for(&self, operation: Operation) -> bool {
         let source = self.list.source.trim();
-        let is_of_object = source.starts_with("request.object.") && !source.contains(['|', '&']);
+        let is_of_object = source.starts_with("request.object.") && is_path(source);
         !(is_of_object && operation == Operation::Delete)
             && self.preconditions.may_hold_for(operation)
     }
@@ -120,4 +120,21 @@ impl Loop {
     pub fn label(&self, element: Element<'_>) -> String {
         format!("item {} of {}", element.index, self.list.source)
     }
+}
+
+/// Whether an expression only selects below its first name, and so gives null for null. Operators and
+/// functions stand only inside its brackets.
+fn is_path(source: &str) -> bool {
+    let mut depth = 0;
+    for character in source.chars() {
+        match character {
+            '[' => depth += 1,
+            ']' => depth -= 1,
+            _ if depth > 0
+                || character.is_ascii_alphanumeric()
+                || "._\"/-* ".contains(character) => {}
+            _ => return false,
+        }
+    }
+    depth == 0
 }

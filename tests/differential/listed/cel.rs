@@ -62,7 +62,8 @@ pub const ROWS: &[Listed] = &[
     explains("After a mutation", |it| {
         let has_several = it.all("mutations").iter().any(|list| items(list).len() > 1);
         let is_undecodable = ["cannot unmarshal", "failed to convert original object"];
-        has_several && is_undecodable.iter().any(|text| it.upstream_says(text))
+        let has_lost_name = it.ignores_errors() && it.usher_says("without a name");
+        has_several && (has_lost_name || is_undecodable.iter().any(|text| it.upstream_says(text)))
     }),
     rewrites("After a mutation", |it, suite| {
         let Some(Value::Array(mutations)) = suite.documents[0].pointer_mut("/spec/mutations")

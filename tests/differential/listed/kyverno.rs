@@ -21,6 +21,14 @@ pub const ROWS: &[Listed] = &[
         // In a denial, YAML encodes a message that is no UTF-8.
         it.upstream_says("!!binary") || it.upstream_says("Unknown char: '\\ufffd'")
     }),
+    explains("The `metadata` of a `configMap` entry", |it| {
+        let is_stored = |path: &String| {
+            let value = it.upstream.object().unwrap().pointer(path);
+            value.is_some_and(|value| value.to_string().contains("managedFields"))
+        };
+        let paths = it.paths();
+        it.has("configMap") && !paths.is_empty() && paths.iter().all(is_stored)
+    }),
     explains("`semver_compare` of text that is no version", |it| it.usher_says("is no version")),
     explains("`podSecurity` on an object with a field of the wrong type", |it| {
         it.has("podSecurity") && it.upstream_says("new resource: json: cannot unmarshal")

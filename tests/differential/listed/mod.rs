@@ -84,13 +84,33 @@ pub fn classify(difference: Difference) -> Verdict {
         rewrite(&difference, &mut suite);
         let original = &difference.suite;
         if suite.documents != original.documents || suite.requests != original.requests {
-            return Verdict::Suspected(Some(row), Box::new(difference), Box::new(suite));
+            return Verdict::Suspected(row, Box::new(difference), Box::new(suite));
         }
     }
-    if difference.ignores_errors() {
-        let mut suite = difference.suite.clone();
-        suite.documents[0]["spec"]["failurePolicy"] = "Fail".into();
-        return Verdict::Suspected(None, Box::new(difference), Box::new(suite));
+    match earlier_steps(&difference) {
+        suites if suites.is_empty() => Verdict::Unlisted(Box::new(difference)),
+        suites => Verdict::Derived(Box::new(difference), suites),
     }
-    Verdict::Unlisted(Box::new(difference))
+}
+
+/// The suite with its ignored errors made to show, and each of its first mutations alone. After a
+/// listed difference in those, the two engines go on with different objects.
+fn earlier_steps(difference: &Difference) -> Vec<Suite> {
+    let changed = |key: &str, value: Value| {
+        let mut suite = difference.suite.clone();
+        suite.documents[0]["spec"][key] = value;
+        suite
+    };
+    let mut suites = Vec::from_iter(
+        difference.ignores_errors().then(|| changed("failurePolicy", "Fail".into())),
+    );
+    for key in ["rules", "mutations"] {
+        let steps = policy::items(&difference.suite.policy()["spec"][key]);
+        let mutations =
+            steps.iter().filter(|step| key == "mutations" || step.get("mutate").is_some());
+        let mutations = Vec::from_iter(mutations.cloned());
+        let counts = (1..=mutations.len()).filter(|count| *count < steps.len());
+        suites.extend(counts.map(|count| changed(key, mutations[..count].into())));
+    }
+    suites
 }

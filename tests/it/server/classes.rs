@@ -97,6 +97,8 @@ async fn a_deletion_fails_closed_only_if_a_rule_can_deny_it() {
         (denying_if(format!("{{all: {}}}", on("AllNotIn", "[UPDATE]"))), true),
         (format!("validate: {{deny: {{conditions: {}}}}}", on("NotIn", "[DELETE]")), false),
         ("validate: {foreach: [{list: 'request.object.spec.[containers][]', deny: {}}]}".to_owned(), false),
+        ("validate: {foreach: [{list: \"request.object.spec.a != 'no'\", deny: {}}]}".to_owned(), true),
+        ("validate: {foreach: [{list: request.object.spec.to_string(@), deny: {}}]}".to_owned(), true),
         (format!("validate: {{foreach: [{{{each}, pattern: {{a: b}}}}]}}"), true),
         (format!("validate: {{foreach: [{{{each}, preconditions: {{all: {}}}, deny: {{}}}}]}}", on("In", "[CREATE]")), false),
     ];

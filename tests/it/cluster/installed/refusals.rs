@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
-use super::{installed, requiring_team, until_rules};
+use super::{installed, requiring_team, rules, until_rules};
 use crate::support::api::namespace;
 use crate::support::front::{Front, status};
 use crate::support::installation::{Installation, pod_of};
@@ -46,9 +46,9 @@ async fn a_refused_part_holds_up_nothing_else() {
     );
     assert_eq!(it.until_ready(&wide, "False").await, expected);
     it.enforce(&requiring_team("later", &["Secret"])).await;
-    let rules =
+    let both =
         ["validate Fail /*/configmaps CREATE,UPDATE", "validate Fail /*/secrets CREATE,UPDATE"];
-    until_rules(&it, &rules).await;
+    until_rules(&it, &both).await;
     let kubectl = &it.plane.kubectl;
     kubectl.run("create secret generic a --dry-run=server").await.fails_with("a team is required");
     kubectl.dry_run(&deployment("default")).await.succeeds();
@@ -62,6 +62,7 @@ async fn a_refused_part_holds_up_nothing_else() {
     kubectl.run("delete clusterpolicy wide").await.succeeds();
 
     metadata_follows_kyvernos_config_map(&it, &usher).await;
+    a_guard_on_whole_webhooks_takes_no_rule_away(&it, &usher).await;
     a_lasting_failure_shows(&it, &usher).await;
 }
 
@@ -80,9 +81,61 @@ async fn metadata_follows_kyvernos_config_map(it: &Installation, usher: &Usher) 
     assert_eq!(stored["metadata"]["labels"]["app.kubernetes.io/name"], "usher");
     until_event(it, "usher", "the API server refuses the key not a label in labels").await;
 
-    it.delete("/api/v1/namespaces/kyverno/configmaps/kyverno").await;
+    let (map, selector) = (
+        "/api/v1/namespaces/kyverno/configmaps/kyverno",
+        r#"{"objectSelector": {"matchLabels": {"a": "b c"}}}"#,
+    );
+    it.patch(map, json!({"data": {"webhooks": selector}})).await;
+    until_event(
+        it,
+        "usher",
+        "the API server refuses webhooks or matchConditions of Kyverno's ConfigMap",
+    )
+    .await;
+    assert!(rules(it).await.contains("validate Fail /*/secrets CREATE,UPDATE"));
+
+    it.delete(map).await;
     let stored = it.until_field(VALIDATING, "/metadata/labels/team", Value::Null).await;
     assert_eq!(stored["metadata"]["annotations"].get("owner"), None);
+    usher.wait_for_metric("usher_registration_failing", 0).await;
+}
+
+const GUARD: &str = "
+apiVersion: v1
+kind: List
+items:
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicy
+    metadata: {name: guard}
+    spec:
+      matchConstraints:
+        resourceRules:
+          - apiGroups: [admissionregistration.k8s.io]
+            apiVersions: [v1]
+            resources: [validatingwebhookconfigurations]
+            operations: [UPDATE]
+      validations: [{expression: 'object.?webhooks.orValue([]).all(it, it.timeoutSeconds < 5)'}]
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicyBinding
+    metadata: {name: guard}
+    spec: {policyName: guard, validationActions: [Deny]}";
+
+async fn a_guard_on_whole_webhooks_takes_no_rule_away(it: &Installation, usher: &Usher) {
+    let kubectl = &it.plane.kubectl;
+    if !it.plane.is_at_least(31, "a policy on webhook configurations") {
+        return;
+    }
+    kubectl.apply(&yaml(GUARD)).await.succeeds();
+    let change = "annotate validatingwebhookconfiguration usher a=b --dry-run=server";
+    wait::until("the guard", async || !kubectl.run(change).await.success).await;
+    let waiting = requiring_team("waiting", &["ServiceAccount"]);
+    it.store(&waiting).await;
+    assert!(it.until_ready(&waiting, "False").await.starts_with("the policy is not registered: "));
+    usher.wait_for_metric("usher_registration_failing", 1).await;
+    kubectl.run("create secret generic a --dry-run=server").await.fails_with("a team is required");
+
+    kubectl.submit("delete", &yaml(GUARD)).await.succeeds();
+    it.until_ready(&waiting, "True").await;
     usher.wait_for_metric("usher_registration_failing", 0).await;
 }
 
