@@ -399,11 +399,7 @@ impl Runner {
         excused: &[&Exclusion],
     ) -> Result<bool, Halt> {
         let old = cx.request.old_object;
-        // Upstream takes preconditions to be unmet for the old object, whatever they say.
-        if cx.request.operation != Operation::Update
-            || old.is_null()
-            || !rule.preconditions.is_empty()
-        {
+        if cx.request.operation != Operation::Update || old.is_null() {
             return Ok(false);
         }
         // A subresource is never created, so a rule for one does not select the old object.

@@ -70,11 +70,14 @@ impl Validation {
             }
             _ => Check::compile(field, 0),
         };
+        // Upstream takes preconditions to be unmet for the old object, even empty ones.
+        let has_preconditions = !rule.json.at("preconditions").is_null();
         let compiles = !matches!(&check, Some(Check::Cel(cel)) if !cel.compiles);
         Some(Self {
             message: Template::read(&field.get("message")),
             allows_existing: field.get("allowExistingViolations").boolean().unwrap_or(true)
                 && compiles
+                && !has_preconditions
                 && !CelCheck::judges_the_request(rule),
             check: check?,
         })

@@ -91,6 +91,10 @@ pub const ROWS: &[Listed] = &[
             }
         }
     }),
+    rewrites(
+        "Several variables with no text between them, all but the last of which are empty",
+        |_, suite| replace(&mut suite.documents, "}}{{", "}}-{{"),
+    ),
     rewrites("`{{ @ }}` in a pattern", |_, suite| {
         visit_patterns(suite, &|pattern| replace_value(pattern, "{{ @ }}", "*"));
     }),

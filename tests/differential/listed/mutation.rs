@@ -64,6 +64,20 @@ pub const ROWS: &[Listed] = &[
         }
     }),
     erases("An empty map in a patch", erase_empty_maps),
+    // A variable has given a list of empty maps, which upstream drops as a whole.
+    explains("An empty map in a patch", |it| {
+        let is_dropped = |path: &String| {
+            let [own, other] =
+                [&it.usher, &it.upstream].map(|it| it.object().unwrap().pointer(path));
+            let is_hollow = |value| {
+                let all = descendants(value);
+                all.iter().all(|it| it.is_object() || it.is_array()) && all.contains(&&json!({}))
+            };
+            own.is_some_and(is_hollow) && other == it.sent().pointer(path)
+        };
+        let paths = it.paths();
+        !patches(it).is_empty() && !paths.is_empty() && paths.iter().all(is_dropped)
+    }),
     explains("A variable in `patchesJson6902`", |it| {
         let is_yaml = |value: &Value| {
             let is_special = |it: &str| {
@@ -128,6 +142,12 @@ pub const ROWS: &[Listed] = &[
         }
         change_lists(suite, &remove_repeats);
         remove_repeated_items(&mut suite.requests[0]);
+    }),
+    rewrites("`$patch: replace` in an entry with a merge key", |_, suite| {
+        change_lists(suite, &|name, entries| {
+            let Some(key) = merge_key(name) else { return };
+            entries.retain(|entry| entry[key].is_null() || entry["$patch"] != "replace");
+        });
     }),
     rewrites("An entry without its merge key", |_, suite| {
         change_lists(suite, &|name, entries| {

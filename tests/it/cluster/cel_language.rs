@@ -139,6 +139,9 @@ fn outcome<'w>(warnings: &[&'w str], case: &Case) -> Option<&'w str> {
 #[tokio::test]
 async fn expressions_mean_what_they_mean_to_the_api_server() {
     let Some(plane) = ControlPlane::start().await else { return };
+    if !plane.is_at_least(34, "the comparison of CEL") {
+        return;
+    }
     plane.kubectl.apply(&yaml(CRD)).await.succeeds();
     let (cases, mut differences, mut compiled) = (cases(), Vec::new(), Vec::new());
     assert!(cases.len() >= 300);

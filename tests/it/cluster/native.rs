@@ -205,6 +205,9 @@ async fn until_both_say(plane: &ControlPlane, usher: &Usher, namespace: &str, ex
 #[tokio::test]
 async fn stored_native_policies_give_what_the_api_server_gives() {
     let Some(plane) = ControlPlane::start().await else { return };
+    if !plane.is_at_least(34, "the comparison with MutatingAdmissionPolicies") {
+        return;
+    }
     let usher = plane.usher().await.args(["--enforce-native-policies"]).start().await;
     let (mut objects, mut policies) = (Vec::new(), Vec::new());
     let names: Vec<_> =

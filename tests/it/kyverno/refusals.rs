@@ -57,7 +57,7 @@ const RULES: &[(&str, &str, Expected)] = &[
     ("{}", "{exclude: {resources: {selector: {}}}, validate: {deny: {}}}", Refused("The requirements are not specified in selector")),
     ("{}", "validate: {cel: {expressions: [{expression: 'object.spec.hostPID'}]}}", Refused("must evaluate to bool")),
     ("{}", "validate: {anyPattern: [{^(a): b}]}", Refused("existence anchor should have value of type list")),
-    ("{}", "validate: {foreach: [{list: request.object.a, context: [{name: a, variable: {}}], deny: {}}]}", Refused("a variable must define a value")),
+    ("{}", "validate: {foreach: [{list: request.object.a, context: [{name: a, variable: {}}], deny: {}}]}", Warned("a variable must define a value")),
     ("generateExistingOnPolicyUpdate: false", "validate: {deny: {}}", Refused("spec.generateExistingOnPolicyUpdate: remove the deprecated field")),
     ("{failurePolicy: Fail, webhookConfiguration: {failurePolicy: Ignore}}", "validate: {deny: {}}", Refused("spec.failurePolicy: remove the deprecated field")),
     ("{failurePolicy: Fail, webhookConfiguration: {timeoutSeconds: 5}}", "validate: {deny: {}}", Silent),

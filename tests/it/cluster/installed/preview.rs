@@ -324,6 +324,9 @@ async fn fleet_policies_merge(it: &Installation) {
 /// Whoever reaches usher's port can claim to be anyone.
 /// Leases are exempt from admission, and the rest of their group is not.
 async fn only_what_is_sent_to_usher(it: &Installation) {
+    if !it.plane.is_at_least(33, "a preview on LeaseCandidates") {
+        return;
+    }
     let spec = "{leaseName: next, binaryVersion: 1.34.0, strategy: acme.test/first}";
     for (version, kind, spec) in [("v1", "Lease", "{}"), ("v1beta1", "LeaseCandidate", spec)] {
         let object = format!(
