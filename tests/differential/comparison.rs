@@ -16,7 +16,6 @@ use crate::support::usher::Usher;
 use crate::upstream::{self, CONCURRENCY, Cluster, Upstream};
 
 pub const BATCH_SIZE: usize = 300;
-const MAX_ATTEMPTS: usize = 5;
 const CRASHED: &str = "upstream crashed on this suite or on one that ran beside it";
 
 /// The result of one case.
@@ -109,7 +108,6 @@ struct Trial {
     /// The row that explains the difference if this suite shows none.
     row: Option<&'static Listed>,
     suite: Suite,
-    attempts: usize,
 }
 
 impl Trial {
@@ -120,7 +118,7 @@ impl Trial {
             Verdict::Derived(difference, suites) => (None, difference, suites),
             _ => return None,
         };
-        trials.extend(suites.into_iter().map(|suite| Self { number, row, suite, attempts: 1 }));
+        trials.extend(suites.into_iter().map(|suite| Self { number, row, suite }));
         Some(difference)
     }
 }
@@ -205,13 +203,14 @@ impl Comparer {
                     (Verdict::Listed(row), _) | (Verdict::Same(_), Some(row)) => {
                         settled.insert(trial.number, Verdict::Listed(row));
                     }
-                    (Verdict::Skipped(reason), _) if reason == CRASHED => {
+                    // Kyverno checks one part of a patch at random, so it may refuse what it has accepted.
+                    (Verdict::Skipped(reason), _)
+                        if reason == CRASHED
+                            || trial.suite.documents
+                                == differences[trial.number].suite.documents =>
+                    {
                         let reason = format!("while a difference was confirmed, {reason}");
                         settled.entry(trial.number).or_insert(Verdict::Skipped(reason));
-                    }
-                    // Kyverno checks one of a patch's parts at random, and may accept it next time.
-                    (Verdict::Skipped(_), _) if trial.attempts < MAX_ATTEMPTS => {
-                        trials.push(Trial { attempts: trial.attempts + 1, ..trial });
                     }
                     (verdict, _) => drop(Trial::add(trial.number, verdict, &mut trials)),
                 }

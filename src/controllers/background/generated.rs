@@ -100,9 +100,14 @@ impl Job<'_> {
                 done = done.and(self.ensure(task, upkeep, fresh, object, wanted).await);
             }
         }
-        for index in (0..former).rev().filter(|_| follows) {
+        // A changed policy may still ask for the copy of a source that has gone at the same time.
+        let is_still_copied = |object: &Object| {
+            let source = object.source.as_ref().map(place::key);
+            verdict.sources.iter().any(|wanted| Some(place::key(wanted)) == source)
+        };
+        for index in (0..former).rev().filter(|_| upkeep.synchronized) {
             let Some(object) = entry.objects.get(index) else { continue };
-            if self.has_lost_source(object).await? {
+            if (follows || is_still_copied(object)) && self.has_lost_source(object).await? {
                 self.delete(&entry.name, object).await?;
                 entry.objects.remove(index);
             }

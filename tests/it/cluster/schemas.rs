@@ -44,6 +44,9 @@ fn stripped(schema: &Value, needed: &mut Vec<String>) -> Value {
 #[tokio::test]
 async fn the_built_in_schemas_are_the_api_servers() {
     let Some(plane) = ControlPlane::start().await else { return };
+    if !plane.is_at_least(34, "the comparison of schemas") {
+        return;
+    }
     let index = plane.kubectl.run("get --raw /openapi/v3").await.json();
     let mut all = Map::new();
     for path in index["paths"]

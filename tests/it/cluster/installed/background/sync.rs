@@ -226,3 +226,26 @@ async fn without_the_kind_or_the_right_to_watch_objects_are_still_kept() {
     it.patch(&path(&shop), json!({"metadata": {"labels": {"team": null}}})).await;
     it.until_gone(&pull).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_copy_goes_with_its_source_though_its_policy_has_changed_too() {
+    let Some(it) = installed("").await else { return };
+    let (usher, kubectl) = (it.replica().await, &it.plane.kubectl);
+    it.grant("configmaps,secrets").await;
+    let copy =
+        "kind: Secret, name: pull, synchronize: true, clone: {namespace: default, name: pull}";
+    let mut policy = generating("teams", &[settings_rule(), for_teams("copy", copy)]);
+    let source = it.create(&secret("default", "pull", "one")).await;
+    it.enforce(&policy).await;
+    team(&it, "shop").await;
+    it.until_requests(&["shop Completed"]).await;
+
+    usher.process.terminate();
+    usher.process.wait_for_exit().await;
+    kubectl.run("delete validatingwebhookconfiguration usher").await.succeeds();
+    policy["spec"]["rules"][0]["generate"]["data"]["data"]["tier"] = "gold".into();
+    it.store(&policy).await;
+    it.delete(&path(&source)).await;
+    let _usher = it.replica().await;
+    it.until_gone(&path(&secret("shop", "pull", ""))).await;
+}
