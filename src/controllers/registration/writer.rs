@@ -235,7 +235,9 @@ impl Wanted<'_> {
 
     /// The rules of cluster-wide policies come before those of tenants.
     fn parts(&self, install: &Install, phase: Phase) -> Vec<Part> {
-        let entries = self.metadata(install).into_iter().map(Part::Metadata);
+        let config = self.registered.loaded.kyverno_config.as_ref();
+        let config = config.map_or(Json::Null, |config| config.get());
+        let entries = metadata::wanted(&install.options, config).into_iter().map(Part::Metadata);
         let narrowings = self.webhooks.narrowings.iter().filter(|(class, _)| class.phase == phase);
         let narrowings = narrowings
             .filter_map(|(class, it)| Some(Part::Narrowing(*class, format!("{:?}", it.as_ref()?))));
@@ -245,11 +247,6 @@ impl Wanted<'_> {
         entries.chain(narrowings).chain(rules.into_iter().cloned().map(Part::Rule)).collect()
     }
 
-    fn metadata(&self, install: &Install) -> Vec<Entry> {
-        let config = self.registered.loaded.kyverno_config.as_ref();
-        metadata::wanted(&install.options, config.map_or(Json::Null, |config| config.get()))
-    }
-
     /// The configuration with only these of its parts.
     fn content<'p>(
         &self,
@@ -257,11 +254,12 @@ impl Wanted<'_> {
         phase: Phase,
         parts: impl IntoIterator<Item = &'p Part>,
     ) -> Content {
-        let (mut entries, mut rules) = (BTreeSet::new(), BTreeSet::new());
+        let mut metadata = Vec::new();
+        let mut rules = BTreeSet::new();
         let mut narrowings = BTreeMap::new();
         for part in parts {
             match part {
-                Part::Metadata(entry) => _ = entries.insert(entry),
+                Part::Metadata(entry) => metadata.push(entry.clone()),
                 Part::Rule(rule) => _ = rules.insert(rule),
                 Part::Narrowing(class, _) => {
                     let narrowing = self.webhooks.narrowings.get(class).cloned();
@@ -279,8 +277,6 @@ impl Wanted<'_> {
             let key = install.vitals.preview_key.load_full();
             webhooks.extend(key.and_then(|key| builder.preview(&key)));
         }
-        let mut metadata = self.metadata(install);
-        metadata.retain(|entry| entries.contains(entry));
         Content { webhooks, metadata }
     }
 }
