@@ -22,7 +22,8 @@ pub const ROWS: &[Listed] = &[
     }),
     rewrites("A rule that errs under `Ignore`", |it, suite| {
         let mutations = it.rules().iter().filter(|rule| rule.get("mutate").is_some());
-        if it.ignores_errors() && mutations.count() > 1 && it.usher_says("fail") {
+        let has_erred = it.usher_says("fail") || it.upstream_says("fail");
+        if it.ignores_errors() && mutations.count() > 1 && has_erred {
             suite.documents[0]["spec"]["failurePolicy"] = "Fail".into();
         }
     }),

@@ -162,7 +162,7 @@ impl Cluster {
     pub fn session(&self, suite: &Suite) -> Session<'_> {
         match self.kyverno_for(suite) {
             Some(kyverno) => Session::Kyverno(kyverno, kyverno::paths(suite.policy())),
-            None => Session::ApiServer(&self.api),
+            None => Session::ApiServer(&self.api, reads_all_metadata(suite.policy())),
         }
     }
 }
@@ -171,13 +171,21 @@ impl Cluster {
 pub enum Session<'c> {
     /// With the paths of the policy.
     Kyverno(&'c Kyverno, Vec<String>),
-    ApiServer(&'c ApiServer),
+    /// With whether the policy takes the object's `metadata` as one value.
+    ApiServer(&'c ApiServer, bool),
+}
+
+fn reads_all_metadata(policy: &Value) -> bool {
+    policy.to_string().split("object.metadata").skip(1).any(|rest| !rest.starts_with('.'))
 }
 
 impl Session<'_> {
     /// The request as upstream's policies see it, or the reason to skip it.
     pub async fn prepare(&self, request: &Value) -> Result<Value, String> {
-        let Self::ApiServer(api) = self else { return Ok(request.clone()) };
+        let Self::ApiServer(api, reads_all_metadata) = self else { return Ok(request.clone()) };
+        if *reads_all_metadata {
+            return Err("the policy sees the fields that the API server adds to metadata".into());
+        }
         match api.without_policies(&request["object"]).await {
             Outcome::Allowed(object, _) => Ok(json!({"object": object})),
             _ => Err("the API server refuses the object without any policy".into()),
@@ -188,14 +196,16 @@ impl Session<'_> {
     pub async fn admit(&self, request: &Value) -> Option<Outcome> {
         match self {
             Self::Kyverno(kyverno, paths) => kyverno.admit(paths, request).await,
-            Self::ApiServer(api) => Some(api.dry_run(&request["object"]).await),
+            Self::ApiServer(api, _) => Some(api.dry_run(&request["object"]).await),
         }
     }
 
     /// usher's outcome after the steps that upstream's includes: defaults and validation.
     pub async fn store(&self, request: &Value, outcome: Outcome) -> Outcome {
         match (self, &outcome) {
-            (Self::ApiServer(api), Outcome::Allowed(object, _)) if *object != request["object"] => {
+            (Self::ApiServer(api, _), Outcome::Allowed(object, _))
+                if *object != request["object"] =>
+            {
                 api.without_policies(object).await
             }
             _ => outcome,
