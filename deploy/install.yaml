@@ -412,6 +412,8 @@ spec:
           env:
             - name: USHER_POD
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
+            # The allocator otherwise keeps freed memory for a second, which adds up in a burst of large requests.
+            - {name: MIMALLOC_PURGE_DELAY, value: "100"}
           ports:
             - {name: https, containerPort: 8443, protocol: TCP}
             - {name: admin, containerPort: 8080, protocol: TCP}

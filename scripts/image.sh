@@ -80,6 +80,7 @@ config=$(
   "config": {
     "User": "65532:65532",
     "Entrypoint": ["/usher"],
+    "Env": ["MIMALLOC_PURGE_DELAY=100"],
     "ExposedPorts": {"8080/tcp": {}, "8443/tcp": {}},
     "Labels": {
       "org.opencontainers.image.licenses": "Apache-2.0",

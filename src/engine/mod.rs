@@ -166,23 +166,18 @@ fn run_programs<'a>(
         if let Some(guard) = &program.guard {
             let admitted = match last_guard {
                 Some((last, admitted)) if Arc::ptr_eq(last, guard) && !cx.trace.is_on() => admitted,
-                _ => cx.reading_on_demand(|cx| guard.admits(cx))?,
+                _ => guard.admits(&cx)?,
             };
             last_guard = Some((guard, admitted));
             if !admitted {
                 continue;
             }
         }
-        let mut ended = cx.reading_on_demand(|cx| {
-            outcomes.truncate(first);
-            if cx.is_object_partial {
-                return Err(Halt::Limit("256 levels and 2,000,000 values in an object"));
-            }
-            if !program.evaluator.heeds_unread() {
-                cx.require_whole()?;
-            }
-            program.evaluator.evaluate(cx, &mut outcomes)
-        });
+        let mut ended = if cx.is_object_partial {
+            Err(Halt::Limit("256 levels and 2,000,000 values in an object"))
+        } else {
+            program.evaluator.evaluate(&cx, &mut outcomes)
+        };
         if phase == Phase::Mutate && cx.budget.policy_is_costly() {
             ended = ended.and(oversize::drop_mutations(&mut outcomes, first));
         }

@@ -8,7 +8,6 @@ use super::world;
 use crate::model::budget::Lane;
 use crate::model::json::{self, Arena, Json};
 use crate::model::snapshot::Snapshot;
-use crate::model::unread::IN_REVIEW;
 use crate::webhook::Review;
 
 pub(super) static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
@@ -27,7 +26,6 @@ pub(super) static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
 pub fn review(body: &[u8]) -> String {
     if let Ok(text) = str::from_utf8(body) {
         compare_parsers(text);
-        compare_skipping(text);
     }
     let arena = Arena::new();
     let review = match Review::read(&arena, body, Lane::Blocking) {
@@ -56,15 +54,6 @@ fn compare_parsers(text: &str) {
         }
         (Err(_), Err(_)) => {}
     }
-}
-
-/// What is parsed late must be what it would have been at once.
-fn compare_skipping(text: &str) {
-    let arena = Arena::new();
-    let skimmed = json::parse_skipping(&arena, text, usize::MAX, IN_REVIEW).ok();
-    let late = skimmed.and_then(|(json, _)| json::parse_skipped(&arena, json, IN_REVIEW, 0));
-    let written = |json: Option<Json<'_>>| json.map(|json| json.to_string());
-    assert_eq!(written(late), written(json::parse(&arena, text).ok()));
 }
 
 fn same(ours: Json<'_>, theirs: &Value) -> bool {

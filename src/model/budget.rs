@@ -49,9 +49,6 @@ pub enum Halt {
     Move(Lane),
     #[error("the evaluation must start again once a lookup is answered")]
     Suspended,
-    /// The engine then runs the program again.
-    #[error("the evaluation needs a part of the request that is unread")]
-    Unread,
     #[error("nobody waits for the answer any more")]
     Abandoned,
     /// The engine turns this into an error of the policy that ran.

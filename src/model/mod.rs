@@ -31,7 +31,6 @@ pub mod statistics;
 pub mod table;
 pub mod text;
 pub mod trace;
-pub mod unread;
 pub mod versions;
 pub mod vitals;
 pub mod webhook_key;

@@ -345,12 +345,6 @@ pub trait Evaluate: Send + Sync {
         false
     }
 
-    /// Whether it changes nothing, and halts before it takes any value that could hold an
-    /// [unread](super::unread) part. Otherwise it is given the whole request.
-    fn heeds_unread(&self) -> bool {
-        false
-    }
-
     /// Whether it tells which rules for other objects a request triggers.
     fn finds_triggers(&self) -> bool {
         false
@@ -362,8 +356,7 @@ pub trait Evaluate: Send + Sync {
     }
 }
 
-/// A test that many programs share. A request takes it once for all that run in a row. It must
-/// [heed what is unread](Evaluate::heeds_unread).
+/// A test that many programs share. A request takes it once for all that run in a row.
 pub trait Guard: Send + Sync {
     fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt>;
 

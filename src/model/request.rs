@@ -89,8 +89,6 @@ pub struct Request<'a> {
     pub old_object: Json<'a>,
     /// The whole `request`, as it was sent.
     pub json: Json<'a>,
-    /// Whether its objects have parts that are [unread](super::unread).
-    pub has_unread: bool,
 }
 
 /// Why a document is no admission request.
@@ -132,7 +130,6 @@ impl<'a> Request<'a> {
             object: json.at("object"),
             old_object: json.at("oldObject"),
             json,
-            has_unread: false,
         };
         if request.kind.name.is_empty() {
             return Err(RequestError::Field("kind.kind", "the name of a kind"));

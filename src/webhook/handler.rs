@@ -27,7 +27,7 @@ use crate::model::json::Arena;
 use crate::model::lookup::{Lookup, ReadOnly};
 use crate::model::moment::Moment;
 use crate::model::moves::Moves;
-use crate::model::program::{Context, Phase};
+use crate::model::program::Context;
 use crate::model::snapshot::Snapshot;
 
 pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
@@ -119,7 +119,6 @@ async fn answer(
                     return Err(Refusal::Internal);
                 }
             }
-            Progress::Halted(Halt::Unread) => return Err(Refusal::Internal),
             // It has made way for another namespace, and waits for its next turn.
             Progress::Halted(Halt::Abandoned) => {}
             Progress::Halted(Halt::Limit(_)) => return Err(Refusal::Deadline),
@@ -182,12 +181,7 @@ impl Call {
         abandoned: Option<&AtomicBool>,
     ) -> Result<Progress, Refusal> {
         let arena = Arena::with_capacity(4 * self.body.bytes.len().min(LARGE_BODY));
-        // A mutation and a line of the log each take the whole object.
-        let review = match (lane, self.hook.phase, &webhook.decisions) {
-            (Lane::Inline, Phase::Validate, None) => Review::skim(&arena, &self.body.bytes),
-            _ => Review::read(&arena, &self.body.bytes, lane),
-        };
-        let Some(review) = review? else {
+        let Some(review) = Review::read(&arena, &self.body.bytes, lane)? else {
             return Ok(Progress::Halted(Halt::Move(Lane::Heavy)));
         };
         let is_overloaded =

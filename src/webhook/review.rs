@@ -8,10 +8,9 @@ use serde::Serialize;
 use super::refusal::Refusal;
 use crate::engine::{Answer, Cause};
 use crate::model::budget::Lane;
-use crate::model::json::{self, Arena, Json, Place};
+use crate::model::json::{self, Arena, Json};
 use crate::model::outcome::Reason;
 use crate::model::request::Request;
-use crate::model::unread;
 
 const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
 /// A value takes about 100 bytes while it is parsed, however short its text.
@@ -27,28 +26,12 @@ pub struct Review<'a> {
 impl<'a> Review<'a> {
     /// Nothing if the body has too many values for `lane`.
     pub fn read(arena: &'a Arena, body: &'a [u8], lane: Lane) -> Result<Option<Self>, Refusal> {
-        Self::read_skipping(arena, body, lane, &[])
-    }
-
-    /// For the inline lane. It leaves parts [unread], so only the engine may look into the objects.
-    pub fn skim(arena: &'a Arena, body: &'a [u8]) -> Result<Option<Self>, Refusal> {
-        // The first mistake may be in what was skipped.
-        Self::read_skipping(arena, body, Lane::Inline, unread::IN_REVIEW)
-            .or_else(|_| Self::read(arena, body, Lane::Inline))
-    }
-
-    fn read_skipping(
-        arena: &'a Arena,
-        body: &'a [u8],
-        lane: Lane,
-        place: Place,
-    ) -> Result<Option<Self>, Refusal> {
         let malformed =
             |cause: &dyn std::fmt::Display| Refusal::Malformed(format!("invalid JSON: {cause}"));
         let text = str::from_utf8(body).map_err(|error| malformed(&error))?;
         let values = if lane < Lane::Heavy { MANY_VALUES } else { usize::MAX };
         let text = text.trim_start_matches('\u{feff}');
-        let (json, has_unread) = match json::parse_skipping(arena, text, values, place) {
+        let json = match json::parse_up_to(arena, text, values) {
             Ok(parsed) => parsed,
             Err(error) if error.cause == json::Cause::Values && lane < Lane::Heavy => {
                 return Ok(None);
@@ -66,7 +49,7 @@ impl<'a> Review<'a> {
         if request.uid.is_empty() {
             return Err(Refusal::Malformed("request.uid is required".to_owned()));
         }
-        Ok(Some(Self { api_version, request: Request { has_unread, ..request }, json }))
+        Ok(Some(Self { api_version, request, json }))
     }
 
     pub fn reply_to(&self) -> Reply {

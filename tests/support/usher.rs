@@ -153,6 +153,8 @@ impl Usher {
             ("USHER_TLS_CERT", "tls/tls.crt"),
             ("USHER_TLS_KEY", "tls/tls.key"),
             ("USHER_LOG_FORMAT", "json"),
+            // As the image and the chart set it.
+            ("MIMALLOC_PURGE_DELAY", "100"),
         ]);
         Launch { command, dir, ca_file: "tls/ca.crt" }
     }

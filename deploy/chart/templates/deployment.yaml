@@ -90,6 +90,10 @@ spec:
           env:
             - name: USHER_POD
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
+            {{- if not (contains "\"name\":\"MIMALLOC_PURGE_DELAY\"" (toJson .Values.extraEnv)) }}
+            # The allocator otherwise keeps freed memory for a second, which adds up in a burst of large requests.
+            - {name: MIMALLOC_PURGE_DELAY, value: "100"}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

@@ -88,10 +88,6 @@ impl Evaluate for Runner {
         Ok(())
     }
 
-    fn heeds_unread(&self) -> bool {
-        self.phase == Phase::Validate
-    }
-
     /// A rule that cannot act on an operation can still err on it, in the class that fails open.
     fn applies_failure_policy(&self) -> bool {
         self.phase != Phase::Background && self.policy.failure_policy == FailurePolicy::Fail

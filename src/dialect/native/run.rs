@@ -74,10 +74,6 @@ impl Evaluate for Runner {
         Ok(())
     }
 
-    fn heeds_unread(&self) -> bool {
-        !self.mutates()
-    }
-
     fn applies_failure_policy(&self) -> bool {
         true
     }

@@ -13,11 +13,6 @@ pub trait Activation<'a> {
     /// The value of the variable at a position of the environment.
     fn variable(&self, position: usize) -> Evaluated<'a>;
 
-    /// The same, for a reader that will only go down `way` in it.
-    fn variable_for(&self, position: usize, _way: Way<'_>) -> Evaluated<'a> {
-        self.variable(position)
-    }
-
     /// The only namespace that lookups may read, for a namespaced policy.
     fn confined_to(&self) -> Option<&'a str> {
         None
@@ -26,22 +21,6 @@ pub trait Activation<'a> {
     /// An entry of Kyverno's global context, or with a `projection` that part of it.
     fn global(&self, _name: &str, _projection: &str) -> Evaluated<'a> {
         Err(Error::Failed("there is no global context here"))
-    }
-}
-
-/// The fields that are read from a value, one after the other.
-#[derive(Clone, Copy)]
-pub struct Way<'w> {
-    fields: &'w [(Box<str>, bool)],
-    /// The one that `has` then looks for.
-    tested: Option<&'w str>,
-}
-
-impl<'w> Way<'w> {
-    /// They lead to all that the reader gets. Of a tested field that is nothing, so an empty key follows.
-    pub fn keys(self) -> impl Iterator<Item = &'w str> {
-        let tested = self.tested.into_iter().flat_map(|field| [field, ""]);
-        self.fields.iter().map(|(field, _)| &**field).chain(tested)
     }
 }
 
@@ -124,16 +103,14 @@ impl<'a> Machine<'_, 'a> {
             Node::Scalar(value) => Ok(*value),
             Node::Constant(json) => Ok(json.get().into()),
             Node::TypeName(name) => Ok(Value::Type(name)),
-            Node::Select(operand, fields) => {
-                self.select(operand, Way { fields, tested: None }, None)
-            }
+            Node::Select(operand, fields) => self.select(operand, fields, None),
             Node::Index { operand, index, optional } => self.index(operand, index, *optional),
             Node::Has(..) | Node::Not(_) | Node::Logic(..) => self.test(node).map(Value::Bool),
             Node::Choose(operands) => self.choose(operands),
             Node::Binary(operator, operands) => self.binary(*operator, operands),
             Node::Or { operands, unwraps } => match &**operands {
                 [Node::Select(operand, fields), fallback] if *unwraps => {
-                    self.select(operand, Way { fields, tested: None }, Some(fallback))
+                    self.select(operand, fields, Some(fallback))
                 }
                 operands => self.or(operands, *unwraps),
             },
@@ -148,14 +125,7 @@ impl<'a> Machine<'_, 'a> {
 
     pub fn test(&self, node: &'a Node) -> Result<bool, Error<'a>> {
         let value = match node {
-            Node::Has(operand, field) => {
-                let tested = Some(&**field);
-                let parent = match &**operand {
-                    Node::Select(inner, fields) => self.select(inner, Way { fields, tested }, None),
-                    operand => self.start(operand, Way { fields: &[], tested }),
-                };
-                return access::has(self, parent?, field);
-            }
+            Node::Has(operand, field) => return access::has(self, self.eval(operand)?, field),
             Node::Not(operand) => return self.spend(1).and(self.test(operand)).map(|it| !it),
             Node::Logic(decisive, operands) => {
                 return decide(*decisive, operands.iter().map(|operand| self.test(operand)));
@@ -202,23 +172,17 @@ impl<'a> Machine<'_, 'a> {
         }
     }
 
-    /// The value that `way` starts from.
-    #[inline(always)]
-    fn start(&self, operand: &'a Node, way: Way<'_>) -> Evaluated<'a> {
-        match operand {
-            Node::Variable(position) => {
-                self.spend(1).and_then(|()| self.activation.variable_for(*position, way))
-            }
-            _ => self.eval(operand),
-        }
-    }
-
     /// From the first optional step on, an absent field makes the whole chain empty. With a
     /// `fallback` it is followed by `orValue`, so that no optional need be built.
     #[inline(never)]
-    fn select(&self, operand: &'a Node, way: Way<'a>, fallback: Option<&'a Node>) -> Evaluated<'a> {
-        let (mut value, mut optional) = (self.start(operand, way)?, false);
-        let mut fields = way.fields;
+    fn select(
+        &self,
+        operand: &'a Node,
+        mut fields: &'a [(Box<str>, bool)],
+        fallback: Option<&'a Node>,
+    ) -> Evaluated<'a> {
+        let mut value = self.eval(operand)?;
+        let mut optional = false;
         self.spend(fields.len())?;
         let empty = || fallback.map_or(Ok(Value::Optional(None)), |node| self.eval(node));
         // Within a document, no step needs to become a value.

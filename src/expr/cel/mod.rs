@@ -25,7 +25,7 @@ mod value;
 
 use std::fmt;
 
-pub use eval::{Activation, Way, visit};
+pub use eval::{Activation, visit};
 pub use explain::{Marked, with_result};
 pub use library::{AUTHORIZER, RESOURCE_CHECK};
 pub use types::{Record, Type};

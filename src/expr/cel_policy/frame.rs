@@ -4,8 +4,7 @@ use std::cell::{Cell, OnceCell};
 
 use super::reader::{Expression, Variables, slot};
 use crate::expr::cel::{
-    AUTHORIZER, Activation, Error, Evaluated, Program, RESOURCE_CHECK, Value, Way, visit,
-    with_result,
+    AUTHORIZER, Activation, Error, Evaluated, Program, RESOURCE_CHECK, Value, visit, with_result,
 };
 use crate::expr::pod_controller::as_named_pod;
 use crate::model::budget::Halt;
@@ -13,7 +12,6 @@ use crate::model::json::Json;
 use crate::model::lookup::Need;
 use crate::model::program::Context;
 use crate::model::trace::{Kind, Step};
-use crate::model::unread;
 
 /// Gives a GlobalContextEntry by name and projection.
 pub type Globals<'g, 'a> = &'g dyn Fn(&str, &str) -> Evaluated<'a>;
@@ -168,17 +166,6 @@ impl<'f, 'a> Frame<'f, 'a> {
         })
     }
 
-    /// The object, the old object or the request.
-    #[inline]
-    fn sent(&self, position: usize) -> Json<'a> {
-        match position {
-            slot::OBJECT => self.inputs.object,
-            slot::OLD_OBJECT => self.inputs.old_object,
-            _ if self.inputs.template.is_empty() => self.cx.request.json,
-            _ => *self.request.get_or_init(|| self.request_for_template()),
-        }
-    }
-
     #[inline(never)]
     fn request_for_template(&self) -> Json<'a> {
         let (arena, request) = (self.cx.arena, self.cx.request);
@@ -198,7 +185,6 @@ impl<'f, 'a> Frame<'f, 'a> {
     fn namespace(&self) -> Evaluated<'a> {
         let (cx, name) = (self.cx, self.cx.request.namespace);
         if cx.request.is_about_a_namespace() {
-            cx.require_whole()?;
             return Ok(self.inputs.own_namespace.into());
         }
         if self.inputs.hides_namespace || name.is_empty() {
@@ -246,10 +232,10 @@ impl<'a> Activation<'a> for Frame<'_, 'a> {
     fn variable(&self, position: usize) -> Evaluated<'a> {
         let (arena, request, inputs) = (self.cx.arena, self.cx.request, &self.inputs);
         Ok(match position {
-            slot::OBJECT | slot::OLD_OBJECT | slot::REQUEST => {
-                self.cx.require_whole()?;
-                self.sent(position).into()
-            }
+            slot::OBJECT => inputs.object.into(),
+            slot::OLD_OBJECT => inputs.old_object.into(),
+            slot::REQUEST if inputs.template.is_empty() => request.json.into(),
+            slot::REQUEST => (*self.request.get_or_init(|| self.request_for_template())).into(),
             slot::PARAMS => inputs.params.into(),
             slot::EXCEPTIONS => inputs.exceptions.into(),
             slot::NAMESPACE => self.namespace()?,
@@ -271,15 +257,6 @@ impl<'a> Activation<'a> for Frame<'_, 'a> {
             }
             _ => self.own_variable(position - slot::VARIABLES)?,
         })
-    }
-
-    fn variable_for(&self, position: usize, way: Way<'_>) -> Evaluated<'a> {
-        let avoids_unread = match position {
-            slot::OBJECT | slot::OLD_OBJECT => unread::avoided_in_object(way.keys()),
-            slot::REQUEST => unread::avoided_in_request(way.keys()),
-            _ => false,
-        };
-        if avoids_unread { Ok(self.sent(position).into()) } else { self.variable(position) }
     }
 
     fn global(&self, name: &str, projection: &str) -> Evaluated<'a> {

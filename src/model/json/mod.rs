@@ -4,25 +4,20 @@
 //! changed in place: an edit copies the path to the change and shares the rest, so a failed rule
 //! leaves nothing behind and [`diff`] skips untouched subtrees by address.
 
-mod blocks;
 mod editor;
 mod owned;
 mod parse;
 mod patch;
 pub mod pointer;
 mod serde;
-mod skip;
 mod stops;
 pub mod stored;
 
 pub use self::serde::InArena;
 pub use editor::MapEditor;
 pub use owned::OwnedJson;
-pub use parse::{
-    Cause, MAX_DEPTH, ParseError, parse, parse_several, parse_skipped, parse_skipping,
-};
+pub use parse::{Cause, MAX_DEPTH, ParseError, parse, parse_several, parse_up_to};
 pub use patch::{PatchOperation, diff};
-pub use skip::Place;
 
 use super::text::is_same;
 

@@ -1,13 +1,11 @@
 //! The JSON reader on the path of every request.
 //!
-//! It accepts exactly RFC 8259 outside of what it is told to skip, borrows every string that has no
-//! escape, and bounds both the nesting and the number of values, so that no text can exhaust the
-//! stack or the heap.
+//! It accepts exactly RFC 8259, borrows every string that has no escape, and bounds both the
+//! nesting and the number of values, so that no text can exhaust the stack or the heap.
 
 use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
-use super::skip::{Place, length_of_list, skipped_text, stand_in};
 use super::stops::Stops;
 use super::{Arena, Json, Member};
 
@@ -57,40 +55,16 @@ pub(super) fn parse_cutting<'a>(
     levels: usize,
 ) -> Result<(Json<'a>, bool), ParseError> {
     let mut parser = Parser { cuts: true, ..Parser::new(arena, text, values.min(MAX_VALUES)) };
-    Ok((parser.whole(MAX_DEPTH.saturating_sub(levels))?, parser.has_skipped))
+    Ok((parser.whole(MAX_DEPTH.saturating_sub(levels))?, parser.has_cut))
 }
 
-/// As [`parse`], but gives up with [`Cause::Values`] after fewer `values`, and may leave stand-ins
-/// for the lists at `place`. It tells whether it has.
-pub fn parse_skipping<'a>(
+/// As [`parse`], but gives up with [`Cause::Values`] after fewer `values`.
+pub fn parse_up_to<'a>(
     arena: &'a Arena,
     text: &'a str,
     values: usize,
-    place: Place,
-) -> Result<(Json<'a>, bool), ParseError> {
-    let mut parser = Parser { place, ..Parser::new(arena, text, values.min(MAX_VALUES)) };
-    Ok((parser.whole(0)?, parser.has_skipped))
-}
-
-/// `value`, which stands `depth` levels down the way to `place`, without its stand-ins. Nothing if
-/// the text of one is invalid.
-pub fn parse_skipped<'a>(
-    arena: &'a Arena,
-    value: Json<'a>,
-    place: Place,
-    depth: usize,
-) -> Option<Json<'a>> {
-    match (skipped_text(value), value, place.get(depth)) {
-        (Some(text), ..) => Parser::new(arena, text, MAX_VALUES).whole(depth).ok(),
-        (None, Json::Object(members), Some(keys)) => {
-            let members = arena.alloc_slice_copy(members);
-            for (_, member) in members.iter_mut().filter(|(key, _)| keys.contains(key)) {
-                *member = parse_skipped(arena, *member, place, depth + 1)?;
-            }
-            Some(Json::Object(members))
-        }
-        _ => Some(value),
-    }
+) -> Result<Json<'a>, ParseError> {
+    Parser::new(arena, text, values.min(MAX_VALUES)).whole(0)
 }
 
 /// Parses values that follow each other, one to a call. Each comes with the length that it takes.
@@ -117,10 +91,9 @@ struct Parser<'a> {
     failure: (usize, Cause),
     /// The children of every open container, innermost last. Those of a list have empty keys.
     open: Vec<Member<'a>>,
-    place: Place,
     /// Whether what is nested too deeply is left out, and is no mistake.
     cuts: bool,
-    has_skipped: bool,
+    has_cut: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -133,9 +106,8 @@ impl<'a> Parser<'a> {
             values,
             failure: (0, Cause::End),
             open,
-            place: &[],
             cuts: false,
-            has_skipped: false,
+            has_cut: false,
         }
     }
 
@@ -148,7 +120,7 @@ impl<'a> Parser<'a> {
     }
 
     fn next(&mut self, at: usize, depth: usize) -> Option<(Json<'a>, usize)> {
-        let end = self.value_on_the_way("", at, depth)?;
+        let end = self.value("", at, depth)?;
         Some((self.open.pop()?.1, end))
     }
 
@@ -210,7 +182,7 @@ impl<'a> Parser<'a> {
             (b'"', at) => self.string(at + 1).map(|(text, end)| (Json::String(text), end))?,
             (b'{', at) if depth < MAX_DEPTH => match self.token(at + 1) {
                 (b'}', at) => (Json::Object(&[]), at + 1),
-                (_, at) => return self.object::<false>(key, at, depth + 1),
+                (_, at) => return self.object(key, at, depth + 1),
             },
             (b'[', at) if depth < MAX_DEPTH => match self.token(at + 1) {
                 (b']', at) => (Json::Array(&[]), at + 1),
@@ -220,25 +192,6 @@ impl<'a> Parser<'a> {
         };
         self.open.push((key, value));
         Some(end)
-    }
-
-    /// As [`Self::value`], for one that the first `depth` levels of the place lead to.
-    fn value_on_the_way(&mut self, key: &'a str, at: usize, depth: usize) -> Option<usize> {
-        match (self.byte(at), self.byte(at + 1)) {
-            (b'{', b'"') if depth < self.place.len() && self.values > 0 => {
-                self.values -= 1;
-                return self.object::<true>(key, at + 1, depth + 1);
-            }
-            (b'[', _) if depth == self.place.len() && depth > 0 => {
-                if let Some(length) = length_of_list(self.text.as_bytes().get(at..)?) {
-                    self.open.push((key, stand_in(self.arena, self.text.get(at..at + length)?)));
-                    self.has_skipped = true;
-                    return Some(at + length);
-                }
-            }
-            _ => {}
-        }
-        self.value(key, at, depth)
     }
 
     fn scalar(&mut self, key: &'a str, at: usize) -> Option<usize> {
@@ -261,25 +214,17 @@ impl<'a> Parser<'a> {
         if !self.cuts || !matches!(rest.next(), Some(Ok(_))) {
             return self.fail(at, Cause::Depth);
         }
-        self.has_skipped = true;
+        self.has_cut = true;
         Some((Json::String(CUT), at + rest.byte_offset()))
     }
 
-    fn object<const ON_THE_WAY: bool>(
-        &mut self,
-        own_key: &'a str,
-        mut at: usize,
-        depth: usize,
-    ) -> Option<usize> {
+    fn object(&mut self, own_key: &'a str, mut at: usize, depth: usize) -> Option<usize> {
         let first = self.open.len();
         loop {
             at = self.expect(at, b'"', "a quoted key")?;
             let (key, end) = self.string(at)?;
             at = self.expect(end, b':', "':'")?;
-            at = match ON_THE_WAY && self.place.get(depth - 1)?.contains(&key) {
-                true => self.value_on_the_way(key, at, depth)?,
-                false => self.value(key, at, depth)?,
-            };
+            at = self.value(key, at, depth)?;
             at = match self.token(at) {
                 (b',', at) => at + 1,
                 (b'}', at) => {

@@ -5,15 +5,15 @@
 
 use wide::u8x16;
 
-use super::blocks::{Block, bits, blocks, equal};
-
 /// One bit for each byte of a text.
 pub struct Stops(Vec<u64>);
 
 impl Stops {
     pub fn of(text: &str) -> Self {
         // The padding is control characters, so that the end of the text is a stop too.
-        let (whole, last) = blocks(text.as_bytes());
+        let (whole, rest) = text.as_bytes().as_chunks();
+        let mut last = [0; 64];
+        last.split_at_mut(rest.len()).0.copy_from_slice(rest);
         let mut words = Vec::with_capacity(whole.len() + 1);
         words.extend(whole.iter().map(of_block));
         words.push(of_block(&last));
@@ -33,11 +33,15 @@ impl Stops {
     }
 }
 
+/// The lowest bit is that of the first byte.
 #[inline(always)]
-fn of_block(block: &Block) -> u64 {
-    bits(block, |chunk| {
+fn of_block(block: &[u8; 64]) -> u64 {
+    block.as_chunks().0.iter().rev().fold(0, |word, chunk| {
+        let chunk = u8x16::from_array(*chunk);
         let controls = chunk.min(u8x16::splat(b' ' - 1)).simd_eq(chunk);
-        equal(chunk, b'"') | equal(chunk, b'\\') | controls
+        let stops =
+            chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\')) | controls;
+        word << 16 | u64::from(stops.to_bitmask() as u16)
     })
 }
 

@@ -51,6 +51,7 @@ fn the_image_runs_the_binary_without_root() {
     let config = read_json(dir, &config_path);
     assert_eq!(config["config"]["User"], "65532:65532");
     assert_eq!(config["config"]["Entrypoint"], json!(["/usher"]));
+    assert_eq!(config["config"]["Env"], json!(["MIMALLOC_PURGE_DELAY=100"]));
     assert_eq!(config["rootfs"]["diff_ids"], json!([manifest["layers"][0]["digest"]]));
     let tags = ["registry.invalid:5000/usher:1"];
     let for_docker = json!([{"Config": config_path, "RepoTags": tags, "Layers": [layer_path]}]);

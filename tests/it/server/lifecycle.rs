@@ -21,18 +21,6 @@ async fn a_variable_stands_in_for_a_flag() {
     assert_enforcing(&launch.start().await).await;
 }
 
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn freed_memory_is_given_back_soon_unless_a_delay_is_set() {
-    const NAME: &str = "MIMALLOC_PURGE_DELAY";
-    for (launch, expected) in [(Usher::launch(), 100), (Usher::launch().env(NAME, "7"), 7)] {
-        let usher = launch.start().await;
-        let variables = std::fs::read(format!("/proc/{}/environ", usher.process.pid())).unwrap();
-        let wanted = format!("{NAME}={expected}");
-        assert!(variables.split(|byte| *byte == 0).any(|it| it == wanted.as_bytes()), "{wanted}");
-    }
-}
-
 #[tokio::test]
 async fn a_port_without_a_host_is_served_on_each_family_that_the_machine_has() {
     let launch = Usher::launch().policies(POLICY).env("USHER_LISTEN", ":0");

@@ -10,10 +10,10 @@ mod lifecycle;
 mod load;
 mod logs;
 mod lookups;
+mod managed_fields;
 mod metrics;
 mod shadow;
 mod stalls;
-mod unread;
 mod wire;
 
 use serde_json::json;

@@ -45,10 +45,6 @@ impl Evaluate for Runner {
         });
         Ok(())
     }
-
-    fn heeds_unread(&self) -> bool {
-        self.policy.phase == Phase::Validate
-    }
 }
 
 impl Runner {

@@ -19,7 +19,6 @@ use crate::model::compile_budget;
 use crate::model::json::Json;
 use crate::model::program::Context;
 use crate::model::spec::{Field, Severity};
-use crate::model::unread;
 
 pub enum Node {
     Leaf(Leaf),
@@ -35,7 +34,6 @@ pub struct Map {
     has_anchors: bool,
     /// Whether a key here has a conditional or an existence anchor.
     has_conditions: bool,
-    avoids_unread: bool,
 }
 
 struct Key {
@@ -86,11 +84,6 @@ impl Node {
             Json::Object(members) => Self::Map(Map::new(members, place)),
             leaf => Self::Leaf(Leaf::new(leaf)),
         }
-    }
-
-    /// Whether comparing an object with it is sure to look at nothing unread, and to show none.
-    fn avoids_unread(&self) -> bool {
-        matches!(self, Self::Map(map) if map.avoids_unread)
     }
 
     /// Whether it has a key for `metadata.namespace`.
@@ -153,18 +146,7 @@ impl Map {
         // Keys that may turn out to skip the pattern go first, and those in reverse.
         early.reverse();
         early.append(&mut late);
-        let avoids_unread = anchors.iter().chain(&early).all(Key::avoids_unread);
-        Self { anchors, others: early, has_anchors, has_conditions, avoids_unread }
-    }
-}
-
-impl Key {
-    /// As [`Node::avoids_unread`], for a key at the top of an object.
-    fn avoids_unread(&self) -> bool {
-        let is_other = |key: &Key| !key.is_wildcard && *key.name != *unread::KEY;
-        *self.name != *unread::PARENT
-            || matches!(self.anchor, Anchor::None | Anchor::Equality | Anchor::Condition)
-                && matches!(&self.value, Node::Map(metadata) if metadata.keys().all(is_other))
+        Self { anchors, others: early, has_anchors, has_conditions }
     }
 }
 

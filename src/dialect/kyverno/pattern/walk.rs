@@ -68,9 +68,6 @@ pub fn compare<'a>(
     object: Json<'a>,
     within: &[&str],
 ) -> Result<Verdict<'a>, Halt> {
-    if !pattern.avoids_unread() {
-        cx.require_whole()?;
-    }
     let mut walk = Walk { cx, conditions: Vec::new(), gathering: true };
     match walk.descend(pattern, object, within, &Path::Root) {
         Ok(()) => Ok(Verdict::Match),

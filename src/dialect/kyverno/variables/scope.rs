@@ -17,7 +17,6 @@ use crate::model::json::Json;
 use crate::model::program::Context;
 use crate::model::request::Operation;
 use crate::model::trace::{Kind, Step};
-use crate::model::unread;
 
 /// One rule's view of one request.
 pub struct Subject<'a> {
@@ -270,9 +269,6 @@ impl<'s, 'a> Scope<'s, 'a> {
     }
 
     fn request(&self, way: Way<'_>) -> Result<Json<'a>> {
-        if !unread::avoided_in_request(way.keys()) {
-            self.cx().require_whole()?;
-        }
         let (subject, arena) = (self.subject, self.cx().arena);
         let mut request = subject.memo.request.get().unwrap_or_else(|| subject.request());
         subject.memo.request.set(Some(request));
