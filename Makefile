@@ -16,7 +16,7 @@ IMAGE_ARCHIVE ?= $(TARGET_DIR)/usher-image.tar
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-upgrade e2e lint deny corpus conformance conformance-cluster differential bench fuzz certs dev manifests image
+.PHONY: help build run test test-upgrade e2e lint deny corpus conformance conformance-cluster differential bench bench-quick fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -32,6 +32,7 @@ run: build ## Serve examples/policies on loopback, with no cluster
 
 test: ## Run the tests, some against a throwaway etcd and kube-apiserver
 	$(CARGO) test --lib -- --skip conformance::
+	$(CARGO) build --example test-dialect
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
 		$(CARGO) test --test it -- --test-threads $(TEST_THREADS) --skip conformance:: --skip upgrade:: $$([ -n "$$assets" ] || echo --skip cluster::) \
 		$$(command -v chromedriver >/dev/null || { echo "skipping all that needs a browser: install Chromium and chromedriver" >&2; echo --skip browser::; })
@@ -49,7 +50,7 @@ e2e: $(RELEASED)/usher ## Run the release's image and chart on a throwaway clust
 	@CARGO="$(CARGO)" RELEASED="$(RELEASED)" scripts/e2e.sh
 
 lint: ## Check formatting, clippy, the scripts, the workflows, and the script of the HTML report
-	$(CARGO) fmt --check
+	$(CARGO) fmt --all --check
 	$(CARGO) clippy --all-targets -- -D warnings
 	shellcheck .ci/run scripts/*.sh
 	prefix=$$(scripts/conda-prefix.sh actionlint=1.7) && "$$prefix/bin/actionlint" .github/workflows/*.yml
@@ -73,6 +74,9 @@ differential: ## Compare generated cases with KYVERNO_BINARY and kube-apiserver;
 
 bench: ## Measure a release build; WORKLOADS picks some by name
 	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)
+
+bench-quick: ## The same with the profile quick, which builds faster and has no link-time optimisation
+	CORPUS="$(CORPUS)" $(CARGO) bench --profile quick --bench webhook -- $(WORKLOADS)
 
 fuzz: ## Run each of FUZZ_TARGETS for FUZZ_SECONDS; needs cargo-fuzz
 	@CARGO="$(CARGO)" scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZ_TARGETS)

@@ -4,14 +4,13 @@ use std::time::UNIX_EPOCH;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use usher_core::outcome::{Action, Outcome, Status};
+use usher_core::policy::PolicyId;
+use usher_core::program::Phase;
+use usher_core::text::qualified;
 
-use super::report::{Row, Sheet, Tone};
+use super::report::{Row, Table, Tone};
 use super::simulation::{Policies, Source};
-use crate::model::outcome::{Action, Outcome, Status};
-use crate::model::policy::PolicyId;
-use crate::model::program::Phase;
-use crate::model::snapshot::address;
-use crate::model::text::qualified;
 
 #[derive(Serialize)]
 pub struct RuleResult {
@@ -63,12 +62,12 @@ pub struct Grading<'g> {
 
 impl<'g> Grading<'g> {
     pub fn new(policies: &'g Policies<'g>, audit_warns: bool) -> Self {
-        let sources = policies.sources.iter().map(|source| (address(&source.policy.id), source));
+        let sources = policies.sources.iter().map(|source| (source.policy.id.address(), source));
         Self { sources: sources.collect(), audit_warns }
     }
 
     pub fn name(&self, id: &PolicyId) -> PolicyName {
-        let source = self.sources.get(&address(id));
+        let source = self.sources.get(&id.address());
         let annotation = |name| source.map_or("", |source| source.annotation(name)).to_owned();
         PolicyName {
             kind: id.kind.to_string(),
@@ -82,13 +81,13 @@ impl<'g> Grading<'g> {
 
     pub fn grade(&self, phase: Phase, outcome: &Outcome<'_>) -> RuleResult {
         let (id, policy) = (outcome.policy, self.name(outcome.policy));
-        let source = self.sources.get(&address(id));
+        let source = self.sources.get(&id.address());
         // What has no source is usher's own advice on a manifest that is a policy.
         let is_mild = outcome.action != Action::Deny && (self.audit_warns || source.is_none());
         let warns = outcome.status == Status::Fail && (is_mild || !policy.scored);
         RuleResult {
             phase: phase.as_str(),
-            dialect: id.voice.name,
+            dialect: id.dialect.name,
             policy,
             rule: outcome.rule.to_owned(),
             result: if warns { "warn" } else { outcome.status.as_str() },
@@ -124,11 +123,11 @@ impl RuleResult {
     }
 
     /// `place` tells where the resource is from.
-    pub fn add_to(&self, sheet: &mut Sheet, namespace: &str, resource: &str, place: &str) {
+    pub fn add_to(&self, table: &mut Table, namespace: &str, resource: &str, place: &str) {
         let Self { policy, rule, result, action, phase, .. } = self;
         let heading =
             format!("{} {policy} ({phase}, {action}), on {resource} {place}", policy.kind);
-        sheet.add(Row {
+        table.add(Row {
             result,
             policy: &policy.to_string(),
             rule,

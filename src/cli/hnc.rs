@@ -1,9 +1,9 @@
 //! The flags that say how HNC is installed. Their defaults are those of its shipped manifest.
 
 use clap::Args;
-
-use crate::expr::regex::Matcher;
-use crate::model::dialect::{HncSettings, Mode};
+use usher_core::dialect::Mode;
+use usher_dialects::HncSettings;
+use usher_expr::regex::Matcher;
 
 #[derive(Args, Clone)]
 pub struct HncArgs {

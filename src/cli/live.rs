@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use tokio::time::Instant;
+use usher_core::discovery::Discovery;
+use usher_core::json::{Arena, Json};
+use usher_core::manifest::Document;
+use usher_core::policy_kind::PolicyKind;
+use usher_engine::store::Settings;
 
 use super::simulation::Policies;
 use crate::cluster::{Cluster, Resource};
-use crate::model::dialect::Settings;
-use crate::model::discovery::Discovery;
-use crate::model::json::{Arena, Json};
-use crate::model::manifest::Document;
-use crate::model::policy::PolicyKind;
 use crate::runtime::STACK_BYTES;
 
 const DISCOVERY_TIME: Duration = Duration::from_secs(60);
@@ -65,21 +65,30 @@ impl Live {
         Ok(())
     }
 
-    /// A kind of policy that cannot be listed is an error, since the cluster would look clean.
+    /// The stored policies of the kinds that are `wanted`, those that templates define included. A
+    /// kind that cannot be listed is an error, since the cluster would look clean.
     pub async fn policies<'a>(
         &self,
-        kinds: impl Iterator<Item = &'static PolicyKind>,
+        wanted: impl Fn(&PolicyKind) -> bool,
         settings: &Settings,
         arena: &'a Arena,
     ) -> anyhow::Result<Policies<'a>> {
         let mut policies = Policies::default();
-        for kind in kinds {
-            self.each((kind.group, kind.versions, kind.kind), [""; 2], |object| {
-                if !settings.share.leaves(object) {
+        let list = async |kind: &PolicyKind, policies: &mut Policies<'a>| {
+            self.each((kind.group, kind.versions, &kind.kind), [""; 2], |object| {
+                if !settings.left_policies.contains(object) {
                     policies.add(Document::unplaced(object.copy_into(arena)));
                 }
             })
-            .await?;
+            .await
+        };
+        for kind in settings.dialects.kinds().filter(|kind| wanted(kind)) {
+            list(kind, &mut policies).await?;
+        }
+        let defined =
+            settings.dialects.kinds_defined_by(policies.sources.iter().map(|it| &it.policy));
+        for kind in defined.iter().filter(|kind| wanted(kind)) {
+            list(kind, &mut policies).await?;
         }
         Ok(policies)
     }

@@ -16,6 +16,7 @@ mod report;
 mod reporting;
 mod scan;
 mod serve;
+mod settings;
 mod simulation;
 mod takeover;
 mod test;
@@ -25,14 +26,13 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use usher_core::dialect::Dialect;
 
-use crate::controllers;
-use crate::model::dialect::{Mode, Settings};
-use crate::model::share::Share;
-use crate::runtime;
+use self::settings::{Configuration, SettingsArgs, namespaced_name};
+use crate::{controllers, runtime};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -88,69 +88,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// The flags that change a verdict, and so are the same for every command that gives one.
-#[derive(Args, Clone)]
-pub struct SettingsArgs {
-    /// The namespace of Aperture's controller, which turns on the validation of its Policies in serve
-    /// [default: $APERTURE_CONTROLLER_NAMESPACE]
-    #[arg(long, value_name = "NS", env = "USHER_APERTURE_NAMESPACE")]
-    aperture_namespace: Option<String>,
-    /// A user whose GitRepos, HelmOps and Bundles are neither defaulted nor checked (exact name)
-    #[arg(long, value_name = "USERNAME", env = "USHER_FLEET_EXEMPT_USER", value_delimiter = ',')]
-    fleet_exempt_user: Vec<String>,
-    /// Kyverno's ConfigMap, for its filters and exclusions
-    #[arg(long, value_name = "NS/NAME", env = "USHER_KYVERNO_CONFIG", default_value = "kyverno/kyverno", value_parser = namespaced_name)]
-    kyverno_config: (String, String),
-    /// A namespace whose PolicyExceptions count, or * [default: none in serve, else *]
-    #[arg(long, value_name = "NS", env = "USHER_EXCEPTION_NAMESPACE", value_delimiter = ',')]
-    exception_namespace: Vec<String>,
-    /// Leave the stored policies and exceptions with these labels to another engine
-    #[arg(long, value_name = "SELECTOR", env = "USHER_LEAVE_POLICIES", value_parser = takeover::label_selector)]
-    leave_policies: Option<takeover::LabelSelector>,
-    #[command(flatten)]
-    hnc: hnc::HncArgs,
-}
-
-fn namespaced_name(text: &str) -> Result<(String, String), &'static str> {
-    let parts =
-        text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
-    parts
-        .map(|(namespace, name)| (namespace.to_owned(), name.to_owned()))
-        .ok_or("expected namespace/name")
-}
-
-impl SettingsArgs {
-    /// A server's, except that the exceptions given count unless a flag says otherwise.
-    fn for_recorded(&self) -> Settings {
-        let with = |mode| self.clone().into_settings(mode);
-        let exception_namespaces = with(Mode::Offline).exception_namespaces;
-        Settings { exception_namespaces, runs_background: true, ..with(Mode::Serve) }
-    }
-
-    fn into_settings(self, mode: Mode) -> Settings {
-        let named = self.fleet_exempt_user.into_iter().filter(|user| !user.is_empty());
-        let mut exception_namespaces = self.exception_namespace;
-        if exception_namespaces.is_empty() && mode != Mode::Serve {
-            exception_namespaces.push("*".to_owned());
-        }
-        let aperture =
-            [self.aperture_namespace, std::env::var("APERTURE_CONTROLLER_NAMESPACE").ok()];
-        Settings {
-            aperture_namespace: aperture.into_iter().flatten().find(|name| !name.is_empty()),
-            fleet_exempt_users: named.collect(),
-            kyverno_config: self.kyverno_config,
-            exception_namespaces,
-            mode,
-            share: Share {
-                left_policies: self.leave_policies.map(|it| it.0).unwrap_or_default(),
-                ..Share::default()
-            },
-            hnc: self.hnc.into_settings(mode),
-            ..Settings::default()
-        }
-    }
-}
-
 /// How a command ended that could read its input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
@@ -166,10 +103,11 @@ impl Verdict {
     }
 }
 
-pub fn main() -> ExitCode {
+pub fn main(other_dialects: Vec<Arc<dyn Dialect>>) -> ExitCode {
     let command = Cli::parse().command;
-    let thread =
-        std::thread::Builder::new().stack_size(runtime::STACK_BYTES).spawn(|| run(command));
+    let thread = std::thread::Builder::new()
+        .stack_size(runtime::STACK_BYTES)
+        .spawn(|| run(command, other_dialects));
     match thread.map(std::thread::JoinHandle::join) {
         Ok(Ok(Ok(Verdict::Well))) => ExitCode::SUCCESS,
         Ok(Ok(Ok(Verdict::Failed))) => ExitCode::from(1),
@@ -182,9 +120,9 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> anyhow::Result<Verdict> {
+fn run(command: Command, other_dialects: Vec<Arc<dyn Dialect>>) -> anyhow::Result<Verdict> {
     match command {
-        Command::Serve(serve) => serve.run(),
+        Command::Serve(serve) => serve.run(other_dialects),
         Command::Apply(apply) => apply.run(),
         Command::Explain(explain) => explain.run(),
         Command::Test(test) => test.run(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::model::vitals::is_preview_key;
+use crate::replica_state::is_preview_key;
 use crate::runtime::PreviewOptions;
 
 #[derive(Args)]

@@ -5,12 +5,11 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use hyper::Uri;
+use usher_expr::names;
 
 use super::reporting::ReportArgs;
-use crate::cluster;
 use crate::controllers::definitions;
-use crate::expr::names;
-use crate::runtime;
+use crate::{cluster, runtime};
 
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(10);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -59,10 +58,7 @@ pub struct RegisterArgs {
 }
 
 pub fn defined_group() -> PossibleValuesParser {
-    let mut groups: Vec<_> = definitions::kinds().map(|(kind, _)| kind.group).collect();
-    groups.sort_unstable();
-    groups.dedup();
-    groups.into()
+    definitions::groups().into()
 }
 
 pub fn label(text: &str) -> Result<String, &'static str> {

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use usher_core::dialect::{Dialect, Mode};
+use usher_engine::store::Settings;
 
 use super::decision_log::DecisionLogArgs;
 use super::preview::PreviewArgs;
 use super::register::RegisterArgs;
 use super::takeover::TakeoverArgs;
-use super::{SettingsArgs, Verdict};
-use crate::cluster::{self, ServicePrefix};
-use crate::model::dialect::{Mode, Settings};
+use super::{Configuration, SettingsArgs, Verdict};
+use crate::cluster::{self, AllowedServices, ServicePrefix};
 use crate::runtime::certificates::PairFiles;
 use crate::runtime::logging::{self, LogFormat};
 use crate::runtime::{self, Exit};
@@ -104,20 +105,36 @@ fn service_prefix(text: &str) -> Result<Option<ServicePrefix>, &'static str> {
 }
 
 impl Serve {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    fn configuration(&self) -> Configuration {
+        let mut configuration = self.settings.for_mode(Mode::Serve);
+        let is_watched = |name| self.watch.iter().any(|dialect| dialect == name);
+        let dialects = &mut configuration.dialects;
+        dialects.fleet.is_watched = is_watched("fleet");
+        dialects.kyverno.is_watched = is_watched("kyverno");
+        dialects.kyverno.runs_background = self.register.register || self.takeover.shadow;
+        dialects.kyverno.takeover = self.takeover.takeover();
+        dialects.native.is_watched = self.enforce_native_policies;
+        configuration
+    }
+
+    pub fn run(self, other_dialects: Vec<Arc<dyn Dialect>>) -> anyhow::Result<Verdict> {
         let _logs = logging::start(self.log_format, self.log_level);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let default_delay = Duration::from_secs(if cluster::inside_pod() { 5 } else { 0 });
-        let mut settings = self.settings.into_settings(Mode::Serve);
-        settings.share = self.takeover.narrow(settings.share);
-        let runs_background = self.register.register || settings.share.shadow;
+        let mut configuration = self.configuration();
+        configuration.dialects.others = other_dialects;
+        let is_shadow = self.takeover.shadow;
         // A shadow says nothing to clients.
-        let preview =
-            self.preview.into_options(self.register.register)?.filter(|_| !settings.share.shadow);
-        // Without a cluster, usher runs no policy that a user has stored.
-        settings.checks_authors = self.kubeconfig.is_some() || cluster::inside_pod();
+        let preview = self.preview.into_options(self.register.register)?.filter(|_| !is_shadow);
         let opened: Vec<_> = self.allow_namespaced_service.into_iter().flatten().collect();
-        settings.namespaced_services = Some(Arc::new(opened.clone()));
+        let settings = Settings {
+            // Without a cluster, usher runs no policy that a user has stored.
+            checks_authors: self.kubeconfig.is_some() || cluster::inside_pod(),
+            namespaced_services: Some(Arc::new(AllowedServices(opened.clone()))),
+            namespace_policy_bytes: Some(usize::from(self.namespace_policy_mib.get()) << 20),
+            ..configuration.settings()
+        };
+        let kyverno = configuration.dialects.kyverno;
         let exit = runtime::serve(runtime::Options {
             policies: self.policies,
             kubeconfig: self.kubeconfig,
@@ -140,14 +157,10 @@ impl Serve {
             allowed_services: self.allow_service.into_iter().flatten().chain(opened).collect(),
             shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
             decision_log: self.decision_log.into_target(),
-            settings: Settings {
-                enforce_native_policies: self.enforce_native_policies,
-                runs_background,
-                namespace_policy_bytes: Some(usize::from(self.namespace_policy_mib.get()) << 20),
-                without_fleet: !self.watch.iter().any(|dialect| dialect == "fleet"),
-                without_kyverno: !self.watch.iter().any(|dialect| dialect == "kyverno"),
-                ..settings
-            },
+            settings,
+            is_shadow,
+            kyverno_config: kyverno.is_watched.then_some(kyverno.config_map),
+            takeover: kyverno.takeover,
         })?;
         if let Exit::Failed(error) = &exit {
             tracing::error!(cause = format!("{error:#}"), "exiting");

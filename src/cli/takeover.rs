@@ -1,17 +1,15 @@
 //! The flags of `usher serve` by which it runs beside Kyverno.
 
 use clap::{Args, ValueEnum};
-
-use crate::model::library::Requirement;
-use crate::model::program::Phase;
-use crate::model::share::Share;
+use usher_core::program::Phase;
+use usher_kyverno::takeover::Takeover;
 
 #[derive(Args)]
 #[command(next_help_heading = "Beside Kyverno")]
 pub struct TakeoverArgs {
     /// Allow everything, patch nothing and fail open; log and count what would have been done
     #[arg(long, env = "USHER_SHADOW")]
-    shadow: bool,
+    pub shadow: bool,
     /// Whether Kyverno's policies validate, and are checked when they are applied
     #[arg(
         long,
@@ -54,32 +52,17 @@ enum Mutation {
     Off,
 }
 
-/// An empty one selects nothing.
-#[derive(Clone)]
-pub struct LabelSelector(pub Vec<Requirement>);
-
-pub fn label_selector(text: &str) -> Result<LabelSelector, &'static str> {
-    Requirement::parse_all(text)
-        .map(LabelSelector)
-        .ok_or("expected a label selector such as engine=kyverno")
-}
-
 impl TakeoverArgs {
-    pub fn narrow(self, share: Share) -> Share {
+    pub fn takeover(&self) -> Takeover {
         let phases = [
             (Phase::Validate, self.validation == Switch::Off),
             (Phase::Mutate, self.mutation == Mutation::Off),
             (Phase::Background, self.generation == Switch::Off),
         ];
-        Share {
-            shadow: self.shadow,
-            left_phases: phases
-                .into_iter()
-                .filter(|(_, is_left)| *is_left)
-                .map(|it| it.0)
-                .collect(),
+        let left = phases.into_iter().filter(|(_, is_left)| *is_left);
+        Takeover {
+            left_phases: left.map(|(phase, _)| phase).collect(),
             standby: (self.mutation == Mutation::Standby && !self.shadow).then(Default::default),
-            ..share
         }
     }
 }

@@ -1,14 +1,14 @@
 //! An object that a rule generates or changes besides that of the request, as reports show it.
 
 use serde::Serialize;
+use usher_core::json::Arena;
+use usher_core::manifest::Document;
+use usher_core::outcome::Write;
+use usher_core::redact::Redactor;
+use usher_core::text::qualified;
 
 use super::grading::{PolicyName, RuleResult};
 use super::simulation::diff_as_yaml;
-use crate::model::json::Arena;
-use crate::model::manifest::Document;
-use crate::model::outcome::Write;
-use crate::model::redact::Redactor;
-use crate::model::text::qualified;
 
 #[derive(Serialize)]
 pub struct Written {

@@ -8,11 +8,11 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::watch;
+use usher_core::json::OwnedJson;
 
 use super::backoff::Backoff;
 use super::list_watch::ListWatch;
 use super::{Change, Cluster, Resource, Selection};
-use crate::model::json::OwnedJson;
 
 /// The resource version and the uid of each definition, by name.
 type Versions = BTreeMap<String, (String, String)>;

@@ -3,11 +3,11 @@
 use hyper::Request;
 use hyper::header::ACCEPT;
 use tokio::time::{Instant, timeout_at};
+use usher_core::discovery::{AGGREGATED, Discovery};
+use usher_core::json::{self, Arena};
 
 use super::request::{NO_ANSWER_IN_TIME, object_text};
 use super::{ApiError, Cluster};
-use crate::model::discovery::{AGGREGATED, Discovery};
-use crate::model::json::{self, Arena};
 
 impl Cluster {
     /// It ends by `deadline`.

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
+use usher_core::json::OwnedJson;
 
 use super::list_watch::ListWatch;
 use super::{ApiError, Change, Cluster, Selection};
-use crate::model::json::OwnedJson;
 
 /// A watch does not tell where the past ends. It has ended once the server is silent for this long.
 const SILENCE: Duration = Duration::from_millis(200);

@@ -11,11 +11,11 @@ use hyper::Request;
 use hyper::header::ACCEPT;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::{Instant, sleep_until};
+use usher_core::json::stored::{self, Envelope};
+use usher_core::json::{Arena, Json, OwnedJson};
 
 use super::request::{self, MAX_OBJECT_BYTES};
 use super::{ApiError, Cluster, Resource};
-use crate::model::json::stored::{self, Envelope};
-use crate::model::json::{Arena, Json, OwnedJson};
 
 /// How long one watch request lasts.
 pub const WATCH_SECONDS: u32 = 60;

@@ -7,11 +7,11 @@ use hyper::{Method, Request};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
+use usher_core::json::Arena;
+use usher_core::json::stored::{self, Envelope, UNREADABLE};
 
 use super::request::{NO_ANSWER_IN_TIME, object_text};
 use super::{ApiError, Cluster, Resource};
-use crate::model::json::Arena;
-use crate::model::json::stored::{self, Envelope, UNREADABLE};
 
 /// Longer than a webhook may take to answer one of these writes by default.
 const CALL_TIME: Duration = Duration::from_secs(15);

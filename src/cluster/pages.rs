@@ -5,11 +5,11 @@ use std::time::Duration;
 use hyper::Request;
 use hyper::header::ACCEPT;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use usher_core::json::stored::{self, Envelope};
+use usher_core::json::{Arena, Cause, Json};
 
 use super::request::{self, MAX_OBJECT_BYTES, NO_ANSWER_IN_TIME};
 use super::{ApiError, Cluster, Resource, Selection};
-use crate::model::json::stored::{self, Envelope};
-use crate::model::json::{Arena, Cause, Json};
 
 const PAGE_OBJECTS: usize = 250;
 const PAGE_BYTES: usize = 8 << 20;
@@ -119,7 +119,7 @@ impl Pages<'_> {
     /// Takes the new token that the server offers for one that has expired.
     fn resume(&mut self, code: u16, text: &str) -> Result<(), ApiError> {
         let arena = Arena::new();
-        let status = crate::model::json::parse(&arena, text).unwrap_or_default();
+        let status = usher_core::json::parse(&arena, text).unwrap_or_default();
         let token = status.at_path(&["metadata", "continue"]).text();
         if code != 410 || token.is_empty() || self.is_consistent {
             return Err(ApiError::of_answer(code, text));

@@ -7,12 +7,12 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::Request;
 use kube::client::Body;
 use tokio::time::Instant;
+use usher_core::json::{self, Arena};
+use usher_core::text::shorten;
 
 use super::Cluster;
 use super::retry::with_retries;
-use crate::model::json::{self, Arena};
-use crate::model::text::shorten;
-use crate::model::webhook_key;
+use crate::webhook_key;
 
 /// One object as JSON. The API server takes 3 MiB, and an escape makes six bytes of one.
 pub const MAX_OBJECT_BYTES: usize = 20 << 20;

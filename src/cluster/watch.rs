@@ -7,11 +7,11 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use usher_core::kinds::ApiKind;
+
 use super::backoff::Backoff;
 use super::list_watch::ListWatch;
 use super::{ApiError, Change, Cluster, Definitions, Resource, Selection};
-use crate::model::kinds::plural;
-use crate::model::policy::PolicyKind;
 
 /// Short, since policies that changed meanwhile are not in force until the watch is back.
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
@@ -38,12 +38,13 @@ impl Cluster {
     /// returns.
     pub async fn watch<F: Future<Output = ()>>(
         &self,
-        &PolicyKind { group, versions, kind, .. }: &PolicyKind,
+        api_kind: ApiKind<'_>,
         mut definitions: Definitions,
         report: impl Fn(Change) -> F,
     ) {
+        let ApiKind { group, versions, kind, .. } = api_kind;
         let watch = Watch::new(self, group, kind, LONGEST_RETRY, report);
-        let definition = format!("{}.{group}", plural(kind));
+        let definition = api_kind.qualified_resource();
         let (mut absent, mut establishing) = (false, Backoff::up_to(REDISCOVER));
         loop {
             let seen = definitions.version_of(&definition);

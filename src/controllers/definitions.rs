@@ -3,39 +3,59 @@
 //! They prune nothing: the compiler must see a misspelt field to refuse it. A definition that
 //! someone else has installed is never changed, and none is ever deleted.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
+use usher_core::kinds::{ApiKind, Scope, plural};
+use usher_core::policy_kind::{PolicyKind, Presentation, Readiness};
 
-use super::Trouble;
 use super::install::{INSTANCE, Install, MANAGED_BY, overlay};
+use super::{Latest, Loaded, Trouble, latest};
 use crate::cluster::{ApiError, Definitions, Resource};
-use crate::model::kinds::{Scope, plural};
-use crate::model::policy::{PolicyKind, Presentation, Readiness};
-use crate::store;
+use crate::dialects::UNCONFIGURED;
 
 const RETRY: Duration = Duration::from_secs(2);
 
 /// The kinds that are no policy, in which usher records its work and its findings.
-static RECORDS: &[(PolicyKind, Presentation)] = &[(
+static RECORDS: &[(ApiKind<'static>, Presentation)] = &[(
     super::background::KIND,
     Presentation { category: "kyverno", short_name: "gr", readiness: None },
 )];
 
-pub fn kinds() -> impl Iterator<Item = (&'static PolicyKind, Presentation)> {
-    let records = RECORDS.iter().chain(&super::reports::RECORDS);
-    store::defined_kinds().chain(records.map(|(kind, presentation)| (kind, *presentation)))
+const OF_POLICY: &str = "usher checks this object when it is applied, and names each mistake.";
+const OF_RECORD: &str = "usher writes this object.";
+
+fn records() -> impl Iterator<Item = &'static (ApiKind<'static>, Presentation)> {
+    RECORDS.iter().chain(&super::reports::RECORDS)
+}
+
+/// The groups in which usher has definitions.
+pub fn groups() -> BTreeSet<&'static str> {
+    let policies = UNCONFIGURED.kinds().filter(|kind| kind.presentation.is_some());
+    policies.map(|kind| kind.group).chain(records().map(|(kind, _)| kind.group)).collect()
 }
 
 /// The names and the definitions of the kinds in `groups`.
 pub fn of_groups(groups: &[String]) -> Vec<(String, Value)> {
-    let kinds = kinds().filter(|(kind, _)| groups.iter().any(|it| it == kind.group));
-    kinds.map(|(kind, presentation)| definition(kind, presentation)).collect()
+    let is_wanted = |group: &str| groups.iter().any(|wanted| wanted == group);
+    let policies = UNCONFIGURED.kinds().filter(|kind| is_wanted(kind.group));
+    let records = records().filter(|(kind, _)| is_wanted(kind.group));
+    let records = records.map(|(kind, presentation)| definition(kind, *presentation, OF_RECORD));
+    policies.filter_map(|kind| of_policy(kind)).chain(records).collect()
 }
 
-fn definition(kind: &PolicyKind, presentation: Presentation) -> (String, Value) {
+fn of_policy(kind: &PolicyKind) -> Option<(String, Value)> {
+    Some(definition(&kind.api(), kind.presentation?, OF_POLICY))
+}
+
+fn definition(
+    kind: &ApiKind<'_>,
+    presentation: Presentation,
+    description: &str,
+) -> (String, Value) {
     let column = |name, form, path| json!({"name": name, "type": form, "jsonPath": path});
     let mut columns = Vec::from_iter(presentation.readiness.map(|readiness| match readiness {
         Readiness::Condition => {
@@ -47,10 +67,6 @@ fn definition(kind: &PolicyKind, presentation: Presentation) -> (String, Value) 
         super::reports::columns(kind).iter().map(|[name, form, path]| column(name, form, path)),
     );
     columns.push(column("Age", "date", ".metadata.creationTimestamp"));
-    let description = match store::defined_kinds().any(|(policy, _)| policy == kind) {
-        true => "usher checks this object when it is applied, and names each mistake.",
-        false => "usher writes this object.",
-    };
     let schema = json!({
         "description": description,
         "type": "object",
@@ -69,7 +85,7 @@ fn definition(kind: &PolicyKind, presentation: Presentation) -> (String, Value) 
         }
         version
     });
-    let name = format!("{}.{}", plural(kind.kind), kind.group);
+    let name = kind.qualified_resource();
     let definition = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -89,27 +105,47 @@ fn definition(kind: &PolicyKind, presentation: Presentation) -> (String, Value) 
     (name, definition)
 }
 
-/// A new leader looks at each definition once, and after that at those that are missing.
-pub(super) async fn run(install: Arc<Install>, mut present: Definitions) {
-    let wanted = of_groups(&install.options.defined_groups);
-    let (mut trouble, mut checked) = (Trouble::new("install a CustomResourceDefinition"), false);
+/// Installs the definitions of the chosen groups, and those of the kinds that templates define. A
+/// new leader looks at each once, and after that at those that are missing.
+pub(super) async fn run(
+    install: Arc<Install>,
+    mut loaded: Latest<Loaded>,
+    mut present: Definitions,
+) {
+    let fixed = of_groups(&install.options.defined_groups);
+    let mut trouble = Trouble::new("install a CustomResourceDefinition");
+    let mut checked = BTreeSet::new();
     let mut term = install.leads_until.subscribe();
     loop {
         if !install.leads() {
-            checked = false;
+            checked.clear();
             drop(term.changed().await);
             continue;
         }
+        let defined =
+            latest(&loaded).map(|loaded| loaded.defined_kinds.clone()).unwrap_or_default();
+        let of_templates = defined.iter().filter(|_| !install.is_shadow);
+        let of_templates = Vec::from_iter(of_templates.filter_map(|kind| of_policy(kind)));
         let mut failure = Ok(());
-        for (name, definition) in
-            wanted.iter().filter(|(name, _)| !checked || !present.contains(name))
-        {
-            failure = failure.and(ensure(&install, name, definition.clone()).await);
+        for (name, definition) in fixed.iter().chain(&of_templates) {
+            if checked.contains(name) && present.contains(name) {
+                continue;
+            }
+            let ensured = ensure(&install, name, definition.clone()).await;
+            checked.extend(ensured.is_ok().then(|| name.clone()));
+            failure = failure.and(ensured);
         }
-        checked = trouble.note(failure).is_some();
+        let is_done = trouble.note(failure).is_some();
         sleep(RETRY).await;
-        if checked {
-            drop(timeout(Duration::from_secs(60), present.any_change()).await);
+        if is_done {
+            let has_other_kinds = |now: &Option<Arc<Loaded>>| {
+                now.as_ref().is_some_and(|now| now.defined_kinds != defined)
+            };
+            tokio::select! {
+                () = present.any_change() => {}
+                Ok(()) = async { loaded.wait_for(has_other_kinds).await.map(drop) } => {}
+                () = sleep(Duration::from_secs(60)) => {}
+            }
         }
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
+use usher_core::discovery::Discovery;
 
 use super::install::Install;
 use super::{Latest, Trouble};
 use crate::cluster::Definitions;
-use crate::model::discovery::Discovery;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

@@ -77,7 +77,7 @@ pub async fn run(install: Arc<Install>, mut own: Own, peers: Latest<Peers>) {
 
 fn announce(install: &Install) {
     let leads = install.leads();
-    if install.vitals.leader.swap(leads, Ordering::Relaxed) != leads {
+    if install.replica_state.leader.swap(leads, Ordering::Relaxed) != leads {
         tracing::info!(
             identity = install.identity,
             "{}",

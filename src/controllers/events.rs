@@ -10,6 +10,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use usher_core::json::Json;
+use usher_core::reference::Reference;
+use usher_core::text::shorten;
 
 use super::install::Install;
 use super::pace::Pace;
@@ -17,10 +20,7 @@ use super::{Latest, Loaded, Trouble, digest, latest};
 use crate::cluster::Resource;
 use crate::fair::Flow;
 use crate::fair::channel::Channel;
-use crate::model::json::Json;
-use crate::model::reference::Reference;
-use crate::model::text::shorten;
-use crate::model::vitals::Vitals;
+use crate::replica_state::ReplicaState;
 
 const PER_SECOND: u32 = 10;
 const BURST: u32 = 200;
@@ -62,12 +62,12 @@ pub struct Events {
     prompt: Arc<Channel<Event>>,
     /// A scan's, which must not crowd out the others.
     bulk: Arc<Channel<Event>>,
-    vitals: Arc<Vitals>,
+    replica_state: Arc<ReplicaState>,
 }
 
 impl Events {
-    pub fn new(vitals: Arc<Vitals>) -> Self {
-        Self { prompt: Channel::new(QUEUE), bulk: Channel::new(QUEUE), vitals }
+    pub fn new(replica_state: Arc<ReplicaState>) -> Self {
+        Self { prompt: Channel::new(QUEUE), bulk: Channel::new(QUEUE), replica_state }
     }
 
     async fn next(&self) -> Event {
@@ -87,7 +87,7 @@ impl Events {
         }
         let queue = if event.source == SCAN { &self.bulk } else { &self.prompt };
         if queue.send_with(event.flow(), || event).is_err() {
-            self.vitals.dropped_events.fetch_add(1, Ordering::Relaxed);
+            self.replica_state.dropped_events.fetch_add(1, Ordering::Relaxed);
         }
     }
 }
@@ -126,7 +126,7 @@ pub fn start(install: &Arc<Install>, loaded: Latest<Loaded>, tasks: &mut JoinSet
                 result => {
                     if trouble.note(result).is_none() {
                         written.remove(&identity);
-                        install.vitals.dropped_events.fetch_add(1, Ordering::Relaxed);
+                        install.replica_state.dropped_events.fetch_add(1, Ordering::Relaxed);
                     }
                 }
             }

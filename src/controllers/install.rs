@@ -7,15 +7,16 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use usher_engine::AdmissionRecord;
+use usher_engine::store::{LeftPolicies, Registry};
+use usher_kyverno::takeover::Takeover;
 
 use super::background::Rights;
 use super::events::Events;
 use super::{Inputs, Latest};
 use crate::cluster::{ApiError, Change, Cluster, Lookups, Resource, Selection, text_at};
-use crate::engine::Note;
 use crate::fair::channel::Channel;
-use crate::model::share::Share;
-use crate::model::vitals::Vitals;
+use crate::replica_state::ReplicaState;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const INSTANCE: &str = "usher/instance";
@@ -45,14 +46,18 @@ pub struct Options {
 
 pub struct Install {
     pub options: Options,
-    pub share: Share,
+    /// Whether every verdict is only logged and counted.
+    pub is_shadow: bool,
+    pub takeover: Takeover,
+    pub dialects: Registry,
+    pub left_policies: LeftPolicies,
     pub cluster: Cluster,
     /// Shared with the webhook.
     pub lookups: Arc<Lookups>,
     pub events: Events,
     /// Results to be reported. Nothing takes them if reports and Events are off.
-    pub notes: Arc<Channel<Note>>,
-    pub vitals: Arc<Vitals>,
+    pub admission_records: Arc<Channel<AdmissionRecord>>,
+    pub replica_state: Arc<ReplicaState>,
     /// Differs in each process.
     pub identity: String,
     pub started: jiff::Timestamp,
@@ -86,7 +91,7 @@ impl Install {
         options: Options,
         inputs: &Inputs,
         events: Events,
-        notes: Arc<Channel<Note>>,
+        admission_records: Arc<Channel<AdmissionRecord>>,
     ) -> Self {
         let settings =
             json!([inputs.files.is_some(), options.url, options.service_port]).to_string();
@@ -96,12 +101,15 @@ impl Install {
         let (leads_until, last_led, resigned, rights) = Default::default();
         Self {
             options,
-            share: inputs.settings.share.clone(),
+            is_shadow: inputs.is_shadow,
+            takeover: inputs.takeover.clone(),
+            dialects: inputs.settings.dialects.clone(),
+            left_policies: inputs.settings.left_policies.clone(),
             cluster: inputs.cluster.clone(),
             lookups: Arc::clone(&inputs.lookups),
             events,
-            notes,
-            vitals: Arc::clone(&inputs.vitals),
+            admission_records,
+            replica_state: Arc::clone(&inputs.replica_state),
             identity,
             started: jiff::Timestamp::now(),
             settings,
@@ -114,6 +122,11 @@ impl Install {
 
     pub fn leads(&self) -> bool {
         self.leads_until.borrow().is_some_and(|until| tokio::time::Instant::now() < until)
+    }
+
+    /// While Kyverno has any part in a policy, its status is Kyverno's.
+    pub fn writes_status(&self) -> bool {
+        !self.is_shadow && self.takeover.is_complete()
     }
 
     pub fn leases(&self) -> Resource {

@@ -25,25 +25,26 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use usher_core::json::OwnedJson;
+use usher_core::policy_kind::PolicyKind;
+use usher_core::program::Phase;
+use usher_core::text::digest;
+use usher_engine::AdmissionRecord;
+use usher_engine::snapshot::Snapshot;
+use usher_engine::store::{Settings, StoredPolicy};
+use usher_kyverno::background::OrphaningRules;
+use usher_kyverno::takeover::Takeover;
 
 use self::certificates::Pair;
 use self::install::Install;
 pub use self::install::Options;
 use crate::cluster::{Cluster, Definitions, Lookups};
-use crate::engine::Note;
 use crate::fair::channel::Channel;
-use crate::model::background::{Outliving, Recorder};
-use crate::model::dialect::Settings;
-use crate::model::json::OwnedJson;
-use crate::model::policy::PolicyKind;
-use crate::model::program::Phase;
-use crate::model::snapshot::Snapshot;
-use crate::model::text::digest;
-use crate::model::vitals::Vitals;
-use crate::store::Stored;
+use crate::replica_state::ReplicaState;
+use crate::triggers::Recorder;
 
 /// Admissions that wait to be reported on.
-const NOTES: usize = 512;
+const ADMISSION_RECORDS: usize = 512;
 
 /// The present state of something, absent until it is first known.
 pub type Latest<T> = watch::Receiver<Option<Arc<T>>>;
@@ -53,10 +54,12 @@ pub struct Loaded {
     pub snapshot: Arc<Snapshot>,
     /// The entries of the break-glass switch.
     pub audit_only: Vec<String>,
-    pub outliving: Arc<Outliving>,
+    pub orphaning_rules: Arc<OrphaningRules>,
     pub kyverno_config: Option<Arc<OwnedJson>>,
     /// The policies that came from the cluster, by kind.
-    pub stored: Vec<(&'static PolicyKind, Vec<Arc<Stored>>)>,
+    pub stored: Vec<(Arc<PolicyKind>, Vec<Arc<StoredPolicy>>)>,
+    /// The kinds that templates define.
+    pub defined_kinds: Vec<Arc<PolicyKind>>,
 }
 
 pub struct Inputs {
@@ -64,36 +67,39 @@ pub struct Inputs {
     pub lookups: Arc<Lookups>,
     pub definitions: Definitions,
     pub settings: Settings,
+    /// Whether every verdict is only logged and counted.
+    pub is_shadow: bool,
+    pub takeover: Takeover,
     pub loaded: Latest<Loaded>,
     /// The pair in the files that were given. Without one, usher makes its own.
     pub files: Option<Latest<Pair>>,
-    pub vitals: Arc<Vitals>,
+    pub replica_state: Arc<ReplicaState>,
 }
 
 pub struct Controllers {
     /// The pair to serve, which the API server trusts.
     pub serving: Latest<Pair>,
     /// For the webhook, to tell of each admission. Each is absent if nothing would come of it.
-    pub notes: Option<Arc<Channel<Note>>>,
+    pub admission_records: Option<Arc<Channel<AdmissionRecord>>>,
     pub recorder: Option<Arc<dyn Recorder>>,
     install: Arc<Install>,
 }
 
 /// None of the tasks ends.
 pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
-    let events = events::Events::new(Arc::clone(&inputs.vitals));
-    let acts = !inputs.settings.share.shadow;
+    let events = events::Events::new(Arc::clone(&inputs.replica_state));
+    let acts = !inputs.is_shadow;
     if !acts {
         (options.reports.forms, options.reports.events) = (Vec::new(), false);
         options.defined_groups.clear();
     }
-    let install = Arc::new(Install::new(options, &inputs, events, Channel::new(NOTES)));
+    let install = Arc::new(Install::new(options, &inputs, events, Channel::new(ADMISSION_RECORDS)));
     let Inputs { definitions, settings, loaded, files, .. } = inputs;
     events::start(&install, loaded.clone(), tasks);
     let (serve, serving) = watch::channel(None);
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
-    let recorder = (acts && settings.has_phase(Phase::Background)).then(|| {
+    let recorder = (acts && !install.takeover.leaves(Phase::Background)).then(|| {
         background::start(&install, loaded.clone(), discovery.clone(), definitions.clone(), tasks)
     });
     tasks.spawn(statistics::run(Arc::clone(&install), loaded.clone(), discovery.clone()));
@@ -104,14 +110,19 @@ pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> C
         definitions: definitions.clone(),
     };
     let permissions = reports::start(&install, inputs, tasks);
+    tasks.spawn(definitions::run(Arc::clone(&install), loaded.clone(), definitions));
     let own = replicas::Own { loaded, pairs: [offered.clone(), serving.clone()] };
     let peers = replicas::start(&install, own.clone(), tasks);
     let registered = registration::start(&install, own.clone(), peers.clone(), discovery, tasks);
     tasks.spawn(election::run(Arc::clone(&install), own, peers.clone()));
     tasks.spawn(certificates::adopt(Arc::clone(&install), offered, registered.clone(), serve));
     tasks.spawn(status::run(Arc::clone(&install), registered, peers, permissions));
-    tasks.spawn(definitions::run(Arc::clone(&install), definitions));
-    Controllers { serving, recorder, notes: acts.then(|| Arc::clone(&install.notes)), install }
+    Controllers {
+        serving,
+        recorder,
+        admission_records: acts.then(|| Arc::clone(&install.admission_records)),
+        install,
+    }
 }
 
 impl Controllers {

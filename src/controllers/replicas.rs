@@ -12,14 +12,14 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+use usher_core::policy_kind::PolicyKind;
+use usher_expr::api_path::is_name;
 
 use super::certificates::{Pair, fingerprint};
 use super::election::{self, Observed};
 use super::install::{Install, Objects, overlay};
 use super::{Latest, Loaded, Trouble, latest};
 use crate::cluster::{ApiError, Resource, Selection, text_at};
-use crate::expr::api_path::is_name;
-use crate::model::policy::PolicyKind;
 
 const LABEL: &str = "usher/replica-of";
 const ANNOTATION: &str = "usher/in-force";

@@ -4,16 +4,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use usher_core::budget::Halt;
+use usher_core::discovery::{Discovery, Served};
+use usher_core::json::stored::why_unreadable;
+use usher_core::json::{Arena, Json};
+use usher_core::lookup::{Lookup, LookupQuery, ReadOnly};
+use usher_core::program::{Context, Name, Phase, Program};
+use usher_core::request::{Draft, Operation, Request, TypeName};
+use usher_engine::Evaluation;
+use usher_engine::snapshot::Snapshot;
+
 use crate::cluster::Lookups;
-use crate::engine::{self, Evaluation};
-use crate::model::budget::Halt;
-use crate::model::discovery::{Discovery, Served};
-use crate::model::json::stored::why_unreadable;
-use crate::model::json::{Arena, Json};
-use crate::model::lookup::{Lookup, Need, ReadOnly};
-use crate::model::program::{Context, Name, Phase, Program};
-use crate::model::request::{Draft, Operation, Request, TypeName};
-use crate::model::snapshot::Snapshot;
 
 /// For all the lookups of one object.
 const LOOKUP_TIME: Duration = Duration::from_secs(30);
@@ -61,8 +62,10 @@ pub async fn evaluate_as<T>(
     (resource, object): (&str, Json<'_>),
     read: impl Fn(&Evaluation<'_>) -> T,
 ) -> Result<T, String> {
-    let settled =
-        lookups.settle(&snapshot.library, LOOKUP_TIME, |arena, budget, lookup, moment| {
+    let settled = lookups.settle(
+        &snapshot.local_objects,
+        LOOKUP_TIME,
+        |arena, budget, lookup, time_and_seed| {
             let lookup = ReadOnly(lookup);
             let request = match creation(arena, resource, object) {
                 Ok(request) => request,
@@ -78,20 +81,21 @@ pub async fn evaluate_as<T>(
             }
             let mut all: Option<Evaluation<'_>> = None;
             for (request, programs) in by_version.into_values() {
-                let cx = Context::new(arena, budget, arena.alloc(request), &lookup, moment);
+                let cx = Context::new(arena, budget, arena.alloc(request), &lookup, time_and_seed);
                 let cx = Context { is_object_partial: why_unreadable(cx.object).is_some(), ..cx };
-                let cx = if explains { engine::explained(cx) } else { cx };
+                let cx = if explains { usher_engine::explained(cx) } else { cx };
                 if let Some(earlier) = &all {
                     cx.redactor.inherit(&earlier.redactor);
                 }
-                let evaluation = engine::run(programs, phase, cx)?;
+                let evaluation = usher_engine::run(programs, phase, cx)?;
                 match &mut all {
                     Some(all) => all.absorb(evaluation),
                     None => all = Some(evaluation),
                 }
             }
             Ok(all.as_ref().map(&read).ok_or_else(String::new))
-        });
+        },
+    );
     settled.await.map_err(|halt| halt.to_string())?
 }
 
@@ -114,9 +118,9 @@ fn converted<'a>(
 ) -> Result<Option<Request<'a>>, Halt> {
     let TypeName { group, version, name: resource } = listed.resource;
     let namespace = listed.object.at_path(&["metadata", "namespace"]).text();
-    for version in program.versions_other_than(version, listed) {
-        let need = Need::Object { group, version, resource, namespace, name: listed.name };
-        if let Ok(object @ Json::Object(_)) = lookup.get(&need)? {
+    for version in usher_engine::versions::versions_other_than(program, version, listed) {
+        let query = LookupQuery::Object { group, version, resource, namespace, name: listed.name };
+        if let Ok(object @ Json::Object(_)) = lookup.get(&query)? {
             return Ok(creation(arena, resource, object).ok());
         }
     }

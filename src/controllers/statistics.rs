@@ -9,17 +9,17 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
+use usher_core::discovery::Discovery;
+use usher_core::json::Json;
+use usher_core::kinds::{plural, split_api_version};
+use usher_core::statistics::{Counts, Statistics, Tally};
+use usher_engine::store::StoredPolicy;
+use usher_expr::duration;
 
 use super::install::Install;
 use super::pace::Pace;
 use super::{Latest, Loaded, Trouble, latest};
 use crate::cluster::{ApiError, Resource};
-use crate::expr::duration;
-use crate::model::discovery::Discovery;
-use crate::model::json::Json;
-use crate::model::kinds::{plural, split_api_version};
-use crate::model::statistics::{Counts, Statistics, Tally};
-use crate::store::Stored;
 
 const PASS: Duration = Duration::from_millis(500);
 const SUMMARIES_PER_PASS: usize = 10;
@@ -60,7 +60,7 @@ pub async fn run(install: Arc<Install>, loaded: Latest<Loaded>, discovery: Lates
     };
     loop {
         sleep(PASS).await;
-        let Some(loaded) = latest(&loaded).filter(|_| keeper.install.share.writes_status()) else {
+        let Some(loaded) = latest(&loaded).filter(|_| keeper.install.writes_status()) else {
             continue;
         };
         let all =
@@ -75,19 +75,19 @@ pub async fn run(install: Arc<Install>, loaded: Latest<Loaded>, discovery: Lates
     }
 }
 
-fn status(stored: &Stored) -> Json<'_> {
+fn status(stored: &StoredPolicy) -> Json<'_> {
     stored.status.as_ref().map_or(Json::Null, |status| status.get())
 }
 
 /// Until a policy has its condition, a write would only make that one wait for the other replicas.
-fn has_verdict(stored: &Stored) -> bool {
+fn has_verdict(stored: &StoredPolicy) -> bool {
     let lists = [&["conditions"][..], &["conditionStatus", "conditions"]];
     let mut conditions = lists.iter().flat_map(|keys| status(stored).at_path(keys).items());
     conditions.any(|it| it.at("observedGeneration") == Json::Int(stored.generation))
 }
 
 impl Keeper {
-    async fn sum_up(&mut self, all: &[&Stored]) {
+    async fn sum_up(&mut self, all: &[&StoredPolicy]) {
         let mut left = SUMMARIES_PER_PASS;
         for stored in all {
             let Some(summary) = &stored.summary else {
@@ -108,7 +108,7 @@ impl Keeper {
     }
 
     /// One policy in each pass, that which has waited longest.
-    async fn count(&mut self, all: &[&Stored]) {
+    async fn count(&mut self, all: &[&StoredPolicy]) {
         let (now, mut first) = (Instant::now(), None);
         for stored in all {
             let (tally, due) =
@@ -132,7 +132,7 @@ impl Keeper {
         self.unwritten.insert(stored.uid.clone(), (left, Instant::now() + rest));
     }
 
-    fn may_write(&mut self, stored: &Stored) -> bool {
+    fn may_write(&mut self, stored: &StoredPolicy) -> bool {
         let (discovery, resource) = (latest(&self.discovery), resource(stored));
         let lacks_status = discovery.iter().flat_map(|it| &it.resources).any(|it| {
             (&it.plural, &it.group, &it.version)
@@ -145,7 +145,7 @@ impl Keeper {
         !lacks_status && has_verdict(stored)
     }
 
-    fn say_once(&mut self, stored: &Stored, message: &'static str) {
+    fn say_once(&mut self, stored: &StoredPolicy, message: &'static str) {
         let kind = stored.policy.id.kind.to_string();
         if self.said.insert((kind.clone(), message)) {
             tracing::warn!(kind, "{message}");
@@ -153,7 +153,7 @@ impl Keeper {
     }
 
     /// Whether all the fields were kept, or the status of the failure.
-    async fn write(&mut self, stored: &Stored, fields: Value) -> Result<bool, Option<u16>> {
+    async fn write(&mut self, stored: &StoredPolicy, fields: Value) -> Result<bool, Option<u16>> {
         let (name, version) = (&stored.policy.id.name, stored.resource_version.to_string());
         let object =
             json!({"metadata": {"name": name, "resourceVersion": version}, "status": fields});
@@ -176,7 +176,7 @@ impl Keeper {
     }
 }
 
-fn resource(stored: &Stored) -> Resource {
+fn resource(stored: &StoredPolicy) -> Resource {
     let ((group, version), id) = (split_api_version(&stored.api_version), &stored.policy.id);
     Resource::new(group, version, &plural(&id.kind), &id.namespace)
 }
@@ -238,9 +238,10 @@ fn added(status: Json<'_>, tally: &Tally, statistics: &Statistics) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use usher_core::json::Arena;
+    use usher_core::testing::yaml;
+
     use super::*;
-    use crate::model::json::Arena;
-    use crate::model::json::testing::yaml;
 
     #[test]
     fn counts_are_added_and_averages_are_weighted() {

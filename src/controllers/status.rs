@@ -10,6 +10,11 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
+use usher_core::json::Json;
+use usher_core::kinds::{plural, split_api_version};
+use usher_core::policy_kind::{PolicyKind, Readiness};
+use usher_core::text::shorten;
+use usher_engine::store::{self, StoredPolicy};
 
 use super::background::Rights;
 use super::install::Install;
@@ -20,11 +25,6 @@ use super::reports::permissions::Permissions;
 use super::{Latest, Trouble, latest};
 use crate::cluster::{ApiError, Resource};
 use crate::fair::{self, Flow};
-use crate::model::json::Json;
-use crate::model::kinds::{plural, split_api_version};
-use crate::model::policy::{PolicyKind, Readiness};
-use crate::model::text::shorten;
-use crate::store::{self, Stored};
 
 const PASS: Duration = Duration::from_millis(250);
 const WRITES_PER_SECOND: u32 = 50;
@@ -51,9 +51,9 @@ struct Verdict {
 
 /// A policy whose status is to be written.
 struct Due<'d> {
-    kind: &'static PolicyKind,
+    kind: &'d PolicyKind,
     readiness: Readiness,
-    stored: &'d Stored,
+    stored: &'d StoredPolicy,
     verdict: Verdict,
 }
 
@@ -72,7 +72,7 @@ pub async fn run(
         resting.retain(|_, (_, until)| Instant::now() < *until);
         let known = latest(&registered).zip(latest(&peers));
         let Some((registered, peers)) =
-            known.filter(|_| install.leads() && install.share.writes_status())
+            known.filter(|_| install.leads() && install.writes_status())
         else {
             continue;
         };
@@ -112,9 +112,10 @@ impl Due<'_> {
     }
 
     async fn write(&self, install: &Install) -> Result<Value, ApiError> {
-        let Stored { policy, api_version, resource_version, .. } = self.stored;
+        let StoredPolicy { policy, api_version, resource_version, .. } = self.stored;
         let (group, version) = split_api_version(api_version);
-        let resource = Resource::new(group, version, &plural(self.kind.kind), &policy.id.namespace);
+        let resource =
+            Resource::new(group, version, &plural(&self.kind.kind), &policy.id.namespace);
         let patch = json!({
             "metadata": {"name": policy.id.name, "resourceVersion": resource_version.to_string()},
             "status": self.verdict.status(self.stored, self.readiness),
@@ -129,13 +130,15 @@ fn outdated<'d>(
     peers: &'d Peers,
     permissions: Option<&'d Permissions>,
 ) -> impl Iterator<Item = Due<'d>> {
-    let kinds = registered.loaded.stored.iter().filter_map(|(kind, stored)| {
-        let (_, presentation) = store::defined_kinds().find(|(defined, _)| defined == kind)?;
-        Some((*kind, presentation.readiness?, stored))
-    });
+    let kinds = registered
+        .loaded
+        .stored
+        .iter()
+        .filter_map(|(kind, stored)| Some((&**kind, kind.presentation?.readiness?, stored)));
     let all = kinds.flat_map(move |(kind, readiness, policies)| {
-        let is_checked = |it: &&Arc<Stored>| {
-            store::duties(&it.policy).is_empty() || rights(install, it).is_some()
+        let is_checked = |it: &&Arc<StoredPolicy>| {
+            usher_kyverno::background::rules_of(&it.policy).is_empty()
+                || rights(install, it).is_some()
         };
         policies.iter().filter(is_checked).map(move |stored| Due {
             kind,
@@ -159,7 +162,7 @@ fn outdated<'d>(
 }
 
 /// What usher may not do for a policy that generates or changes objects, once that is known.
-fn rights(install: &Install, stored: &Stored) -> Option<Rights> {
+fn rights(install: &Install, stored: &StoredPolicy) -> Option<Rights> {
     let all = install.rights.borrow();
     all.get(&stored.policy.id.to_string()).filter(|rights| rights.is_of(stored)).cloned()
 }
@@ -170,7 +173,7 @@ fn hindrance(
     registered: &Registered,
     peers: &Peers,
     kind: &PolicyKind,
-    stored: &Stored,
+    stored: &StoredPolicy,
 ) -> Option<String> {
     let (id, options) = (&stored.policy.id, &install.options);
     let mut excluded = options.excluded_namespaces.iter().chain([&options.namespace]);
@@ -195,7 +198,9 @@ fn hindrance(
     } else if let Some(rights) = rights(install, stored).filter(|it| !it.vital.is_empty()) {
         Some(rights.vital.join("; "))
     } else if registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none())
-        && !store::duties(&stored.policy).iter().any(|duty| duty.for_existing)
+        && !usher_kyverno::background::rules_of(&stored.policy)
+            .iter()
+            .any(|background_rule| background_rule.for_existing)
         && id.profile.reporting.admits
     {
         Some("the policy matches no write that is sent to usher".to_owned())
@@ -210,7 +215,7 @@ fn hindrance(
 }
 
 /// The stored conditions, and the type of the one that is usher's.
-fn conditions(stored: &Stored, readiness: Readiness) -> (&[Json<'_>], &'static str) {
+fn conditions(stored: &StoredPolicy, readiness: Readiness) -> (&[Json<'_>], &'static str) {
     let status = stored.status.as_ref().map_or(Json::Null, |status| status.get());
     match readiness {
         Readiness::Condition => (status.at("conditions").items(), "Ready"),
@@ -226,7 +231,7 @@ impl Verdict {
         hindrance: Option<String>,
         install: &Install,
         registered: &Registered,
-        stored: &Stored,
+        stored: &StoredPolicy,
         readiness: Readiness,
     ) -> Self {
         let ready = hindrance.is_none();
@@ -236,11 +241,11 @@ impl Verdict {
             let unserved = registered.needs.of(&stored.policy.id).map(|needed| needed.unserved());
             let unserved = Vec::from_iter(unserved.unwrap_or_default()).join(", ");
             let note = if unserved.is_empty() { "" } else { "; the cluster does not serve " };
-            let lacks = rights(install, stored).into_iter().flat_map(|rights| rights.other);
+            let missing = rights(install, stored).into_iter().flat_map(|rights| rights.other);
             let stuck = registered.failures.lasting();
-            let lacks = lacks
+            let missing = missing
                 .chain(stuck.map(|cause| format!("usher cannot update its registration: {cause}")));
-            lacks.fold(format!("{words}{note}{unserved}"), |all, lack| format!("{all}; {lack}"))
+            missing.fold(format!("{words}{note}{unserved}"), |all, right| format!("{all}; {right}"))
         });
         let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();
         let admits = stored.policy.id.profile.reporting.admits;
@@ -263,7 +268,7 @@ impl Verdict {
             .map(|(name, holds, message)| [name, if holds { "True" } else { "False" }, message])
     }
 
-    fn is_in(&self, stored: &Stored, readiness: Readiness) -> bool {
+    fn is_in(&self, stored: &StoredPolicy, readiness: Readiness) -> bool {
         let (conditions, own) = conditions(stored, readiness);
         let has_own = conditions.iter().any(|condition| condition.at("type").text() == own);
         has_own == self.needs_own()
@@ -276,7 +281,7 @@ impl Verdict {
     }
 
     /// The conditions of others stay.
-    fn status(&self, stored: &Stored, readiness: Readiness) -> Value {
+    fn status(&self, stored: &StoredPolicy, readiness: Readiness) -> Value {
         let (stored, own) = conditions(stored, readiness);
         let condition = |[name, word, message]: [&str; 3]| {
             let is_same =

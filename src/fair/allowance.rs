@@ -4,7 +4,8 @@
 //! still take. One flow alone thus gets about three quarters, and others always find room.
 
 use std::hash::Hash;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;

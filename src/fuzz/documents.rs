@@ -2,11 +2,13 @@
 
 use std::sync::LazyLock;
 
+use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::manifest::{self, Document};
+use usher_engine::local_objects::as_stored;
+use usher_engine::store;
+
 use super::world;
-use crate::model::json::{Arena, Json, OwnedJson};
-use crate::model::library::as_stored;
-use crate::model::manifest::{self, Document};
-use crate::store;
+use crate::dialects::UNCONFIGURED;
 
 /// Stands for the input in the rules of a fixture.
 const HOLE: &str = "INPUT";
@@ -31,20 +33,25 @@ pub fn policies(input: &[u8]) -> String {
         Err(error) => return error.to_string(),
     };
     let snapshot = world::link(&documents);
-    let lookup = snapshot.library.offline(&arena);
+    let lookup = snapshot.local_objects.offline(&arena);
     let (mut objects, mut findings) = (vec![world::pod()], 0);
     for document in &documents {
-        match store::check(document, store::Room::OfPolicy, &arena, &lookup) {
-            Ok(Some(policy)) => findings += store::diagnose(&policy, &snapshot.policies).len(),
-            _ => {
-                objects.push(as_stored(&arena, snapshot.library.kinds(), document.json, "default"))
+        match UNCONFIGURED.check(document, store::MemoryLeft::OfPolicy, &arena, &lookup) {
+            Ok(Some(policy)) => {
+                findings += UNCONFIGURED.diagnose(&policy, &snapshot.policies).len()
             }
+            _ => objects.push(as_stored(
+                &arena,
+                snapshot.local_objects.kinds(),
+                document.json,
+                "default",
+            )),
         }
     }
     let requests = objects.iter().filter_map(|object| world::creation(&arena, *object));
     let verdicts: Vec<_> = requests
         .take(MAX_OBJECTS)
-        .map(|request| world::admit(&snapshot, &snapshot.library, &request, |_| {}))
+        .map(|request| world::admit(&snapshot, &snapshot.local_objects, &request, |_| {}))
         .collect();
     format!("{findings} findings; {}", verdicts.join("; "))
 }
@@ -73,7 +80,7 @@ fn each_rule(policy: Json<'_>, input: Json<'_>, object: Json<'_>) -> String {
         let rules = Json::array(&arena, &[fill(&arena, *rule, input)]);
         let policy = policy.with_path(&arena, &["spec", "rules"], rules);
         let snapshot = world::link(&[Document::unplaced(policy)]);
-        let verdict = world::admit(&snapshot, &world::LIBRARY, &request, |_| {});
+        let verdict = world::admit(&snapshot, &world::LOCAL_OBJECTS, &request, |_| {});
         let name = rule.at("name").text();
         (verdict != "allowed, allowed").then(|| format!("{name}: {verdict}"))
     };

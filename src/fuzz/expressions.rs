@@ -2,15 +2,16 @@
 
 use std::cell::Cell;
 
-use super::world;
-use crate::expr::cel::{
+use usher_core::budget::Budget;
+use usher_core::json::{self, Arena, Json};
+use usher_core::program::Context;
+use usher_expr::cel::{
     self, AUTHORIZER, Activation, Environment, Evaluated, Flavor, Program, Type, Value,
 };
-use crate::expr::golang::Marshal;
-use crate::expr::jmespath::{Env, Expression};
-use crate::model::budget::Budget;
-use crate::model::json::{self, Arena, Json};
-use crate::model::program::Context;
+use usher_expr::golang::Marshal;
+use usher_expr::jmespath::{Env, Expression};
+
+use super::world;
 
 struct Variables<'a>([Value<'a>; 2]);
 
@@ -36,10 +37,10 @@ fn run(source: &str, flavor: Flavor) -> String {
     let environment = Environment { flavor, variables, mutation: true, homogeneous };
     let Ok(program) = Program::compile(source, &environment) else { return "refused".to_owned() };
 
-    let (arena, budget, moment) = (Arena::new(), Budget::scant(), world::moment());
+    let (arena, budget, time_and_seed) = (Arena::new(), Budget::scant(), world::time_and_seed());
     let Some(request) = world::creation(&arena, world::pod()) else { return String::new() };
-    let lookup = world::LIBRARY.offline(&arena);
-    let cx = Context::new(&arena, &budget, &request, &lookup, &moment);
+    let lookup = world::LOCAL_OBJECTS.offline(&arena);
+    let cx = Context::new(&arena, &budget, &request, &lookup, &time_and_seed);
     let authorizer = Value::tagged(&arena, AUTHORIZER, Value::JsonMap(&[]));
     let activation = Variables([cx.object.into(), authorizer]);
     let json = program
@@ -61,12 +62,12 @@ pub fn jmespath(input: &[u8]) -> String {
         Err(error) => return error.to_string(),
     };
     std::hint::black_box((expression.root_names(), expression.problems()));
-    let moment = world::moment();
+    let time_and_seed = world::time_and_seed();
     let env = Env {
         arena: &arena,
         budget: &Budget::scant(),
-        now: moment.now,
-        seed: &moment.seed,
+        now: time_and_seed.now,
+        seed: &time_and_seed.seed,
         draws: &Cell::new(0),
         redactor: &Default::default(),
         default_registry: "docker.io",

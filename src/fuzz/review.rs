@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use serde_json::Value;
+use usher_core::budget::Lane;
+use usher_core::json::{self, Arena, Json};
+use usher_engine::snapshot::Snapshot;
 
 use super::world;
-use crate::model::budget::Lane;
-use crate::model::json::{self, Arena, Json};
-use crate::model::snapshot::Snapshot;
 use crate::webhook::Review;
 
 pub(super) static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
@@ -33,7 +33,7 @@ pub fn review(body: &[u8]) -> String {
         Ok(None) => return "too many values".to_owned(),
         Err(refusal) => return refusal.to_string(),
     };
-    world::admit(&SNAPSHOT, &SNAPSHOT.library, &review.request, |answer| {
+    world::admit(&SNAPSHOT, &SNAPSHOT.local_objects, &review.request, |answer| {
         let written = review.respond(answer).unwrap_or_default();
         let read: Value = serde_json::from_slice(&written).unwrap_or_default();
         assert_eq!(read.pointer("/response/uid"), Some(&review.request.uid.into()));

@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use usher_core::spec::{Diagnostic, Severity};
+use usher_core::text::{one_line, shorten};
+
 use super::*;
-use crate::model::spec::{Diagnostic, Severity};
-use crate::model::text::{one_line, shorten};
 
 const TARGETS: [(&str, Target); 7] = [
     ("cel", cel),

@@ -4,18 +4,18 @@ use std::cell::Cell;
 use std::hint::black_box;
 
 use base64::Engine;
+use usher_core::budget::{Budget, Halt};
+use usher_core::json::{Arena, Json};
+use usher_core::lookup::{Call, Destination, Lookup, LookupQuery};
+use usher_expr::image::Image;
+use usher_expr::quantity::{self, Quantity};
+use usher_expr::regex::{self, Matcher, Regex};
+use usher_expr::semver::{self, Version};
+use usher_expr::time::layout;
+use usher_expr::url::{self, Url};
+use usher_expr::{api_path, duration, encoding, names, wildcard, x509};
 
 use super::world;
-use crate::expr::image::Image;
-use crate::expr::quantity::{self, Quantity};
-use crate::expr::regex::{self, Matcher, Regex};
-use crate::expr::semver::{self, Version};
-use crate::expr::time::layout;
-use crate::expr::url::{self, Url};
-use crate::expr::{api_path, duration, encoding, names, wildcard, x509};
-use crate::model::budget::{Budget, Halt};
-use crate::model::json::{Arena, Json};
-use crate::model::lookup::{Call, Destination, Lookup, Need};
 
 /// The first byte names a syntax. The rest is one text, or two on a line each, or for X.509 DER.
 pub fn values(input: &[u8]) -> String {
@@ -118,7 +118,7 @@ fn api_paths(text: &str) -> String {
         Err(error) => return error,
     };
     let call = Call { destination: Destination::ApiServer(&path), body: None };
-    match world::LIBRARY.offline(&arena).get(&Need::Call(call)) {
+    match world::LOCAL_OBJECTS.offline(&arena).get(&LookupQuery::Call(call)) {
         Ok(Ok(found)) => format!("{} items", found.at("items").items().len()),
         Ok(Err(error)) => error.to_owned(),
         Err(halt) => halt.to_string(),
@@ -140,7 +140,9 @@ fn hnc_selectors(select: &str, tree: &str) -> String {
     let config = documents.remove(0).json;
     let snapshot = world::link(&documents);
     let request = world::creation(&arena, config);
-    request.map(|it| world::admit(&snapshot, &snapshot.library, &it, |_| {})).unwrap_or_default()
+    request
+        .map(|it| world::admit(&snapshot, &snapshot.local_objects, &it, |_| {}))
+        .unwrap_or_default()
 }
 
 fn der(label: &str, bytes: &[u8]) -> String {

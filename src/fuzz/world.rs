@@ -3,24 +3,26 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, UNIX_EPOCH};
 
-use crate::engine::{self, Answer, Hook};
-use crate::model::budget::Budget;
-use crate::model::dialect::{HncSettings, Settings};
-use crate::model::json::{Arena, Json, OwnedJson};
-use crate::model::library::Library;
-use crate::model::manifest::{self, Document};
-use crate::model::moment::Moment;
-use crate::model::program::{Context, Phase};
-use crate::model::request::{Draft, Operation, Request};
-use crate::model::snapshot::Snapshot;
-use crate::store;
+use usher_core::budget::Budget;
+use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::manifest::{self, Document};
+use usher_core::program::{Context, Phase};
+use usher_core::request::{Draft, Operation, Request};
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_dialects::{Aperture, HncSettings};
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::snapshot::Snapshot;
+use usher_engine::store::Settings;
+use usher_engine::{Answer, Hook, store};
+
+use crate::dialects::{Dialects, UNCONFIGURED};
 
 static POD: LazyLock<OwnedJson> = LazyLock::new(|| {
     OwnedJson::new(fixture(&Arena::new(), include_str!("../../fuzz/fixtures/pod.yaml")))
 });
-pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+pub static LOCAL_OBJECTS: LazyLock<LocalObjects> = LazyLock::new(|| {
     let arena = Arena::new();
-    link(&fixtures(&arena, include_str!("../../fuzz/fixtures/library.yaml"))).library
+    link(&fixtures(&arena, include_str!("../../fuzz/fixtures/library.yaml"))).local_objects
 });
 
 #[expect(clippy::expect_used, reason = "the text is part of the source")]
@@ -36,15 +38,15 @@ pub fn pod() -> Json<'static> {
     POD.get()
 }
 
-pub fn moment() -> Moment {
-    Moment { now: UNIX_EPOCH + Duration::from_secs(1_700_000_000), seed: [7; 32] }
+pub fn time_and_seed() -> TimeAndSeed {
+    TimeAndSeed { now: UNIX_EPOCH + Duration::from_secs(1_700_000_000), seed: [7; 32] }
 }
 
 /// Compiles the policies among `documents`. The others answer lookups.
 pub fn link(documents: &[Document<'_>]) -> Snapshot {
     let (mut policies, mut others) = (Vec::new(), Vec::new());
     for document in documents {
-        match store::compile(document) {
+        match UNCONFIGURED.compile(document) {
             Some(policy) => policies.push(Arc::new(policy)),
             None => others.push(Arc::new(OwnedJson::new(document.json))),
         }
@@ -57,20 +59,22 @@ pub fn link(documents: &[Document<'_>]) -> Snapshot {
         unpropagated_labels: Vec::new(),
         unpropagated_annotations: Vec::new(),
     };
-    let settings = Settings {
-        kyverno_config: ("kyverno".to_owned(), "kyverno".to_owned()),
-        exception_namespaces: vec!["*".to_owned()],
-        hnc: Some(hnc),
-        aperture_namespace: Some("default".to_owned()),
-        ..Settings::default()
-    };
-    store::link(policies, Library::new(others), &settings)
+    let aperture = Aperture { validates_requests: true, namespace: Some("default".to_owned()) };
+    let mut dialects = Dialects { aperture, ..Dialects::default() };
+    dialects.fleet.is_watched = true;
+    dialects.hnc.settings = Some(hnc);
+    dialects.kyverno.is_watched = true;
+    dialects.kyverno.config_map = ("kyverno".to_owned(), "kyverno".to_owned());
+    dialects.kyverno.exception_namespaces = vec!["*".to_owned()];
+    let settings = Settings { dialects: dialects.registry(), ..Settings::default() };
+    store::link(policies, LocalObjects::new(others), &settings)
 }
 
 /// The request that creates `object`.
 pub fn creation<'a>(arena: &'a Arena, object: Json<'a>) -> Option<Request<'a>> {
     let document = Document::unplaced(object);
-    let resource = LIBRARY.kinds().resource(document.group_and_version().0, document.kind()).0;
+    let resource =
+        LOCAL_OBJECTS.kinds().resource(document.group_and_version().0, document.kind()).0;
     let draft = Draft {
         operation: Operation::Create,
         resource: arena.alloc_str(&resource),
@@ -84,15 +88,15 @@ pub fn creation<'a>(arena: &'a Arena, object: Json<'a>) -> Option<Request<'a>> {
 /// Runs both phases, shows `inspect` each answer, and gives the verdicts.
 pub fn admit(
     snapshot: &Snapshot,
-    library: &Library,
+    local_objects: &LocalObjects,
     request: &Request<'_>,
     inspect: impl Fn(&Answer<'_>),
 ) -> String {
     let verdict = |phase| {
-        let (arena, moment) = (Arena::new(), moment());
-        let (budget, lookup) = (Budget::scant().watching(&arena), library.offline(&arena));
-        let cx = Context::new(&arena, &budget, request, &lookup, &moment);
-        let evaluation = match engine::evaluate(snapshot, Hook::all(phase), cx) {
+        let (arena, time_and_seed) = (Arena::new(), time_and_seed());
+        let (budget, lookup) = (Budget::scant().watching(&arena), local_objects.offline(&arena));
+        let cx = Context::new(&arena, &budget, request, &lookup, &time_and_seed);
+        let evaluation = match usher_engine::evaluate(snapshot, Hook::all(phase), cx) {
             Ok(evaluation) => evaluation,
             Err(halt) => return halt.to_string(),
         };

@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 use crate::cluster::tls::{self, provider};
 use crate::controllers::Latest;
 use crate::controllers::certificates::{Certificate, Pair, issue};
-use crate::model::vitals::Vitals;
+use crate::replica_state::ReplicaState;
 
 const POLL: Duration = Duration::from_millis(500);
 const DEVELOPMENT_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "usher.usher.svc"];
@@ -127,7 +127,7 @@ fn follow<T: PartialEq + Send + Sync + 'static>(
 pub fn serve(
     mut serving: Latest<Pair>,
     client_ca: Option<PathBuf>,
-    vitals: Arc<Vitals>,
+    replica_state: Arc<ReplicaState>,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Arc<Tls>> {
     let load = move |_: Option<&Vec<Certificate>>| {
@@ -146,7 +146,7 @@ pub fn serve(
         if shared.swap(Some(Arc::new(configure(&pair, &clients)?))).is_some() {
             tracing::info!("certificate reloaded");
         }
-        vitals
+        replica_state
             .certificate_expiry
             .store(pair.expiry().unwrap_or(i64::MAX).max(1), Ordering::Relaxed);
         Ok(())

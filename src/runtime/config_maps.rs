@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use usher_core::json::OwnedJson;
+use usher_core::policy::Policy;
+use usher_engine::store;
+
 use crate::cluster::Change;
-use crate::model::json::OwnedJson;
-use crate::model::policy::Policy;
-use crate::store;
 
 /// One ConfigMap in the cluster.
 #[derive(Default)]

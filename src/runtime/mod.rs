@@ -1,9 +1,10 @@
 //! Wires the server together and owns its long-lived tasks. If one of them ends, so does the
 //! process: a webhook that has stopped following its policies must not look healthy.
 
-mod baton;
 pub mod certificates;
 mod config_maps;
+mod kind_watches;
+mod kyverno_webhook;
 mod linger;
 mod listener;
 pub mod logging;
@@ -20,12 +21,12 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures::future::OptionFuture;
 use tokio::task::JoinSet;
+use usher_engine::store::{FileSource, Settings};
+use usher_kyverno::takeover::Takeover;
 
 use crate::cluster::{Cluster, Lookups, ServicePrefix};
 pub use crate::controllers::Options as Registration;
 use crate::controllers::{self, Inputs};
-use crate::model::dialect::Settings;
-use crate::store::{self, FileSource};
 pub use crate::webhook::DecisionTarget;
 use crate::webhook::{self, DecisionLog, Previews, Webhook};
 
@@ -49,6 +50,11 @@ pub struct Options {
     pub decision_log: Option<DecisionTarget>,
     pub preview: Option<PreviewOptions>,
     pub settings: Settings,
+    /// Whether every verdict is only logged and counted.
+    pub is_shadow: bool,
+    /// The namespace and name of Kyverno's ConfigMap, if it is watched.
+    pub kyverno_config: Option<(String, String)>,
+    pub takeover: Takeover,
 }
 
 pub struct PreviewOptions {
@@ -79,7 +85,7 @@ pub fn serve(options: Options) -> anyhow::Result<Exit> {
 
 async fn run(options: Options) -> anyhow::Result<Exit> {
     let mut signals = Signals::new()?;
-    let files = FileSource::open(options.policies)?;
+    let files = FileSource::open(options.policies, options.settings.dialects.clone())?;
     let cluster = Cluster::connect(options.kubeconfig.as_deref()).await?;
     let registration = options.registration;
     anyhow::ensure!(
@@ -87,9 +93,9 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
         "--register needs a cluster: give --kubeconfig, or run inside a Pod"
     );
     let mut tasks = JoinSet::new();
-    if let Some(baton) = options.settings.share.standby.clone() {
+    if let Some(kyverno_webhook) = options.takeover.standby.clone() {
         let missing = "--mutation standby needs a cluster: give --kubeconfig, or run inside a Pod";
-        tasks.spawn(baton::follow(cluster.clone().context(missing)?, baton));
+        tasks.spawn(kyverno_webhook::follow(cluster.clone().context(missing)?, kyverno_webhook));
     }
     let pair = match (options.tls, &registration) {
         (None, None) => Some(certificates::development_pair()?),
@@ -105,7 +111,7 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let decisions = options.decision_log.map(DecisionLog::start).transpose()?;
     let routes = webhook::Options {
         max_concurrency: options.max_concurrency,
-        is_shadow: options.settings.share.shadow,
+        is_shadow: options.is_shadow,
         // A client certificate is the better proof.
         requires_key: registration.is_some() && options.client_ca.is_none(),
     };
@@ -117,30 +123,53 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
         let previews =
             Previews::new(cluster.clone().context(missing)?, time, ungoverned.cloned().collect());
         webhook.previews.get_or_init(|| previews);
-        webhook.vitals.preview_key.store(key.map(Arc::new));
+        webhook.replica_state.preview_key.store(key.map(Arc::new));
     }
-    let own_hooks: Vec<_> = store::own_hooks(&options.settings).collect();
+    let own_hooks: Vec<_> = options.settings.dialects.own_hooks().collect();
     let cluster = cluster.map(|cluster| {
         let (definitions, follow) = cluster.definitions();
         tasks.spawn(follow);
         (cluster, definitions)
     });
     let (publish, loaded) = tokio::sync::watch::channel(None);
+    let Options { is_shadow, takeover, .. } = options;
     let settings = options.settings.clone();
     let controllers = registration.zip(cluster.clone()).map(|(options, (cluster, definitions))| {
-        let (files, vitals) = (pair.clone(), Arc::clone(&webhook.vitals));
-        let inputs = Inputs { cluster, lookups, definitions, settings, loaded, files, vitals };
+        let (files, replica_state) = (pair.clone(), Arc::clone(&webhook.replica_state));
+        let inputs = Inputs {
+            cluster,
+            lookups,
+            definitions,
+            settings,
+            is_shadow,
+            takeover,
+            loaded,
+            files,
+            replica_state,
+        };
         controllers::start(options, inputs, &mut tasks)
     });
     if let Some(controllers) = &controllers {
-        controllers.notes.clone().map(|notes| webhook.notes.set(notes));
+        controllers
+            .admission_records
+            .clone()
+            .map(|admission_records| webhook.admission_records.set(admission_records));
         controllers.recorder.clone().map(|recorder| webhook.recorder.set(recorder));
     }
     let serving =
         controllers.as_ref().map(|it| it.serving.clone()).or(pair).context("no certificate")?;
-    let tls =
-        certificates::serve(serving, options.client_ca, Arc::clone(&webhook.vitals), &mut tasks)?;
-    let origins = sources::Origins { files, cluster, switch: options.switch };
+    let tls = certificates::serve(
+        serving,
+        options.client_ca,
+        Arc::clone(&webhook.replica_state),
+        &mut tasks,
+    )?;
+    let origins = sources::Origins {
+        files,
+        cluster,
+        kyverno_config: options.kyverno_config,
+        switch: options.switch,
+    };
     let publish = controllers.is_some().then_some(publish);
     sources::start(origins, options.settings, &webhook, publish, &mut tasks);
     tasks.spawn(listener::serve(

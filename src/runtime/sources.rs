@@ -7,41 +7,41 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use usher_core::manifest::Document;
+use usher_core::policy::Policy;
+use usher_core::policy_kind::{KindRole, PolicyKind};
+use usher_core::spec::Severity;
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::store::{self, FileSource, MemoryLeft, Settings};
+use usher_kyverno::background::OrphaningRules;
 
 use super::config_maps::{Config, Switch};
+use super::kind_watches::{KindEvent, KindWatch, KindWatches, WatchId};
 use crate::cluster::{Change, Cluster, Definitions, Resource, Selection};
 use crate::controllers::Loaded;
-use crate::model::background::Outliving;
-use crate::model::dialect::Settings;
-use crate::model::library::Library;
-use crate::model::manifest::Document;
-use crate::model::policy::{Policy, PolicyKind};
-use crate::model::spec::Severity;
-use crate::store::{self, FileSource, Mirror, Room};
-use crate::webhook::{Basis, Webhook};
+use crate::webhook::{PreviewInputs, Webhook};
 
 const POLL_FILES: Duration = Duration::from_millis(250);
 /// Events that may wait, and that one snapshot may take in.
 const BATCH: usize = 256;
-/// The bytes of the objects in those events.
-const WAITING_BYTES: u32 = 16 << 20;
-/// The least time between two lists that are made because a namespace has room again.
-const RELIST_PAUSE: Duration = Duration::from_secs(10);
 
-enum Event {
+/// What the thread that owns the policies is told.
+pub enum Event {
     PollFiles,
-    /// A change to the watched kind at this position, and its part of [`WAITING_BYTES`].
-    Cluster(usize, Change, Option<OwnedSemaphorePermit>),
+    Kind(KindEvent),
     /// A change to Kyverno's ConfigMap.
     Config(Change),
     Switch(Change),
 }
 
+/// Where policies and the ConfigMaps that change them come from.
 pub struct Origins {
     pub files: FileSource,
     pub cluster: Option<(Cluster, Definitions)>,
+    /// The namespace and name of Kyverno's ConfigMap.
+    pub kyverno_config: Option<(String, String)>,
     /// The namespace and name of the break-glass switch.
     pub switch: Option<(String, String)>,
 }
@@ -49,30 +49,22 @@ pub struct Origins {
 /// Where the controllers, if they run, learn what is in force.
 type Publish = Option<watch::Sender<Option<Arc<Loaded>>>>;
 
-struct Watched {
-    kind: &'static PolicyKind,
-    mirror: Mirror,
-    healthy: bool,
-    /// Whether usher serves without these policies if it cannot read them.
-    is_optional: bool,
-    /// Makes the watch list again.
-    relist: Arc<Notify>,
-}
-
 struct Sources {
     files: FileSource,
     /// The documents of the files that are no policy.
-    library: Library,
+    local_objects: LocalObjects,
     config: Config,
     switch: Switch,
-    outliving: Arc<Outliving>,
-    watched: Vec<Watched>,
+    orphaning_rules: Arc<OrphaningRules>,
+    watched: KindWatches,
+    /// The kinds that the templates define.
+    defined_kinds: Vec<Arc<PolicyKind>>,
     settings: Settings,
     webhook: Arc<Webhook>,
     /// Whether the published snapshot is out of date.
     changed: bool,
     /// Whether a stored policy has changed, be it only in its status.
-    touched: bool,
+    has_stored_change: bool,
     publish: Publish,
     /// Policies whose diagnostics are not yet logged.
     compiled: Vec<Arc<Policy>>,
@@ -80,47 +72,15 @@ struct Sources {
 
 /// With files alone, the first snapshot is published before this returns.
 pub fn start(
-    Origins { files, cluster, switch }: Origins,
+    Origins { files, cluster, kyverno_config, switch }: Origins,
     settings: Settings,
     webhook: &Arc<Webhook>,
     publish: Publish,
     tasks: &mut JoinSet<()>,
 ) {
     let (sender, mut events) = mpsc::channel(BATCH);
-    let mut watched = Vec::new();
-    if let Some((cluster, definitions)) = &cluster {
-        let waiting = Arc::new(Semaphore::new(WAITING_BYTES as usize));
-        let needed = store::watched_kinds(&settings).map(|kind| (kind, false));
-        let optional = store::unrun_kinds(&settings).map(|kind| (kind, true));
-        for (position, (kind, is_optional)) in needed.chain(optional).enumerate() {
-            let relist = Arc::new(Notify::new());
-            watched.push(Watched {
-                kind,
-                mirror: Mirror::default(),
-                healthy: true,
-                is_optional,
-                relist: Arc::clone(&relist),
-            });
-            let (cluster, definitions) = (cluster.clone(), definitions.clone());
-            let (sender, waiting) = (sender.clone(), Arc::clone(&waiting));
-            tasks.spawn(async move {
-                let report = |change| async {
-                    let bytes = Arc::clone(&waiting).acquire_many_owned(bytes_of(&change)).await;
-                    drop(sender.send(Event::Cluster(position, change, bytes.ok())).await);
-                };
-                loop {
-                    let relist = async {
-                        tokio::time::sleep(RELIST_PAUSE).await;
-                        relist.notified().await;
-                    };
-                    tokio::select! {
-                        () = cluster.watch(kind, definitions.clone(), report) => {}
-                        () = relist => report(Change::Healthy(true)).await,
-                    }
-                }
-            });
-        }
-    }
+    let mut watched = KindWatches::new(cluster.clone(), settings.dialects.clone(), &sender, tasks);
+    watched.follow(&[]);
     let mut follow = |place: Option<(String, String)>, event: fn(Change) -> Event| {
         let Some(((namespace, name), (cluster, _))) = place.zip(cluster.clone()) else {
             return Config::absent();
@@ -133,8 +93,8 @@ pub fn start(
         });
         Config::default()
     };
-    let config = (!settings.without_kyverno).then(|| settings.kyverno_config.clone());
-    let (config, switch) = (follow(config, Event::Config), follow(switch, Event::Switch));
+    let config = follow(kyverno_config, Event::Config);
+    let switch = follow(switch, Event::Switch);
     tasks.spawn(async move {
         while sender.send(Event::PollFiles).await.is_ok() {
             tokio::time::sleep(POLL_FILES).await;
@@ -143,16 +103,17 @@ pub fn start(
 
     let compiled = files.policies().cloned().collect();
     let mut sources = Sources {
-        library: Library::new(files.others().cloned()),
+        local_objects: LocalObjects::new(files.others().cloned()),
         files,
         config,
         switch: Switch::new(switch),
-        outliving: Arc::default(),
+        orphaning_rules: Arc::default(),
         watched,
+        defined_kinds: Vec::new(),
         settings,
         webhook: Arc::clone(webhook),
         changed: true,
-        touched: false,
+        has_stored_change: false,
         publish,
         compiled,
     };
@@ -166,7 +127,7 @@ pub fn start(
                 match event {
                     Event::PollFiles if std::mem::replace(&mut polled, true) => {}
                     Event::PollFiles => sources.poll_files(),
-                    Event::Cluster(position, change, _bytes) => sources.apply(position, change),
+                    Event::Kind(event) => sources.apply(event.watch, event.change),
                     Event::Config(change) => sources.changed |= sources.config.apply(change),
                     Event::Switch(change) => sources.changed |= sources.switch.map.apply(change),
                 }
@@ -176,33 +137,28 @@ pub fn start(
     });
 }
 
-fn bytes_of(change: &Change) -> u32 {
-    let (Change::Applied(object) | Change::Deleted(object)) = change else { return 0 };
-    u32::try_from(object.bytes()).unwrap_or(u32::MAX).min(WAITING_BYTES)
-}
-
 impl Sources {
     fn bytes_in(&self, namespace: &str) -> usize {
-        self.watched.iter().map(|watched| watched.mirror.bytes_in(namespace)).sum()
+        self.watched.iter().map(|watched| watched.cache.bytes_in(namespace)).sum()
     }
 
     /// Applies a change. If that frees memory in a namespace, the policies there that had no room
     /// are listed again, since their documents are not kept.
-    fn apply(&mut self, position: usize, change: Change) {
+    fn apply(&mut self, watch: WatchId, change: Change) {
         let (Change::Applied(object) | Change::Deleted(object)) = &change else {
-            return self.apply_in(position, change, Room::OfPolicy);
+            return self.apply_in(watch, change, MemoryLeft::OfPolicy);
         };
         let document = Document::unplaced(object.get());
         let namespace = document.namespace().to_owned();
         let before = self.bytes_in(&namespace);
-        let own = self.watched.get(position).map_or(0, |it| it.mirror.bytes_of(document.json));
-        let room = Room::of(&document, &self.settings, || before.saturating_sub(own));
-        self.apply_in(position, change, room);
+        let own = self.watched.get_mut(watch).map_or(0, |it| it.cache.bytes_of(document.json));
+        let room = MemoryLeft::of(&document, &self.settings, || before.saturating_sub(own));
+        self.apply_in(watch, change, room);
         if namespace.is_empty() || self.bytes_in(&namespace) >= before {
             return;
         }
-        for Watched { mirror, relist, .. } in &self.watched {
-            let mut stored = mirror.stored().into_iter().flatten();
+        for KindWatch { cache, relist, .. } in self.watched.iter() {
+            let mut stored = cache.stored().into_iter().flatten();
             if stored.any(|it| it.lacks_room() && *it.policy.id.namespace == *namespace) {
                 relist.notify_one();
             }
@@ -218,53 +174,76 @@ impl Sources {
             );
         }
         if reload.changed {
-            self.library = Library::new(self.files.others().cloned());
+            self.local_objects = LocalObjects::new(self.files.others().cloned());
             self.changed = true;
         }
         self.compiled.extend(reload.compiled);
     }
 
-    fn apply_in(&mut self, position: usize, change: Change, room: Room) {
-        let Some(Watched { mirror, healthy, .. }) = self.watched.get_mut(position) else { return };
-        self.touched |= !mirror.is_relisting();
+    fn apply_in(&mut self, watch: WatchId, change: Change, room: MemoryLeft) {
+        let Some(KindWatch { cache, is_healthy, .. }) = self.watched.get_mut(watch) else { return };
+        self.has_stored_change |= !cache.is_relisting();
         match change {
-            Change::Healthy(now) => *healthy = now,
-            Change::RelistStarted => mirror.start_relist(),
-            Change::Applied(object) if self.settings.share.leaves(object.get()) => {
-                self.changed |= mirror.delete(object.get());
+            Change::Healthy(now) => *is_healthy = now,
+            Change::RelistStarted => cache.start_relist(),
+            Change::Applied(object) if self.settings.left_policies.contains(object.get()) => {
+                self.changed |= cache.delete(object.get());
             }
             Change::Applied(object) => {
-                let compiled = mirror.apply(object.get(), room);
-                self.changed |= compiled.is_some() && !mirror.is_relisting();
+                let compiled = cache.apply(object.get(), room);
+                self.changed |= compiled.is_some() && !cache.is_relisting();
                 // Versions that come in one batch never show in a snapshot.
-                for policy in compiled.iter().filter(|policy| !store::duties(policy).is_empty()) {
-                    Arc::make_mut(&mut self.outliving).note(&policy.id, store::duties(policy));
+                for policy in compiled
+                    .iter()
+                    .filter(|policy| !usher_kyverno::background::rules_of(policy).is_empty())
+                {
+                    Arc::make_mut(&mut self.orphaning_rules)
+                        .observe(&policy.id, usher_kyverno::background::rules_of(policy));
                 }
                 self.compiled.extend(compiled);
             }
             Change::RelistEnded => {
-                mirror.end_relist();
+                cache.end_relist();
                 self.changed = true;
             }
-            Change::Deleted(object) => self.changed |= mirror.delete(object.get()),
+            Change::Deleted(object) => self.changed |= cache.delete(object.get()),
+        }
+    }
+
+    /// Starts and stops the watches of the kinds that templates define.
+    fn follow_templates(&mut self) {
+        let of_templates = self.watched.iter().filter(|it| it.kind.role == KindRole::Template);
+        let stored = of_templates.filter_map(|it| it.cache.stored()).flatten();
+        let policies = self.files.policies().chain(stored.map(|stored| &stored.policy));
+        let defined = self.settings.dialects.kinds_defined_by(policies);
+        if defined != self.defined_kinds {
+            self.watched.follow(&defined);
+            self.defined_kinds = defined;
         }
     }
 
     fn publish(&mut self) {
+        if self.changed {
+            self.follow_templates();
+        }
         let maps = [&self.config, &self.switch.map];
-        let failing = self.watched.iter().filter(|it| !it.healthy && !it.is_optional).count()
-            + maps.iter().filter(|map| map.failing).count();
+        let failing =
+            self.watched.iter().filter(|it| !it.is_healthy && it.kind.is_required()).count()
+                + maps.iter().filter(|map| map.failing).count();
         self.webhook
             .metrics
             .stale_sources
             .store(failing + self.files.unreadable(), Ordering::Relaxed);
-        let is_due = self.changed || self.touched && self.publish.is_some();
+        let is_due = self.changed || self.has_stored_change && self.publish.is_some();
         if !is_due || maps.iter().any(|map| !map.synced) {
             return;
         }
-        let of_kind = |it: &Watched| {
-            let stored = it.mirror.stored().map(|stored| Vec::from_iter(stored.cloned()));
-            Some((it.kind, stored.or_else(|| it.is_optional.then(Vec::new))?))
+        // A kind that a template defines later must not hold back the changes of all others.
+        let is_first = self.webhook.snapshot.load().is_none();
+        let of_kind = |it: &KindWatch| {
+            let stored = it.cache.stored().map(|stored| Vec::from_iter(stored.cloned()));
+            let may_lag = !is_first || !it.kind.is_required();
+            Some((Arc::clone(&it.kind), stored.or_else(|| may_lag.then(Vec::new))?))
         };
         let Some(stored) = self.watched.iter().map(of_kind).collect::<Option<Vec<_>>>() else {
             return;
@@ -272,16 +251,24 @@ impl Sources {
         if std::mem::take(&mut self.changed) {
             self.link(stored.iter().flat_map(|(_, stored)| stored).map(|stored| &stored.policy));
         }
-        self.touched = false;
+        self.has_stored_change = false;
         if let (Some(publish), Some(snapshot)) = (&self.publish, self.webhook.snapshot.load_full())
         {
             let audit_only = self.settings.audit_only.clone();
             let kyverno_config = self.config.current.clone();
-            if self.outliving.is_full() {
-                Arc::make_mut(&mut self.outliving).keep(snapshot.policies.iter().map(|it| &*it.id));
+            if self.orphaning_rules.is_full() {
+                Arc::make_mut(&mut self.orphaning_rules)
+                    .keep(snapshot.policies.iter().map(|it| &*it.id));
             }
-            let outliving = Arc::clone(&self.outliving);
-            let loaded = Loaded { snapshot, audit_only, outliving, kyverno_config, stored };
+            let orphaning_rules = Arc::clone(&self.orphaning_rules);
+            let loaded = Loaded {
+                snapshot,
+                audit_only,
+                orphaning_rules,
+                kyverno_config,
+                stored,
+                defined_kinds: self.defined_kinds.clone(),
+            };
             publish.send_replace(Some(Arc::new(loaded)));
         }
     }
@@ -290,29 +277,32 @@ impl Sources {
         let mut policies: Vec<_> = self.files.policies().cloned().collect();
         policies.extend(stored.cloned());
         self.settings.audit_only = self.switch.read(&policies);
-        self.webhook.vitals.broken_glass.store(self.settings.audit_only.len(), Ordering::Relaxed);
+        self.webhook
+            .replica_state
+            .audit_only_entries
+            .store(self.settings.audit_only.len(), Ordering::Relaxed);
         let configured = match &self.config.current {
             // Of two with one name the last stays, so a file wins over the cluster.
-            Some(map) => Library::new([map].into_iter().chain(self.files.others()).cloned()),
-            None => self.library.clone(),
+            Some(map) => LocalObjects::new([map].into_iter().chain(self.files.others()).cloned()),
+            None => self.local_objects.clone(),
         };
         let mut snapshot = store::link(policies, configured.clone(), &self.settings);
         // Among the lookups, that one ConfigMap would pass for the list of all ConfigMaps.
-        snapshot.library = self.library.clone();
+        snapshot.local_objects = self.local_objects.clone();
         match (&self.publish, self.webhook.snapshot.load_full()) {
             (Some(_), Some(earlier)) => snapshot.follow(&earlier),
-            (Some(_), None) => snapshot.start_all_transits(),
+            (Some(_), None) => snapshot.start_all_class_changes(),
             (None, _) => {}
         }
         let snapshot = Arc::new(snapshot);
         if let Some(previews) = self.webhook.previews.get() {
             let (snapshot, settings) = (Arc::clone(&snapshot), self.settings.clone());
-            previews.basis.store(Some(Arc::new(Basis { snapshot, configured, settings })));
+            previews.inputs.store(Some(Arc::new(PreviewInputs { snapshot, configured, settings })));
         }
         self.webhook.snapshot.store(Some(Arc::clone(&snapshot)));
 
         for policy in std::mem::take(&mut self.compiled) {
-            for diagnostic in store::diagnose(&policy, &snapshot.policies) {
+            for diagnostic in self.settings.dialects.diagnose(&policy, &snapshot.policies) {
                 let (file, cause) = (policy.place_of(&diagnostic), diagnostic.to_string());
                 let policy = policy.id.to_string();
                 match diagnostic.severity {

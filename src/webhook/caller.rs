@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use super::refusal::Refusal;
-use crate::model::vitals::Vitals;
+use crate::replica_state::ReplicaState;
 
 /// The API server may learn of a new key a moment before this replica does.
 const WATCH_LAG: Duration = Duration::from_secs(1);
@@ -25,20 +25,20 @@ impl Default for CallerCheck {
 }
 
 impl CallerCheck {
-    pub async fn admit(&self, vitals: &Vitals, path: &str) -> Result<(), Refusal> {
-        if vitals.callers.load().admit(path) {
+    pub async fn admit(&self, replica_state: &ReplicaState, path: &str) -> Result<(), Refusal> {
+        if replica_state.callers.load().admit(path) {
             return Ok(());
         }
         // Boxed, so that the calls which are admitted at once do not carry its state.
-        Box::pin(self.wait_for_key(vitals, path)).await
+        Box::pin(self.wait_for_key(replica_state, path)).await
     }
 
-    async fn wait_for_key(&self, vitals: &Vitals, path: &str) -> Result<(), Refusal> {
+    async fn wait_for_key(&self, replica_state: &ReplicaState, path: &str) -> Result<(), Refusal> {
         let _place = self.waiting.try_acquire().map_err(|_| Refusal::UnknownCaller)?;
         let started = Instant::now();
         while started.elapsed() < WATCH_LAG {
             sleep(POLL).await;
-            if vitals.callers.load().admit(path) {
+            if replica_state.callers.load().admit(path) {
                 return Ok(());
             }
         }

@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use usher_core::request::Request;
+use usher_core::text::shorten;
+use usher_engine::Denial;
+
 use super::metrics::Metrics;
-use crate::engine::Denial;
-use crate::model::request::Request;
-use crate::model::text::shorten;
 
 const PER_SECOND: u64 = 20;
 pub const MAX_FIELD_BYTES: usize = 4096;

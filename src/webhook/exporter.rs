@@ -8,6 +8,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
+use usher_core::outcome::Status;
+use usher_core::policy::Policy;
+use usher_core::program::Phase;
+use usher_core::request::Operation;
+use usher_core::spec::Severity;
 
 use super::Webhook;
 use super::decisions::CAUSES;
@@ -15,12 +20,7 @@ use super::metrics::{BUCKET_MICROS, Histogram, VERDICTS};
 use super::preview::RESULTS;
 use super::refusal::Refusal;
 use super::shadow::WITHHELD;
-use crate::model::outcome::Status;
-use crate::model::policy::Policy;
-use crate::model::program::Phase;
-use crate::model::request::Operation;
-use crate::model::spec::Severity;
-use crate::model::vitals::Vitals;
+use crate::replica_state::ReplicaState;
 
 /// Only this many policies get series of their own: the first to have a result.
 const MAX_POLICY_SERIES: usize = 1000;
@@ -115,13 +115,13 @@ impl Collector for Exporter {
             "Whether /readyz succeeds.",
             self.webhook.why_unready().is_none().into(),
         )?;
-        page.vitals(&self.webhook.vitals)?;
+        page.replica_state(&self.webhook.replica_state)?;
 
         let mut states = BTreeMap::new();
         for policy in policies {
             let sound = policy.diagnostics.iter().all(|found| found.severity == Severity::Warning);
             *states
-                .entry((policy.id.voice.name, if sound { "ready" } else { "broken" }))
+                .entry((policy.id.dialect.name, if sound { "ready" } else { "broken" }))
                 .or_insert(0) += 1;
         }
         let states = states.into_iter().map(|((dialect, state), count)| {
@@ -165,7 +165,7 @@ impl Exporter {
             .map(|id| {
                 (
                     labels([
-                        ("dialect", id.voice.name),
+                        ("dialect", id.dialect.name),
                         ("kind", &id.kind),
                         ("namespace", &id.namespace),
                         ("policy", &id.name),
@@ -239,10 +239,10 @@ impl Page<'_> {
         self.gauges(name, help, [(vec![], value)])
     }
 
-    fn vitals(&mut self, vitals: &Vitals) -> fmt::Result {
+    fn replica_state(&mut self, replica_state: &ReplicaState) -> fmt::Result {
         let flag = |flag: &AtomicBool| usize::from(flag.load(Ordering::Relaxed));
-        self.gauge("usher_leader", "Whether this replica writes.", flag(&vitals.leader))?;
-        let behind = flag(&vitals.registration_behind);
+        self.gauge("usher_leader", "Whether this replica writes.", flag(&replica_state.leader))?;
+        let behind = flag(&replica_state.registration_behind);
         self.gauge(
             "usher_registration_behind",
             "Whether a policy lacks its webhook rules.",
@@ -251,47 +251,59 @@ impl Page<'_> {
         self.gauge(
             "usher_registration_failing",
             "Whether the registration or a part of it cannot be written.",
-            flag(&vitals.registration_failing),
+            flag(&replica_state.registration_failing),
         )?;
-        let glass = vitals.broken_glass.load(Ordering::Relaxed);
+        let glass = replica_state.audit_only_entries.load(Ordering::Relaxed);
         self.gauge("usher_break_glass", "Entries that make policies audit-only.", glass)?;
         for (name, help, counter) in [
-            ("usher_dropped_events", "Events that were not written.", &vitals.dropped_events),
-            ("usher_dropped_admissions", "Admissions not reported on.", &vitals.dropped_notes),
-            ("usher_scans", "Scans that have ended.", &vitals.scans),
-            ("usher_scanned_objects", "Objects that scans evaluated.", &vitals.scanned_objects),
-            ("usher_report_writes", "Reports written or deleted.", &vitals.report_writes),
-            ("usher_refused_reports", "Reports past the limits.", &vitals.refused_reports),
+            (
+                "usher_dropped_events",
+                "Events that were not written.",
+                &replica_state.dropped_events,
+            ),
+            (
+                "usher_dropped_admissions",
+                "Admissions not reported on.",
+                &replica_state.dropped_admission_records,
+            ),
+            ("usher_scans", "Scans that have ended.", &replica_state.scans),
+            (
+                "usher_scanned_objects",
+                "Objects that scans evaluated.",
+                &replica_state.scanned_objects,
+            ),
+            ("usher_report_writes", "Reports written or deleted.", &replica_state.report_writes),
+            ("usher_refused_reports", "Reports past the limits.", &replica_state.refused_reports),
         ] {
             self.counters(name, help, [(vec![], load(counter))])?;
         }
         for (name, help, gauge) in [
-            ("usher_unscanned_resources", "Lists that failed.", &vitals.unscanned_resources),
-            ("usher_reports", "Reports and violations stored.", &vitals.reports),
-            ("usher_report_bytes", "Their size.", &vitals.report_bytes),
+            ("usher_unscanned_resources", "Lists that failed.", &replica_state.unscanned_resources),
+            ("usher_reports", "Reports and violations stored.", &replica_state.reports),
+            ("usher_report_bytes", "Their size.", &replica_state.report_bytes),
         ] {
             self.gauge(name, help, gauge.load(Ordering::Relaxed))?;
         }
-        let unrecorded = [(vec![], load(&vitals.unrecorded_triggers))];
+        let unrecorded = [(vec![], load(&replica_state.unrecorded_triggers))];
         self.counters(
             "usher_unrecorded_triggers",
             "Triggers that got no GenerateRequest.",
             unrecorded,
         )?;
-        let writes = Vitals::VERBS.into_iter().zip(&vitals.background_writes);
+        let writes = ReplicaState::VERBS.into_iter().zip(&replica_state.background_writes);
         let writes = writes.map(|(verb, count)| (vec![("verb", verb.into())], load(count)));
         self.counters("usher_background_writes", "Writes of rules to other objects.", writes)?;
-        let states = Vitals::STATES.into_iter().zip(&vitals.generate_requests);
+        let states = ReplicaState::STATES.into_iter().zip(&replica_state.generate_requests);
         let states =
             states.map(|(state, n)| (vec![("state", state.into())], n.load(Ordering::Relaxed)));
         self.gauges("usher_generate_requests", "GenerateRequests, on the leader.", states)?;
-        let spared = [(vec![], load(&vitals.spared_objects))];
+        let spared = [(vec![], load(&replica_state.spared_objects))];
         self.counters(
             "usher_spared_objects",
             "Generated objects whose policy lost its CRD.",
             spared,
         )?;
-        let expiry = usize::try_from(vitals.certificate_expiry.load(Ordering::Relaxed));
+        let expiry = usize::try_from(replica_state.certificate_expiry.load(Ordering::Relaxed));
         self.gauges(
             "usher_certificate_expiry_timestamp_seconds",
             "When the serving certificate ends.",

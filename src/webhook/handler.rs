@@ -3,32 +3,25 @@
 //! An evaluation that needs the network gives its permit back, and starts again with the answers.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, Version, header};
 use axum::response::{IntoResponse, Response};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
+use usher_core::budget::{Halt, Lane};
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_engine::Hook;
 
 use super::Webhook;
-use super::body::{Held, LARGE_BODY};
-use super::decisions::{Decision, Line, Recording};
+use super::body::LARGE_BODY;
+use super::call::{Call, Progress};
 use super::metrics::Counted;
 use super::refusal::Refusal;
-use super::review::Review;
-use super::triggers::Triggers;
 use crate::cluster::Inquiry;
-use crate::engine::{self, Answer, Hook};
-use crate::fair::Flow;
-use crate::model::budget::{Budget, Halt, Lane};
-use crate::model::json::Arena;
-use crate::model::lookup::{Lookup, ReadOnly};
-use crate::model::moment::Moment;
-use crate::model::moves::Moves;
-use crate::model::program::Context;
-use crate::model::snapshot::Snapshot;
+use crate::webhook_key;
 
 pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
     let (started, is_http1) = (Instant::now(), request.version() < Version::HTTP_2);
@@ -74,15 +67,21 @@ async fn answer(
         return Err(Refusal::ContentType);
     }
     let patience = patience(head.uri.query());
-    let moves = Moves::read(head.uri.path());
+    let moves = webhook_key::moves(head.uri.path());
     // The connection reuses its buffer only once nothing refers to it.
     drop(head);
     let deadline = started + patience;
     let body = webhook.bodies.read(body, deadline).await?;
     let mut lane = if body.bytes.len() > LARGE_BODY { Lane::Blocking } else { Lane::Inline };
     let snapshot = webhook.snapshot.load_full().ok_or(Refusal::Unsynced)?;
-    let mut call =
-        Call { hook, moves, body, snapshot, moment: Moment::now(), inquiry: Inquiry::default() };
+    let mut call = Call {
+        hook,
+        moves,
+        body,
+        snapshot,
+        time_and_seed: TimeAndSeed::now(),
+        inquiry: Inquiry::default(),
+    };
     let mut was_heavy = false;
     loop {
         let progress;
@@ -123,125 +122,6 @@ async fn answer(
             Progress::Halted(Halt::Abandoned) => {}
             Progress::Halted(Halt::Limit(_)) => return Err(Refusal::Deadline),
         }
-    }
-}
-
-/// Tells work on another thread to stop once nobody waits for it.
-#[derive(Default)]
-pub struct Abandon(pub Arc<AtomicBool>);
-
-impl Drop for Abandon {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
-
-/// All that an evaluation needs, so that it can start again elsewhere with the same result.
-struct Call {
-    hook: Hook,
-    moves: Moves,
-    body: Held,
-    snapshot: Arc<Snapshot>,
-    moment: Moment,
-    inquiry: Inquiry,
-}
-
-enum Progress {
-    Answered { body: Vec<u8>, triggers: Option<Box<Triggers>>, line: Option<Line> },
-    Halted(Halt),
-}
-
-impl Call {
-    async fn run_on_thread(
-        mut self,
-        webhook: &Arc<Webhook>,
-        lane: Lane,
-        was_heavy: bool,
-        deadline: Instant,
-    ) -> Result<(Progress, Self), Refusal> {
-        let flow = self.body.may_wait()?;
-        let asked = Instant::now();
-        let permit = webhook.permits.thread(lane, was_heavy, flow, deadline).await?;
-        webhook.metrics.permit_wait.observe(asked.elapsed());
-        let _abandon = Abandon(permit.interrupt());
-        let webhook = Arc::clone(webhook);
-        // The permit goes with the work, which may outlive a client that has left.
-        let work = tokio::task::spawn_blocking(move || {
-            let progress = self.run(&webhook, lane, Some(&permit.interrupt()))?;
-            Ok((progress, self))
-        });
-        let joined = timeout_at(deadline, work).await.map_err(|_| Refusal::Deadline)?;
-        joined.map_err(|_| Refusal::Internal)?
-    }
-
-    fn run(
-        &self,
-        webhook: &Webhook,
-        lane: Lane,
-        abandoned: Option<&AtomicBool>,
-    ) -> Result<Progress, Refusal> {
-        let arena = Arena::with_capacity(4 * self.body.bytes.len().min(LARGE_BODY));
-        let Some(review) = Review::read(&arena, &self.body.bytes, lane)? else {
-            return Ok(Progress::Halted(Halt::Move(Lane::Heavy)));
-        };
-        let is_overloaded =
-            || lane == Lane::Inline && webhook.permits.is_overloaded(|| self.body.flow());
-        let budget = &Budget::new(lane, abandoned).watching(&arena).hasty_if(&is_overloaded);
-        let lookup = self.inquiry.lookup(&webhook.lookups, &self.snapshot.library, &arena);
-        let read_only = ReadOnly(&lookup);
-        let lookup: &dyn Lookup = if webhook.shadow.is_some() { &read_only } else { &lookup };
-        let logged = webhook.decisions.as_ref().map(|log| (log, Recording::new(lookup)));
-        let lookup = logged.as_ref().map_or(lookup, |(_, recording)| recording);
-        let cx = Context::new(&arena, budget, &review.request, lookup, &self.moment);
-        let evaluation = match engine::evaluate_registered(
-            &self.snapshot,
-            self.hook,
-            &self.moves,
-            &webhook.vitals.conversions.load(),
-            cx,
-        ) {
-            Ok(evaluation) => evaluation,
-            Err(halt) => return Ok(Progress::Halted(halt)),
-        };
-        let mut answer = Answer::new(&evaluation);
-        let triggers = match Triggers::of(&self.snapshot, &evaluation, &answer, cx) {
-            Ok(triggers) => triggers,
-            Err(halt) => return Ok(Progress::Halted(halt)),
-        };
-        let line = logged.as_ref().map(|(log, lookups)| {
-            log.line(&Decision {
-                arena: &arena,
-                snapshot: &self.snapshot,
-                hook: self.hook,
-                time: self.moment.now,
-                is_shadow: webhook.shadow.is_some(),
-                evaluation: &evaluation,
-                answer: &answer,
-                body: &self.body.bytes,
-                review: review.json,
-                lookups: &lookups.so_far(),
-            })
-        });
-        if let Some(shadow) = &webhook.shadow {
-            answer = shadow.withhold(&evaluation, &answer, &webhook.metrics);
-        }
-        webhook.metrics.decided(self.hook.phase, &evaluation, &answer);
-        if let Some(denial) = &answer.denial {
-            webhook.denials.record(&review.request, denial, &webhook.metrics);
-        }
-        if let Some(notes) = webhook.notes.get() {
-            evaluation.count(answer.denial.is_some());
-            if webhook.vitals.takes_notes.load(Ordering::Relaxed)
-                && evaluation.is_noteworthy(&answer)
-            {
-                let flow = Flow::new(review.request.namespace, review.request.resource.name);
-                if notes.send_with(flow, || evaluation.note(answer.denial.is_some())).is_err() {
-                    webhook.vitals.dropped_notes.fetch_add(1, Ordering::Relaxed);
-                }
-            }
-        }
-        let body = review.respond(&answer).map_err(|_| Refusal::Internal)?;
-        Ok(Progress::Answered { body, triggers, line })
     }
 }
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
+use usher_core::program::Phase;
+use usher_core::request::Operation;
+use usher_engine::{Answer, Evaluation};
 
 use super::preview::RESULTS;
 use super::refusal::Refusal;
-use crate::engine::{Answer, Evaluation};
-use crate::model::program::Phase;
-use crate::model::request::Operation;
 
 /// Kinds past this many, and names that no kind can have, count as `other`.
 const MAX_KINDS: usize = 200;

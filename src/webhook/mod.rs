@@ -3,6 +3,7 @@
 
 mod admin;
 mod body;
+mod call;
 mod caller;
 mod decisions;
 mod denials;
@@ -27,18 +28,18 @@ use axum::Router;
 use axum::extract::Request;
 use axum::routing::post;
 pub use decisions::{DecisionLog, Target as DecisionTarget};
-pub use preview::{Basis, Previews};
+pub use preview::{PreviewInputs, Previews};
 #[cfg(any(test, fuzzing))]
 pub use review::Review;
+use usher_core::program::{FailurePolicy, HookClass, OwnHook, Phase};
+use usher_engine::snapshot::Snapshot;
+use usher_engine::{AdmissionRecord, Hook, moves};
 
 use crate::cluster::Lookups;
-use crate::engine::{Hook, Note};
 use crate::fair::channel::Channel;
-use crate::model::background::Recorder;
-use crate::model::program::{FailurePolicy, HookClass, OwnHook, Phase};
-use crate::model::snapshot::Snapshot;
-use crate::model::vitals::{PREVIEW_PATH, PROBE_PATH, Vitals};
-use crate::model::{moves, webhook_key};
+use crate::replica_state::{PREVIEW_PATH, PROBE_PATH, ReplicaState};
+use crate::triggers::Recorder;
+use crate::webhook_key;
 
 /// What the routes share with each other and with the runtime.
 pub struct Webhook {
@@ -47,9 +48,9 @@ pub struct Webhook {
     /// Set at shutdown. Requests are still answered, but `/readyz` fails.
     pub draining: AtomicBool,
     pub metrics: metrics::Metrics,
-    pub vitals: Arc<Vitals>,
+    pub replica_state: Arc<ReplicaState>,
     /// Where admissions are noted, if the controllers run.
-    pub notes: OnceLock<Arc<Channel<Note>>>,
+    pub admission_records: OnceLock<Arc<Channel<AdmissionRecord>>>,
     /// Set where the controllers run.
     pub recorder: OnceLock<Arc<dyn Recorder>>,
     /// Set where they are on.
@@ -83,8 +84,8 @@ impl Webhook {
             snapshot: ArcSwapOption::empty(),
             draining: AtomicBool::new(false),
             metrics: metrics::Metrics::default(),
-            vitals: Arc::default(),
-            notes: OnceLock::new(),
+            replica_state: Arc::default(),
+            admission_records: OnceLock::new(),
             recorder: OnceLock::new(),
             previews: OnceLock::new(),
             decisions,
@@ -99,7 +100,7 @@ impl Webhook {
 
     async fn admit_caller(&self, path: &str) -> Result<(), refusal::Refusal> {
         match &self.caller_check {
-            Some(check) => check.admit(&self.vitals, path).await,
+            Some(check) => check.admit(&self.replica_state, path).await,
             None => Ok(()),
         }
     }
@@ -109,7 +110,7 @@ impl Webhook {
             Some("shutting down\n")
         } else if self.snapshot.load().is_none() {
             Some("policies have not synced yet\n")
-        } else if self.vitals.certificate_expiry.load(Ordering::Relaxed) == 0 {
+        } else if self.replica_state.certificate_expiry.load(Ordering::Relaxed) == 0 {
             Some("no certificate that the registration trusts yet\n")
         } else {
             None

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
+use usher_core::budget::Lane;
 
 use super::lane::{LaneQueue, QUEUE_FULL, TIMED_OUT};
 use super::metrics::Counted;
 use super::refusal::Refusal;
 use crate::fair::{Flow, Permit};
-use crate::model::budget::Lane;
 
 const MAX_QUEUED: usize = 1024;
 const MAX_COMPILING: usize = 3;

@@ -10,14 +10,14 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::json;
 use tokio::time::Instant;
+use usher_core::budget::Lane;
+use usher_core::json::Arena;
 
 use super::Webhook;
 use super::body::LARGE_BODY;
 use super::refusal::Refusal;
 use super::review::Review;
-use crate::model::budget::Lane;
-use crate::model::json::Arena;
-use crate::model::vitals::PROBE_ANSWER;
+use crate::replica_state::PROBE_ANSWER;
 
 pub async fn answer(webhook: Arc<Webhook>, request: Request) -> Result<impl IntoResponse, Refusal> {
     let (head, body) = request.into_parts();

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
+use usher_core::budget::Lane;
+use usher_core::json::{self, Arena, Json};
+use usher_core::outcome::Reason;
+use usher_core::request::Request;
+use usher_engine::{Answer, Cause};
 
 use super::refusal::Refusal;
-use crate::engine::{Answer, Cause};
-use crate::model::budget::Lane;
-use crate::model::json::{self, Arena, Json};
-use crate::model::outcome::Reason;
-use crate::model::request::Request;
 
 const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
 /// A value takes about 100 bytes while it is parsed, however short its text.

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use usher_core::outcome::Outcome;
+use usher_core::text::shorten;
+use usher_engine::{Answer, Evaluation};
+
 use super::denials::{DenialLog, MAX_FIELD_BYTES};
 use super::metrics::Metrics;
-use crate::engine::{Answer, Evaluation};
-use crate::model::outcome::Outcome;
-use crate::model::text::shorten;
 
 pub const WITHHELD: [&str; 3] = ["deny", "patch", "generate"];
 

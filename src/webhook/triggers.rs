@@ -5,16 +5,16 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
+use usher_core::budget::Halt;
+use usher_core::json::{Json, OwnedJson};
+use usher_core::outcome::{Action, Status};
+use usher_core::program::{Context, Phase, Program};
+use usher_engine::snapshot::Snapshot;
+use usher_engine::{Answer, Evaluation};
 
 use super::Webhook;
 use super::refusal::Refusal;
-use crate::engine::{self, Answer, Evaluation};
-use crate::model::background::{Admitted, Triggered};
-use crate::model::budget::Halt;
-use crate::model::json::{Json, OwnedJson};
-use crate::model::outcome::{Action, Status};
-use crate::model::program::{Context, Phase, Program};
-use crate::model::snapshot::Snapshot;
+use crate::triggers::{Admitted, Triggered};
 
 /// How long a request waits for a record that it can do without.
 const BRIEFLY: Duration = Duration::from_secs(2);
@@ -63,7 +63,7 @@ impl Triggers {
         let Err(cause) = recorded.unwrap_or_else(|_| Err("no answer in time".to_owned())) else {
             return Ok(());
         };
-        webhook.vitals.unrecorded_triggers.fetch_add(1, Ordering::Relaxed);
+        webhook.replica_state.unrecorded_triggers.fetch_add(1, Ordering::Relaxed);
         if self.is_vital { Err(Refusal::Unrecorded(cause)) } else { Ok(()) }
     }
 }
@@ -84,5 +84,5 @@ fn is_denied_in_another_class<'a>(
     let mut others = snapshot.select(Phase::Validate, request);
     others.retain(|it| it.action == Action::Deny && !it.evaluator.finds_triggers() && !has_run(it));
     let cx = Context { request, object: request.object, ..cx };
-    Ok(Answer::new(&engine::run(others, Phase::Validate, cx)?).denial.is_some())
+    Ok(Answer::new(&usher_engine::run(others, Phase::Validate, cx)?).denial.is_some())
 }

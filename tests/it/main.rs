@@ -18,7 +18,6 @@ mod fleet;
 mod hnc;
 mod kyverno;
 mod kyverno_cli;
-mod layers;
 mod regressions;
 mod replay;
 mod reviews;

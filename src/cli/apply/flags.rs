@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use usher_core::spec::nearest;
 
 use crate::cli::SettingsArgs;
 use crate::cli::report::Form;
 use crate::cli::simulation::Inputs;
-use crate::model::spec::nearest;
 
 const EXAMPLES: &str = "\
 Examples:

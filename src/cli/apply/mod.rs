@@ -8,6 +8,9 @@ mod report;
 mod resource;
 
 pub use flags::Apply;
+use usher_core::dialect::Mode;
+use usher_core::json::Arena;
+use usher_core::manifest::Document;
 
 use self::flags::Output;
 use self::policy_report::PolicyReport;
@@ -18,9 +21,6 @@ use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
 use super::report::{Form, Format, render_data};
 use super::simulation::{Setup, Simulation, Write, read_context_files};
-use crate::model::dialect::Mode;
-use crate::model::json::Arena;
-use crate::model::manifest::Document;
 
 impl Apply {
     pub fn run(self) -> anyhow::Result<Verdict> {
@@ -29,10 +29,16 @@ impl Apply {
         let (policies, manifests) =
             self.inputs.read_documents(&arena, &self.policies, &self.resource, &self.json)?;
         let context = read_context_files(&arena, &self.inputs.context_file)?;
-        let settings = self.settings.clone().into_settings(Mode::Offline);
+        let configuration = self.settings.for_mode(Mode::Offline);
         let setup = Setup { explains: self.form() == Form::Html, ..self.inputs.setup(&arena)? };
-        let cluster =
-            Simulation::new(&policies, &manifests, &context, setup, &self.namespace, &settings);
+        let cluster = Simulation::new(
+            &policies,
+            &manifests,
+            &context,
+            setup,
+            &self.namespace,
+            &configuration,
+        );
         // A built-in validator needs no policy.
         let built_in = manifests.iter().filter(|manifest| cluster.is_built_in(manifest)).count();
         require_policies(policies.sources.len() + built_in, &self.policies)?;
@@ -73,7 +79,7 @@ impl Apply {
             manifests::write(path, &report.resources)?;
         }
         let format = self.form().common();
-        let render = || self.form().render(report, ApplyReport::sheet);
+        let render = || self.form().render(report, ApplyReport::html_table);
         if self.policy_report {
             let Some(format) = format.filter(|format| *format != Format::Junit) else {
                 anyhow::bail!("a policy report is YAML or JSON");

@@ -1,13 +1,13 @@
 //! What `usher apply` prints.
 
 use serde::Serialize;
+use usher_core::text::count;
 
 use super::resource::Resource;
 use crate::cli::check::CheckedPolicy;
 use crate::cli::grading::{Counts, RuleResult};
-use crate::cli::report::{Case, CaseResult, Page, RULE_RESULTS, Report, Sheet, Tone};
+use crate::cli::report::{Case, CaseResult, Page, RULE_RESULTS, Report, Table, Tone};
 use crate::cli::writes::Written;
-use crate::model::text::count;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,22 +76,22 @@ impl ApplyReport {
         self.policy_problems.iter().flat_map(CheckedPolicy::lines)
     }
 
-    pub fn sheet(&self) -> Sheet {
-        let mut sheet = Sheet::new("usher apply", RULE_RESULTS);
+    pub fn html_table(&self) -> Table {
+        let mut table = Table::new("usher apply", RULE_RESULTS);
         let Summary { allowed, patched, denied, results } = &self.summary;
-        sheet.totals = vec![
+        table.totals = vec![
             (*denied, "manifests denied", Tone::Bad),
             (*allowed, "allowed", Tone::Good),
             (*patched, "of them patched", Tone::Changed),
         ];
-        sheet.totals.extend(results.totals());
-        sheet.notes.extend(self.problem_lines());
+        table.totals.extend(results.totals());
+        table.notes.extend(self.problem_lines());
         for (resource, result) in self.rule_results() {
             let name = format!("{}/{}", resource.kind, resource.name);
             let place = format!("in {}:{}", resource.file, resource.line);
-            result.add_to(&mut sheet, &resource.namespace, &name, &place);
+            result.add_to(&mut table, &resource.namespace, &name, &place);
         }
-        sheet
+        table
     }
 
     fn list(&self, resource: &Resource, page: &mut Page) {

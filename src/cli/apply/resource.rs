@@ -1,15 +1,15 @@
 //! What became of one manifest, in a form that outlives its request.
 
 use serde::Serialize;
+use usher_core::json::{Arena, diff};
+use usher_core::manifest::Document;
+use usher_core::program::Phase;
+use usher_engine::Answer;
 
 use crate::cli::explanation::Explanation;
 use crate::cli::grading::{Grading, RuleResult};
 use crate::cli::simulation::{Admission, Simulation, diff_as_yaml};
 use crate::cli::writes::Written;
-use crate::engine::Answer;
-use crate::model::json::{Arena, diff};
-use crate::model::manifest::Document;
-use crate::model::program::Phase;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

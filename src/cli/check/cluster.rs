@@ -6,19 +6,19 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use serde::Serialize;
 use serde_json::json;
+use usher_core::dialect::Mode;
+use usher_core::json::Arena;
+use usher_core::manifest::Document;
+use usher_core::policy::Policy;
+use usher_core::program::Phase;
+use usher_core::reference::Reference;
+use usher_core::spec::{Diagnostic, Severity};
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::store::{self, Account, Requirement, Settings};
 
 use crate::cli::live::Live;
 use crate::cli::simulation::{Policies, Source};
 use crate::cluster::{Lookups, Resource};
-use crate::model::dialect::{Mode, Settings};
-use crate::model::json::Arena;
-use crate::model::library::Library;
-use crate::model::manifest::Document;
-use crate::model::policy::Policy;
-use crate::model::program::Phase;
-use crate::model::reference::Reference;
-use crate::model::spec::{Diagnostic, Severity};
-use crate::store::{self, Account, Requirement};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(60);
 const NATIVE: &str = "admissionregistration.k8s.io";
@@ -60,15 +60,13 @@ pub async fn leftovers(live: &Live) -> anyhow::Result<Vec<Leftover>> {
     Ok(found)
 }
 
-/// Those that usher would watch, and those of Kyverno's that it would not even see.
+/// Those that usher would watch, be it only to warn of them.
 pub async fn stored<'a>(
     live: &Live,
     settings: &Settings,
     arena: &'a Arena,
 ) -> anyhow::Result<Policies<'a>> {
-    let unwatched =
-        store::kinds().filter(|it| it.versions.is_empty() && it.group.ends_with("kyverno.io"));
-    live.policies(store::watched_kinds(settings).chain(unwatched), settings, arena).await
+    live.policies(|kind| kind.is_watched, settings, arena).await
 }
 
 /// The stored GlobalContextEntries.
@@ -77,8 +75,7 @@ pub async fn global_entries<'a>(
     settings: &Settings,
     arena: &'a Arena,
 ) -> anyhow::Result<Policies<'a>> {
-    live.policies(store::kinds().filter(|it| it.kind == "GlobalContextEntry"), settings, arena)
-        .await
+    live.policies(|kind| kind.kind == "GlobalContextEntry", settings, arena).await
 }
 
 /// A policy with what is wrong with it, and with what usher's account may not do for it.
@@ -102,36 +99,37 @@ pub async fn check(
         json!({"spec": {"user": "-", "nonResourceAttributes": {"verb": "get", "path": "/"}}});
     live.cluster.create(&reviews, &review).await.context("cannot ask what usher may do")?;
 
-    let (lookups, library, mut checked) =
-        (Lookups::new(Some(&live.cluster), Vec::new()), Library::default(), Vec::new());
+    let (lookups, local_objects, mut checked) =
+        (Lookups::new(Some(&live.cluster), Vec::new()), LocalObjects::default(), Vec::new());
     let others = policies.sources.iter().chain(&stored.sources);
     let others: Vec<_> = others.map(|source| Arc::clone(&source.policy)).collect();
     for Source { policy, json, .. } in &policies.sources {
         let scan = Settings { mode: Mode::Scan, ..settings.clone() };
-        let scanned = store::link(vec![Arc::clone(policy)], Library::default(), &scan);
+        let scanned = store::link(vec![Arc::clone(policy)], LocalObjects::default(), &scan);
         let programs = scanned.programs().iter().filter(|it| it.class.phase == Phase::Validate);
         let targets: Vec<_> = programs
             .filter(|it| it.class.own.is_none())
             .flat_map(|it| it.targets.to_vec())
             .collect();
-        let found = lookups.settle(&library, LOOKUP_TIME, |arena, _, lookup, _| {
+        let found = lookups.settle(&local_objects, LOOKUP_TIME, |arena, _, lookup, _| {
             let document = Document::unplaced(json.copy_into(arena));
-            let Some(mut found) = store::check(&document, store::Room::OfPolicy, arena, lookup)?
+            let Some(mut found) =
+                settings.dialects.check(&document, store::MemoryLeft::OfPolicy, arena, lookup)?
             else {
                 return Ok(None);
             };
-            let lacks = store::missing_for_all(&found, &targets, account, lookup)?;
-            found.diagnostics.extend(lacks.into_iter().map(|lack| {
-                let severity = if lack.is_vital { Severity::Refused } else { Severity::Warning };
-                Diagnostic { severity, message: lack.to_string(), path: lack.path, line: None }
+            let missing = settings.dialects.missing_for_all(&found, &targets, account, lookup)?;
+            found.diagnostics.extend(missing.into_iter().map(|right| {
+                let severity = if right.is_vital { Severity::Refused } else { Severity::Warning };
+                Diagnostic { severity, message: right.to_string(), path: right.path, line: None }
             }));
             Ok(Some(found))
         });
         let Some(mut found) = found.await? else { continue };
         found.origin = policy.origin.clone();
-        found.diagnostics.extend(store::unheeded(&found, *json, settings));
-        let reach = lookups.settle(&library, LOOKUP_TIME, |_, _, lookup, _| {
-            store::requirements(&found, &others, lookup)
+        found.diagnostics.extend(settings.dialects.check_against_settings(&found, *json));
+        let reach = lookups.settle(&local_objects, LOOKUP_TIME, |_, _, lookup, _| {
+            store::requirements(&settings.dialects, &found, &others, lookup)
         });
         let reach = reach
             .await?

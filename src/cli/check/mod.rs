@@ -7,22 +7,23 @@ use std::sync::Arc;
 
 use clap::Args;
 use serde::Serialize;
+use usher_core::access::Access;
+use usher_core::dialect::Mode;
+use usher_core::json::{Arena, OwnedJson};
+use usher_core::policy::Policy;
+use usher_core::spec::Severity;
+use usher_core::text::count;
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::snapshot::Snapshot;
+use usher_engine::store::{self, Account, Requirement, Settings};
+use usher_kyverno::TTL_LABEL;
 
 use self::cluster::Leftover;
 use super::live::{Live, block_on};
 use super::report::{Case, CaseResult, Format, Page, Report};
 use super::simulation::{Policies, read_manifests};
 use super::{SettingsArgs, Verdict, namespaced_name};
-use crate::model::access::Access;
-use crate::model::dialect::{Mode, Settings};
-use crate::model::json::{Arena, OwnedJson};
-use crate::model::kinds::TTL_LABEL;
-use crate::model::library::Library;
-use crate::model::policy::Policy;
-use crate::model::snapshot::Snapshot;
-use crate::model::spec::Severity;
-use crate::model::text::count;
-use crate::store::{self, Account, Requirement};
+use crate::dialects::UNCONFIGURED;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,7 +65,7 @@ impl Check {
     }
 
     async fn in_cluster(&self, kubeconfig: Option<&Path>) -> anyhow::Result<CheckReport> {
-        let (arena, settings) = (Arena::new(), self.settings.clone().into_settings(Mode::Serve));
+        let (arena, settings) = (Arena::new(), self.settings.for_mode(Mode::Serve).settings());
         let mut policies = Policies::read(&arena, &self.paths)?;
         let (live, mut leftovers) =
             (Live::connect(kubeconfig, self.context.clone()).await?, Vec::new());
@@ -95,13 +96,19 @@ impl Check {
         let documents = read_manifests(&arena, &self.paths)?;
         let definitions =
             documents.iter().filter(|document| document.kind() == "CustomResourceDefinition");
-        let library =
-            Library::new(definitions.map(|document| Arc::new(OwnedJson::new(document.json))));
+        let local_objects =
+            LocalObjects::new(definitions.map(|document| Arc::new(OwnedJson::new(document.json))));
         let (mut policies, mut notes) = (Vec::new(), Vec::new());
         for document in &documents {
             let arena = Arena::new();
             policies.extend(
-                store::check(document, store::Room::OfPolicy, &arena, &library.offline(&arena))?
+                UNCONFIGURED
+                    .check(
+                        document,
+                        store::MemoryLeft::OfPolicy,
+                        &arena,
+                        &local_objects.offline(&arena),
+                    )?
                     .map(Arc::new),
             );
             if let Some(place) = &document.place
@@ -188,7 +195,7 @@ pub struct Problem {
 impl CheckedPolicy {
     pub fn new(policy: &Policy, snapshot: &Snapshot) -> Self {
         let (file, line) = policy.origin.clone().unwrap_or_default();
-        let diagnostics = store::diagnose(policy, &snapshot.policies);
+        let diagnostics = UNCONFIGURED.diagnose(policy, &snapshot.policies);
         let worst = diagnostics.iter().map(|found| found.severity).max();
         let problems = diagnostics.into_iter().map(|found| Problem {
             severity: if found.severity == Severity::Warning { "warning" } else { "error" },
@@ -197,7 +204,7 @@ impl CheckedPolicy {
             message: found.message,
         });
         Self {
-            dialect: policy.id.voice.name,
+            dialect: policy.id.dialect.name,
             kind: policy.id.kind.to_string(),
             namespace: policy.id.namespace.to_string(),
             name: policy.id.name.to_string(),

@@ -6,6 +6,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde::Serialize;
+use usher_core::dialect::Mode;
+use usher_core::json::Arena;
+use usher_core::manifest::Document;
+use usher_core::program::Phase;
+use usher_engine::Answer;
+use usher_engine::input::is_stdin;
+use usher_engine::snapshot::Snapshot;
 
 use super::check::{CheckedPolicy, require_policies};
 use super::explanation::Explanation;
@@ -13,12 +20,6 @@ use super::grading::Grading;
 use super::report::{Format, Page, render_data};
 use super::simulation::{Admission, Inputs, Setup, Simulation, Write, read_context_files};
 use super::{SettingsArgs, Verdict};
-use crate::engine::{self, Answer};
-use crate::model::dialect::Mode;
-use crate::model::json::Arena;
-use crate::model::manifest::{Document, is_stdin};
-use crate::model::program::Phase;
-use crate::model::snapshot::Snapshot;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -117,16 +118,22 @@ impl Explain {
         let arena = Arena::new();
         let (policies, manifests) =
             self.inputs.read_documents(&arena, &self.policies, &self.resource, &self.json)?;
-        let settings = match self.review {
+        let configuration = match self.review {
             Some(_) => self.settings.for_recorded(),
-            None => self.settings.clone().into_settings(Mode::Offline),
+            None => self.settings.for_mode(Mode::Offline),
         };
         let mut setup = Setup { explains: true, ..self.inputs.setup(&arena)? };
         // A recorded object is decoded already, perhaps by a release that has more fields.
         setup.decodes &= self.review.is_none();
         let context = read_context_files(&arena, &self.inputs.context_file)?;
-        let cluster =
-            Simulation::new(&policies, &manifests, &context, setup, &self.namespace, &settings);
+        let cluster = Simulation::new(
+            &policies,
+            &manifests,
+            &context,
+            setup,
+            &self.namespace,
+            &configuration,
+        );
         let built_in = manifests.iter().filter(|manifest| cluster.is_built_in(manifest)).count();
         require_policies(policies.sources.len() + built_in, &self.policies)?;
 
@@ -197,7 +204,7 @@ impl Explained {
         let (mut rules, mut message) = (Vec::new(), None);
         for evaluation in [&admission.mutation, &admission.validation, &admission.background] {
             let (phase, request) = (evaluation.phase, evaluation.request);
-            let unselected = engine::unselected(snapshot, phase, request).into_iter();
+            let unselected = usher_engine::unselected(snapshot, phase, request).into_iter();
             rules.extend(Explanation::all(evaluation, grading)?);
             rules.extend(unselected.map(|section| Explanation::of(phase, section, grading)));
             if message.is_none() && phase != Phase::Background {

@@ -4,19 +4,18 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use anyhow::Context;
+use usher_core::budget::Halt;
+use usher_core::json::{Arena, Json};
+use usher_core::lookup::{Found, Lookup, LookupQuery};
+use usher_core::program::Phase;
+use usher_core::request::Request;
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_engine::input::Input;
 
 use crate::cli::replay::Answers;
 use crate::cli::replay::read::audit::Events;
 use crate::cli::replay::read::{self, Entry, Line, Log, Past, Record};
-use crate::cli::simulation::{Admission, Simulation, World};
-use crate::model::budget::Halt;
-use crate::model::json::{Arena, Json};
-use crate::model::lookup::{Call, Found, Lookup, Need};
-use crate::model::manifest::Input;
-use crate::model::moment::Moment;
-use crate::model::policy::PolicyId;
-use crate::model::program::Phase;
-use crate::model::request::Request;
+use crate::cli::simulation::{Admission, SimulatedLookup, Simulation};
 
 /// With the line on which it starts.
 pub struct Recorded<'a>(pub usize, Source<'a>);
@@ -135,9 +134,9 @@ impl<'a> Recorded<'a> {
     ) -> anyhow::Result<(Admission<'a>, Vec<String>)> {
         let record = match &self.1 {
             Source::Review(request) => {
-                let world = arena.alloc(cluster.world(arena, request.object_name()));
+                let simulated = arena.alloc(cluster.lookup(arena));
                 let admission =
-                    cluster.run(arena, **request, Phase::Mutate, world, Moment::now())?;
+                    cluster.run(arena, **request, Phase::Mutate, simulated, TimeAndSeed::now())?;
                 return Ok((admission, Vec::new()));
             }
             Source::Logged(record) => record,
@@ -160,13 +159,14 @@ impl<'a> Recorded<'a> {
         if first != Phase::Mutate {
             notes.push("the object has had its mutations, which do not run again".to_owned());
         }
-        let lookup = &*arena.alloc(Recalled {
-            answers: Answers::new(arena, &cluster.snapshot.library, record.lookups).with_redacted(),
-            world: cluster.world(arena, request.object_name()),
+        let lookup = &*arena.alloc(RecordedLookup {
+            answers: Answers::new(arena, &cluster.snapshot.local_objects, record.lookups)
+                .with_redacted(),
+            simulated: cluster.lookup(arena),
             missing: RefCell::default(),
         });
-        let moment = Moment { now: record.time, ..Moment::now() };
-        let admission = cluster.run(arena, request, first, lookup, moment);
+        let time_and_seed = TimeAndSeed { now: record.time, ..TimeAndSeed::now() };
+        let admission = cluster.run(arena, request, first, lookup, time_and_seed);
         let guessed = |what| format!("answered as for a manifest, since the log lacks it: {what}");
         notes.extend(lookup.missing.take().into_iter().map(guessed));
         Ok((admission?, notes))
@@ -174,28 +174,20 @@ impl<'a> Recorded<'a> {
 }
 
 /// Answers as a replay does. Where that would be undecided, it answers as for a manifest.
-struct Recalled<'a> {
+struct RecordedLookup<'a> {
     answers: Answers<'a>,
-    world: World<'a>,
+    simulated: SimulatedLookup<'a>,
     missing: RefCell<Vec<String>>,
 }
 
-impl Lookup for Recalled<'_> {
-    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
-        self.answers.get(need).or_else(|_| {
-            let (mut missing, what) = (self.missing.borrow_mut(), need.to_string());
+impl Lookup for RecordedLookup<'_> {
+    fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
+        self.answers.get(query).or_else(|_| {
+            let (mut missing, what) = (self.missing.borrow_mut(), query.to_string());
             if !missing.contains(&what) {
                 missing.push(what);
             }
-            self.world.get(need)
+            self.simulated.get(query)
         })
-    }
-
-    fn presets<'a>(&'a self, policy: &PolicyId, rule: &str) -> Json<'a> {
-        self.world.presets(policy, rule)
-    }
-
-    fn is_mocked(&self, call: &Call<'_>) -> bool {
-        self.world.is_mocked(call)
     }
 }

@@ -4,17 +4,16 @@ mod text;
 
 use serde::Serialize;
 use serde_json::Value;
+use usher_core::json::{Arena, Json, diff};
+use usher_core::outcome::Outcome;
+use usher_core::policy::PolicyId;
+use usher_core::program::Phase;
+use usher_core::trace::{Kind, Section, Step};
+use usher_engine::Evaluation;
 
 use super::grading::{Grading, PolicyName, RuleResult};
 use super::simulation::diff_as_yaml;
 use super::writes::Written;
-use crate::engine::Evaluation;
-use crate::model::json::{Arena, Json, diff};
-use crate::model::outcome::Outcome;
-use crate::model::policy::PolicyId;
-use crate::model::program::Phase;
-use crate::model::snapshot::address;
-use crate::model::trace::{Kind, Section, Step};
 
 const UNMATCHED: &str = "unmatched";
 
@@ -45,7 +44,7 @@ impl Explanation {
             _ => false,
         });
         let (results, patch, diff, writes) = Default::default();
-        let (phase, dialect, rule) = (phase.as_str(), id.voice.name, rule.to_owned());
+        let (phase, dialect, rule) = (phase.as_str(), id.dialect.name, rule.to_owned());
         let result = if is_turned_away { UNMATCHED } else { "none" };
         Self { phase, dialect, policy, rule, result, steps, results, patch, diff, writes }
     }
@@ -58,7 +57,7 @@ impl Explanation {
     /// One for each rule that an evaluation with a trace has looked at, in order.
     pub fn all(evaluation: &Evaluation<'_>, grading: &Grading<'_>) -> anyhow::Result<Vec<Self>> {
         let mut rules = Rules::default();
-        for Section { policy, rule, steps } in &evaluation.account.sections {
+        for Section { policy, rule, steps } in &evaluation.traces.sections {
             if !steps.is_empty() {
                 rules.find(policy, rule, evaluation.phase, grading, steps);
             }
@@ -109,7 +108,7 @@ impl Explanation {
         evaluation: &Evaluation<'_>,
         grading: &Grading<'_>,
     ) -> anyhow::Result<Vec<RuleResult>> {
-        if evaluation.account.sections.is_empty() {
+        if evaluation.traces.sections.is_empty() {
             let outcomes = evaluation.outcomes.iter();
             return Ok(outcomes.map(|it| grading.grade(evaluation.phase, it)).collect());
         }
@@ -138,8 +137,8 @@ impl<'e> Rules<'e> {
         grading: &Grading<'_>,
         own: &[Step],
     ) -> Option<&mut Explanation> {
-        let (all, shared) = (&mut self.all, self.positions.get(&(address(policy), "")).copied());
-        let position = *self.positions.entry((address(policy), rule)).or_insert_with(|| {
+        let (all, shared) = (&mut self.all, self.positions.get(&(policy.address(), "")).copied());
+        let position = *self.positions.entry((policy.address(), rule)).or_insert_with(|| {
             let mut steps = Vec::new();
             if let Some((shared, is_taken_over)) = shared.and_then(|position| all.get_mut(position))
             {

@@ -1,10 +1,10 @@
 //! An explanation as lines, for a terminal and for a page.
 
 use serde_json::Value;
+use usher_core::text::shorten;
+use usher_core::trace::{Kind, Step};
 
 use super::Explanation;
-use crate::model::text::shorten;
-use crate::model::trace::{Kind, Step};
 
 /// Of a value, and of the text of a step. JSON has more.
 const MAX_VALUE_BYTES: usize = 200;

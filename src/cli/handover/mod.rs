@@ -8,17 +8,17 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Args;
 use serde_json::json;
+use usher_core::json::Json;
+use usher_core::kinds::plural;
+use usher_core::reference::Reference;
+use usher_core::text::count;
 
 use self::release::Release;
 use super::live::{Live, block_on};
 use super::report::Page;
 use super::{Verdict, namespaced_name};
 use crate::cluster::Resource;
-use crate::model::json::Json;
-use crate::model::kinds::plural;
-use crate::model::reference::Reference;
-use crate::model::text::count;
-use crate::store;
+use crate::dialects::UNCONFIGURED;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,7 +52,7 @@ pub struct Handover {
 }
 
 /// An object that is to stay.
-struct Heirloom {
+struct KeptObject {
     object: Reference,
     resource: Resource,
     /// Those that it lacks.
@@ -61,7 +61,7 @@ struct Heirloom {
     release: Option<[String; 2]>,
 }
 
-impl Heirloom {
+impl KeptObject {
     fn new(object: Json<'_>, resource: Resource) -> Self {
         let annotation = |key| object.at_path(&["metadata", "annotations", key]).text();
         let lacking = KEEP.into_iter().filter(|(key, value)| !annotation(key).ends_with(value));
@@ -89,15 +89,15 @@ impl Handover {
 
     async fn hand_over(&self) -> anyhow::Result<()> {
         let live = Live::connect(self.kubeconfig.as_deref(), self.context.clone()).await?;
-        let (heirlooms, mut changes) = (self.heirlooms(&live).await?, 0);
+        let (kept_objects, mut changes) = (self.kept_objects(&live).await?, 0);
         let mut say = |lines: Vec<String>| {
             let mut page = Page::default();
             lines.iter().for_each(|line| page.line(line));
             changes += lines.len();
             super::print(&page.into_text())
         };
-        for Heirloom { object, resource, annotations, .. } in
-            heirlooms.iter().filter(|it| !it.annotations.is_empty())
+        for KeptObject { object, resource, annotations, .. } in
+            kept_objects.iter().filter(|it| !it.annotations.is_empty())
         {
             if self.apply {
                 let annotations = serde_json::Value::from_iter(annotations.iter().cloned());
@@ -111,10 +111,10 @@ impl Handover {
             say(vec![format!("{object}: annotate {}", Vec::from_iter(added).join(" "))])?;
         }
         for [namespace, name] in
-            BTreeSet::from_iter(heirlooms.iter().filter_map(|it| it.release.as_ref()))
+            BTreeSet::from_iter(kept_objects.iter().filter_map(|it| it.release.as_ref()))
         {
             let is_heirloom = |listed: &Reference| {
-                heirlooms.iter().any(|it| {
+                kept_objects.iter().any(|it| {
                     (&it.object.kind, &it.object.name) == (&listed.kind, &listed.name)
                         && ["", &it.object.namespace].contains(&&*listed.namespace)
                 })
@@ -129,7 +129,7 @@ impl Handover {
             }
         }
         let (changes, all) =
-            (count(changes, "change", "changes"), count(heirlooms.len(), "object", "objects"));
+            (count(changes, "change", "changes"), count(kept_objects.len(), "object", "objects"));
         Ok(super::print(&match self.apply {
             true => format!("{changes} made; {all} will outlive an uninstall\n"),
             false => format!(
@@ -140,16 +140,17 @@ impl Handover {
 
     /// The definitions of policies and reports, the policies, the ConfigMap, and the roles that usher's
     /// own aggregate.
-    async fn heirlooms(&self, live: &Live) -> anyhow::Result<Vec<Heirloom>> {
-        let kinds: Vec<_> = store::kinds().filter(|it| it.group.ends_with("kyverno.io")).collect();
+    async fn kept_objects(&self, live: &Live) -> anyhow::Result<Vec<KeptObject>> {
+        let kinds: Vec<_> =
+            UNCONFIGURED.kinds().filter(|it| it.group.ends_with("kyverno.io")).collect();
         let (mut found, group) = (Vec::new(), "apiextensions.k8s.io");
         live.each((group, &[], "CustomResourceDefinition"), [""; 2], |object| {
             let [of, kind] = [&["spec", "group"][..], &["spec", "names", "kind"]]
                 .map(|it| object.at_path(it).text());
             if REPORT_GROUPS.contains(&of)
-                || kinds.iter().any(|it| (it.group, it.kind) == (of, kind))
+                || kinds.iter().any(|it| (it.group, &*it.kind) == (of, kind))
             {
-                found.push(Heirloom::new(
+                found.push(KeptObject::new(
                     object,
                     Resource::new(group, "v1", "customresourcedefinitions", ""),
                 ));
@@ -162,12 +163,13 @@ impl Handover {
         );
         let own = BTreeSet::from_iter(found.iter().filter_map(|it| it.release.clone()));
         let is_own =
-            |it: &Heirloom| it.release.as_ref().is_some_and(|release| own.contains(release));
+            |it: &KeptObject| it.release.as_ref().is_some_and(|release| own.contains(release));
 
         let (namespace, name) = &self.kyverno_config;
         live.each(("", &[], "ConfigMap"), [namespace, ""], |object| {
-            let heirloom = Heirloom::new(object, Resource::new("", "v1", "configmaps", namespace));
-            found.extend(Some(heirloom).filter(|it| it.object.name == *name));
+            let kept_object =
+                KeptObject::new(object, Resource::new("", "v1", "configmaps", namespace));
+            found.extend(Some(kept_object).filter(|it| it.object.name == *name));
         })
         .await?;
         let group = "rbac.authorization.k8s.io";
@@ -176,23 +178,24 @@ impl Handover {
             let is_aggregated = ROLE_LABELS.iter().any(|it| {
                 label(&format!("rbac.kyverno.io/aggregate-to-{it}-controller")) == "true"
             });
-            let heirloom = Heirloom::new(object, Resource::new(group, "v1", "clusterroles", ""));
-            found.extend((is_aggregated && is_own(&heirloom)).then_some(heirloom));
+            let kept_object =
+                KeptObject::new(object, Resource::new(group, "v1", "clusterroles", ""));
+            found.extend((is_aggregated && is_own(&kept_object)).then_some(kept_object));
         })
         .await?;
         for kind in kinds {
             live.each(
-                (kind.group, kind.versions, kind.kind),
+                (kind.group, kind.versions, &kind.kind),
                 ["", "app.kubernetes.io/managed-by=Helm"],
                 |object| {
                     let policy = Reference::of(object);
                     let version = policy.api_version.rsplit('/').next().unwrap_or_default();
                     let resource =
-                        Resource::new(kind.group, version, &plural(kind.kind), &policy.namespace);
+                        Resource::new(kind.group, version, &plural(&kind.kind), &policy.namespace);
                     // Its annotations are part of what it does, so only the release is changed.
-                    let heirloom =
-                        Heirloom { annotations: Vec::new(), ..Heirloom::new(object, resource) };
-                    found.extend(Some(heirloom).filter(is_own));
+                    let kept_object =
+                        KeptObject { annotations: Vec::new(), ..KeptObject::new(object, resource) };
+                    found.extend(Some(kept_object).filter(is_own));
                 },
             )
             .await?;

@@ -10,12 +10,12 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
+use usher_core::json::Arena;
+use usher_core::manifest::parse_yaml;
+use usher_core::reference::Reference;
 
 use crate::cli::live::Live;
 use crate::cluster::{Resource, text_at};
-use crate::model::json::Arena;
-use crate::model::manifest::parse_yaml;
-use crate::model::reference::Reference;
 
 /// A record is at most 1 MiB before it is unpacked.
 const MAX_BYTES: u64 = 256 << 20;

@@ -13,6 +13,10 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Args;
+use usher_core::json::{Arena, OwnedJson};
+use usher_engine::input::is_stdin;
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::store;
 
 pub(super) use self::judge::Answers;
 use self::judge::Judge;
@@ -23,10 +27,6 @@ use super::grading::Grading;
 use super::report::Form;
 use super::simulation::{Policies, read_context_files};
 use super::{SettingsArgs, Verdict};
-use crate::model::json::{Arena, OwnedJson};
-use crate::model::library::Library;
-use crate::model::manifest::is_stdin;
-use crate::store;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -93,7 +93,7 @@ impl Replay {
         let snapshot = &judge.snapshot;
         let checked = snapshot.policies.iter().map(|policy| CheckedPolicy::new(policy, snapshot));
         let report = ReplayReport::new(tally, judge.never_matched(), checked, self.allow_undecided);
-        super::print(&self.output.render(&report, ReplayReport::sheet)?)?;
+        super::print(&self.output.render(&report, ReplayReport::html_table)?)?;
         // The wrong file must not look like a clean bill of health.
         anyhow::ensure!(report.summary.decisions > 0, "the logs hold nothing that can be replayed");
         Ok(Verdict::failed_if(report.has_failures()))
@@ -106,9 +106,10 @@ impl Replay {
         }
         let mut documents = Vec::from_iter(policies.others.iter().map(|document| document.json));
         documents.extend(read_context_files(arena, &self.context_file)?);
-        let library = Library::new(documents.into_iter().map(|it| Arc::new(OwnedJson::new(it))));
+        let local_objects =
+            LocalObjects::new(documents.into_iter().map(|it| Arc::new(OwnedJson::new(it))));
         let compiled = policies.sources.iter().map(|source| Arc::clone(&source.policy)).collect();
-        let settings = self.settings.for_recorded();
-        Ok(Judge::new(store::link(compiled, library, &settings), &policies.sources))
+        let settings = self.settings.for_recorded().settings();
+        Ok(Judge::new(store::link(compiled, local_objects, &settings), &policies.sources))
     }
 }

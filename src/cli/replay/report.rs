@@ -1,12 +1,12 @@
 //! What `usher replay` prints.
 
 use serde::Serialize;
+use usher_core::text::{count, one_line, shorten};
 
 use super::judge::{Change, NeverMatched};
 use super::tally::{Counts, Group, Problem, Row, Summary, Tally};
 use crate::cli::check::CheckedPolicy;
-use crate::cli::report::{self, Case, CaseResult, Page, Report, Sheet, Tone};
-use crate::model::text::{count, one_line, shorten};
+use crate::cli::report::{self, Case, CaseResult, Page, Report, Table, Tone};
 
 /// The text form shows so many entries of a list, and counts the rest.
 const SHOWN: usize = 20;
@@ -97,11 +97,11 @@ impl Row {
         ]
     }
 
-    fn add_to(&self, sheet: &mut Sheet) {
+    fn add_to(&self, table: &mut Table) {
         let ([heading, _], message) = (self.lines(), self.said(&self.message));
         let opening = [heading.trim_start().to_owned(), message.clone(), String::new()];
         let steps = self.explanation.as_deref().unwrap_or_default();
-        sheet.add(report::Row {
+        table.add(report::Row {
             result: self.change.words(),
             policy: &self.policy,
             rule: &self.rule,
@@ -175,26 +175,26 @@ impl ReplayReport {
         ]
     }
 
-    pub fn sheet(&self) -> Sheet {
-        let (mut sheet, summary) = (Sheet::new(Self::COMMAND, TONES), &self.summary);
+    pub fn html_table(&self) -> Table {
+        let (mut table, summary) = (Table::new(Self::COMMAND, TONES), &self.summary);
         let changes = summary.changes.by_change().into_iter().zip(TONES);
-        sheet.totals.extend(changes.map(|((_, it), &(words, tone))| (it as usize, words, tone)));
-        sheet.totals.push((summary.unchanged as usize, "unchanged", Tone::Good));
-        sheet.notes.extend(self.policy_problems.iter().flat_map(CheckedPolicy::lines));
+        table.totals.extend(changes.map(|((_, it), &(words, tone))| (it as usize, words, tone)));
+        table.totals.push((summary.unchanged as usize, "unchanged", Tone::Good));
+        table.notes.extend(self.policy_problems.iter().flat_map(CheckedPolicy::lines));
         for (heading, lines, unlisted) in self.lists().iter().filter(|it| !it.1.is_empty()) {
             let rest = lines.len().saturating_sub(SHOWN) as u64 + unlisted;
             let more = (rest > 0).then(|| format!("and {rest} more; see -o json"));
             let entries = Vec::from_iter(lines.iter().take(SHOWN).cloned().chain(more));
-            sheet.notes.push(format!("{heading} {}", entries.join("; ")));
+            table.notes.push(format!("{heading} {}", entries.join("; ")));
         }
         if summary.omitted_rows > 0 {
             let (kept, rest) = (self.rows.len(), summary.omitted_rows);
-            sheet
+            table
                 .notes
                 .push(format!("The charts and the table have {kept} rows, and lack {rest}."));
         }
-        self.rows.iter().for_each(|row| row.add_to(&mut sheet));
-        sheet
+        self.rows.iter().for_each(|row| row.add_to(&mut table));
+        table
     }
 
     fn last_line(&self) -> String {

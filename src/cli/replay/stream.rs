@@ -11,13 +11,13 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
+use usher_core::json::Arena;
 
 use super::judge::Judge;
 use super::read::audit::Events;
 use super::read::{self, Chunk, Entry, Fault, Log};
 use super::tally::{Item, Tally};
 use crate::cli::grading::Grading;
-use crate::model::json::Arena;
 use crate::runtime::STACK_BYTES;
 
 const PROGRESS: &str = "{spinner} {human_pos} records, {elapsed}";

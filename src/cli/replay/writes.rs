@@ -6,11 +6,11 @@ use std::hash::BuildHasher;
 use std::time::{Duration, SystemTime};
 
 use foldhash::quality::FixedState;
+use usher_core::program::Phase;
 
 use super::judge::{Change, Difference, Judgement};
 use super::read::{Past, Record};
 use super::recent::Recent;
-use crate::model::program::Phase;
 
 /// The API server gives a whole request no longer than this.
 const LONGEST_WRITE: Duration = Duration::from_secs(60);

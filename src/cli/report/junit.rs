@@ -1,6 +1,6 @@
 //! JUnit XML, as CI systems read it.
 
-use crate::model::text::one_line;
+use usher_core::text::one_line;
 
 pub struct Case {
     pub file: String,

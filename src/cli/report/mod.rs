@@ -5,11 +5,10 @@ mod junit;
 
 use std::fmt::Write;
 
-pub use html::{RULE_RESULTS, Row, Sheet, Tone};
+pub use html::{RULE_RESULTS, Row, Table, Tone};
 pub use junit::{Case, CaseResult};
 use serde::Serialize;
-
-use crate::model::text::one_line;
+use usher_core::text::one_line;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -42,8 +41,8 @@ impl Form {
         }
     }
 
-    pub fn render<R: Report>(self, report: &R, sheet: fn(&R) -> Sheet) -> anyhow::Result<String> {
-        self.common().map_or_else(|| sheet(report).render(), |format| report.render(format))
+    pub fn render<R: Report>(self, report: &R, table: fn(&R) -> Table) -> anyhow::Result<String> {
+        self.common().map_or_else(|| table(report).render(), |format| report.render(format))
     }
 }
 

@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 use serde_json::json;
+use usher_core::json::Json;
+use usher_core::reference::Reference;
+use usher_core::text::{count, shorten};
 
 use crate::cli::grading::RuleResult;
 use crate::cli::live::Live;
 use crate::cli::report::Page;
 use crate::cli::simulation::Policies;
-use crate::model::json::Json;
-use crate::model::reference::Reference;
-use crate::model::text::{count, shorten};
-use crate::store;
 
 /// The kinds that Kyverno can write. Those without a namespace come second.
 const KINDS: [(&str, [&str; 2]); 2] = [
@@ -68,7 +67,7 @@ impl Comparison {
         namespace: &str,
     ) -> anyhow::Result<Self> {
         let mut comparison = Self::default();
-        let kyvernos = policies.sources.iter().filter(|it| it.policy.id.voice.name == "kyverno");
+        let kyvernos = policies.sources.iter().filter(|it| it.policy.id.dialect.name == "kyverno");
         for source in kyvernos.filter(|it| it.policy.id.profile.is_reported) {
             let (profile, written) =
                 (&source.policy.id.profile, source.json.at_path(&["spec", "rules"]).items());
@@ -81,7 +80,7 @@ impl Comparison {
                     own == name || stems.iter().flatten().any(|stem| own.starts_with(stem))
                 })
             };
-            let mut rules = store::rule_names(&source.policy);
+            let mut rules = source.policy.rule_names.clone();
             rules.retain(validates);
             rules.extend(source.policy.id.kind.ends_with("ValidatingPolicy").then(String::new));
             let scanned = rules.into_iter().filter(|_| profile.reporting.scanned.is_some());

@@ -9,6 +9,10 @@ mod walk;
 use std::path::PathBuf;
 
 use clap::Args;
+use usher_core::dialect::Mode;
+use usher_core::json::{Arena, OwnedJson};
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::store;
 
 use self::compare::Comparison;
 use self::report::{Description, ScanReport};
@@ -20,10 +24,6 @@ use super::live::{Live, block_on};
 use super::simulation::Policies;
 use super::{SettingsArgs, Verdict};
 use crate::cluster::Lookups;
-use crate::model::dialect::{Mode, Settings};
-use crate::model::json::{Arena, OwnedJson};
-use crate::model::library::Library;
-use crate::store;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -88,7 +88,7 @@ impl Scan {
                 sarif.shortfall().iter().for_each(|line| super::complain(format_args!("{line}")));
                 serde_json::to_string_pretty(&sarif.document())? + "\n"
             }
-            Output::Html => report.sheet().render()?,
+            Output::Html => report.html_table().render()?,
             Output::Policyreport => policy_report::render(&report)?,
         })?;
         Ok(if report.unread.is_empty() {
@@ -101,17 +101,18 @@ impl Scan {
     async fn scan(&self) -> anyhow::Result<ScanReport> {
         let arena = Arena::new();
         let mut policies = Policies::read(&arena, &self.policies)?;
-        let settings = self.settings.clone().into_settings(Mode::Scan);
-        let settings = Settings { enforce_native_policies: true, ..settings };
+        let mut configuration = self.settings.for_mode(Mode::Scan);
+        configuration.dialects.native.is_watched = true;
+        let settings = configuration.settings();
         let live = Live::connect(self.kubeconfig.as_deref(), self.context.clone()).await?;
         if self.policies.is_empty() {
-            policies = live.policies(store::watched_kinds(&settings), &settings, &arena).await?;
+            policies = live.policies(|kind| kind.is_required(), &settings, &arena).await?;
         } else {
             require_policies(policies.sources.len(), &self.policies)?;
         }
         let others = policies.others.iter().map(|document| OwnedJson::new(document.json).into());
         let compiled = policies.sources.iter().map(|source| source.policy.clone()).collect();
-        let snapshot = store::link(compiled, Library::new(others), &settings);
+        let snapshot = store::link(compiled, LocalObjects::new(others), &settings);
 
         let checked =
             policies.sources.iter().map(|source| CheckedPolicy::new(&source.policy, &snapshot));

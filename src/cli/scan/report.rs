@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use usher_core::json::Json;
+use usher_core::manifest::Document;
+use usher_core::text::{count, shorten};
 
 use super::compare::Comparison;
 use crate::cli::check::CheckedPolicy;
 use crate::cli::grading::{Counts, RuleResult};
-use crate::cli::report::{Page, RULE_RESULTS, Sheet, Tone};
-use crate::model::json::Json;
-use crate::model::manifest::Document;
-use crate::model::text::{count, shorten};
+use crate::cli::report::{Page, RULE_RESULTS, Table, Tone};
 
 /// Of a message in the table.
 const MAX_CELL_BYTES: usize = 300;
@@ -114,19 +114,19 @@ impl ScanReport {
         self.policy_problems.iter().flat_map(CheckedPolicy::lines).chain(unread)
     }
 
-    pub fn sheet(&self) -> Sheet {
-        let mut sheet = Sheet::new("usher scan", RULE_RESULTS);
-        sheet.totals = vec![
+    pub fn html_table(&self) -> Table {
+        let mut table = Table::new("usher scan", RULE_RESULTS);
+        table.totals = vec![
             (self.summary.scanned, "objects scanned", Tone::Plain),
             (self.resources.len(), "with findings", Tone::Bad),
         ];
-        sheet.totals.extend(self.summary.results.totals());
-        sheet.notes.extend(self.problem_lines());
+        table.totals.extend(self.summary.results.totals());
+        table.notes.extend(self.problem_lines());
         for Scanned { kind, namespace, name, uid, results, .. } in &self.resources {
             let (name, place) = (format!("{kind}/{name}"), format!("with uid {uid}"));
-            results.iter().for_each(|it| it.add_to(&mut sheet, namespace, &name, &place));
+            results.iter().for_each(|it| it.add_to(&mut table, namespace, &name, &place));
         }
-        sheet
+        table
     }
 
     pub fn table(&self) -> String {

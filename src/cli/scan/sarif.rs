@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
+use usher_core::kinds::split_api_version;
+use usher_core::text::{digest, shorten};
 
 use super::report::{ScanReport, Scanned};
 use crate::cli::grading::{PolicyName, RuleResult};
-use crate::model::kinds::split_api_version;
-use crate::model::text::{digest, shorten};
 
 /// GitHub refuses a run with more.
 const MAX_RESULTS: usize = 25_000;
@@ -118,13 +118,14 @@ fn result(object: &Scanned, result: &RuleResult) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use usher_core::json::{self, Arena};
+    use usher_core::manifest::Document;
+    use usher_core::outcome::{Action, Outcome, Status};
+    use usher_core::program::Phase;
+
     use super::*;
     use crate::cli::grading::Grading;
     use crate::cli::simulation::Policies;
-    use crate::model::json::{self, Arena};
-    use crate::model::manifest::Document;
-    use crate::model::outcome::{Action, Outcome, Status};
-    use crate::model::program::Phase;
 
     #[test]
     fn past_the_limit_errors_are_kept_and_the_rest_is_counted() {

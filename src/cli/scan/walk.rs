@@ -1,18 +1,18 @@
 //! Lists what the policies match, page by page, and validates each object as if it were created.
 
 use indicatif::{ProgressBar, ProgressStyle};
+use usher_core::discovery::{Discovery, Served};
+use usher_core::json::Arena;
+use usher_core::kinds::Scope;
+use usher_core::program::Phase;
+use usher_engine::Evaluation;
+use usher_engine::snapshot::Snapshot;
 
 use super::report::{ScanReport, Unread};
 use crate::cli::explanation::Explanation;
 use crate::cli::grading::Grading;
 use crate::cluster::{ApiError, Cluster, Lookups, Resource};
 use crate::controllers::scan;
-use crate::engine::Evaluation;
-use crate::model::discovery::{Discovery, Served};
-use crate::model::json::Arena;
-use crate::model::kinds::Scope;
-use crate::model::program::Phase;
-use crate::model::snapshot::Snapshot;
 
 const BAR: &str = "{msg:32!} {wide_bar} {human_pos}/{human_len}";
 

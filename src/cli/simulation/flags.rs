@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use usher_core::json::{Arena, Json};
+use usher_core::manifest::{Document, ReadError};
+use usher_engine::input::is_stdin;
 
 use super::values::parse_assignment;
 use super::{Policies, Setup, User, Values, read_manifests, read_payloads, read_settings};
-use crate::model::json::{Arena, Json};
-use crate::model::manifest::{Document, ReadError, is_stdin};
 
 /// What stands in for the cluster.
 #[derive(Args)]

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::model::json::{Arena, Json};
-use crate::model::manifest::{Document, Input, ReadError, find_inputs};
-use crate::model::policy::Policy;
-use crate::model::request::PAYLOAD_KIND;
-use crate::model::spec::{Diagnostics, Field};
-use crate::store;
+use usher_core::json::{Arena, Json};
+use usher_core::manifest::{Document, ReadError};
+use usher_core::policy::Policy;
+use usher_core::request::PAYLOAD_KIND;
+use usher_core::spec::{Diagnostics, Field};
+use usher_engine::input::{Input, find_inputs};
+
+use crate::dialects::UNCONFIGURED;
 
 /// A compiled policy, and the document that it came from.
 pub struct Source<'a> {
@@ -44,7 +46,7 @@ impl<'a> Policies<'a> {
     }
 
     pub fn add(&mut self, document: Document<'a>) {
-        match store::compile(&document) {
+        match UNCONFIGURED.compile(&document) {
             Some(policy) => {
                 self.sources.push(Source { policy: Arc::new(policy), json: document.json })
             }
@@ -65,7 +67,7 @@ pub fn read_manifests<'a>(
     }
     let mut manifests = Vec::new();
     for input in find_inputs(paths)? {
-        manifests.extend(input.read(arena, store::is_policy)?);
+        manifests.extend(input.read(arena, |it| UNCONFIGURED.is_policy(it))?);
     }
     manifests.iter().for_each(warn_of_repeated_keys);
     Ok(manifests)

@@ -5,17 +5,17 @@ use std::cell::Cell;
 use std::path::Path;
 
 use percent_encoding::percent_decode_str;
+use usher_core::budget::{Budget, Halt};
+use usher_core::json::{Arena, Json};
+use usher_core::lookup::{Call, Destination, Found, Lookup, LookupQuery, Shared};
+use usher_core::spec::Field;
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_engine::local_objects::Offline;
+use usher_expr::jmespath::{self, Env, Expression};
+use usher_kyverno::test_values::TestValues;
 
 use super::Setup;
 use super::input::{read_manifests, with_keys};
-use crate::expr::jmespath::{self, Env, Expression};
-use crate::model::budget::{Budget, Halt};
-use crate::model::json::{Arena, Json};
-use crate::model::library::Offline;
-use crate::model::lookup::{Call, Destination, Found, Lookup, Need, Shared};
-use crate::model::moment::Moment;
-use crate::model::policy::PolicyId;
-use crate::model::spec::Field;
 
 pub struct User<'a> {
     /// `userInfo` of a request. Empty where there is no user.
@@ -100,6 +100,12 @@ impl<'a> Mocks<'a> {
         mocks
     }
 
+    /// Adds the global context entries, which a policy gets without a lookup.
+    pub fn add_to(&self, values: &mut TestValues) {
+        self.globals.iter().for_each(|(name, value)| values.set_global_entry(name, *value));
+        values.mocks_services = !self.responses.is_empty();
+    }
+
     fn answer(&self, call: &Call<'_>) -> Option<Found<'a>> {
         let (Destination::ApiServer(address) | Destination::Service { url: address, .. }) =
             call.destination;
@@ -168,8 +174,8 @@ fn read_global<'a>(arena: &'a Arena, field: &Field<'a>, folder: &Path) -> (&'a s
 
 /// Applies the JMESPath that stands at `path`.
 fn search<'a>(arena: &'a Arena, path: &Field<'_>, data: Json<'_>) -> Json<'a> {
-    let (budget, moment, draws) = (&Budget::offline(), Moment::now(), &Cell::new(0));
-    let (now, seed) = (moment.now, &moment.seed);
+    let (budget, time_and_seed, draws) = (&Budget::offline(), TimeAndSeed::now(), &Cell::new(0));
+    let (now, seed) = (time_and_seed.now, &time_and_seed.seed);
     let env = Env {
         arena,
         budget,
@@ -187,40 +193,21 @@ fn search<'a>(arena: &'a Arena, path: &Field<'_>, data: Json<'_>) -> Json<'a> {
 }
 
 /// All that one write can look up.
-pub struct World<'w> {
-    pub arena: &'w Arena,
+pub struct SimulatedLookup<'w> {
     pub documents: Offline<'w>,
     pub setup: &'w Setup<'w>,
-    /// The name of the manifest.
-    pub resource: &'w str,
 }
 
-impl Lookup for World<'_> {
-    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
-        let mocked = match need {
-            Need::Roles { .. } => self.setup.user.roles.map(Ok),
-            Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {
+impl Lookup for SimulatedLookup<'_> {
+    fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
+        let mocked = match query {
+            LookupQuery::Roles { .. } => self.setup.user.roles.map(Ok),
+            LookupQuery::Call(call)
+            | LookupQuery::Shared { source: Shared::Call { call, .. }, .. } => {
                 self.setup.mocks.answer(call)
             }
             _ => None,
         };
-        mocked.map_or_else(|| self.documents.get(need), Ok)
-    }
-
-    fn presets<'a>(&'a self, policy: &PolicyId, rule: &str) -> Json<'a> {
-        self.setup.values.for_rule(self.arena, &policy.name, rule, self.resource)
-    }
-
-    fn is_mocked(&self, call: &Call<'_>) -> bool {
-        self.setup.mocks.answer(call).is_some()
-    }
-
-    fn preset_shared<'a>(&'a self, reference: &str) -> Option<Json<'a>> {
-        self.setup.mocks.globals.iter().find_map(|(name, value)| {
-            match reference.strip_prefix(name)? {
-                "" => Some(*value),
-                rest => value.get(rest.strip_prefix('.')?),
-            }
-        })
+        mocked.map_or_else(|| self.documents.get(query), Ok)
     }
 }

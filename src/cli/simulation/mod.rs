@@ -16,27 +16,27 @@ pub use input::{
     Policies, Source, read_context, read_context_files, read_fields, read_manifests, read_payloads,
     read_settings, with_keys,
 };
-pub use mocks::{Mocks, User, World};
+pub use mocks::{Mocks, SimulatedLookup, User};
 pub use object::{diff_as_yaml, without_empty};
+use usher_core::budget::Budget;
+use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::kinds::Kinds;
+use usher_core::lookup::Lookup;
+use usher_core::manifest::Document;
+use usher_core::program::{Context, Name, Phase};
+use usher_core::redact::Redactor;
+use usher_core::request::{Draft, Operation, PAYLOAD_KIND, Request};
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::snapshot::Snapshot;
+use usher_engine::{Answer, Evaluation, Hook, store};
+use usher_kyverno::test_values::TestValues;
 pub use values::Values;
 
 use self::decode::Decoder;
 use self::object::{as_written, completed};
 use self::rebase::rebase;
-use crate::engine::{self, Answer, Evaluation, Hook};
-use crate::model::budget::Budget;
-use crate::model::dialect::Settings;
-use crate::model::json::{Arena, Json, OwnedJson};
-use crate::model::kinds::Kinds;
-use crate::model::library::Library;
-use crate::model::lookup::Lookup;
-use crate::model::manifest::Document;
-use crate::model::moment::Moment;
-use crate::model::program::{Context, Name, Phase};
-use crate::model::redact::Redactor;
-use crate::model::request::{Draft, Operation, PAYLOAD_KIND, Request};
-use crate::model::snapshot::Snapshot;
-use crate::store;
+use crate::cli::Configuration;
 
 /// What stands in for the parts of a cluster that are no documents.
 #[derive(Default)]
@@ -52,7 +52,8 @@ pub struct Setup<'s> {
 
 pub struct Simulation<'s> {
     pub snapshot: Snapshot,
-    pub setup: Setup<'s>,
+    setup: Setup<'s>,
+    pub test_values: Arc<TestValues>,
     /// Of manifests that name none.
     namespace: &'s str,
     /// Absent where policies see objects as they are written.
@@ -84,9 +85,9 @@ impl<'s> Simulation<'s> {
         policies: &Policies<'_>,
         manifests: &[Document<'_>],
         context: &[Json<'_>],
-        setup: Setup<'s>,
+        mut setup: Setup<'s>,
         namespace: &'s str,
-        settings: &Settings,
+        configuration: &Configuration,
     ) -> Self {
         let (arena, mut kinds) = (Arena::new(), Kinds::default());
         let beside = policies.others.iter().map(|document| document.json);
@@ -104,11 +105,16 @@ impl<'s> Simulation<'s> {
             (beside.map(store).collect(), tested.map(store).collect(), rest.map(store).collect());
         // A ConfigMap under test must not become the configuration that exempts it and the others.
         let inert = tested.iter().filter(|one| one.get().at("kind").text() != "ConfigMap");
-        let trusted = Library::new(beside.iter().chain(inert).chain(&rest).cloned());
+        let trusted = LocalObjects::new(beside.iter().chain(inert).chain(&rest).cloned());
         let compiled = policies.sources.iter().map(|source| Arc::clone(&source.policy)).collect();
-        let mut snapshot = store::link(compiled, trusted, settings);
-        snapshot.library = Library::new([beside, tested, rest].concat());
-        Self { snapshot, setup, namespace, decoder }
+        let mut test_values = std::mem::take(&mut setup.values.variables);
+        setup.mocks.add_to(&mut test_values);
+        let test_values = Arc::new(test_values);
+        let mut configuration = configuration.clone();
+        configuration.dialects.kyverno.test_values = Some(Arc::clone(&test_values));
+        let mut snapshot = store::link(compiled, trusted, &configuration.settings());
+        snapshot.local_objects = LocalObjects::new([beside, tested, rest].concat());
+        Self { snapshot, setup, test_values, namespace, decoder }
     }
 
     /// Warns of the fields of `manifest` that an API server would drop or refuse.
@@ -131,7 +137,7 @@ impl<'s> Simulation<'s> {
     pub fn as_sent<'a>(&'a self, arena: &'a Arena, manifest: Json<'a>) -> Json<'a> {
         as_sent(
             arena,
-            self.snapshot.library.kinds(),
+            self.snapshot.local_objects.kinds(),
             self.decoder.as_ref(),
             manifest,
             self.namespace,
@@ -145,7 +151,8 @@ impl<'s> Simulation<'s> {
         manifest: Json<'a>,
         object: Json<'a>,
     ) -> Json<'a> {
-        let written = as_written(arena, self.snapshot.library.kinds(), manifest, self.namespace);
+        let written =
+            as_written(arena, self.snapshot.local_objects.kinds(), manifest, self.namespace);
         let decoded = self.as_sent(arena, manifest);
         if written == decoded {
             return object;
@@ -166,14 +173,15 @@ impl<'s> Simulation<'s> {
         arena: &'a Arena,
         write: Write<'a>,
     ) -> anyhow::Result<Admission<'a>> {
-        let world = arena.alloc(self.world(arena, Document::unplaced(write.manifest).name()));
-        self.run(arena, self.request(arena, write)?, Phase::Mutate, world, Moment::now())
+        let lookup = arena.alloc(self.lookup(arena));
+        self.run(arena, self.request(arena, write)?, Phase::Mutate, lookup, TimeAndSeed::now())
     }
 
-    /// For a write of the object named `resource`.
-    pub fn world<'a>(&'a self, arena: &'a Arena, resource: &'a str) -> World<'a> {
-        let documents = self.snapshot.library.offline(arena);
-        World { arena, documents, setup: &self.setup, resource }
+    pub fn lookup<'a>(&'a self, arena: &'a Arena) -> SimulatedLookup<'a> {
+        SimulatedLookup {
+            documents: self.snapshot.local_objects.offline(arena),
+            setup: &self.setup,
+        }
     }
 
     /// Runs the phases from `first` on.
@@ -183,20 +191,20 @@ impl<'s> Simulation<'s> {
         sent: Request<'a>,
         first: Phase,
         lookup: &'a dyn Lookup,
-        moment: Moment,
+        time_and_seed: TimeAndSeed,
     ) -> anyhow::Result<Admission<'a>> {
-        let (budget, moment) =
-            (&*arena.alloc(Budget::offline().watching(arena)), &*arena.alloc(moment));
+        let (budget, time_and_seed) =
+            (&*arena.alloc(Budget::offline().watching(arena)), &*arena.alloc(time_and_seed));
         let run = |phase, object, earlier: &Redactor| {
             let json = sent.json.with(arena, "object", object);
             let request = arena.alloc(Request { object, json, ..sent });
-            let cx = Context::new(arena, budget, request, lookup, moment);
+            let cx = Context::new(arena, budget, request, lookup, time_and_seed);
             if phase == Phase::Mutate && first != phase {
-                return engine::run(Vec::new(), phase, cx);
+                return usher_engine::run(Vec::new(), phase, cx);
             }
-            let cx = if self.setup.explains { engine::explained(cx) } else { cx };
+            let cx = if self.setup.explains { usher_engine::explained(cx) } else { cx };
             cx.redactor.inherit(earlier);
-            engine::evaluate(&self.snapshot, Hook::all(phase), cx)
+            usher_engine::evaluate(&self.snapshot, Hook::all(phase), cx)
         };
         let mutation = run(Phase::Mutate, sent.object, &Redactor::default())?;
         let answer = Answer::new(&mutation);
@@ -210,7 +218,7 @@ impl<'s> Simulation<'s> {
 
     fn request<'a>(&'a self, arena: &'a Arena, write: Write<'a>) -> anyhow::Result<Request<'a>> {
         let (values, document) = (&self.setup.values, Document::unplaced(write.manifest));
-        let set = values.for_resource(arena, write.policy, document.name()).at("request");
+        let set = self.test_values.for_resource(arena, write.policy, document.name()).at("request");
         let operation = write.operation.or(Operation::parse(set.at("operation").text()));
         let operation = operation.unwrap_or(Operation::Create);
         let stored = self.as_sent(arena, write.manifest);
@@ -218,7 +226,7 @@ impl<'s> Simulation<'s> {
             set.get(key).map_or(object, |edit| object.overlaid(arena, edit))
         };
         let existed = matches!(operation, Operation::Update | Operation::Delete);
-        let kinds = self.snapshot.library.kinds();
+        let kinds = self.snapshot.local_objects.kinds();
         let draft = Draft {
             operation,
             resource: arena
@@ -240,6 +248,8 @@ impl<'s> Simulation<'s> {
             ("requestKind", json.at("kind")),
             ("requestResource", json.at("resource")),
             ("dryRun", Json::Bool(false)),
+            // Values name the manifest, also where they change its name.
+            ("name", Json::String(document.name())),
         ] {
             json = json.with(arena, key, value);
         }

@@ -2,12 +2,11 @@
 
 use base64::Engine;
 use foldhash::HashMap;
-
-use crate::model::json::{Arena, Json, MemberIndex};
-use crate::model::kinds::{Kinds, Scope};
-use crate::model::library::as_stored;
-use crate::model::manifest::Document;
-use crate::model::redact::Redactor;
+use usher_core::json::{Arena, Json, MemberIndex};
+use usher_core::kinds::{Kinds, Scope};
+use usher_core::manifest::Document;
+use usher_core::redact::Redactor;
+use usher_engine::local_objects::as_stored;
 
 /// A copy with only the members that `keep` accepts, at every depth, judged from the leaves up.
 fn pruned<'a>(arena: &'a Arena, json: Json<'a>, keep: fn(Json<'_>) -> bool) -> Json<'a> {

@@ -1,6 +1,6 @@
 //! Carries the changes of a decoded object over to its manifest, which so gets no defaults.
 
-use crate::model::json::{Arena, Json, MemberIndex};
+use usher_core::json::{Arena, Json, MemberIndex};
 
 /// `written` with the changes that lead from `decoded`, which is what became of it, to `changed`.
 pub fn rebase<'a>(

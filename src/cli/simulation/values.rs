@@ -1,28 +1,20 @@
 //! Kyverno's values: variables for all policies, for one rule or for one resource, the labels of
 //! namespaces, and which kinds are the body of a subresource.
 
-use super::input::with_keys;
-use crate::model::json::{Arena, Json};
-use crate::model::manifest::Document;
-use crate::model::request::Operation;
-use crate::model::spec::Field;
+use usher_core::json::{Arena, Json};
+use usher_core::manifest::Document;
+use usher_core::request::Operation;
+use usher_core::spec::Field;
+use usher_kyverno::test_values::{TestValues, VariableScope};
 
+use super::input::with_keys;
+
+/// What a Values file and `--set` say.
 #[derive(Default)]
 pub struct Values<'a> {
-    global: Json<'a>,
-    /// From the command line, which beats the file.
-    assigned: Json<'a>,
-    by_resource: Vec<Named<'a>>,
-    by_rule: Vec<Named<'a>>,
+    pub variables: TestValues,
     pub namespaces: Vec<Json<'a>>,
     subresources: Vec<Subresource<'a>>,
-}
-
-/// The variables of one rule or resource under one policy.
-struct Named<'a> {
-    policy: &'a str,
-    name: &'a str,
-    variables: Json<'a>,
 }
 
 struct Subresource<'a> {
@@ -56,11 +48,6 @@ fn read_variables<'a>(arena: &'a Arena, field: &Field<'a>) -> Json<'a> {
     field.members().iter().fold(Json::Null, add)
 }
 
-fn merge<'a>(arena: &'a Arena, layers: impl IntoIterator<Item = Json<'a>>) -> Json<'a> {
-    let layers = layers.into_iter().filter(|layer| !layer.is_null());
-    layers.fold(Json::Null, |all, layer| all.overlaid(arena, layer))
-}
-
 impl<'a> Values<'a> {
     pub fn read(arena: &'a Arena, field: &Field<'a>) -> Self {
         const KEYS: [&str; 8] = [
@@ -76,7 +63,8 @@ impl<'a> Values<'a> {
         let root = with_keys(arena, field, &KEYS);
         let global = root.get("globalValues");
         global.get("request.operation").one_of(&Operation::ALL.map(|known| (known.as_str(), ())));
-        let mut values = Self { global: read_variables(arena, &global), ..Self::default() };
+        let mut values = Self::default();
+        values.variables.set_variables(VariableScope::Global, read_variables(arena, &global));
         for item in root.get("policies").items() {
             values.read_policy(arena, &with_keys(arena, &item, &["name", "rules", "resources"]));
         }
@@ -110,52 +98,23 @@ impl<'a> Values<'a> {
                 let first = list.items().first().map(|first| first.json);
                 variables = set(arena, variables, name, first.unwrap_or_default());
             }
-            Named { policy, name: item.get("name").required_string(), variables }
+            (item.get("name").required_string().to_owned(), variables)
         };
         for item in field.get("resources").items() {
-            self.by_resource.push(named(&item, &["name", "values"]));
+            let (resource, variables) = named(&item, &["name", "values"]);
+            let scope = VariableScope::Resource { policy: policy.to_owned(), resource };
+            self.variables.set_variables(scope, variables);
         }
         for item in field.get("rules").items() {
-            self.by_rule.push(named(&item, &["name", "values", "foreachValues"]));
+            let (rule, variables) = named(&item, &["name", "values", "foreachValues"]);
+            let scope = VariableScope::Rule { policy: policy.to_owned(), rule };
+            self.variables.set_variables(scope, variables);
         }
     }
 
     pub fn assign(&mut self, arena: &'a Arena, name: &'a str, value: &'a str) {
-        self.assigned = set(arena, self.assigned, name, Json::String(value));
-    }
-
-    /// The variables for a resource under one policy, or under all.
-    pub fn for_resource(&self, arena: &'a Arena, policy: Option<&str>, resource: &str) -> Json<'a> {
-        let own = self.by_resource.iter().filter(|named| {
-            named.name == resource && policy.is_none_or(|policy| policy == named.policy)
-        });
-        let own = own.map(|named| named.variables);
-        merge(arena, [self.global].into_iter().chain(own).chain([self.assigned]))
-    }
-
-    /// Whether any policy has variables of its own for this resource.
-    pub fn single_out(&self, resource: &str) -> bool {
-        self.by_resource.iter().any(|named| named.name == resource)
-    }
-
-    /// The variables of one rule, less those that have gone into the request itself. A generated
-    /// rule without any has those of its original.
-    pub fn for_rule(&self, arena: &'a Arena, policy: &str, rule: &str, resource: &str) -> Json<'a> {
-        let mut general = self.for_resource(arena, Some(policy), resource);
-        if let Some(Json::Object(members)) = general.get("request") {
-            let is_sent = |key: &str, value: Json<'_>| match key {
-                "operation" => Operation::parse(value.text()).is_some(),
-                _ => matches!(key, "object" | "oldObject"),
-            };
-            let rest: Vec<_> =
-                members.iter().copied().filter(|(key, value)| !is_sent(key, *value)).collect();
-            general = general.with(arena, "request", Json::object(arena, &rest));
-        }
-        let own = ["", "autogen-", "autogen-cronjob-"].iter().find_map(|prefix| {
-            let rule = rule.strip_prefix(prefix)?;
-            self.by_rule.iter().find(|named| (named.policy, named.name) == (policy, rule))
-        });
-        merge(arena, [general].into_iter().chain(own.map(|named| named.variables)))
+        let variable = set(arena, Json::Null, name, Json::String(value));
+        self.variables.set_variables(VariableScope::CommandLine, variable);
     }
 
     /// The resource and the subresource that a manifest is the body of, if it is one.

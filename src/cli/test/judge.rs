@@ -7,14 +7,13 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use usher_core::json::{Arena, Json};
+use usher_core::outcome::{Outcome, Status};
+use usher_core::spec::{Diagnostic, Severity, UNSUPPORTED, nearest};
 
 use super::suite::Expectation;
 use super::written::compare;
 use crate::cli::simulation::{Admission, Policies, Source};
-use crate::model::json::{Arena, Json};
-use crate::model::outcome::{Outcome, Status};
-use crate::model::spec::{Diagnostic, Severity, UNSUPPORTED, nearest};
-use crate::store;
 
 /// Kyverno cuts the names of the rules that it generates to this length.
 const MAX_RULE_NAME: usize = 63;
@@ -142,7 +141,7 @@ impl<'t> Target<'t> {
                 hint(name, names)
             )));
         };
-        let rules = store::rule_names(&source.policy);
+        let rules = source.policy.rule_names.clone();
         // A kind of policy without rules has one result, whatever a suite calls it.
         let target = Self {
             source,

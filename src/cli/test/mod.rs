@@ -12,13 +12,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Context;
 use clap::Args;
+use usher_core::dialect::Mode;
 use walkdir::{DirEntry, WalkDir};
 
 use self::report::TestReport;
 use self::selector::Selector;
 use super::report::{Format, Report};
 use super::{SettingsArgs, Verdict};
-use crate::model::dialect::Mode;
 use crate::runtime::STACK_BYTES;
 
 const EXAMPLES: &str = "\
@@ -79,9 +79,9 @@ struct Implied {
 impl Test {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let files = find_suites(&self.folders, &self.file_name)?;
-        let settings = self.settings.into_settings(Mode::Test);
+        let configuration = self.settings.for_mode(Mode::Test);
         let selector = self.test_case_selector.unwrap_or_default();
-        let suites = in_parallel(&files, |file| run::file(file, &selector, &settings))?;
+        let suites = in_parallel(&files, |file| run::file(file, &selector, &configuration))?;
         let report = TestReport::new(suites.into_iter().flatten().collect(), self.detailed_results);
         anyhow::ensure!(!report.is_empty(), "no test case was found or selected");
         report.print(self.output)?;

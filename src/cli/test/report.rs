@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use usher_core::text::count;
 
 use super::judge::{Grade, Judgement};
 use super::suite::Expectation;
 use crate::cli::Verdict;
 use crate::cli::report::{Case, CaseResult, Page, Report};
-use crate::model::text::count;
 
 #[derive(Serialize)]
 pub struct TestReport {

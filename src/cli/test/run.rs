@@ -6,28 +6,29 @@ use std::path::Path;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use usher_core::json::{Arena, Json};
+use usher_core::manifest::Document;
+use usher_core::request::PAYLOAD_KIND;
+use usher_engine::input::Input;
 
 use super::judge::{Grade, Judgement, Target};
 use super::report::{CaseReport, SuiteReport};
 use super::selector::{Part, Selector};
 use super::suite::{Expectation, Reference, Suite};
 use super::written::{compare_all, identity, unlabelled};
+use crate::cli::Configuration;
 use crate::cli::simulation::{
     Admission, Policies, Setup, Simulation, User, Values, Write, read_context, read_fields,
     read_manifests, read_payloads, read_settings,
 };
-use crate::model::dialect::Settings;
-use crate::model::json::{Arena, Json};
-use crate::model::manifest::{Document, Input};
-use crate::model::request::PAYLOAD_KIND;
 
-pub fn file(path: &Path, selector: &Selector, settings: &Settings) -> Vec<SuiteReport> {
+pub fn file(path: &Path, selector: &Selector, configuration: &Configuration) -> Vec<SuiteReport> {
     let (arena, folder) = (Arena::new(), path.parent().unwrap_or(path));
     let blank = || SuiteReport { file: path.display().to_string(), ..SuiteReport::default() };
     let unreadable = |error: String| vec![SuiteReport { error: Some(error), ..blank() }];
     let run = |document| {
         let mut report = blank();
-        let outcome = suite(&arena, document, folder, selector, settings, &mut report);
+        let outcome = suite(&arena, document, folder, selector, configuration, &mut report);
         SuiteReport { error: outcome.err().map(|error| format!("{error:#}")), ..report }
     };
     match Input::named(path).read_any(&arena) {
@@ -42,7 +43,7 @@ fn suite<'a>(
     document: &Document<'a>,
     folder: &Path,
     selector: &Selector,
-    settings: &Settings,
+    configuration: &Configuration,
     report: &mut SuiteReport,
 ) -> anyhow::Result<()> {
     let read = || read_fields(arena, document, |root| Suite::read(arena, root, folder));
@@ -57,7 +58,15 @@ fn suite<'a>(
     for alike in expectations.chunk_by(|a, b| a.clone_source == b.clone_source) {
         let mut suite = first.take().map_or_else(read, Ok)?;
         suite.context.extend(alike.first().and_then(|wanted| wanted.clone_source.clone()));
-        report.cases.extend(entries(arena, document, folder, suite, alike, selector, settings)?);
+        report.cases.extend(entries(
+            arena,
+            document,
+            folder,
+            suite,
+            alike,
+            selector,
+            configuration,
+        )?);
     }
     Ok(())
 }
@@ -69,7 +78,7 @@ fn entries<'a>(
     suite: Suite<'a>,
     expectations: &[Expectation<'a>],
     selector: &Selector,
-    settings: &Settings,
+    configuration: &Configuration,
 ) -> anyhow::Result<Vec<CaseReport>> {
     let mut cases = Vec::new();
     let policies = Policies::read(arena, &suite.policies)?;
@@ -77,10 +86,10 @@ fn entries<'a>(
         expectations.iter().map(|wanted| Target::find(&policies, wanted)).collect();
     // The other files of a suite that cannot run may be in forms that usher does not read.
     let (resources, simulation) = match targets.iter().any(Result::is_ok) {
-        true => load(arena, suite, folder, &policies, settings)?,
+        true => load(arena, suite, folder, &policies, configuration)?,
         false => (
             Vec::new(),
-            Simulation::new(&policies, &[], &[], Setup::default(), "default", settings),
+            Simulation::new(&policies, &[], &[], Setup::default(), "default", configuration),
         ),
     };
     let mut run = Run {
@@ -130,7 +139,7 @@ fn load<'a>(
     suite: Suite<'a>,
     folder: &Path,
     policies: &Policies<'_>,
-    settings: &Settings,
+    configuration: &Configuration,
 ) -> anyhow::Result<(Vec<Document<'a>>, Simulation<'a>)> {
     let mut setup = Setup { mocks: suite.mocks, ..Setup::default() };
     match (suite.values, &suite.values_file) {
@@ -154,7 +163,8 @@ fn load<'a>(
     for path in &suite.context {
         context.extend(read_context(arena, path, folder)?);
     }
-    let simulation = Simulation::new(policies, &resources, &context, setup, "default", settings);
+    let simulation =
+        Simulation::new(policies, &resources, &context, setup, "default", configuration);
     resources.extend(payloads);
     Ok((resources, simulation))
 }
@@ -209,7 +219,8 @@ impl<'r> Run<'r> {
     ) -> anyhow::Result<Rc<Admission<'r>>> {
         let (arena, simulation) = (self.arena, self.simulation);
         let manifest = self.resources.get(position).map_or(Json::Null, |resource| resource.json);
-        let singled_out = simulation.setup.values.single_out(Document::unplaced(manifest).name());
+        let singled_out =
+            simulation.test_values.has_own_variables(Document::unplaced(manifest).name());
         let write = Write {
             manifest,
             operation: wanted.operation,

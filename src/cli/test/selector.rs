@@ -1,6 +1,6 @@
 //! `--test-case-selector`: which cases to run.
 
-use crate::expr::wildcard;
+use usher_expr::wildcard;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use usher_core::json::{Arena, Json};
+use usher_core::request::Operation;
+use usher_core::spec::Field;
+use usher_core::text::qualified;
+
 use crate::cli::simulation::{Mocks, Values, with_keys};
-use crate::model::json::{Arena, Json};
-use crate::model::request::Operation;
-use crate::model::spec::Field;
-use crate::model::text::qualified;
 
 pub struct Suite<'a> {
     pub name: &'a str,

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use usher_core::json::{Arena, Json};
+use usher_core::manifest::Document;
+use usher_core::redact::Redactor;
+
 use super::judge::{Grade, Judgement};
 use crate::cli::simulation::{Admission, diff_as_yaml, without_empty};
-use crate::model::json::{Arena, Json};
-use crate::model::manifest::Document;
-use crate::model::redact::Redactor;
 
 pub fn identity(json: Json<'_>) -> (&str, &str, &str) {
     let document = Document::unplaced(json);

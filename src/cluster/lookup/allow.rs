@@ -7,9 +7,8 @@ use std::str::FromStr;
 
 use hyper::Uri;
 use percent_encoding::percent_decode_str;
-
-use crate::model::lookup::AllowList;
-use crate::model::text::shorten;
+use usher_core::lookup::AllowList;
+use usher_core::text::shorten;
 
 /// A scheme, a host, a port and the first whole segments of a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,9 +79,13 @@ pub fn check(allowed: &[ServicePrefix], url: &str) -> Result<Uri, String> {
     Err(format!("{shown} is not allowed by --allow-service"))
 }
 
-impl AllowList for Vec<ServicePrefix> {
+/// The services that may be called.
+#[derive(Debug)]
+pub struct AllowedServices(pub Vec<ServicePrefix>);
+
+impl AllowList for AllowedServices {
     fn covers(&self, url: &str) -> bool {
-        check(self, url).is_ok()
+        check(&self.0, url).is_ok()
     }
 }
 

@@ -2,24 +2,25 @@
 
 use std::time::Duration;
 
+use usher_core::budget::Halt;
+use usher_core::json::{Arena, Json};
+use usher_core::lookup::{Found, Lookup, LookupQuery, Shared};
+use usher_core::table::{Selection, Table};
+use usher_engine::local_objects::LocalObjects;
+
 use super::Lookups;
 use super::call::Outgoing;
 use super::inquiry::{Inquiry, Wanted};
 use super::roles::Roles;
 use super::source::{RBAC, Resource, Source, View, key};
 use crate::cluster::list_watch::without_managed_fields;
-use crate::model::budget::Halt;
-use crate::model::json::{Arena, Json};
-use crate::model::library::Library;
-use crate::model::lookup::{Found, Lookup, Need, Shared};
-use crate::model::table::{Selection, Table};
 
 const DEFINITION_AGE: Duration = Duration::from_secs(60);
 
 pub struct Answers<'l> {
     pub inquiry: &'l Inquiry,
     pub lookups: &'l Lookups,
-    pub library: &'l Library,
+    pub local_objects: &'l LocalObjects,
     pub arena: &'l Arena,
 }
 
@@ -30,8 +31,8 @@ enum Miss {
 }
 
 impl Lookup for Answers<'_> {
-    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
-        match self.answer(need) {
+    fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
+        match self.answer(query) {
             Ok(value) => Ok(Ok(value)),
             Err(Miss::Failed(cause)) => Ok(Err(self.arena.alloc_str(&cause))),
             Err(Miss::Halted(halt)) => Err(halt),
@@ -40,65 +41,67 @@ impl Lookup for Answers<'_> {
 }
 
 impl<'l> Answers<'l> {
-    fn answer(&self, need: &Need<'_>) -> Result<Json<'l>, Miss> {
-        let (arena, given) = (self.arena, self.library.answer(self.arena, need));
+    fn answer(&self, query: &LookupQuery<'_>) -> Result<Json<'l>, Miss> {
+        let (arena, given) = (self.arena, self.local_objects.answer(self.arena, query));
         // That the documents hold none of a list says nothing about the cluster.
         let settles = |found: &Json<'_>| !self.has_cluster() || !is_empty_list(*found);
-        match (*need, given.filter(settles)) {
-            (Need::Roles { username, groups, namespace }, _) => {
+        match (*query, given.filter(settles)) {
+            (LookupQuery::Roles { username, groups, namespace }, _) => {
                 self.roles(given.unwrap_or_default(), username, groups, namespace)
             }
             (_, Some(found)) => Ok(found),
-            (Need::NamespaceLabels(name), _) => self.namespace_labels(name),
-            (Need::ConfigMap { namespace, name, templated }, _) => {
+            (LookupQuery::NamespaceLabels(name), _) => self.namespace_labels(name),
+            (LookupQuery::ConfigMap { namespace, name, templated }, _) => {
                 self.config_map(namespace, name, templated)
             }
-            (Need::KindOf { group, version, resource }, _) => Ok(self
+            (LookupQuery::KindOf { group, version, resource }, _) => Ok(self
                 .discovered(&checked(group, version, resource, "")?, |entry| {
                     entry.at("name").text() == resource
                 })?
                 .at("kind")),
             // Without a cluster, the documents are all that there is.
             (
-                Need::ResourceOf { .. }
-                | Need::Object { .. }
-                | Need::Served { .. }
-                | Need::Listed(..)
-                | Need::Watched(_)
-                | Need::WatchedRow { .. },
+                LookupQuery::ResourceOf { .. }
+                | LookupQuery::Object { .. }
+                | LookupQuery::Served { .. }
+                | LookupQuery::Listed(..)
+                | LookupQuery::Watched(_)
+                | LookupQuery::WatchedRow { .. },
                 _,
             ) if !self.has_cluster() => {
-                let offline = &*arena.alloc(self.library.offline(arena));
+                let offline = &*arena.alloc(self.local_objects.offline(arena));
                 offline
-                    .get(need)
+                    .get(query)
                     .map_err(Miss::Halted)?
                     .map_err(|cause| Miss::Failed(cause.to_owned()))
             }
-            (Need::ResourceOf { group, version, kind }, _) => {
+            (LookupQuery::ResourceOf { group, version, kind }, _) => {
                 let holds_kind = |entry: Json<'_>| {
                     entry.at("kind").text() == kind && !entry.at("name").text().contains('/')
                 };
                 self.discovered(&checked(group, version, "any", "")?, holds_kind)
             }
-            (Need::Object { group, version, resource, namespace, name }, _) => {
+            (LookupQuery::Object { group, version, resource, namespace, name }, _) => {
                 self.object(checked(group, version, resource, namespace)?, name)
             }
-            (Need::Served { group, resource }, _) => self.served(group, resource),
-            (Need::Listed(table, selection), _) => {
+            (LookupQuery::Served { group, resource }, _) => self.served(group, resource),
+            (LookupQuery::Listed(table, selection), _) => {
                 checked(table.group, table.version, table.resource, "")?;
                 Ok(self.listed(table, selection, None)?.json(arena))
             }
-            (Need::Watched(table), _) => Ok(self.watched(table)?.json(arena)),
-            (Need::WatchedRow { table, namespace, name }, _) => {
+            (LookupQuery::Watched(table), _) => Ok(self.watched(table)?.json(arena)),
+            (LookupQuery::WatchedRow { table, namespace, name }, _) => {
                 Ok(self.watched(table)?.object(&key(namespace, name)).unwrap_or_default())
             }
-            (Need::Call(call), _) => Ok(self.fetched(Outgoing::new(&call), None)?.json(arena)),
-            (Need::Shared { source: Shared::Call { call, refresh }, .. }, _) => {
+            (LookupQuery::Call(call), _) => {
+                Ok(self.fetched(Outgoing::new(&call), None)?.json(arena))
+            }
+            (LookupQuery::Shared { source: Shared::Call { call, refresh }, .. }, _) => {
                 let call = Outgoing::new(&call);
                 Ok(self.whole(Source::Call(call.clone(), refresh), || call)?.json(arena))
             }
             (
-                Need::Shared {
+                LookupQuery::Shared {
                     source: Shared::Objects { group, version, resource, namespace },
                     ..
                 },

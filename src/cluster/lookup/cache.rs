@@ -71,7 +71,7 @@ impl Caches {
             cache.used.store(true, Ordering::Relaxed);
             return Some(cache.settled.clone());
         }
-        let place = self.places.share(source.flow());
+        let place = self.places.reserve(source.flow());
         place.take(usize::from(source.is_one_of_many())).ok()?;
         let (used, (sender, settled)) = (Arc::new(AtomicBool::new(false)), watch::channel(false));
         running

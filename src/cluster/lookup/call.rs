@@ -10,18 +10,18 @@ use hyper::body::Body;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use tokio::time::Instant;
+use usher_core::discovery::Discovery;
+use usher_core::json::{self, Arena, Json, ParseError, stored};
+use usher_core::lookup::{Call, Destination};
+use usher_core::text::shorten;
 
 use super::allow::{self, ServicePrefix};
-use super::quota::Share;
+use super::quota::Reservation;
 use super::{past_the_limit, service};
 use crate::cluster::Cluster;
 use crate::cluster::request::innermost_cause;
 use crate::cluster::retry::with_retries;
-use crate::model::discovery::Discovery;
-use crate::model::json::{self, Arena, Json, ParseError, stored};
-use crate::model::lookup::{Call, Destination};
-use crate::model::text::shorten;
-use crate::model::webhook_key;
+use crate::webhook_key;
 
 const MAX_ANSWER: usize = 16 << 20;
 pub const ONE_ANSWER: &str = "16 MiB for one answer";
@@ -114,7 +114,7 @@ impl Caller {
     pub async fn send<T: Send + 'static>(
         &self,
         call: &Outgoing,
-        bytes: &Share,
+        bytes: &Reservation,
         deadline: Instant,
         keep: impl FnOnce(Json<'_>) -> T + Send + 'static,
     ) -> Result<T, String> {
@@ -140,7 +140,7 @@ impl Caller {
     async fn ask_api_server(
         &self,
         call: &Outgoing,
-        bytes: &Share,
+        bytes: &Reservation,
         deadline: Instant,
     ) -> Result<Vec<u8>, String> {
         let client = self.cluster.as_ref().ok_or(NO_CLUSTER)?;
@@ -166,7 +166,7 @@ impl Caller {
         &self,
         call: &Outgoing,
         service: &Service,
-        bytes: &Share,
+        bytes: &Reservation,
         deadline: Instant,
     ) -> Result<Vec<u8>, String> {
         let mut request = call.request(Full::new(call.body.clone().unwrap_or_default()));
@@ -187,7 +187,7 @@ fn refusal(status: StatusCode) -> String {
     format!("HTTP {status}{note}")
 }
 
-async fn read<B>(body: B, bytes: &Share) -> Result<Vec<u8>, String>
+async fn read<B>(body: B, bytes: &Reservation) -> Result<Vec<u8>, String>
 where
     B: Body<Data = Bytes, Error: Error + 'static>,
 {

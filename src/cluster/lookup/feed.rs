@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
+use usher_core::json::{Arena, Json, OwnedJson};
 
 use super::cache::Slot;
 use super::call::{Caller, NO_CLUSTER, Outgoing};
 use super::past_the_limit;
-use super::quota::{Quota, Share};
+use super::quota::{Quota, Reservation};
 use super::source::{self, Objects, RBAC, Resource, Source, View, kind_in};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::list_watch::ListWatch;
 use crate::cluster::{Change, Cluster, Selection};
-use crate::model::json::{Arena, Json, OwnedJson};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const CALL_TIME: Duration = Duration::from_secs(30);
@@ -90,7 +90,7 @@ impl Feed<'_> {
                 self.watch(&resource, "ConfigMap", name).await
             }
             Source::Objects(resource) => {
-                let discovery = self.call(&resource.discovery(), &self.share()).await?;
+                let discovery = self.call(&resource.discovery(), &self.reserve()).await?;
                 let kind = kind_in(discovery.get(), &resource.plural);
                 let kind = kind.ok_or("the cluster does not serve this resource")?;
                 self.watch(resource, kind.text(), "").await
@@ -106,11 +106,11 @@ impl Feed<'_> {
         }
     }
 
-    fn share(&self) -> Share {
-        self.bytes.share(self.slot.source.flow()).up_to(64 << 20, "64 MiB for one cache")
+    fn reserve(&self) -> Reservation {
+        self.bytes.reserve(self.slot.source.flow()).up_to(64 << 20, "64 MiB for one cache")
     }
 
-    async fn call(&self, call: &Outgoing, bytes: &Share) -> Result<OwnedJson, String> {
+    async fn call(&self, call: &Outgoing, bytes: &Reservation) -> Result<OwnedJson, String> {
         let deadline = Instant::now() + CALL_TIME;
         let answer =
             timeout(CALL_TIME, self.caller.send(call, bytes, deadline, OwnedJson::new)).await;
@@ -119,7 +119,7 @@ impl Feed<'_> {
 
     async fn repeat(&self, call: &Outgoing, refresh: Duration) -> Result<Infallible, String> {
         loop {
-            let bytes = self.share();
+            let bytes = self.reserve();
             bytes.take(call.size())?;
             self.slot.publish(Some(View::Value(self.call(call, &bytes).await?)));
             sleep(refresh).await;
@@ -144,7 +144,8 @@ impl Feed<'_> {
 
     async fn publish(&self, mut changes: mpsc::Receiver<Change>) -> Result<Infallible, String> {
         let source = self.slot.source.clone();
-        let mut kept = Kept { source, objects: Objects::new(), bytes: self.share(), synced: false };
+        let mut kept =
+            Kept { source, objects: Objects::new(), bytes: self.reserve(), synced: false };
         loop {
             let mut batch = Vec::new();
             changes.recv_many(&mut batch, BATCH).await;
@@ -163,7 +164,7 @@ impl Feed<'_> {
 struct Kept {
     source: Source,
     objects: Objects,
-    bytes: Share,
+    bytes: Reservation,
     synced: bool,
 }
 

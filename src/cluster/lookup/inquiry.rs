@@ -9,19 +9,19 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::{Instant, timeout};
+use usher_core::budget::Halt;
+use usher_core::json::{Arena, Json};
+use usher_core::lookup::Lookup;
+use usher_core::table::Columns;
+use usher_engine::local_objects::LocalObjects;
 
 use super::answers::Answers;
 use super::cache::Views;
 use super::call::Outgoing;
-use super::quota::Share;
+use super::quota::Reservation;
 use super::source::{Source, View};
 use super::{Lookups, pages, past_the_limit};
 use crate::fair::Flow;
-use crate::model::budget::Halt;
-use crate::model::json::{Arena, Json};
-use crate::model::library::Library;
-use crate::model::lookup::Lookup;
-use crate::model::table::Columns;
 
 const MAX_ROUNDS: usize = 64;
 const MAX_CALLS: usize = 256;
@@ -42,9 +42,9 @@ pub struct Wanted {
 pub struct Inquiry {
     /// The caches as they first were, so that every round takes the same course.
     views: OnceCell<Arc<Views>>,
-    bytes: OnceCell<Share>,
+    bytes: OnceCell<Reservation>,
     /// Apart from the others, so that a long list cannot starve them.
-    listed_bytes: OnceCell<Share>,
+    listed_bytes: OnceCell<Reservation>,
     noted: RefCell<Vec<Wanted>>,
     fetched: Vec<(Wanted, Result<Arc<View>, String>)>,
     rounds: usize,
@@ -57,10 +57,10 @@ impl Inquiry {
     pub fn lookup<'l>(
         &'l self,
         lookups: &'l Lookups,
-        library: &'l Library,
+        local_objects: &'l LocalObjects,
         arena: &'l Arena,
     ) -> impl Lookup {
-        Answers { inquiry: self, lookups, library, arena }
+        Answers { inquiry: self, lookups, local_objects, arena }
     }
 
     pub(super) fn cached(&self, lookups: &Lookups, source: &Source) -> Option<&View> {
@@ -92,8 +92,9 @@ impl Inquiry {
         if self.fetched.len() + noted >= MAX_CALLS {
             return Err(past_the_limit("256 calls for one request"));
         }
-        let share = || lookups.fetched_bytes.share(None).up_to(32 << 20, "32 MiB for one request");
-        self.bytes.get_or_init(share).take(call.size())
+        let reserve =
+            || lookups.fetched_bytes.reserve(None).up_to(32 << 20, "32 MiB for one request");
+        self.bytes.get_or_init(reserve).take(call.size())
     }
 
     /// Fetches all that was noted, at once, and returns before `end`. False if nothing was noted,
@@ -103,7 +104,7 @@ impl Inquiry {
         let (false, Some(bytes)) = (noted.is_empty(), self.bytes.get_mut()) else { return false };
         // One call that hangs must leave time for those that other policies have yet to ask for.
         let time = end.saturating_duration_since(Instant::now()) * 2 / 3;
-        let place = lookups.parked.share(Some(flow));
+        let place = lookups.parked.reserve(Some(flow));
         let parked = match time < SHORTEST_ROUND {
             true => Err(past_the_limit("time under the timeout of the request")),
             false => place.take(1).and_then(|()| bytes.assign(flow)),
@@ -112,13 +113,13 @@ impl Inquiry {
             self.exhausted = Some(cause);
             return true;
         }
-        let share = || {
+        let reserve = || {
             lookups
                 .listed_bytes
-                .share(Some(flow))
+                .reserve(Some(flow))
                 .up_to(128 << 20, "128 MiB for the paged lists of one request")
         };
-        let bytes = Shares { fetched: bytes, listed: self.listed_bytes.get_or_init(share) };
+        let bytes = Reservations { fetched: bytes, listed: self.listed_bytes.get_or_init(reserve) };
         let answers = join_all(noted.iter().map(|wanted| async move {
             timeout(time, fetch_one(lookups, wanted, bytes, time)).await.unwrap_or_else(|_| {
                 let millis = time.as_millis();
@@ -136,16 +137,16 @@ impl Inquiry {
 }
 
 #[derive(Clone, Copy)]
-struct Shares<'s> {
-    fetched: &'s Share,
-    listed: &'s Share,
+struct Reservations<'s> {
+    fetched: &'s Reservation,
+    listed: &'s Reservation,
 }
 
 /// A cache may take half of `time` to sync before the call is made in its place.
 async fn fetch_one(
     lookups: &Lookups,
     Wanted { call, cache, columns }: &Wanted,
-    bytes: Shares<'_>,
+    bytes: Reservations<'_>,
     time: Duration,
 ) -> Result<Arc<View>, String> {
     let deadline = Instant::now() + time;
@@ -181,8 +182,9 @@ async fn fetch_one(
 
 #[cfg(test)]
 mod tests {
+    use usher_core::lookup::{Call, Destination};
+
     use super::*;
-    use crate::model::lookup::{Call, Destination};
 
     /// Nothing here reaches the network: each limit is met before a call is made.
     #[tokio::test]
@@ -202,7 +204,7 @@ mod tests {
         assert!(inquiry.fetch(&lookups, Flow::new("", ""), Instant::now()).await);
         assert_eq!(ask(&inquiry, 0), past("time under the timeout of the request"));
 
-        let (mut inquiry, others) = (Inquiry::default(), lookups.parked.share(None));
+        let (mut inquiry, others) = (Inquiry::default(), lookups.parked.reserve(None));
         others.take(512).unwrap();
         assert_eq!(ask(&inquiry, 0), Err(Halt::Suspended));
         assert!(

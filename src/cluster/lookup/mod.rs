@@ -19,22 +19,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-pub use allow::ServicePrefix;
+pub use allow::{AllowedServices, ServicePrefix};
 pub use inquiry::Inquiry;
 pub use source::Resource;
 use tokio::time::Instant;
+use usher_core::budget::{Budget, Halt};
+use usher_core::json::Arena;
+use usher_core::lookup::Lookup;
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::snapshot::Snapshot;
 
 use self::cache::Caches;
 use self::call::Caller;
 use self::quota::Quota;
 use super::Cluster;
 use crate::fair::{Flow, Pool};
-use crate::model::budget::{Budget, Halt};
-use crate::model::json::Arena;
-use crate::model::library::Library;
-use crate::model::lookup::Lookup;
-use crate::model::moment::Moment;
-use crate::model::snapshot::Snapshot;
 
 /// What the lookups of all requests share.
 pub struct Lookups {
@@ -61,16 +61,17 @@ impl Lookups {
     /// for all the lookups together.
     pub async fn settle<T>(
         &self,
-        library: &Library,
+        local_objects: &LocalObjects,
         time: Duration,
-        mut round: impl FnMut(&Arena, &Budget<'_>, &dyn Lookup, &Moment) -> Result<T, Halt>,
+        mut round: impl FnMut(&Arena, &Budget<'_>, &dyn Lookup, &TimeAndSeed) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
-        let (mut inquiry, moment, end) = (Inquiry::default(), Moment::now(), Instant::now() + time);
+        let (mut inquiry, time_and_seed, end) =
+            (Inquiry::default(), TimeAndSeed::now(), Instant::now() + time);
         // No namespace has this name, so none competes with this work for its own share.
         let flow = Flow::new("usher/controllers", "");
         loop {
-            let ended = self.round(&inquiry, library, |arena, budget, lookup| {
-                round(arena, budget, lookup, &moment)
+            let ended = self.round(&inquiry, local_objects, |arena, budget, lookup| {
+                round(arena, budget, lookup, &time_and_seed)
             });
             if !matches!(ended, Err(Halt::Suspended)) || !inquiry.fetch(self, flow, end).await {
                 return ended;
@@ -94,7 +95,7 @@ impl Lookups {
                 (Arc::clone(self), Arc::clone(&snapshot), Arc::clone(&round));
             let work = tokio::task::spawn_blocking(move || {
                 let _permit = permit;
-                (lookups.round(&inquiry, &snapshot.library, &*round), inquiry)
+                (lookups.round(&inquiry, &snapshot.local_objects, &*round), inquiry)
             });
             let ended;
             (ended, inquiry) = work.await.map_err(|_| Halt::Abandoned)?;
@@ -108,12 +109,12 @@ impl Lookups {
     fn round<T>(
         &self,
         inquiry: &Inquiry,
-        library: &Library,
+        local_objects: &LocalObjects,
         run: impl FnOnce(&Arena, &Budget<'_>, &dyn Lookup) -> T,
     ) -> T {
         let arena = Arena::new();
         let budget = Budget::offline().watching(&arena);
-        run(&arena, &budget, &inquiry.lookup(self, library, &arena))
+        run(&arena, &budget, &inquiry.lookup(self, local_objects, &arena))
     }
 
     /// The requests that wait for a lookup.

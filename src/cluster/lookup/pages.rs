@@ -1,12 +1,13 @@
 //! Lists a resource page by page, and keeps only a row of each object.
 
+use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::table::Columns;
+
 use super::call::{Caller, ONE_ANSWER, Outgoing};
 use super::feed::size;
 use super::past_the_limit;
-use super::quota::{Quota, Share};
+use super::quota::{Quota, Reservation};
 use crate::cluster::pages::Cursor;
-use crate::model::json::{Arena, Json, OwnedJson};
-use crate::model::table::Columns;
 
 /// Large, since pages come one after another and all must fit into the time of one request.
 const PAGE_OBJECTS: usize = 4096;
@@ -28,7 +29,7 @@ pub async fn list(
     call: &Outgoing,
     columns: &Columns,
     quota: &Quota,
-    kept: &Share,
+    kept: &Reservation,
     deadline: tokio::time::Instant,
 ) -> Result<Vec<OwnedJson>, String> {
     let (mut pages, mut cursor) = (Vec::new(), Cursor::new(PAGE_OBJECTS));
@@ -39,7 +40,7 @@ pub async fn list(
         }
         let columns = columns.clone();
         let page = match caller
-            .send(&call, &quota.share(kept.flow()), deadline, move |list| read(list, &columns))
+            .send(&call, &quota.reserve(kept.flow()), deadline, move |list| read(list, &columns))
             .await
         {
             // Annotations can make even metadata large.
@@ -72,12 +73,12 @@ mod tests {
     use hyper::{Request, Response};
     use kube::client::Body;
     use tokio::time::Instant;
+    use usher_core::lookup::{Lookup, LookupQuery};
+    use usher_core::table::{Selection, Table};
+    use usher_engine::local_objects::LocalObjects;
 
     use super::*;
     use crate::cluster::{Cluster, Inquiry, Lookups};
-    use crate::model::library::Library;
-    use crate::model::lookup::{Lookup, Need};
-    use crate::model::table::{Selection, Table};
 
     const OBJECTS: usize = 100_000;
 
@@ -108,17 +109,18 @@ mod tests {
             Ok::<_, Infallible>(response.unwrap())
         });
         let cluster = Cluster { client: kube::Client::new(server, "default") };
-        let (lookups, library) = (Lookups::new(Some(&cluster), Vec::new()), Library::default());
+        let (lookups, local_objects) =
+            (Lookups::new(Some(&cluster), Vec::new()), LocalObjects::default());
         let columns = &Columns::new([["metadata", "uid"]]);
         let table = |resource| Table { group: "", version: "v1", resource, kind: "Any", columns };
         let needs = [
-            Need::Listed(table("secrets"), Selection::default()),
-            Need::Listed(table("configmaps"), Selection::default()),
-            Need::WatchedRow { table: table("secrets"), namespace: "a", name: "s99999" },
+            LookupQuery::Listed(table("secrets"), Selection::default()),
+            LookupQuery::Listed(table("configmaps"), Selection::default()),
+            LookupQuery::WatchedRow { table: table("secrets"), namespace: "a", name: "s99999" },
         ];
         let (arena, mut inquiry) = (Arena::new(), Inquiry::default());
-        for need in &needs {
-            assert!(inquiry.lookup(&lookups, &library, &arena).get(need).is_err());
+        for lookup_query in &needs {
+            assert!(inquiry.lookup(&lookups, &local_objects, &arena).get(lookup_query).is_err());
         }
         assert!(
             inquiry
@@ -130,8 +132,8 @@ mod tests {
                 .await
         );
 
-        let lookup = inquiry.lookup(&lookups, &library, &arena);
-        let [whole, cut, row] = needs.map(|need| lookup.get(&need).unwrap());
+        let lookup = inquiry.lookup(&lookups, &local_objects, &arena);
+        let [whole, cut, row] = needs.map(|lookup_query| lookup.get(&lookup_query).unwrap());
         assert_eq!(whole.unwrap().items().len(), OBJECTS);
         assert_eq!(cut, Err("refused"));
         assert_eq!(row.unwrap().to_string(), r#"["a","s99999","u"]"#);

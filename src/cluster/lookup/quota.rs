@@ -13,7 +13,7 @@ pub struct Quota {
 }
 
 /// A part of a [`Quota`], with a limit of its own. It is given back when it is dropped.
-pub struct Share {
+pub struct Reservation {
     claim: Claim,
     quota: &'static str,
     limit: usize,
@@ -30,12 +30,17 @@ impl Quota {
     }
 
     /// An empty share. One of no flow may grow up to the whole.
-    pub fn share(&self, flow: Option<Flow>) -> Share {
-        Share { claim: self.allowance.claim(flow), quota: self.name, limit: usize::MAX, name: "" }
+    pub fn reserve(&self, flow: Option<Flow>) -> Reservation {
+        Reservation {
+            claim: self.allowance.claim(flow),
+            quota: self.name,
+            limit: usize::MAX,
+            name: "",
+        }
     }
 }
 
-impl Share {
+impl Reservation {
     pub fn up_to(self, limit: usize, name: &'static str) -> Self {
         Self { limit, name, ..self }
     }
@@ -69,7 +74,7 @@ mod tests {
     #[test]
     fn the_limit_that_is_met_is_named() {
         let quota = Quota::new(10, "ten");
-        let (small, large) = (quota.share(None).up_to(4, "four"), quota.share(None));
+        let (small, large) = (quota.reserve(None).up_to(4, "four"), quota.reserve(None));
         assert_eq!(small.take(5).unwrap_err(), "the lookup is past the limit of four");
         large.take(8).unwrap();
         assert_eq!(small.take(3).unwrap_err(), "the lookup is past the limit of ten");

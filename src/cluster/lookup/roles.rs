@@ -4,8 +4,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-
-use crate::model::json::{Arena, Json};
+use usher_core::json::{Arena, Json};
 
 #[derive(Default)]
 pub struct Bindings {
@@ -107,8 +106,9 @@ impl<'a> Roles<'a> {
 
 #[cfg(test)]
 mod tests {
+    use usher_core::testing::yaml;
+
     use super::*;
-    use crate::model::json::testing::yaml;
 
     #[test]
     fn a_cluster_role_from_a_role_binding_counts_in_its_namespace_only() {

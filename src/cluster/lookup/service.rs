@@ -16,10 +16,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use tokio::sync::{Mutex, OnceCell};
+use usher_core::text::shorten;
 
 use super::past_the_limit;
 use crate::cluster::tls::{BundleVerifier, provider};
-use crate::model::text::shorten;
 
 const MAX_CLIENTS: usize = 16;
 const MAX_HEADER_BYTES: usize = 32 << 10;

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use usher_core::discovery::Discovery;
+use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::table::{Columns, Row};
+use usher_core::text::qualified;
+
 use super::call::Outgoing;
 use super::roles::Bindings;
 use crate::cluster::list_watch::without_managed_fields;
 use crate::cluster::objects::segment;
 use crate::fair::Flow;
-use crate::model::discovery::Discovery;
-use crate::model::json::{Arena, Json, OwnedJson};
-use crate::model::table::{Columns, Row};
-use crate::model::text::qualified;
 
 /// The name of a cache.
 #[derive(Clone, PartialEq, Eq, Hash)]

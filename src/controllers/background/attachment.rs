@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::sleep;
+use usher_core::json::{Arena, Json};
 
 use super::record::{KIND, Record, Request};
 use super::{Shared, Term};
 use crate::cluster::{ApiError, Resource, Selection, text_at};
 use crate::controllers::digest;
-use crate::model::json::{Arena, Json};
 
 /// A record holds a request once for each rule, and may hold many that wait.
 pub const MAX_INLINE_BYTES: usize = 16 << 10;

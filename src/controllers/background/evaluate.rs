@@ -6,22 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use usher_core::budget::{Budget, Halt};
+use usher_core::json::stored::why_unreadable;
+use usher_core::json::{self, Arena, Json};
+use usher_core::lookup::{Found, Lookup, LookupQuery};
+use usher_core::outcome::{Status, Write};
+use usher_core::program::{Context, Focus, Phase};
+use usher_core::redact::Redactor;
+use usher_core::reference::Reference;
+use usher_core::request::{Draft, Operation, Request};
+use usher_engine::{Evaluation, Finding, Hook};
 
 use super::policies::InForce;
 use super::queue::Key;
 use super::record::Request as Recorded;
 use super::{Term, place};
-use crate::engine::{self, Evaluation, Finding, Hook};
-use crate::model::background::Focus;
-use crate::model::budget::{Budget, Halt};
-use crate::model::json::stored::why_unreadable;
-use crate::model::json::{self, Arena, Json};
-use crate::model::lookup::{Found, Lookup, Need};
-use crate::model::outcome::{Status, Write};
-use crate::model::program::{Context, Phase};
-use crate::model::redact::Redactor;
-use crate::model::reference::Reference;
-use crate::model::request::{Draft, Operation, Request};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(30);
 const MAX_NOTED_LOOKUPS: usize = 16;
@@ -82,7 +81,7 @@ impl Term<'_> {
     ) -> Verdict {
         let read = |evaluation: &Evaluation<'_>, asked: &[Asked<'_>]| {
             let noted = asked.iter().take(MAX_NOTED_LOOKUPS);
-            let lookups = noted.map(|it| (it.need.clone(), fingerprint(it.answer)));
+            let lookups = noted.map(|it| (it.query.clone(), fingerprint(it.answer)));
             let verdict = Verdict {
                 lookups: lookups.collect(),
                 redactor: evaluation.redactor.clone(),
@@ -134,7 +133,7 @@ impl Term<'_> {
         read: fn(&Evaluation<'_>, &[Asked<'_>]) -> T,
     ) -> Result<T, String> {
         let flow = Key::for_trigger("", &held.key, &place::reference(trigger.object)).flow;
-        let moment = recorded.moment(self.shared.key.known().as_deref());
+        let time_and_seed = recorded.time_and_seed(self.shared.key.known().as_deref());
         let snapshot = Arc::clone(&loaded.snapshot);
         let policy = Arc::clone(&held.policy.id);
         let rule = rule.map(str::to_owned);
@@ -153,9 +152,9 @@ impl Term<'_> {
             let cx = Context {
                 focus: Some(&focus),
                 is_object_partial: why_unreadable(request.object).is_some(),
-                ..Context::new(arena, budget, &request, &lookup, &moment)
+                ..Context::new(arena, budget, &request, &lookup, &time_and_seed)
             };
-            let evaluation = engine::evaluate(&snapshot, Hook::all(Phase::Background), cx)?;
+            let evaluation = usher_engine::evaluate(&snapshot, Hook::all(Phase::Background), cx)?;
             Ok(Ok(read(&evaluation, &lookup.asked.borrow())))
         };
         let (snapshot, threads) = (Arc::clone(&loaded.snapshot), (&self.evaluations, flow));
@@ -205,7 +204,7 @@ fn fingerprint(answer: Json<'_>) -> String {
 
 struct Asked<'l> {
     /// The fingerprint of the lookup.
-    need: String,
+    query: String,
     answer: Json<'l>,
 }
 
@@ -217,15 +216,20 @@ struct AsRecorded<'l> {
 }
 
 impl Lookup for AsRecorded<'_> {
-    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
-        if let Need::Roles { .. } = need {
+    fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
+        if let LookupQuery::Roles { .. } = query {
             return Ok(Ok(self.roles));
         }
-        let found = self.lookup.get(need)?;
-        if !matches!(need, Need::KindOf { .. } | Need::ResourceOf { .. } | Need::Served { .. }) {
+        let found = self.lookup.get(query)?;
+        if !matches!(
+            query,
+            LookupQuery::KindOf { .. }
+                | LookupQuery::ResourceOf { .. }
+                | LookupQuery::Served { .. }
+        ) {
             let answer = found.unwrap_or_default();
-            let need = place::whole_fingerprint(format!("{need:?}").into());
-            self.asked.borrow_mut().push(Asked { need, answer });
+            let query = place::whole_fingerprint(format!("{query:?}").into());
+            self.asked.borrow_mut().push(Asked { query, answer });
         }
         Ok(found)
     }

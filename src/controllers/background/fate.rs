@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
+use usher_core::json::{Arena, Json};
+use usher_core::kinds::{plural, split_api_version};
 
 use super::record::Record;
 use super::{Term, place};
 use crate::cluster::{ApiError, Resource, text_at};
-use crate::model::json::{Arena, Json};
-use crate::model::kinds::{plural, split_api_version};
-use crate::store;
 
 /// For how long one answer serves all the records of a rule.
 const FRESH: Duration = Duration::from_secs(2);
@@ -34,7 +33,7 @@ pub struct Fates {
     /// By policy, rule and the uid of the definition.
     known: RefCell<HashMap<[String; 3], (Fate, Instant)>>,
     /// The rules of which some record said, when the term began, that their objects stay.
-    outliving: RefCell<HashSet<[String; 2]>>,
+    orphaning_rules: RefCell<HashSet<[String; 2]>>,
 }
 
 impl Fates {
@@ -43,13 +42,17 @@ impl Fates {
         let loaded = term.policies.loaded();
         let mut in_force = HashSet::default();
         for policy in loaded.snapshot.policies.iter() {
-            let duties = store::duties(policy).iter();
-            in_force.extend(duties.map(|duty| [policy.id.to_string(), duty.rule.to_string()]));
+            let background_rules = usher_kyverno::background::rules_of(policy).iter();
+            in_force.extend(
+                background_rules.map(|background_rule| {
+                    [policy.id.to_string(), background_rule.name.to_string()]
+                }),
+            );
         }
         term.ledger.each(|record| {
-            let staying = record.status.rules.iter().filter(|entry| !entry.goes_with_rule);
+            let staying = record.status.rules.iter().filter(|entry| !entry.is_deleted_with_rule);
             let rules = staying.map(|entry| [record.policy(), entry.name.clone()]);
-            self.outliving.borrow_mut().extend(rules.filter(|rule| !in_force.contains(rule)));
+            self.orphaning_rules.borrow_mut().extend(rules.filter(|rule| !in_force.contains(rule)));
         });
     }
 }
@@ -59,8 +62,8 @@ impl Term<'_> {
         let (policy, loaded) = (record.policy(), self.policies.loaded());
         // Replicas may have different files.
         if record.status.policy_api_version.is_empty()
-            || loaded.outliving.contains(&policy, rule)
-            || self.fates.outliving.borrow().contains(&[policy.clone(), rule.to_owned()])
+            || loaded.orphaning_rules.contains(&policy, rule)
+            || self.fates.orphaning_rules.borrow().contains(&[policy.clone(), rule.to_owned()])
         {
             return Ok(Fate::Outlived);
         }
@@ -104,7 +107,7 @@ impl Term<'_> {
             return Ok(Fate::DefinitionDeleted);
         }
         let Some(live) = live? else { return Ok(Fate::Removed) };
-        if self.install.share.leaves(Json::of(&Arena::new(), &live)) {
+        if self.install.left_policies.contains(Json::of(&Arena::new(), &live)) {
             return Ok(Fate::Outlived);
         }
         let generation = live.pointer("/metadata/generation").and_then(|it| it.as_i64());
@@ -115,7 +118,9 @@ impl Term<'_> {
         });
         let lacks_it = same.is_some_and(|it| {
             it.policy.breakage().is_none()
-                && store::duties(&it.policy).iter().all(|it| *it.rule != *rule)
+                && usher_kyverno::background::rules_of(&it.policy)
+                    .iter()
+                    .all(|it| *it.name != *rule)
         });
         Ok(if lacks_it { Fate::Removed } else { Fate::Unknown })
     }

@@ -12,6 +12,9 @@ use futures::stream::FuturesUnordered;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
+use usher_core::discovery::Served;
+use usher_core::reference::Reference;
+use usher_kyverno::background::BackgroundRule;
 
 use super::evaluate::Trigger;
 use super::place::{self, POLICY_LABEL};
@@ -20,9 +23,6 @@ use super::truce::Truces;
 use super::{Term, sweep};
 use crate::cluster::{Change, Selection};
 use crate::controllers::latest;
-use crate::model::background::Duty;
-use crate::model::discovery::Served;
-use crate::model::reference::Reference;
 
 /// With more, one feed follows all namespaces.
 const MAX_NAMESPACES: usize = 8;
@@ -107,7 +107,7 @@ fn wanted(term: &Term<'_>) -> BTreeSet<(Subject, String)> {
     };
     let discovery = latest(&term.shared.discovery).unwrap_or_default();
     for held in term.policies.all().into_iter().map(|policy| policy.held) {
-        for served in sweep::trigger_resources(&discovery, &held, Duty::catches_up) {
+        for served in sweep::trigger_resources(&discovery, &held, BackgroundRule::catches_up) {
             add(Role::Trigger, &place::kind_of(served, &held.policy.id.namespace));
         }
     }

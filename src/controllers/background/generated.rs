@@ -5,6 +5,9 @@
 use std::sync::atomic::Ordering;
 
 use serde_json::{Value, json};
+use usher_core::outcome::Status;
+use usher_core::reference::Reference;
+use usher_kyverno::background::GenerateOptions;
 
 use super::evaluate::{Verdict, Wanted};
 use super::job::{Done, Job, Setback, Task};
@@ -13,9 +16,6 @@ use super::record::{Entry, Object};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::events::{Event, Reason};
 use crate::controllers::install::overlay;
-use crate::model::background::Upkeep;
-use crate::model::outcome::Status;
-use crate::model::reference::Reference;
 
 /// For one rule and trigger.
 pub const MAX_OBJECTS: usize = 1000;
@@ -31,7 +31,7 @@ const ADDED: [[&str; 2]; 4] = [
 const ADDED_ANNOTATIONS: [&str; 4] =
     ["deployment.kubernetes.io/", "deprecated.daemonset.", "pv.kubernetes.io/", "volume."];
 
-/// As `Vitals::VERBS` orders them.
+/// As `ReplicaState::VERBS` orders them.
 #[derive(Clone, Copy)]
 pub enum Verb {
     Create,
@@ -44,7 +44,7 @@ impl Job<'_> {
     pub async fn generate(
         &mut self,
         task: Task<'_>,
-        upkeep: Upkeep,
+        generate_options: GenerateOptions,
         entry: &mut Entry,
         verdict: &Verdict,
     ) -> Done {
@@ -59,7 +59,7 @@ impl Job<'_> {
             entry.sources = verdict.sources.clone();
         }
         // Anybody can set labels, so they do not show that the rule would have selected the user.
-        let may_add = !(entry.adopted && task.duty.reads.request);
+        let may_add = !(entry.adopted && task.background_rule.reads.request);
         let is_listed = |wanted: &&Wanted| {
             let key = place::key(&place::reference(&wanted.object));
             may_add || entry.objects.iter().any(|it| place::key(&it.reference) == key)
@@ -78,7 +78,7 @@ impl Job<'_> {
         let planned: Vec<_> = planned.collect();
         // As upstream, what a changed policy no longer asks for is left to its users.
         let is_same_policy = ["", &task.policy.held.version].contains(&&*entry.version);
-        let follows = upkeep.synchronized && is_same_policy;
+        let follows = generate_options.synchronized && is_same_policy;
         // One that only has the labels may be a user's copy.
         let is_stray = |it: &Object| it.wanted.is_empty() && !it.reference.uid.is_empty();
         entry.objects.retain(|it| follows && !is_stray(it) || !is_whole);
@@ -96,8 +96,8 @@ impl Job<'_> {
         let (mut done, fresh) = (Ok(()), entry.due);
         for (object, wanted) in entry.objects.iter_mut().skip(former).zip(all_wanted) {
             // A later attempt does not bring back what a user has deleted since.
-            if upkeep.synchronized || object.wanted.is_empty() {
-                done = done.and(self.ensure(task, upkeep, fresh, object, wanted).await);
+            if generate_options.synchronized || object.wanted.is_empty() {
+                done = done.and(self.ensure(task, generate_options, fresh, object, wanted).await);
             }
         }
         // A changed policy may still ask for the copy of a source that has gone at the same time.
@@ -105,7 +105,7 @@ impl Job<'_> {
             let source = object.source.as_ref().map(place::key);
             verdict.sources.iter().any(|wanted| Some(place::key(wanted)) == source)
         };
-        for index in (0..former).rev().filter(|_| upkeep.synchronized) {
+        for index in (0..former).rev().filter(|_| generate_options.synchronized) {
             let Some(object) = entry.objects.get(index) else { continue };
             if (follows || is_still_copied(object)) && self.has_lost_source(object).await? {
                 self.delete(&entry.name, object).await?;
@@ -128,7 +128,7 @@ impl Job<'_> {
     async fn ensure(
         &self,
         task: Task<'_>,
-        upkeep: Upkeep,
+        generate_options: GenerateOptions,
         fresh: bool,
         object: &mut Object,
         wanted: &Wanted,
@@ -140,7 +140,7 @@ impl Job<'_> {
         let print = place::fingerprint(&wanted.object);
         let live = cluster.find(&resource, &named.name).await?;
         let stored = match &live {
-            None => match self.write(&resource, upkeep, None, &wanted.object).await {
+            None => match self.write(&resource, generate_options, None, &wanted.object).await {
                 Err(error) if error.is_namespace_ending() => None,
                 created => Some(created?),
             },
@@ -156,12 +156,12 @@ impl Job<'_> {
                         record.entry(&other.rule).is_some_and(|it| !it.leaving)
                     })
                 });
-                if !is_ours && upkeep.synchronized {
+                if !is_ours && generate_options.synchronized {
                     let cause = format!("{named} exists, and this policy has not generated it");
                     return Err(Setback::Failed(cause));
-                } else if !is_ours || is_claimed && !(fresh && upkeep.synchronized) {
+                } else if !is_ours || is_claimed && !(fresh && generate_options.synchronized) {
                     None
-                } else if !upkeep.synchronized
+                } else if !generate_options.synchronized
                     || place::is_ending(live)
                     || other.is_none()
                         && object.wanted == print
@@ -169,7 +169,7 @@ impl Job<'_> {
                 {
                     Some(live.clone())
                 } else {
-                    Some(self.write(&resource, upkeep, Some(live), &wanted.object).await?)
+                    Some(self.write(&resource, generate_options, Some(live), &wanted.object).await?)
                 }
             }
         };
@@ -187,14 +187,14 @@ impl Job<'_> {
     async fn write(
         &self,
         resource: &Resource,
-        upkeep: Upkeep,
+        generate_options: GenerateOptions,
         live: Option<&Value>,
         wanted: &Value,
     ) -> Result<Value, ApiError> {
         let cluster = &self.term.install.cluster;
         self.term.turn(&self.term.writes, self.record.job().flow).await?;
         let written = match live {
-            _ if upkeep.server_side => {
+            _ if generate_options.server_side => {
                 cluster.apply_as(APPLIER, resource, &over(live, wanted.clone())).await
             }
             None => cluster.create(resource, wanted).await,
@@ -213,14 +213,14 @@ impl Job<'_> {
     }
 
     pub fn count(&self, verb: Verb) {
-        let counter = self.term.install.vitals.background_writes.get(verb as usize);
+        let counter = self.term.install.replica_state.background_writes.get(verb as usize);
         counter.map(|counter| counter.fetch_add(1, Ordering::Relaxed));
     }
 
     fn announce(&self, task: Task<'_>, made: &Reference) {
         self.tell(task, Reason::Applied, "Resource Generated", made.clone(), "resource generated");
         let (kind, name, policy, rule) =
-            (&made.kind, &made.name, &self.record.spec.policy, &task.duty.rule);
+            (&made.kind, &made.name, &self.record.spec.policy, &task.background_rule.name);
         self.term.install.events.send(Event {
             regarding: made.clone(),
             related: None,

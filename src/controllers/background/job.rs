@@ -3,6 +3,13 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use usher_core::kinds::{plural, split_api_version};
+use usher_core::outcome::Status;
+use usher_core::reference::Reference;
+use usher_core::text::shorten;
+use usher_engine::AdmissionRecord;
+use usher_kyverno::background::BackgroundRule;
+
 use super::evaluate::Trigger;
 use super::fate::Fate;
 use super::landing::LANDING;
@@ -13,13 +20,7 @@ use super::requests::Subject;
 use super::{Term, place, rights};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::events::{Event, Reason};
-use crate::engine::Note;
 use crate::fair::Flow;
-use crate::model::background::Duty;
-use crate::model::kinds::{plural, split_api_version};
-use crate::model::outcome::Status;
-use crate::model::reference::Reference;
-use crate::model::text::shorten;
 
 /// For how long work that fails is tried, unless it generates for a trigger that exists.
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -62,7 +63,7 @@ pub struct Job<'j> {
 #[derive(Clone, Copy)]
 pub struct Task<'t> {
     pub policy: &'t InForce,
-    pub duty: &'t Duty,
+    pub background_rule: &'t BackgroundRule,
     pub trigger: Trigger<'t>,
 }
 
@@ -113,7 +114,8 @@ impl Job<'_> {
             return Err(self.shed(Setback::Early));
         }
         // Another replica may have seen a version of the policy that is not here yet.
-        let is_known = |rule: &String| held.is_some_and(|held| held.duty(rule).is_some());
+        let is_known =
+            |rule: &String| held.is_some_and(|held| held.background_rule(rule).is_some());
         for request in self.record.spec.requests.values_mut().filter(|it| it.age() > LANDING) {
             request.rules.retain(is_known);
         }
@@ -183,7 +185,8 @@ impl Job<'_> {
         }
         status.policy_api_version = stored.api_version;
         for entry in &mut status.rules {
-            held.duty(&entry.name).inspect(|duty| entry.follow(duty));
+            held.background_rule(&entry.name)
+                .inspect(|background_rule| entry.follow(background_rule));
         }
     }
 
@@ -200,14 +203,16 @@ impl Job<'_> {
 
     /// False if the rule does not match the trigger. A failure of one rule holds up no other.
     pub async fn perform(&mut self, task: Task<'_>) -> bool {
-        let Some(mut entry) = self.record.entry(&task.duty.rule).cloned() else { return true };
+        let Some(mut entry) = self.record.entry(&task.background_rule.name).cloned() else {
+            return true;
+        };
         let done = self.apply(task, &mut entry).await;
         let (matches, done) = (!matches!(done, Ok(false)), done.map(drop));
         let is_lasting = entry.generates && !self.record.spec.once;
         let is_hopeless =
             !is_lasting && entry.request.as_ref().is_some_and(|it| it.age() > PATIENCE);
         let is_kept = match &done {
-            Ok(()) if task.duty.mutates_for_existing() => !self.record.spec.once,
+            Ok(()) if task.background_rule.mutates_for_existing() => !self.record.spec.once,
             Ok(()) => is_lasting && !(entry.idle && entry.objects.is_empty()),
             Err(_) => !is_hopeless,
         };
@@ -216,7 +221,7 @@ impl Job<'_> {
             true => self.put(entry),
             false => drop(self.take(&entry.name)),
         }
-        let (held, rule) = (&task.policy.held, &task.duty.rule);
+        let (held, rule) = (&task.policy.held, &task.background_rule.name);
         let slash = if rule.is_empty() { "" } else { "/" };
         self.setbacks.extend(done.err().map(|setback| match setback {
             Setback::Failed(cause) => {
@@ -232,7 +237,7 @@ impl Job<'_> {
 
     /// Gives false if the rule does not match the trigger.
     async fn apply(&mut self, task: Task<'_>, entry: &mut Entry) -> Result<bool, Setback> {
-        let Task { policy, duty, trigger } = task;
+        let Task { policy, background_rule, trigger } = task;
         let Some(request) = entry.request.clone() else { return Ok(true) };
         // What goes with a trigger is deleted once that is gone.
         let is_single_creation = !entry.synchronized && request.operation == "CREATE";
@@ -247,16 +252,16 @@ impl Job<'_> {
             return Err(Setback::Failed(limit));
         }
         // Random values must come out the same each time, and so need the key.
-        if duty.reads.chance && request.keyed {
+        if background_rule.reads.chance && request.keyed {
             self.term.shared.key.get().await?;
         }
-        let verdict = self.term.evaluate(policy, &duty.rule, &request, trigger).await;
+        let verdict = self.term.evaluate(policy, &background_rule.name, &request, trigger).await;
         self.make_room_for(verdict.wanted.len())?;
         let print = place::fingerprint(trigger.object);
         let is_same = |(need, answer)| entry.lookups.get(need).is_none_or(|known| known == answer);
         let is_all_else_same =
             entry.version == policy.held.version && verdict.lookups.iter().all(is_same);
-        let done = match (verdict.status, duty.upkeep) {
+        let done = match (verdict.status, background_rule.generate_options) {
             // Only a change of the trigger takes objects away, and no change of anything else.
             (None, _)
                 if entry.synchronized
@@ -269,7 +274,9 @@ impl Job<'_> {
                 Ok(())
             }
             (None | Some(Status::Skip), _) => Ok(()),
-            (_, Some(upkeep)) => self.generate(task, upkeep, entry, &verdict).await,
+            (_, Some(generate_options)) => {
+                self.generate(task, generate_options, entry, &verdict).await
+            }
             (_, None) => self.mutate(task, entry, &verdict).await,
         };
         if let Some(finding) =
@@ -279,9 +286,10 @@ impl Job<'_> {
                 finding.policy.statistics.count(&finding.rule, finding.status, !entry.generates);
             }
             if !trigger.object.is_null() {
-                let note = Note::of_background(self.record.spec.resource.clone(), finding);
-                let flow = Flow::new(&note.object.namespace, "");
-                let _ = self.term.install.notes.send_with(flow, || note);
+                let admission =
+                    AdmissionRecord::of_background(self.record.spec.resource.clone(), finding);
+                let flow = Flow::new(&admission.object.namespace, "");
+                let _ = self.term.install.admission_records.send_with(flow, || admission);
             }
         }
         let done = if verdict.status == Some(Status::Error) {
@@ -303,13 +311,13 @@ impl Job<'_> {
 
     /// The rule is gone, with its policy or from it.
     async fn retire(&mut self, entry: &mut Entry) -> Done {
-        if entry.goes_with_rule && !entry.objects.is_empty() {
+        if entry.is_deleted_with_rule && !entry.objects.is_empty() {
             match self.term.fate(&self.record, &entry.name).await? {
                 Fate::Unknown => return Err(Setback::Early),
                 Fate::Outlived => {}
                 Fate::Removed => self.delete_all(entry).await?,
                 Fate::DefinitionDeleted => {
-                    let spared = &self.term.install.vitals.spared_objects;
+                    let spared = &self.term.install.replica_state.spared_objects;
                     spared.fetch_add(entry.objects.len() as u64, Ordering::Relaxed);
                 }
             }
@@ -371,7 +379,11 @@ impl Job<'_> {
         message: &str,
     ) {
         let Some(regarding) = task.policy.held.reference.clone() else { return };
-        let source = if task.duty.upkeep.is_some() { "kyverno-generate" } else { "kyverno-mutate" };
+        let source = if task.background_rule.generate_options.is_some() {
+            "kyverno-generate"
+        } else {
+            "kyverno-mutate"
+        };
         let (related, message) = (Some(related), message.to_owned());
         self.term.install.events.send(Event {
             regarding,
@@ -385,10 +397,12 @@ impl Job<'_> {
 }
 
 impl Entry {
-    pub fn follow(&mut self, duty: &Duty) {
-        self.generates = duty.upkeep.is_some();
-        self.is_random = duty.reads.chance;
-        self.synchronized = duty.is_synchronized();
-        self.goes_with_rule = duty.upkeep.is_some_and(|upkeep| upkeep.goes_with_rule);
+    pub fn follow(&mut self, background_rule: &BackgroundRule) {
+        self.generates = background_rule.generate_options.is_some();
+        self.is_random = background_rule.reads.chance;
+        self.synchronized = background_rule.is_synchronized();
+        self.is_deleted_with_rule = background_rule
+            .generate_options
+            .is_some_and(|generate_options| generate_options.is_deleted_with_rule);
     }
 }

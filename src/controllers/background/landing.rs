@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use usher_core::json::{Json, pointer};
+use usher_core::reference::Reference;
+use usher_core::request::Request as Admitted;
+use usher_kyverno::background::BackgroundRule;
 
 use super::record::{NO_VERSION, Request};
 use super::{Term, place};
 use crate::cluster::{ApiError, Resource, Selection, text_at};
-use crate::model::background::Duty;
-use crate::model::json::{Json, pointer};
-use crate::model::reference::Reference;
-use crate::model::request::Request as Admitted;
 
 /// An API server gives a request a minute. What is not stored by then was denied later.
 pub const LANDING: Duration = Duration::from_secs(65);
@@ -34,12 +34,14 @@ pub enum Landing {
 impl Landing {
     /// To a rule that reads only the trigger, one write is as good as another. Only a patch must
     /// not be made more often than it is asked for.
-    pub fn counts_for(self, duty: &Duty) -> bool {
+    pub fn counts_for(self, background_rule: &BackgroundRule) -> bool {
         match self {
             Self::Stored => true,
             Self::Awaited => false,
-            Self::Overtaken => !duty.reads.request,
-            Self::Denied => !duty.reads.request && duty.upkeep.is_some(),
+            Self::Overtaken => !background_rule.reads.request,
+            Self::Denied => {
+                !background_rule.reads.request && background_rule.generate_options.is_some()
+            }
         }
     }
 }
@@ -118,8 +120,9 @@ fn changes(versions: [Json<'_>; 2]) -> BTreeMap<String, String> {
 
 #[cfg(test)]
 mod tests {
+    use usher_core::json::Arena;
+
     use super::*;
-    use crate::model::json::Arena;
 
     #[test]
     fn an_update_is_stored_if_all_that_it_changed_shows() {

@@ -151,7 +151,7 @@ impl<'l> Ledger<'l> {
 
     fn set(&self, name: &str, record: Option<Record>) {
         let (mut records, mut index) = (self.records.borrow_mut(), self.interests.borrow_mut());
-        let gauges = &self.shared.install.vitals.generate_requests;
+        let gauges = &self.shared.install.replica_state.generate_requests;
         if let Some(old) = records.remove(name) {
             gauges.get(old.status.state as usize).map(|it| it.fetch_sub(1, Ordering::Relaxed));
             for key in interests(&old) {
@@ -231,7 +231,7 @@ impl<'l> Ledger<'l> {
 
 impl Drop for Ledger<'_> {
     fn drop(&mut self) {
-        let gauges = &self.shared.install.vitals.generate_requests;
+        let gauges = &self.shared.install.replica_state.generate_requests;
         gauges.iter().for_each(|gauge| gauge.store(0, Ordering::Relaxed));
     }
 }

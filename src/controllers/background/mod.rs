@@ -41,6 +41,8 @@ use futures::future::OptionFuture;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use usher_core::discovery::Discovery;
+use usher_core::kinds::plural;
 
 use self::key::KeySource;
 use self::ledger::Ledger;
@@ -55,9 +57,7 @@ use super::pace::FairPace;
 use super::{Latest, Loaded, apart, latest};
 use crate::cluster::{ApiError, Definitions, Resource};
 use crate::fair::{Flow, Pool};
-use crate::model::background::Recorder;
-use crate::model::discovery::Discovery;
-use crate::model::kinds::plural;
+use crate::triggers::Recorder;
 
 /// One tenant gets half of each.
 const JOBS_AT_ONCE: usize = 16;

@@ -1,6 +1,7 @@
 //! Writes the changes that a rule makes to existing objects, each of them once.
 
 use serde_json::Value;
+use usher_core::reference::Reference;
 
 use super::evaluate::{Verdict, Wanted};
 use super::generated::{MAX_OBJECTS, Verb, over};
@@ -9,7 +10,6 @@ use super::place;
 use super::record::{Entry, Object};
 use crate::cluster::text_at;
 use crate::controllers::events::Reason;
-use crate::model::reference::Reference;
 
 /// A rule may change the status too.
 fn print(object: &Value) -> String {

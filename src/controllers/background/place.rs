@@ -1,14 +1,14 @@
 //! Where an object is, whether it has changed, and what its labels say of its making.
 
 use serde_json::{Value, json};
+use usher_core::discovery::{Discovery, Served};
+use usher_core::kinds::{Scope, split_api_version};
+use usher_core::reference::Reference;
+use usher_expr::api_path::is_name;
 
 use super::{Term, record};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::{digest, latest};
-use crate::expr::api_path::is_name;
-use crate::model::discovery::{Discovery, Served};
-use crate::model::kinds::{Scope, split_api_version};
-use crate::model::reference::Reference;
 
 /// Every generated object has this label.
 pub const POLICY_LABEL: &str = "generate.kyverno.io/policy-name";

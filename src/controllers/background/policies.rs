@@ -6,15 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use usher_core::policy::Policy;
+use usher_core::reference::Reference;
+use usher_engine::store::{self, StoredPolicy};
+use usher_kyverno::background::BackgroundRule;
 
 use super::sweep::Survey;
 use super::swept::Swept;
 use crate::controllers::Loaded;
-use crate::model::background::Duty;
-use crate::model::policy::Policy;
-use crate::model::reference::Reference;
-use crate::model::snapshot::address;
-use crate::store::{self, Stored};
 
 /// One version of a policy.
 pub struct Held {
@@ -44,17 +43,17 @@ pub struct Policies {
     held: RefCell<HashMap<String, Rc<Held>>>,
 }
 
-pub fn version(stored: &Stored) -> String {
+pub fn version(stored: &StoredPolicy) -> String {
     format!("{}/{}", stored.uid, stored.generation)
 }
 
 impl Held {
-    pub fn duties(&self) -> &[Duty] {
-        store::duties(&self.policy)
+    pub fn background_rules(&self) -> &[BackgroundRule] {
+        usher_kyverno::background::rules_of(&self.policy)
     }
 
-    pub fn duty(&self, rule: &str) -> Option<&Duty> {
-        self.duties().iter().find(|duty| *duty.rule == *rule)
+    pub fn background_rule(&self, rule: &str) -> Option<&BackgroundRule> {
+        self.background_rules().iter().find(|background_rule| *background_rule.name == *rule)
     }
 }
 
@@ -65,14 +64,14 @@ impl Policies {
 
     /// Gives those that have come, changed or gone.
     pub fn refresh(&self, loaded: Arc<Loaded>) -> BTreeSet<String> {
-        let has_work = |policy: &Policy| !store::duties(policy).is_empty();
+        let has_work = |policy: &Policy| !usher_kyverno::background::rules_of(policy).is_empty();
         let stored =
             loaded.stored.iter().flat_map(|(_, all)| all).filter(|it| has_work(&it.policy));
-        let stored: HashMap<_, _> = stored.map(|it| (address(&it.policy.id), it)).collect();
+        let stored: HashMap<_, _> = stored.map(|it| (it.policy.id.address(), it)).collect();
         let (mut before, mut now) = (self.held.take(), HashMap::default());
         let mut changed = BTreeSet::new();
         for policy in loaded.snapshot.policies.iter().filter(|policy| has_work(policy)) {
-            let (key, stored) = (policy.id.to_string(), stored.get(&address(&policy.id)));
+            let (key, stored) = (policy.id.to_string(), stored.get(&policy.id.address()));
             let version = stored.map(|it| version(it)).unwrap_or_default();
             let is_paused = store::is_audit_only(&policy.id, &loaded.audit_only);
             let same = before.remove(&key).filter(|held| {

@@ -12,9 +12,9 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
+use usher_core::reference::Reference;
 
 use crate::fair::{self, Flow, Tenant};
-use crate::model::reference::Reference;
 
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);

@@ -9,20 +9,20 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use usher_core::kinds::{ApiKind, Scope};
+use usher_core::policy::PolicyId;
+use usher_core::reference::Reference;
+use usher_core::request::Operation;
+use usher_core::text::qualified;
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_expr::encoding::hex;
 
 use super::key::RecordKey;
 use super::queue::Key;
 use crate::controllers::digest;
 use crate::controllers::install::{INSTANCE, overlay};
-use crate::expr::encoding::hex;
-use crate::model::kinds::Scope;
-use crate::model::moment::Moment;
-use crate::model::policy::{PolicyId, PolicyKind};
-use crate::model::reference::Reference;
-use crate::model::request::Operation;
-use crate::model::text::qualified;
 
-pub const KIND: PolicyKind = PolicyKind {
+pub const KIND: ApiKind<'static> = ApiKind {
     group: "kyverno.io",
     versions: &["v1"],
     kind: "GenerateRequest",
@@ -150,7 +150,8 @@ pub struct Entry {
     pub leaving: bool,
     pub generates: bool,
     pub synchronized: bool,
-    pub goes_with_rule: bool,
+    #[serde(rename = "goesWithRule")]
+    pub is_deleted_with_rule: bool,
     /// Whether the rule reads random values or the clock.
     pub is_random: bool,
     /// Whether its request and its fingerprints are stored in `sealed`. See [`super::sealed`].
@@ -259,7 +260,7 @@ impl Record {
 impl Request {
     pub fn new(operation: Operation) -> Self {
         // A moment's own seed would give away that of every other request.
-        let seed = ring::digest::digest(&ring::digest::SHA256, &Moment::now().seed);
+        let seed = ring::digest::digest(&ring::digest::SHA256, &TimeAndSeed::now().seed);
         Self {
             operation: operation.as_str().to_owned(),
             time: jiff::Timestamp::now().as_millisecond().unsigned_abs(),
@@ -270,16 +271,16 @@ impl Request {
     }
 
     /// Without the `key` that it needs, the random values are new ones.
-    pub fn moment(&self, key: Option<&RecordKey>) -> Moment {
+    pub fn time_and_seed(&self, key: Option<&RecordKey>) -> TimeAndSeed {
         let seed = match key {
             _ if !self.keyed => {
                 let digest = ring::digest::digest(&ring::digest::SHA256, self.seed.as_bytes());
                 digest.as_ref().try_into().unwrap_or_default()
             }
             Some(key) => key.derive_seed(&self.seed),
-            None => Moment::now().seed,
+            None => TimeAndSeed::now().seed,
         };
-        Moment { now: self.admitted(), seed }
+        TimeAndSeed { now: self.admitted(), seed }
     }
 
     fn admitted(&self) -> SystemTime {

@@ -10,6 +10,11 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::{OnceCell, mpsc};
 use tokio::task::JoinSet;
+use usher_core::lookup::LookupQuery;
+use usher_core::policy::PolicyId;
+use usher_core::reference::Reference;
+use usher_core::request::{Operation, Request};
+use usher_kyverno::background::BackgroundRule;
 
 use super::attachment::MAX_INLINE_BYTES;
 use super::generated::APPLIER;
@@ -20,12 +25,7 @@ use super::shares::Shares;
 use super::{Shared, landing};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::{Loaded, Trouble, digest, latest};
-use crate::model::background::{Admitted, Duty, Recorder, Triggered};
-use crate::model::lookup::Need;
-use crate::model::policy::PolicyId;
-use crate::model::reference::Reference;
-use crate::model::request::{Operation, Request};
-use crate::store;
+use crate::triggers::{Admitted, Recorder, Triggered};
 
 const ROLES_TIME: Duration = Duration::from_secs(2);
 /// The updates of one version of a trigger that a record can tell apart. The API server admits
@@ -37,7 +37,7 @@ const LARGE_RIVALS: u64 = 32;
 /// The rules of one policy that a request triggers.
 struct Work<'w> {
     policy: &'w PolicyId,
-    duties: Vec<&'w Duty>,
+    background_rules: Vec<&'w BackgroundRule>,
     /// See [`Triggered::is_excluded`].
     is_excluded: bool,
 }
@@ -88,11 +88,21 @@ impl Notary {
         let is_own = self.is_own(&request).await?;
         let mut by_policy = BTreeMap::new();
         for Triggered { policy, rule, is_excluded } in &admitted.rules {
-            let duties = store::duties(policy).iter().filter(|it| *it.rule == **rule);
-            for duty in duties.filter(|duty| !(is_own && duty.skips_own)) {
-                let work =
-                    Work { policy: &policy.id, duties: Vec::new(), is_excluded: *is_excluded };
-                by_policy.entry(policy.id.key()).or_insert(work).duties.push(duty);
+            let background_rules =
+                usher_kyverno::background::rules_of(policy).iter().filter(|it| *it.name == **rule);
+            for background_rule in
+                background_rules.filter(|background_rule| !(is_own && background_rule.skips_own))
+            {
+                let work = Work {
+                    policy: &policy.id,
+                    background_rules: Vec::new(),
+                    is_excluded: *is_excluded,
+                };
+                by_policy
+                    .entry(policy.id.key())
+                    .or_insert(work)
+                    .background_rules
+                    .push(background_rule);
             }
         }
         // No sweep could take such a request for a missed trigger.
@@ -122,7 +132,11 @@ impl Notary {
         let mut recorded = Recorded {
             own: is_own,
             excluded: work.is_excluded,
-            rules: work.duties.iter().map(|duty| duty.rule.to_string()).collect(),
+            rules: work
+                .background_rules
+                .iter()
+                .map(|background_rule| background_rule.name.to_string())
+                .collect(),
             user: user.clone(),
             ..Recorded::new(request.operation)
         };
@@ -130,15 +144,20 @@ impl Notary {
         let replaced = replaced.filter(|_| !request.changes_nothing());
         let mut key = replaced.unwrap_or(NO_VERSION).to_owned();
         let is_update = request.operation == Operation::Update;
-        let counts_each = |duty: &&Duty| duty.reads.request || !duty.is_synchronized();
+        let counts_each = |background_rule: &&BackgroundRule| {
+            background_rule.reads.request || !background_rule.is_synchronized()
+        };
         if is_update
             && replaced.is_some()
-            && (record.spec.once || work.duties.iter().any(counts_each))
+            && (record.spec.once || work.background_rules.iter().any(counts_each))
         {
             recorded.changes = landing::evidence_of(request);
             // A leader of the release without keyed paths takes the whole key for the version.
-            if !self.shared.install.vitals.callers.load().anyone {
-                let is_large = work.duties.iter().any(|duty| duty.reads.old_object);
+            if !self.shared.install.replica_state.callers.load().anyone {
+                let is_large = work
+                    .background_rules
+                    .iter()
+                    .any(|background_rule| background_rule.reads.old_object);
                 let rivals = if is_large { LARGE_RIVALS } else { RIVALS };
                 let rival = digest(json!(recorded.changes).to_string().as_bytes()) % rivals;
                 key = format!("{key}{RIVAL_SEPARATOR}{rival}");
@@ -158,8 +177,9 @@ impl Notary {
         work: &Work<'_>,
         place: (&str, &str),
     ) -> Result<(), ApiError> {
-        let review = |keep| review(request, &work.duties, is_once(request), keep);
-        let keeps_data = !request.is_about_a_secret() || work.duties.iter().any(|it| it.reads.data);
+        let review = |keep| review(request, &work.background_rules, is_once(request), keep);
+        let keeps_data =
+            !request.is_about_a_secret() || work.background_rules.iter().any(|it| it.reads.data);
         recorded.review = review(if keeps_data { Keep::All } else { Keep::Annotations });
         let mut harmless = Keep::Labels;
         if let Some(store) =
@@ -225,15 +245,17 @@ impl Notary {
     /// Without roles if they cannot be had. A rule that asks for them has just had them.
     async fn user(&self, request: &Request<'_>, loaded: &Loaded) -> User {
         let groups: Vec<_> = request.groups().collect();
-        let need = Need::Roles {
+        let query = LookupQuery::Roles {
             username: request.username(),
             groups: &groups,
             namespace: request.namespace,
         };
         let lookups = &self.shared.install.lookups;
-        let roles = lookups.settle(&loaded.snapshot.library, ROLES_TIME, |_, _, lookup, _| {
-            Ok(User::deserialize(json!(lookup.get(&need)?.unwrap_or_default())).unwrap_or_default())
-        });
+        let roles =
+            lookups.settle(&loaded.snapshot.local_objects, ROLES_TIME, |_, _, lookup, _| {
+                Ok(User::deserialize(json!(lookup.get(&query)?.unwrap_or_default()))
+                    .unwrap_or_default())
+            });
         let user_info = json!(request.user_info).as_object().cloned().unwrap_or_default();
         User { user_info, ..roles.await.unwrap_or_default() }
     }

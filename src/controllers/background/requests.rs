@@ -5,6 +5,7 @@
 
 use serde_json::Value;
 use tokio::sync::OnceCell;
+use usher_kyverno::background::BackgroundRule;
 
 use super::evaluate::Trigger;
 use super::job::{Done, Job, Setback, Task};
@@ -13,7 +14,6 @@ use super::policies::InForce;
 use super::record::{Entry, NO_VERSION, RIVAL_SEPARATOR, Request};
 use super::{place, truce};
 use crate::cluster::{ApiError, Resource, text_at};
-use crate::model::background::Duty;
 
 /// The trigger of a record.
 #[derive(Clone, Copy)]
@@ -112,13 +112,18 @@ impl Job<'_> {
                 }
             }
             self.record.spec.requests.remove(key);
-            let duties = request.rules.iter().filter_map(|rule| policy.held.duty(rule));
-            let duties = Vec::from_iter(duties.filter(|duty| landing.counts_for(duty)));
-            duties.iter().for_each(|duty| self.take_up(duty, request));
-            for duty in duties.into_iter().filter(|_| !request.excluded) {
-                let is_single = !duty.is_synchronized() && live.is_some();
+            let background_rules =
+                request.rules.iter().filter_map(|rule| policy.held.background_rule(rule));
+            let background_rules = Vec::from_iter(
+                background_rules.filter(|background_rule| landing.counts_for(background_rule)),
+            );
+            background_rules
+                .iter()
+                .for_each(|background_rule| self.take_up(background_rule, request));
+            for background_rule in background_rules.into_iter().filter(|_| !request.excluded) {
+                let is_single = !background_rule.is_synchronized() && live.is_some();
                 let object = written.filter(|_| is_single).unwrap_or(trigger.object);
-                let task = Task { policy, duty, trigger: subject.as_trigger(object) };
+                let task = Task { policy, background_rule, trigger: subject.as_trigger(object) };
                 let matches = self.perform(task).await;
                 let has_version = replaced != NO_VERSION || request.operation == "CREATE";
                 if !matches
@@ -128,15 +133,21 @@ impl Job<'_> {
                     && let Some(object) =
                         waiting.written_among(self.history(subject, &history).await?, later)
                 {
-                    self.take_up(duty, request);
+                    self.take_up(background_rule, request);
                     self.perform(Task { trigger: subject.as_trigger(object), ..task }).await;
                 }
-                ran.push(&duty.rule);
+                ran.push(&background_rule.name);
             }
         }
-        for duty in policy.held.duties().iter().filter(|duty| !ran.contains(&&duty.rule)) {
-            if self.record.entry(&duty.rule).is_some_and(|it| it.due || it.synchronized) {
-                self.perform(Task { policy, duty, trigger }).await;
+        for background_rule in policy
+            .held
+            .background_rules()
+            .iter()
+            .filter(|background_rule| !ran.contains(&&background_rule.name))
+        {
+            if self.record.entry(&background_rule.name).is_some_and(|it| it.due || it.synchronized)
+            {
+                self.perform(Task { policy, background_rule, trigger }).await;
             }
         }
         Ok(())
@@ -185,10 +196,17 @@ impl Job<'_> {
         let history = History::of(&all);
         let versions = self.history(subject, &history).await?;
         let Some(last) = versions.last() else { return Ok(false) };
-        let single = || policy.held.duties().iter().filter(|duty| !duty.is_synchronized());
-        for duty in single() {
-            if self.record.entry(&duty.rule).is_some_and(is_due) {
-                self.perform(Task { policy, duty, trigger: subject.as_trigger(last) }).await;
+        let single = || {
+            policy
+                .held
+                .background_rules()
+                .iter()
+                .filter(|background_rule| !background_rule.is_synchronized())
+        };
+        for background_rule in single() {
+            if self.record.entry(&background_rule.name).is_some_and(is_due) {
+                self.perform(Task { policy, background_rule, trigger: subject.as_trigger(last) })
+                    .await;
             }
         }
         for (index, waiting) in all.iter().enumerate() {
@@ -196,9 +214,12 @@ impl Job<'_> {
             self.record.spec.requests.remove(key);
             let written = waiting.written_among(versions, all.get(index + 1..).unwrap_or_default());
             let Some(object) = written.filter(|_| !request.excluded) else { continue };
-            for duty in single().filter(|duty| request.rules.iter().any(|it| **it == *duty.rule)) {
-                self.take_up(duty, request);
-                self.perform(Task { policy, duty, trigger: subject.as_trigger(object) }).await;
+            for background_rule in single().filter(|background_rule| {
+                request.rules.iter().any(|it| **it == *background_rule.name)
+            }) {
+                self.take_up(background_rule, request);
+                self.perform(Task { policy, background_rule, trigger: subject.as_trigger(object) })
+                    .await;
             }
         }
         Ok(true)
@@ -237,9 +258,9 @@ impl Job<'_> {
 
     /// The write of an excluded user leaves an entry without a request, so that no sweep takes the
     /// trigger for one that admission has missed.
-    fn take_up(&mut self, duty: &Duty, request: &Request) {
-        let mut entry = self.take(&duty.rule);
-        entry.follow(duty);
+    fn take_up(&mut self, background_rule: &BackgroundRule, request: &Request) {
+        let mut entry = self.take(&background_rule.name);
+        entry.follow(background_rule);
         if request.excluded {
             return self.put(entry);
         }

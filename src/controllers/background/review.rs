@@ -1,9 +1,9 @@
 //! The part of an admission request that is put on record.
 
-use crate::model::background::Duty;
-use crate::model::json::{Arena, Json};
-use crate::model::manifest::LAST_APPLIED;
-use crate::model::request::Request;
+use usher_core::json::{Arena, Json};
+use usher_core::manifest::LAST_APPLIED;
+use usher_core::request::Request;
+use usher_kyverno::background::BackgroundRule;
 
 /// What is kept of an object.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,12 +18,22 @@ pub enum Keep {
 }
 
 /// As much of the request as the rules may need beside the stored trigger.
-pub fn review(request: &Request<'_>, duties: &[&Duty], once: bool, keep: Keep) -> String {
+pub fn review(
+    request: &Request<'_>,
+    background_rules: &[&BackgroundRule],
+    once: bool,
+    keep: Keep,
+) -> String {
     let arena = Arena::new();
     let pared = |object| pare(&arena, object, keep);
     let members = request.json.members().iter().filter_map(|&(key, value)| match key {
         "object" if once => Some((key, pared(value))),
-        "oldObject" if once || duties.iter().any(|duty| duty.reads.old_object) => {
+        "oldObject"
+            if once
+                || background_rules
+                    .iter()
+                    .any(|background_rule| background_rule.reads.old_object) =>
+        {
             Some((key, pared(value)))
         }
         "uid" | "options" | "dryRun" => Some((key, value)),

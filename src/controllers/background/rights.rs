@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use usher_engine::store::StoredPolicy;
+
 use super::queue::{Key, Next};
 use super::{Term, policies};
-use crate::store::{self, Stored};
 
 const INTERVAL: Duration = Duration::from_secs(300);
 /// While something is lacking.
@@ -23,7 +24,7 @@ pub struct Rights {
 }
 
 impl Rights {
-    pub fn is_of(&self, stored: &Stored) -> bool {
+    pub fn is_of(&self, stored: &StoredPolicy) -> bool {
         self.version == policies::version(stored)
     }
 }
@@ -40,13 +41,14 @@ pub async fn check(term: &Term<'_>, key: &str) -> Next {
         all.send_modify(|all| drop(all.remove(key)));
         return Next::Never;
     };
-    let (held, library) = (&policy.held, &policy.loaded.snapshot.library);
-    let lacks = term.install.lookups.settle(library, CALL_TIME, |_, _, lookup, _| {
-        store::missing_for_duties(&held.policy, lookup)
+    let (held, local_objects) = (&policy.held, &policy.loaded.snapshot.local_objects);
+    let missing = term.install.lookups.settle(local_objects, CALL_TIME, |_, _, lookup, _| {
+        term.install.dialects.missing_for_background_rules(&held.policy, lookup)
     });
-    let Ok(lacks) = lacks.await else { return Next::Retry };
-    let named =
-        |is_vital| lacks.iter().filter(move |it| it.is_vital == is_vital).map(ToString::to_string);
+    let Ok(missing) = missing.await else { return Next::Retry };
+    let named = |is_vital| {
+        missing.iter().filter(move |it| it.is_vital == is_vital).map(ToString::to_string)
+    };
     let (vital, mut other): (Vec<_>, Vec<_>) = (named(true).collect(), named(false).collect());
     // A kind or a namespace that is a variable shows only when the work is done.
     let (mut waiting, mut refusals) = (Vec::new(), Vec::new());

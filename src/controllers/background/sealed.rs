@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use usher_core::reference::Reference;
+use usher_core::request::Operation;
 
 use super::key::{KeySource, RecordKey};
 use super::record::{Entry, Record, Request};
 use crate::cluster::ApiError;
-use crate::model::reference::Reference;
-use crate::model::request::Operation;
 
 /// Stands in for a fingerprint, and equals none.
 const HIDDEN: &str = "sealed";
@@ -206,12 +206,12 @@ mod tests {
     fn random_values_depend_on_the_key_unless_the_request_is_of_format_1() {
         let [key, other] = [(); 2].map(|()| RecordKey::generate().unwrap());
         let new = Request::new(Operation::Create);
-        assert_eq!(new.moment(Some(&key)).seed, new.moment(Some(&key)).seed);
-        assert_ne!(new.moment(Some(&key)).seed, new.moment(Some(&other)).seed);
+        assert_eq!(new.time_and_seed(Some(&key)).seed, new.time_and_seed(Some(&key)).seed);
+        assert_ne!(new.time_and_seed(Some(&key)).seed, new.time_and_seed(Some(&other)).seed);
 
         let old = Request { seed: "abc".to_owned(), ..Request::default() };
         assert_eq!(
-            old.moment(Some(&key)).seed[..4],
+            old.time_and_seed(Some(&key)).seed[..4],
             [0xba, 0x78, 0x16, 0xbf],
             "SHA-256 of the seed"
         );

@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use usher_core::reference::Reference;
 
 use super::Term;
 use super::landing::{Landing, SETTLED};
 use super::record::{NO_VERSION, Request};
 use crate::cluster::{ApiError, Resource, text_at};
-use crate::model::reference::Reference;
 
 /// How far the API server's clock may be behind usher's, in seconds.
 const CLOCK_SKEW: i64 = 10;

@@ -6,6 +6,13 @@ use std::time::Duration;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use usher_core::access::Usage;
+use usher_core::discovery::{Discovery, Served};
+use usher_core::json::Arena;
+use usher_core::kinds::{Scope, plural, split_api_version};
+use usher_core::program::Target;
+use usher_core::request::Operation;
+use usher_kyverno::background::BackgroundRule;
 
 use super::Term;
 use super::evaluate::Trigger;
@@ -16,13 +23,6 @@ use super::record::{self, Entry, Object, Record, Request};
 use super::swept::{Swept, written_at};
 use crate::cluster::{ApiError, Resource, text_at};
 use crate::controllers::latest;
-use crate::model::access::Usage;
-use crate::model::background::Duty;
-use crate::model::discovery::{Discovery, Served};
-use crate::model::json::Arena;
-use crate::model::kinds::{Scope, plural, split_api_version};
-use crate::model::program::Target;
-use crate::model::request::Operation;
 
 const INTERVAL: Duration = Duration::from_secs(3600);
 /// The jobs of its tenant that may be due while a sweep goes on.
@@ -38,28 +38,30 @@ pub struct Survey {
     adoptable: HashMap<[String; 2], Vec<Object>>,
 }
 
-impl Duty {
-    /// The write that would make an object of this resource a trigger.
-    fn write_of(&self, served: &Served) -> Option<Operation> {
-        let is_for_it = |it: &&Target| it.subresource.admits("") && served.is_among(it);
-        let has = |operation| {
-            self.triggers.iter().filter(is_for_it).any(|it| it.operations.contains(operation))
-        };
-        [Operation::Create, Operation::Update].into_iter().find(|operation| has(*operation))
-    }
+/// The write that would make an object of this resource a trigger of `rule`.
+fn triggering_write(rule: &BackgroundRule, served: &Served) -> Option<Operation> {
+    let is_for_it = |it: &&Target| it.subresource.admits("") && served.is_among(it);
+    let has = |operation| {
+        rule.triggers.iter().filter(is_for_it).any(|it| it.operations.contains(operation))
+    };
+    [Operation::Create, Operation::Update].into_iter().find(|operation| has(*operation))
 }
 
 /// The resources whose objects may be triggers of the chosen duties.
 pub fn trigger_resources<'d>(
     discovery: &'d Discovery,
     held: &Held,
-    chosen: impl Fn(&Duty) -> bool,
+    chosen: impl Fn(&BackgroundRule) -> bool,
 ) -> Vec<&'d Served> {
-    let duties: Vec<_> = held.duties().iter().filter(|duty| chosen(duty)).collect();
-    let mut all = discovery.matched(duties.iter().flat_map(|duty| &duty.triggers));
+    let background_rules: Vec<_> =
+        held.background_rules().iter().filter(|background_rule| chosen(background_rule)).collect();
+    let mut all = discovery
+        .matched(background_rules.iter().flat_map(|background_rule| &background_rule.triggers));
     all.retain(|served| {
         (held.policy.id.namespace.is_empty() || served.scope == Scope::Namespaced)
-            && duties.iter().any(|duty| duty.write_of(served).is_some())
+            && background_rules
+                .iter()
+                .any(|background_rule| triggering_write(background_rule, served).is_some())
     });
     all
 }
@@ -93,7 +95,7 @@ impl Term<'_> {
         let adopts = !survey.adoptable.is_empty();
         let since = survey.since;
         held.survey.replace(Some(survey));
-        let mutates = held.duties().iter().any(Duty::mutates_for_existing);
+        let mutates = held.background_rules().iter().any(BackgroundRule::mutates_for_existing);
         let mut earlier = Swept::default();
         if mutates {
             let mut known = held.swept.lock().await;
@@ -171,7 +173,7 @@ impl Term<'_> {
             let earlier = held.survey.borrow().as_ref().map(|survey| survey.since);
             return Ok(earlier.unwrap_or_else(Timestamp::now));
         };
-        if !held.duties().iter().any(Duty::catches_up) {
+        if !held.background_rules().iter().any(BackgroundRule::catches_up) {
             return Ok(Timestamp::MAX);
         }
         let (group, version) = split_api_version(&stored.api_version);
@@ -195,8 +197,13 @@ impl Term<'_> {
         discovery: &Discovery,
     ) -> Result<HashMap<[String; 2], Vec<Object>>, ApiError> {
         let (id, mut found) = (&held.policy.id, HashMap::<_, Vec<_>>::default());
-        let kept = held.duties().iter().filter(|duty| duty.upkeep.is_some());
-        let accesses = kept.flat_map(|duty| &duty.accesses).filter_map(|it| it.access.objects());
+        let kept = held
+            .background_rules()
+            .iter()
+            .filter(|background_rule| background_rule.generate_options.is_some());
+        let accesses = kept
+            .flat_map(|background_rule| &background_rule.accesses)
+            .filter_map(|it| it.access.objects());
         let mut resources = foldhash::HashSet::default();
         for access in accesses.filter(|it| matches!(it.usage, Usage::Generate { .. })) {
             let resolved =
@@ -277,34 +284,39 @@ impl Term<'_> {
         let is_new = written_at(object) > since.as_second();
         let mut offer = Record::new(&held.policy.id, reference.clone(), &reference.uid);
         offer.spec.parent = maker.as_ref().map(Maker::record).unwrap_or_default();
-        for duty in held.duties() {
-            let Some(operation) = duty.write_of(served) else { continue };
-            let rule = duty.rule.to_string();
+        for background_rule in held.background_rules() {
+            let Some(operation) = triggering_write(background_rule, served) else { continue };
+            let rule = background_rule.name.to_string();
             let adopted = held
                 .survey
                 .borrow_mut()
                 .as_mut()
                 .and_then(|it| it.adoptable.remove(&[reference.uid.clone(), rule.clone()]));
-            let is_missed = duty.catches_up()
-                && (is_new || duty.for_existing)
-                && !(duty.skips_own && maker.is_some())
+            let is_missed = background_rule.catches_up()
+                && (is_new || background_rule.for_existing)
+                && !(background_rule.skips_own && maker.is_some())
                 && known.as_ref().is_none_or(|known| known.entry(&rule).is_none());
-            let is_due =
-                |swept: &Swept| duty.upkeep.is_some() || !swept.covers(&served.to_string(), object);
-            let is_wanted =
-                adopted.is_some() || is_missed || duty.for_existing && swept.is_some_and(is_due);
+            let is_due = |swept: &Swept| {
+                background_rule.generate_options.is_some()
+                    || !swept.covers(&served.to_string(), object)
+            };
+            let is_wanted = adopted.is_some()
+                || is_missed
+                || background_rule.for_existing && swept.is_some_and(is_due);
             if !is_wanted || known.as_ref().is_some_and(|known| !known.lacks(&rule, &held.version))
             {
                 continue;
             }
             let request = Request::new(operation);
             let mut entry = Entry { name: rule, version: held.version.clone(), ..Entry::default() };
-            entry.follow(duty);
+            entry.follow(background_rule);
             match adopted {
                 Some(objects) => {
                     (entry.objects, entry.trigger) = (objects, place::fingerprint(object));
                     entry.adopted = true;
-                    entry.request = (!duty.reads.chance && !duty.reads.sender).then_some(request);
+                    entry.request = (!background_rule.reads.chance
+                        && !background_rule.reads.sender)
+                        .then_some(request);
                 }
                 None if self.triggered(policy, &request, trigger).await.contains(&entry.name) => {
                     (entry.request, entry.due) = (Some(request), true);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use usher_kyverno::background::BackgroundRule;
 
 use super::generated::APPLIER;
 use super::policies::Held;
@@ -16,7 +17,6 @@ use super::{Term, place};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::digest;
 use crate::controllers::install::overlay;
-use crate::model::background::Duty;
 
 /// The label of the Leases, and the annotation that holds a [`Swept`].
 const KEY: &str = "usher/swept";
@@ -42,12 +42,6 @@ impl Swept {
 
     pub fn covers(&self, resource: &str, trigger: &Value) -> bool {
         self.resources.contains(resource) && written_at(trigger) <= self.until
-    }
-}
-
-impl Duty {
-    pub(super) fn mutates_for_existing(&self) -> bool {
-        self.for_existing && self.upkeep.is_none()
     }
 }
 
@@ -121,7 +115,9 @@ impl Term<'_> {
         let note = async |lease: Value| names.push(text_at(&lease, "/metadata/name").to_owned());
         self.list(self.install.leases(), "Lease", &label, note).await?;
         let mut policies = self.policies.all();
-        policies.retain(|it| it.held.duties().iter().any(Duty::mutates_for_existing));
+        policies.retain(|it| {
+            it.held.background_rules().iter().any(BackgroundRule::mutates_for_existing)
+        });
         let needed = BTreeSet::from_iter(policies.iter().map(|it| self.lease_name(&it.held.key)));
         for name in names.iter().filter(|name| !needed.contains(*name)) {
             self.install.cluster.delete_named(&self.install.leases(), name).await?;

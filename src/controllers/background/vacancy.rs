@@ -3,13 +3,13 @@
 
 use foldhash::HashSet;
 use jiff::Timestamp;
+use usher_core::discovery::Discovery;
+use usher_kyverno::background::BackgroundRule;
 
 use super::evaluate::Trigger;
 use super::policies::InForce;
 use super::{Term, place, record, sweep};
 use crate::cluster::{ApiError, text_at};
-use crate::model::background::Duty;
-use crate::model::discovery::Discovery;
 
 /// The time before a term in which no replica led.
 pub struct Vacancy {
@@ -42,7 +42,9 @@ impl Term<'_> {
             return Ok(());
         };
         let held = &*policy.held;
-        let outlives_trigger = |duty: &Duty| duty.catches_up() && !duty.is_synchronized();
+        let outlives_trigger = |background_rule: &BackgroundRule| {
+            background_rule.catches_up() && !background_rule.is_synchronized()
+        };
         let mut offered = HashSet::default();
         for served in sweep::trigger_resources(discovery, held, outlives_trigger) {
             let all = place::kind_of(served, &held.policy.id.namespace);

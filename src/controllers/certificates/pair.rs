@@ -12,10 +12,10 @@ use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
+use usher_core::text::digest;
+use usher_expr::x509;
 
 use crate::cluster::tls::{BundleVerifier, provider};
-use crate::expr::x509;
-use crate::model::text::digest;
 
 pub type Certificate = CertificateDer<'static>;
 

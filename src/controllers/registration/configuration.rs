@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use usher_core::program::Phase;
+use usher_core::reference::Reference;
 
 use super::metadata::{self, Entry};
 use crate::cluster::{ApiError, Resource, Selection, text_at};
 use crate::controllers::install::{INSTANCE, Install, Objects, overlay};
 use crate::controllers::{Latest, latest};
-use crate::model::program::Phase;
-use crate::model::reference::Reference;
 
 const GROUP: &str = "admissionregistration.k8s.io";
 /// The least time between two writes of the same, against a controller that undoes each.
@@ -67,7 +67,7 @@ impl Configuration {
             Phase::Validate | Phase::Background => "ValidatingWebhookConfiguration",
         };
         let resource = Resource::new(GROUP, "v1", &format!("{}s", kind.to_lowercase()), "");
-        let name = name(install, install.share.shadow && phase == Phase::Mutate);
+        let name = name(install, install.is_shadow && phase == Phase::Mutate);
         let stored = install.follow(Selection::named(resource.clone(), kind, &name), tasks);
         Self {
             phase,
@@ -83,8 +83,7 @@ impl Configuration {
 
     /// Empties the mutating configuration of the other mode, if this installation has been in that.
     pub async fn retire_other(&self, install: &Install) -> Result<(), ApiError> {
-        let found =
-            install.cluster.get(&self.resource, &name(install, !install.share.shadow)).await;
+        let found = install.cluster.get(&self.resource, &name(install, !install.is_shadow)).await;
         match found {
             Ok(Some(mut other)) if !webhooks_of(&other).is_empty() => {
                 overlay(&mut other, json!({"webhooks": []}));

@@ -1,15 +1,15 @@
 //! Finds the resources that the rules of one class name in more than one version. See
-//! [`crate::model::versions`].
+//! [`usher_engine::versions`].
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use usher_core::discovery::Discovery;
+use usher_core::program::HookClass;
+use usher_engine::versions::Conversion;
 
 use super::rules::{Reach, Rule, Write};
 use crate::cluster::text_at;
-use crate::model::discovery::Discovery;
-use crate::model::program::HookClass;
-use crate::model::versions::Conversion;
 
 const CONDITION: &str = "needs-conversion";
 

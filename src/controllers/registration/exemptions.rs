@@ -2,14 +2,13 @@
 //! policy governs them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
+use usher_core::policy_kind::{Enforcer, PolicyKind};
+use usher_core::program::Phase;
 
 use super::rules::{Reach, Rule};
-use crate::model::dialect::Settings;
-use crate::model::kinds::plural;
-use crate::model::program::Phase;
-use crate::store;
 
 /// Leases, and the reviews by which components check tokens and rights.
 const LEASE_OR_REVIEW: &str = "
@@ -45,7 +44,7 @@ const FINALIZING_A_NAMESPACE: &str = "
          object.metadata[?k] == oldObject.metadata[?k])";
 
 /// The `matchConditions` of a webhook of the installation called `name`.
-pub fn conditions(phase: Phase, name: &str) -> Vec<Value> {
+pub fn conditions(phase: Phase, name: &str, kinds: &[Arc<PolicyKind>]) -> Vec<Value> {
     // A controller writes back a `status` that the API server resets only after mutations.
     let ignored =
         if phase == Phase::Mutate { "|| k == 'status' && !has(request.subResource)" } else { "" };
@@ -54,7 +53,7 @@ pub fn conditions(phase: Phase, name: &str) -> Vec<Value> {
         ("not-the-cluster-starting", CLUSTER_STARTING),
         ("more-than-removing-finalizers", &REMOVING_FINALIZERS.replace("IGNORED", ignored)),
         ("more-than-finalizing-a-namespace", FINALIZING_A_NAMESPACE),
-        ("no-deletion-of-a-policy", &deleting_a_policy()),
+        ("no-deletion-of-a-policy", &deleting_a_policy(kinds)),
         ("not-its-own-roles", &own_roles(name)),
         ("not-its-own-release", &own_release(name)),
     ];
@@ -87,11 +86,9 @@ fn unless(name: &str, exempt: &str) -> Value {
     json!({"name": name, "expression": format!("!({})", words.join(" "))})
 }
 
-fn deleting_a_policy() -> String {
-    let settings = Settings::default();
-    let kinds = store::watched_kinds(&settings);
-    let names: BTreeSet<_> =
-        kinds.map(|kind| format!("{}.{}", plural(kind.kind), kind.group)).collect();
+fn deleting_a_policy(kinds: &[Arc<PolicyKind>]) -> String {
+    let enforced = kinds.iter().filter(|kind| kind.enforcer == Enforcer::Usher);
+    let names = BTreeSet::from_iter(enforced.map(|kind| kind.api().qualified_resource()));
     let resource = "request.resource.resource + '.' + request.resource.group";
     format!("request.operation == 'DELETE' && {resource} in {}", json!(names))
 }

@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+use usher_engine::moves;
 
 use super::configuration::Configuration;
 use super::webhooks::{ADDRESSES, address};
@@ -18,9 +19,8 @@ use crate::controllers::certificates::Pair;
 use crate::controllers::install::Install;
 use crate::controllers::replicas::Peers;
 use crate::controllers::{Latest, Trouble, latest};
-use crate::model::moves;
-use crate::model::vitals::PREVIEW_PATH;
-use crate::model::webhook_key::{Callers, WebhookKey};
+use crate::replica_state::PREVIEW_PATH;
+use crate::webhook_key::{Callers, WebhookKey};
 
 /// How long API servers may go on calling a path that is no longer registered.
 const GRACE: Duration = Duration::from_secs(10);
@@ -126,7 +126,7 @@ pub fn start(
             if let Some(now) = situation(&install, &configurations, &peers, &serving)
                 && let Some((callers, wanted)) = trouble.note(keys.update(&now))
             {
-                install.vitals.callers.store(Arc::new(callers));
+                install.replica_state.callers.store(Arc::new(callers));
                 if sender.borrow().as_deref() != Some(&wanted) {
                     sender.send_replace(Some(Arc::new(wanted)));
                 }

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
+use usher_core::json::Json;
 
 use crate::cluster::text_at;
 use crate::controllers::install::{Options, overlay};
-use crate::model::json::Json;
 
 const MANAGED: &str = "usher/managed-metadata";
 const MANAGED_POINTER: &str = "/metadata/annotations/usher~1managed-metadata";

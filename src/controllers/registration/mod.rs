@@ -25,6 +25,10 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+use usher_core::discovery::Discovery;
+use usher_core::policy::PolicyId;
+use usher_core::program::{HookClass, Phase, Program};
+use usher_engine::moves::ProgramId;
 
 use self::configuration::Configuration;
 use self::conversions::Versions;
@@ -37,9 +41,6 @@ use super::install::Install;
 use super::replicas::{Own, Peers};
 use super::{Latest, Loaded, latest};
 use crate::cluster::text_at;
-use crate::model::discovery::Discovery;
-use crate::model::policy::PolicyId;
-use crate::model::program::{HookClass, Phase, Program};
 
 /// How long API servers are given to act on a configuration that is stored.
 pub const SETTLE: Duration = Duration::from_secs(1);
@@ -207,7 +208,7 @@ impl Registrar {
         stored.retain(|webhook| text_at(webhook, "/name") != probe);
         self.writer.is_reachable |= !stored.is_empty();
         if self.install.options.previews {
-            preview::adopt_key(&self.install.vitals, &stored);
+            preview::adopt_key(&self.install.replica_state, &stored);
         }
 
         let registered = Arc::new(self.observe(&stored).await?);
@@ -215,7 +216,7 @@ impl Registrar {
         self.wanted.extend(registered.needs.all.iter().map(|rule| (rule.clone(), now)));
         self.wanted.retain(|_, needed| needed.elapsed() < LINGER);
         let is_behind = registered.needs.all.iter().any(|rule| registered.since(rule).is_none());
-        self.install.vitals.registration_behind.store(is_behind, Ordering::Relaxed);
+        self.install.replica_state.registration_behind.store(is_behind, Ordering::Relaxed);
         self.follow_moves(&registered);
         self.publish_conversions(&stored);
         self.registered.send_replace(Some(Arc::clone(&registered)));
@@ -231,7 +232,8 @@ impl Registrar {
             key: Option::as_ref(&key),
             options: &self.install.options,
             ca_bundle: &self.bundle(&stored)?,
-            is_shadow: self.install.share.shadow,
+            is_shadow: self.install.is_shadow,
+            policy_kinds: &registered.loaded.snapshot.kinds,
             of_policy_check: &registered.needs.of_policy_check,
             narrowings: &registered.needs.narrowings,
         };
@@ -241,26 +243,26 @@ impl Registrar {
         Some(())
     }
 
-    /// Ends the transits that the stored registration has caught up with, and wants a move for each
+    /// Ends the class changes that the stored registration has caught up with, and wants a move for each
     /// program that is still in one.
     fn follow_moves(&mut self, registered: &Registered) {
         let snapshot = &registered.loaded.snapshot;
         let moved = |program: &Program| {
-            Some(Rule { class: program.class, reach: Reach::Moved(program.id()?) })
+            Some(Rule { class: program.class, reach: Reach::Moved(ProgramId::of(program)?) })
         };
         let is_move = |rule: &Rule| matches!(rule.reach, Reach::Moved(_));
         // No request is answered before the first pass.
         let is_first = self.registered.borrow().is_none();
         if is_first {
-            // The other replicas may still be in these transits.
+            // The other replicas may still be in these class changes.
             let stored = registered.rules.keys().filter(|rule| is_move(rule));
             self.wanted.extend(stored.map(|rule| (rule.clone(), Instant::now())));
         }
-        for (program, transit) in snapshot.transits() {
+        for (program, class_change) in snapshot.class_changes() {
             if is_first && !registered.misroutes(&program.policy)
-                || transit.started.elapsed() >= LINGER && registered.sends(&program.policy)
+                || class_change.started.elapsed() >= LINGER && registered.sends(&program.policy)
             {
-                transit.ended.store(true, Ordering::Relaxed);
+                class_change.ended.store(true, Ordering::Relaxed);
             } else {
                 self.wanted.extend(moved(program).map(|rule| (rule, Instant::now())));
             }
@@ -284,7 +286,7 @@ impl Registrar {
             let own = stored.iter().filter(|webhook| text_at(webhook, "/name").ends_with(&end));
             all.extend(own.flat_map(|webhook| conversions::read_all(class, webhook)));
         }
-        self.install.vitals.conversions.store(Arc::new(Vec::from_iter(all)));
+        self.install.replica_state.conversions.store(Arc::new(Vec::from_iter(all)));
     }
 
     async fn observe(&mut self, stored: &[Value]) -> Option<Registered> {

@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use usher_core::discovery::{Discovery, Served};
+use usher_core::kinds::{is_never_sent, plural};
+use usher_core::policy::PolicyId;
+use usher_core::program::{HookClass, Name, Narrowing, Phase, Program, Target};
+use usher_core::request::Operation;
+use usher_engine::snapshot::Snapshot;
 
 use super::rules::{MAX_RULES, Reach, Rule, Write};
-use crate::model::discovery::{Discovery, Served};
-use crate::model::kinds::{is_never_sent, plural};
-use crate::model::policy::PolicyId;
-use crate::model::program::{HookClass, Name, Phase, Program, Target};
-use crate::model::request::Operation;
-use crate::model::share::Narrowing;
-use crate::model::snapshot::{Snapshot, address};
 
 type ByKind<'d> = HashMap<&'d str, Vec<&'d Served>>;
 
@@ -69,7 +68,7 @@ impl Needs {
             if program.is_policy_check() {
                 needs.of_policy_check.extend(resolved.rules.iter().cloned());
             }
-            let needed = needs.by_policy.entry(address(&program.policy)).or_default();
+            let needed = needs.by_policy.entry(program.policy.address()).or_default();
             let is_selected = program.class.namespaced && !resolved.rules.is_empty();
             if let Some(namespace) = program.namespace.as_ref().filter(|_| is_selected) {
                 let rule =
@@ -84,7 +83,7 @@ impl Needs {
 
     /// Absent for a policy of the snapshot that has no program.
     pub fn of(&self, policy: &Arc<PolicyId>) -> Option<&Needed> {
-        self.by_policy.get(&address(policy))
+        self.by_policy.get(&policy.address())
     }
 }
 

@@ -8,19 +8,19 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::cluster::text_at;
-use crate::model::vitals::{PREVIEW_PATH, Vitals, is_preview_key};
+use crate::replica_state::{PREVIEW_PATH, ReplicaState, is_preview_key};
 
-pub fn adopt_key(vitals: &Vitals, stored: &[Value]) {
+pub fn adopt_key(replica_state: &ReplicaState, stored: &[Value]) {
     let addresses = stored.iter().flat_map(|webhook| {
         ["/clientConfig/service/path", "/clientConfig/url"].map(|place| text_at(webhook, place))
     });
     let mut keys = addresses.filter_map(|address| Some(address.rsplit_once(PREVIEW_PATH)?.1));
     let key = match keys.find(|key| is_preview_key(key)) {
         Some(key) => Some(key.to_owned()),
-        None if vitals.preview_key.load().is_none() => new_key(),
+        None if replica_state.preview_key.load().is_none() => new_key(),
         None => return,
     };
-    vitals.preview_key.store(key.map(Arc::new));
+    replica_state.preview_key.store(key.map(Arc::new));
 }
 
 fn new_key() -> Option<String> {

@@ -5,13 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use usher_core::program::HookClass;
+use usher_core::request::Operation;
+use usher_engine::local_objects::NAME_LABEL;
+use usher_engine::moves::{Moves, ProgramId};
 
 use super::webhooks::address;
 use crate::cluster::text_at;
-use crate::model::library::NAME_LABEL;
-use crate::model::moves::{Moves, ProgramId};
-use crate::model::program::HookClass;
-use crate::model::request::Operation;
+use crate::webhook_key;
 
 pub const MAX_RULES: usize = 2000;
 const MAX_RULE_BYTES: usize = 48 << 10;
@@ -162,7 +163,7 @@ impl Rule {
         let namespaces = listed.map_or(vec!["*"], |selector| words(selector, "/values").collect());
         let mut reaches: Vec<_> =
             namespaces.into_iter().map(|name| Reach::Namespace(name.to_owned())).collect();
-        if let Moves::Only(moves) = Moves::read(address(webhook).unwrap_or_default()) {
+        if let Moves::Only(moves) = webhook_key::moves(address(webhook).unwrap_or_default()) {
             let own = moves.into_iter().filter(|(_, to)| *to == class);
             reaches.extend(own.map(|(program, _)| Reach::Moved(program)));
         }
@@ -188,8 +189,9 @@ impl Rule {
 
 #[cfg(test)]
 mod tests {
+    use usher_core::program::{FailurePolicy, Phase};
+
     use super::*;
-    use crate::model::program::{FailurePolicy, Phase};
 
     #[test]
     fn long_or_many_names_become_wildcards_that_still_cover_them() {

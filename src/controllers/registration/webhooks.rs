@@ -1,19 +1,20 @@
 //! The webhooks as they are to be stored, with every field that the API server would default.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
+use usher_core::policy_kind::PolicyKind;
+use usher_core::program::{FailurePolicy, HookClass, Narrowing, Phase, Reinvocation};
+use usher_engine::local_objects::NAME_LABEL;
+use usher_engine::moves::Moves;
 
 use super::conversions::{self, Versions};
 use super::exemptions;
 use super::rules::{Reach, Rule, Wanted, Write, grouped};
 use crate::controllers::install::{Options, overlay};
-use crate::model::library::NAME_LABEL;
-use crate::model::moves::Moves;
-use crate::model::program::{FailurePolicy, HookClass, Phase, Reinvocation};
-use crate::model::share::Narrowing;
-use crate::model::vitals::{PREVIEW_PATH, PROBE_PATH};
-use crate::model::webhook_key::WebhookKey;
+use crate::replica_state::{PREVIEW_PATH, PROBE_PATH};
+use crate::webhook_key::WebhookKey;
 
 /// The label of the Lease whose creation, in a dry run, calls the probe.
 pub const PROBE_LABEL: &str = "usher/probe";
@@ -33,6 +34,7 @@ pub struct Webhooks<'w> {
     /// Absent while the paths must be bare.
     pub key: Option<&'w WebhookKey>,
     pub is_shadow: bool,
+    pub policy_kinds: &'w [Arc<PolicyKind>],
     /// The rules that send the writes of policies.
     pub of_policy_check: &'w [Rule],
     pub narrowings: &'w BTreeMap<HookClass, Option<Narrowing>>,
@@ -108,8 +110,10 @@ impl Webhooks<'_> {
         // A built-in validator guards its own kind, which has no part in running the cluster.
         let others = options.excluded_namespaces.iter().filter(|_| class.own.is_none());
         let excluded: BTreeSet<_> = others.chain([&options.namespace]).collect();
-        let (wanted, mut conditions) =
-            (Wanted::new(rules), exemptions::conditions(class.phase, &options.name));
+        let (wanted, mut conditions) = (
+            Wanted::new(rules),
+            exemptions::conditions(class.phase, &options.name, self.policy_kinds),
+        );
         let selector = |operator, values: Value| json!({"key": NAME_LABEL, "operator": operator, "values": values});
         let mut selectors =
             Vec::from_iter(wanted.namespaces.as_ref().map(|names| selector("In", json!(names))));

@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::Instant;
+use usher_core::json::Json;
+use usher_core::program::{HookClass, Phase};
+use usher_core::reference::Reference;
 
 use super::configuration::{Configuration, Content};
 use super::metadata::{self, Entry};
@@ -18,10 +21,7 @@ use crate::cluster::ApiError;
 use crate::controllers::Trouble;
 use crate::controllers::events::{self, Event, Reason};
 use crate::controllers::install::Install;
-use crate::model::json::Json;
-use crate::model::program::{HookClass, Phase};
-use crate::model::reference::Reference;
-use crate::model::vitals::PROBE_ANSWER;
+use crate::replica_state::PROBE_ANSWER;
 
 /// A failure that is shorter is usual, as while the Service of a new installation gets endpoints.
 const LASTING: Duration = Duration::from_secs(10);
@@ -75,7 +75,7 @@ impl Writer {
     /// Forgets what only a leader knows.
     pub fn stand_by(&mut self, install: &Install) {
         *self = Self { is_reachable: self.is_reachable, ..Self::new() };
-        install.vitals.registration_failing.store(false, Ordering::Relaxed);
+        install.replica_state.registration_failing.store(false, Ordering::Relaxed);
     }
 
     pub fn failures(&self) -> Failures {
@@ -145,7 +145,7 @@ impl Writer {
         let lasting = failures.lasting();
         let is_failing =
             lasting.is_some() || !failures.rules.is_empty() || !failures.settings.is_empty();
-        install.vitals.registration_failing.store(is_failing, Ordering::Relaxed);
+        install.replica_state.registration_failing.store(is_failing, Ordering::Relaxed);
         let is_told = |(told, at): &(Failures, Instant)| told == failures && at.elapsed() < RETELL;
         if !is_failing || self.told.as_ref().is_some_and(is_told) {
             return;
@@ -164,7 +164,7 @@ impl Writer {
         for message in whole.into_iter().chain(failures.settings.iter().cloned()) {
             send(configuration.reference(), message);
         }
-        if install.share.shadow {
+        if install.is_shadow {
             return;
         }
         for stored in registered.loaded.stored.iter().flat_map(|(_, stored)| stored) {
@@ -274,7 +274,7 @@ impl Wanted<'_> {
         let mut webhooks = builder.of_phase(phase, self.rules.iter().copied().filter(is_kept));
         if phase == Phase::Validate {
             webhooks.extend(builder.policies());
-            let key = install.vitals.preview_key.load_full();
+            let key = install.replica_state.preview_key.load_full();
             webhooks.extend(key.and_then(|key| builder.preview(&key)));
         }
         Content { webhooks, metadata }

@@ -1,15 +1,15 @@
 //! The kinds in which findings are stored, and the shape of each.
 
 use serde_json::{Map, Value, json};
+use usher_core::kinds::{ApiKind, Scope, plural};
+use usher_core::outcome::Status;
+use usher_core::policy_kind::Presentation;
+use usher_core::program::Phase;
+use usher_core::reference::Reference;
+use usher_core::text::digest;
+use usher_engine::Finding;
 
 use crate::cluster::{Resource, text_at};
-use crate::engine::Finding;
-use crate::model::kinds::{Scope, plural};
-use crate::model::outcome::Status;
-use crate::model::policy::{PolicyKind, Presentation};
-use crate::model::program::Phase;
-use crate::model::reference::Reference;
-use crate::model::text::digest;
 
 const REPORTS: &str = "wgpolicyk8s.io";
 /// What the definition of a report allows.
@@ -28,16 +28,16 @@ const fn record(
     kind: &'static str,
     short_name: &'static str,
     scope: Scope,
-) -> (PolicyKind, Presentation) {
+) -> (ApiKind<'static>, Presentation) {
     let (group, versions): (_, &[_]) = match form {
         Form::Report => (REPORTS, &["v1alpha2"]),
         Form::Violation => ("kyverno.io", &["v1"]),
     };
     let presentation = Presentation { category: "usher", short_name, readiness: None };
-    (PolicyKind { group, versions, kind, scope }, presentation)
+    (ApiKind { group, versions, kind, scope }, presentation)
 }
 
-pub static RECORDS: [(PolicyKind, Presentation); 4] = [
+pub static RECORDS: [(ApiKind<'static>, Presentation); 4] = [
     record(Form::Violation, "PolicyViolation", "polv", Scope::Namespaced),
     record(Form::Violation, "ClusterPolicyViolation", "cpolv", Scope::Cluster),
     record(Form::Report, "PolicyReport", "polr", Scope::Namespaced),
@@ -45,7 +45,7 @@ pub static RECORDS: [(PolicyKind, Presentation); 4] = [
 ];
 
 /// The name, the type and the path of what `kubectl get` shows.
-pub fn columns(kind: &PolicyKind) -> &'static [[&'static str; 3]] {
+pub fn columns(kind: &ApiKind<'_>) -> &'static [[&'static str; 3]] {
     match kind.kind.trim_start_matches("Cluster") {
         "PolicyReport" => &[
             ["Kind", "string", ".scope.kind"],
@@ -75,7 +75,7 @@ pub fn may_be_about(group: &str, kind: &str) -> bool {
     }
 }
 
-pub fn resource(kind: &PolicyKind, namespace: &str) -> Resource {
+pub fn resource(kind: &ApiKind<'_>, namespace: &str) -> Resource {
     let version = kind.versions.first().copied().unwrap_or_default();
     Resource::new(kind.group, version, &plural(kind.kind), namespace)
 }
@@ -86,7 +86,7 @@ pub fn word(finding: &Finding) -> &'static str {
 }
 
 impl Form {
-    pub fn kind(self, namespace: &str) -> &'static PolicyKind {
+    pub fn kind(self, namespace: &str) -> &'static ApiKind<'static> {
         let [violation, cluster_violation, report, cluster_report] = &RECORDS;
         match (self, namespace) {
             (Self::Violation, "") => &cluster_violation.0,

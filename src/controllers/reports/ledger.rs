@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use usher_core::json::Json;
+use usher_core::kinds::ApiKind;
 
 use super::forms::Form;
 use super::sheet::Stamp;
 use crate::cluster::Change;
-use crate::model::json::Json;
-use crate::model::policy::PolicyKind;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -53,7 +53,7 @@ fn key(metadata: Json<'_>) -> (Box<str>, Box<str>) {
 
 impl Ledger {
     /// Starts again, with the kinds that are served now.
-    pub fn open(kinds: impl Iterator<Item = &'static PolicyKind>) -> Self {
+    pub fn open(kinds: impl Iterator<Item = &'static ApiKind<'static>>) -> Self {
         let watches = kinds.map(|kind| (kind.kind, Watch::Listing)).collect();
         Self { watches: Some(watches), ..Self::default() }
     }
@@ -66,7 +66,7 @@ impl Ledger {
         self.by_namespace.get(namespace).copied().unwrap_or_default()
     }
 
-    pub fn watch(&self, kind: &PolicyKind) -> Option<Watch> {
+    pub fn watch(&self, kind: &ApiKind<'_>) -> Option<Watch> {
         self.watches.as_ref()?.get(kind.kind).copied()
     }
 
@@ -118,7 +118,7 @@ impl Ledger {
     }
 
     /// Whether the kind can be written now, and could not before.
-    pub fn apply(&mut self, form: Form, kind: &'static PolicyKind, change: Change) -> bool {
+    pub fn apply(&mut self, form: Form, kind: &'static ApiKind<'static>, change: Change) -> bool {
         let is_of_kind = |entry: &Entry| entry.form.kind(&entry.stamp.of.namespace) == kind;
         let before = self.watch(kind);
         let now = match (change, before) {
@@ -155,10 +155,10 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use usher_core::json::{Arena, OwnedJson};
+    use usher_core::testing::yaml;
 
     use super::*;
-    use crate::model::json::testing::yaml;
-    use crate::model::json::{Arena, OwnedJson};
 
     fn stored(name: &str, claimed_namespace: &str, bytes: usize) -> Change {
         let stamp = json!({"of": {"namespace": claimed_namespace, "uid": name}, "bytes": bytes});

@@ -23,6 +23,13 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use usher_core::discovery::Discovery;
+use usher_core::json::Json;
+use usher_core::outcome::Status;
+use usher_core::program::Phase;
+use usher_core::reference::Reference;
+use usher_engine::store::Settings;
+use usher_engine::{AdmissionRecord, Evaluation, Finding};
 
 pub use self::forms::{Form, RECORDS, columns};
 use self::ledger::Ledger;
@@ -34,13 +41,6 @@ use super::install::Install;
 use super::pace::Pace;
 use super::{Latest, Loaded, Trouble, apart, latest, scan};
 use crate::cluster::Definitions;
-use crate::engine::{Evaluation, Finding, Note};
-use crate::model::dialect::Settings;
-use crate::model::discovery::Discovery;
-use crate::model::json::Json;
-use crate::model::outcome::Status;
-use crate::model::program::Phase;
-use crate::model::reference::Reference;
 
 /// How soon a loop notices that it has something to do.
 const TICK: Duration = Duration::from_millis(250);
@@ -103,7 +103,7 @@ pub fn start(
     let permissions = permissions::start(install, plan.clone(), tasks);
     let install = Arc::clone(install);
     if install.options.reports.is_on() {
-        install.vitals.takes_notes.store(true, Ordering::Relaxed);
+        install.replica_state.records_admissions.store(true, Ordering::Relaxed);
         apart(tasks, move || async move {
             let rate = install.options.reports.writes_per_second;
             let reporter = Reporter {
@@ -153,7 +153,13 @@ impl Reporter {
     }
 
     /// Brings the reports on a stored object up to date. False if that should be tried again.
-    async fn review(&self, resource: &str, object: Json<'_>, notes: &[Note], by: Finder) -> bool {
+    async fn review(
+        &self,
+        resource: &str,
+        object: Json<'_>,
+        admissions: &[AdmissionRecord],
+        by: Finder,
+    ) -> bool {
         let (reference, metadata) = (Reference::of(object), object.at("metadata"));
         let Some(plan) = latest(&self.plan) else { return false };
         let version = metadata.at("resourceVersion").text().parse().unwrap_or_default();
@@ -176,8 +182,10 @@ impl Reporter {
             }
         }
         found.retain(|finding| finding.policy.is_reported);
-        let notes = Vec::from_iter(notes.iter().filter(|note| note.was_stored(object)));
-        self.file(&Case { version, scanned: &found, notes: &notes, finder: by, ..case }).await
+        let admissions =
+            Vec::from_iter(admissions.iter().filter(|admission| admission.was_stored(object)));
+        self.file(&Case { version, scanned: &found, admissions: &admissions, finder: by, ..case })
+            .await
     }
 }
 

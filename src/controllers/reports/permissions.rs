@@ -9,6 +9,8 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+use usher_core::policy::PolicyId;
+use usher_core::program::{Name, Target};
 
 use super::TICK;
 use super::plan::Plan;
@@ -16,9 +18,6 @@ use crate::cluster::Resource;
 use crate::controllers::install::Install;
 use crate::controllers::pace::Pace;
 use crate::controllers::{Latest, Trouble, latest};
-use crate::model::policy::PolicyId;
-use crate::model::program::{Name, Target};
-use crate::model::snapshot::address;
 
 const VERBS: [&str; 3] = ["get", "list", "watch"];
 /// How long an answer is believed. A refusal is soon asked about again, since someone may be at it.
@@ -46,7 +45,7 @@ impl Permissions {
             let message = "Background scanning disabled; reporting permissions not required.";
             return Some((true, message.to_owned()));
         }
-        Some(match self.missing.get(&address(policy))?.join("; ") {
+        Some(match self.missing.get(&policy.address())?.join("; ") {
             none if none.is_empty() => (true, "Policy is ready for reporting.".to_owned()),
             some => {
                 (false, format!("Policy is not ready for reporting, missing permissions: {some}."))
@@ -93,7 +92,7 @@ struct Asker {
 
 impl Asker {
     async fn permissions(&mut self, plan: Arc<Plan>) -> Permissions {
-        let ids = plan.snapshot.policies.iter().map(|policy| (address(&policy.id), Vec::new()));
+        let ids = plan.snapshot.policies.iter().map(|policy| (policy.id.address(), Vec::new()));
         let mut missing: HashMap<_, Vec<String>> = ids.collect();
         for program in plan.snapshot.programs() {
             if program.policy.profile.reference.group() != "policies.kyverno.io" {
@@ -101,7 +100,7 @@ impl Asker {
             }
             for target in program.targets.iter().take(MAX_TARGETS) {
                 let found = self.missing_for(target).await;
-                missing.entry(address(&program.policy)).or_default().extend(found);
+                missing.entry(program.policy.address()).or_default().extend(found);
             }
         }
         Permissions { plan: Some(plan), missing }

@@ -10,18 +10,19 @@ use foldhash::HashSet;
 use futures::future::join_all;
 use tokio::sync::watch;
 use tokio::time::sleep;
+use usher_core::dialect::Mode;
+use usher_core::discovery::{Discovery, Served};
+use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::policy::Policy;
+use usher_core::policy_kind::{Enforcer, PolicyKind};
+use usher_core::program::{Phase, Program};
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::snapshot::Snapshot;
+use usher_engine::store::{self, PolicyCache, Settings};
 
 use super::{Inputs, TICK, forms};
 use crate::cluster::{Change, Cluster};
 use crate::controllers::{Loaded, latest, scan};
-use crate::model::dialect::{Mode, Settings};
-use crate::model::discovery::{Discovery, Served};
-use crate::model::json::{Arena, Json, OwnedJson};
-use crate::model::library::Library;
-use crate::model::policy::{Policy, PolicyKind};
-use crate::model::program::{Phase, Program};
-use crate::model::snapshot::{Snapshot, address};
-use crate::store::{self, Mirror};
 
 pub struct Plan {
     pub snapshot: Snapshot,
@@ -42,17 +43,16 @@ impl Plan {
         let config = loaded.kyverno_config.as_ref().map(|map| {
             let arena = Arena::new();
             let unfiltered = map.get().with_path(&arena, &["data", "resourceFilters"], Json::Null);
-            Library::new([Arc::new(OwnedJson::new(unfiltered))])
+            LocalObjects::new([Arc::new(OwnedJson::new(unfiltered))])
         });
         let policies = served.policies.iter().cloned().chain(native).collect();
         let settings = Settings { mode: Mode::Scan, ..settings.clone() };
-        let mut snapshot =
-            store::link(policies, config.unwrap_or_else(|| served.library.clone()), &settings);
-        snapshot.library = served.library.clone();
-        let is_on = |program: &Program| {
-            program.class.own.is_none()
-                || served.of_own_hooks().any(|it| it.class.own == program.class.own)
-        };
+        let mut snapshot = store::link(
+            policies,
+            config.unwrap_or_else(|| served.local_objects.clone()),
+            &settings,
+        );
+        snapshot.local_objects = served.local_objects.clone();
         let is_scanned = |program: &Program| {
             program.policy.profile.reporting.scanned == Some(program.class.phase)
         };
@@ -61,8 +61,8 @@ impl Plan {
         let admitting = served.programs().iter().chain(snapshot.of_own_hooks());
         Self {
             origins: reported.flat_map(|it| phases.map(|phase| it.origin(phase))).collect(),
-            admitting: admitting.map(|program| address(&program.policy)).collect(),
-            snapshot: snapshot.with_only(|program| is_on(program) && is_scanned(program)),
+            admitting: admitting.map(|program| program.policy.address()).collect(),
+            snapshot: snapshot.with_only(is_scanned),
         }
     }
 
@@ -78,7 +78,7 @@ impl Plan {
     /// Those that some policy is for whose writes the webhook may not be sent.
     pub fn unadmitted(&self, discovery: &Discovery) -> Vec<Served> {
         let programs = self.snapshot.programs().iter();
-        resources(programs.filter(|it| !self.admitting.contains(&address(&it.policy))), discovery)
+        resources(programs.filter(|it| !self.admitting.contains(&it.policy.address())), discovery)
     }
 }
 
@@ -88,8 +88,8 @@ fn resources<'p>(programs: impl Iterator<Item = &'p Program>, known: &Discovery)
 }
 
 struct Native {
-    kind: &'static PolicyKind,
-    mirror: RefCell<Mirror>,
+    kind: Arc<PolicyKind>,
+    cache: RefCell<PolicyCache>,
     /// Without the right to read them, the other policies are still scanned.
     has_failed: Cell<bool>,
 }
@@ -97,20 +97,20 @@ struct Native {
 impl Native {
     /// Whether the policies have changed.
     fn apply(&self, change: Change) -> bool {
-        let mut mirror = self.mirror.borrow_mut();
+        let mut cache = self.cache.borrow_mut();
         match change {
             Change::Healthy(is_healthy) => self.has_failed.set(!is_healthy),
-            Change::RelistStarted => mirror.start_relist(),
+            Change::RelistStarted => cache.start_relist(),
             Change::Applied(object) => {
-                return mirror.apply(object.get(), store::Room::OfPolicy).is_some()
-                    && !mirror.is_relisting();
+                return cache.apply(object.get(), store::MemoryLeft::OfPolicy).is_some()
+                    && !cache.is_relisting();
             }
             Change::RelistEnded => {
-                mirror.end_relist();
+                cache.end_relist();
                 return true;
             }
             Change::Deleted(object) => {
-                mirror.delete(object.get());
+                cache.delete(object.get());
                 return true;
             }
         }
@@ -118,23 +118,28 @@ impl Native {
     }
 
     fn policies(&self) -> Option<Vec<Arc<Policy>>> {
-        let mirror = self.mirror.borrow();
-        let known = mirror.stored().map(|all| all.map(|it| Arc::clone(&it.policy)).collect());
+        let cache = self.cache.borrow();
+        let known = cache.stored().map(|all| all.map(|it| Arc::clone(&it.policy)).collect());
         known.or(self.has_failed.get().then(Vec::new))
     }
 }
 
 pub async fn keep(cluster: &Cluster, inputs: Inputs, publish: watch::Sender<Option<Arc<Plan>>>) {
     let Inputs { settings, loaded, definitions, .. } = &inputs;
-    let with_native = Settings { enforce_native_policies: true, ..settings.clone() };
-    let natives: Vec<_> = store::watched_kinds(&with_native)
+    let natives: Vec<_> = settings
+        .dialects
+        .kinds()
+        .filter(|kind| kind.enforcer == Enforcer::ApiServer && !kind.is_watched)
         .filter(|kind| kind.kind.starts_with("Validating"))
-        .filter(|kind| store::watched_kinds(settings).all(|watched| watched != *kind))
-        .map(|kind| Native { kind, mirror: RefCell::default(), has_failed: Cell::default() })
+        .map(|kind| Native {
+            kind: Arc::clone(kind),
+            cache: PolicyCache::new(settings.dialects.clone()).into(),
+            has_failed: Cell::default(),
+        })
         .collect();
     let changed = &Cell::new(false);
     let watches = natives.iter().map(|native| {
-        cluster.watch(native.kind, definitions.clone(), move |change| async move {
+        cluster.watch(native.kind.api(), definitions.clone(), move |change| async move {
             changed.set(native.apply(change) || changed.get());
         })
     });

@@ -10,20 +10,20 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+use usher_core::discovery::Served;
+use usher_core::json::{Arena, Json};
+use usher_core::kinds::split_api_version;
+use usher_core::reference::Reference;
+use usher_engine::{AdmissionRecord, Evidence};
 
 use super::writer::Case;
 use super::{Finder, Reporter, TICK};
 use crate::cluster::Resource;
 use crate::controllers::latest;
 use crate::controllers::pace::Pace;
-use crate::engine::{Evidence, Note};
 use crate::fair::{self, Allowance, Claim, Flow};
-use crate::model::discovery::Served;
-use crate::model::json::{Arena, Json};
-use crate::model::kinds::split_api_version;
-use crate::model::reference::Reference;
 
-const NOTES_PER_SECOND: u32 = 500;
+const ADMISSIONS_PER_SECOND: u32 = 500;
 const READS_PER_SECOND: u32 = 50;
 const MAX_BYTES: usize = 16 << 20;
 /// Roughly what a reference or a uid takes in the queue.
@@ -66,12 +66,13 @@ fn flow(object: &Reference) -> Flow {
 struct Visit {
     uids: Vec<String>,
     /// Oldest first.
-    notes: Vec<Note>,
+    admissions: Vec<AdmissionRecord>,
 }
 
 impl Visit {
     fn bytes(&self) -> usize {
-        self.uids.len() * ENTRY_BYTES + self.notes.iter().map(Note::bytes).sum::<usize>()
+        self.uids.len() * ENTRY_BYTES
+            + self.admissions.iter().map(AdmissionRecord::bytes).sum::<usize>()
     }
 }
 
@@ -89,8 +90,8 @@ impl Queue {
             Turn { object: object.clone(), attempt, _bytes: bytes },
         ));
         let known = self.waiting.entry(object).or_default();
-        let place = if attempt == 0 { known.notes.len() } else { 0 };
-        known.notes.splice(place..place, visit.notes);
+        let place = if attempt == 0 { known.admissions.len() } else { 0 };
+        known.admissions.splice(place..place, visit.admissions);
         known.uids.extend(visit.uids);
         true
     }
@@ -111,29 +112,40 @@ impl Queue {
 
 impl Reporter {
     /// False if there is no room.
-    pub(super) fn enqueue(&self, mut object: Reference, note: Option<Note>) -> bool {
+    pub(super) fn enqueue(
+        &self,
+        mut object: Reference,
+        admission: Option<AdmissionRecord>,
+    ) -> bool {
         let uids = vec![std::mem::take(&mut object.uid)];
-        let visit = Visit { uids, notes: Vec::from_iter(note) };
+        let visit = Visit { uids, admissions: Vec::from_iter(admission) };
         let is_taken = !self.covers(&object) || self.queue.borrow_mut().push(object, visit, 0);
-        self.install.vitals.dropped_notes.fetch_add(u64::from(!is_taken), Ordering::Relaxed);
+        self.install
+            .replica_state
+            .dropped_admission_records
+            .fetch_add(u64::from(!is_taken), Ordering::Relaxed);
         is_taken
     }
 
     /// Past this pace the channel fills, and the webhook no longer makes notes.
     pub(super) async fn take_notes(&self) {
-        let pace = Pace::new(NOTES_PER_SECOND, NOTES_PER_SECOND);
+        let pace = Pace::new(ADMISSIONS_PER_SECOND, ADMISSIONS_PER_SECOND);
         loop {
-            let mut note = self.install.notes.receive().await;
-            if self.covers(&note.object) {
-                self.tell_of_admission(&note);
+            let mut admission = self.install.admission_records.receive().await;
+            if self.covers(&admission.object) {
+                self.tell_of_admission(&admission);
             }
             // A scan gives the same again, unless the rule is for updates or for some users.
-            note.findings
+            admission
+                .findings
                 .retain(|it| it.is_failure() || it.policy.reporting.scanned != Some(it.phase));
-            let is_write = !matches!(note.evidence, Evidence::None);
-            let may_be_gone = !is_write && self.ledger.borrow().knows(&note.object.uid);
-            if !note.is_denied && !note.object.name.is_empty() && (is_write || may_be_gone) {
-                self.enqueue(note.object.clone(), is_write.then_some(note));
+            let is_write = !matches!(admission.evidence, Evidence::None);
+            let may_be_gone = !is_write && self.ledger.borrow().knows(&admission.object.uid);
+            if !admission.is_denied
+                && !admission.object.name.is_empty()
+                && (is_write || may_be_gone)
+            {
+                self.enqueue(admission.object.clone(), is_write.then_some(admission));
             }
             pace.wait().await;
         }
@@ -179,7 +191,7 @@ impl Reporter {
         let arena = Arena::new();
         let stored = Json::of(&arena, &stored.unwrap_or_default());
         let mut is_done = stored.is_null()
-            || self.review(&served.plural, stored, &visit.notes, Finder::Queue).await;
+            || self.review(&served.plural, stored, &visit.admissions, Finder::Queue).await;
         // The garbage collector would delete these too, where there is one.
         for uid in visit.uids.iter().filter(|uid| *uid != stored.at("metadata").at("uid").text()) {
             let gone = Reference { uid: uid.clone(), ..object.clone() };
@@ -188,8 +200,9 @@ impl Reporter {
             }
         }
         // One that came before a write that shows was overtaken by it, or denied.
-        let shown = visit.notes.iter().rposition(|note| is_done && note.was_stored(stored));
-        visit.notes.drain(..shown.map_or(0, |last| last + 1));
-        is_done && visit.notes.is_empty()
+        let shown =
+            visit.admissions.iter().rposition(|admission| is_done && admission.was_stored(stored));
+        visit.admissions.drain(..shown.map_or(0, |last| last + 1));
+        is_done && visit.admissions.is_empty()
     }
 }

@@ -5,13 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use usher_core::json::Json;
+use usher_core::reference::Reference;
+use usher_core::text::digest;
 
 use super::forms::{self, Form};
 use crate::cluster::text_at;
 use crate::controllers::install::{INSTANCE, MANAGED_BY, overlay};
-use crate::model::json::Json;
-use crate::model::reference::Reference;
-use crate::model::text::digest;
 
 const ANNOTATION: &str = "usher/record";
 const MAX_ITEMS: usize = 500;

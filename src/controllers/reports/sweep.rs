@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use tokio::time::{Instant, sleep};
+use usher_core::discovery::Served;
+use usher_core::json::{Arena, Json};
+use usher_core::reference::Reference;
 
 use super::plan::Plan;
 use super::sheet::Sheet;
@@ -15,9 +18,6 @@ use super::writer::Case;
 use super::{Finder, Reporter, TICK};
 use crate::cluster::{ApiError, Resource};
 use crate::controllers::{latest, scan};
-use crate::model::discovery::Served;
-use crate::model::json::{Arena, Json};
-use crate::model::reference::Reference;
 
 /// After a scan the leader rests for as long as it took, within these.
 const SHORTEST_REST: Duration = Duration::from_secs(1);
@@ -50,7 +50,7 @@ impl Reporter {
             let now = latest(&self.plan).zip(latest(&self.discovery));
             let Some((plan, discovery)) = now.filter(|_| self.is_prepared()) else { continue };
             if !self.install.leads() {
-                self.install.vitals.unscanned_resources.store(0, Ordering::Relaxed);
+                self.install.replica_state.unscanned_resources.store(0, Ordering::Relaxed);
                 inputs = None;
                 continue;
             }
@@ -102,14 +102,14 @@ impl Reporter {
                 progress.has_failed |= !self.file(&Case::new(&plan, &object)).await;
             }
         }
-        let vitals = &self.install.vitals;
+        let replica_state = &self.install.replica_state;
         let discovery = latest(&self.discovery).unwrap_or_default();
         let stale = scan::undiscovered(plan.snapshot.programs().iter(), &discovery);
         for group in &stale {
             self.say_once("cannot scan a resource", format!("*.{group}"), "its discovery is stale");
         }
-        vitals.unscanned_resources.store(unread.len() + stale.len(), Ordering::Relaxed);
-        vitals.scans.fetch_add(1, Ordering::Relaxed);
+        replica_state.unscanned_resources.store(unread.len() + stale.len(), Ordering::Relaxed);
+        replica_state.scans.fetch_add(1, Ordering::Relaxed);
         tracing::debug!(objects = progress.uids.len(), unread = unread.len(), "scanned");
         unread.is_empty() && !progress.has_failed
     }
@@ -126,7 +126,7 @@ impl Reporter {
                 progress.uids.insert(progress.hasher.hash_one(uid));
                 let is_done = self.review_or_defer(served, object, progress).await;
                 progress.has_failed |= !is_done;
-                self.install.vitals.scanned_objects.fetch_add(1, Ordering::Relaxed);
+                self.install.replica_state.scanned_objects.fetch_add(1, Ordering::Relaxed);
                 tokio::task::yield_now().await;
             }
             arena.reset();

@@ -1,18 +1,22 @@
 //! The Events that findings lead to, in Kyverno's words: one on the policy and one on the object.
 
+use usher_core::outcome::Status;
+use usher_core::program::Phase;
+use usher_core::reference::Reference;
+use usher_engine::{AdmissionRecord, Finding};
+
 use super::Reporter;
 use super::writer::Case;
 use crate::controllers::events::{ADMISSION, Event, Reason, SCAN};
 use crate::controllers::latest;
-use crate::engine::{Finding, Note};
-use crate::model::outcome::Status;
-use crate::model::program::Phase;
-use crate::model::reference::Reference;
 
 const PASSED: &str = "Resource Passed";
 
 impl Reporter {
-    pub(super) fn tell_of_admission(&self, Note { object, is_denied, findings, .. }: &Note) {
+    pub(super) fn tell_of_admission(
+        &self,
+        AdmissionRecord { object, is_denied, findings, .. }: &AdmissionRecord,
+    ) {
         // The rules that run after admission have Events of their own.
         let findings = Vec::from_iter(findings.iter().filter(|it| it.phase != Phase::Background));
         for finding in &findings {
@@ -48,11 +52,12 @@ impl Reporter {
             } else if is_new != Some(false) {
                 self.tell(case.object, finding, SCAN, false);
             }
-            let is_counted =
-                |note: &&Note| note.judged.contains(&finding.policy.origin(finding.phase));
+            let is_counted = |admission: &&AdmissionRecord| {
+                admission.judged.contains(&finding.policy.origin(finding.phase))
+            };
             if is_new == Some(true)
                 && finding.status == Status::Fail
-                && !case.notes.iter().any(is_counted)
+                && !case.admissions.iter().any(is_counted)
             {
                 finding.policy.statistics.count(&finding.rule, Status::Fail, false);
             }

@@ -7,16 +7,16 @@ use std::sync::atomic::Ordering;
 
 use futures::future::join_all;
 use tokio::time::sleep;
+use usher_core::discovery::Served;
+use usher_core::json::Json;
+use usher_core::kinds::ApiKind;
+use usher_core::reference::Reference;
 
 use super::ledger::Ledger;
 use super::{Reporter, TICK, forms};
 use crate::cluster::{Change, Resource};
 use crate::controllers::install::INSTANCE;
 use crate::controllers::latest;
-use crate::model::discovery::Served;
-use crate::model::json::Json;
-use crate::model::policy::PolicyKind;
-use crate::model::reference::Reference;
 
 /// Runs `work` on what is `wanted`, and again whenever that changes.
 async fn keep_up<T: PartialEq>(mut wanted: impl FnMut() -> T, work: impl AsyncFn(&T)) {
@@ -48,14 +48,14 @@ impl Reporter {
                 .forms
                 .iter()
                 .flat_map(|&form| ["", "-"].map(|it| (form, form.kind(it))));
-            let is_served = |(_, kind): &(_, &PolicyKind)| {
+            let is_served = |(_, kind): &(_, &ApiKind<'_>)| {
                 let Resource { group, version, plural, .. } = forms::resource(kind, "");
                 let mut served = discovery.resources.iter();
                 served.any(|it| it.plural == plural && it.group == group && it.version == version)
             };
             let ledger = self.ledger.borrow();
-            self.install.vitals.reports.store(ledger.len(), Ordering::Relaxed);
-            self.install.vitals.report_bytes.store(ledger.bytes, Ordering::Relaxed);
+            self.install.replica_state.reports.store(ledger.len(), Ordering::Relaxed);
+            self.install.replica_state.report_bytes.store(ledger.bytes, Ordering::Relaxed);
             Some(Vec::from_iter(kinds.filter(is_served)))
         };
         let label = &format!("{INSTANCE}={}", self.install.options.name);

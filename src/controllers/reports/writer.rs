@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use serde_json::Value;
+use usher_core::json::{Arena, Json};
+use usher_core::reference::Reference;
+use usher_engine::{AdmissionRecord, Finding};
 
 use super::forms::{self, Form};
 use super::ledger::{Totals, Watch};
@@ -14,10 +17,7 @@ use super::sheet::{self, Item, SCANNED, Sheet, Stamp};
 use super::{Finder, Reporter};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::install::{INSTANCE, MANAGED_BY};
-use crate::engine::{Finding, Note};
 use crate::fair::Allowance;
-use crate::model::json::{Arena, Json};
-use crate::model::reference::Reference;
 
 /// A larger write counts as several, since etcd keeps each version for some minutes.
 const BYTES_PER_WRITE: usize = 8 << 10;
@@ -34,7 +34,7 @@ pub(super) struct Case<'c> {
     pub version: u64,
     pub scanned: &'c [Finding],
     /// Of the writes that were stored, oldest first.
-    pub notes: &'c [&'c Note],
+    pub admissions: &'c [&'c AdmissionRecord],
     pub finder: Finder,
     /// Whether the object no longer exists, or is not to be reported on.
     pub is_gone: bool,
@@ -53,7 +53,7 @@ impl<'c> Case<'c> {
     /// For an object that no scan finds anything about.
     pub fn new(plan: &'c Plan, object: &'c Reference) -> Self {
         let finder = Finder::Queue;
-        Self { plan, object, version: 0, scanned: &[], notes: &[], finder, is_gone: false }
+        Self { plan, object, version: 0, scanned: &[], admissions: &[], finder, is_gone: false }
     }
 
     /// A later admission replaces all that an earlier one found with the same rules.
@@ -63,11 +63,11 @@ impl<'c> Case<'c> {
             others.iter().any(|it| origin(it) == origin(finding) && it.rule == finding.rule)
         };
         let mut found = Vec::<&Finding>::new();
-        for note in self.notes {
+        for admission in self.admissions {
             found.retain(|old| {
-                !note.judged.contains(&origin(old)) && !is_among(&note.findings, old)
+                !admission.judged.contains(&origin(old)) && !is_among(&admission.findings, old)
             });
-            found.extend(&note.findings);
+            found.extend(&admission.findings);
         }
         found.retain(|finding| {
             self.plan.is_in_force(origin(finding)) && !is_among(self.scanned, finding)
@@ -78,7 +78,7 @@ impl<'c> Case<'c> {
     fn keeps(&self, origin: u64) -> bool {
         !self.is_gone
             && self.plan.is_in_force(origin)
-            && !self.notes.iter().any(|note| note.judged.contains(&origin))
+            && !self.admissions.iter().any(|admission| admission.judged.contains(&origin))
     }
 
     /// Whether the stamp shows that there is nothing to write.
@@ -198,7 +198,7 @@ impl Reporter {
         if sheet.items.is_empty() {
             if !stored.is_null() {
                 cluster.delete(&resource, &stored).await?;
-                self.install.vitals.report_writes.fetch_add(1, Ordering::Relaxed);
+                self.install.replica_state.report_writes.fetch_add(1, Ordering::Relaxed);
             }
             self.ledger.borrow_mut().remove((name.into(), resource.namespace.into()));
             return Ok(None);
@@ -237,14 +237,14 @@ impl Reporter {
     ) -> Result<bool, ApiError> {
         stamp.content = sheet.digest();
         let document = sheet.document(form, name, &self.install.options.name, stored, stamp);
-        let (vitals, cluster) = (&self.install.vitals, &self.install.cluster);
+        let (replica_state, cluster) = (&self.install.replica_state, &self.install.cluster);
         let kind = form.kind(&stamp.of.namespace);
         let has_failure = sheet.items.iter().any(|item| forms::is_failure(&item.body));
         if !self.has_room(stamp_of(stored).map(|it| it.bytes), stamp, has_failure) {
             let message =
                 "reports are at --max-reports or --max-report-mib, so some are not written";
             self.say_once(message, format!("{}.{}", kind.kind, kind.group), "");
-            vitals.refused_reports.fetch_add(1, Ordering::Relaxed);
+            replica_state.refused_reports.fetch_add(1, Ordering::Relaxed);
             return Ok(false);
         }
         for _ in usize::from(!stored.is_null())..stamp.bytes.div_ceil(BYTES_PER_WRITE) {
@@ -255,7 +255,7 @@ impl Reporter {
             true => cluster.create(&resource, &document).await?,
             false => cluster.update(&resource, &document).await?,
         };
-        vitals.report_writes.fetch_add(1, Ordering::Relaxed);
+        replica_state.report_writes.fetch_add(1, Ordering::Relaxed);
         with_metadata(&written, |metadata| self.ledger.borrow_mut().put(form, metadata));
         let fields = [form.pointer(), "/summary", "/scope", "/status/lastUpdateTime"];
         let is_pruned = |it: &&str| document.pointer(it).is_some() && written.pointer(it).is_none();

@@ -5,17 +5,17 @@ use std::cell::Cell;
 use std::time::SystemTime;
 
 use serde::Serialize;
+use usher_core::json::{Arena, Json, PatchOperation, pointer};
+use usher_core::lookup::AnswerContents;
+use usher_core::outcome::Status;
+use usher_core::policy::PolicyId;
+use usher_core::program::{Phase, Program};
+use usher_core::redact::Redactor;
+use usher_core::text::REDACTED;
+use usher_engine::snapshot::Snapshot;
+use usher_engine::{Answer, Evaluation, Hook};
 
 use super::lookups::{Answered, Noted};
-use crate::engine::{Answer, Evaluation, Hook};
-use crate::model::json::{Arena, Json, PatchOperation, pointer};
-use crate::model::lookup::Holds;
-use crate::model::outcome::Status;
-use crate::model::policy::PolicyId;
-use crate::model::program::{Phase, Program};
-use crate::model::redact::Redactor;
-use crate::model::snapshot::Snapshot;
-use crate::model::text::REDACTED;
 
 const VERSION: u32 = 1;
 /// Roughly, the bytes of one looked-up value, and of all in a line.
@@ -126,7 +126,7 @@ fn is_false(flag: &bool) -> bool {
 }
 
 fn named(id: &PolicyId) -> Named<'_> {
-    Named { dialect: id.voice.name, kind: &id.kind, namespace: &id.namespace, name: &id.name }
+    Named { dialect: id.dialect.name, kind: &id.kind, namespace: &id.namespace, name: &id.name }
 }
 
 fn versioned(id: &PolicyId) -> Versioned<'_> {
@@ -162,7 +162,11 @@ impl Decision<'_, '_> {
         let arena = self.arena;
         let redactor = &evaluation.redactor;
         let changed = Changed::default();
-        let holds = if request.is_about_a_secret() { Holds::Secrets } else { Holds::Objects };
+        let holds = if request.is_about_a_secret() {
+            AnswerContents::Secrets
+        } else {
+            AnswerContents::Objects
+        };
 
         // Every secret value is known before any is sought.
         let answers = &self.lookups.answers;
@@ -172,7 +176,7 @@ impl Decision<'_, '_> {
         self.lookups.sent.iter().for_each(|value| redactor.add_secret(value));
         let review = in_request(arena, self.review, |key, value| match key {
             "object" | "oldObject" => redactor.by_place(arena, value, holds),
-            _ => redactor.by_place(arena, value, Holds::Objects),
+            _ => redactor.by_place(arena, value, AnswerContents::Objects),
         });
         let patched =
             answer.patch.first().and_then(|_| redactor.by_place(arena, answer.object, holds));
@@ -303,7 +307,7 @@ impl Answered<'_> {
             }
             Ok((_, None)) => Told::Omitted("size"),
         };
-        LookedUp { need: &self.need, told, redacted: changed.0.get() }
+        LookedUp { need: &self.query, told, redacted: changed.0.get() }
     }
 }
 

@@ -3,10 +3,9 @@
 use std::cell::{Ref, RefCell};
 
 use foldhash::HashSet;
-
-use crate::model::budget::Halt;
-use crate::model::lookup::{Destination, Found, Holds, Lookup, Need, Shared};
-use crate::model::redact::is_credential;
+use usher_core::budget::Halt;
+use usher_core::lookup::{AnswerContents, Destination, Found, Lookup, LookupQuery, Shared};
+use usher_core::redact::is_credential;
 
 pub struct Recording<'l> {
     source: &'l dyn Lookup,
@@ -22,9 +21,9 @@ pub struct Noted<'l> {
 }
 
 pub struct Answered<'l> {
-    pub need: String,
+    pub query: String,
     pub found: Found<'l>,
-    pub holds: Holds,
+    pub holds: AnswerContents,
 }
 
 impl<'l> Recording<'l> {
@@ -38,15 +37,16 @@ impl<'l> Recording<'l> {
 }
 
 impl Lookup for Recording<'_> {
-    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
-        let (found, name) = (self.source.get(need)?, need.to_string());
+    fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
+        let (found, name) = (self.source.get(query)?, query.to_string());
         if self.asked.borrow().contains(&name) {
             return Ok(found);
         }
         self.asked.borrow_mut().insert(name.clone());
         let mut noted = self.noted.borrow_mut();
-        noted.answers.push(Answered { need: name, found, holds: need.holds() });
-        if let Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } = need
+        noted.answers.push(Answered { query: name, found, holds: query.holds() });
+        if let LookupQuery::Call(call)
+        | LookupQuery::Shared { source: Shared::Call { call, .. }, .. } = query
             && let Destination::Service { headers, .. } = call.destination
         {
             let credentials = headers.iter().filter(|(name, _)| is_credential(name));

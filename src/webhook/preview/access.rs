@@ -4,64 +4,14 @@
 use std::cell::RefCell;
 
 use foldhash::HashMap;
-use percent_encoding::percent_decode_str;
 use serde_json::Value;
+use usher_core::json::Json;
+use usher_engine::permission::Permission;
 
 use crate::cluster::{ApiError, Cluster, Resource};
-use crate::model::json::Json;
-use crate::model::permission::Permission;
 
 /// A right that a preview needs.
 pub type Access = Permission;
-
-impl Access {
-    /// What the API server would check for a GET of a path and query. Nothing for a watch, or for a
-    /// path that it might read in another way.
-    pub fn of_address(address: &str) -> Option<Self> {
-        let (path, query) = address.split_once('?').unwrap_or((address, ""));
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy();
-        let segments = Vec::from_iter(path.strip_prefix('/')?.split('/').map(decode));
-        let segments = Vec::from_iter(segments.iter().map(|segment| &**segment));
-        let is_odd = |it: &&str| matches!(*it, "" | "." | "..") || it.contains(['/', '%']);
-        if segments.iter().any(is_odd) || query.split('&').any(|it| decode(it).starts_with("watch"))
-        {
-            return None;
-        }
-        let (group, rest) = match segments[..] {
-            ["api", _, ref rest @ ..] if !rest.is_empty() => ("", rest),
-            ["apis", group, _, ref rest @ ..] if !rest.is_empty() => (group, rest),
-            _ => {
-                let resource = format!("/{}", segments.join("/"));
-                return Some(Self { verb: "get", resource, ..Self::default() });
-            }
-        };
-        let (namespace, rest) = match rest {
-            ["watch" | "proxy", ..] => return None,
-            ["namespaces", name] | ["namespaces", name, "status" | "finalize", ..] => (*name, rest),
-            ["namespaces", namespace, rest @ ..] => (*namespace, rest),
-            _ => ("", rest),
-        };
-        match *rest {
-            [resource] => Some(Self::list(group, resource, namespace)),
-            [resource, name] => Some(Self::get(group, resource, namespace, name)),
-            [resource, name, part] => Some(Self {
-                subresource: part.to_owned(),
-                ..Self::get(group, resource, namespace, name)
-            }),
-            _ => None,
-        }
-    }
-
-    /// The rights that each show at least as much, the widest first. One review can so answer many.
-    fn ladder(&self) -> Vec<Self> {
-        let is_listed = self.verb != "create" && self.subresource.is_empty() && !self.is_path();
-        let lists = ["", &self.namespace].map(|it| Self::list(&self.group, &self.resource, it));
-        let mut ladder = Vec::from_iter(lists.into_iter().filter(|_| is_listed));
-        ladder.push(self.clone());
-        ladder.dedup();
-        ladder
-    }
-}
 
 pub struct Rights<'r> {
     cluster: &'r Cluster,
@@ -77,12 +27,13 @@ impl<'r> Rights<'r> {
     /// Nothing if that is yet to be asked.
     pub fn knows(&self, access: &Access) -> Option<bool> {
         let known = self.known.borrow();
-        let mut answers = access.ladder().into_iter().map(|step| known.get(&step).copied());
+        let mut answers =
+            access.at_least_as_wide().into_iter().map(|step| known.get(&step).copied());
         answers.find(|answer| *answer != Some(false)).unwrap_or(Some(false))
     }
 
     pub async fn allow(&self, access: &Access) -> Result<bool, ApiError> {
-        for step in access.ladder() {
+        for step in access.at_least_as_wide() {
             let known = self.known.borrow().get(&step).copied();
             let is_allowed = match known {
                 Some(is_allowed) => is_allowed,

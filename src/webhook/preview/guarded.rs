@@ -3,10 +3,11 @@
 
 use std::cell::RefCell;
 
+use usher_core::budget::Halt;
+use usher_core::json::Json;
+use usher_core::lookup::{ACCESS_REVIEWS, Call, Destination, Found, Lookup, LookupQuery, Shared};
+
 use super::access::{Access, Rights};
-use crate::model::budget::Halt;
-use crate::model::json::Json;
-use crate::model::lookup::{ACCESS_REVIEWS, Call, Destination, Found, Lookup, Need, Shared};
 
 /// Why an evaluation has stopped. It is kept apart, since a policy can absorb a failed lookup.
 pub enum Obstacle {
@@ -21,33 +22,37 @@ pub struct Guarded<'g> {
 }
 
 impl Lookup for Guarded<'_> {
-    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
-        let access = match *need {
+    fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
+        let access = match *query {
             // Any user may read discovery.
-            Need::KindOf { .. } | Need::ResourceOf { .. } | Need::Served { .. } => {
-                return self.source.get(need);
+            LookupQuery::KindOf { .. }
+            | LookupQuery::ResourceOf { .. }
+            | LookupQuery::Served { .. } => {
+                return self.source.get(query);
             }
             // The user of a preview has no roles.
-            Need::Roles { .. } => return Ok(Ok(Json::Object(&[]))),
-            Need::NamespaceLabels(name) => Ok(Access::get("", "namespaces", "", name)),
-            Need::ConfigMap { namespace, name, .. } => {
+            LookupQuery::Roles { .. } => return Ok(Ok(Json::Object(&[]))),
+            LookupQuery::NamespaceLabels(name) => Ok(Access::get("", "namespaces", "", name)),
+            LookupQuery::ConfigMap { namespace, name, .. } => {
                 Ok(Access::get("", "configmaps", namespace, name))
             }
-            Need::Object { group, resource, namespace, name, .. } => {
+            LookupQuery::Object { group, resource, namespace, name, .. } => {
                 Ok(Access::get(group, resource, namespace, name))
             }
-            Need::Listed(table, _) | Need::Watched(table) | Need::WatchedRow { table, .. } => {
+            LookupQuery::Listed(table, _)
+            | LookupQuery::Watched(table)
+            | LookupQuery::WatchedRow { table, .. } => {
                 Ok(Access::list(table.group, table.resource, ""))
             }
-            Need::Shared { source: Shared::Objects { group, resource, namespace, .. }, .. } => {
-                Ok(Access::list(group, resource, namespace))
-            }
-            Need::Call(call) | Need::Shared { source: Shared::Call { call, .. }, .. } => {
-                of_call(call)
-            }
+            LookupQuery::Shared {
+                source: Shared::Objects { group, resource, namespace, .. },
+                ..
+            } => Ok(Access::list(group, resource, namespace)),
+            LookupQuery::Call(call)
+            | LookupQuery::Shared { source: Shared::Call { call, .. }, .. } => of_call(call),
         };
         let obstacle = match access.map(|access| (self.rights.knows(&access), access)) {
-            Ok((Some(true), _)) => return self.source.get(need),
+            Ok((Some(true), _)) => return self.source.get(query),
             Ok((Some(false), access)) => Obstacle::Refused(format!("you may not {access}")),
             Ok((None, access)) => Obstacle::Unasked(access),
             Err(cause) => Obstacle::Refused(cause.to_owned()),

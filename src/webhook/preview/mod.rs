@@ -21,21 +21,22 @@ use axum::response::{IntoResponse, Response};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
+use usher_core::budget::Lane;
+use usher_core::json::Arena;
+use usher_core::text::digest;
 
-pub use self::plan::Basis;
 use self::plan::Candidate;
+pub use self::plan::PreviewInputs;
 use self::tally::Tally;
 use self::walk::Walk;
 use super::Webhook;
-use super::handler::{Abandon, patience};
+use super::call::CancelOnDrop;
+use super::handler::patience;
 use super::refusal::Refusal;
 use super::review::Review;
 use crate::cluster::Cluster;
 use crate::fair::Pool;
-use crate::model::budget::Lane;
-use crate::model::json::Arena;
-use crate::model::text::digest;
-use crate::model::vitals::PREVIEW_PATH;
+use crate::replica_state::PREVIEW_PATH;
 
 const AT_ONCE: usize = 2;
 
@@ -49,20 +50,20 @@ pub struct Previews {
     ungoverned: Vec<String>,
     turns: Pool,
     /// Absent until every policy source has synced.
-    pub basis: ArcSwapOption<Basis>,
+    pub inputs: ArcSwapOption<PreviewInputs>,
 }
 
 impl Previews {
     pub fn new(cluster: Cluster, time: Duration, ungoverned: Vec<String>) -> Arc<Self> {
         let turns = Pool::new(AT_ONCE);
-        Arc::new(Self { cluster, time, ungoverned, turns, basis: ArcSwapOption::empty() })
+        Arc::new(Self { cluster, time, ungoverned, turns, inputs: ArcSwapOption::empty() })
     }
 }
 
 pub async fn answer(webhook: Arc<Webhook>, request: Request) -> Response {
     let given = request.uri().path().strip_prefix(PREVIEW_PATH).unwrap_or_default();
     // Digests are compared, so that the time which that takes says nothing about the key.
-    let key = webhook.vitals.preview_key.load_full();
+    let key = webhook.replica_state.preview_key.load_full();
     let is_vouched = key.is_some_and(|key| digest(key.as_bytes()) == digest(given.as_bytes()));
     let Some(previews) = webhook.previews.get().filter(|_| is_vouched) else {
         return (StatusCode::NOT_FOUND, "there is no preview under this key\n").into_response();
@@ -78,14 +79,14 @@ async fn respond(
 ) -> Result<Vec<u8>, Refusal> {
     let (started, patience) = (Instant::now(), patience(request.uri().query()));
     let body = webhook.bodies.read(request.into_body(), started + patience).await?;
-    let basis = previews.basis.load_full().ok_or(Refusal::Unsynced)?;
+    let inputs = previews.inputs.load_full().ok_or(Refusal::Unsynced)?;
     let permit =
         webhook.permits.thread(Lane::Compile, false, body.flow(), started + patience).await?;
     let read = spawn_blocking(move || {
         let _permit = permit;
         let arena = Arena::new();
         let review = Review::read(&arena, &body.bytes, Lane::Heavy)?.ok_or(Refusal::Internal)?;
-        Ok((review.reply_to(), Candidate::of(&review.request, basis)))
+        Ok((review.reply_to(), Candidate::of(&review.request, inputs)))
     });
     let (reply, candidate) = read.await.map_err(|_| Refusal::Internal)??;
     let warnings = match candidate {
@@ -109,10 +110,10 @@ async fn preview(
         busy.fetch_add(1, Ordering::Relaxed);
         return vec![format!("{subject} was not previewed: usher is busy with other previews")];
     };
-    let (tally, abandon) = (Arc::<Mutex<Tally>>::default(), Abandon::default());
+    let (tally, cancel_on_drop) = (Arc::<Mutex<Tally>>::default(), CancelOnDrop::default());
     let work = spawn_blocking({
         let (lookups, previews) = (Arc::clone(&webhook.lookups), Arc::clone(previews));
-        let (tally, abandoned) = (Arc::clone(&tally), Arc::clone(&abandon.0));
+        let (tally, abandoned) = (Arc::clone(&tally), Arc::clone(&cancel_on_drop.0));
         move || {
             // The turn goes with the work, which may outlive the request by a little.
             let _turn = turn;

@@ -2,24 +2,25 @@
 
 use std::sync::Arc;
 
+use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::manifest::Document;
+use usher_core::policy::{Policy, PolicyId};
+use usher_core::policy_kind::KindRole;
+use usher_core::program::{Phase, Program};
+use usher_core::request::Request;
+use usher_core::spec::Severity;
+use usher_engine::local_objects::LocalObjects;
+use usher_engine::snapshot::Snapshot;
+use usher_engine::store;
+use usher_engine::store::Settings;
+
 use crate::fair::Flow;
-use crate::model::dialect::Settings;
-use crate::model::json::{Arena, Json, OwnedJson};
-use crate::model::library::Library;
-use crate::model::manifest::Document;
-use crate::model::policy::{Policy, PolicyId};
-use crate::model::program::{Phase, Program};
-use crate::model::request::Request;
-use crate::model::share::Share;
-use crate::model::snapshot::Snapshot;
-use crate::model::spec::Severity;
-use crate::store;
 
 /// What is in force, and what it was linked with.
-pub struct Basis {
+pub struct PreviewInputs {
     pub snapshot: Arc<Snapshot>,
     /// With Kyverno's ConfigMap.
-    pub configured: Library,
+    pub configured: LocalObjects,
     pub settings: Settings,
 }
 
@@ -30,7 +31,7 @@ pub struct Candidate {
     /// The `userInfo` of its author.
     pub user: OwnedJson,
     pub flow: Flow,
-    pub basis: Arc<Basis>,
+    pub inputs: Arc<PreviewInputs>,
     document: OwnedJson,
 }
 
@@ -44,12 +45,13 @@ pub struct Plan {
 
 impl Candidate {
     /// Nothing unless the request changes what a policy does.
-    pub fn of(request: &Request<'_>, basis: Arc<Basis>) -> Option<Self> {
-        let selected = basis.snapshot.select(Phase::Validate, request);
+    pub fn of(request: &Request<'_>, inputs: Arc<PreviewInputs>) -> Option<Self> {
+        let selected = inputs.snapshot.select(Phase::Validate, request);
         let is_policy = selected.into_iter().any(Program::is_policy_check);
-        let (old, new, share) = (request.old_object, request.object, &basis.settings.share);
-        let is_unchanged = !old.is_null() && rules(old).eq(rules(new)) && !share.leaves(old);
-        if !is_policy || is_unchanged || share.leaves(new) {
+        let (old, new) = (request.old_object, request.object);
+        let left = &inputs.settings.left_policies;
+        let is_unchanged = !old.is_null() && rules(old).eq(rules(new)) && !left.contains(old);
+        if !is_policy || is_unchanged || left.contains(new) {
             return None;
         }
         let (arena, namespace) = (Arena::new(), Json::String(request.namespace));
@@ -58,26 +60,28 @@ impl Candidate {
             subject: request.to_string(),
             user: OwnedJson::new(request.user_info),
             document: OwnedJson::new(new.with_path(&arena, &["metadata", "namespace"], namespace)),
-            basis,
+            inputs,
         })
     }
 
     /// Nothing for a policy with a mistake, which is being refused.
     pub fn plan(&self) -> Option<Plan> {
-        let Basis { snapshot, configured, settings } = &*self.basis;
-        let policy = Arc::new(store::compile(&Document::unplaced(self.document.get()))?);
+        let PreviewInputs { snapshot, configured, settings } = &*self.inputs;
+        let policy = Arc::new(settings.dialects.compile(&Document::unplaced(self.document.get()))?);
         if policy.diagnostics.iter().any(|found| found.severity != Severity::Warning) {
             return None;
         }
         // What the policy says, whoever enforces it today. Work on other objects is no part of that.
-        let share = Share { left_phases: vec![Phase::Background], ..Share::default() };
-        let settings = Settings { share, audit_only: Vec::new(), ..settings.clone() };
+        let settings =
+            Settings { phases: Some(&Phase::ALL), audit_only: Vec::new(), ..settings.clone() };
+        let is_merged = settings.dialects.dialect_of(&policy)?.merges_by_namespace();
         let id = &policy.id;
         let is_it = |other: &PolicyId| {
             other.key() == id.key()
                 && other.profile.reference.group() == id.profile.reference.group()
         };
-        let of_dialect = snapshot.policies.iter().filter(|it| it.id.voice.name == id.voice.name);
+        let of_dialect =
+            snapshot.policies.iter().filter(|it| it.id.dialect.name == id.dialect.name);
         let link = |policies| store::link(policies, configured.clone(), &settings);
         let is_replaced = |other: &&Arc<Policy>| other.origin.is_none() && is_it(&other.id);
         let others = of_dialect.clone().filter(|other| !is_replaced(other));
@@ -88,7 +92,7 @@ impl Candidate {
         let shaped = before.programs().iter().chain(after.programs()).filter(is_shaped);
         let members = shaped.flat_map(|it| {
             // Which of a namespace's merged policies leads their program depends on their names.
-            let merged = it.companions.iter().filter(|_| store::is_merged(&policy));
+            let merged = it.companions.iter().filter(|_| is_merged);
             merged.chain([&it.policy]).cloned()
         });
         let members = Vec::from_iter(members);
@@ -97,7 +101,7 @@ impl Candidate {
         Some(Plan {
             before: before.with_only(is_member),
             after: after.with_only(is_member),
-            is_exception: id.kind.ends_with("Exception"),
+            is_exception: policy.kind.role == KindRole::Exception,
         })
     }
 }

@@ -4,11 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use usher_core::discovery::Served;
+use usher_core::json::Json;
+use usher_core::program::Phase;
+use usher_core::text::{one_line, qualified, shorten, with_commas};
+
 use super::plan::Plan;
-use crate::model::discovery::Served;
-use crate::model::json::Json;
-use crate::model::program::Phase;
-use crate::model::text::{one_line, qualified, shorten, with_commas};
 
 /// Of objects, of kinds and of causes, this many are named.
 const NAMED: usize = 3;
@@ -313,10 +314,11 @@ fn noun(served: &Served, count: u64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use usher_core::json::Arena;
+    use usher_core::kinds::{Scope, plural};
+    use usher_core::testing::yaml;
+
     use super::*;
-    use crate::model::json::Arena;
-    use crate::model::json::testing::yaml;
-    use crate::model::kinds::{Scope, plural};
 
     fn served(kind: &str) -> Served {
         let (group, version, singular, subresources) = Default::default();

@@ -9,6 +9,17 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
+use usher_core::budget::{Budget, Halt, Lane};
+use usher_core::discovery::Served;
+use usher_core::json::{Arena, Json};
+use usher_core::kinds::{Scope, is_never_sent};
+use usher_core::lookup::Lookup;
+use usher_core::outcome::{Action, Status};
+use usher_core::program::{Context, Phase, Program, Target};
+use usher_core::request::{Draft, Operation};
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_engine::Hook;
+use usher_engine::snapshot::Snapshot;
 
 use super::Previews;
 use super::access::{Access, Rights};
@@ -16,17 +27,6 @@ use super::guarded::{Guarded, Obstacle};
 use super::plan::{Candidate, Plan};
 use super::tally::{Effect, Effects, Tally};
 use crate::cluster::{ApiError, Lookups, Resource};
-use crate::engine::{self, Hook};
-use crate::model::budget::{Budget, Halt, Lane};
-use crate::model::discovery::Served;
-use crate::model::json::{Arena, Json};
-use crate::model::kinds::{Scope, is_never_sent};
-use crate::model::lookup::Lookup;
-use crate::model::moment::Moment;
-use crate::model::outcome::{Action, Status};
-use crate::model::program::{Context, Phase, Program, Target};
-use crate::model::request::{Draft, Operation};
-use crate::model::snapshot::Snapshot;
 
 const WRITES: [Operation; 2] = [Operation::Create, Operation::Update];
 /// Someone whom no policy names. Without any user, a rule for one would match too.
@@ -214,17 +214,23 @@ impl<'w> Walk<'w> {
         served: &Served,
         object: Json<'_>,
     ) -> Result<Result<[Effects; 2], String>, Stop> {
-        let (obstacle, library) = (RefCell::new(None), &self.candidate.basis.snapshot.library);
+        let (obstacle, local_objects) =
+            (RefCell::new(None), &self.candidate.inputs.snapshot.local_objects);
         while !self.abandoned.load(Ordering::Relaxed) {
-            let settled = self.lookups.settle(library, LOOKUP_TIME, |arena, _, source, moment| {
-                let lookup = Guarded { source, rights: &self.rights, obstacle: &obstacle };
-                let budget = Budget::new(Lane::Token, Some(self.abandoned)).watching(arena);
-                let round = Round { arena, budget: &budget, lookup: &lookup, moment, served };
-                Ok([
-                    round.effects(&self.plan.before, object)?,
-                    round.effects(&self.plan.after, object)?,
-                ])
-            });
+            let settled = self.lookups.settle(
+                local_objects,
+                LOOKUP_TIME,
+                |arena, _, source, time_and_seed| {
+                    let lookup = Guarded { source, rights: &self.rights, obstacle: &obstacle };
+                    let budget = Budget::new(Lane::Token, Some(self.abandoned)).watching(arena);
+                    let round =
+                        Round { arena, budget: &budget, lookup: &lookup, time_and_seed, served };
+                    Ok([
+                        round.effects(&self.plan.before, object)?,
+                        round.effects(&self.plan.after, object)?,
+                    ])
+                },
+            );
             match (settled.await, obstacle.take()) {
                 (_, Some(Obstacle::Unasked(access))) => {
                     self.rights.allow(&access).await.map_err(unreviewed)?;
@@ -243,7 +249,7 @@ struct Round<'a> {
     arena: &'a Arena,
     budget: &'a Budget<'a>,
     lookup: &'a dyn Lookup,
-    moment: &'a Moment,
+    time_and_seed: &'a TimeAndSeed,
     served: &'a Served,
 }
 
@@ -278,8 +284,9 @@ impl<'a> Round<'a> {
                 break;
             };
             let request = self.arena.alloc(request);
-            let cx = Context::new(self.arena, self.budget, request, self.lookup, self.moment);
-            let evaluation = engine::evaluate(snapshot, Hook::all(phase), cx)?;
+            let cx =
+                Context::new(self.arena, self.budget, request, self.lookup, self.time_and_seed);
+            let evaluation = usher_engine::evaluate(snapshot, Hook::all(phase), cx)?;
             for outcome in &evaluation.outcomes {
                 effects.add(match (outcome.status, outcome.action, phase) {
                     (Status::Pass | Status::Skip, ..) => continue,

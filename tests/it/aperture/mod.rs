@@ -3,8 +3,8 @@
 mod circuit;
 mod classifiers;
 mod fields;
-mod flow;
 mod offline;
+mod request_checks;
 
 use serde_json::{Value, json};
 

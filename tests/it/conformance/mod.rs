@@ -3,8 +3,6 @@
 
 mod admission_policy;
 mod aperture;
-#[path = "../../../src/model/corpus.rs"]
-mod corpus;
 mod definitions;
 mod hnc;
 mod scenarios;
@@ -12,6 +10,8 @@ mod suites;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+
+use usher_core::testing::corpus;
 
 /// Whether `make corpus` made the corpus, which then has only what is public.
 fn is_fetched() -> bool {

@@ -4,8 +4,8 @@ mod bad_input;
 mod certificates;
 mod classes;
 mod decisions;
+mod evaluation_limits;
 mod files;
-mod greedy;
 mod lifecycle;
 mod load;
 mod logs;
@@ -13,7 +13,7 @@ mod lookups;
 mod managed_fields;
 mod metrics;
 mod shadow;
-mod stalls;
+mod slow_clients;
 mod wire;
 
 use serde_json::json;

@@ -3,16 +3,16 @@
 
 use std::cell::Cell;
 
-use crate::model::budget::Halt;
-use crate::model::json::{Arena, Json};
-use crate::model::kinds::{CLUSTER_SCOPED, NAMESPACED};
-use crate::model::library::Library;
-use crate::model::lookup::{Found, Lookup, Need};
-use crate::model::redact::secrets_in;
+use usher_core::budget::Halt;
+use usher_core::json::{Arena, Json};
+use usher_core::kinds::{CLUSTER_SCOPED, NAMESPACED};
+use usher_core::lookup::{Found, Lookup, LookupQuery};
+use usher_core::redact::secrets_in;
+use usher_engine::local_objects::LocalObjects;
 
 pub struct Answers<'a> {
     arena: &'a Arena,
-    library: &'a Library,
+    local_objects: &'a LocalObjects,
     recorded: &'a [Json<'a>],
     /// Whether the policy that runs can do with a Secret whose data is redacted.
     pub(super) takes_redacted: Cell<bool>,
@@ -34,9 +34,21 @@ fn is_redacted(entry: Json<'_>) -> bool {
 }
 
 impl<'a> Answers<'a> {
-    pub fn new(arena: &'a Arena, library: &'a Library, recorded: &'a [Json<'a>]) -> Self {
+    pub fn new(
+        arena: &'a Arena,
+        local_objects: &'a LocalObjects,
+        recorded: &'a [Json<'a>],
+    ) -> Self {
         let (takes_redacted, missing, used_documents, gave_secret) = Default::default();
-        Self { arena, library, recorded, takes_redacted, missing, used_documents, gave_secret }
+        Self {
+            arena,
+            local_objects,
+            recorded,
+            takes_redacted,
+            missing,
+            used_documents,
+            gave_secret,
+        }
     }
 
     /// For a reader who is shown that the data is redacted.
@@ -44,25 +56,25 @@ impl<'a> Answers<'a> {
         Self { takes_redacted: true.into(), ..self }
     }
 
-    fn recorded(&self, need: &Need<'_>) -> Option<Json<'a>> {
+    fn recorded(&self, query: &LookupQuery<'_>) -> Option<Json<'a>> {
         self.recorded.first()?;
-        let key = need.to_string();
+        let key = query.to_string();
         self.recorded.iter().copied().find(|entry| entry.at("need").text() == key)
     }
 
-    fn read(&self, need: &Need<'_>, entry: Json<'a>) -> Result<Found<'a>, Halt> {
+    fn read(&self, query: &LookupQuery<'_>, entry: Json<'a>) -> Result<Found<'a>, Halt> {
         if let Some(cause) = entry.at("error").as_str() {
             return Ok(Err(cause));
         }
         let is_secret = matches!(entry.at("value").at("kind").text(), "Secret" | "SecretList");
         let is_useless = is_redacted(entry) && !(is_secret && self.takes_redacted.get());
         match entry.get("value") {
-            Some(_) if is_useless => self.miss(format!("{need}, whose data is redacted"), true),
+            Some(_) if is_useless => self.miss(format!("{query}, whose data is redacted"), true),
             Some(value) => Ok(Ok(value)),
             None if entry.at("omitted").text() == "secret" => {
-                self.miss(format!("{need}, whose data is redacted"), true)
+                self.miss(format!("{query}, whose data is redacted"), true)
             }
-            None => self.miss(format!("{need}, which was too large for the log"), true),
+            None => self.miss(format!("{query}, which was too large for the log"), true),
         }
     }
 
@@ -72,28 +84,30 @@ impl<'a> Answers<'a> {
     }
 
     /// What follows from another answer of the record, or from what every cluster serves.
-    fn infer(&self, need: &Need<'_>) -> Option<Json<'a>> {
-        let offline = &*self.arena.alloc(self.library.offline(self.arena));
-        let ask = |need| offline.get(&need).ok()?.ok().filter(|found| !found.is_null());
-        match *need {
-            Need::NamespaceLabels(name) => {
+    fn infer(&self, query: &LookupQuery<'_>) -> Option<Json<'a>> {
+        let offline = &*self.arena.alloc(self.local_objects.offline(self.arena));
+        let ask = |query| offline.get(&query).ok()?.ok().filter(|found| !found.is_null());
+        match *query {
+            LookupQuery::NamespaceLabels(name) => {
                 let (group, version, resource, namespace) = ("", "v1", "namespaces", "");
-                let whole = Need::Object { group, version, resource, namespace, name };
+                let whole = LookupQuery::Object { group, version, resource, namespace, name };
                 self.recorded(&whole)?.at("value").at("metadata").get("labels")
             }
-            Need::ResourceOf { group, kind, .. } => {
+            LookupQuery::ResourceOf { group, kind, .. } => {
                 let mut built_in = NAMESPACED.iter().chain(CLUSTER_SCOPED);
                 let is_known = built_in.any(|(of, kinds)| *of == group && kinds.contains(&kind));
-                ask(if is_known { *need } else { Need::Served { group, resource: kind } })?;
-                ask(*need)
+                ask(if is_known { *query } else { LookupQuery::Served { group, resource: kind } })?;
+                ask(*query)
             }
-            Need::KindOf { group, resource, .. } => {
-                ask(Need::Served { group, resource })?.get("kind")
+            LookupQuery::KindOf { group, resource, .. } => {
+                ask(LookupQuery::Served { group, resource })?.get("kind")
             }
-            Need::Served { .. } => ask(*need),
-            Need::Listed(table, _) | Need::Watched(table) | Need::WatchedRow { table, .. } => {
-                self.library.of_kind(table.kind).next()?;
-                offline.get(need).ok()?.ok()
+            LookupQuery::Served { .. } => ask(*query),
+            LookupQuery::Listed(table, _)
+            | LookupQuery::Watched(table)
+            | LookupQuery::WatchedRow { table, .. } => {
+                self.local_objects.of_kind(table.kind).next()?;
+                offline.get(query).ok()?.ok()
             }
             _ => None,
         }
@@ -113,31 +127,31 @@ impl<'a> Answers<'a> {
 }
 
 impl Lookup for Answers<'_> {
-    fn get<'a>(&'a self, need: &Need<'_>) -> Result<Found<'a>, Halt> {
-        let given = self.library.answer(self.arena, need);
+    fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
+        let given = self.local_objects.answer(self.arena, query);
         self.used_documents.update(|used| used || given.is_some());
         self.gave_secret
-            .update(|gave| gave || given.is_some_and(|it| !secrets_in(Some(need), it).is_empty()));
+            .update(|gave| gave || given.is_some_and(|it| !secrets_in(Some(query), it).is_empty()));
         // That the documents hold none of a list says nothing about the cluster.
         let is_empty =
             |list: Json<'_>| matches!(list.get("items").unwrap_or(list), Json::Array([]));
-        let is_roles = matches!(need, Need::Roles { .. });
+        let is_roles = matches!(query, LookupQuery::Roles { .. });
         if let Some(found) = given.filter(|found| !is_empty(*found) && !is_roles) {
             return Ok(Ok(found));
         }
-        match (self.recorded(need), given) {
+        match (self.recorded(query), given) {
             (Some(entry), Some(given)) if is_roles => {
                 Ok(Ok(self.all_roles(given, entry.at("value"))))
             }
-            (Some(entry), _) => self.read(need, entry),
-            (None, _) => match given.or_else(|| self.infer(need)) {
+            (Some(entry), _) => self.read(query, entry),
+            (None, _) => match given.or_else(|| self.infer(query)) {
                 Some(found) => Ok(Ok(found)),
                 None => {
                     // The key of an answer loses the credentials in its URL.
                     let is_hidden = |it: &Json<'_>| {
                         is_redacted(*it) && it.at("need").text().contains("redacted")
                     };
-                    self.miss(need.to_string(), self.recorded.iter().any(is_hidden))
+                    self.miss(query.to_string(), self.recorded.iter().any(is_hidden))
                 }
             },
         }

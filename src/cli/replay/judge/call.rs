@@ -3,13 +3,14 @@
 //! A policy runs on the call that ran it then, and a new one on the lead call of its phase. The
 //! programs of other calls run only to learn what a change here means for the whole write.
 
-use super::sight::BlindSpot;
+use usher_core::json::Json;
+use usher_core::outcome::Outcome;
+use usher_core::program::{Phase, Program};
+
+use super::policy_words::BlindSpot;
 use super::trial::{Run, Trial, Unsure, gave};
 use super::{Cause, Change, Difference, Judgement, as_name, patches};
 use crate::cli::replay::read::decision::{Call, Named, Selected};
-use crate::model::json::Json;
-use crate::model::outcome::Outcome;
-use crate::model::program::{Phase, Program};
 
 /// The dialects whose validators are turned on by flags, and are no documents that could be gone.
 const BUILT_IN: [&str; 3] = ["usher", "hnc", "aperture"];

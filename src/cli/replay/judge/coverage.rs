@@ -4,13 +4,11 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use foldhash::HashMap;
 use serde::Serialize;
-
-use crate::engine::Evaluation;
-use crate::model::outcome::{Remarks, Status};
-use crate::model::policy::PolicyId;
-use crate::model::program::Program;
-use crate::model::snapshot::{Snapshot, address};
-use crate::store;
+use usher_core::outcome::{Remarks, Status};
+use usher_core::policy::PolicyId;
+use usher_core::program::Program;
+use usher_engine::Evaluation;
+use usher_engine::snapshot::Snapshot;
 
 const NEVER: u8 = 0;
 const SKIPPED: u8 = 1;
@@ -70,13 +68,13 @@ impl Coverage {
     pub fn new(snapshot: &Snapshot) -> Self {
         // These two are looked up or validated, and match nothing themselves.
         let can_match =
-            |id: &PolicyId| &*id.kind != "GlobalContextEntry" && id.voice.name != "aperture";
+            |id: &PolicyId| &*id.kind != "GlobalContextEntry" && id.dialect.name != "aperture";
         let policies = snapshot.policies.iter().filter(|policy| can_match(&policy.id));
-        Self(policies.map(|it| (address(&it.id), rules(store::rule_names(it)))).collect())
+        Self(policies.map(|it| (it.id.address(), rules(it.rule_names.clone()))).collect())
     }
 
     fn rules_of(&self, id: &PolicyId) -> &[Rule] {
-        self.0.get(&address(id)).map_or(&[], Vec::as_slice)
+        self.0.get(&id.address()).map_or(&[], Vec::as_slice)
     }
 
     fn reach_all(&self, id: &PolicyId, level: u8) {
@@ -103,7 +101,7 @@ impl Coverage {
         }
         for program in evaluation.programs.iter() {
             // Fleet's outcomes name one of the policies that it has merged.
-            if program.policy.voice.name == "fleet" {
+            if program.policy.dialect.name == "fleet" {
                 program.documents().for_each(|id| self.reach_all(id, MATCHED));
             }
             // The rule of a native policy's outcome is its binding.

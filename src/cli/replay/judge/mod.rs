@@ -4,33 +4,32 @@ mod answers;
 mod call;
 mod coverage;
 mod patches;
+mod policy_words;
 mod reasons;
-mod sight;
 mod trial;
 mod write;
 
 use std::sync::Arc;
 
 use serde::Serialize;
+use usher_core::budget::Budget;
+use usher_core::json::Arena;
+use usher_core::program::{Context, Phase, Target};
+use usher_core::request::Operation;
+use usher_core::text::shorten;
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_engine::snapshot::Snapshot;
 
 pub use self::answers::Answers;
 use self::coverage::Coverage;
 pub use self::coverage::NeverMatched;
+use self::policy_words::PolicyWords;
 use self::reasons::Reasons;
-use self::sight::Sight;
 use self::trial::Trial;
 use super::read::audit::Lost;
 use super::read::{Past, Record};
 use crate::cli::grading::Grading;
 use crate::cli::simulation::Source;
-use crate::engine;
-use crate::model::budget::Budget;
-use crate::model::json::Arena;
-use crate::model::moment::Moment;
-use crate::model::program::{Context, Phase, Target};
-use crate::model::request::Operation;
-use crate::model::snapshot::Snapshot;
-use crate::model::text::shorten;
 
 const MAX_NAME_BYTES: usize = 320;
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -72,7 +71,7 @@ pub struct Judgement {
 pub struct Judge {
     pub snapshot: Snapshot,
     coverage: Coverage,
-    sight: Sight,
+    policy_words: PolicyWords,
 }
 
 /// Text from a log, at a length that many rows can hold.
@@ -98,7 +97,11 @@ impl Change {
 
 impl Judge {
     pub fn new(snapshot: Snapshot, sources: &[Source<'_>]) -> Self {
-        Self { coverage: Coverage::new(&snapshot), sight: Sight::new(sources), snapshot }
+        Self {
+            coverage: Coverage::new(&snapshot),
+            policy_words: PolicyWords::new(sources),
+            snapshot,
+        }
     }
 
     /// A record that differs is run once more with a trace: with `grading`, to explain the difference,
@@ -109,13 +112,13 @@ impl Judge {
         record: &Record<'_>,
         grading: Option<&Grading<'_>>,
     ) -> Judgement {
-        let moment = Moment { now: record.time, ..Moment::now() };
-        let (mut judgement, has_secret) = self.try_out(arena, record, &moment, None);
+        let time_and_seed = TimeAndSeed { now: record.time, ..TimeAndSeed::now() };
+        let (mut judgement, has_secret) = self.try_out(arena, record, &time_and_seed, None);
         if let Some(difference) = &mut judgement.difference
             && (has_secret || grading.is_some())
         {
             let reasons = Reasons::new(grading);
-            self.try_out(&Arena::new(), record, &moment, Some(&reasons));
+            self.try_out(&Arena::new(), record, &time_and_seed, Some(&reasons));
             reasons.add_to(difference);
         }
         judgement
@@ -127,13 +130,13 @@ impl Judge {
         &self,
         arena: &Arena,
         record: &Record<'_>,
-        moment: &Moment,
+        time_and_seed: &TimeAndSeed,
         reasons: Option<&Reasons<'_>>,
     ) -> (Judgement, bool) {
         let budget = Budget::offline().watching(arena);
-        let answers = &Answers::new(arena, &self.snapshot.library, record.lookups);
-        let cx = Context::new(arena, &budget, &record.request, answers, moment);
-        let cx = if reasons.is_some() { engine::explained(cx) } else { cx };
+        let answers = &Answers::new(arena, &self.snapshot.local_objects, record.lookups);
+        let cx = Context::new(arena, &budget, &record.request, answers, time_and_seed);
+        let cx = if reasons.is_some() { usher_engine::explained(cx) } else { cx };
         let trial = Trial { judge: self, cx, answers, blind_spot: None, reasons };
         let judgement = match &record.past {
             Past::Call(recorded) => call::judge(trial, recorded),
@@ -146,7 +149,7 @@ impl Judge {
 
     /// It is undecided for each policy that the API server would have asked about it.
     pub fn miss(&self, lost: &Lost<'_>) -> Option<Difference> {
-        let (Lost { group, resource, .. }, kinds) = (lost, self.snapshot.library.kinds());
+        let (Lost { group, resource, .. }, kinds) = (lost, self.snapshot.local_objects.kinds());
         let is_for_it = |target: &Target| {
             let is_kind = |kind| kinds.resource(group, kind).0 == *resource;
             target.operations.contains(lost.operation)
@@ -160,7 +163,8 @@ impl Judge {
         let programs = self.snapshot.programs().iter().filter(|program| {
             program.class.phase != Phase::Background
                 && !program.is_policy_check()
-                && (lost.operation != Operation::Delete || self.sight.may_deny_deletions(program))
+                && (lost.operation != Operation::Delete
+                    || self.policy_words.may_deny_deletions(program))
                 && program.namespace.as_deref().is_none_or(|only| only == lost.namespace)
                 && program.targets.iter().any(is_for_it)
         });

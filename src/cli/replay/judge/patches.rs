@@ -1,9 +1,9 @@
 //! Holds a mutated object against the one that was recorded.
 
-use crate::expr::wildcard;
-use crate::model::json::{Json, PatchOperation, diff, pointer};
-use crate::model::request::Request;
-use crate::model::text::{REDACTED, REDACTED_BASE64, REDACTED_IN_URL};
+use usher_core::json::{Json, PatchOperation, diff, pointer};
+use usher_core::request::Request;
+use usher_core::text::{REDACTED, REDACTED_BASE64, REDACTED_IN_URL};
+use usher_expr::wildcard;
 
 const MARKS: [&str; 3] = [REDACTED, REDACTED_BASE64, REDACTED_IN_URL];
 /// A random value of few possible ones may come out the same several times.

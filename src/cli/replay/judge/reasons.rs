@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 
+use usher_core::redact::Redactor;
+use usher_engine::Evaluation;
+
 use super::{Cause, Change, Difference, as_name};
 use crate::cli::explanation::Explanation;
 use crate::cli::grading::Grading;
-use crate::engine::Evaluation;
-use crate::model::redact::Redactor;
 
 const MAX_LINES: usize = 200;
 

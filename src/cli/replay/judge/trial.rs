@@ -1,18 +1,19 @@
 //! Runs chosen programs on a version of a record's object, and sets aside those that need what the
 //! log does not have.
 
+use usher_core::budget::Halt;
+use usher_core::json::Json;
+use usher_core::outcome::{Action, Outcome, Status};
+use usher_core::policy::PolicyId;
+use usher_core::program::{Context, Phase, Program};
+use usher_core::request::{Operation, Request};
+use usher_core::time_and_seed::TimeAndSeed;
+use usher_engine::{Answer, Evaluation};
+
 use super::answers::{Answers, Missing};
+use super::policy_words::BlindSpot;
 use super::reasons::Reasons;
-use super::sight::BlindSpot;
 use super::{Cause, Judge};
-use crate::engine::{self, Answer, Evaluation};
-use crate::model::budget::Halt;
-use crate::model::json::Json;
-use crate::model::moment::Moment;
-use crate::model::outcome::{Action, Outcome, Status};
-use crate::model::policy::PolicyId;
-use crate::model::program::{Context, Phase, Program};
-use crate::model::request::{Operation, Request};
 
 /// As long as what the API server appends to a `generateName`.
 const GENERATED: &str = "xxxxx";
@@ -123,7 +124,7 @@ impl<'a> Trial<'a> {
         run.drew_random = self.cx.draws.get() != draws;
         if !run.mutations.is_empty() {
             // An answer takes back what must not change, once for all programs.
-            let all = engine::run(Vec::new(), phase, Context { object: run.object, ..cx });
+            let all = usher_engine::run(Vec::new(), phase, Context { object: run.object, ..cx });
             run.object = all.map_or(run.object, |all| Answer::new(&all).object);
         }
         run
@@ -131,8 +132,11 @@ impl<'a> Trial<'a> {
 
     /// The object that the mutations give with other random numbers, if `run` has drawn any.
     pub fn redraw(&self, run: &Run<'a>, programs: &[&'a Program]) -> Option<Json<'a>> {
-        let moment = self.cx.arena.alloc(Moment { now: self.cx.moment.now, ..Moment::now() });
-        let other = Self { cx: Context { moment, ..self.cx }, ..*self };
+        let time_and_seed = self
+            .cx
+            .arena
+            .alloc(TimeAndSeed { now: self.cx.time_and_seed.now, ..TimeAndSeed::now() });
+        let other = Self { cx: Context { time_and_seed, ..self.cx }, ..*self };
         run.drew_random.then(|| other.run(programs, Phase::Mutate, self.cx.request.object).object)
     }
 
@@ -143,7 +147,7 @@ impl<'a> Trial<'a> {
         cx: Context<'a>,
     ) -> Result<Evaluation<'a>, Halt> {
         self.reasons.inspect(|reasons| cx.redactor.inherit(&reasons.redactor.borrow()));
-        engine::run(programs, phase, cx)
+        usher_engine::run(programs, phase, cx)
     }
 
     fn context(&self, object: Json<'a>) -> Context<'a> {
@@ -161,11 +165,11 @@ impl<'a> Trial<'a> {
     }
 
     fn blindness(&self, program: &Program) -> Option<BlindSpot<'a>> {
-        self.blind_spot.filter(|spot| self.judge.sight.may_read(program, *spot))
+        self.blind_spot.filter(|spot| self.judge.policy_words.may_read(program, *spot))
     }
 
     fn run_alone(&self, program: &'a Program, phase: Phase, cx: Context<'a>, run: &mut Run<'a>) {
-        let reads_data = self.judge.sight.may_read(program, BlindSpot::SecretAnnotations);
+        let reads_data = self.judge.policy_words.may_read(program, BlindSpot::SecretAnnotations);
         self.answers.takes_redacted.set(!reads_data);
         let ended = self.evaluate(vec![program], phase, Context { object: run.object, ..cx });
         let missing = match (ended, self.blindness(program)) {

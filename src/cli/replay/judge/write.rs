@@ -1,12 +1,13 @@
 //! Judges one write of an audit log: all mutations, and then all validations.
 
-use super::sight::BlindSpot;
+use usher_core::json::{PatchOperation, diff};
+use usher_core::outcome::Outcome;
+use usher_core::program::Phase;
+
+use super::policy_words::BlindSpot;
 use super::trial::{Run, Trial};
 use super::{Cause, Change, Difference, patches};
 use crate::cli::replay::read::audit::Write;
-use crate::model::json::{PatchOperation, diff};
-use crate::model::outcome::Outcome;
-use crate::model::program::Phase;
 
 pub fn judge<'a>(mut trial: Trial<'a>, write: &'a Write<'a>) -> Option<Difference> {
     trial.blind_spot = write.lacks_old.then_some(BlindSpot::OldObject);

@@ -1,12 +1,13 @@
 //! One line of usher's decision log.
 
+use usher_core::json::{Arena, Json};
+use usher_core::policy::PolicyId;
+use usher_core::program::Phase;
+use usher_core::request::Request;
+use usher_core::text::qualified;
+
 use super::patch::apply_operations;
 use super::{Entry, Fault, Past, Record, time};
-use crate::model::json::{Arena, Json};
-use crate::model::policy::PolicyId;
-use crate::model::program::Phase;
-use crate::model::request::Request;
-use crate::model::text::qualified;
 
 /// The highest format version that is understood.
 pub const VERSION: i64 = 1;

@@ -11,8 +11,7 @@ use std::sync::Arc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use memchr::{memchr_iter, memmem};
-
-use crate::model::manifest::is_stdin;
+use usher_engine::input::is_stdin;
 
 /// With its parsed form, a chunk stays in a core's cache.
 const CHUNK_BYTES: usize = 256 << 10;

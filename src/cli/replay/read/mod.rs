@@ -10,9 +10,8 @@ mod patch;
 use std::time::SystemTime;
 
 pub use log::{Chunk, Line, Log};
-
-use crate::model::json::{self, Arena, Cause, Json};
-use crate::model::request::Request;
+use usher_core::json::{self, Arena, Cause, Json};
+use usher_core::request::Request;
 
 /// How far before a cut the parser may stop: at the start of `fals`, or at the `u` of `\u00e`.
 const LONGEST_CUT_TOKEN: usize = 4;

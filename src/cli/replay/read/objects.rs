@@ -1,7 +1,8 @@
 //! The objects that an audit log has shown last. An event never holds the old object of a write.
 
+use usher_core::json::{self, Arena, Json};
+
 use crate::cli::replay::recent::Recent;
-use crate::model::json::{self, Arena, Json};
 
 /// Twice as much is held at most.
 const BYTES: usize = 64 << 20;
@@ -27,7 +28,7 @@ impl Key {
     ) -> Self {
         let part = if WHOLE.contains(&subresource) { "" } else { subresource };
         let path = [group, resource, part, namespace, name].join("/");
-        Self(crate::model::text::digest(path.as_bytes()))
+        Self(usher_core::text::digest(path.as_bytes()))
     }
 }
 

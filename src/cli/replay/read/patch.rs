@@ -1,9 +1,9 @@
 //! Applies the patches that logs hold: those of webhooks, and the bodies of PATCH requests.
 
-use crate::expr::json_patch::{Leniency, Patcher};
-use crate::expr::merge_keys::Position;
-use crate::model::budget::Budget;
-use crate::model::json::{Arena, Json};
+use usher_core::budget::Budget;
+use usher_core::json::{Arena, Json};
+use usher_expr::json_patch::{Leniency, Patcher};
+use usher_expr::merge_keys::Position;
 
 /// Nothing if one of them does not apply.
 pub fn apply_operations<'a>(
@@ -113,8 +113,9 @@ impl<'a> Merger<'a> {
 
 #[cfg(test)]
 mod tests {
+    use usher_core::testing::yaml;
+
     use super::*;
-    use crate::model::json::testing::yaml;
 
     #[test]
     fn a_body_is_applied_as_its_shape_and_the_kind_suggest() {

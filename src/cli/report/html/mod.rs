@@ -7,8 +7,7 @@ use std::fmt::Write;
 
 use base64::Engine;
 use serde::Serialize;
-
-use crate::model::text::{one_line, with_commas};
+use usher_core::text::{one_line, with_commas};
 
 const SCRIPT: &str = include_str!("page.js");
 const STYLE: &str = include_str!("page.css");
@@ -47,7 +46,7 @@ pub struct Row<'r> {
 }
 
 #[derive(Serialize)]
-pub struct Sheet {
+pub struct Table {
     #[serde(skip)]
     title: String,
     #[serde(skip)]
@@ -64,7 +63,7 @@ pub struct Sheet {
     rows: Vec<Vec<usize>>,
 }
 
-impl Sheet {
+impl Table {
     pub fn new(title: impl Into<String>, results: &'static [(&'static str, Tone)]) -> Self {
         let (totals, notes, texts, positions, rows) = Default::default();
         Self { title: title.into(), totals, notes, results, texts, positions, rows }

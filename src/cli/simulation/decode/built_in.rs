@@ -1,10 +1,11 @@
 //! Takes a value through its built-in type: unknown fields and zeros go, and quantities become canonical.
 
+use usher_core::json::Json;
+use usher_core::text::split_digits;
+use usher_expr::quantity::Quantity;
+
 use super::types::{self, Field, Presence};
 use super::{Decoding, defaults};
-use crate::expr::quantity::Quantity;
-use crate::model::json::Json;
-use crate::model::text::split_digits;
 
 impl<'a> Decoding<'a> {
     /// `object` as a value of the type `name`, with its defaults.

@@ -1,8 +1,9 @@
 //! Takes a custom resource through the schema of its definition: unknown fields and nulls go, and
 //! defaults are added.
 
+use usher_core::json::{Json, MemberIndex};
+
 use super::Decoding;
-use crate::model::json::{Json, MemberIndex};
 
 const PRESERVES_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const IS_RESOURCE: &str = "x-kubernetes-embedded-resource";

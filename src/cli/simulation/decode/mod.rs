@@ -9,8 +9,7 @@ mod types;
 use std::fmt;
 
 use foldhash::HashMap;
-
-use crate::model::json::{Arena, Json, OwnedJson};
+use usher_core::json::{Arena, Json, OwnedJson};
 
 /// Knows the built-in kinds, and those of the CustomResourceDefinitions that it was given.
 #[derive(Default)]

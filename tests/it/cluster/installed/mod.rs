@@ -1,15 +1,16 @@
 //! usher as the chart installs it: under its own account, registered by itself, behind a Service.
 
 mod aperture;
+mod audit_only;
 mod authors;
 mod background;
 mod callers;
 mod certificates;
 mod chart;
 mod classes;
+mod defined_kinds;
 mod disruptions;
 mod fairness;
-mod glass;
 mod lockout;
 mod oversize;
 mod preview;

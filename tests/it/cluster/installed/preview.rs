@@ -7,13 +7,12 @@ use super::{matching, requiring_team, stamping};
 use crate::support::api::namespace;
 use crate::support::cluster::{FLEET_CRDS, list, manifests};
 use crate::support::control_plane::{ControlPlane, Profile};
-use crate::support::fleet;
 use crate::support::installation::Installation;
 use crate::support::kyverno::{cluster_policy, config_map, deployment, pod, showing, yaml};
 use crate::support::review::{Answer, Review};
 use crate::support::service::Service;
 use crate::support::usher::Usher;
-use crate::support::wait;
+use crate::support::{fleet, wait};
 
 /// With time enough for a machine that is busy compiling, and a certificate that the test trusts.
 const OPTIONS: &str = "--set preview.time=25s,webhook.timeoutSeconds=30,reports.enabled=false,\

@@ -1,10 +1,11 @@
 //! The fields of one `audit.k8s.io/v1` Event, as kube-apiserver writes them.
 
+use usher_core::json::{self, Arena, Json};
+use usher_core::kinds::split_api_version;
+use usher_core::request::{Operation, Request, RequestError};
+
 use super::Lost;
 use crate::cli::replay::read::objects::Key;
-use crate::model::json::{self, Arena, Json};
-use crate::model::kinds::split_api_version;
-use crate::model::request::{Operation, Request, RequestError};
 
 const PATCH_ANNOTATION: &str = "patch.webhook.admission.k8s.io/round_";
 

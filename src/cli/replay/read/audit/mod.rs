@@ -2,14 +2,15 @@
 
 mod event;
 
+use usher_core::json::{Arena, Json};
+use usher_core::kinds::is_never_sent;
+use usher_core::request::Operation;
+use usher_expr::wildcard;
+
 use self::event::Event;
 use super::objects::Objects;
 use super::patch::{apply_body, apply_operations};
 use super::{Entry, Fault, Past, Record, time};
-use crate::expr::wildcard;
-use crate::model::json::{Arena, Json};
-use crate::model::kinds::is_never_sent;
-use crate::model::request::Operation;
 
 const API_SERVER: &str = "system:apiserver";
 const NO_BODY: &str = "a write without its body: the audit level must be Request or higher";

@@ -1,7 +1,7 @@
 //! The defaults that depend on no other field.
 
-use crate::model::json::Json::{Array, Bool, Int, Object as Map, String as Text};
-use crate::model::json::Member;
+use usher_core::json::Json::{Array, Bool, Int, Object as Map, String as Text};
+use usher_core::json::Member;
 
 pub const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 

@@ -1,9 +1,10 @@
 //! The defaults that depend on other fields. The constant ones of the same type are already there.
 
+use usher_core::json::Json::{self, Array, Bool, Int, Object as Map, String as Text};
+use usher_core::json::MemberIndex;
+
 use super::constants::RBAC_GROUP;
 use super::{Object, pod_resources};
-use crate::model::json::Json::{self, Array, Bool, Int, Object as Map, String as Text};
-use crate::model::json::MemberIndex;
 
 pub(super) fn add(name: &str, object: &mut Object<'_>) {
     match name {

@@ -4,7 +4,7 @@ mod constants;
 mod dependent;
 mod pod_resources;
 
-use crate::model::json::{Arena, Json};
+use usher_core::json::{Arena, Json};
 
 /// `object`, a value of the type `name` whose fields are decoded, with the defaults of that type.
 pub fn add<'a>(arena: &'a Arena, name: &str, object: Json<'a>) -> Json<'a> {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use usher_core::json::Json;
+use usher_expr::quantity::Quantity;
+
 use super::Object;
-use crate::expr::quantity::Quantity;
-use crate::model::json::Json;
 
 /// The containers have their own defaults already.
 pub(super) fn add(pod: &mut Object<'_>) {

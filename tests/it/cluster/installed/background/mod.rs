@@ -2,14 +2,14 @@
 //!
 //! That something has not happened is asserted once the GenerateRequests say that all is done.
 
-mod brief;
-mod evidence;
+mod encrypted_requests;
 mod existing;
 mod floods;
 mod safety;
-mod sealed;
+mod short_lived_triggers;
 mod subresources;
 mod sync;
+mod unstored_writes;
 
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! The way of docs/migrating-from-kyverno.md, in a cluster that is as Kyverno's chart leaves it.
 
-mod before;
-mod way;
+mod preparation;
+mod round_trip;
 
 use std::fs;
 

@@ -1,0 +1,236 @@
+//! What a policy can read, write or call with usher's rights, as its compiled form tells.
+//!
+//! The description may say more than a policy does, and never less. usher's own missing rights, the
+//! check of a policy's author and the list of `usher check` all follow from it.
+
+use super::kinds::split_api_version;
+use super::program::{Name, Target};
+use super::request::Operations;
+
+/// How many accesses of one policy are told apart.
+pub const MAX_ACCESSES: usize = 1024;
+/// The cause of the [`Access::Anything`] that stands for the others.
+pub const TOO_MANY_ACCESSES: &str = "is past the limit of 1024 reads and writes";
+
+/// One thing that a policy can do.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    Objects(ObjectAccess),
+    /// Calls a URL that starts with `url`. An empty one is any.
+    Service {
+        url: String,
+    },
+    /// Reads the GlobalContextEntry of this name, or any.
+    GlobalEntry(Name),
+    /// There is no telling. The text completes "the policy ...".
+    Anything(&'static str),
+}
+
+/// An access, and the path of the field that asks for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldAccess {
+    pub field: String,
+    pub access: Access,
+}
+
+/// All that one policy can do.
+#[derive(Default, PartialEq, Eq)]
+pub struct Reach {
+    pub accesses: Vec<FieldAccess>,
+    /// Whether its reads and writes are made in its own namespace or not at all.
+    pub is_confined: bool,
+}
+
+/// A use of objects of the API server.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectAccess {
+    pub usage: Usage,
+    pub group: Name,
+    pub object_type: ObjectType,
+    /// The empty name is the main resource.
+    pub subresource: Name,
+    /// Empty for any.
+    pub namespace: String,
+    /// Empty for any.
+    pub name: String,
+    /// The `roleRef` that is written, should the objects be role bindings.
+    pub role: RoleRef,
+    /// Whether this is the widest case of a type or path that has a variable in it.
+    pub is_widened: bool,
+}
+
+/// How a policy names a type of object.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ObjectType {
+    Any,
+    Kind(String),
+    Resource(String),
+}
+
+/// A role that a binding names. An empty part is any.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RoleRef {
+    pub kind: String,
+    pub name: String,
+}
+
+/// What is done with objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Usage {
+    Get,
+    List,
+    /// They are read from a cache.
+    Watch,
+    Post,
+    /// A SubjectAccessReview is made, which no namespace confines.
+    Review,
+    Generate {
+        synchronized: bool,
+    },
+    /// They are the sources of generated objects.
+    Clone,
+    /// Stored ones are changed.
+    Update,
+    /// Their content can go into other objects, or to a service.
+    Trigger {
+        for_existing: bool,
+    },
+    /// They are changed at admission.
+    Mutate(Operations),
+    /// They are only judged.
+    Match,
+}
+
+impl Access {
+    pub fn at(self, field: &str) -> FieldAccess {
+        FieldAccess { field: field.to_owned(), access: self }
+    }
+
+    pub fn objects(&self) -> Option<&ObjectAccess> {
+        if let Self::Objects(objects) = self { Some(objects) } else { None }
+    }
+}
+
+impl From<ObjectAccess> for Access {
+    fn from(objects: ObjectAccess) -> Self {
+        Self::Objects(objects)
+    }
+}
+
+impl ObjectAccess {
+    /// Of the main resource, whatever the namespace and name.
+    pub fn new(usage: Usage, group: Name, object_type: ObjectType) -> Self {
+        Self {
+            usage,
+            group,
+            object_type,
+            subresource: Name::new(""),
+            namespace: String::new(),
+            name: String::new(),
+            role: RoleRef::default(),
+            is_widened: false,
+        }
+    }
+
+    pub fn of_resource(usage: Usage, group: &str, resource: &str) -> Self {
+        Self::new(usage, Name::new(group), ObjectType::Resource(resource.to_owned()))
+    }
+
+    /// Of whatever a variable may name in `group`.
+    pub fn widest(usage: Usage, group: Name) -> Self {
+        Self {
+            subresource: Name::Any,
+            is_widened: true,
+            ..Self::new(usage, group, ObjectType::Any)
+        }
+    }
+
+    /// Each part is absent if a variable gives it. An empty `api_version` is that of any group.
+    pub fn of_kind(usage: Usage, api_version: Option<&str>, kind: Option<&str>) -> Self {
+        let group = match api_version {
+            None | Some("" | "*") => Name::Any,
+            Some(api_version) => Name::new(split_api_version(api_version).0),
+        };
+        let Some(kind) = kind else { return Self::widest(usage, group) };
+        let object_type = if Name::new(kind) == Name::Any {
+            ObjectType::Any
+        } else {
+            ObjectType::Kind(kind.into())
+        };
+        Self { is_widened: api_version.is_none(), ..Self::new(usage, group, object_type) }
+    }
+
+    /// Of the objects that the requests of `target` are about.
+    pub fn of_target(usage: Usage, target: &Target) -> Self {
+        let object_type = match (&target.parent, &target.resource) {
+            (Name::Is(kind), _) => ObjectType::Kind(kind.to_string()),
+            (_, Name::Is(resource)) => ObjectType::Resource(resource.to_string()),
+            _ => ObjectType::Any,
+        };
+        Self {
+            subresource: target.subresource.clone(),
+            ..Self::new(usage, target.group.clone(), object_type)
+        }
+    }
+
+    /// The group and the name to look the type up by, if the policy spells it out. An empty group
+    /// is the first that has the name.
+    pub fn literal_type(&self) -> Option<(&str, &str)> {
+        let name = self.object_type.name().filter(|_| !self.is_widened)?;
+        Some((self.group.only().unwrap_or_default(), name))
+    }
+}
+
+impl ObjectType {
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Any => None,
+            Self::Kind(name) | Self::Resource(name) => Some(name),
+        }
+    }
+}
+
+/// The verbs that usher's own account needs for one access.
+pub struct RequiredVerbs {
+    /// The field that asks for them. Empty for triggers and scans.
+    pub field: String,
+    /// What they are used on.
+    pub objects: ObjectAccess,
+    /// Without these the rule cannot work.
+    pub vital: Vec<&'static str>,
+    /// Without these it only notices changes late.
+    pub optional: Vec<&'static str>,
+}
+
+impl RequiredVerbs {
+    /// Those that the usage of `objects` takes.
+    pub fn new(field: &str, objects: ObjectAccess) -> Self {
+        let (vital, optional): (&[_], &[_]) = match objects.usage {
+            Usage::Get => (&["get"], &[]),
+            Usage::List => (&["list"], &[]),
+            Usage::Watch => (&["list", "watch"], &[]),
+            Usage::Post | Usage::Review => (&["create"], &[]),
+            Usage::Generate { synchronized: true } => (&["get", "create", "update", "delete"], &[]),
+            Usage::Generate { synchronized: false } => (&["get", "create"], &[]),
+            Usage::Clone => (&["get", "list"], &[]),
+            Usage::Trigger { for_existing: false } => (&["get"], &["watch"]),
+            Usage::Trigger { for_existing: true } => (&["get", "list"], &["watch"]),
+            Usage::Update => (&["get", "list", "update"], &[]),
+            Usage::Mutate(_) => (&[], &[]),
+            // For a scan.
+            Usage::Match => (&[], &["get", "list"]),
+        };
+        Self {
+            field: field.to_owned(),
+            objects,
+            vital: vital.to_vec(),
+            optional: optional.to_vec(),
+        }
+    }
+
+    /// For the stored objects that requests are about.
+    pub fn for_stored(targets: &[Target], usage: Usage) -> impl Iterator<Item = Self> {
+        let main = targets.iter().filter(|target| target.subresource.admits(""));
+        main.map(move |target| Self::new("", ObjectAccess::of_target(usage, target)))
+    }
+}

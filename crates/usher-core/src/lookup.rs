@@ -1,0 +1,219 @@
+//! What an evaluation may ask about the world outside its request.
+//!
+//! Asking never blocks. A source that does not have the answer at hand records the query and
+//! halts the evaluation with [`Halt::Suspended`]; the caller fetches the answer and starts again.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::budget::Halt;
+use super::json::Json;
+use super::table::{Selection, Table};
+use super::text::digest;
+
+/// Where a [`Call`] asks what a user may do.
+pub const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LookupQuery<'n> {
+    /// The labels of a Namespace, as a map.
+    NamespaceLabels(&'n str),
+    /// A whole ConfigMap. A `templated` name comes from a request, so nothing may be kept for it.
+    ConfigMap { namespace: &'n str, name: &'n str, templated: bool },
+    /// `{roles, clusterRoles}`: what the bindings give the user of the request. A role is
+    /// `namespace:name`. A RoleBinding to a ClusterRole counts only in the request's `namespace`.
+    Roles { username: &'n str, groups: &'n [&'n str], namespace: &'n str },
+    /// The name of the kind that a resource holds.
+    KindOf { group: &'n str, version: &'n str, resource: &'n str },
+    /// `{name, namespaced}` of the resource that holds a kind.
+    ResourceOf { group: &'n str, version: &'n str, kind: &'n str },
+    /// One whole object, or null if there is none.
+    Object {
+        group: &'n str,
+        version: &'n str,
+        resource: &'n str,
+        namespace: &'n str,
+        name: &'n str,
+    },
+    /// `{group, version, resource, kind, namespaced}` of the resource that a user means by these
+    /// names, or null if none is served. See [`super::discovery::Discovery::resolve`]. If there are
+    /// any, it has the names of its `subresources`, and the `{group, resource, kind}` of its
+    /// `namesakes` in other groups.
+    Served { group: &'n str, resource: &'n str },
+    /// The rows of the selected objects, as they are now.
+    Listed(Table<'n>, Selection<'n>),
+    /// The rows of all objects, as a watch last saw them.
+    Watched(Table<'n>),
+    /// One of those rows, or null.
+    WatchedRow { table: Table<'n>, namespace: &'n str, name: &'n str },
+    /// The JSON that a call answers.
+    Call(Call<'n>),
+    /// What the cluster keeps at hand under a name for all policies.
+    Shared { name: &'n str, source: Shared<'n> },
+}
+
+impl<'n> LookupQuery<'n> {
+    /// The CustomResourceDefinition named `resource.group`.
+    pub fn definition(name: &'n str) -> Self {
+        Self::Object {
+            group: "apiextensions.k8s.io",
+            version: "v1",
+            resource: "customresourcedefinitions",
+            namespace: "",
+            name,
+        }
+    }
+
+    /// What the answer is made of. The items of a list need not say what they are.
+    pub fn holds(&self) -> AnswerContents {
+        let of = |group: &str, resource: &str| match (group, resource) {
+            ("", "secrets") => AnswerContents::Secrets,
+            _ => AnswerContents::Objects,
+        };
+        match *self {
+            Self::Object { group, resource, .. }
+            | Self::Shared { source: Shared::Objects { group, resource, .. }, .. } => {
+                of(group, resource)
+            }
+            Self::Listed(table, _) | Self::Watched(table) | Self::WatchedRow { table, .. } => {
+                of(table.group, table.resource)
+            }
+            Self::Call(call) | Self::Shared { source: Shared::Call { call, .. }, .. } => {
+                let Destination::ApiServer(path) = call.destination else {
+                    return AnswerContents::Anything;
+                };
+                let mut segments = path.split(['/', '?']);
+                match std::array::from_fn(|_| segments.next()) {
+                    [Some(""), Some("api"), _, Some("namespaces"), _, Some(resource)]
+                    | [Some(""), Some("api"), _, Some(resource), ..] => of("", resource),
+                    _ => AnswerContents::Objects,
+                }
+            }
+            Self::NamespaceLabels(_)
+            | Self::ConfigMap { .. }
+            | Self::Roles { .. }
+            | Self::KindOf { .. }
+            | Self::ResourceOf { .. }
+            | Self::Served { .. } => AnswerContents::Objects,
+        }
+    }
+}
+
+/// What is known of a document from outside it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AnswerContents {
+    /// Each says what it is.
+    Objects,
+    Secrets,
+    /// The answer of a service.
+    Anything,
+}
+
+/// Names what is asked. Decision logs hold it as the key of an answer, so it must not change.
+impl fmt::Display for LookupQuery<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let join = |parts: &[&str]| {
+            Vec::from_iter(parts.iter().copied().filter(|part| !part.is_empty())).join("/")
+        };
+        match *self {
+            Self::NamespaceLabels(name) => write!(f, "labels of Namespace {name}"),
+            Self::ConfigMap { namespace, name, .. } => write!(f, "ConfigMap {namespace}/{name}"),
+            Self::Roles { username, groups, namespace } => {
+                write!(f, "roles of {username} [{}] in {namespace:?}", groups.join(", "))
+            }
+            Self::KindOf { group, version, resource } => {
+                write!(f, "kind of {}", join(&[group, version, resource]))
+            }
+            Self::ResourceOf { group, version, kind } => {
+                write!(f, "resource of {}", join(&[group, version, kind]))
+            }
+            Self::Object { group, version, resource, namespace, name } => {
+                write!(f, "{} {}", join(&[group, version, resource]), join(&[namespace, name]))
+            }
+            Self::Served { group, resource } => write!(f, "served {}", join(&[group, resource])),
+            Self::Listed(table, selection) => write!(f, "rows of {}", table.address(selection)),
+            Self::Watched(table) => write!(f, "watched {}", join(&[table.group, table.resource])),
+            Self::WatchedRow { table, namespace, name } => {
+                let resource = join(&[table.group, table.resource]);
+                write!(f, "watched {resource} {}", join(&[namespace, name]))
+            }
+            Self::Call(call) | Self::Shared { source: Shared::Call { call, .. }, .. } => {
+                call.fmt(f)
+            }
+            Self::Shared {
+                source: Shared::Objects { group, version, resource, namespace },
+                ..
+            } => {
+                write!(f, "all {} in {namespace:?}", join(&[group, version, resource]))
+            }
+        }
+    }
+}
+
+/// Without what may be a credential: the headers, and the body but for its digest.
+impl fmt::Display for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Destination::ApiServer(url) | Destination::Service { url, .. }) = self.destination;
+        match self.body {
+            None => write!(f, "GET {url}"),
+            Some(body) => write!(f, "POST {url} {:016x}", digest(body.as_bytes())),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shared<'n> {
+    /// Every object of a resource, as a list. An empty namespace means all.
+    Objects { group: &'n str, version: &'n str, resource: &'n str, namespace: &'n str },
+    /// The answer to a call, which may be as old as `refresh`.
+    Call { call: Call<'n>, refresh: Duration },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Call<'n> {
+    pub destination: Destination<'n>,
+    /// The JSON to POST. Without one, the call is a GET.
+    pub body: Option<&'n str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Destination<'n> {
+    /// A path and query of the API server, already checked and safe to send as it is.
+    ApiServer(&'n str),
+    /// Any other server. The source must hold it against the allow-list.
+    Service { url: &'n str, headers: &'n [(&'n str, &'n str)], ca_bundle: &'n str },
+}
+
+/// The services that may be called.
+pub trait AllowList: fmt::Debug + Send + Sync {
+    /// Whether it has this URL, and so all below it.
+    fn covers(&self, url: &str) -> bool;
+}
+
+/// The value, or why it could not be had.
+pub type Found<'a> = Result<Json<'a>, &'a str>;
+
+pub trait Lookup {
+    fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt>;
+}
+
+/// For a scan or a shadow, with whose rights the author of a policy must not be able to write.
+pub struct ReadOnly<'l>(pub &'l dyn Lookup);
+
+impl Lookup for ReadOnly<'_> {
+    fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
+        let (LookupQuery::Call(call)
+        | LookupQuery::Shared { source: Shared::Call { call, .. }, .. }) = query
+        else {
+            return self.0.get(query);
+        };
+        match call {
+            Call { body: Some(_), destination: Destination::ApiServer(path) }
+                if !path.starts_with("/apis/authorization.k8s.io/") =>
+            {
+                Ok(Err("a scan or a shadow only reads, and makes no POST but an access review"))
+            }
+            _ => self.0.get(query),
+        }
+    }
+}

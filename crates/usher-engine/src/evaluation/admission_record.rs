@@ -1,0 +1,191 @@
+//! What is kept of one admission, for reports and Events.
+//!
+//! A webhook never learns whether a write was stored. So a note carries [`Evidence`], by which the
+//! stored object can later show that it was.
+
+use std::hash::BuildHasher;
+use std::time::SystemTime;
+
+use usher_core::json::{Json, pointer};
+use usher_core::outcome::{Action, Outcome, Status};
+use usher_core::reference::Reference;
+use usher_core::request::{Operation, Request};
+
+use super::finding::{Finding, is_own};
+use super::{Answer, Evaluation};
+
+const MAX_BYTES: usize = 32 << 10;
+const MAX_CHANGES: usize = 8;
+/// How far the creation of an object may lie from its admission, on another clock.
+const CREATION_SECONDS: u64 = 30;
+
+pub struct AdmissionRecord {
+    /// Before a creation has been mutated, it has no uid and may have no name.
+    pub object: Reference,
+    pub is_denied: bool,
+    /// Failures come first, since there may be no room for all.
+    pub findings: Vec<Finding>,
+    /// The origins of all the rules that saw the request, be they without a finding.
+    pub judged: Vec<u64>,
+    pub evidence: Evidence,
+}
+
+pub enum Evidence {
+    /// The request wrote no whole object.
+    None,
+    /// The object was created at about this second.
+    Created(i64),
+    /// The pointers of some fields that the write changed, each with a hash of its new value.
+    Changed(Vec<(String, u64)>),
+}
+
+fn is_dry_run(request: &Request<'_>) -> bool {
+    request.json.at("dryRun") == Json::Bool(true)
+}
+
+impl Evaluation<'_> {
+    /// Adds the outcomes to the statistics of their policies.
+    pub fn count(&self, is_denied: bool) {
+        if self.outcomes.is_empty() || is_dry_run(self.request) {
+            return;
+        }
+        for Outcome { policy, rule, status, mutated, .. } in &self.outcomes {
+            policy.profile.statistics.count(rule, *status, mutated.is_some());
+        }
+        let Some(outcomes) = Some(&self.outcomes).filter(|_| is_denied) else { return };
+        let denies = |status, action| action == Action::Deny && status == Status::Fail;
+        for of_policy in outcomes.chunk_by(|a, b| std::ptr::eq(a.policy, b.policy)) {
+            if let Some(outcome) = of_policy.iter().find(|it| denies(it.status, it.action)) {
+                outcome.policy.profile.statistics.count_blocked();
+            }
+        }
+    }
+
+    /// It takes no allocation to find that there is nothing to note.
+    pub fn needs_record(&self, answer: &Answer<'_>) -> bool {
+        let is_whole = self.request.subresource.is_empty();
+        self.programs.iter().any(|program| !is_own(&program.policy.profile))
+            && (is_whole || answer.denial.is_some() || !answer.unenforced.is_empty())
+            && !is_dry_run(self.request)
+    }
+
+    pub fn admission_record(&self, is_denied: bool) -> AdmissionRecord {
+        let request = self.request;
+        let mut findings = Vec::from_iter(self.findings().take(1000));
+        findings.sort_by_key(|finding| !finding.is_failure());
+        let mut bytes = 0;
+        findings.retain(|finding| {
+            bytes += finding.bytes();
+            bytes <= MAX_BYTES
+        });
+        let policies = self.programs.iter().map(|program| &program.policy.profile);
+        let policies = policies.chain(findings.iter().map(|finding| &finding.policy));
+        let judged = policies.map(|policy| policy.origin(self.phase)).collect();
+        let mut object = Reference::of(request.subject());
+        if !request.is_about_a_namespace() {
+            request.namespace.clone_into(&mut object.namespace);
+        }
+        if object.name.is_empty() {
+            request.name.clone_into(&mut object.name);
+        }
+        AdmissionRecord { object, is_denied, findings, judged, evidence: Evidence::of(request) }
+    }
+}
+
+impl AdmissionRecord {
+    /// For a rule that has run on a stored object.
+    pub fn of_background(object: Reference, finding: Finding) -> Self {
+        let evidence = Evidence::Changed(Vec::new());
+        Self { object, is_denied: false, findings: vec![finding], judged: Vec::new(), evidence }
+    }
+
+    pub fn bytes(&self) -> usize {
+        1024 + 8 * self.judged.len() + self.findings.iter().map(Finding::bytes).sum::<usize>()
+    }
+
+    /// Whether `stored` shows the write.
+    pub fn was_stored(&self, stored: Json<'_>) -> bool {
+        let metadata = stored.at("metadata");
+        let is_same = self.object.uid == metadata.at("uid").text();
+        match &self.evidence {
+            Evidence::None => false,
+            Evidence::Created(admitted) if self.object.uid.is_empty() => {
+                let created = metadata.at("creationTimestamp").text().parse::<jiff::Timestamp>();
+                created.is_ok_and(|at| at.as_second().abs_diff(*admitted) <= CREATION_SECONDS)
+            }
+            Evidence::Created(_) => is_same,
+            Evidence::Changed(changes) => {
+                let shows =
+                    |(path, new): &(String, u64)| hash(pointer::resolve(stored, path)) == *new;
+                is_same && changes.iter().all(shows)
+            }
+        }
+    }
+}
+
+impl Evidence {
+    fn of(request: &Request<'_>) -> Self {
+        match request.operation {
+            _ if !request.subresource.is_empty() => Self::None,
+            Operation::Create => {
+                Self::Created(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64)
+            }
+            Operation::Update => Self::Changed(changes([request.old_object, request.object])),
+            Operation::Delete | Operation::Connect => Self::None,
+        }
+    }
+}
+
+/// The order of keys does not count.
+fn hash(value: Json<'_>) -> u64 {
+    let hasher = foldhash::quality::FixedState::default();
+    match value {
+        Json::Object(members) => {
+            let each = members.iter().map(|(key, value)| hasher.hash_one((key, hash(*value))));
+            each.fold(0, u64::wrapping_add)
+        }
+        Json::Array(items) => items.iter().fold(1, |sum, item| hasher.hash_one((sum, hash(*item)))),
+        Json::String(text) => hasher.hash_one(text),
+        scalar => hasher.hash_one(scalar.to_string()),
+    }
+}
+
+/// Of the metadata, only labels and annotations are the writer's own.
+fn changes(versions: [Json<'_>; 2]) -> Vec<(String, u64)> {
+    let is_servers = |path: &str| match path.strip_prefix("/metadata/") {
+        Some(rest) => !matches!(rest.split('/').next(), Some("labels" | "annotations")),
+        None => path == "/status",
+    };
+    let found = pointer::changes(versions, MAX_CHANGES, is_servers);
+    found.into_iter().map(|(path, new)| (path, hash(new))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use usher_core::json::Arena;
+    use usher_core::testing::yaml;
+
+    use super::*;
+
+    #[test]
+    fn an_update_is_shown_by_what_it_changed_whatever_else_has_changed_since() {
+        let arena = Arena::new();
+        let object = |rest: &str| yaml(&arena, &format!("{{metadata: {{uid: u, {rest}}}"));
+        let old = object("generation: 1, labels: {a: b}}, spec: {list: [{x: 1, y: 2}]}");
+        let new = object("generation: 2}, spec: {list: [{x: 2, y: 2}]}, status: 1");
+        let admission_record = AdmissionRecord {
+            object: Reference::of(new),
+            is_denied: false,
+            findings: Vec::new(),
+            judged: Vec::new(),
+            evidence: Evidence::Changed(changes([old, new])),
+        };
+        for (stored, shows) in [
+            ("labels: {c: d}}, spec: {node: n1, list: [{y: 2, x: 2}]}, status: 2", true),
+            ("labels: {a: b}}, spec: {list: [{x: 2, y: 2}]}", false),
+            ("labels: {}}, spec: {list: [{x: 1, y: 2}]}", false),
+        ] {
+            assert_eq!(admission_record.was_stored(object(stored)), shows, "{stored}");
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! An outcome as reports and Events show it: bounded, free of Secret data, and owning its text.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use usher_core::kinds::split_api_version;
+use usher_core::outcome::{Outcome, Status, Write};
+use usher_core::profile::Profile;
+use usher_core::program::Phase;
+use usher_core::redact::Redactor;
+use usher_core::reference::Reference;
+use usher_core::text::shorten;
+
+use super::Evaluation;
+
+const MAX_TEXT_BYTES: usize = 2048;
+const MAX_KEY_BYTES: usize = 256;
+const MAX_PROPERTIES: usize = 16;
+
+#[derive(Clone)]
+pub struct Finding {
+    pub policy: Arc<Profile>,
+    pub phase: Phase,
+    pub rule: String,
+    pub status: Status,
+    pub message: String,
+    pub properties: BTreeMap<String, String>,
+    /// Those that lifted the rule.
+    pub exceptions: Vec<Arc<Profile>>,
+    pub has_mutated: bool,
+}
+
+impl Finding {
+    pub fn is_failure(&self) -> bool {
+        matches!(self.status, Status::Fail | Status::Error)
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let properties = self.properties.iter().map(|(key, value)| 64 + key.len() + value.len());
+        size_of::<Self>() + self.rule.len() + self.message.len() + properties.sum::<usize>()
+    }
+}
+
+/// The check of a policy that is being applied is no policy of the user's.
+pub(super) fn is_own(policy: &Profile) -> bool {
+    policy.dialect == "usher"
+}
+
+/// As Kyverno names an object that a rule has generated or changed.
+fn describe(write: &Write<'_>) -> String {
+    let Reference { api_version, kind, namespace, name, .. } = Reference::of(write.after);
+    let (group, version) = split_api_version(&api_version);
+    let place = if namespace.is_empty() { "" } else { " Namespace=" };
+    format!("{group}/{version}, Kind={kind} Name={name}{place}{namespace}")
+}
+
+/// Kyverno's words for a change to an existing object.
+fn tell(write: &Write<'_>) -> String {
+    let Reference { kind, namespace, name, .. } = Reference::of(write.after);
+    let place = if namespace.is_empty() { "" } else { " in namespace " };
+    format!("mutated {kind}/{name}{place}{namespace}")
+}
+
+impl Evaluation<'_> {
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        let outcomes = self.outcomes.iter().filter(|outcome| !is_own(&outcome.policy.profile));
+        outcomes.map(move |outcome| finding(outcome, self.phase, &self.redactor))
+    }
+}
+
+fn finding(outcome: &Outcome<'_>, phase: Phase, redactor: &Redactor) -> Finding {
+    let shown = |text: &str, limit| shorten(text, limit).into_owned();
+    let remarks = outcome.remarks.copied().unwrap_or_default();
+    let written = Vec::from_iter(outcome.writes.iter().map(describe)).join("; ");
+    let written = redactor.text(&written);
+    let of_writes = outcome.writes.first().map(|first| {
+        (if first.before.is_null() { "generated-resources" } else { "patched-target" }, &*written)
+    });
+    let properties = outcome.annotations.iter().chain(remarks.properties).copied().chain(of_writes);
+    let properties = properties
+        .take(MAX_PROPERTIES)
+        .map(|(key, value)| (shown(key, MAX_KEY_BYTES), shown(value, MAX_TEXT_BYTES)));
+    let message = match outcome.writes {
+        // A policy without rules says the same as in a scan.
+        _ if outcome.rule.is_empty() => outcome.message,
+        [only] if outcome.status == Status::Pass && !only.before.is_null() => {
+            &redactor.text(&tell(only)).into_owned()
+        }
+        // The engine has redacted it.
+        _ => outcome.message,
+    };
+    Finding {
+        policy: Arc::clone(&outcome.policy.profile),
+        phase,
+        rule: shown(outcome.rule, MAX_KEY_BYTES),
+        status: outcome.status,
+        message: shown(message, MAX_TEXT_BYTES),
+        properties: properties.collect(),
+        exceptions: remarks.exceptions.iter().map(|id| Arc::clone(&id.profile)).collect(),
+        has_mutated: outcome.mutated.is_some(),
+    }
+}

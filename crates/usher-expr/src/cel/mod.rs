@@ -1,0 +1,143 @@
+//! The Common Expression Language, as Kubernetes and Kyverno enable it.
+//!
+//! An expression is parsed, checked and lowered once, to a tree whose functions, variables and
+//! regular expressions are resolved. Evaluating it reads the request in place and counts a cost.
+
+mod access;
+mod compile;
+mod comprehension;
+#[cfg(test)]
+mod conformance;
+mod eval;
+mod explain;
+mod library;
+mod meter;
+mod node;
+mod operators;
+mod reach;
+mod redaction;
+mod site;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod types;
+mod value;
+
+use std::fmt;
+
+pub use eval::{Activation, visit};
+pub use explain::{Marked, with_result};
+pub use library::{AUTHORIZER, RESOURCE_CHECK};
+pub use types::{Record, Type};
+use usher_core::budget::Halt;
+use usher_core::compile_budget;
+pub use value::Value;
+
+use self::node::Node;
+
+/// What the tokens and the two trees take at most for a character of the source.
+const BYTES_PER_CHARACTER: usize = 128;
+
+/// The functions and rules that an expression is compiled with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    Kubernetes,
+    /// With the extensions and libraries of Kyverno's own kinds.
+    Kyverno,
+}
+
+#[derive(Clone)]
+pub struct Environment {
+    pub flavor: Flavor,
+    /// An [`Activation`] gives the value of each by its position here. A name may hold dots, as
+    /// `variables.replicas` does. An absent type keeps the position of one that is not declared.
+    pub variables: Vec<(Box<str>, Option<Type>)>,
+    /// Whether `Object{}` and `JSONPatch{}` can be written.
+    pub mutation: bool,
+    /// Whether the items of a literal list or map must have one type.
+    pub homogeneous: bool,
+}
+
+pub struct Program {
+    root: Node,
+    /// How many variables of comprehensions are alive at once.
+    locals: usize,
+    pub result: Type,
+}
+
+impl Program {
+    pub fn compile(source: &str, environment: &Environment) -> Result<Self, CompileError> {
+        let charged = compile_budget::charge(BYTES_PER_CHARACTER * source.len());
+        charged.map_err(|exhausted| CompileError(exhausted.to_string()))?;
+        let issues = match syntax::parse(source) {
+            Ok(expr) => match compile::compile(&expr, environment, false) {
+                Ok(program) => return Ok(program),
+                Err(issues) => issues,
+            },
+            Err(issue) => vec![issue],
+        };
+        Err(CompileError(
+            issues.iter().map(|issue| show(source, issue)).collect::<Vec<_>>().join("\n"),
+        ))
+    }
+}
+
+/// Each mistake as cel-go shows it, with a caret under the place.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct CompileError(String);
+
+fn show(source: &str, issue: &syntax::Issue) -> String {
+    let before = source.get(..issue.at).unwrap_or(source);
+    let (line, start) =
+        (before.matches('\n').count(), before.rsplit('\n').next().unwrap_or_default());
+    let text = source.split('\n').nth(line).unwrap_or_default().replace('\t', " ");
+    let column = start.chars().count();
+    format!(
+        "ERROR: <input>:{}:{}: {}\n | {text}\n | {}^",
+        line + 1,
+        column + 1,
+        issue.message,
+        ".".repeat(column)
+    )
+}
+
+/// Why an expression has no value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u64)] // For speed, as with `Json`.
+pub enum Error<'a> {
+    NoSuchKey(&'a str),
+    /// The types do not fit. A function returns this to let the next of its name try.
+    NoOverload,
+    Failed(&'a str),
+    /// Nothing in an expression can absorb this or the next.
+    TooCostly,
+    Halt(Halt),
+}
+
+impl Error<'_> {
+    /// Whether `||`, `&&`, `all` and `exists` may pass over it.
+    fn is_ordinary(self) -> bool {
+        !matches!(self, Self::TooCostly | Self::Halt(_))
+    }
+}
+
+impl From<Halt> for Error<'_> {
+    fn from(halt: Halt) -> Self {
+        Self::Halt(halt)
+    }
+}
+
+impl fmt::Display for Error<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoSuchKey(key) => write!(f, "no such key: {key}"),
+            Self::NoOverload => f.write_str("no such overload"),
+            Self::Failed(message) => f.write_str(message),
+            Self::TooCostly => f.write_str("operation cancelled: actual cost limit exceeded"),
+            Self::Halt(halt) => halt.fmt(f),
+        }
+    }
+}
+
+pub type Evaluated<'a> = Result<Value<'a>, Error<'a>>;

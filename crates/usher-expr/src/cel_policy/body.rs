@@ -1,0 +1,30 @@
+//! The expressions of a policy that is written in CEL alone.
+
+use usher_core::spec::Field;
+
+use super::{Annotation, Expression, Mutation, Reader, Validation, Variables};
+
+pub struct Body {
+    pub variables: Variables,
+    pub conditions: Vec<Expression>,
+    pub validations: Vec<Validation>,
+    pub annotations: Vec<Annotation>,
+    pub mutations: Vec<Mutation>,
+}
+
+impl Body {
+    /// Afterwards `reader` knows the variables.
+    pub fn read(reader: &mut Reader, spec: &Field<'_>) -> Self {
+        Self {
+            variables: reader.variables(&spec.get("variables")),
+            conditions: reader.conditions(&spec.get("matchConditions")),
+            validations: Validation::read_all(reader, &spec.get("validations")),
+            annotations: Annotation::read_all(reader, &spec.get("auditAnnotations")),
+            mutations: Mutation::read_all(reader, &spec.get("mutations")),
+        }
+    }
+
+    pub fn does_nothing(&self) -> bool {
+        self.validations.is_empty() && self.annotations.is_empty() && self.mutations.is_empty()
+    }
+}

@@ -1,0 +1,179 @@
+//! Validations with their messages, and audit annotations.
+
+use usher_core::budget::Halt;
+use usher_core::outcome::{Action, Reason};
+use usher_core::spec::Field;
+use usher_core::trace::Kind;
+
+use super::{Expression, Frame, Reader};
+use crate::cel::{Type, Value};
+
+const MAX_MESSAGE_BYTES: usize = 5 << 10;
+
+const REASONS: [(&str, Reason); 4] = [
+    ("Unauthorized", Reason { code: 401, name: "Unauthorized" }),
+    ("Forbidden", Reason { code: 403, name: "Forbidden" }),
+    ("RequestEntityTooLarge", Reason { code: 413, name: "RequestEntityTooLarge" }),
+    ("Invalid", Reason { code: 422, name: "Invalid" }),
+];
+
+pub struct Validation {
+    expression: Expression,
+    message: Box<str>,
+    message_expression: Option<Expression>,
+    is_kyverno: bool,
+    reason: Option<Reason>,
+}
+
+pub struct Failure<'a> {
+    pub index: usize,
+    /// Whether the expression had no value, rather than being false.
+    pub is_error: bool,
+    /// Absent if the policy gives none.
+    pub message: Option<&'a str>,
+    pub source: &'a str,
+    pub reason: Option<Reason>,
+}
+
+impl<'a> Failure<'a> {
+    /// The message, or what Kubernetes says for lack of one.
+    pub fn text(&self, frame: &Frame<'_, 'a>) -> Result<&'a str, Halt> {
+        self.message.map_or_else(
+            || frame.cx.format(format_args!("failed expression: {}", self.source.trim())),
+            Ok,
+        )
+    }
+}
+
+impl Validation {
+    pub fn read_all(reader: &Reader, field: &Field<'_>) -> Vec<Self> {
+        let read = |item: &Field<'_>| {
+            let worded = item
+                .only(&["expression", "message", "messageExpression", "reason"])
+                .get("messageExpression");
+            Self {
+                expression: reader.expression(&item.get("expression"), &[Type::Bool]),
+                message: item.get("message").string().unwrap_or_default().trim().into(),
+                message_expression: worded
+                    .string()
+                    .filter(|source| !source.is_empty())
+                    .map(|_| reader.without_authorizer(&worded, &[Type::String])),
+                is_kyverno: reader.is_kyverno(),
+                reason: item.get("reason").one_of(&REASONS),
+            }
+        };
+        field.items().iter().map(read).collect()
+    }
+
+    /// Those that fail. An exhausted cost budget is the last error, and in Kubernetes the only one.
+    pub fn run_all<'a>(
+        validations: &'a [Self],
+        frame: &Frame<'_, 'a>,
+    ) -> Result<Vec<Failure<'a>>, Halt> {
+        let (mut failures, mut spent) = (Vec::new(), 0);
+        for (index, validation) in validations.iter().enumerate() {
+            let failure = |is_error: bool, message| Failure {
+                index,
+                is_error,
+                message,
+                source: &validation.expression.source,
+                reason: validation.reason.filter(|_| !is_error),
+            };
+            let value = match frame.evaluate(&validation.expression, Kind::Validation) {
+                // The error could be ignored, and an earlier failure with it.
+                Err(Halt::Limit(_))
+                    if failures.iter().any(|earlier: &Failure<'_>| !earlier.is_error) =>
+                {
+                    break;
+                }
+                value => value?,
+            };
+            match value {
+                Ok(Value::Bool(true)) => {}
+                Ok(_) => failures.push(failure(false, validation.message(frame)?)),
+                Err(cause) => failures.push(failure(true, Some(cause))),
+            }
+            spent += frame.take_spent();
+            if spent > Frame::BUDGET {
+                failures.retain(|_| validation.is_kyverno);
+                failures.push(failure(true, Some(Frame::EXHAUSTED)));
+                break;
+            }
+        }
+        frame.tell_unread();
+        Ok(failures)
+    }
+
+    fn message<'a>(&'a self, frame: &Frame<'_, 'a>) -> Result<Option<&'a str>, Halt> {
+        let worded = match self
+            .message_expression
+            .as_ref()
+            .map(|expression| frame.evaluate(expression, Kind::Expression))
+            .transpose()?
+        {
+            Some(Ok(Value::String(text))) => text,
+            _ => "",
+        };
+        let trimmed = worded.trim();
+        let usable = !trimmed.is_empty()
+            && trimmed.len() <= MAX_MESSAGE_BYTES
+            && (self.is_kyverno || !trimmed.contains('\n'));
+        if usable {
+            return Ok(Some(frame.cx.redactor.message(frame.cx.arena, worded).trim()));
+        }
+        frame.cx.redactor.add_public(&self.message);
+        Ok(Some(&*self.message).filter(|message| !message.is_empty()))
+    }
+}
+
+pub struct Annotation {
+    key: Box<str>,
+    value: Expression,
+}
+
+type Annotations<'a> = &'a [(&'a str, &'a str)];
+
+impl Annotation {
+    pub fn read_all(reader: &Reader, field: &Field<'_>) -> Vec<Self> {
+        let read = |item: &Field<'_>| Self {
+            key: item.only(&["key", "valueExpression"]).get("key").required_string().into(),
+            value: reader
+                .without_authorizer(&item.get("valueExpression"), &[Type::String, Type::Null]),
+        };
+        field.items().iter().map(read).collect()
+    }
+
+    /// Each key with its value, less those without one, or the first error.
+    pub fn run_all<'a>(
+        annotations: &'a [Self],
+        frame: &Frame<'_, 'a>,
+    ) -> Result<Result<Annotations<'a>, &'a str>, Halt> {
+        let (mut values, mut spent) = (bumpalo::collections::Vec::new_in(frame.cx.arena), 0);
+        for annotation in annotations {
+            match frame.evaluate(&annotation.value, Kind::Expression)? {
+                Ok(Value::String(text)) if !text.trim().is_empty() => {
+                    let text = frame.cx.redactor.message(frame.cx.arena, text);
+                    values.push((&*annotation.key, text.trim()));
+                }
+                Ok(_) => {}
+                Err(cause) => return Ok(Err(cause)),
+            }
+            spent += frame.take_spent();
+            if spent > Frame::BUDGET {
+                return Ok(Err(Frame::EXHAUSTED));
+            }
+        }
+        Ok(Ok(values.into_bump_slice()))
+    }
+}
+
+/// The strongest of `validationActions`. Whatever warns is also audited.
+pub fn read_actions(field: &Field<'_>) -> Option<Action> {
+    let words = [("Deny", Action::Deny), ("Warn", Action::Warn), ("Audit", Action::Audit)];
+    let actions: Vec<_> =
+        field.items().iter().map(|word| word.one_of(&words).unwrap_or(Action::Deny)).collect();
+    if actions.contains(&Action::Deny) && actions.contains(&Action::Warn) {
+        field.refuse("must not contain both Deny and Warn");
+    }
+    actions.into_iter().max()
+}

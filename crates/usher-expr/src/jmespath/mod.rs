@@ -1,0 +1,162 @@
+//! JMESPath as Kyverno evaluates it: its fork of go-jmespath, with its own functions added.
+//!
+//! An expression is parsed once and runs on a document without copying it. All work that grows
+//! with the input is charged to the budget, and a value that an expression builds has been paid
+//! for at its full size and is at most 512 levels deep, so a caller may walk it.
+//!
+//! Unlike the standard, reading a key that an object lacks is [`Error::NotFound`]. Only a path,
+//! and the right side of `&&`, pass that error on; everything else takes it for null.
+//!
+//! Known differences from Kyverno 1.19:
+//! - Every number is a number. Upstream's operators and functions do not recognise the result of
+//!   `compare`, nor integers that reached it other than through JSON.
+//! - Where upstream panics, such as `contains` with two maps or `sort_by` on the result of `items`,
+//!   the function works or gives an error. `sort_by` leaves its argument as it was.
+//! - `keys`, `values` and `*` go in document order; upstream's order is random.
+//! - `2m` is a duration beside a duration, and `semver_compare` fails on text that is no version.
+//! - Text is always UTF-8: `base64_decode` puts U+FFFD for other bytes.
+//! - `is_external_url` judges addresses and `localhost`, and fails on any other host name.
+//! - The local time zone is UTC.
+//! - Malformed JSON, YAML, URLs, certificates and version ranges are described in other words.
+
+#[cfg(test)]
+mod conformance;
+mod eval;
+mod functions;
+mod lexer;
+mod parser;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod value;
+
+use std::cell::Cell;
+use std::time::SystemTime;
+
+use eval::Evaluator;
+use tree::{Node, Step};
+use usher_core::budget::{Budget, Halt};
+use usher_core::compile_budget;
+use usher_core::json::{Arena, Json};
+use usher_core::redact::Redactor;
+
+/// What the tokens and the tree take at most for a character of the text.
+const BYTES_PER_CHARACTER: usize = 128;
+
+#[derive(Debug)]
+pub struct Expression(Node);
+
+/// The top-level variables, which are loaded only when an expression reads them.
+pub trait Root<'a> {
+    fn get(&self, name: &str) -> Result<Option<Json<'a>>, Error>;
+    /// The same, for a reader that will only go down `path_steps` in it.
+    fn get_for(&self, name: &str, _way: PathSteps<'_>) -> Result<Option<Json<'a>>, Error> {
+        self.get(name)
+    }
+    /// All of them as one object, for `@` and `*`.
+    fn whole(&self) -> Result<Json<'a>, Error>;
+}
+
+/// The steps that a path takes from a variable.
+#[derive(Clone, Copy, Default)]
+pub struct PathSteps<'w>(&'w [Step]);
+
+impl<'w> PathSteps<'w> {
+    /// They lead to all that the reader gets.
+    pub fn keys(self) -> impl Iterator<Item = &'w str> {
+        self.0.iter().map_while(|step| if let Step::Key(key) = step { Some(&**key) } else { None })
+    }
+}
+
+/// What an evaluation needs besides its data.
+#[derive(Clone, Copy)]
+pub struct Env<'a> {
+    pub arena: &'a Arena,
+    pub budget: &'a Budget<'a>,
+    pub now: SystemTime,
+    /// Secret, and fixed for a request, so that `random` repeats itself if the request is run again.
+    pub seed: &'a [u8; 32],
+    /// How much `random` has drawn from the seed.
+    pub draws: &'a Cell<u64>,
+    pub redactor: &'a Redactor,
+    pub default_registry: &'a str,
+    pub registry_mutation: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Holds the key.
+    #[error("Unknown key \"{0}\" in path")]
+    NotFound(String),
+    #[error("{0}")]
+    Failed(String),
+    /// A variable could not be loaded. Nothing in an expression absorbs it.
+    #[error("{0}")]
+    Load(String),
+    /// Nothing in an expression absorbs it.
+    #[error(transparent)]
+    Halt(#[from] Halt),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SyntaxError(String);
+
+impl SyntaxError {
+    fn new(message: impl std::fmt::Display) -> Self {
+        Self(format!("SyntaxError: {message}"))
+    }
+}
+
+impl Expression {
+    pub fn compile(text: &str) -> Result<Self, SyntaxError> {
+        compile_budget::charge(BYTES_PER_CHARACTER * text.len()).map_err(SyntaxError::new)?;
+        parser::parse(text).map(Self)
+    }
+
+    pub fn evaluate<'a>(&self, env: &Env<'a>, root: &dyn Root<'a>) -> Result<Json<'a>, Error> {
+        Evaluator::new(env, root).run(&self.0, None)
+    }
+
+    pub fn search<'a>(&self, env: &Env<'a>, data: Json<'a>) -> Result<Json<'a>, Error> {
+        Evaluator::new(env, &Document(data)).run(&self.0, Some(data))
+    }
+
+    /// The top-level names that it reads, each once. `@` and `*` name none.
+    pub fn root_names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        self.0.visit(true, &mut |node, at_root| {
+            if let Node::Path(steps) = node
+                && let Some(Step::Key(name)) = steps.first().filter(|_| at_root)
+            {
+                names.push(&**name);
+            }
+        });
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// The calls that fail on any data. Upstream finds them only when it reaches them.
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        self.0.visit(true, &mut |node, _| {
+            if let Node::Call(call) = node {
+                problems.extend(call.problem());
+            }
+        });
+        problems
+    }
+}
+
+struct Document<'a>(Json<'a>);
+
+impl<'a> Root<'a> for Document<'a> {
+    fn get(&self, name: &str) -> Result<Option<Json<'a>>, Error> {
+        Ok(self.0.get(name))
+    }
+
+    fn whole(&self) -> Result<Json<'a>, Error> {
+        Ok(self.0)
+    }
+}

@@ -1,0 +1,191 @@
+//! A ValidatingPolicy or a MutatingPolicy, or the namespaced form of one, compiled.
+
+use usher_core::kinds::plural;
+use usher_core::outcome::Action;
+use usher_core::program::{FailurePolicy, Phase, Reinvocation, Target};
+use usher_core::request::PAYLOAD_KIND;
+use usher_core::spec::{Field, Severity};
+use usher_expr::cel_policy::{Atomics, Body, Matching, Reader, Style, read_actions};
+use usher_expr::pod_controller::POD_CONTROLLERS;
+
+use super::existing::Existing;
+use crate::background::BackgroundRule;
+use crate::policy::audits_mutations;
+use crate::run::Stage;
+
+pub struct CelPolicy {
+    pub phase: Phase,
+    pub action: Action,
+    pub failure_policy: FailurePolicy,
+    pub reinvocation: Reinvocation,
+    pub admission: bool,
+    pub background: bool,
+    /// What it matches as written and for Pod controllers, each with the keys of the Pod template.
+    /// A policy for plain JSON has none.
+    pub variants: Vec<(Matching, &'static [&'static str])>,
+    pub body: Body,
+    pub atomics: Atomics,
+    pub existing: Option<Existing>,
+    /// Empty unless it mutates existing objects.
+    pub background_rules: Vec<BackgroundRule>,
+}
+
+const FIELDS: [&str; 8] = [
+    "auditAnnotations",
+    "autogen",
+    "evaluation",
+    "failurePolicy",
+    "matchConditions",
+    "matchConstraints",
+    "variables",
+    "webhookConfiguration",
+];
+
+impl CelPolicy {
+    pub fn compile(kind: &str, document: &Field<'_>) -> Self {
+        let spec = document.only(&["apiVersion", "kind", "metadata", "spec", "status"]).get("spec");
+        let (phase, own): (_, &[&str]) = match kind.ends_with("MutatingPolicy") {
+            true => (
+                Phase::Mutate,
+                &[
+                    "mutations",
+                    "reinvocationPolicy",
+                    "targetMatchConditions",
+                    "targetMatchConstraints",
+                ],
+            ),
+            false => (Phase::Validate, &["validations", "validationActions"]),
+        };
+        spec.only(&[&FIELDS[..], own].concat())
+            .get("webhookConfiguration")
+            .only(&["timeoutSeconds"]);
+        let evaluation = spec.get("evaluation");
+        evaluation.only(&[
+            "admission",
+            "background",
+            "mode",
+            "mutateExisting",
+            "skipBackgroundRequests",
+            "useServerSideApply",
+        ]);
+        let enabled =
+            |parent: &Field<'_>, key| parent.get(key).only(&["enabled"]).get("enabled").boolean();
+        let mutates_existing = enabled(&evaluation, "mutateExisting") == Some(true);
+        if phase == Phase::Mutate
+            && !mutates_existing
+            && enabled(&evaluation, "admission") == Some(false)
+        {
+            evaluation.refuse(
+                "disabling both admission and mutateExisting evaluation modes is not allowed",
+            );
+        }
+        let autogen = spec.get("autogen");
+        for key in ["validatingAdmissionPolicy", "mutatingAdmissionPolicy"] {
+            if enabled(
+                autogen.only(&[
+                    "podControllers",
+                    "validatingAdmissionPolicy",
+                    "mutatingAdmissionPolicy",
+                ]),
+                key,
+            ) == Some(true)
+            {
+                autogen
+                    .get(key)
+                    .refuse("usher does not support generating a native admission policy");
+            }
+        }
+        let variants = match evaluation.get("mode").string().unwrap_or("Kubernetes") {
+            "Kubernetes" => variants(
+                Matching::read_constraints(&spec.get("matchConstraints")),
+                &autogen.get("podControllers"),
+            ),
+            "JSON" => Vec::new(),
+            other => {
+                evaluation.get("mode").fail(format!("usher does not support the mode {other}"));
+                Vec::new()
+            }
+        };
+        let mut reader = Reader::new(Style::Kyverno, phase == Phase::Mutate);
+        let body = Body::read(&mut reader, &spec);
+        let existing = (phase == Phase::Mutate).then(|| Existing::compile(&spec, &reader));
+        if !mutates_existing && existing.as_ref().is_some_and(Existing::has_targets) {
+            let message = "the policy changes nothing without evaluation.mutateExisting.enabled";
+            spec.get("targetMatchConstraints").report(Severity::Warning, message);
+        }
+        let mut policy = Self {
+            phase,
+            action: match phase {
+                Phase::Validate | Phase::Background => {
+                    read_actions(&spec.get("validationActions")).unwrap_or(Action::Deny)
+                }
+                Phase::Mutate if audits_mutations(document) => Action::Warn,
+                Phase::Mutate => Action::Deny,
+            },
+            failure_policy: FailurePolicy::read(&spec),
+            reinvocation: Reinvocation::read(&spec, phase),
+            admission: enabled(&evaluation, "admission").unwrap_or(true),
+            background: enabled(&evaluation, "background").unwrap_or(true),
+            variants,
+            body,
+            atomics: if evaluation.get("useServerSideApply").boolean() == Some(true) {
+                Atomics::Replaced
+            } else {
+                Atomics::Refused
+            },
+            existing,
+            background_rules: Vec::new(),
+        };
+        if let Some(existing) = policy.existing.as_ref().filter(|_| mutates_existing) {
+            let written = policy.variants.first().filter(|_| existing.has_targets());
+            let triggers = written.map_or_else(|| policy.targets(), |(it, _)| it.targets());
+            policy.background_rules = existing.background_rules(&spec, triggers);
+        }
+        policy
+    }
+
+    /// Whether it is for other objects than those that it matches.
+    pub fn has_targets(&self) -> bool {
+        self.existing.as_ref().is_some_and(Existing::has_targets)
+    }
+
+    /// Whether it changes the objects of the requests that it matches.
+    pub fn mutates_at_admission(&self) -> bool {
+        self.phase == Phase::Mutate
+            && self.action == Action::Deny
+            && self.admission
+            && !self.has_targets()
+    }
+
+    /// Whether a trigger that cannot be put on record fails its request.
+    pub fn trigger_action(&self, stage: Stage) -> Action {
+        let fails = stage == Stage::Trigger && self.failure_policy == FailurePolicy::Fail;
+        if fails { Action::Deny } else { Action::Audit }
+    }
+
+    pub fn targets(&self) -> Vec<Target> {
+        let payloads = self.variants.is_empty().then(|| Target::writes("", PAYLOAD_KIND));
+        self.variants.iter().flat_map(|(matching, _)| matching.targets()).chain(payloads).collect()
+    }
+}
+
+fn variants(written: Matching, autogen: &Field<'_>) -> Vec<(Matching, &'static [&'static str])> {
+    let listed = autogen.only(&["controllers"]).get("controllers");
+    let names = listed.strings();
+    let wanted =
+        POD_CONTROLLERS.iter().filter(|controller| controller.kind != "ReplicationController");
+    for name in &names {
+        if !wanted.clone().any(|controller| plural(controller.kind) == *name) {
+            let message = format!("no policy is generated for {name}; match that resource itself");
+            listed.report(Severity::Warning, message);
+        }
+    }
+    let wanted: Vec<_> = wanted
+        .filter(|controller| !listed.is_set() || names.contains(&plural(controller.kind).as_str()))
+        .collect();
+    let generated = wanted
+        .chunk_by(|a, b| a.template == b.template)
+        .filter_map(|group| Some((written.for_controllers(group)?, group.first()?.template)));
+    let generated: Vec<_> = generated.collect();
+    [(written, &[][..])].into_iter().chain(generated).collect()
+}

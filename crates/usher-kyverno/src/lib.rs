@@ -1,0 +1,237 @@
+//! Kyverno's kinds: ClusterPolicy, Policy, PolicyException and GlobalContextEntry of `kyverno.io`,
+//! and those of `policies.kyverno.io`, which are written in CEL.
+//!
+//! The modules `policy` and `rule` compile a policy, `link` makes programs of it, and `run`
+//! evaluates those.
+
+mod action;
+mod anchor;
+mod autogen;
+pub mod background;
+mod cel;
+mod conditions;
+mod config;
+mod context;
+mod exception;
+mod fault;
+mod foreach;
+mod generate;
+mod judged;
+mod kinds;
+mod link;
+mod lint;
+mod mutate;
+mod objects;
+mod operators;
+mod pattern;
+mod policy;
+mod reach;
+mod remarks;
+mod rule;
+mod run;
+mod selection;
+mod standby;
+mod summary;
+pub mod takeover;
+pub mod test_values;
+mod validate;
+mod variables;
+mod webhook_filter;
+mod wording;
+
+use std::sync::Arc;
+
+use usher_core::access::{Access, Reach, RequiredVerbs};
+use usher_core::budget::Halt;
+use usher_core::dialect::{BackgroundWriter, Dialect, Linking};
+use usher_core::json::{Arena, Json};
+use usher_core::kinds::Scope;
+use usher_core::lookup::Lookup;
+use usher_core::policy::{Body, DialectInfo, Policy, PolicyId};
+use usher_core::policy_kind::{KindRole, PolicyKind, Presentation, Readiness};
+use usher_core::profile::Reporting;
+use usher_core::program::{Phase, Program};
+use usher_core::spec::{Field, Severity};
+use usher_expr::cel_policy::{Schemas, Style};
+use usher_expr::wildcard;
+
+use self::background::{BackgroundRule, NOT_RUN};
+use self::cel::{CelCheck, CelException, CelPolicy};
+use self::context::Global;
+use self::exception::Exception;
+use self::link::Linker;
+use self::policy::Compiled;
+use self::takeover::Takeover;
+use self::test_values::TestValues;
+
+/// Asks Kyverno to delete an object after a time. usher deletes nothing.
+pub const TTL_LABEL: &str = "cleanup.kyverno.io/ttl";
+
+/// Kyverno's policies, exceptions and global context entries.
+#[derive(Clone, Default)]
+pub struct Kyverno {
+    /// Whether a server reads those that its cluster stores.
+    pub is_watched: bool,
+    /// The namespace and name of Kyverno's ConfigMap.
+    pub config_map: (String, String),
+    /// The namespaces, with wildcards, whose PolicyExceptions count.
+    pub exception_namespaces: Vec<String>,
+    /// Whether a server has the controller that generates and changes other objects.
+    pub runs_background: bool,
+    /// What is still left to Kyverno.
+    pub takeover: Takeover,
+    /// What a command on files sets in place of a cluster.
+    pub test_values: Option<Arc<TestValues>>,
+}
+
+/// Upstream gives neither code nor reason, which the API server turns into this.
+static INFO: DialectInfo = DialectInfo {
+    name: "kyverno",
+    code: 400,
+    reason: "",
+    denial: wording::denial,
+    warning: wording::warning,
+};
+
+impl Dialect for Kyverno {
+    fn info(&self) -> &'static DialectInfo {
+        &INFO
+    }
+
+    fn kinds(&self) -> Vec<PolicyKind> {
+        use KindRole::{Configuration, Exception, Policy};
+        use Scope::{Cluster, Namespaced};
+
+        const V2: &[&str] = &["v2", "v2beta1", "v2alpha1"];
+        let declare = |kind: PolicyKind, role, short_name, readiness| PolicyKind {
+            role,
+            is_watched: self.is_watched,
+            presentation: Some(Presentation {
+                category: "kyverno",
+                short_name,
+                readiness: (role == Policy).then_some(readiness),
+            }),
+            ..kind
+        };
+        let classic = |kind, versions, scope, role, short_name| {
+            let kind = PolicyKind::new("kyverno.io", versions, kind, scope);
+            declare(kind, role, short_name, Readiness::Condition)
+        };
+        let in_cel = |kind, scope, role, short_name| {
+            let kind = PolicyKind::new(cel::GROUP, &["v1", "v1beta1", "v1alpha1"], kind, scope);
+            declare(kind, role, short_name, Readiness::ConditionStatus)
+        };
+        vec![
+            classic("ClusterPolicy", &["v1", "v2beta1", "v1alpha1"], Cluster, Policy, "cpol"),
+            classic("Policy", &["v1", "v2beta1"], Namespaced, Policy, "pol"),
+            classic("PolicyException", V2, Namespaced, Exception, "polex"),
+            classic("GlobalContextEntry", V2, Cluster, Configuration, "gctxentry"),
+            in_cel("ValidatingPolicy", Cluster, Policy, "vpol"),
+            in_cel("MutatingPolicy", Cluster, Policy, "mpol"),
+            in_cel("NamespacedValidatingPolicy", Namespaced, Policy, "nvpol"),
+            in_cel("NamespacedMutatingPolicy", Namespaced, Policy, "nmpol"),
+            in_cel("PolicyException", Namespaced, Exception, ""),
+        ]
+    }
+
+    fn checks_applied_policies(&self) -> bool {
+        !self.takeover.leaves(Phase::Validate)
+    }
+
+    /// The operator trusts a namespace whose exceptions count by its name with more than memory.
+    fn is_limited_by_namespace(&self, kind: &PolicyKind, namespace: &str) -> bool {
+        kind.role != KindRole::Exception
+            || self.exception_namespaces.iter().all(|name| name != namespace)
+    }
+
+    fn reporting(&self, kind: &str, document: Json<'_>) -> Reporting {
+        summary::reporting(kind, document.at("spec"))
+    }
+
+    fn summary(&self, policy: &Policy, document: Json<'_>) -> Option<serde_json::Value> {
+        summary::status(policy, document)
+    }
+
+    fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
+        match &*id.kind {
+            "PolicyException" if document.json.at("apiVersion").text().starts_with(cel::GROUP) => {
+                Arc::new(CelException::compile(id, &document.get("spec")))
+            }
+            "PolicyException" => Arc::new(Exception::compile(id, &document.get("spec"))),
+            "GlobalContextEntry" => Arc::new(Global::compile(&document.get("spec"))),
+            "ClusterPolicy" | "Policy" => Arc::new(Compiled::compile(document)),
+            kind => Arc::new(CelPolicy::compile(kind, document)),
+        }
+    }
+
+    fn check_types(
+        &self,
+        document: &Field<'_>,
+        arena: &Arena,
+        lookup: &dyn Lookup,
+    ) -> Result<(), Halt> {
+        let (schemas, spec) = (Schemas::new(arena, lookup), document.get("spec"));
+        spec.get("rules")
+            .items()
+            .iter()
+            .try_for_each(|rule| CelCheck::check_types(rule, &schemas))?;
+        lint::check_places(document, lookup)?;
+        schemas.check_policy(&spec, Style::Kyverno)
+    }
+
+    fn check_change(&self, old: Json<'_>, new: &Field<'_>) {
+        lint::check_change(old, new);
+    }
+
+    fn rule_names(&self, policy: &Policy) -> Vec<String> {
+        let compiled = policy.body::<Compiled>();
+        let rules = compiled.iter().flat_map(|compiled| &compiled.rules);
+        rules.flat_map(|rule| &rule.variants).map(|variant| variant.name.to_string()).collect()
+    }
+
+    fn background_verbs(&self, policy: &Policy) -> Option<Vec<RequiredVerbs>> {
+        let rules = background::rules_of(policy);
+        (!rules.is_empty()).then(|| rules.iter().flat_map(BackgroundRule::required_verbs).collect())
+    }
+
+    fn background_writer(&self) -> BackgroundWriter {
+        if self.takeover.leaves(Phase::Background) {
+            BackgroundWriter::Other
+        } else if self.runs_background {
+            BackgroundWriter::Usher
+        } else {
+            BackgroundWriter::Nobody(NOT_RUN)
+        }
+    }
+
+    fn reach(&self, policy: &Policy, others: &[Arc<Policy>]) -> Reach {
+        reach::of(policy, background::rules_of(policy), others)
+    }
+
+    fn check_against_settings(&self, policy: &Policy, document: &Field<'_>) {
+        if policy.kind.role == KindRole::Exception && !self.trusts_exception(policy) {
+            let message = "it excuses nothing, unless --exception-namespace names its namespace";
+            document.get("metadata").get("namespace").refuse(message);
+        }
+        for lookup in policy.lookups.iter().filter(|it| matches!(it.access, Access::Service { .. }))
+        {
+            document.report_at(
+                lookup.field.clone(),
+                Severity::Warning,
+                "the call fails, unless --allow-service names it",
+            );
+        }
+    }
+
+    fn link(&self, policies: &[Arc<Policy>], linking: &Linking<'_>) -> Vec<Program> {
+        Linker::new(self, policies, linking).link()
+    }
+}
+
+impl Kyverno {
+    /// An exception with a mistake, or from a namespace that is not trusted with them, excuses nothing.
+    fn trusts_exception(&self, exception: &Policy) -> bool {
+        let is_own = |pattern: &String| wildcard::matches(pattern, &exception.id.namespace);
+        self.exception_namespaces.iter().any(is_own) && exception.breakage().is_none()
+    }
+}

@@ -1,0 +1,177 @@
+//! Makes programs of compiled policies. Each gets the ConfigMap, the exceptions that name its policy
+//! and the global context entries.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use usher_core::dialect::{Linking, Mode};
+use usher_core::outcome::Action;
+use usher_core::policy::{Policy, PolicyId};
+use usher_core::program::{Guard, HookClass, Phase, Program};
+
+use crate::background::BackgroundRule;
+use crate::config::{Config, ConfigMapGuard};
+use crate::context::Globals;
+use crate::exception::Exception;
+use crate::policy::{Compiled, Targets};
+use crate::run::{Runner, Stage};
+use crate::standby::Standby;
+use crate::{Kyverno, cel};
+
+/// What the programs of all policies share.
+pub struct Linker<'l> {
+    pub kyverno: &'l Kyverno,
+    pub policies: &'l [Arc<Policy>],
+    pub linking: &'l Linking<'l>,
+    pub config: Arc<Config>,
+    pub globals: Arc<Globals>,
+    /// The ConfigMap with its `matchConditions`.
+    guard_with_conditions: Arc<dyn Guard>,
+    /// The ConfigMap without them, for a policy that has its own.
+    pub guard: Arc<dyn Guard>,
+}
+
+impl<'l> Linker<'l> {
+    pub fn new(
+        kyverno: &'l Kyverno,
+        policies: &'l [Arc<Policy>],
+        linking: &'l Linking<'l>,
+    ) -> Self {
+        let config = Arc::new(Config::find(kyverno, linking));
+        Self {
+            kyverno,
+            policies,
+            linking,
+            globals: Arc::new(Globals::new(policies)),
+            guard_with_conditions: ConfigMapGuard::guard(&config, true),
+            guard: ConfigMapGuard::guard(&config, false),
+            config,
+        }
+    }
+
+    pub fn link(&self) -> Vec<Program> {
+        let exceptions = self.exceptions_by_policy();
+        let mut programs = cel::link(self);
+        for policy in self.policies {
+            let Some(compiled) = policy.body::<Compiled>() else { continue };
+            if !self.linking.mode.runs(compiled.admission, compiled.background) {
+                continue;
+            }
+            let exceptions =
+                exceptions.get(&policy.id.profile.key()).map_or(&[][..], Vec::as_slice);
+            let phases = [Phase::Mutate, Phase::Validate, Phase::Background];
+            let triggers = self.stage_at_admission().map(|stage| (Phase::Background, stage));
+            let stages = phases.map(|phase| (phase, Stage::Work)).into_iter().chain(triggers);
+            for (phase, stage) in stages.filter(|(phase, _)| self.includes(*phase)) {
+                programs.extend(self.programs(&policy.id, &compiled, exceptions, phase, stage));
+            }
+        }
+        programs.into_iter().map(|program| self.on_standby(program)).collect()
+    }
+
+    pub fn includes(&self, phase: Phase) -> bool {
+        self.linking.includes(phase, self.kyverno.takeover.leaves(phase))
+    }
+
+    /// What a server does at admission with the rules of the background phase. Other modes do nothing.
+    pub fn stage_at_admission(&self) -> Option<Stage> {
+        let stage = if self.kyverno.runs_background { Stage::Trigger } else { Stage::Idle };
+        (self.linking.mode == Mode::Serve).then_some(stage)
+    }
+
+    /// One program for the requests that a rule can deny, and one for the others, which fails open.
+    /// Each runs the whole policy.
+    fn programs(
+        &self,
+        id: &Arc<PolicyId>,
+        compiled: &Arc<Compiled>,
+        exceptions: &[Arc<Exception>],
+        phase: Phase,
+        stage: Stage,
+    ) -> impl Iterator<Item = Program> {
+        let hook = if stage == Stage::Work { phase } else { Phase::Validate };
+        let records_excluded = stage == Stage::Trigger
+            && compiled.background_rules.iter().any(BackgroundRule::may_be_excluded);
+        let Targets { enforced, audited } = compiled.targets(phase);
+        let parts = [
+            (enforced, Arc::default(), Action::Deny),
+            (audited, Arc::clone(enforced), compiled.audit_action()),
+        ];
+        let parts = parts.into_iter().filter(|(targets, ..)| !targets.is_empty());
+        parts.map(move |(targets, leaves, action)| {
+            let action = if stage == Stage::Idle { compiled.audit_action() } else { action };
+            Program {
+                policy: Arc::clone(id),
+                companions: exceptions.iter().map(|it| Arc::clone(&it.id)).collect(),
+                class: HookClass::of(id, hook, compiled.failure_policy.unless_audited(action)),
+                namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
+                targets: Arc::clone(targets),
+                guard: Some(self.guard_of(compiled, records_excluded, action)),
+                action,
+                evaluator: Box::new(Runner {
+                    id: Arc::clone(id),
+                    policy: Arc::clone(compiled),
+                    phase,
+                    config: Arc::clone(&self.config),
+                    globals: Arc::clone(&self.globals),
+                    exceptions: exceptions.to_vec(),
+                    key: id.profile.key(),
+                    leaves,
+                    stage,
+                    records_excluded,
+                }),
+            }
+        })
+    }
+
+    fn guard_of(
+        &self,
+        policy: &Compiled,
+        records_excluded: bool,
+        action: Action,
+    ) -> Arc<dyn Guard> {
+        let takes_conditions = policy.conditions.is_empty();
+        if records_excluded {
+            // Conditions still keep writes from a webhook that may fail closed.
+            ConfigMapGuard::guard_of_objects(
+                &self.config,
+                takes_conditions && action == Action::Deny,
+            )
+        } else if takes_conditions {
+            Arc::clone(&self.guard_with_conditions)
+        } else {
+            Arc::clone(&self.guard)
+        }
+    }
+
+    /// Makes a mutation of a server wait for Kyverno's webhook to go, if the operator has asked for that.
+    fn on_standby(&self, program: Program) -> Program {
+        let is_served = self.linking.mode == Mode::Serve && self.linking.phases.is_none();
+        match &self.kyverno.takeover.standby {
+            Some(webhook) if is_served && program.class.phase == Phase::Mutate => {
+                let standby =
+                    Standby { kyverno_webhook: Arc::clone(webhook), mutations: program.evaluator };
+                Program { evaluator: Box::new(standby), ..program }
+            }
+            _ => program,
+        }
+    }
+
+    fn exceptions_by_policy(&self) -> HashMap<String, Vec<Arc<Exception>>> {
+        let mut by_policy = HashMap::<_, Vec<Arc<Exception>>>::default();
+        for policy in self.policies {
+            let exception = policy.body::<Exception>();
+            let Some(exception) = exception.filter(|_| self.kyverno.trusts_exception(policy))
+            else {
+                continue;
+            };
+            for (name, _) in &exception.rules {
+                let list = by_policy.entry(name.to_string()).or_default();
+                if list.last().is_none_or(|last| !Arc::ptr_eq(last, &exception)) {
+                    list.push(Arc::clone(&exception));
+                }
+            }
+        }
+        by_policy
+    }
+}

@@ -1,0 +1,116 @@
+//! A `mutate` block with `targets`: it changes existing objects, and not the one of the request.
+
+use usher_core::access::{Access, FieldAccess, ObjectAccess, Usage};
+use usher_core::json::Json;
+use usher_core::outcome::{Status, Write};
+use usher_core::program::Name;
+use usher_core::spec::{Field, Severity};
+use usher_core::text::count;
+use usher_core::trace;
+
+use super::Mutation;
+use crate::conditions::Conditions;
+use crate::context::Entry;
+use crate::fault::{Explain, Result};
+use crate::judged::Judged;
+use crate::objects::{Kind, Query, literal_name};
+use crate::variables::{Scope, Tree};
+
+/// The parts of a target that are read before there is one.
+pub const PLACE: [&str; 6] = ["apiVersion", "kind", "namespace", "name", "uid", "selector"];
+
+pub struct Targeted {
+    targets: Vec<Target>,
+    mutation: Mutation,
+}
+
+struct Target {
+    /// Where it stands in its policy.
+    field: Box<str>,
+    /// The fields of [`PLACE`].
+    place: Tree,
+    context: Vec<Entry>,
+    preconditions: Conditions,
+}
+
+impl Target {
+    /// A patch can change neither the type nor the name of an object.
+    fn access(&self) -> FieldAccess {
+        let literal = |key| self.place.literal_at(&[key]);
+        let parts = literal("kind").map(|kind| kind.split_once('/').unwrap_or((kind, "")));
+        let kind = parts.map(|(kind, _)| kind);
+        let objects = ObjectAccess {
+            subresource: parts.map_or(Name::Any, |(_, subresource)| Name::new(subresource)),
+            namespace: literal_name(literal("namespace")),
+            name: literal_name(literal("name")),
+            ..ObjectAccess::of_kind(Usage::Update, literal("apiVersion"), kind)
+        };
+        Access::from(objects).at(&self.field)
+    }
+}
+
+impl Targeted {
+    pub fn compile(field: &Field<'_>) -> Self {
+        let target = |item: &Field<'_>| {
+            let kind = item.only(&[&PLACE[..], &["context", "preconditions"]].concat()).get("kind");
+            if kind.required_string().contains('*') && !kind.json.text().contains("{{") {
+                kind.unsupported("a wildcard as the kind of a target");
+            }
+            let members = item.json.members().iter().copied();
+            let place: Vec<_> = members.filter(|(key, _)| PLACE.contains(key)).collect();
+            Target {
+                field: item.path().into(),
+                place: Tree::compile(&item.holding(Json::Object(&place))),
+                context: Entry::compile_all(&item.get("context"), Severity::Refused),
+                preconditions: Conditions::compile(&item.get("preconditions")),
+            }
+        };
+        let targets = field.get("targets").items().iter().map(target).collect();
+        Self { targets, mutation: Mutation::compile(field) }
+    }
+
+    pub fn accesses(&self) -> Vec<FieldAccess> {
+        self.targets.iter().map(Target::access).collect()
+    }
+
+    /// An error for one target fails the rule, and holds up no other.
+    pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
+        let (cx, mut writes, mut failure) = (scope.cx(), Vec::new(), None);
+        for (index, target) in self.targets.iter().enumerate() {
+            let place = target.place.render(scope);
+            let place =
+                place.during(format_args!("failed to substitute variables in target[{index}]"))?;
+            let text = |key| place.at(key).text();
+            // Upstream gives a namespaced policy its own namespace, whichever it names.
+            let namespace = scope.subject.confined_to.unwrap_or(text("namespace"));
+            let query = Query { namespace, name: text("name"), selector: place.at("selector") };
+            let (kind, subresource) = text("kind").split_once('/').unwrap_or((text("kind"), ""));
+            let kind = Kind::find(scope, text("apiVersion"), kind)?;
+            for origin in kind.select(scope, &query)? {
+                let before = kind.body(scope, origin, subresource)?;
+                scope.subject.target.set(before);
+                let after = scope.enter(None, &target.context, |scope| {
+                    let met = target.preconditions.evaluate(scope, trace::Kind::Preconditions);
+                    match met.during(format_args!("failed to evaluate preconditions"))?.0 {
+                        true => self.mutation.apply(scope, before),
+                        false => Ok(before),
+                    }
+                });
+                scope.subject.target.set(Json::Null);
+                match after.caught()? {
+                    Ok(after) if after == before => {}
+                    Ok(after) => writes.push(Write { before, after, origin, subresource }),
+                    Err(cause) => failure = failure.or(Some(cause)),
+                }
+            }
+        }
+        let changed = count(writes.len(), "existing object", "existing objects");
+        let (status, message) = match failure {
+            Some(cause) => (Status::Error, cause),
+            None if writes.is_empty() => (Status::Skip, "no patches applied".to_owned()),
+            None => (Status::Pass, format!("mutates {changed}")),
+        };
+        let judged = Judged::new(status, cx.arena.alloc_str(&message));
+        Ok(judged.with(cx, |it| it.writes = cx.arena.alloc_slice_copy(&writes)))
+    }
+}
