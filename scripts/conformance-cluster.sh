@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs the corpus's Chainsaw tests inside a network namespace with loopback only, since some of them
-# name outside hosts and run scripts. docs/testing.md lists the variables.
+# name outside hosts and run scripts. docs/development/testing.md lists the variables.
 set -eu
 cd "$(dirname "$0")/.."
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Compares usher with Kyverno and kube-apiserver on generated cases, inside a network namespace with
-# loopback only. docs/testing.md lists the variables.
+# loopback only. docs/development/testing.md lists the variables.
 set -eu
 cd "$(dirname "$0")/.."
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Builds the image and the chart as a release does, and runs each scenario of tests/e2e on a new
-# cluster with one real node. docs/testing.md lists the variables.
+# cluster with one real node. docs/development/testing.md lists the variables.
 set -eu
 cd "$(dirname "$0")/.."
 

@@ -1,6 +1,6 @@
 //! `make bench`: the cost of a request to a release build, against a floor measured in the same run.
 //!
-//! Arguments name the workloads to run; without any, all but the soak run. docs/performance.md has the method.
+//! Arguments name the workloads to run; without any, all but the soak run. benches/README.md has the method.
 
 #![allow(
     clippy::unwrap_used,

@@ -109,13 +109,13 @@ generate:
   # A fifth as many objects may be deleted.
   writesPerSecond: 50
 
-# Applying a policy warns of what it would do to existing objects. See docs/preview.md.
+# Applying a policy warns of what it would do to existing objects. See docs/reference/preview.md.
 preview:
   # It lets usher list what reports.read names, also if reports are off.
   enabled: true
   time: 2s
 
-# One JSON line for each verdict, with the whole request. See docs/decision-log.md.
+# One JSON line for each verdict, with the whole request. See docs/reference/decision-log.md.
 decisionLog:
   # "", stdout or file.
   output: ""
@@ -125,7 +125,7 @@ decisionLog:
   # The source of its volume, of which each replica needs its own. Empty is an emptyDir.
   volume: {}
 
-# For running beside Kyverno. See docs/migrating-from-kyverno.md.
+# For running beside Kyverno. See docs/guide/migrate-from-kyverno.md.
 takeover:
   # Allow everything, patch nothing and fail open. What usher would have done is logged and counted.
   shadow: false

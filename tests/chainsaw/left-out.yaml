@@ -62,7 +62,7 @@ skipped:
       - reports/background/verify-image-fail
       - reports/background/verify-image-pass
 
-# Each reason is a row of docs/compatibility.md.
+# Each reason is a row of docs/reference/compatibility.md.
 differences:
   - reason: a rule leaves an object that it has not generated; the test creates the target itself
     tests:

@@ -60,7 +60,7 @@ impl fmt::Display for Tally {
         for (name, counts) in self.dialects.iter().chain([(&"total", &total)]) {
             writeln!(f, "{name:<12}{}", counts.map(|count| format!("{count:>9}")).concat())?;
         }
-        writeln!(f, "\nlisted in docs/compatibility.md")?;
+        writeln!(f, "\nlisted in docs/reference/compatibility.md")?;
         self.listed.iter().try_for_each(|(topic, count)| writeln!(f, "{count:>7}  {topic}"))?;
         writeln!(f, "\nskipped")?;
         self.skipped.iter().try_for_each(|(reason, count)| writeln!(f, "{count:>7}  {reason}"))

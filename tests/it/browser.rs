@@ -60,7 +60,7 @@ async fn the_page_has_totals_charts_and_rows_that_open() {
     };
     let scratch = Scratch::new()
         .file("p/shop.yaml", SHOP)
-        .file("p/team.yaml", example("walkthrough/require-team.yaml"))
+        .file("p/team.yaml", example("roll-out/require-team.yaml"))
         .file("pods.json", list((0..420).map(pod)));
     let (_scratch, browser) = open(scratch, "apply p -r pods.json -o html").await;
 
@@ -84,7 +84,7 @@ async fn the_page_has_totals_charts_and_rows_that_open() {
     assert!(opened[0].contains("item 0 of object.spec.containers"), "{opened:?}");
     assert!(opened[0].contains("expected == false\n"), "{opened:?}");
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(repo_path("docs/report.png"), browser.screenshot().await).unwrap();
+        std::fs::write(repo_path("docs/guide/report.png"), browser.screenshot().await).unwrap();
     }
     browser.click("#rows tr:nth-child(4) button").await;
     assert_eq!(browser.texts("#rows pre").await, [""; 0]);

@@ -10,10 +10,10 @@
 
 mod aperture;
 mod browser;
-mod chart;
 mod cli;
 mod cluster;
 mod conformance;
+mod docs;
 mod fleet;
 mod hnc;
 mod kyverno;

@@ -131,9 +131,14 @@ impl Installation {
         self.run(self.pod()).await
     }
 
+    /// Applies the chart with other options. The replicas that start from now on have them.
+    pub async fn change_values(&mut self, options: &str) {
+        self.manifests = self.plane.apply_chart(&self.release, &self.endpoints, options).await;
+    }
+
     /// Applies the chart with other options, and replaces `running` as a rollout would.
     pub async fn upgrade(&mut self, running: Usher, options: &str) -> Usher {
-        self.manifests = self.plane.apply_chart(&self.release, &self.endpoints, options).await;
+        self.change_values(options).await;
         let new = [self.replica().await];
         running.process.terminate();
         running.process.wait_for_exit().await;

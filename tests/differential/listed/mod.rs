@@ -1,4 +1,4 @@
-//! The differences that `docs/compatibility.md` lists, each with the test by which it is recognised.
+//! The differences that `docs/reference/compatibility.md` lists, each with the test by which it is recognised.
 //!
 //! There are three kinds of test. One reads the sign of the difference in a message. One erases the
 //! part of the patched objects that the row covers, and the rest must be equal. One rewrites the
@@ -18,7 +18,7 @@ use crate::outcome::differing_paths;
 use crate::suite::Suite;
 use crate::support::repo_path;
 
-/// A row of `docs/compatibility.md`.
+/// A row of `docs/reference/compatibility.md`.
 pub struct Listed {
     /// The text of its first cell.
     pub topic: &'static str,
@@ -52,13 +52,13 @@ fn rows() -> impl Iterator<Item = &'static Listed> {
 
 /// Fails if the page lacks a row that is recognised here.
 pub fn check_rows() -> Result<(), String> {
-    let page = std::fs::read_to_string(repo_path("docs/compatibility.md")).unwrap();
+    let page = std::fs::read_to_string(repo_path("docs/reference/compatibility.md")).unwrap();
     let missing = rows().filter(|row| !page.contains(&format!("\n| {} |", row.topic)));
     let missing = Vec::from_iter(missing.map(|row| row.topic));
     if missing.is_empty() {
         return Ok(());
     }
-    Err(format!("docs/compatibility.md has no row for:\n{}", missing.join("\n")))
+    Err(format!("docs/reference/compatibility.md has no row for:\n{}", missing.join("\n")))
 }
 
 /// Finds the row that accounts for a difference. Where several do so together, it is the last.

@@ -127,5 +127,5 @@ fn the_command_reference_is_the_help() {
         let help: Vec<_> = help.lines().map(str::trim_end).collect();
         page += &format!("\n## usher {name}\n\n```text\n{}\n```\n", help.join("\n"));
     }
-    assert_generated("docs/commands.md", &page);
+    assert_generated("docs/reference/commands.md", &page);
 }

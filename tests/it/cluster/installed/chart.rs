@@ -210,9 +210,9 @@ fn names_only_metrics_that_exist(scrape: &str) {
         };
         words.map(family).collect()
     };
-    let (alerts, manual) = (read("deploy/chart/files/alerts.yaml"), read("docs/operations.md"));
+    let alerts = read("deploy/chart/files/alerts.yaml");
     let used = names(&(alerts.clone() + &read("deploy/chart/files/dashboard.json")), "usher_");
     assert_eq!(used.difference(&names(scrape, "usher_")).next(), None);
-    assert_eq!(names(&manual, "usher_"), names(scrape, "usher_"));
-    assert_eq!(names(&manual, "Usher"), names(&alerts, "Usher"));
+    assert_eq!(names(&read("docs/reference/metrics.md"), "usher_"), names(scrape, "usher_"));
+    assert_eq!(names(&read("docs/reference/alerts.md"), "Usher"), names(&alerts, "Usher"));
 }

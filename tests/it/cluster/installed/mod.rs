@@ -19,7 +19,6 @@ mod reports;
 mod secrets;
 mod takeover;
 mod upgrade;
-mod walkthrough;
 
 use std::collections::BTreeSet;
 

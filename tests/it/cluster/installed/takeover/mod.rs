@@ -1,4 +1,4 @@
-//! The way of docs/migrating-from-kyverno.md, in a cluster that is as Kyverno's chart leaves it.
+//! The way of docs/guide/migrate-from-kyverno.md, in a cluster that is as Kyverno's chart leaves it.
 
 mod before;
 mod way;

@@ -1,4 +1,4 @@
-//! The chart in docs/performance.md is drawn from the first table of that page.
+//! The figure in docs/reference/performance.md is drawn from the first table of that page.
 
 use crate::support::{assert_generated, repo_path};
 
@@ -55,7 +55,8 @@ fn draw(page: &str) -> String {
 
 /// `UPDATE_DOCS=1 cargo test` draws it again.
 #[test]
-fn the_chart_shows_the_table() {
-    let chart = draw(&std::fs::read_to_string(repo_path("docs/performance.md")).unwrap());
-    assert_generated("docs/performance.svg", &chart);
+fn the_figure_shows_the_table() {
+    let figure =
+        draw(&std::fs::read_to_string(repo_path("docs/reference/performance.md")).unwrap());
+    assert_generated("docs/reference/performance.svg", &figure);
 }
