@@ -8,7 +8,7 @@ use crate::comparison::Difference;
 use crate::outcome::Effect;
 
 pub const ROWS: &[Listed] = &[
-    rewrites("A rule that audits, in a policy with `matchConditions`", |it, suite| {
+    rewrites("An audit rule in a policy with `matchConditions`", |it, suite| {
         let spec = &mut suite.documents[0]["spec"];
         let is_named =
             |rule: &&Value| it.upstream_says(&format!("{}: ", rule["name"].as_str().unwrap()));
@@ -20,7 +20,7 @@ pub const ROWS: &[Listed] = &[
             spec.as_object_mut().unwrap().shift_remove("applyRules");
         }
     }),
-    rewrites("A rule that errs under `Ignore`", |it, suite| {
+    rewrites("A rule error under `Ignore`", |it, suite| {
         let mutations = it.rules().iter().filter(|rule| rule.get("mutate").is_some());
         let has_erred = it.usher_says("fail") || it.upstream_says("fail");
         if it.ignores_errors() && mutations.count() > 1 && has_erred {
@@ -28,7 +28,7 @@ pub const ROWS: &[Listed] = &[
         }
     }),
     rewrites(
-        "An expression of a ValidatingPolicy errs under `failurePolicy: Ignore`",
+        "An expression error in a ValidatingPolicy with `failurePolicy: Ignore`",
         |it, suite| {
             let is_validating = it.is_of("kyverno-cel") && it.has("validations");
             let has_warned = it.usher_did_nothing() && !it.usher.message().is_empty();

@@ -29,28 +29,25 @@ pub const ROWS: &[Listed] = &[
     explains("An exception whose condition does not compile", |it| {
         it.usher_says("refuses the policy: PolicyException") && it.usher_says("matchConditions")
     }),
-    explains("`Object.metadata{}` in a generated policy", |it| {
+    explains("`Object.metadata{}` in an autogen policy", |it| {
         it.is_generated() && it.upstream_says("unexpected type name \"Object.metadata\"")
     }),
     explains("A MutatingPolicy on a DELETE", |it| {
         it.operation() == "DELETE" && it.has("mutations") && it.usher_did_nothing()
     }),
-    explains("An ApplyConfiguration on an object that has a merge key twice", |it| {
+    explains("An ApplyConfiguration on an object with a duplicate merge key", |it| {
         it.upstream_says("failed to convert original object")
             && it.upstream_says("duplicate entries")
     }),
     explains("An ApplyConfiguration with an unknown field or a wrong type", |it| {
         it.upstream_says("failed to convert patch object") && it.upstream_says(": expected ")
     }),
-    explains(
-        "An ApplyConfiguration of a MutatingPolicy with an item that lacks its merge key",
-        |it| {
-            it.is_of("kyverno-cel")
-                && it.usher_says("omits key field")
-                && it.upstream.object().is_some()
-        },
-    ),
-    rewrites("`matchConditions` that err on what their own policy has written", |it, suite| {
+    explains("A MutatingPolicy's ApplyConfiguration with an item that lacks its merge key", |it| {
+        it.is_of("kyverno-cel")
+            && it.usher_says("omits key field")
+            && it.upstream.object().is_some()
+    }),
+    rewrites("`matchConditions` that give an error on their own policy's mutation", |it, suite| {
         let is_mutated = it.usher.object().is_some() && !it.usher_did_nothing();
         if it.is_of("native") && is_mutated && it.upstream_says("resulted in error") {
             erase(&mut suite.documents[0], "matchConditions");
@@ -59,13 +56,13 @@ pub const ROWS: &[Listed] = &[
     explains("A JSONPatch that writes an unknown field", |it| {
         it.has("jsonPatch") && it.upstream_says("strict decoding error: unknown field")
     }),
-    explains("After a mutation", |it| {
+    explains("Decoding and defaults after a mutation", |it| {
         let has_several = it.all("mutations").iter().any(|list| items(list).len() > 1);
         let is_undecodable = ["cannot unmarshal", "failed to convert original object"];
         let has_lost_name = it.ignores_errors() && it.usher_says("without a name");
         has_several && (has_lost_name || is_undecodable.iter().any(|text| it.upstream_says(text)))
     }),
-    rewrites("After a mutation", |it, suite| {
+    rewrites("Decoding and defaults after a mutation", |it, suite| {
         let Some(Value::Array(mutations)) = suite.documents[0].pointer_mut("/spec/mutations")
         else {
             return;
@@ -77,7 +74,7 @@ pub const ROWS: &[Listed] = &[
             mutations.remove(0);
         }
     }),
-    rewrites("An ApplyConfiguration on an object that has a merge key twice", |it, suite| {
+    rewrites("An ApplyConfiguration on an object with a duplicate merge key", |it, suite| {
         if it.ignores_errors() && it.has("applyConfiguration") {
             remove_repeated_items(&mut suite.requests[0]);
         }
@@ -115,13 +112,13 @@ pub const ROWS: &[Listed] = &[
             suite.documents.truncate(1);
         }
     }),
-    rewrites("`object.?spec` or `object['spec']` in a generated policy", |it, suite| {
+    rewrites("`object.?spec` or `object['spec']` in an autogen policy", |it, suite| {
         if it.is_generated() {
             replace(&mut suite.documents[..1], "bject.?", "bject.");
         }
     }),
     rewrites(
-        "`object.metadata.?labels`, `.?annotations`, or any of the `variables`, in a generated MutatingPolicy",
+        "`object.metadata.?labels`, `.?annotations`, or any of the `variables`, in an autogen MutatingPolicy",
         |it, suite| {
             let reads_controller = it.mentions("bject.metadata.?") || it.mentions("variables.");
             if it.is_generated() && it.has("applyConfiguration") && reads_controller {
@@ -129,7 +126,7 @@ pub const ROWS: &[Listed] = &[
             }
         },
     ),
-    rewrites("`object.metadata.name` in a generated rule", |it, suite| {
+    rewrites("`object.metadata.name` in an autogen rule", |it, suite| {
         if it.is_generated() && (it.has("cel") || it.has("validations")) {
             let name = it.sent()["metadata"]["name"].clone();
             if it
@@ -142,7 +139,7 @@ pub const ROWS: &[Listed] = &[
             }
         }
     }),
-    rewrites("A JSONPatch in a generated policy", |it, suite| {
+    rewrites("A JSONPatch in an autogen policy", |it, suite| {
         if it.is_generated() && it.has("jsonPatch") {
             as_pod_request(&mut suite.requests[0]);
         }

@@ -17,7 +17,7 @@ pub const ROWS: &[Listed] = &[
         let has_verdict = !matches!(it.usher, Outcome::Failed(_));
         it.is_of("kyverno") && it.upstream_says("the call failed") && has_verdict
     }),
-    explains("A variable right after a character that is not ASCII", |it| {
+    explains("A variable right after a non-ASCII character", |it| {
         // In a denial, YAML encodes a message that is no UTF-8.
         it.upstream_says("!!binary") || it.upstream_says("Unknown char: '\\ufffd'")
     }),
@@ -29,11 +29,11 @@ pub const ROWS: &[Listed] = &[
         let paths = it.paths();
         it.has("configMap") && !paths.is_empty() && paths.iter().all(is_stored)
     }),
-    explains("`semver_compare` of text that is no version", |it| it.usher_says("is no version")),
+    explains("`semver_compare` of an invalid version", |it| it.usher_says("is no version")),
     explains("`podSecurity` on an object with a field of the wrong type", |it| {
         it.has("podSecurity") && it.upstream_says("new resource: json: cannot unmarshal")
     }),
-    rewrites("A whole number of the object, in any rule but the first that runs", |it, suite| {
+    rewrites("An integer from the object, in any rule but the first that runs", |it, suite| {
         // Text that is parsed has the numbers that the first rule gets.
         if let [_, _, ..] = it.rules() {
             let later = &mut suite.documents[0]["spec"]["rules"].as_array_mut().unwrap()[1..];
@@ -75,7 +75,7 @@ pub const ROWS: &[Listed] = &[
     rewrites("A number in a list or a map under `Equals`", |_, suite| {
         suite.documents.iter_mut().for_each(|document| visit_maps(document, &quote_nested_numbers));
     }),
-    rewrites("`base64_decode` of bytes that are no UTF-8, as an operand", |_, suite| {
+    rewrites("`base64_decode` of invalid UTF-8, as an operand", |_, suite| {
         for before in ["(", ", ", "["] {
             let [from, to] = ["base64_decode(", "to_lower("].map(|name| format!("{before}{name}"));
             replace(&mut suite.documents, &from, &to);
@@ -91,10 +91,9 @@ pub const ROWS: &[Listed] = &[
             }
         }
     }),
-    rewrites(
-        "Several variables with no text between them, all but the last of which are empty",
-        |_, suite| replace(&mut suite.documents, "}}{{", "}}-{{"),
-    ),
+    rewrites("Adjacent variables, of which only the last is not empty", |_, suite| {
+        replace(&mut suite.documents, "}}{{", "}}-{{")
+    }),
     rewrites("`{{ @ }}` in a pattern", |_, suite| {
         visit_patterns(suite, &|pattern| replace_value(pattern, "{{ @ }}", "*"));
     }),
@@ -110,23 +109,20 @@ pub const ROWS: &[Listed] = &[
             });
         }
     }),
-    rewrites(
-        "`exclude` with nothing but an empty `subjects`, `roles` or `clusterRoles`",
-        |_, suite| {
-            let is_empty_user = |key: &str, value: &Value| {
-                ["subjects", "roles", "clusterRoles"].contains(&key) && *value == json!([])
-            };
-            visit_key(&mut suite.documents[0], "exclude", &|exclude| {
-                visit_maps(exclude, &|map| map.retain(|key, value| !is_empty_user(key, value)));
-            });
-        },
-    ),
+    rewrites("`exclude` with only an empty `subjects`, `roles` or `clusterRoles`", |_, suite| {
+        let is_empty_user = |key: &str, value: &Value| {
+            ["subjects", "roles", "clusterRoles"].contains(&key) && *value == json!([])
+        };
+        visit_key(&mut suite.documents[0], "exclude", &|exclude| {
+            visit_maps(exclude, &|map| map.retain(|key, value| !is_empty_user(key, value)));
+        });
+    }),
     rewrites("A space in `autogen-controllers`", |_, suite| {
         if let Some(Value::String(listed)) = suite.documents[0].pointer_mut(AUTOGEN) {
             listed.retain(|c| c != ' ');
         }
     }),
-    rewrites("A filter without `Pod` in the rule that is generated for CronJobs", |it, suite| {
+    rewrites("A filter without `Pod` in the autogen rule for CronJobs", |it, suite| {
         let blocks = [it.all("match"), it.all("exclude")].concat();
         let mut filters = blocks.iter().flat_map(|it| [&it["any"], &it["all"]]).flat_map(items);
         let lacks_pod = |filter: &Value| !filter["resources"]["kinds"].to_string().contains("Pod");
@@ -139,12 +135,12 @@ pub const ROWS: &[Listed] = &[
             replace(&mut suite.documents, "request.\"object\"", "request.\"oldObject\"");
         }
     }),
-    rewrites("An escaped variable in a generated rule", |it, suite| {
+    rewrites("An escaped variable in an autogen rule", |it, suite| {
         if it.is_generated() {
             replace(&mut suite.documents[..1], "\\{{ request.", "\\{{ ");
         }
     }),
-    rewrites("`metadata.namespace` in a generated rule", |it, suite| {
+    rewrites("`metadata.namespace` in an autogen rule", |it, suite| {
         if it.is_generated() && (it.is_of("kyverno") || it.mentions("request.object")) {
             visit_key(&mut suite.requests[0], "template", &|template| {
                 template["metadata"]["namespace"] = NAMESPACE.into();
@@ -154,10 +150,13 @@ pub const ROWS: &[Listed] = &[
     rewrites("A wildcard key under `labels` or `annotations`", |_, suite| {
         remove_wildcard_keys(suite);
     }),
-    rewrites("A pattern value there that is no string, such as `X(key): null`", |_, suite| {
-        visit_labels(suite, &|labels| labels.values_mut().for_each(as_text));
-    }),
-    rewrites("A whole number of a million or more in a set operator", |it, suite| {
+    rewrites(
+        "A non-string pattern value under `labels` or `annotations`, such as `X(key): null`",
+        |_, suite| {
+            visit_labels(suite, &|labels| labels.values_mut().for_each(as_text));
+        },
+    ),
+    rewrites("An integer of a million or more in a set operator", |it, suite| {
         if it.all("operator").iter().any(|name| name.as_str().is_some_and(|it| it.ends_with("In")))
         {
             for value in suite.documents.iter_mut().chain(&mut suite.requests) {

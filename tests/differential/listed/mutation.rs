@@ -24,9 +24,9 @@ pub const KEYED_LISTS: [(&str, &str); 6] = [
 
 pub const ROWS: &[Listed] = &[
     erases("An immutable field of a Pod or Job on an update", erase_immutable),
-    erases("The items of a list that a patch names", sort_named_lists),
+    erases("List items that a patch names", sort_named_lists),
     erases(
-        "A number merged over text in a field that takes both, such as `maxSurge`",
+        "A number merged over a string in an int-or-string field, such as `maxSurge`",
         |it, object| {
             if it.has("maxSurge") {
                 visit(object, &|value| {
@@ -136,7 +136,7 @@ pub const ROWS: &[Listed] = &[
             suite.requests[0]["operation"] = "CREATE".into();
         }
     }),
-    rewrites("Items of a list with the same merge key", |it, suite| {
+    rewrites("List items with the same merge key", |it, suite| {
         if patches(it).is_empty() {
             return;
         }
@@ -155,7 +155,7 @@ pub const ROWS: &[Listed] = &[
             entries.retain(|entry| !entry[key].is_null() || is_anchored(entry));
         });
     }),
-    rewrites("An entry of a list with a plain name and an anchor", |_, suite| {
+    rewrites("A list entry with a plain name and an anchor", |_, suite| {
         change_lists(suite, &|name, entries| {
             let key = merge_key(name).unwrap_or("name");
             let is_named = |entry: &&mut Value| entry.get(key).or(entry.get("name")).is_some();
@@ -202,7 +202,7 @@ pub const ROWS: &[Listed] = &[
             });
         });
     }),
-    rewrites("A generated rule with `foreach`", |it, suite| {
+    rewrites("An autogen rule with `foreach`", |it, suite| {
         let nests = |mutation: &&Value| {
             mutation["foreach"]
                 .as_array()
