@@ -3,7 +3,8 @@
 use crate::support::{assert_generated, repo_path};
 
 /// The columns that become bars, and their colours.
-const BARS: [(&str, &str); 3] = [("Parses", "#8c959f"), ("usher", "#0969da"), ("Rival", "#bc4c00")];
+const BARS: [(&str, &str); 3] =
+    [("Parse only", "#8c959f"), ("usher", "#0969da"), ("Upstream", "#bc4c00")];
 const TICKS: [&str; 5] = ["10 µs", "100 µs", "1 ms", "10 ms", "100 ms"];
 
 /// Where a time such as `1.5 ms` is on the logarithmic axis.
@@ -37,9 +38,9 @@ fn draw(page: &str) -> String {
         for ((heading, colour), y) in BARS.into_iter().zip((top..).step_by(19)) {
             let time = row[headings.iter().position(|it| *it == heading).unwrap()];
             let label = match heading {
-                "Parses" => "parsing alone",
-                "Rival" if row[1] == "`native-cel`" => "kube-apiserver",
-                "Rival" => "Kyverno",
+                "Parse only" => "parsing alone",
+                "Upstream" if row[1] == "`native-cel`" => "kube-apiserver",
+                "Upstream" => "Kyverno",
                 own => own,
             };
             let (end, line) = (position(time), y + 12);
