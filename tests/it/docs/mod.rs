@@ -5,6 +5,7 @@
 mod cluster;
 mod commands;
 mod links;
+mod metrics;
 mod page;
 mod performance_figure;
 mod shell;

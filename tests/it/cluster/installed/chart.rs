@@ -1,8 +1,5 @@
 //! The chart itself: what it renders, and its way through helm.
 
-use std::collections::BTreeSet;
-use std::fs;
-
 use serde_json::{Value, json};
 
 use super::requiring_team;
@@ -150,7 +147,6 @@ async fn through_helm(plane: &ControlPlane) {
     kubectl.apply(&requiring_team("team", &["ConfigMap"])).await.succeeds();
     let map = config_map("default", "a", json!({}));
     until_refused(plane, &map, "a team is required").await;
-    names_only_metrics_that_exist(&usher.metrics().await.0);
 
     // An upgrade finds nothing of its own in what usher has written.
     let generation = async || {
@@ -193,26 +189,4 @@ async fn through_helm(plane: &ControlPlane) {
         definitions["items"].as_array().unwrap().iter().filter(of_kyverno).collect();
     assert_eq!(definitions.len(), 12);
     assert_eq!(definitions[0]["spec"], theirs["spec"]);
-}
-
-/// Alerts and dashboard use only what a scrape has, and the manual explains all of both.
-fn names_only_metrics_that_exist(scrape: &str) {
-    let read = |path| fs::read_to_string(repo_path(path)).unwrap();
-    let names = |text: &str, prefix: &str| -> BTreeSet<String> {
-        let words = text
-            .split(|c: char| !c.is_alphanumeric() && c != '_')
-            .filter(|word| word.starts_with(prefix));
-        let family = |word: &str| {
-            ["_total", "_bucket", "_sum", "_count"]
-                .iter()
-                .fold(word, |word, end| word.trim_end_matches(end))
-                .to_owned()
-        };
-        words.map(family).collect()
-    };
-    let alerts = read("deploy/chart/files/alerts.yaml");
-    let used = names(&(alerts.clone() + &read("deploy/chart/files/dashboard.json")), "usher_");
-    assert_eq!(used.difference(&names(scrape, "usher_")).next(), None);
-    assert_eq!(names(&read("docs/reference/metrics.md"), "usher_"), names(scrape, "usher_"));
-    assert_eq!(names(&read("docs/reference/alerts.md"), "Usher"), names(&alerts, "Usher"));
 }
