@@ -104,9 +104,10 @@ fn with_containers(mut request: Request, bytes: usize) -> Request {
 
 async fn series(title: &str, steps: &[Step]) {
     println!("\n{NAME}: {title}\n");
-    let (path, verdicts) = match title.starts_with("kyverno-mutate") {
-        true => ("/mutate", Verdicts::PatchesAll),
-        false => ("/validate", Verdicts::DeniesViolations),
+    let (path, verdicts) = if title.starts_with("kyverno-mutate") {
+        ("/mutate", Verdicts::PatchesAll)
+    } else {
+        ("/validate", Verdicts::DeniesViolations)
     };
     let (mut servers, mut loads) = (Vec::new(), Vec::new());
     for step in steps {

@@ -80,7 +80,8 @@ impl<'g> Grading<'g> {
     }
 
     pub fn grade(&self, phase: Phase, outcome: &Outcome<'_>) -> RuleResult {
-        let (id, policy) = (outcome.policy, self.name(outcome.policy));
+        let id = outcome.policy;
+        let policy = self.name(outcome.policy);
         let source = self.sources.get(&id.address());
         // What has no source is usher's own advice on a manifest that is a policy.
         let is_mild = outcome.action != Action::Deny && (self.audit_warns || source.is_none());

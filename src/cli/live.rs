@@ -54,8 +54,8 @@ impl Live {
         let rank = |version: &str| versions.iter().take_while(|known| **known != version).count();
         let Some(served) = served.min_by_key(|served| rank(&served.version)) else { return Ok(()) };
         let resource = Resource::new(group, &served.version, &served.plural, namespace);
-        let (mut pages, mut arena) =
-            (self.cluster.pages(resource, kind).labelled(selector), Arena::new());
+        let mut pages = self.cluster.pages(resource, kind).labelled(selector);
+        let mut arena = Arena::new();
         while let Some(page) =
             pages.next(&arena).await.with_context(|| format!("cannot list {served}"))?
         {

@@ -62,9 +62,10 @@ pub fn defined_group() -> PossibleValuesParser {
 }
 
 pub fn label(text: &str) -> Result<String, &'static str> {
-    match names::label(text).is_empty() {
-        true => Ok(text.to_owned()),
-        false => Err("expected at most 63 lowercase letters, digits and inner hyphens"),
+    if names::label(text).is_empty() {
+        Ok(text.to_owned())
+    } else {
+        Err("expected at most 63 lowercase letters, digits and inner hyphens")
     }
 }
 
@@ -88,9 +89,10 @@ fn annotation(text: &str) -> Result<(String, String), &'static str> {
 
 fn lifetime(text: &str) -> Result<Duration, String> {
     let lifetime = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    match (SHORTEST_LIFETIME..=LONGEST_LIFETIME).contains(&lifetime) {
-        true => Ok(lifetime),
-        false => Err("expected between 10s and 100y".to_owned()),
+    if (SHORTEST_LIFETIME..=LONGEST_LIFETIME).contains(&lifetime) {
+        Ok(lifetime)
+    } else {
+        Err("expected between 10s and 100y".to_owned())
     }
 }
 

@@ -34,9 +34,10 @@ impl Written {
         let versions = [write.before, write.after];
         let [_, object] = redactor.versions(arena, versions);
         let document = Document::unplaced(object);
-        let (verb, text) = match write.before.is_null() {
-            true => ("generate", serde_saphyr::to_string(&object)?),
-            false => ("mutate", diff_as_yaml(arena, redactor, versions)?),
+        let (verb, text) = if write.before.is_null() {
+            ("generate", serde_saphyr::to_string(&object)?)
+        } else {
+            ("mutate", diff_as_yaml(arena, redactor, versions)?)
         };
         let title =
             format!("{} {}", document.kind(), qualified(document.namespace(), document.name()));

@@ -46,7 +46,8 @@ impl Cluster {
     }
 
     async fn replay(&self, selection: &Selection, after: &str) -> Result<Vec<OwnedJson>, ApiError> {
-        let (replay, heard) = (Mutex::new(Replay::default()), Notify::new());
+        let replay = Mutex::new(Replay::default());
+        let heard = Notify::new();
         let replay = || replay.lock().unwrap_or_else(PoisonError::into_inner);
         let report = |change| {
             let mut replay = replay();

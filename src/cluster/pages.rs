@@ -186,7 +186,8 @@ mod tests {
             let response = Response::builder().status(status).body(Body::from(body.into_bytes()));
             Ok::<_, Infallible>(response.unwrap())
         });
-        let (cluster, arena) = (Cluster { client: kube::Client::new(server, "") }, Arena::new());
+        let cluster = Cluster { client: kube::Client::new(server, "") };
+        let arena = Arena::new();
         let mut pages = cluster.pages(Resource::new("", "v1", "pods", ""), "Pod");
         let mut names = Vec::new();
         while let Some(page) = pages.next(&arena).await.unwrap() {

@@ -88,7 +88,8 @@ impl Cluster {
 
 /// The error with its innermost cause, since the client's own words may only name a layer of it.
 fn causes(error: &(dyn Error + 'static)) -> String {
-    let (outer, inner) = (error.to_string(), innermost_cause(error));
+    let outer = error.to_string();
+    let inner = innermost_cause(error);
     if outer.contains(&inner) { outer } else { format!("{outer}: {inner}") }
 }
 

@@ -53,7 +53,8 @@ mod tests {
             (429, "soon", 99, 1, 0),
             (403, "1", 99, 1, 0),
         ] {
-            let (started, mut sent) = (Instant::now(), 0);
+            let started = Instant::now();
+            let mut sent = 0;
             let send = || {
                 sent += 1;
                 let status = if sent > refusals { 200 } else { status };

@@ -119,7 +119,8 @@ mod tests {
     #[test]
     fn a_certificate_in_the_bundle_is_trusted_for_its_names_and_dates() {
         for is_ca in [IsCa::NoCa, IsCa::Ca(BasicConstraints::Unconstrained)] {
-            let (own, other) = (self_signed(is_ca), self_signed(is_ca));
+            let own = self_signed(is_ca);
+            let other = self_signed(is_ca);
             let verifier = BundleVerifier::new(vec![own.clone()]).unwrap();
             let accepts = |leaf, host: &'static str, year: u64| {
                 let at = UnixTime::since_unix_epoch(Duration::from_hours((year - 1970) * 8766));

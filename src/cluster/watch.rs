@@ -45,7 +45,8 @@ impl Cluster {
         let ApiKind { group, versions, kind, .. } = api_kind;
         let watch = Watch::new(self, group, kind, LONGEST_RETRY, report);
         let definition = api_kind.qualified_resource();
-        let (mut absent, mut establishing) = (false, Backoff::up_to(REDISCOVER));
+        let mut absent = false;
+        let mut establishing = Backoff::up_to(REDISCOVER);
         loop {
             let seen = definitions.version_of(&definition);
             match watch.discover(versions, absent && seen.is_none()).await {
@@ -202,7 +203,8 @@ impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
         let cause = &error.message;
         let earlier = self.health().failure.replace(cause.clone());
         if earlier.as_ref() != Some(cause) {
-            let (group, kind) = (self.group, self.kind);
+            let group = self.group;
+            let kind = self.kind;
             tracing::warn!(group, kind, cause, "cannot watch; what was last seen stays in force");
             (self.report)(Change::Healthy(false)).await;
         }

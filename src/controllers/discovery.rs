@@ -23,7 +23,8 @@ pub fn start(
 ) -> Latest<Discovery> {
     let (cluster, (sender, receiver)) = (install.cluster.clone(), watch::channel(None));
     tasks.spawn(async move {
-        let (mut trouble, mut pause) = (Trouble::new("discover the resources"), SHORTEST_PAUSE);
+        let mut trouble = Trouble::new("discover the resources");
+        let mut pause = SHORTEST_PAUSE;
         loop {
             match trouble.note(cluster.discover(Instant::now() + CALL_TIME).await) {
                 Some(found) => {

@@ -53,8 +53,8 @@ pub fn held(install: &Install) -> Value {
 /// A replica that has not loaded its policies could register none of them, so it does not stand.
 pub async fn run(install: Arc<Install>, mut own: Own, peers: Latest<Peers>) {
     drop(own.loaded.wait_for(Option::is_some).await);
-    let (mut observed, mut trouble) =
-        (Observed::default(), Trouble::new("take part in the election"));
+    let mut observed = Observed::default();
+    let mut trouble = Trouble::new("take part in the election");
     let mut resigned = install.resigned.subscribe();
     while !*resigned.borrow_and_update() {
         let started = Instant::now();
@@ -96,7 +96,9 @@ async fn campaign(
         release(install).await;
         return Ok(false);
     }
-    let (cluster, leases, name) = (&install.cluster, install.leases(), &install.options.name);
+    let cluster = &install.cluster;
+    let leases = install.leases();
+    let name = &install.options.name;
     let written = match cluster.get(&leases, name).await? {
         None => {
             let lease = json!({"metadata": install.metadata(name).await?, "spec": held(install)});
@@ -124,7 +126,8 @@ async fn campaign(
 pub async fn release(install: &Install) {
     install.leads_until.send_replace(None);
     announce(install);
-    let (cluster, leases) = (&install.cluster, install.leases());
+    let cluster = &install.cluster;
+    let leases = install.leases();
     if let Ok(Some(mut lease)) = cluster.get(&leases, &install.options.name).await
         && text_at(&lease, HOLDER) == install.identity
     {

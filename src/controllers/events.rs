@@ -105,8 +105,10 @@ impl Loaded {
 pub fn start(install: &Arc<Install>, loaded: Latest<Loaded>, tasks: &mut JoinSet<()>) {
     let install = Arc::clone(install);
     tasks.spawn(async move {
-        let (pace, mut trouble) = (Pace::new(PER_SECOND, BURST), Trouble::new("write an Event"));
-        let (mut written, mut since) = (foldhash::HashSet::default(), Instant::now());
+        let pace = Pace::new(PER_SECOND, BURST);
+        let mut trouble = Trouble::new("write an Event");
+        let mut written = foldhash::HashSet::default();
+        let mut since = Instant::now();
         loop {
             let event = install.events.next().await;
             if since.elapsed() > MEMORY {

@@ -162,7 +162,8 @@ impl Install {
             cluster.watch_selection(&selection, report).await;
         });
         tasks.spawn(async move {
-            let (mut objects, mut relisting) = (Objects::new(), false);
+            let mut objects = Objects::new();
+            let mut relisting = false;
             while let Some(change) = changed.recv().await {
                 match change {
                     Change::Healthy(_) => continue,

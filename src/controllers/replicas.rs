@@ -125,7 +125,8 @@ pub fn start(install: &Arc<Install>, own: Own, tasks: &mut JoinSet<()>) -> Lates
 
 /// `renewing` is since when every renewal has succeeded.
 async fn report(install: Arc<Install>, own: Own, renewing: watch::Sender<Option<Instant>>) {
-    let (mut trouble, mut lease) = (Trouble::new("renew the Lease of this replica"), None);
+    let mut trouble = Trouble::new("renew the Lease of this replica");
+    let mut lease = None;
     let mut last: Option<(Report, Instant)> = None;
     loop {
         let is_due = |report: &Report| {
@@ -150,7 +151,9 @@ async fn renew(
     known: Option<Value>,
     report: &Report,
 ) -> Result<Value, ApiError> {
-    let (cluster, leases, name) = (&install.cluster, install.leases(), lease_name(install));
+    let cluster = &install.cluster;
+    let leases = install.leases();
+    let name = lease_name(install);
     let annotations = json!({ANNOTATION: json!(report).to_string()});
     let metadata = json!({"labels": {LABEL: install.options.name}, "annotations": annotations});
     let renewal = json!({"metadata": metadata, "spec": election::held(install)});

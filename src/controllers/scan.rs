@@ -104,7 +104,8 @@ fn creation<'a>(
     resource: &'a str,
     object: Json<'a>,
 ) -> Result<Request<'a>, String> {
-    let (operation, user_info) = (Operation::Create, Json::Object(&[]));
+    let operation = Operation::Create;
+    let user_info = Json::Object(&[]);
     let draft = Draft { operation, resource, user_info, object, old_object: Json::Null };
     draft.into_request(arena).map_err(|error| error.to_string())
 }

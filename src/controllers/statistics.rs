@@ -109,7 +109,8 @@ impl Keeper {
 
     /// One policy in each pass, that which has waited longest.
     async fn count(&mut self, all: &[&StoredPolicy]) {
-        let (now, mut first) = (Instant::now(), None);
+        let now = Instant::now();
+        let mut first = None;
         for stored in all {
             let (tally, due) =
                 self.unwritten.entry(stored.uid.clone()).or_insert((Tally::default(), now));
@@ -133,7 +134,8 @@ impl Keeper {
     }
 
     fn may_write(&mut self, stored: &StoredPolicy) -> bool {
-        let (discovery, resource) = (latest(&self.discovery), resource(stored));
+        let discovery = latest(&self.discovery);
+        let resource = resource(stored);
         let lacks_status = discovery.iter().flat_map(|it| &it.resources).any(|it| {
             (&it.plural, &it.group, &it.version)
                 == (&resource.plural, &resource.group, &resource.version)
@@ -154,7 +156,8 @@ impl Keeper {
 
     /// Whether all the fields were kept, or the status of the failure.
     async fn write(&mut self, stored: &StoredPolicy, fields: Value) -> Result<bool, Option<u16>> {
-        let (name, version) = (&stored.policy.id.name, stored.resource_version.to_string());
+        let name = &stored.policy.id.name;
+        let version = stored.resource_version.to_string();
         let object =
             json!({"metadata": {"name": name, "resourceVersion": version}, "status": fields});
         self.pace.wait().await;
@@ -222,8 +225,8 @@ fn added(status: Json<'_>, tally: &Tally, statistics: &Statistics) -> Value {
             fields.into_iter().chain(time.map(|it| ("averageExecutionTime", it.into()))),
         )
     };
-    let (earlier, applied) =
-        (number(status.at("rulesAppliedCount")), tally.rules.values().map(runs).sum());
+    let earlier = number(status.at("rulesAppliedCount"));
+    let applied = tally.rules.values().map(runs).sum();
     let averages = AVERAGES.into_iter().zip(&tally.phases).map(|(key, times)| {
         (key, json!(average(status.at(key), earlier, times, applied).unwrap_or_default()))
     });
@@ -245,7 +248,8 @@ mod tests {
 
     #[test]
     fn counts_are_added_and_averages_are_weighted() {
-        let (arena, statistics) = (Arena::new(), Statistics::default());
+        let arena = Arena::new();
+        let statistics = Statistics::default();
         statistics.name_rules(vec!["a".to_owned()]);
         let stored = "{rulesAppliedCount: 3, violationCount: -1, averageValidationRulesExecutionTime: 10µs,
             ruleStatus: [{ruleName: gone}, {ruleName: a, appliedCount: 3, averageExecutionTime: 10µs}]}";

@@ -175,7 +175,8 @@ fn hindrance(
     kind: &PolicyKind,
     stored: &StoredPolicy,
 ) -> Option<String> {
-    let (id, options) = (&stored.policy.id, &install.options);
+    let id = &stored.policy.id;
+    let options = &install.options;
     let mut excluded = options.excluded_namespaces.iter().chain([&options.namespace]);
     // A write of the status makes the object newer than any replica that is cut off can know.
     let is_settled = || {

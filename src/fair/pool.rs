@@ -202,13 +202,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_free_permit_goes_to_the_tenant_and_then_the_flow_that_has_had_the_least() {
-        let (pool, order) = (Pool::new(1), RefCell::new(Vec::new()));
+        let pool = Pool::new(1);
+        let order = RefCell::new(Vec::new());
         let work = async |(tenant, part, millis)| {
             let _permit = pool.acquire(Flow::new(tenant, part)).await;
             order.borrow_mut().push(format!("{tenant}/{part}"));
             sleep(Duration::from_millis(millis)).await;
         };
-        let (flood, light) = (("shop", "pods", 100), ("bank", "pods", 10));
+        let flood = ("shop", "pods", 100);
+        let light = ("bank", "pods", 10);
         join_all([flood, flood, flood, ("shop", "secrets", 10), light, light].map(work)).await;
         assert_eq!(
             order.take().join(" "),
@@ -218,7 +220,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_waiter_that_leaves_takes_no_permit_with_it() {
-        let (pool, flow) = (Pool::new(1), Flow::new("shop", ""));
+        let pool = Pool::new(1);
+        let flow = Flow::new("shop", "");
         let held = pool.acquire(flow).await;
         let [mut early, mut late] = [(); 2].map(|()| Box::pin(pool.acquire(flow)));
         assert!((&mut early).now_or_never().is_none() && (&mut late).now_or_never().is_none());
@@ -230,7 +233,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_long_hold_is_interrupted_and_only_for_another_tenant() {
-        let (pool, shop) = (Pool::new(1), Flow::new("shop", ""));
+        let pool = Pool::new(1);
+        let shop = Flow::new("shop", "");
         let held = pool.acquire(shop).await;
         for (seconds, waiter, expected) in
             [(1, "bank", false), (2, "shop", false), (0, "bank", true)]

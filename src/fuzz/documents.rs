@@ -27,14 +27,16 @@ fn template(text: &str) -> OwnedJson {
 /// The input is a file of manifests. Its policies are checked, and then meet the Pod and the
 /// first of its other documents.
 pub fn policies(input: &[u8]) -> String {
-    let (arena, text) = (Arena::new(), String::from_utf8_lossy(input));
+    let arena = Arena::new();
+    let text = String::from_utf8_lossy(input);
     let documents = match manifest::parse(&arena, "input", &text) {
         Ok(documents) => documents,
         Err(error) => return error.to_string(),
     };
     let snapshot = world::link(&documents);
     let lookup = snapshot.local_objects.offline(&arena);
-    let (mut objects, mut findings) = (vec![world::pod()], 0);
+    let mut objects = vec![world::pod()];
+    let mut findings = 0;
     for document in &documents {
         match UNCONFIGURED.check(document, store::MemoryLeft::OfPolicy, &arena, &lookup) {
             Ok(Some(policy)) => {
@@ -65,7 +67,8 @@ pub fn variables(input: &[u8]) -> String {
 /// The input is YAML: a pattern, and after `---` what to lay over the Pod. It is tried as a
 /// pattern, a strategic merge, conditions and a JSON patch.
 pub fn patterns(input: &[u8]) -> String {
-    let (arena, text) = (Arena::new(), String::from_utf8_lossy(input));
+    let arena = Arena::new();
+    let text = String::from_utf8_lossy(input);
     let documents = manifest::parse(&arena, "input", &text).unwrap_or_default();
     let Some((pattern, overlays)) = documents.split_first() else { return "unreadable".to_owned() };
     let object = overlays.iter().fold(world::pod(), |pod, more| pod.overlaid(&arena, more.json));

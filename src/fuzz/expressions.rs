@@ -37,7 +37,9 @@ fn run(source: &str, flavor: Flavor) -> String {
     let environment = Environment { flavor, variables, mutation: true, homogeneous };
     let Ok(program) = Program::compile(source, &environment) else { return "refused".to_owned() };
 
-    let (arena, budget, time_and_seed) = (Arena::new(), Budget::scant(), world::time_and_seed());
+    let arena = Arena::new();
+    let budget = Budget::scant();
+    let time_and_seed = world::time_and_seed();
     let Some(request) = world::creation(&arena, world::pod()) else { return String::new() };
     let lookup = world::LOCAL_OBJECTS.offline(&arena);
     let cx = Context::new(&arena, &budget, &request, &lookup, &time_and_seed);
@@ -52,7 +54,8 @@ fn run(source: &str, flavor: Flavor) -> String {
 
 /// The input is an expression, and on further lines the JSON to search in place of the Pod.
 pub fn jmespath(input: &[u8]) -> String {
-    let (arena, text) = (Arena::new(), String::from_utf8_lossy(input));
+    let arena = Arena::new();
+    let text = String::from_utf8_lossy(input);
     let given = text
         .split_once('\n')
         .and_then(|(source, data)| Some((source, json::parse(&arena, data).ok()?)));

@@ -20,7 +20,8 @@ const TARGETS: [(&str, Target); 7] = [
 
 #[test]
 fn each_seed_has_its_recorded_outcome() {
-    let (seeds, mut found) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds"), Vec::new());
+    let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds");
+    let mut found = Vec::new();
     for (name, target) in TARGETS {
         for entry in fs::read_dir(seeds.join(name)).unwrap().map(Result::unwrap) {
             let outcome = run(target, &fs::read(entry.path()).unwrap());

@@ -44,7 +44,8 @@ pub fn time_and_seed() -> TimeAndSeed {
 
 /// Compiles the policies among `documents`. The others answer lookups.
 pub fn link(documents: &[Document<'_>]) -> Snapshot {
-    let (mut policies, mut others) = (Vec::new(), Vec::new());
+    let mut policies = Vec::new();
+    let mut others = Vec::new();
     for document in documents {
         match UNCONFIGURED.compile(document) {
             Some(policy) => policies.push(Arc::new(policy)),
@@ -93,8 +94,10 @@ pub fn admit(
     inspect: impl Fn(&Answer<'_>),
 ) -> String {
     let verdict = |phase| {
-        let (arena, time_and_seed) = (Arena::new(), time_and_seed());
-        let (budget, lookup) = (Budget::scant().watching(&arena), local_objects.offline(&arena));
+        let arena = Arena::new();
+        let time_and_seed = time_and_seed();
+        let budget = Budget::scant().watching(&arena);
+        let lookup = local_objects.offline(&arena);
         let cx = Context::new(&arena, &budget, request, &lookup, &time_and_seed);
         let evaluation = match usher_engine::evaluate(snapshot, Hook::all(phase), cx) {
             Ok(evaluation) => evaluation,

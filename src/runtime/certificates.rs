@@ -52,7 +52,8 @@ impl PairFiles {
     }
 
     fn load(&self, current: Option<&Pair>) -> anyhow::Result<Pair> {
-        let (certificate, key) = (self.certificate.display(), self.key.display());
+        let certificate = self.certificate.display();
+        let key = self.key.display();
         let chain = read_certificates(&self.certificate)?;
         let private = PrivateKeyDer::from_pem_file(&self.key)
             .with_context(|| format!("cannot read the private key {key}"))?;
@@ -105,7 +106,8 @@ fn follow<T: PartialEq + Send + Sync + 'static>(
         let mut last_failure = None;
         loop {
             tokio::time::sleep(POLL).await;
-            let (load, current) = (Arc::clone(&load), sender.borrow().clone());
+            let load = Arc::clone(&load);
+            let current = sender.borrow().clone();
             let Ok(loaded) = tokio::task::spawn_blocking(move || load(current.as_deref())).await
             else {
                 return;
@@ -136,7 +138,8 @@ pub fn serve(
         roots(&authorities).with_context(|| format!("{} holds no usable CA", path.display()))?;
         Ok(authorities)
     };
-    let (mut clients, tls) = (follow("client CA", load, tasks)?, Arc::new(Tls::empty()));
+    let mut clients = follow("client CA", load, tasks)?;
+    let tls = Arc::new(Tls::empty());
     let shared = Arc::clone(&tls);
     let update = move |serving: &Latest<Pair>, clients: &Latest<Vec<Certificate>>| {
         let (Some(pair), Some(clients)) = (serving.borrow().clone(), clients.borrow().clone())

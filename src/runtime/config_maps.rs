@@ -67,7 +67,8 @@ impl Switch {
             Some(entries) => entries.chunks(1).for_each(|entry| {
                 let named =
                     policies.iter().filter(|policy| store::is_audit_only(&policy.id, entry));
-                let (entry, policies) = (entry.concat(), named.count());
+                let entry = entry.concat();
+                let policies = named.count();
                 tracing::warn!(entry, policies, "glass is broken: these policies only audit");
             }),
         }

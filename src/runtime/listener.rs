@@ -158,10 +158,12 @@ async fn converse(
     mut drain: watch::Receiver<bool>,
 ) -> io::Result<()> {
     let activity = Arc::new(Activity { place, ..Activity::default() });
-    let (router, counted) = (TowerToHyperService::new(router), Arc::clone(&activity));
+    let router = TowerToHyperService::new(router);
+    let counted = Arc::clone(&activity);
     let service = service_fn(move |request| {
         counted.started.fetch_add(1, Ordering::Relaxed);
-        let (running, response) = (Request(Arc::clone(&counted)), router.call(request));
+        let running = Request(Arc::clone(&counted));
+        let response = router.call(request);
         async move {
             let running = running;
             response.await.inspect(|response| running.0.note_status(response.status()))
@@ -178,7 +180,10 @@ async fn converse(
 
     let second = Duration::from_secs(1);
     let mut ticks = interval_at(Instant::now() + second, second);
-    let (mut last_ended, mut quiet, mut stalled, mut closing) = (0, 0, 0, false);
+    let mut last_ended = 0;
+    let mut quiet = 0;
+    let mut stalled = 0;
+    let mut closing = false;
     loop {
         tokio::select! {
             biased;

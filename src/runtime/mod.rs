@@ -135,7 +135,8 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let Options { is_shadow, takeover, .. } = options;
     let settings = options.settings.clone();
     let controllers = registration.zip(cluster.clone()).map(|(options, (cluster, definitions))| {
-        let (files, replica_state) = (pair.clone(), Arc::clone(&webhook.replica_state));
+        let files = pair.clone();
+        let replica_state = Arc::clone(&webhook.replica_state);
         let inputs = Inputs {
             cluster,
             lookups,

@@ -86,7 +86,8 @@ pub fn start(
             return Config::absent();
         };
         let maps = Resource::new("", "v1", "configmaps", &namespace);
-        let (selection, sender) = (Selection::named(maps, "ConfigMap", &name), sender.clone());
+        let selection = Selection::named(maps, "ConfigMap", &name);
+        let sender = sender.clone();
         tasks.spawn(async move {
             let report = |change| async { drop(sender.send(event(change)).await) };
             cluster.watch_selection(&selection, report).await;
@@ -296,14 +297,16 @@ impl Sources {
         }
         let snapshot = Arc::new(snapshot);
         if let Some(previews) = self.webhook.previews.get() {
-            let (snapshot, settings) = (Arc::clone(&snapshot), self.settings.clone());
+            let snapshot = Arc::clone(&snapshot);
+            let settings = self.settings.clone();
             previews.inputs.store(Some(Arc::new(PreviewInputs { snapshot, configured, settings })));
         }
         self.webhook.snapshot.store(Some(Arc::clone(&snapshot)));
 
         for policy in std::mem::take(&mut self.compiled) {
             for diagnostic in self.settings.dialects.diagnose(&policy, &snapshot.policies) {
-                let (file, cause) = (policy.place_of(&diagnostic), diagnostic.to_string());
+                let file = policy.place_of(&diagnostic);
+                let cause = diagnostic.to_string();
                 let policy = policy.id.to_string();
                 match diagnostic.severity {
                     Severity::Warning => {

@@ -16,7 +16,8 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 pub fn admin_router(webhook: &Arc<Webhook>) -> Router {
     let mut registry = Registry::default();
     registry.register_collector(Box::new(Exporter::new(webhook)));
-    let (registry, webhook) = (Arc::new(registry), Arc::clone(webhook));
+    let registry = Arc::new(registry);
+    let webhook = Arc::clone(webhook);
     let metrics = move || async move {
         let mut page = String::new();
         let encoded =

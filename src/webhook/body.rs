@@ -144,7 +144,8 @@ mod tests {
 
     #[tokio::test]
     async fn the_bodies_of_one_namespace_leave_room_for_those_of_another() {
-        let (bodies, deadline) = (Bodies::default(), Instant::now() + STALL);
+        let bodies = Bodies::default();
+        let deadline = Instant::now() + STALL;
         let read = |namespace, length| bodies.read(review("a", namespace, length).into(), deadline);
         let mut held = Vec::new();
         while let Ok(body) = read("shop", 1 << 20).await {

@@ -58,7 +58,8 @@ impl fmt::Debug for Exporter {
 
 impl Collector for Exporter {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (metrics, mut page) = (&self.webhook.metrics, Page(encoder));
+        let metrics = &self.webhook.metrics;
+        let mut page = Page(encoder);
         let snapshot = self.webhook.snapshot.load_full();
         let policies = snapshot.as_ref().map_or(&[][..], |snapshot| &snapshot.policies);
 
@@ -181,7 +182,8 @@ impl Exporter {
             .filter(|name| exported.contains(*name))
             .cloned()
             .collect();
-        let (mut series, mut left_out) = (BTreeMap::new(), 0);
+        let mut series = BTreeMap::new();
+        let mut left_out = 0;
         for (name, id) in active {
             if exported.len() >= MAX_POLICY_SERIES && !exported.contains(&name) {
                 left_out += 1;
@@ -207,9 +209,12 @@ impl Page<'_> {
         write: impl Fn(&mut MetricEncoder<'_>, T) -> fmt::Result,
     ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, kind)?;
-        series.into_iter().try_for_each(|(labels, value)| match labels.is_empty() {
-            true => write(&mut family, value),
-            false => write(&mut family.encode_family(&labels)?, value),
+        series.into_iter().try_for_each(|(labels, value)| {
+            if labels.is_empty() {
+                write(&mut family, value)
+            } else {
+                write(&mut family.encode_family(&labels)?, value)
+            }
         })
     }
 

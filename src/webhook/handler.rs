@@ -24,7 +24,8 @@ use crate::cluster::Inquiry;
 use crate::webhook_key;
 
 pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
-    let (started, is_http1) = (Instant::now(), request.version() < Version::HTTP_2);
+    let started = Instant::now();
+    let is_http1 = request.version() < Version::HTTP_2;
     let (_in_flight, _) = Counted::new(&webhook.metrics.in_flight);
     match answer(&webhook, hook, request, started).await {
         Ok(body) => {

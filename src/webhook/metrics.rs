@@ -76,7 +76,8 @@ impl Metrics {
         }
         let verdict =
             if answer.denial.is_some() { 2 } else { usize::from(!answer.patch.is_empty()) };
-        let (kind, operation) = (evaluation.request.kind.name, evaluation.request.operation);
+        let kind = evaluation.request.kind.name;
+        let operation = evaluation.request.operation;
         let mut kinds = self.requests.load();
         if !kinds.contains_key(kind) && kinds.len() < MAX_KINDS && is_kind_name(kind) {
             self.requests.rcu(|kinds| {

@@ -133,7 +133,8 @@ mod tests {
 
     #[tokio::test]
     async fn costly_work_leaves_a_permit_for_ordinary_requests() {
-        let (permits, deadline) = (Permits::new(4), Instant::now() + Duration::from_secs(9));
+        let permits = Permits::new(4);
+        let deadline = Instant::now() + Duration::from_secs(9);
         let take_all = |lane| {
             let next = || thread(&permits, lane, deadline).now_or_never()?.ok();
             std::iter::from_fn(next).collect::<Vec<_>>()
@@ -145,7 +146,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn waiting_is_bounded_in_time_and_in_count() {
-        let (permits, deadline) = (Permits::new(1), Instant::now() + Duration::from_secs(9));
+        let permits = Permits::new(1);
+        let deadline = Instant::now() + Duration::from_secs(9);
         let _taken = permits.general(deadline).await.unwrap();
         assert!(thread(&permits, Lane::Compile, deadline).await.is_ok());
 
@@ -162,7 +164,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_fourth_validation_waits_five_seconds_and_holds_up_no_other_lane() {
-        let (permits, start) = (Permits::new(1), Instant::now());
+        let permits = Permits::new(1);
+        let start = Instant::now();
         let acquire = |lane| thread(&permits, lane, start + Duration::from_secs(9));
         let mut held = Vec::new();
         for lane in [Lane::Token, Lane::Token, Lane::Token, Lane::Blocking, Lane::Compile] {

@@ -96,7 +96,8 @@ impl<'a> Review<'a> {
             let mut patch = Vec::with_capacity(128 * answer.patch.len());
             serde_json::to_writer(&mut patch, &answer.patch)?;
             // It goes before the two closing braces. Base64 needs no search for what to escape.
-            let (patch, open) = (BASE64_STANDARD.encode(patch), body.split_at(body.len() - 2).0);
+            let patch = BASE64_STANDARD.encode(patch);
+            let open = body.split_at(body.len() - 2).0;
             body = [open, br#","patchType":"JSONPatch","patch":""#, patch.as_bytes(), br#""}}"#]
                 .concat();
         }

@@ -33,7 +33,8 @@ impl Triggers {
         answer: &Answer<'_>,
         cx: Context<'a>,
     ) -> Result<Option<Box<Self>>, Halt> {
-        let (deferred, request) = (&evaluation.deferred, evaluation.request.json);
+        let deferred = &evaluation.deferred;
+        let request = evaluation.request.json;
         if deferred.is_empty()
             || answer.denial.is_some()
             || request.at("dryRun") == Json::Bool(true)

@@ -182,9 +182,10 @@ impl Installation {
             let parent = stored["status"].get("conditionStatus").unwrap_or(&stored["status"]);
             let condition = &parent["conditions"][0];
             let is_current = condition["observedGeneration"] == stored["metadata"]["generation"];
-            match is_current && condition["status"] == status {
-                true => Ok(condition["message"].as_str().unwrap().to_owned()),
-                false => Err(stored["status"].to_string()),
+            if is_current && condition["status"] == status {
+                Ok(condition["message"].as_str().unwrap().to_owned())
+            } else {
+                Err(stored["status"].to_string())
             }
         })
         .await

@@ -172,7 +172,8 @@ impl<'a> Budget<'a> {
     /// The `last` steps are for work that is yet to be done, and may each take a byte.
     #[cold]
     fn check(&self, last: usize) -> Result<(), Halt> {
-        let (steps, bytes) = (self.steps.get(), self.arena.map_or(0, size));
+        let steps = self.steps.get();
+        let bytes = self.arena.map_or(0, size);
         let grown = bytes.saturating_sub(self.request_base);
         if steps >= BLOCKING_STEPS || grown > BLOCKING_BYTES {
             self.require(Lane::Heavy)?;

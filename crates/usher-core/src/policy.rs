@@ -63,7 +63,9 @@ impl PolicyId {
         document: Json<'_>,
     ) -> Arc<Self> {
         let Reference { kind, namespace, name, .. } = reference.clone();
-        let (kind, namespace, name) = (kind.into(), namespace.into(), name.into());
+        let kind = kind.into();
+        let namespace = namespace.into();
+        let name = name.into();
         let profile = Arc::new(Profile::new(dialect.name, reference, reporting, document));
         Arc::new(Self { dialect, kind, namespace, name, profile, tally: Default::default() })
     }

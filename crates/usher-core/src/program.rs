@@ -123,7 +123,8 @@ impl HookClass {
     }
 
     pub fn path(self) -> String {
-        let (phase, failure) = (self.phase.as_str(), self.failure_policy.as_str());
+        let phase = self.phase.as_str();
+        let failure = self.failure_policy.as_str();
         let scope = if self.namespaced { "namespaced" } else { "cluster" };
         let once = if self.reinvocation == Reinvocation::Never { "/once" } else { "" };
         self.own

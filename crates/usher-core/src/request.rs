@@ -155,7 +155,8 @@ impl<'a> Request<'a> {
 
     /// Whether it is an update for which the API server stores nothing.
     pub fn changes_nothing(&self) -> bool {
-        let (new, old) = (self.object, self.old_object);
+        let new = self.object;
+        let old = self.old_object;
         let is_same = |(key, value): &(&str, Json<'_>)| *key == "metadata" || old.at(key) == *value;
         let written = ["labels", "annotations", "finalizers", "ownerReferences"];
         self.operation == Operation::Update
@@ -223,7 +224,8 @@ impl<'a> Draft<'a> {
     pub fn into_request(self, arena: &'a Arena) -> Result<Request<'a>, RequestError> {
         let subject = if self.object.is_null() { self.old_object } else { self.object };
         let (group, version) = split_api_version(subject.at("apiVersion").text());
-        let (kind, metadata) = (subject.at("kind").text(), subject.at("metadata"));
+        let kind = subject.at("kind").text();
+        let metadata = subject.at("metadata");
         let type_name = |key, name| {
             let parts = [("group", group), ("version", version), (key, name)];
             Json::object(arena, &parts.map(|(key, text)| (key, Json::String(text))))

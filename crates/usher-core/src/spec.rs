@@ -93,8 +93,8 @@ impl<'a> Field<'a> {
 
     /// Runs `read`, and returns beside its result the mistakes that keep what it read from running.
     pub fn watch<T>(&self, read: impl FnOnce() -> T) -> (T, Option<String>) {
-        let (known, failures) =
-            (self.diagnostics.found.borrow().len(), self.diagnostics.failures.get());
+        let known = self.diagnostics.found.borrow().len();
+        let failures = self.diagnostics.failures.get();
         let result = read();
         let found = self.diagnostics.found.borrow();
         let cause = (self.diagnostics.failures.get() > failures)
@@ -289,7 +289,8 @@ mod tests {
 
     #[test]
     fn one_pass_reports_every_mistake_once() {
-        let (arena, diagnostics) = (Arena::new(), Diagnostics::default());
+        let arena = Arena::new();
+        let diagnostics = Diagnostics::default();
         let root =
             Field::root(yaml(&arena, "{nmaes: [], list: [a, 1], map: x, mode: Up}"), &diagnostics);
         root.only(&["names", "list", "map", "mode"]);

@@ -22,7 +22,8 @@ static COUNT: AtomicU64 = AtomicU64::new(0);
 
 impl TimeAndSeed {
     pub fn now() -> Self {
-        let (mut seed, count) = (*SECRET, COUNT.fetch_add(1, Ordering::Relaxed));
+        let mut seed = *SECRET;
+        let count = COUNT.fetch_add(1, Ordering::Relaxed);
         seed.iter_mut().zip(count.to_le_bytes()).for_each(|(byte, counted)| *byte ^= counted);
         Self { now: SystemTime::now(), seed }
     }

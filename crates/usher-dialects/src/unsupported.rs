@@ -99,7 +99,8 @@ impl Dialect for Unsupported {
         let policies =
             if linking.includes(Phase::Validate, self.leaves_validation) { policies } else { &[] };
         let program = |policy: &Arc<Policy>| {
-            let (reach, id) = (policy.body::<Reach>()?, &policy.id);
+            let reach = policy.body::<Reach>()?;
+            let id = &policy.id;
             // No write sets off a deletion, and a scan has no result for either kind.
             if linking.mode == Mode::Serve && deletes(&id.kind)
                 || linking.mode == Mode::Scan && acts_after_admission(&id.kind)
@@ -140,15 +141,17 @@ fn targets(spec: Json<'_>) -> Vec<Target> {
     let mut targets = Vec::new();
     for rule in spec.at_path(&["matchConstraints", "resourceRules"]).items() {
         let words = rule.at("operations").items();
-        let operations = match words.contains(&Json::String("*")) {
-            true => Operations::ALL,
-            false => words.iter().filter_map(|word| Operation::parse(word.text())).collect(),
+        let operations = if words.contains(&Json::String("*")) {
+            Operations::ALL
+        } else {
+            words.iter().filter_map(|word| Operation::parse(word.text())).collect()
         };
         for group in rule.at("apiGroups").items() {
             for name in rule.at("resources").items() {
                 let (resource, subresource) =
                     name.text().split_once('/').unwrap_or((name.text(), ""));
-                let (resource, subresource) = (Name::new(resource), Name::new(subresource));
+                let resource = Name::new(resource);
+                let subresource = Name::new(subresource);
                 targets.push(Target {
                     resource,
                     subresource,

@@ -118,7 +118,8 @@ impl Snapshot {
     /// Starts a class change for each policy that `earlier` ran in another class, and carries on those
     /// that have not ended.
     pub fn follow(&mut self, earlier: &Self) {
-        let (before, mut class_changes) = (earlier.by_policy(), HashMap::default());
+        let before = earlier.by_policy();
+        let mut class_changes = HashMap::default();
         for (key, now) in self.by_policy() {
             let (Some(then), Some(first)) = (before.get(&key), now.first()) else { continue };
             let running = then.first().and_then(|program| earlier.class_change(&program.policy));

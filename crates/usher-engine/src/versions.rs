@@ -37,7 +37,8 @@ pub fn takes_version(
     class: HookClass,
     conversions: &[Conversion],
 ) -> bool {
-    let (resource, written) = (request.resource, request.json.at("requestResource"));
+    let resource = request.resource;
+    let written = request.json.at("requestResource");
     let is_its = |it: &&Conversion| {
         it.class == class && it.resource == resource.name && it.group == resource.group
     };

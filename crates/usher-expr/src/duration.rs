@@ -60,7 +60,8 @@ fn term(text: &str) -> Option<(u64, &str)> {
     };
     let whole: u64 = if whole.is_empty() { 0 } else { whole.parse().ok()? };
     // Go keeps the digits that fit 63 bits and scales them as floats; the last nanosecond shows it.
-    let (mut numerator, mut denominator) = (0i64, 1f64);
+    let mut numerator = 0i64;
+    let mut denominator = 1f64;
     for digit in fraction.bytes().map(|byte| i64::from(byte - b'0')) {
         let Some(next) = numerator.checked_mul(10).and_then(|n| n.checked_add(digit)) else {
             break;

@@ -73,7 +73,8 @@ pub fn parse_yaml<'a>(
 
 /// Upstream reads no further than the end of the first document.
 fn first_document(text: &str) -> &str {
-    let (mut end, mut started) = (0, false);
+    let mut end = 0;
+    let mut started = false;
     for line in text.split_inclusive('\n') {
         let marker = line.strip_prefix("---").and_then(|rest| rest.chars().next().or(Some(' ')));
         if started && marker.is_some_and(char::is_whitespace) {

@@ -75,7 +75,8 @@ impl<'a> Patcher<'a> {
     pub fn apply(&self, document: Json<'a>, operation: Json<'a>) -> Result<Json<'a>, Error> {
         let lacks = |key: &str| Error::Failed(format!("the operation has no {key}"));
         let text = |key| operation.at(key).as_str().ok_or_else(|| lacks(key));
-        let (op, path) = (text("op")?, text("path")?);
+        let op = text("op")?;
+        let path = text("path")?;
         let missing = |path| {
             Error::Failed(format!("{op} operation does not apply: doc is missing path: {path}"))
         };
@@ -197,9 +198,10 @@ pub fn check_merge<'a>(
     after: Json<'a>,
     (within, patch): (&[&str], Json<'_>),
 ) -> Result<Json<'a>, String> {
-    match nests_past(Json::Null, patch, MAX_DEPTH - within.len()) {
-        true => check_result(before, after),
-        false => check_type(before, after),
+    if nests_past(Json::Null, patch, MAX_DEPTH - within.len()) {
+        check_result(before, after)
+    } else {
+        check_type(before, after)
     }
 }
 
@@ -236,7 +238,8 @@ mod tests {
 
     #[test]
     fn is_lenient_where_upstream_is() {
-        let (arena, budget) = (&Arena::new(), &Budget::offline());
+        let arena = &Arena::new();
+        let budget = &Budget::offline();
         let document = yaml(arena, "{l: [a, b], m: {k: v}}");
         let missing = |op: &str, path: &str| {
             Err(format!("{op} operation does not apply: doc is missing path: {path}"))
@@ -273,8 +276,10 @@ mod tests {
     fn applies_any_diff() {
         let mut rng = fastrand::Rng::with_seed(3);
         for _ in 0..2000 {
-            let (arena, budget) = (&Arena::new(), &Budget::offline());
-            let (from, to) = (random(arena, &mut rng, 3), random(arena, &mut rng, 3));
+            let arena = &Arena::new();
+            let budget = &Budget::offline();
+            let from = random(arena, &mut rng, 3);
+            let to = random(arena, &mut rng, 3);
             let text = arena.alloc_str(&serde_json::to_string(&diff(from, to)).unwrap());
             let mut operations = usher_core::json::parse(arena, text).unwrap().items().iter();
             assert_eq!(

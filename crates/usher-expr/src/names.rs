@@ -32,13 +32,16 @@ fn is_key(text: &str) -> bool {
 }
 
 pub fn label(text: &str) -> Vec<String> {
-    let broken = (!is_label(text)).then(|| match text.split('.').all(is_label) {
-        true => "must not contain dots".to_owned(),
-        false => rule(
-            &format!("a lowercase RFC 1123 label must {LOWER_CASE} or '-', {ENDS}"),
-            &["my-name", "123-abc"],
-            LABEL,
-        ),
+    let broken = (!is_label(text)).then(|| {
+        if text.split('.').all(is_label) {
+            "must not contain dots".to_owned()
+        } else {
+            rule(
+                &format!("a lowercase RFC 1123 label must {LOWER_CASE} or '-', {ENDS}"),
+                &["my-name", "123-abc"],
+                LABEL,
+            )
+        }
     });
     mistakes(text, 63, "characters", broken)
 }

@@ -77,15 +77,17 @@ impl Quantity {
         }
         let (format, power) = suffix(rest)?;
         let significant = whole.trim_start_matches('0');
-        let (width, places) = (significant.len().max(1) as i64, fraction.len() as i64);
+        let width = significant.len().max(1) as i64;
+        let places = fraction.len() as i64;
         let binary = format == Format::Binary;
         let mut value =
             Self { digits: 0, exponent: if binary { 0 } else { power }, format, small: false };
         value.exponent -= places;
         // Whether apimachinery holds it in 64 bits, as written.
-        let small = match binary {
-            true => places == 0 && width + power * 3 / 10 <= 14,
-            false => width + places <= 18 && value.exponent >= NANO,
+        let small = if binary {
+            places == 0 && width + power * 3 / 10 <= 14
+        } else {
+            width + places <= 18 && value.exponent >= NANO
         };
         if !small && whole.is_empty() && fraction.is_empty() {
             return None;
@@ -150,7 +152,8 @@ impl Quantity {
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (digits, rest) = bytes.split_first_chunk()?;
         let (exponent, small) = rest.split_first_chunk()?;
-        let (digits, exponent) = (i128::from_le_bytes(*digits), i64::from_le_bytes(*exponent));
+        let digits = i128::from_le_bytes(*digits);
+        let exponent = i64::from_le_bytes(*exponent);
         Some(Self { digits, exponent, format: Format::Decimal, small: small == [1] })
     }
 
@@ -171,7 +174,8 @@ impl Quantity {
         let exponent = self.exponent.min(other.exponent);
         let aligned = |value: Self| shift(value.digits, value.exponent - exponent);
         let format = if self.digits == 0 { other.format } else { self.format };
-        let (a, b) = (aligned(self)?, aligned(other)?);
+        let a = aligned(self)?;
+        let b = aligned(other)?;
         let digits = a.checked_add(b)?;
         let fits = [a, b, digits].into_iter().all(|part| i64::try_from(part).is_ok());
         Some(Self { digits, exponent, format, small: self.small && other.small && fits })
@@ -182,7 +186,8 @@ impl Quantity {
     }
 
     pub fn checked_mul(self, other: Self) -> Option<Self> {
-        let (a, b) = (self.trimmed(), other.trimmed());
+        let a = self.trimmed();
+        let b = other.trimmed();
         Some(Self {
             digits: a.digits.checked_mul(b.digits)?,
             exponent: a.exponent + b.exponent,
@@ -193,7 +198,8 @@ impl Quantity {
     /// The quotient, cut to the precision of the finer operand.
     pub fn checked_div(self, other: Self) -> Option<Self> {
         let exponent = self.exponent.min(other.exponent);
-        let (a, b) = (self.trimmed(), other.trimmed());
+        let a = self.trimmed();
+        let b = other.trimmed();
         let places = a.exponent - b.exponent - exponent;
         let digits =
             shift(a.digits, places.max(0))?.checked_div(shift(b.digits, (-places).max(0))?)?;

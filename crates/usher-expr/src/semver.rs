@@ -52,9 +52,12 @@ pub fn mistake(text: &str) -> String {
         _ => Some(format!("strconv.ParseUint: parsing {}: value out of range", Quoted(part))),
     };
     let numbers = [("Major number", major), ("Minor number", minor), ("Patch number", patch)];
-    let numbers = numbers.into_iter().filter_map(|(name, part)| match is_numeric(part) {
-        true => of_number(name, part),
-        false => Some(foreign(&name.to_lowercase(), part)),
+    let numbers = numbers.into_iter().filter_map(|(name, part)| {
+        if is_numeric(part) {
+            of_number(name, part)
+        } else {
+            Some(foreign(&name.to_lowercase(), part))
+        }
     });
     let prerelease = prerelease.split('.').filter_map(|part| match part {
         "" => Some("Prerelease is empty".to_owned()),
@@ -71,15 +74,19 @@ pub fn mistake(text: &str) -> String {
 impl Version {
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text.splitn(3, '.');
-        let (major, minor) = (number(parts.next()?)?, number(parts.next()?)?);
+        let major = number(parts.next()?)?;
+        let minor = number(parts.next()?)?;
         let rest = parts.next()?;
         let rest = match rest.split_once('+') {
             Some((rest, build)) => build.split('.').all(is_word).then_some(rest)?,
             None => rest,
         };
-        let identifier = |text: &str| match is_numeric(text) {
-            true => number(text).map(Identifier::Number),
-            false => is_word(text).then(|| Identifier::Word(text.to_owned())),
+        let identifier = |text: &str| {
+            if is_numeric(text) {
+                number(text).map(Identifier::Number)
+            } else {
+                is_word(text).then(|| Identifier::Word(text.to_owned()))
+            }
         };
         let (patch, prerelease) = match rest.split_once('-') {
             Some((patch, tail)) => (patch, tail.split('.').map(identifier).collect::<Option<_>>()?),

@@ -65,11 +65,10 @@ impl<'t> Url<'t> {
 
     /// The path as it is written if that needs no more escapes, and otherwise escaped anew.
     pub fn escaped_path(&self) -> String {
-        match self.path.chars().all(|c| is_plain(c) || "/@[]".contains(c)) {
-            true => self.path.to_owned(),
-            false => {
-                percent_encode(&percent_decode_str(self.path).collect::<Vec<_>>(), PATH).to_string()
-            }
+        if self.path.chars().all(|c| is_plain(c) || "/@[]".contains(c)) {
+            self.path.to_owned()
+        } else {
+            percent_encode(&percent_decode_str(self.path).collect::<Vec<_>>(), PATH).to_string()
         }
     }
 
@@ -137,9 +136,10 @@ fn request_mistake(text: &str) -> Result<(), String> {
 /// Checks a host with its port and its user, if it has them.
 pub fn check_authority(authority: &str) -> Result<(), String> {
     let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
-    let port = match host.starts_with('[') {
-        true => host.rsplit_once(']').ok_or("missing ']' in host")?.1,
-        false => host.split_at(host.rfind(':').unwrap_or(host.len())).1,
+    let port = if host.starts_with('[') {
+        host.rsplit_once(']').ok_or("missing ']' in host")?.1
+    } else {
+        host.split_at(host.rfind(':').unwrap_or(host.len())).1
     };
     let digits = if port.is_empty() { Some(port) } else { port.strip_prefix(':') };
     if !digits.is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_digit())) {

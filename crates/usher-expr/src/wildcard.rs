@@ -83,8 +83,10 @@ mod tests {
             (0..rng.usize(..7)).map(|_| letters[rng.usize(..letters.len())]).collect()
         };
         for _ in 0..20_000 {
-            let (pattern, text) = (draw(&['a', 'é', '*', '?']), draw(&['a', 'é', '*']));
-            let (left, right) = (String::from_iter(&pattern), String::from_iter(&text));
+            let pattern = draw(&['a', 'é', '*', '?']);
+            let text = draw(&['a', 'é', '*']);
+            let left = String::from_iter(&pattern);
+            let right = String::from_iter(&text);
             assert_eq!(matches(&left, &right), by_definition(&pattern, &text), "{left} {right}");
         }
     }

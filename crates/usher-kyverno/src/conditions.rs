@@ -66,7 +66,8 @@ impl Conditions {
         if self.is_empty() && kind != Kind::Deny {
             return Ok((true, Decisive::new_in(cx.arena)));
         }
-        let (mark, result) = (cx.trace.mark(), self.decide(scope));
+        let mark = cx.trace.mark();
+        let result = self.decide(scope);
         cx.trace.sum_up(mark, || Step::new(kind, "").answered(result.as_ref().map(|it| it.0)));
         result
     }
@@ -79,10 +80,12 @@ impl Conditions {
 
     fn decide<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<(bool, Decisive<'a>)> {
         let cx = scope.cx();
-        let (mut met, mut unmet) = (Decisive::new_in(cx.arena), Decisive::new_in(cx.arena));
+        let mut met = Decisive::new_in(cx.arena);
+        let mut unmet = Decisive::new_in(cx.arena);
         // Whether one of `list` has the answer `decisive`.
         let mut find = |decisive: bool, list: &'a [Condition]| {
-            let (mut rest, name) = (list.iter(), if decisive { "any" } else { "all" });
+            let mut rest = list.iter();
+            let name = if decisive { "any" } else { "all" };
             while let Some(condition) = rest.next() {
                 let (holds, key) = condition.evaluate(scope, name)?;
                 if holds { &mut met } else { &mut unmet }.push((condition, key));
@@ -126,7 +129,8 @@ impl Condition {
     fn compile(field: &Field<'_>) -> Option<Self> {
         let written = field.only(&["key", "operator", "value", "message"]).get("operator");
         let name = written.required_string();
-        let (key, value) = (Tree::compile(&field.get("key")), Tree::compile(&field.get("value")));
+        let key = Tree::compile(&field.get("key"));
+        let value = Tree::compile(&field.get("value"));
         let operator = read_operator(name, &written)?;
         if key.sole_query().is_some_and(|query| &*query.source == "request.operation")
             && let Some(value) = value.constant()
@@ -175,8 +179,10 @@ impl Condition {
     /// Whether it holds, and the value of its key.
     #[inline]
     fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>, list: &str) -> Result<(bool, Json<'a>)> {
-        let (trace, operator) = (scope.cx().trace, self.operator.0);
-        let (mark, mut operands) = (trace.mark(), [Json::Null; 2]);
+        let trace = scope.cx().trace;
+        let operator = self.operator.0;
+        let mark = trace.mark();
+        let mut operands = [Json::Null; 2];
         let result = self.compare(scope, &mut operands);
         let [key, value] = &operands;
         trace.sum_up(mark, || match (&result, self.value.constant()) {

@@ -124,14 +124,11 @@ impl Config {
             request.subject().at_path(&["metadata", "name"]).as_str().unwrap_or(request.name);
         let is_namespace = (request.kind.group, request.kind.name) == ("", "Namespace");
         for (kind, namespace_pattern, name_pattern) in &self.filters {
-            let here = match is_namespace {
-                true => {
-                    matches(namespace_pattern, name)
-                        || matches(namespace_pattern, "") && matches(name_pattern, name)
-                }
-                false => {
-                    matches(namespace_pattern, request.namespace) && matches(name_pattern, name)
-                }
+            let here = if is_namespace {
+                matches(namespace_pattern, name)
+                    || matches(namespace_pattern, "") && matches(name_pattern, name)
+            } else {
+                matches(namespace_pattern, request.namespace) && matches(name_pattern, name)
             };
             if here && kind.selects(cx).caught()? == Ok(true) {
                 return Ok(true);
@@ -226,9 +223,10 @@ impl Guard for ConfigMapGuard {
             cx.trace.retract(mark);
             return Ok(true);
         }
-        let keys = match is_filtered {
-            true => "resourceFilters or excluded users",
-            false => "webhooks or matchConditions",
+        let keys = if is_filtered {
+            "resourceFilters or excluded users"
+        } else {
+            "webhooks or matchConditions"
         };
         let step = || Step::new(Kind::Exclude, format_args!("{keys} of Kyverno's ConfigMap"));
         cx.trace.sum_up(mark, || step().holds(true));

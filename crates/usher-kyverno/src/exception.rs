@@ -56,7 +56,8 @@ impl Exception {
         candidate: &Candidate<'_, 'a>,
         scope: &Scope<'_, 'a>,
     ) -> Result<bool> {
-        let (trace, mark) = (candidate.cx.trace, candidate.cx.trace.mark());
+        let trace = candidate.cx.trace;
+        let mark = candidate.cx.trace.mark();
         let applies = self.matching.matches(candidate, Role::Exception)?
             && matches!(
                 self.conditions.evaluate(scope, Kind::Preconditions).caught()?,

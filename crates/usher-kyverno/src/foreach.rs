@@ -54,8 +54,10 @@ impl Loop {
         &self,
         scope: &Scope<'_, 'a>,
     ) -> Result<impl DoubleEndedIterator<Item = Element<'a>> + use<'a>> {
-        let (cx, depth) = (scope.cx(), self.depth);
-        let (mark, list) = (cx.trace.mark(), self.list.evaluate(scope));
+        let cx = scope.cx();
+        let depth = self.depth;
+        let mark = cx.trace.mark();
+        let list = self.list.evaluate(scope);
         let step = || Step::new(Kind::Expression, format_args!("list: {}", self.list.source));
         cx.trace.sum_up(mark, || step().valued(list.as_ref().copied()));
         let items = match list? {
@@ -87,7 +89,8 @@ impl Loop {
         body: impl FnOnce(&Scope<'_, 'a>) -> T,
         holds: impl FnOnce(&T) -> Option<bool>,
     ) -> T {
-        let (trace, mark) = (scope.cx().trace, scope.cx().trace.mark());
+        let trace = scope.cx().trace;
+        let mark = scope.cx().trace.mark();
         let result = scope.enter(Some(element), &self.context, |scope| {
             let result = body(scope);
             scope.tell_unread();

@@ -133,7 +133,8 @@ impl KindSelector {
     }
 
     fn selects_parent(&self, cx: &Context<'_>) -> Result<bool> {
-        let (request, resource) = (cx.request, cx.request.resource);
+        let request = cx.request;
+        let resource = cx.request.resource;
         if request.subresource.is_empty() {
             let kind = request.kind;
             return Ok(matches(&self.kind, kind.name)

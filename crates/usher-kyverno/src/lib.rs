@@ -170,7 +170,8 @@ impl Dialect for Kyverno {
         arena: &Arena,
         lookup: &dyn Lookup,
     ) -> Result<(), Halt> {
-        let (schemas, spec) = (Schemas::new(arena, lookup), document.get("spec"));
+        let schemas = Schemas::new(arena, lookup);
+        let spec = document.get("spec");
         spec.get("rules")
             .items()
             .iter()

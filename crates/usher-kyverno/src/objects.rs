@@ -85,7 +85,8 @@ impl<'a> Kind<'a> {
 
     /// A namespaced policy finds only what is in its own namespace.
     pub fn select(&self, scope: &Scope<'_, 'a>, query: &Query<'a>) -> Result<Vec<Json<'a>>> {
-        let (cx, diagnostics) = (scope.cx(), Diagnostics::default());
+        let cx = scope.cx();
+        let diagnostics = Diagnostics::default();
         let selector = Selector::compile(&Field::root(query.selector, &diagnostics));
         if let Some(cause) = breakage(&diagnostics.into_vec()) {
             return Err(format!("invalid selector: {cause}").into());
@@ -113,8 +114,8 @@ impl<'a> Kind<'a> {
 
         let fits = |pattern: &str, name| pattern.is_empty() || matches(pattern, name);
         let selected = items.iter().filter(|object| {
-            let (document, labels) =
-                (Document::unplaced(**object), object.at_path(&["metadata", "labels"]));
+            let document = Document::unplaced(**object);
+            let labels = object.at_path(&["metadata", "labels"]);
             fits(namespace, document.namespace())
                 && fits(query.name, document.name())
                 && selector.as_ref().is_none_or(|selector| selector.matches(labels))

@@ -196,7 +196,8 @@ impl Compiled {
     }
 
     fn find_targets(&self, phase: Phase) -> Targets {
-        let (mut targets, mut seen) = (Targets::default(), foldhash::HashSet::default());
+        let mut targets = Targets::default();
+        let mut seen = foldhash::HashSet::default();
         for (list, enforces) in [(&mut targets.enforced, true), (&mut targets.audited, false)] {
             let of_rule = |rule| {
                 let is_listed = move |operation| {

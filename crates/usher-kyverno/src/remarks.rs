@@ -32,7 +32,8 @@ impl Properties {
         if self.0.is_empty() {
             return Ok(());
         }
-        let (arena, known) = (scope.cx().arena, judged.remarks.copied().unwrap_or_default());
+        let arena = scope.cx().arena;
+        let known = judged.remarks.copied().unwrap_or_default();
         let mut properties = known.properties.to_vec();
         for (key, value) in &self.0 {
             properties.extend(value.message(scope).caught()?.ok().map(|text| (&**key, text)));
@@ -74,7 +75,8 @@ pub fn of_pod_security<'a>(
     standard: &Standard,
     violations: &[Violation],
 ) -> &'a Remarks<'a> {
-    let (cx, config) = (scope.cx(), scope.subject.config);
+    let cx = scope.cx();
+    let config = scope.subject.config;
     let pod =
         scope.subject.object.get().at_path(pod_path(cx.request.kind.name).unwrap_or_default());
     let image = |(list, index): (&str, usize)| {

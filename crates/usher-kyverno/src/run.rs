@@ -132,7 +132,8 @@ impl Runner {
         }
         let (mut cx, is_pod) = (*cx, cx.request.kind.name == "Pod");
         // Under `applyRules: One`, whether a rule that audits and one that enforces have applied.
-        let (mut audited, mut enforced) = (false, false);
+        let mut audited = false;
+        let mut enforced = false;
         let rules = || self.policy.rules_of(self.phase);
         let written = rules().filter_map(|rule| Some((rule, rule.variants.first()?)));
         // The commonest request of all need not try the rules for controllers.
@@ -362,7 +363,8 @@ impl Runner {
         variant: &Variant,
         candidate: &Candidate<'_, 'a>,
     ) -> Result<Vec<&'a Exception>> {
-        let (cx, mut found) = (candidate.cx, Vec::new());
+        let cx = candidate.cx;
+        let mut found = Vec::new();
         for exception in
             self.exceptions.iter().filter(|exception| exception.names(&self.key, &variant.name))
         {

@@ -86,8 +86,9 @@ const FILTER_FIELDS: [&str; 4] = ["resources", "subjects", "roles", "clusterRole
 impl Selection {
     pub fn compile(field: &Field<'_>, role: Role) -> Self {
         field.only(&[&FILTER_FIELDS[..], &["any", "all"]].concat());
-        let (any, all, flat) =
-            (field.get("any").items(), field.get("all").items(), Filter::compile(field));
+        let any = field.get("any").items();
+        let all = field.get("all").items();
+        let flat = Filter::compile(field);
         if !any.is_empty() && !all.is_empty() {
             field.refuse("can't specify any and all together");
         }
@@ -307,7 +308,8 @@ impl Filter {
 
     #[inline]
     fn miss<'a>(&self, candidate: &Candidate<'_, 'a>, role: Role) -> Result<Option<Miss<'a>>> {
-        let (cx, request) = (candidate.cx, candidate.cx.request);
+        let cx = candidate.cx;
+        let request = candidate.cx.request;
         // Offline there may be no user at all, and `match` then asks only about the resource.
         let asks_user = self.names_a_user()
             && !(role == Role::Match
@@ -340,8 +342,9 @@ impl Filter {
 
     fn miss_in_metadata(&self, object: Json<'_>) -> Option<Miss<'static>> {
         let metadata = self.names_objects().then(|| object.at("metadata"))?;
-        let (name, labels, annotations) =
-            (name_in(metadata), metadata.at("labels"), metadata.at("annotations"));
+        let name = name_in(metadata);
+        let labels = metadata.at("labels");
+        let annotations = metadata.at("annotations");
         if self.name.as_ref().is_some_and(|pattern| !matches(pattern, name))
             || !self.names.is_empty() && !any_matches(&self.names, name)
         {
@@ -361,7 +364,8 @@ impl Filter {
         candidate: &Candidate<'_, '_>,
         step: Step,
     ) -> (String, Step) {
-        let (cx, metadata) = (candidate.cx, candidate.object.at("metadata"));
+        let cx = candidate.cx;
+        let metadata = candidate.object.at("metadata");
         let list = |items: &mut dyn Iterator<Item = String>| Vec::from_iter(items).join(", ");
         let selector = |it: &Option<Selector>| list(&mut it.iter().map(ToString::to_string));
         let users = [&self.users, &self.groups, &self.roles, &self.cluster_roles];

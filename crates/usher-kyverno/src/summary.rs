@@ -195,8 +195,10 @@ mod tests {
     use crate::{INFO, Kyverno};
 
     fn summed_up(kind: &str, text: &str) -> Value {
-        let (arena, diagnostics) = (Arena::new(), Diagnostics::default());
-        let (document, id) = (yaml(&arena, text), PolicyId::new(&INFO, kind, "", "p"));
+        let arena = Arena::new();
+        let diagnostics = Diagnostics::default();
+        let document = yaml(&arena, text);
+        let id = PolicyId::new(&INFO, kind, "", "p");
         let body = Kyverno::default().compile(&id, &Field::root(document, &diagnostics));
         let policy = Policy {
             id,

@@ -208,7 +208,8 @@ impl<'a> Run<'_, 'a> {
         } else {
             self.variant.template
         };
-        let (trace, mark) = (scope.cx().trace, scope.cx().trace.mark());
+        let trace = scope.cx().trace;
+        let mark = scope.cx().trace.mark();
         let verdict = pattern.check(scope, element.unwrap_or(scope.subject.object.get()), within);
         trace.sum_up(mark, || {
             let name = alternative.map(|index| format!("anyPattern[{index}]"));
@@ -242,7 +243,8 @@ impl<'a> Run<'_, 'a> {
         scope: &Scope<'_, 'a>,
         element: Scoped<'a>,
     ) -> Result<Judged<'a>> {
-        let (cx, name) = (scope.cx(), &self.variant.name);
+        let cx = scope.cx();
+        let name = &self.variant.name;
         let mismatch = match self.compare(pattern, scope, element, None)? {
             Verdict::Match => return Ok(self.passed()),
             Verdict::Skip(cause) => {
@@ -268,8 +270,10 @@ impl<'a> Run<'_, 'a> {
         scope: &Scope<'_, 'a>,
         element: Scoped<'a>,
     ) -> Result<Judged<'a>> {
-        let (cx, name) = (scope.cx(), &self.variant.name);
-        let (mut skips, mut mismatches) = (Vec::new(), Vec::new());
+        let cx = scope.cx();
+        let name = &self.variant.name;
+        let mut skips = Vec::new();
+        let mut mismatches = Vec::new();
         for (index, pattern) in patterns.iter().enumerate() {
             match self.compare(pattern, scope, element, Some(index))? {
                 Verdict::Match => {
@@ -344,7 +348,9 @@ impl<'a> Run<'_, 'a> {
         scope: &Scope<'_, 'a>,
         outer: Scoped<'a>,
     ) -> Result<Option<Judged<'a>>> {
-        let (cx, mut applied, mut list_error) = (scope.cx(), false, None);
+        let cx = scope.cx();
+        let mut applied = false;
+        let mut list_error = None;
         for (each, check) in loops {
             let elements = match each.elements(scope).caught()? {
                 Ok(elements) => elements,
@@ -412,7 +418,8 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn pod_security(&self, standard: &Standard, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
-        let (cx, name) = (scope.cx(), &self.variant.name);
+        let cx = scope.cx();
+        let name = &self.variant.name;
         // A custom controller has its template where a Deployment has.
         let is_usual = self.variant.template == USUAL_TEMPLATE;
         let checked = standard.evaluate(
@@ -494,7 +501,8 @@ fn keys_found<'a>(scope: &Scope<'_, 'a>, decisive: &Decisive<'a>) -> Result<&'a 
         let value = match known {
             Some(value) => Some(value),
             None => {
-                let (trace, mark) = (scope.cx().trace, scope.cx().trace.mark());
+                let trace = scope.cx().trace;
+                let mark = scope.cx().trace.mark();
                 let value = tree.render(scope).caught()?.ok();
                 trace.retract(mark);
                 value

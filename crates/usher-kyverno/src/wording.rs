@@ -41,7 +41,9 @@ fn of_rules(phase: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> S
         return blocked(request, outcomes);
     }
     let line = |outcome: &&Outcome<'_>| {
-        let (policy, rule, cause) = (&outcome.policy.name, outcome.rule, outcome.message);
+        let policy = &outcome.policy.name;
+        let rule = outcome.rule;
+        let cause = outcome.message;
         one_line(&format!("mutation policy {policy} error: failed to apply policy {policy} rules [{rule}: {cause}]")).into_owned()
     };
     outcomes.iter().map(line).collect::<Vec<_>>().join("\n")

@@ -128,8 +128,8 @@ impl ApplyReport {
         let heading =
             ["POLICY", "RULE", "RESOURCE", "RESULT", "ACTION", "MESSAGE"].map(str::to_owned);
         let row = |(resource, result): (&Resource, &RuleResult)| {
-            let (policy, said) =
-                (result.policy.to_string(), result.said().collect::<Vec<_>>().join("; "));
+            let policy = result.policy.to_string();
+            let said = result.said().collect::<Vec<_>>().join("; ");
             [&policy, &result.rule, &resource.title, result.result, result.action, &said]
                 .map(str::to_owned)
         };
@@ -145,7 +145,8 @@ fn lines(result: &RuleResult) -> Vec<String> {
         "warn" => "warning",
         word => word,
     };
-    let (mut said, slash) = (result.said(), if result.rule.is_empty() { "" } else { "/" });
+    let mut said = result.said();
+    let slash = if result.rule.is_empty() { "" } else { "/" };
     let first = format!(
         "{label}: {}{slash}{}: {}",
         result.policy,

@@ -52,7 +52,8 @@ impl Resource {
         grading: &Grading<'_>,
         keeps_object: bool,
     ) -> anyhow::Result<Self> {
-        let (place, request) = (manifest.place.as_ref(), admission.mutation.request);
+        let place = manifest.place.as_ref();
+        let request = admission.mutation.request;
         let mut resource = Self {
             api_version: manifest.api_version().to_owned(),
             kind: manifest.kind().to_owned(),

@@ -99,8 +99,9 @@ pub async fn check(
         json!({"spec": {"user": "-", "nonResourceAttributes": {"verb": "get", "path": "/"}}});
     live.cluster.create(&reviews, &review).await.context("cannot ask what usher may do")?;
 
-    let (lookups, local_objects, mut checked) =
-        (Lookups::new(Some(&live.cluster), Vec::new()), LocalObjects::default(), Vec::new());
+    let lookups = Lookups::new(Some(&live.cluster), Vec::new());
+    let local_objects = LocalObjects::default();
+    let mut checked = Vec::new();
     let others = policies.sources.iter().chain(&stored.sources);
     let others: Vec<_> = others.map(|source| Arc::clone(&source.policy)).collect();
     for Source { policy, json, .. } in &policies.sources {

@@ -65,10 +65,11 @@ impl Check {
     }
 
     async fn in_cluster(&self, kubeconfig: Option<&Path>) -> anyhow::Result<CheckReport> {
-        let (arena, settings) = (Arena::new(), self.settings.for_mode(Mode::Serve).settings());
+        let arena = Arena::new();
+        let settings = self.settings.for_mode(Mode::Serve).settings();
         let mut policies = Policies::read(&arena, &self.paths)?;
-        let (live, mut leftovers) =
-            (Live::connect(kubeconfig, self.context.clone()).await?, Vec::new());
+        let live = Live::connect(kubeconfig, self.context.clone()).await?;
+        let mut leftovers = Vec::new();
         let mut entries = Policies::default();
         if self.paths.is_empty() {
             policies = cluster::stored(&live, &settings, &arena).await?;
@@ -98,7 +99,8 @@ impl Check {
             documents.iter().filter(|document| document.kind() == "CustomResourceDefinition");
         let local_objects =
             LocalObjects::new(definitions.map(|document| Arc::new(OwnedJson::new(document.json))));
-        let (mut policies, mut notes) = (Vec::new(), Vec::new());
+        let mut policies = Vec::new();
+        let mut notes = Vec::new();
         for document in &documents {
             let arena = Arena::new();
             policies.extend(
@@ -247,9 +249,10 @@ impl CheckedPolicy {
     }
 
     pub fn case(&self) -> Case {
-        let result = match self.valid {
-            true => CaseResult::Passed,
-            false => CaseResult::Failed(self.lines().collect::<Vec<_>>().join("\n")),
+        let result = if self.valid {
+            CaseResult::Passed
+        } else {
+            CaseResult::Failed(self.lines().collect::<Vec<_>>().join("\n"))
         };
         Case { file: self.file.clone(), name: self.title.clone(), result }
     }

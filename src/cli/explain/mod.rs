@@ -137,10 +137,12 @@ impl Explain {
         let built_in = manifests.iter().filter(|manifest| cluster.is_built_in(manifest)).count();
         require_policies(policies.sources.len() + built_in, &self.policies)?;
 
-        let (grading, mut resources) = (Grading::new(&policies, false), Vec::new());
+        let grading = Grading::new(&policies, false);
+        let mut resources = Vec::new();
         for manifest in &manifests {
             cluster.warn_of_fields(manifest);
-            let (arena, place) = (Arena::new(), manifest.place.as_ref());
+            let arena = Arena::new();
+            let place = manifest.place.as_ref();
             let admission = cluster
                 .admit(&arena, Write { manifest: manifest.json, operation: None, policy: None })?;
             let place = place.map_or(("", 0), |place| (place.file, place.line_of("")));
@@ -201,9 +203,11 @@ impl Explained {
         grading: &Grading<'_>,
         (file, line): (&str, usize),
     ) -> anyhow::Result<Self> {
-        let (mut rules, mut message) = (Vec::new(), None);
+        let mut rules = Vec::new();
+        let mut message = None;
         for evaluation in [&admission.mutation, &admission.validation, &admission.background] {
-            let (phase, request) = (evaluation.phase, evaluation.request);
+            let phase = evaluation.phase;
+            let request = evaluation.request;
             let unselected = usher_engine::unselected(snapshot, phase, request).into_iter();
             rules.extend(Explanation::all(evaluation, grading)?);
             rules.extend(unselected.map(|section| Explanation::of(phase, section, grading)));

@@ -33,7 +33,9 @@ pub fn find<'a>(
     wanted: Option<usize>,
 ) -> anyhow::Result<Vec<Recorded<'a>>> {
     let mut log = Log::open(path).with_context(|| path.display().to_string())?;
-    let (file, mut events, mut found) = (log.name.clone(), Events::default(), Vec::new());
+    let file = log.name.clone();
+    let mut events = Events::default();
+    let mut found = Vec::new();
     while let Some(chunk) = log.next_chunk().with_context(|| file.to_string())? {
         for line in chunk.lines() {
             let number = line.number;
@@ -84,7 +86,8 @@ fn remember(line: &Line<'_>, events: &mut Events) {
 
 /// A review may be YAML, or JSON in any layout.
 fn read_as_manifest<'a>(arena: &'a Arena, path: &Path) -> anyhow::Result<Vec<Recorded<'a>>> {
-    let (mut found, file) = (Vec::new(), path.display());
+    let mut found = Vec::new();
+    let file = path.display();
     for document in Input::named(path).read_any(arena)? {
         let line = document.place.as_ref().map_or(1, |place| place.line_of(""));
         let read = requests(arena, &[document.json], line, &mut Events::default());
@@ -100,7 +103,8 @@ fn requests<'a>(
     line: usize,
     events: &mut Events,
 ) -> anyhow::Result<Vec<Recorded<'a>>> {
-    let (mut found, mut instead) = (Vec::new(), "an empty list");
+    let mut found = Vec::new();
+    let mut instead = "an empty list";
     for &document in documents {
         if document.at("kind").text() == "AdmissionReview" || document.get("request").is_some() {
             found.push(Recorded(
@@ -141,7 +145,8 @@ impl<'a> Recorded<'a> {
             }
             Source::Logged(record) => record,
         };
-        let (request, mut notes) = (record.request, Vec::new());
+        let request = record.request;
+        let mut notes = Vec::new();
         let first = match &record.past {
             Past::Call(call) => {
                 notes.extend(call.is_redacted.then(|| "parts of the line are redacted".to_owned()));
@@ -183,7 +188,8 @@ struct RecordedLookup<'a> {
 impl Lookup for RecordedLookup<'_> {
     fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
         self.answers.get(query).or_else(|_| {
-            let (mut missing, what) = (self.missing.borrow_mut(), query.to_string());
+            let mut missing = self.missing.borrow_mut();
+            let what = query.to_string();
             if !missing.contains(&what) {
                 missing.push(what);
             }

@@ -44,7 +44,9 @@ impl Explanation {
             _ => false,
         });
         let (results, patch, diff, writes) = Default::default();
-        let (phase, dialect, rule) = (phase.as_str(), id.dialect.name, rule.to_owned());
+        let phase = phase.as_str();
+        let dialect = id.dialect.name;
+        let rule = rule.to_owned();
         let result = if is_turned_away { UNMATCHED } else { "none" };
         Self { phase, dialect, policy, rule, result, steps, results, patch, diff, writes }
     }
@@ -137,7 +139,8 @@ impl<'e> Rules<'e> {
         grading: &Grading<'_>,
         own: &[Step],
     ) -> Option<&mut Explanation> {
-        let (all, shared) = (&mut self.all, self.positions.get(&(policy.address(), "")).copied());
+        let all = &mut self.all;
+        let shared = self.positions.get(&(policy.address(), "")).copied();
         let position = *self.positions.entry((policy.address(), rule)).or_insert_with(|| {
             let mut steps = Vec::new();
             if let Some((shared, is_taken_over)) = shared.and_then(|position| all.get_mut(position))

@@ -89,7 +89,8 @@ impl Handover {
 
     async fn hand_over(&self) -> anyhow::Result<()> {
         let live = Live::connect(self.kubeconfig.as_deref(), self.context.clone()).await?;
-        let (kept_objects, mut changes) = (self.kept_objects(&live).await?, 0);
+        let kept_objects = self.kept_objects(&live).await?;
+        let mut changes = 0;
         let mut say = |lines: Vec<String>| {
             let mut page = Page::default();
             lines.iter().for_each(|line| page.line(line));
@@ -128,13 +129,12 @@ impl Handover {
                 say(removed.iter().map(line).collect())?;
             }
         }
-        let (changes, all) =
-            (count(changes, "change", "changes"), count(kept_objects.len(), "object", "objects"));
-        Ok(super::print(&match self.apply {
-            true => format!("{changes} made; {all} will outlive an uninstall\n"),
-            false => format!(
-                "{changes} to make, so that {all} outlive an uninstall; --apply makes them\n"
-            ),
+        let changes = count(changes, "change", "changes");
+        let all = count(kept_objects.len(), "object", "objects");
+        Ok(super::print(&if self.apply {
+            format!("{changes} made; {all} will outlive an uninstall\n")
+        } else {
+            format!("{changes} to make, so that {all} outlive an uninstall; --apply makes them\n")
         })?)
     }
 
@@ -143,7 +143,8 @@ impl Handover {
     async fn kept_objects(&self, live: &Live) -> anyhow::Result<Vec<KeptObject>> {
         let kinds: Vec<_> =
             UNCONFIGURED.kinds().filter(|it| it.group.ends_with("kyverno.io")).collect();
-        let (mut found, group) = (Vec::new(), "apiextensions.k8s.io");
+        let mut found = Vec::new();
+        let group = "apiextensions.k8s.io";
         live.each((group, &[], "CustomResourceDefinition"), [""; 2], |object| {
             let [of, kind] = [&["spec", "group"][..], &["spec", "names", "kind"]]
                 .map(|it| object.at_path(it).text());

@@ -33,7 +33,8 @@ pub struct Release {
 impl Release {
     /// Its last revision, wherever one is. Flux may keep it in another namespace than that of the release.
     pub async fn read(live: &Live, namespace: &str, name: &str) -> anyhow::Result<Vec<Self>> {
-        let (mut found, selector) = (Vec::new(), format!("owner=helm,name={name}"));
+        let mut found = Vec::new();
+        let selector = format!("owner=helm,name={name}");
         for (kind, plural) in HOLDERS {
             let mut last = BTreeMap::new();
             live.each(("", &[], kind), ["", &selector], |holder| {
@@ -68,7 +69,8 @@ impl Release {
         &mut self,
         is_chosen: impl Fn(&Reference) -> bool,
     ) -> anyhow::Result<Vec<Reference>> {
-        let (mut kept, mut removed) = (Vec::new(), Vec::new());
+        let mut kept = Vec::new();
+        let mut removed = Vec::new();
         for document in text_at(&self.record, "/manifest").split(SEPARATOR) {
             let arena = Arena::new();
             let listed = parse_yaml(&arena, document).map_err(|(_, cause)| anyhow::anyhow!(cause));

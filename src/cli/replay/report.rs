@@ -88,7 +88,9 @@ impl Row {
 
     fn lines(&self) -> [String; 2] {
         let Self { change, rule, subject, file, line, .. } = self;
-        let (operation, resource, user) = (subject.operation, &subject.resource, &subject.user);
+        let operation = subject.operation;
+        let resource = &subject.resource;
+        let user = &subject.user;
         let said = self.said(&shorten(&self.message, SHOWN_MESSAGE_BYTES));
         let colon = if rule.is_empty() { "" } else { ": " };
         [
@@ -176,7 +178,8 @@ impl ReplayReport {
     }
 
     pub fn html_table(&self) -> Table {
-        let (mut table, summary) = (Table::new(Self::COMMAND, TONES), &self.summary);
+        let mut table = Table::new(Self::COMMAND, TONES);
+        let summary = &self.summary;
         let changes = summary.changes.by_change().into_iter().zip(TONES);
         table.totals.extend(changes.map(|((_, it), &(words, tone))| (it as usize, words, tone)));
         table.totals.push((summary.unchanged as usize, "unchanged", Tone::Good));
@@ -188,7 +191,8 @@ impl ReplayReport {
             table.notes.push(format!("{heading} {}", entries.join("; ")));
         }
         if summary.omitted_rows > 0 {
-            let (kept, rest) = (self.rows.len(), summary.omitted_rows);
+            let kept = self.rows.len();
+            let rest = summary.omitted_rows;
             table
                 .notes
                 .push(format!("The charts and the table have {kept} rows, and lack {rest}."));

@@ -99,7 +99,8 @@ pub fn replay(
     events: Events,
 ) -> anyhow::Result<Tally> {
     let has_room = AtomicBool::new(true);
-    let (events, tally) = (Relay::new(events), Relay::new(Box::default()));
+    let events = Relay::new(events);
+    let tally = Relay::new(Box::default());
     let source = Mutex::new(Source { paths: paths.iter(), log: None, events, tally });
     let progress = ProgressBar::no_length();
     progress.set_style(ProgressStyle::with_template(PROGRESS)?);
@@ -150,7 +151,8 @@ impl Job {
             Vec::from_iter(documents.into_iter().map(read))
         });
         let Some(entries) = entries else { return Ok(None) };
-        let (file, mut scratch) = (&self.chunk.file, Arena::with_capacity(32 << 10));
+        let file = &self.chunk.file;
+        let mut scratch = Arena::with_capacity(32 << 10);
         let mut items = Vec::with_capacity(entries.len());
         for (line, entry) in entries {
             let item = match entry {

@@ -69,8 +69,8 @@ impl Comparison {
         let mut comparison = Self::default();
         let kyvernos = policies.sources.iter().filter(|it| it.policy.id.dialect.name == "kyverno");
         for source in kyvernos.filter(|it| it.policy.id.profile.is_reported) {
-            let (profile, written) =
-                (&source.policy.id.profile, source.json.at_path(&["spec", "rules"]).items());
+            let profile = &source.policy.id.profile;
+            let written = source.json.at_path(&["spec", "rules"]).items();
             let validates = |name: &String| {
                 // The name of a generated rule may be cut short.
                 let stems = ["autogen-", "autogen-cronjob-"].map(|start| name.strip_prefix(start));
@@ -126,7 +126,8 @@ impl Comparison {
 
     /// A skip counts as no result, since engines differ in which of those they list.
     pub fn add(&mut self, object: Json<'_>, results: &[RuleResult]) {
-        let (resource, mut own) = (Reference::of(object), Results::new());
+        let resource = Reference::of(object);
+        let mut own = Results::new();
         for result in results.iter().filter(|it| it.result != "skip" && it.dialect == "kyverno") {
             let said = [result.result.into(), shorten(&result.message, MAX_MESSAGE_BYTES).into()];
             own.extend(self.key(&result.policy.to_string(), &result.rule).map(|key| (key, said)));

@@ -89,8 +89,8 @@ impl ScanReport {
         self.comparison.iter_mut().for_each(|comparison| comparison.add(object, &results));
         self.summary.scanned += 1;
         self.summary.results.add(&results);
-        let (document, uid) =
-            (Document::unplaced(object), object.at_path(&["metadata", "uid"]).text());
+        let document = Document::unplaced(object);
+        let uid = object.at_path(&["metadata", "uid"]).text();
         let [api_version, kind, namespace, name, uid] =
             [document.api_version(), document.kind(), document.namespace(), document.name(), uid]
                 .map(str::to_owned);
@@ -123,7 +123,8 @@ impl ScanReport {
         table.totals.extend(self.summary.results.totals());
         table.notes.extend(self.problem_lines());
         for Scanned { kind, namespace, name, uid, results, .. } in &self.resources {
-            let (name, place) = (format!("{kind}/{name}"), format!("with uid {uid}"));
+            let name = format!("{kind}/{name}");
+            let place = format!("with uid {uid}");
             results.iter().for_each(|it| it.add_to(&mut table, namespace, &name, &place));
         }
         table

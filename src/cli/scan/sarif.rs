@@ -96,7 +96,8 @@ fn rule(report: &ScanReport, id: &str, policy: &PolicyName) -> Value {
 
 /// An object has no file, so its path and a first line stand in for the place that is required.
 fn result(object: &Scanned, result: &RuleResult) -> Value {
-    let (path, id) = (object.path(), rule_id(result));
+    let path = object.path();
+    let id = rule_id(result);
     let said = Vec::from_iter(result.said()).join("\n");
     // Without the uid and the message, so that an alert lasts while its object fails the rule.
     let group = split_api_version(&object.api_version).0;
@@ -129,11 +130,13 @@ mod tests {
 
     #[test]
     fn past_the_limit_errors_are_kept_and_the_rest_is_counted() {
-        let (arena, mut policies) = (Arena::new(), Policies::default());
+        let arena = Arena::new();
+        let mut policies = Policies::default();
         let policy = r#"{"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "p"}}"#;
         let policy = json::parse(&arena, policy).unwrap();
         policies.add(Document::unplaced(policy));
-        let (grading, id) = (Grading::new(&policies, false), &policies.sources[0].policy.id);
+        let grading = Grading::new(&policies, false);
+        let id = &policies.sources[0].policy.id;
         let mut report = ScanReport::new(std::iter::empty());
         for action in std::iter::repeat_n(Action::Audit, MAX_RESULTS + 1).chain([Action::Deny]) {
             let outcome = Outcome { action, ..Outcome::new(id, "r", Status::Fail) };

@@ -59,14 +59,16 @@ impl Walk<'_> {
     ) -> Result<(), ApiError> {
         let resource =
             Resource::new(&served.group, &served.version, &served.plural, self.namespace);
-        let (mut pages, mut arena) = (self.cluster.pages(resource, &served.kind), Arena::new());
+        let mut pages = self.cluster.pages(resource, &served.kind);
+        let mut arena = Arena::new();
         let grade = |evaluation: &Evaluation<'_>| {
             Explanation::results(evaluation, &self.grading).map_err(|error| error.to_string())
         };
         while let Some(page) = pages.next(&arena).await? {
             progress.set_length(progress.position() + page.objects.len() as u64 + page.remaining);
             for object in page.objects {
-                let (listed, how) = ((&*served.plural, object), (Phase::Validate, self.explains));
+                let listed = (&*served.plural, object);
+                let how = (Phase::Validate, self.explains);
                 let results = scan::evaluate_as(self.snapshot, &self.lookups, how, listed, grade);
                 report.add(object, results.await.flatten()?);
                 progress.inc(1);

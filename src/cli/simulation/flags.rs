@@ -97,7 +97,8 @@ impl Inputs {
 
 /// An API server refuses a kind such as `pod`. Here it would match no rule, and so be allowed.
 fn require_possible_kind(manifest: &Document<'_>) -> Result<(), ReadError> {
-    let (kind, is_custom) = (manifest.kind(), manifest.group_and_version().0.contains('.'));
+    let kind = manifest.kind();
+    let is_custom = manifest.group_and_version().0.contains('.');
     let is_camel_case = kind.starts_with(char::is_uppercase) && kind.contains(char::is_lowercase);
     let is_word = kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     match &manifest.place {

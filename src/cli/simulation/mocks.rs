@@ -121,7 +121,8 @@ impl<'a> Mocks<'a> {
 impl<'a> Response<'a> {
     fn read(arena: &'a Arena, field: &Field<'a>) -> Self {
         let field = with_keys(arena, field, &["url", "urlPath", "method", "response"]);
-        let (url, path) = (field.get("url").string(), field.get("urlPath").string());
+        let url = field.get("url").string();
+        let path = field.get("urlPath").string();
         if url.is_some() == path.is_some() {
             field.fail("exactly one of url and urlPath is required");
         }
@@ -174,8 +175,11 @@ fn read_global<'a>(arena: &'a Arena, field: &Field<'a>, folder: &Path) -> (&'a s
 
 /// Applies the JMESPath that stands at `path`.
 fn search<'a>(arena: &'a Arena, path: &Field<'_>, data: Json<'_>) -> Json<'a> {
-    let (budget, time_and_seed, draws) = (&Budget::offline(), TimeAndSeed::now(), &Cell::new(0));
-    let (now, seed) = (time_and_seed.now, &time_and_seed.seed);
+    let budget = &Budget::offline();
+    let time_and_seed = TimeAndSeed::now();
+    let draws = &Cell::new(0);
+    let now = time_and_seed.now;
+    let seed = &time_and_seed.seed;
     let env = Env {
         arena,
         budget,

@@ -89,7 +89,8 @@ impl<'s> Simulation<'s> {
         namespace: &'s str,
         configuration: &Configuration,
     ) -> Self {
-        let (arena, mut kinds) = (Arena::new(), Kinds::default());
+        let arena = Arena::new();
+        let mut kinds = Kinds::default();
         let beside = policies.others.iter().map(|document| document.json);
         let tested = manifests.iter().map(|manifest| manifest.json);
         let rest = context.iter().chain(&setup.values.namespaces).copied();
@@ -193,8 +194,8 @@ impl<'s> Simulation<'s> {
         lookup: &'a dyn Lookup,
         time_and_seed: TimeAndSeed,
     ) -> anyhow::Result<Admission<'a>> {
-        let (budget, time_and_seed) =
-            (&*arena.alloc(Budget::offline().watching(arena)), &*arena.alloc(time_and_seed));
+        let budget = &*arena.alloc(Budget::offline().watching(arena));
+        let time_and_seed = &*arena.alloc(time_and_seed);
         let run = |phase, object, earlier: &Redactor| {
             let json = sent.json.with(arena, "object", object);
             let request = arena.alloc(Request { object, json, ..sent });
@@ -217,7 +218,8 @@ impl<'s> Simulation<'s> {
     }
 
     fn request<'a>(&'a self, arena: &'a Arena, write: Write<'a>) -> anyhow::Result<Request<'a>> {
-        let (values, document) = (&self.setup.values, Document::unplaced(write.manifest));
+        let values = &self.setup.values;
+        let document = Document::unplaced(write.manifest);
         let set = self.test_values.for_resource(arena, write.policy, document.name()).at("request");
         let operation = write.operation.or(Operation::parse(set.at("operation").text()));
         let operation = operation.unwrap_or(Operation::Create);

@@ -129,7 +129,8 @@ impl<'a> Values<'a> {
 impl<'a> Subresource<'a> {
     fn read(arena: &'a Arena, field: &Field<'a>) -> Self {
         let field = with_keys(arena, field, &["subresource", "parentResource"]);
-        let (own, parent) = (field.get("subresource"), field.get("parentResource"));
+        let own = field.get("subresource");
+        let parent = field.get("parentResource");
         let text = |field: &Field<'a>, key| field.get(key).string().unwrap_or_default();
         let (resource, name) = text(&own, "name").split_once('/').unwrap_or_else(|| {
             own.get("name").fail("expected a resource and its subresource, such as pods/exec");

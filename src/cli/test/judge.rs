@@ -228,15 +228,15 @@ impl<'t> Target<'t> {
         let mutations = &admission.mutation.outcomes;
         let later = admission.validation.outcomes.iter().chain(&admission.background.outcomes);
         let named = mutations.iter().chain(later).filter(|outcome| self.names(outcome));
-        let telling = match self.has_rules {
-            true => named.min_by_key(|outcome| self.result_of(outcome) == expected),
-            // Its bindings, parameters and validations make one result together.
-            false => named.min_by_key(|outcome| {
+        let telling = if self.has_rules {
+            named.min_by_key(|outcome| self.result_of(outcome) == expected)
+        } else {
+            named.min_by_key(|outcome| {
                 [Status::Fail, Status::Error, Status::Pass]
                     .iter()
                     .position(|status| *status == outcome.status)
                     .unwrap_or(usize::MAX)
-            }),
+            })
         };
         let found = telling.map_or("unmatched", |outcome| self.result_of(outcome));
         let mut judgement = match (telling, patched) {

@@ -97,7 +97,8 @@ impl Test {
 fn find_suites(folders: &[PathBuf], file_name: &str) -> anyhow::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for folder in folders {
-        let (known, shown) = (files.len(), folder.display());
+        let known = files.len();
+        let shown = folder.display();
         anyhow::ensure!(
             !folder.to_string_lossy().contains("://"),
             "{shown}: usher reads local folders only; clone it first"

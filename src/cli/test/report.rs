@@ -137,9 +137,10 @@ impl TestReport {
     }
 
     pub fn verdict(&self) -> Verdict {
-        match self.suites.iter().any(|suite| suite.error.is_some()) {
-            true => Verdict::Code(2),
-            false => Verdict::failed_if(self.summary.failed > 0),
+        if self.suites.iter().any(|suite| suite.error.is_some()) {
+            Verdict::Code(2)
+        } else {
+            Verdict::failed_if(self.summary.failed > 0)
         }
     }
 }

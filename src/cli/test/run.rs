@@ -23,7 +23,8 @@ use crate::cli::simulation::{
 };
 
 pub fn file(path: &Path, selector: &Selector, configuration: &Configuration) -> Vec<SuiteReport> {
-    let (arena, folder) = (Arena::new(), path.parent().unwrap_or(path));
+    let arena = Arena::new();
+    let folder = path.parent().unwrap_or(path);
     let blank = || SuiteReport { file: path.display().to_string(), ..SuiteReport::default() };
     let unreadable = |error: String| vec![SuiteReport { error: Some(error), ..blank() }];
     let run = |document| {
@@ -85,12 +86,13 @@ fn entries<'a>(
     let targets: Vec<_> =
         expectations.iter().map(|wanted| Target::find(&policies, wanted)).collect();
     // The other files of a suite that cannot run may be in forms that usher does not read.
-    let (resources, simulation) = match targets.iter().any(Result::is_ok) {
-        true => load(arena, suite, folder, &policies, configuration)?,
-        false => (
+    let (resources, simulation) = if targets.iter().any(Result::is_ok) {
+        load(arena, suite, folder, &policies, configuration)?
+    } else {
+        (
             Vec::new(),
             Simulation::new(&policies, &[], &[], Setup::default(), "default", configuration),
-        ),
+        )
     };
     let mut run = Run {
         arena,
@@ -159,7 +161,8 @@ fn load<'a>(
         seen.insert((one.api_version(), one.kind(), namespace_of(one), one.name()))
             || one.name().is_empty()
     });
-    let (payloads, mut context) = (read_payloads(arena, &suite.payloads)?, Vec::new());
+    let payloads = read_payloads(arena, &suite.payloads)?;
+    let mut context = Vec::new();
     for path in &suite.context {
         context.extend(read_context(arena, path, folder)?);
     }
@@ -217,7 +220,8 @@ impl<'r> Run<'r> {
         target: &Target<'r>,
         position: usize,
     ) -> anyhow::Result<Rc<Admission<'r>>> {
-        let (arena, simulation) = (self.arena, self.simulation);
+        let arena = self.arena;
+        let simulation = self.simulation;
         let manifest = self.resources.get(position).map_or(Json::Null, |resource| resource.json);
         let singled_out =
             simulation.test_values.has_own_variables(Document::unplaced(manifest).name());
@@ -235,7 +239,8 @@ impl<'r> Run<'r> {
 
     /// The objects in a file of the suite.
     fn expected(&mut self, path: &'r Path) -> anyhow::Result<&'r [Json<'r>]> {
-        let (arena, simulation) = (self.arena, self.simulation);
+        let arena = self.arena;
+        let simulation = self.simulation;
         Ok(match self.expected.entry(path) {
             Entry::Occupied(known) => known.get(),
             Entry::Vacant(slot) => {
@@ -252,7 +257,8 @@ impl<'r> Run<'r> {
         target: &Target<'r>,
         position: usize,
     ) -> anyhow::Result<Judgement> {
-        let (arena, admission) = (self.arena, self.admission(wanted, target, position)?);
+        let arena = self.arena;
+        let admission = self.admission(wanted, target, position)?;
         let judgement = target.judge(arena, wanted.result, &admission, None)?;
         if !wanted.generated.is_empty() && judgement.found == "pass" && wanted.result == "pass" {
             let mut expected = Vec::new();
@@ -287,7 +293,9 @@ impl<'r> Run<'r> {
             let (_, namespace, name) = identity(object);
             ["", name].contains(&reference.name) && ["", namespace].contains(&reference.namespace)
         };
-        let (arena, mut found, mut judgements) = (self.arena, Vec::new(), Vec::new());
+        let arena = self.arena;
+        let mut found = Vec::new();
+        let mut judgements = Vec::new();
         for position in 0..self.resources.len() {
             let admission = self.admission(wanted, target, position)?;
             let mut written = target.written(&admission);

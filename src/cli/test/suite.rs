@@ -126,7 +126,8 @@ impl<'a> Suite<'a> {
         };
         let mut context = files(&["clusterResources", "targetResources", "paramResources"]);
         context.extend(file(folder, &root.get("context")));
-        let (values, results) = (root.get("values"), root.get("results").items());
+        let values = root.get("values");
+        let results = root.get("results").items();
         Self {
             name: root
                 .get("metadata")

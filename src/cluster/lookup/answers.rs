@@ -42,7 +42,8 @@ impl Lookup for Answers<'_> {
 
 impl<'l> Answers<'l> {
     fn answer(&self, query: &LookupQuery<'_>) -> Result<Json<'l>, Miss> {
-        let (arena, given) = (self.arena, self.local_objects.answer(self.arena, query));
+        let arena = self.arena;
+        let given = self.local_objects.answer(self.arena, query);
         // That the documents hold none of a list says nothing about the cluster.
         let settles = |found: &Json<'_>| !self.has_cluster() || !is_empty_list(*found);
         match (*query, given.filter(settles)) {
@@ -283,9 +284,10 @@ fn is_empty_list(found: Json<'_>) -> bool {
 /// `name`, if it is safe in a path and in a field selector. It may come from a request.
 fn segment(name: &str) -> Result<&str, Miss> {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    match plain && name.len() <= 253 && !matches!(name, "" | "." | "..") {
-        true => Ok(name),
-        false => Err(Miss::Failed("that is no valid name".to_owned())),
+    if plain && name.len() <= 253 && !matches!(name, "" | "." | "..") {
+        Ok(name)
+    } else {
+        Err(Miss::Failed("that is no valid name".to_owned()))
     }
 }
 

@@ -195,7 +195,8 @@ where
     if body.size_hint().lower() > MAX_ANSWER as u64 {
         return too_large();
     }
-    let (mut body, mut answer) = (pin!(body), Vec::new());
+    let mut body = pin!(body);
+    let mut answer = Vec::new();
     let failure = loop {
         let data = match body.frame().await {
             None => return Ok(answer),

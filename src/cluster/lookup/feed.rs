@@ -31,7 +31,8 @@ const BATCH: usize = 256;
 
 /// Never returns.
 pub async fn run(slot: &Slot, caller: &Caller, bytes: &Quota) {
-    let (feed, mut backoff) = (Feed { slot, caller, bytes }, Backoff::up_to(LONGEST_RETRY));
+    let feed = Feed { slot, caller, bytes };
+    let mut backoff = Backoff::up_to(LONGEST_RETRY);
     let mut logged = String::new();
     loop {
         let started = Instant::now();
@@ -194,7 +195,8 @@ impl Kept {
     }
 
     fn insert(&mut self, object: Json<'_>) -> Result<bool, String> {
-        let (key, arena) = (key(object), Arena::new());
+        let key = key(object);
+        let arena = Arena::new();
         let essentials = self.source.essentials(&arena, object);
         if self.objects.get(&*key).is_some_and(|known| known.get() == essentials) {
             return Ok(false);

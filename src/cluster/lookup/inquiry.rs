@@ -105,9 +105,10 @@ impl Inquiry {
         // One call that hangs must leave time for those that other policies have yet to ask for.
         let time = end.saturating_duration_since(Instant::now()) * 2 / 3;
         let place = lookups.parked.reserve(Some(flow));
-        let parked = match time < SHORTEST_ROUND {
-            true => Err(past_the_limit("time under the timeout of the request")),
-            false => place.take(1).and_then(|()| bytes.assign(flow)),
+        let parked = if time < SHORTEST_ROUND {
+            Err(past_the_limit("time under the timeout of the request"))
+        } else {
+            place.take(1).and_then(|()| bytes.assign(flow))
         };
         if let Err(cause) = parked {
             self.exhausted = Some(cause);
@@ -204,7 +205,8 @@ mod tests {
         assert!(inquiry.fetch(&lookups, Flow::new("", ""), Instant::now()).await);
         assert_eq!(ask(&inquiry, 0), past("time under the timeout of the request"));
 
-        let (mut inquiry, others) = (Inquiry::default(), lookups.parked.reserve(None));
+        let mut inquiry = Inquiry::default();
+        let others = lookups.parked.reserve(None);
         others.take(512).unwrap();
         assert_eq!(ask(&inquiry, 0), Err(Halt::Suspended));
         assert!(

@@ -65,8 +65,9 @@ impl Lookups {
         time: Duration,
         mut round: impl FnMut(&Arena, &Budget<'_>, &dyn Lookup, &TimeAndSeed) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
-        let (mut inquiry, time_and_seed, end) =
-            (Inquiry::default(), TimeAndSeed::now(), Instant::now() + time);
+        let mut inquiry = Inquiry::default();
+        let time_and_seed = TimeAndSeed::now();
+        let end = Instant::now() + time;
         // No namespace has this name, so none competes with this work for its own share.
         let flow = Flow::new("usher/controllers", "");
         loop {
@@ -87,12 +88,14 @@ impl Lookups {
         time: Duration,
         round: impl Fn(&Arena, &Budget<'_>, &dyn Lookup) -> Result<T, Halt> + Send + Sync + 'static,
     ) -> Result<T, Halt> {
-        let (mut inquiry, round) = (Inquiry::default(), Arc::new(round));
+        let mut inquiry = Inquiry::default();
+        let round = Arc::new(round);
         let mut end = None;
         loop {
             let permit = threads.acquire(flow).await;
-            let (lookups, snapshot, round) =
-                (Arc::clone(self), Arc::clone(&snapshot), Arc::clone(&round));
+            let lookups = Arc::clone(self);
+            let snapshot = Arc::clone(&snapshot);
+            let round = Arc::clone(&round);
             let work = tokio::task::spawn_blocking(move || {
                 let _permit = permit;
                 (lookups.round(&inquiry, &snapshot.local_objects, &*round), inquiry)

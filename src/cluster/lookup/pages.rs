@@ -32,7 +32,8 @@ pub async fn list(
     kept: &Reservation,
     deadline: tokio::time::Instant,
 ) -> Result<Vec<OwnedJson>, String> {
-    let (mut pages, mut cursor) = (Vec::new(), Cursor::new(PAGE_OBJECTS));
+    let mut pages = Vec::new();
+    let mut cursor = Cursor::new(PAGE_OBJECTS);
     while let Some(query) = cursor.query() {
         let mut call = call.with_query(&format!("&{query}"));
         if columns.are_metadata() {
@@ -109,8 +110,8 @@ mod tests {
             Ok::<_, Infallible>(response.unwrap())
         });
         let cluster = Cluster { client: kube::Client::new(server, "default") };
-        let (lookups, local_objects) =
-            (Lookups::new(Some(&cluster), Vec::new()), LocalObjects::default());
+        let lookups = Lookups::new(Some(&cluster), Vec::new());
+        let local_objects = LocalObjects::default();
         let columns = &Columns::new([["metadata", "uid"]]);
         let table = |resource| Table { group: "", version: "v1", resource, kind: "Any", columns };
         let needs = [
@@ -118,7 +119,8 @@ mod tests {
             LookupQuery::Listed(table("configmaps"), Selection::default()),
             LookupQuery::WatchedRow { table: table("secrets"), namespace: "a", name: "s99999" },
         ];
-        let (arena, mut inquiry) = (Arena::new(), Inquiry::default());
+        let arena = Arena::new();
+        let mut inquiry = Inquiry::default();
         for lookup_query in &needs {
             assert!(inquiry.lookup(&lookups, &local_objects, &arena).get(lookup_query).is_err());
         }

@@ -74,7 +74,8 @@ mod tests {
     #[test]
     fn the_limit_that_is_met_is_named() {
         let quota = Quota::new(10, "ten");
-        let (small, large) = (quota.reserve(None).up_to(4, "four"), quota.reserve(None));
+        let small = quota.reserve(None).up_to(4, "four");
+        let large = quota.reserve(None);
         assert_eq!(small.take(5).unwrap_err(), "the lookup is past the limit of four");
         large.take(8).unwrap();
         assert_eq!(small.take(3).unwrap_err(), "the lookup is past the limit of ten");

@@ -96,7 +96,8 @@ impl Term<'_> {
     }
 
     async fn list_attachments(&self) -> Result<BTreeSet<String>, ApiError> {
-        let (mut names, mut arena) = (BTreeSet::new(), Arena::new());
+        let mut names = BTreeSet::new();
+        let mut arena = Arena::new();
         let Some(store) = self.shared.store() else { return Ok(names) };
         let label = format!("{LABEL}={}", self.install.options.name);
         let selection = Selection::all(store, KIND.kind).with_labels(&label).metadata_only();

@@ -138,7 +138,8 @@ impl Term<'_> {
         let policy = Arc::clone(&held.policy.id);
         let rule = rule.map(str::to_owned);
         let recorded = recorded.clone();
-        let (object, resource) = (trigger.object.clone(), trigger.resource.to_owned());
+        let object = trigger.object.clone();
+        let resource = trigger.resource.to_owned();
         let round = move |arena: &Arena, budget: &Budget<'_>, lookup: &dyn Lookup| {
             let user = Json::of(arena, &json!(recorded.user));
             let trigger = Trigger { object: &object, resource: &resource };
@@ -157,7 +158,8 @@ impl Term<'_> {
             let evaluation = usher_engine::evaluate(&snapshot, Hook::all(Phase::Background), cx)?;
             Ok(Ok(read(&evaluation, &lookup.asked.borrow())))
         };
-        let (snapshot, threads) = (Arc::clone(&loaded.snapshot), (&self.evaluations, flow));
+        let snapshot = Arc::clone(&loaded.snapshot);
+        let threads = (&self.evaluations, flow);
         let settled = self.install.lookups.settle_on_thread(snapshot, threads, LOOKUP_TIME, round);
         settled.await.map_err(|halt| halt.to_string())?
     }

@@ -59,7 +59,8 @@ impl Fates {
 
 impl Term<'_> {
     pub async fn fate(&self, record: &Record, rule: &str) -> Result<Fate, ApiError> {
-        let (policy, loaded) = (record.policy(), self.policies.loaded());
+        let policy = record.policy();
+        let loaded = self.policies.loaded();
         // Replicas may have different files.
         if record.status.policy_api_version.is_empty()
             || loaded.orphaning_rules.contains(&policy, rule)

@@ -207,7 +207,8 @@ impl Feed<'_> {
 
     /// `print` is absent for an object that is gone. Gives whether it matters to any record.
     fn changed(&self, object: &Reference, print: Option<&dyn Fn() -> String>) -> bool {
-        let (key, ledger) = (place::key(object), &self.term.ledger);
+        let key = place::key(object);
+        let ledger = &self.term.ledger;
         let mut records = ledger.interested_in(&key);
         let is_named = !records.is_empty();
         if self.role == Role::Source {
@@ -226,9 +227,10 @@ impl Feed<'_> {
         let is_it = |other: &Reference| place::key(other) == key;
         let is_known = self.role == Role::Source && {
             let mut sources = self.sources.borrow_mut();
-            let known = match is_named || !print.is_empty() {
-                true => sources.insert(key.clone(), print.clone()),
-                false => sources.remove(&key),
+            let known = if is_named || !print.is_empty() {
+                sources.insert(key.clone(), print.clone())
+            } else {
+                sources.remove(&key)
             };
             known.is_some_and(|known| known == print)
         };

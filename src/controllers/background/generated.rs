@@ -93,7 +93,8 @@ impl Job<'_> {
             self.save().await?;
         }
 
-        let (mut done, fresh) = (Ok(()), entry.due);
+        let mut done = Ok(());
+        let fresh = entry.due;
         for (object, wanted) in entry.objects.iter_mut().skip(former).zip(all_wanted) {
             // A later attempt does not bring back what a user has deleted since.
             if generate_options.synchronized || object.wanted.is_empty() {
@@ -133,7 +134,8 @@ impl Job<'_> {
         object: &mut Object,
         wanted: &Wanted,
     ) -> Done {
-        let (cluster, named) = (&self.term.install.cluster, object.reference.clone());
+        let cluster = &self.term.install.cluster;
+        let named = object.reference.clone();
         let resource = self.term.locate(&named, self.record.policy_name().0)?;
         let resource = resource
             .ok_or_else(|| Setback::Failed(format!("the cluster does not serve {}", named.kind)))?;
@@ -145,7 +147,8 @@ impl Job<'_> {
                 created => Some(created?),
             },
             Some(live) => {
-                let (own, found) = (Maker::of(&wanted.object), Maker::of(live));
+                let own = Maker::of(&wanted.object);
+                let found = Maker::of(live);
                 let other = found.as_ref().filter(|_| found != own);
                 let is_ours = Maker::vouched_for(live)
                     .is_some_and(|it| it.policy == self.record.policy())
@@ -219,8 +222,10 @@ impl Job<'_> {
 
     fn announce(&self, task: Task<'_>, made: &Reference) {
         self.tell(task, Reason::Applied, "Resource Generated", made.clone(), "resource generated");
-        let (kind, name, policy, rule) =
-            (&made.kind, &made.name, &self.record.spec.policy, &task.background_rule.name);
+        let kind = &made.kind;
+        let name = &made.name;
+        let policy = &self.record.spec.policy;
+        let rule = &task.background_rule.name;
         self.term.install.events.send(Event {
             regarding: made.clone(),
             related: None,

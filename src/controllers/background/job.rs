@@ -177,7 +177,8 @@ impl Job<'_> {
     }
 
     fn note_policy(&mut self, policy: &InForce) {
-        let (held, status) = (&policy.held, &mut self.record.status);
+        let held = &policy.held;
+        let status = &mut self.record.status;
         let stored = held.reference.clone().unwrap_or_default();
         let name = format!("{}.{}", plural(&stored.kind), split_api_version(&stored.api_version).0);
         if let Some(uid) = self.term.shared.definitions.uid_of(&name) {
@@ -207,7 +208,8 @@ impl Job<'_> {
             return true;
         };
         let done = self.apply(task, &mut entry).await;
-        let (matches, done) = (!matches!(done, Ok(false)), done.map(drop));
+        let matches = !matches!(done, Ok(false));
+        let done = done.map(drop);
         let is_lasting = entry.generates && !self.record.spec.once;
         let is_hopeless =
             !is_lasting && entry.request.as_ref().is_some_and(|it| it.age() > PATIENCE);
@@ -217,11 +219,13 @@ impl Job<'_> {
             Err(_) => !is_hopeless,
         };
         entry.due &= done.is_err();
-        match is_kept {
-            true => self.put(entry),
-            false => drop(self.take(&entry.name)),
+        if is_kept {
+            self.put(entry)
+        } else {
+            drop(self.take(&entry.name))
         }
-        let (held, rule) = (&task.policy.held, &task.background_rule.name);
+        let held = &task.policy.held;
+        let rule = &task.background_rule.name;
         let slash = if rule.is_empty() { "" } else { "/" };
         self.setbacks.extend(done.err().map(|setback| match setback {
             Setback::Failed(cause) => {
@@ -346,7 +350,8 @@ impl Job<'_> {
         let message = shorten(&Vec::from_iter(failures).join("; "), MAX_MESSAGE_BYTES).into_owned();
         let record = &mut self.record;
         if !message.is_empty() && record.status.state != State::Failed {
-            let (policy, trigger) = (record.policy(), record.spec.resource.to_string());
+            let policy = record.policy();
+            let trigger = record.spec.resource.to_string();
             tracing::warn!(policy, trigger, cause = message, "cannot generate or change an object");
         }
         record.status.state = match (message.is_empty(), self.setbacks.is_empty()) {
@@ -384,7 +389,8 @@ impl Job<'_> {
         } else {
             "kyverno-mutate"
         };
-        let (related, message) = (Some(related), message.to_owned());
+        let related = Some(related);
+        let message = message.to_owned();
         self.term.install.events.send(Event {
             regarding,
             related,

@@ -54,9 +54,10 @@ impl Request {
     /// `live` is absent for a trigger that is gone, and for one that leaves no object.
     pub fn landing(&self, replaced: &str, live: Option<&Value>) -> Landing {
         let Some(live) = live else { return Landing::Stored };
-        let is_written = match self.is_deletion() {
-            true => place::is_ending(live),
-            false => text_at(live, "/metadata/resourceVersion") != replaced,
+        let is_written = if self.is_deletion() {
+            place::is_ending(live)
+        } else {
+            text_at(live, "/metadata/resourceVersion") != replaced
         };
         match is_written {
             false => Landing::Awaited,
@@ -127,8 +128,8 @@ mod tests {
     #[test]
     fn an_update_is_stored_if_all_that_it_changed_shows() {
         let object = |version: &str, labels: Value, replicas: u32| json!({"metadata": {"resourceVersion": version, "labels": labels}, "spec": {"replicas": replicas}});
-        let (old, new) =
-            (object("1", json!({"gone": "a"}), 1), object("1", json!({"a/b": "c"}), 1));
+        let old = object("1", json!({"gone": "a"}), 1);
+        let new = object("1", json!({"a/b": "c"}), 1);
         let arena = Arena::new();
         let changes = changes([&old, &new].map(|version| Json::of(&arena, version)));
         let request = Request { changes, ..Request::default() };

@@ -150,7 +150,8 @@ impl<'l> Ledger<'l> {
     }
 
     fn set(&self, name: &str, record: Option<Record>) {
-        let (mut records, mut index) = (self.records.borrow_mut(), self.interests.borrow_mut());
+        let mut records = self.records.borrow_mut();
+        let mut index = self.interests.borrow_mut();
         let gauges = &self.shared.install.replica_state.generate_requests;
         if let Some(old) = records.remove(name) {
             gauges.get(old.status.state as usize).map(|it| it.fetch_sub(1, Ordering::Relaxed));

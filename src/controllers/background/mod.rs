@@ -154,8 +154,8 @@ impl Shared {
     /// Absent while there is nothing for this replica to do.
     fn part(&self) -> Option<Part> {
         latest(&self.loaded).and(latest(&self.discovery))?;
-        let (install, part) =
-            (&self.install, Part { leads: self.install.leads(), store: self.store() });
+        let install = &self.install;
+        let part = Part { leads: self.install.leads(), store: self.store() };
         let is_awaited = install.options.defined_groups.iter().any(|group| group == KIND.group)
             && install.started.duration_until(jiff::Timestamp::now()).unsigned_abs() < INSTALLING;
         (if part.store.is_some() { part.leads } else { !is_awaited }).then_some(part)
@@ -263,9 +263,10 @@ impl<'t> Term<'t> {
     /// Waits for a turn to write an object. A leader that has lost its Lease gets none.
     async fn turn(&self, pace: &FairPace, flow: Flow) -> Result<(), ApiError> {
         pace.wait(flow).await;
-        match self.install.leads() == self.leads {
-            true => Ok(()),
-            false => Err("this replica no longer leads".to_owned().into()),
+        if self.install.leads() == self.leads {
+            Ok(())
+        } else {
+            Err("this replica no longer leads".to_owned().into())
         }
     }
 }

@@ -32,7 +32,8 @@ impl Job<'_> {
             }
             noted.map(|index| entry.objects.remove(index));
             if entry.objects.len() < MAX_OBJECTS {
-                let (reference, wanted) = (target.clone(), print(&wanted.object));
+                let reference = target.clone();
+                let wanted = print(&wanted.object);
                 entry.objects.push(Object { reference, wanted, ..Object::default() });
             }
             open.push((target, wanted, noted.is_none()));

@@ -68,10 +68,12 @@ impl Policies {
         let stored =
             loaded.stored.iter().flat_map(|(_, all)| all).filter(|it| has_work(&it.policy));
         let stored: HashMap<_, _> = stored.map(|it| (it.policy.id.address(), it)).collect();
-        let (mut before, mut now) = (self.held.take(), HashMap::default());
+        let mut before = self.held.take();
+        let mut now = HashMap::default();
         let mut changed = BTreeSet::new();
         for policy in loaded.snapshot.policies.iter().filter(|policy| has_work(policy)) {
-            let (key, stored) = (policy.id.to_string(), stored.get(&policy.id.address()));
+            let key = policy.id.to_string();
+            let stored = stored.get(&policy.id.address());
             let version = stored.map(|it| version(it)).unwrap_or_default();
             let is_paused = store::is_audit_only(&policy.id, &loaded.audit_only);
             let same = before.remove(&key).filter(|held| {
@@ -81,7 +83,8 @@ impl Policies {
             });
             let held = same.unwrap_or_else(|| {
                 changed.insert(key.clone());
-                let (policy, reference) = (Arc::clone(policy), stored.map(|it| it.reference()));
+                let policy = Arc::clone(policy);
+                let reference = stored.map(|it| it.reference());
                 Rc::new(Held {
                     policy,
                     key: key.clone(),

@@ -284,7 +284,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn what_is_urgent_comes_first_each_name_comes_once_and_retries_slow_down() {
-        let (queue, started, done) = (Queue::new(1), Instant::now(), RefCell::new(Vec::new()));
+        let queue = Queue::new(1);
+        let started = Instant::now();
+        let done = RefCell::new(Vec::new());
         let key = |name| Key::new(name, "ClusterPolicy a", "");
         ["a", "failing", "a"].iter().for_each(|name| queue.add(key(name), Duration::ZERO));
         queue.add(key("late"), Duration::from_secs(9));
@@ -303,8 +305,9 @@ mod tests {
     /// The second in which each name starts its work. A name that starts with `large` takes 100 s
     /// in a large slot, and any other takes one in a small one.
     async fn starts(keys: Vec<Key>) -> HashMap<String, u64> {
-        let (queue, started, starts) =
-            (Queue::new(16), Instant::now(), RefCell::new(HashMap::default()));
+        let queue = Queue::new(16);
+        let started = Instant::now();
+        let starts = RefCell::new(HashMap::default());
         let work = async |Key { name, .. }: &Key| {
             let is_large = name.starts_with("large");
             if is_large && !queue.take_large_slot(name) {

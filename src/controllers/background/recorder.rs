@@ -57,7 +57,8 @@ pub fn start(
     outbox: mpsc::Sender<Record>,
     tasks: &mut JoinSet<()>,
 ) -> Arc<dyn Recorder> {
-    let (shares, install) = (Arc::new(Shares::default()), Arc::clone(&shared.install));
+    let shares = Arc::new(Shares::default());
+    let install = Arc::clone(&shared.install);
     let followed = Arc::clone(&shares);
     crate::controllers::apart(tasks, async move || followed.follow(&install).await);
     let trouble = Trouble::new("record a trigger").into();
@@ -210,12 +211,14 @@ impl Notary {
             set("/spec/context", json!(record.spec.context)),
             set("/status/state", json!("Pending")),
         ];
-        let (cluster, patch) = (&self.shared.install.cluster, requests.chain(others).collect());
+        let cluster = &self.shared.install.cluster;
+        let patch = requests.chain(others).collect();
         // The leader may create or delete it between any two calls.
         for exists in [may_exist, !may_exist].into_iter().cycle().take(4) {
-            let written = match exists {
-                true => cluster.json_patch(&store, &record.metadata.name, &patch).await.map(drop),
-                false => self.shared.create(&store, &record).await.map(drop),
+            let written = if exists {
+                cluster.json_patch(&store, &record.metadata.name, &patch).await.map(drop)
+            } else {
+                self.shared.create(&store, &record).await.map(drop)
             };
             match written {
                 Err(_) if self.shared.store().is_none() => {

@@ -90,7 +90,8 @@ impl Job<'_> {
             Err(error) => return Err(error.into()),
             Ok(_) => {
                 self.count(Verb::Delete);
-                let (policy, object) = (self.record.policy(), place::reference(&live).to_string());
+                let policy = self.record.policy();
+                let object = place::reference(&live).to_string();
                 tracing::info!(policy, object, "deleted a generated object");
             }
         }

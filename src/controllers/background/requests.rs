@@ -84,7 +84,8 @@ impl Job<'_> {
         let live = subject.live.filter(|_| !self.record.spec.once);
         let trigger = subject.as_trigger(live.unwrap_or(&Value::Null));
         let all = self.waiting_requests().await?;
-        let (history, mut ran) = (History::of(&all), Vec::new());
+        let history = History::of(&all);
+        let mut ran = Vec::new();
         for (index, waiting) in all.iter().enumerate() {
             let Waiting { key, replaced, request } = waiting;
             let later = all.get(index + 1..).unwrap_or_default();
@@ -166,7 +167,8 @@ impl Job<'_> {
         if is_awaited {
             return Err(Setback::Early);
         }
-        let (mut rules, mut done) = (self.record.status.rules.clone(), Ok(()));
+        let mut rules = self.record.status.rules.clone();
+        let mut done = Ok(());
         let is_served = subject.resource.is_some();
         for entry in rules.iter_mut().filter(|it| is_served && it.synchronized && !it.idle) {
             done = done.and(self.delete_all(entry).await);
@@ -251,7 +253,8 @@ impl Job<'_> {
         let was_slowest = self.term.echoes.pause(key) == truce::LONGEST;
         self.term.echoes.note(key);
         if !was_slowest && self.term.echoes.pause(key) == truce::LONGEST {
-            let (policy, trigger) = (self.record.policy(), self.record.spec.resource.to_string());
+            let policy = self.record.policy();
+            let trigger = self.record.spec.resource.to_string();
             tracing::warn!(policy, trigger, "usher's own writes keep triggering a policy");
         }
     }

@@ -41,7 +41,8 @@ pub async fn check(term: &Term<'_>, key: &str) -> Next {
         all.send_modify(|all| drop(all.remove(key)));
         return Next::Never;
     };
-    let (held, local_objects) = (&policy.held, &policy.loaded.snapshot.local_objects);
+    let held = &policy.held;
+    let local_objects = &policy.loaded.snapshot.local_objects;
     let missing = term.install.lookups.settle(local_objects, CALL_TIME, |_, _, lookup, _| {
         term.install.dialects.missing_for_background_rules(&held.policy, lookup)
     });
@@ -51,7 +52,8 @@ pub async fn check(term: &Term<'_>, key: &str) -> Next {
     };
     let (vital, mut other): (Vec<_>, Vec<_>) = (named(true).collect(), named(false).collect());
     // A kind or a namespace that is a variable shows only when the work is done.
-    let (mut waiting, mut refusals) = (Vec::new(), Vec::new());
+    let mut waiting = Vec::new();
+    let mut refusals = Vec::new();
     term.ledger.each(|record| {
         if is_denial(&record.status.message) && record.policy() == key {
             waiting.push(record.job());

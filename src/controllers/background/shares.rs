@@ -137,7 +137,8 @@ mod tests {
 
         let flood = record("a/three", 0);
         let turns = futures::future::join_all((0..300).map(|_| shares.admit(&flood)));
-        let (here, there) = (record("b/one", 0), record("everywhere", 0));
+        let here = record("b/one", 0);
+        let there = record("everywhere", 0);
         let (turns, here, there) =
             tokio::join!(biased; turns, shares.admit(&here), shares.admit(&there));
         assert_eq!(turns.iter().filter(|turn| turn.is_ok()).count(), 250);
@@ -152,7 +153,8 @@ mod tests {
             record.spec.resource.namespace = namespace.to_owned();
             record
         };
-        let (flood, bystander) = (from("shop", 0), from("bank", 0));
+        let flood = from("shop", 0);
+        let bystander = from("bank", 0);
         let turns = futures::future::join_all((0..1000).map(|_| shares.admit(&flood)));
         let (turns, other) = tokio::join!(biased; turns, shares.admit(&bystander));
         assert!(turns.iter().any(Result::is_err) && other.is_ok());

@@ -59,17 +59,19 @@ impl Parent<'_> {
     }
 
     async fn updated(&self, subresource: &str, replaced: &str) -> Result<Landing, ApiError> {
-        let (cluster, request) = (&self.term.install.cluster, self.request);
+        let cluster = &self.term.install.cluster;
+        let request = self.request;
         // A custom kind may keep its replicas in any field.
         let is_custom_scale = subresource == "scale" && self.resource.group.contains('.');
-        let live = match is_custom_scale {
-            true => match cluster.find_part(&self.resource, &self.trigger.name, subresource).await {
-                Err(error) if error.code == Some(403) => self.live().await?,
-                scale => scale?.map(|scale| {
-                    json!({"metadata": scale.get("metadata"), "spec": {"replicas": scale.pointer("/spec/replicas").unwrap_or(&json!(0))}})
-                }),
-            },
-            false => self.live().await?,
+        let live = if is_custom_scale {
+            match cluster.find_part(&self.resource, &self.trigger.name, subresource).await {
+            Err(error) if error.code == Some(403) => self.live().await?,
+            scale => scale?.map(|scale| {
+                json!({"metadata": scale.get("metadata"), "spec": {"replicas": scale.pointer("/spec/replicas").unwrap_or(&json!(0))}})
+            }),
+        }
+        } else {
+            self.live().await?
         };
         let hides_replicas =
             |live: &Value| is_custom_scale && live.pointer("/spec/replicas").is_none();

@@ -86,7 +86,8 @@ pub async fn run(term: &Term<'_>, key: &str) -> Next {
 impl Term<'_> {
     /// Gives how long ago the rules were last run for all triggers.
     async fn sweep(&self, policy: &InForce) -> Result<Duration, ApiError> {
-        let (held, discovery) = (&*policy.held, latest(&self.shared.discovery).unwrap_or_default());
+        let held = &*policy.held;
+        let discovery = latest(&self.shared.discovery).unwrap_or_default();
         let is_repeated = held.survey.borrow().is_some();
         let survey = Survey {
             since: self.since(held).await?,
@@ -102,7 +103,8 @@ impl Term<'_> {
             earlier = self.read_swept(held, INTERVAL).await?;
             *known = None;
         }
-        let (mut swept, mut offered) = (earlier.clone(), Vec::new());
+        let mut swept = earlier.clone();
+        let mut offered = Vec::new();
         for served in
             trigger_resources(&discovery, held, |it| adopts || it.for_existing || it.catches_up())
         {
@@ -150,8 +152,8 @@ impl Term<'_> {
         selector: &str,
         mut visit: impl AsyncFnMut(Value),
     ) -> Result<(), ApiError> {
-        let (mut pages, mut arena) =
-            (self.install.cluster.pages(resource, kind).labelled(selector), Arena::new());
+        let mut pages = self.install.cluster.pages(resource, kind).labelled(selector);
+        let mut arena = Arena::new();
         loop {
             let page = match pages.next(&arena).await {
                 // A resource such as `bindings` can be written and not listed.
@@ -238,7 +240,8 @@ impl Term<'_> {
 
     /// What has generated an object, unless a user has set the labels that say so.
     async fn maker_of(&self, object: &Value, served: &Served) -> Option<Maker> {
-        let (maker, named) = (Maker::of(object)?, place::reference(object));
+        let maker = Maker::of(object)?;
+        let named = place::reference(object);
         let record = self.ledger.get(&maker.record());
         let entry = record.as_ref().and_then(|record| record.entry(&maker.rule));
         if entry.is_some_and(|entry| entry.objects.iter().any(|it| it.reference.uid == named.uid)) {
@@ -268,7 +271,9 @@ impl Term<'_> {
         served: &Served,
         swept: Option<&Swept>,
     ) -> Option<String> {
-        let (held, object, options) = (&*policy.held, trigger.object, &self.install.options);
+        let held = &*policy.held;
+        let object = trigger.object;
+        let options = &self.install.options;
         let reference = place::reference(object);
         let home =
             if served.plural == "namespaces" { &reference.name } else { &reference.namespace };

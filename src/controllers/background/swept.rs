@@ -75,7 +75,8 @@ impl Term<'_> {
     }
 
     pub async fn write_swept(&self, held: &Held, swept: &Swept) -> Result<(), ApiError> {
-        let (install, name) = (self.install, self.lease_name(&held.key));
+        let install = self.install;
+        let name = self.lease_name(&held.key);
         let annotations = json!({"metadata": {"annotations": {KEY: json!(swept).to_string()}}});
         let written = match install.cluster.find(&install.leases(), &name).await? {
             Some(mut lease) => {

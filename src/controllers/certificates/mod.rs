@@ -32,7 +32,8 @@ const LONGEST_SETTLE: Duration = Duration::from_secs(30);
 pub(super) fn keep_secret(install: &Arc<Install>, tasks: &mut JoinSet<()>) -> Latest<Pair> {
     let options = &install.options;
     let secrets = Resource::new("", "v1", "secrets", &options.namespace);
-    let (name, host) = (format!("{}-tls", options.name), options.host());
+    let name = format!("{}-tls", options.name);
+    let host = options.host();
     let mut stored = install.follow(Selection::named(secrets.clone(), "Secret", &name), tasks);
     let (install, (offer, offered)) = (Arc::clone(install), watch::channel(None));
     tasks.spawn(async move {

@@ -76,7 +76,8 @@ impl Pair {
         let verify = || {
             let verifier = BundleVerifier::new(self.authorities.clone())?;
             let (leaf, chain) = self.key.cert.split_first()?;
-            let (name, at) = (ServerName::try_from(host).ok()?, now().saturating_add(after));
+            let name = ServerName::try_from(host).ok()?;
+            let at = now().saturating_add(after);
             let at = UnixTime::since_unix_epoch(at);
             verifier.verify_server_cert(leaf, chain, &name, &[], at).ok()
         };
@@ -91,7 +92,8 @@ fn now() -> Duration {
 /// Makes a CA and a pair that end together. The key of the CA is not kept, so trusting that CA
 /// trusts this one certificate.
 pub fn issue(hosts: Vec<String>, lifetime: Duration) -> Result<Issued, rcgen::Error> {
-    let (epoch, now) = (rcgen::date_time_ymd(1970, 1, 1), now());
+    let epoch = rcgen::date_time_ymd(1970, 1, 1);
+    let now = now();
     let dated = |mut params: CertificateParams, name: String| {
         params.not_before = epoch + now.saturating_sub(CLOCK_SKEW);
         params.not_after = epoch + (now + lifetime);

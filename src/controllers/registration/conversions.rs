@@ -46,7 +46,8 @@ impl<'d> Versions<'d> {
             for write in own.into_iter().filter(|write| write.version != "*") {
                 // One name for all subresources bounds the rules by what the cluster serves.
                 let below = if write.resource.contains('/') { "/*" } else { "" };
-                let (group, resource) = (group.to_owned(), format!("{plural}{below}"));
+                let group = group.to_owned();
+                let resource = format!("{plural}{below}");
                 let converted = Write { group, resource, ..(*write).clone() };
                 by_version.entry(write.version.clone()).or_default().insert(converted);
             }

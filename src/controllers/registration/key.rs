@@ -190,7 +190,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_first_registration_never_serves_a_bare_path_and_keeps_its_key() {
-        let (mut keys, empty) = (Keys::default(), Situation::default());
+        let mut keys = Keys::default();
+        let empty = Situation::default();
         let wanted = keys.update(&empty).unwrap().1;
         assert!(admits(&mut keys, &empty, &wanted) && !admits(&mut keys, &empty, &None));
         advance(10 * ENDPOINTS_LAG).await;

@@ -100,7 +100,8 @@ impl Registered {
         let refused = rules.filter(|rule| self.since(rule).is_none());
         let refused = refused.filter_map(|rule| self.failures.rules.get_key_value(rule));
         let (rules, causes): (Vec<_>, Vec<_>) = refused.unzip();
-        let (cause, named) = (causes.first()?, rules::describe(&rules));
+        let cause = causes.first()?;
+        let named = rules::describe(&rules);
         Some(format!("the API server refuses to register {named}: {cause}"))
     }
 
@@ -290,7 +291,8 @@ impl Registrar {
     }
 
     async fn observe(&mut self, stored: &[Value]) -> Option<Registered> {
-        let (loaded, discovery) = (latest(&self.own.loaded)?, latest(&self.discovery)?);
+        let loaded = latest(&self.own.loaded)?;
+        let discovery = latest(&self.discovery)?;
         let earlier = self.registered.borrow().clone();
         let unchanged = earlier.as_ref().filter(|earlier| {
             Arc::ptr_eq(&earlier.loaded.snapshot, &loaded.snapshot)
@@ -299,7 +301,8 @@ impl Registrar {
         let needs = match unchanged {
             Some(earlier) => Arc::clone(&earlier.needs),
             None => {
-                let (snapshot, served) = (Arc::clone(&loaded.snapshot), Arc::clone(&discovery));
+                let snapshot = Arc::clone(&loaded.snapshot);
+                let served = Arc::clone(&discovery);
                 Arc::new(
                     tokio::task::spawn_blocking(move || Needs::new(&snapshot, &served))
                         .await

@@ -137,7 +137,8 @@ impl Resolved {
                 Rule { class: program.class, reach: Reach::Write(write) }
             }));
         };
-        let (group, below) = (target.group.spelt(), target.subresource.spelt());
+        let group = target.group.spelt();
+        let below = target.subresource.spelt();
         let Name::Is(kind) = &target.parent else {
             return add(group, target.resource.spelt(), below);
         };

@@ -209,10 +209,12 @@ mod tests {
     async fn searches_find_exactly_the_refused_rules_and_never_leave_out_a_good_stored_one() {
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (count, stored) = (random.u32(100..300), random.u32(0..100));
+            let count = random.u32(100..300);
+            let stored = random.u32(0..100);
             let mut bad = BTreeSet::from_iter((0..random.u32(1..60)).map(|_| random.u32(0..count)));
             bad.remove(&stored);
-            let (mut refusals, dry_runs) = (Refusals::new(), Cell::new(0));
+            let mut refusals = Refusals::new();
+            let dry_runs = Cell::new(0);
             let dry_run = |parts: Vec<u32>| {
                 dry_runs.set(dry_runs.get() + 1);
                 ready(refusing(&parts, |part| bad.contains(part)))

@@ -62,7 +62,8 @@ impl Write {
 
 impl<'w> Wanted<'w> {
     pub fn new(rules: &[&'w Rule]) -> Self {
-        let (mut writes, mut namespaces) = (Vec::new(), Vec::new());
+        let mut writes = Vec::new();
+        let mut namespaces = Vec::new();
         for rule in rules {
             match &rule.reach {
                 Reach::Write(write) => writes.push(write),

@@ -110,10 +110,8 @@ impl Webhooks<'_> {
         // A built-in validator guards its own kind, which has no part in running the cluster.
         let others = options.excluded_namespaces.iter().filter(|_| class.own.is_none());
         let excluded: BTreeSet<_> = others.chain([&options.namespace]).collect();
-        let (wanted, mut conditions) = (
-            Wanted::new(rules),
-            exemptions::conditions(class.phase, &options.name, self.policy_kinds),
-        );
+        let wanted = Wanted::new(rules);
+        let mut conditions = exemptions::conditions(class.phase, &options.name, self.policy_kinds);
         let selector = |operator, values: Value| json!({"key": NAME_LABEL, "operator": operator, "values": values});
         let mut selectors =
             Vec::from_iter(wanted.namespaces.as_ref().map(|names| selector("In", json!(names))));

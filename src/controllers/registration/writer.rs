@@ -156,7 +156,8 @@ impl Writer {
             if is_news {
                 tracing::warn!(object = %regarding, cause = message, "not registered");
             }
-            let (reason, source) = (Reason::RegistrationFailed, events::REGISTRATION);
+            let reason = Reason::RegistrationFailed;
+            let source = events::REGISTRATION;
             let event = Event { regarding, related: None, reason, action: "None", source, message };
             install.events.send(event);
         };
@@ -185,7 +186,8 @@ impl Wanted<'_> {
         configuration: &mut Configuration,
         refusals: &mut Refusals<Part>,
     ) -> Result<(), ApiError> {
-        let (phase, parts) = (configuration.phase, self.parts(install, configuration.phase));
+        let phase = configuration.phase;
+        let parts = self.parts(install, configuration.phase);
         let all = BTreeSet::from_iter(&parts);
         refusals.retain(|part| all.contains(part));
         let without = |refusals: &Refusals<Part>| {

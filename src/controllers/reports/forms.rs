@@ -163,7 +163,8 @@ pub fn is_failure(item: &Value) -> bool {
 
 /// Without its time.
 fn result(finding: &Finding) -> Value {
-    let (policy, word) = (&finding.policy, word(finding));
+    let policy = &finding.policy;
+    let word = word(finding);
     let mut properties: Map<_, _> =
         finding.properties.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
     // Kyverno goes by what the policy allows, and not by where the result came from.

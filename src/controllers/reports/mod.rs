@@ -160,10 +160,12 @@ impl Reporter {
         admissions: &[AdmissionRecord],
         by: Finder,
     ) -> bool {
-        let (reference, metadata) = (Reference::of(object), object.at("metadata"));
+        let reference = Reference::of(object);
+        let metadata = object.at("metadata");
         let Some(plan) = latest(&self.plan) else { return false };
         let version = metadata.at("resourceVersion").text().parse().unwrap_or_default();
-        let (mut found, case) = (Vec::new(), Case::new(&plan, &reference));
+        let mut found = Vec::new();
+        let case = Case::new(&plan, &reference);
         if reference.uid.is_empty() || !self.covers(&reference) {
             return self.file(&Case { is_gone: true, ..case }).await;
         }
@@ -174,7 +176,8 @@ impl Reporter {
             return true;
         }
         for phase in Phase::ALL {
-            let (lookups, listed) = (&self.install.lookups, (resource, object));
+            let lookups = &self.install.lookups;
+            let listed = (resource, object);
             let read = |evaluation: &Evaluation<'_>| Vec::from_iter(evaluation.findings());
             match scan::evaluate(&plan.snapshot, lookups, phase, listed, read).await {
                 Ok(findings) => found.extend(findings.into_iter().map(as_scanned)),

@@ -124,7 +124,8 @@ impl Sheet {
 
     /// As many as there is room for, failures first, in order.
     fn listed(&self, form: Form) -> (Vec<&Item>, usize) {
-        let (mut listed, mut bytes) = (Vec::from_iter(&self.items), 0);
+        let mut listed = Vec::from_iter(&self.items);
+        let mut bytes = 0;
         listed.sort_by_key(|item| (!forms::is_failure(&item.body), form.key(&item.body)));
         listed.truncate(MAX_ITEMS);
         listed.retain(|item| {

@@ -43,8 +43,10 @@ struct Progress {
 
 impl Reporter {
     pub(super) async fn sweep_when_due(&self) {
-        let (mut inputs, mut resources) = (None, Vec::new());
-        let (mut next, mut retry) = (None, FIRST_RETRY);
+        let mut inputs = None;
+        let mut resources = Vec::new();
+        let mut next = None;
+        let mut retry = FIRST_RETRY;
         loop {
             sleep(TICK).await;
             let now = latest(&self.plan).zip(latest(&self.discovery));
@@ -78,7 +80,8 @@ impl Reporter {
 
     /// Each object is held against the newest policies, so a change need not start the scan anew.
     async fn sweep(&self, resources: &[Served]) -> bool {
-        let (mut progress, mut unread) = (Progress::default(), Vec::new());
+        let mut progress = Progress::default();
+        let mut unread = Vec::new();
         for served in resources {
             match self.list(served, &mut progress).await {
                 // A resource such as `bindings` can be written and not listed.
@@ -116,8 +119,8 @@ impl Reporter {
 
     async fn list(&self, served: &Served, progress: &mut Progress) -> Result<(), ApiError> {
         let resource = Resource::new(&served.group, &served.version, &served.plural, "");
-        let (mut pages, mut arena) =
-            (self.install.cluster.pages(resource, &served.kind), Arena::new());
+        let mut pages = self.install.cluster.pages(resource, &served.kind);
+        let mut arena = Arena::new();
         while self.install.leads()
             && let Some(page) = pages.next(&arena).await?
         {
@@ -156,7 +159,8 @@ impl Reporter {
     /// The objects that were not listed, and have a report with more than results of admissions
     /// that still count.
     fn passed_over(&self, plan: &Plan, progress: &Progress) -> Vec<Reference> {
-        let (ledger, nothing) = (self.ledger.borrow(), Sheet::default().digest());
+        let ledger = self.ledger.borrow();
+        let nothing = Sheet::default().digest();
         let stamps = ledger.entries().map(|entry| &entry.stamp).filter(|stamp| {
             !progress.uids.contains(&progress.hasher.hash_one(stamp.of.uid.as_str()))
                 && !Case::new(plan, &stamp.of).is_met_by(stamp, nothing)

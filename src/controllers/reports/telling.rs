@@ -66,7 +66,8 @@ impl Reporter {
 
     fn tell(&self, object: &Reference, finding: &Finding, source: &'static str, is_denied: bool) {
         let Finding { rule, message, .. } = finding;
-        let (policy, word) = (&finding.policy.reference, finding.status.as_str());
+        let policy = &finding.policy.reference;
+        let word = finding.status.as_str();
         if finding.is_failure() {
             let event = about(policy, object, Reason::Violation, source);
             if !is_denied {
@@ -116,6 +117,7 @@ impl Reporter {
 }
 
 fn about(policy: &Reference, object: &Reference, reason: Reason, source: &'static str) -> Event {
-    let (regarding, related) = (policy.clone(), Some(object.clone()));
+    let regarding = policy.clone();
+    let related = Some(object.clone());
     Event { regarding, related, reason, action: PASSED, source, message: String::new() }
 }

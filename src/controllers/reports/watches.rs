@@ -63,7 +63,8 @@ impl Reporter {
             let Some(kinds) = kinds else { return };
             self.ledger.replace(Ledger::open(kinds.iter().map(|(_, kind)| *kind)));
             let watches = kinds.iter().map(|&(form, kind)| {
-                let (resource, cluster) = (forms::resource(kind, ""), &self.install.cluster);
+                let resource = forms::resource(kind, "");
+                let cluster = &self.install.cluster;
                 cluster.watch_metadata(resource, kind.kind, label, move |change| async move {
                     if self.ledger.borrow_mut().apply(form, kind, change) {
                         self.is_scan_due.set(true);

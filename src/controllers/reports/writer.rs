@@ -98,11 +98,13 @@ fn with_metadata<T>(stored: &Value, read: impl FnOnce(Json<'_>) -> T) -> T {
 impl Reporter {
     /// False if it should be tried again.
     pub(super) async fn file(&self, case: &Case<'_>) -> bool {
-        let (object, mut is_done) = (case.object, true);
+        let object = case.object;
+        let mut is_done = true;
         // The failures that no report had. Absent while there is no report to tell by.
         let mut news: Option<Vec<&Finding>> = None;
         for &form in &self.options().forms {
-            let (kind, wanted) = (form.kind(&object.namespace), self.wanted(form, case));
+            let kind = form.kind(&object.namespace);
+            let wanted = self.wanted(form, case);
             let watch = self.ledger.borrow().watch(kind);
             if watch != Some(Watch::Current) {
                 if watch.is_none() && !wanted.is_empty() {
@@ -166,7 +168,8 @@ impl Reporter {
         Wanted { mut sheet, admitted, known }: Wanted,
         case: &Case<'_>,
     ) -> Result<Option<Value>, ApiError> {
-        let (scanned, cluster) = (sheet.digest(), &self.install.cluster);
+        let scanned = sheet.digest();
+        let cluster = &self.install.cluster;
         let resource = forms::resource(form.kind(&case.object.namespace), &case.object.namespace);
         if let Some(known) = &known {
             if admitted.is_empty() && case.is_met_by(known, scanned) {
@@ -178,7 +181,8 @@ impl Reporter {
             }
         }
         sheet.items.extend(admitted);
-        let (of, version) = (case.object.clone(), case.version);
+        let of = case.object.clone();
+        let version = case.version;
         let mut stamp = Stamp { of, version, scanned, ..Stamp::default() };
         if known.is_none() {
             match self.write(form, name, &sheet, &Value::Null, &mut stamp).await {
@@ -237,7 +241,8 @@ impl Reporter {
     ) -> Result<bool, ApiError> {
         stamp.content = sheet.digest();
         let document = sheet.document(form, name, &self.install.options.name, stored, stamp);
-        let (replica_state, cluster) = (&self.install.replica_state, &self.install.cluster);
+        let replica_state = &self.install.replica_state;
+        let cluster = &self.install.cluster;
         let kind = form.kind(&stamp.of.namespace);
         let has_failure = sheet.items.iter().any(|item| forms::is_failure(&item.body));
         if !self.has_room(stamp_of(stored).map(|it| it.bytes), stamp, has_failure) {
@@ -251,9 +256,10 @@ impl Reporter {
             self.writes.wait().await;
         }
         let resource = forms::resource(kind, &stamp.of.namespace);
-        let written = match stored.is_null() {
-            true => cluster.create(&resource, &document).await?,
-            false => cluster.update(&resource, &document).await?,
+        let written = if stored.is_null() {
+            cluster.create(&resource, &document).await?
+        } else {
+            cluster.update(&resource, &document).await?
         };
         replica_state.report_writes.fetch_add(1, Ordering::Relaxed);
         with_metadata(&written, |metadata| self.ledger.borrow_mut().put(form, metadata));
@@ -268,7 +274,8 @@ impl Reporter {
 
     /// `before` is the size of what is replaced.
     fn has_room(&self, before: Option<usize>, after: &Stamp, has_failure: bool) -> bool {
-        let (ledger, options) = (self.ledger.borrow(), self.options());
+        let ledger = self.ledger.borrow();
+        let options = self.options();
         let share = if has_failure || before.is_some() { 100 } else { SHARE_OF_PASSES };
         let own = ledger.of_namespace(&after.of.namespace);
         let is_small = own.count < SMALL_NAMESPACE.count && own.bytes < SMALL_NAMESPACE.bytes;

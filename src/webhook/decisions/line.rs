@@ -1,4 +1,4 @@
-//! The lines of format version 1, which docs/decision-log.md describes. A member may be added to
+//! The lines of format version 1, which docs/reference/decision-log.md describes. A member may be added to
 //! them; any other change needs a new version.
 
 use std::cell::Cell;
@@ -158,7 +158,9 @@ impl Changed {
 impl Decision<'_, '_> {
     /// With its newline.
     pub(super) fn line(&self) -> serde_json::Result<Vec<u8>> {
-        let (evaluation, answer, request) = (self.evaluation, self.answer, self.evaluation.request);
+        let evaluation = self.evaluation;
+        let answer = self.answer;
+        let request = self.evaluation.request;
         let arena = self.arena;
         let redactor = &evaluation.redactor;
         let changed = Changed::default();
@@ -298,7 +300,8 @@ impl Answered<'_> {
         redactor: &Redactor,
         room: &mut usize,
     ) -> LookedUp<'a> {
-        let (changed, allowed) = (Changed::default(), MAX_VALUE_BYTES.min(*room));
+        let changed = Changed::default();
+        let allowed = MAX_VALUE_BYTES.min(*room);
         let told = match self.found.map(|value| (value, left_after(value, allowed))) {
             Err(cause) => Told::Error(cause),
             Ok((value, Some(left))) => {

@@ -38,7 +38,8 @@ impl<'l> Recording<'l> {
 
 impl Lookup for Recording<'_> {
     fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
-        let (found, name) = (self.source.get(query)?, query.to_string());
+        let found = self.source.get(query)?;
+        let name = query.to_string();
         if self.asked.borrow().contains(&name) {
             return Ok(found);
         }

@@ -97,7 +97,8 @@ fn regular_length(path: &Path) -> Option<u64> {
 }
 
 fn last_byte(path: &Path) -> io::Result<u8> {
-    let (mut file, mut byte) = (File::open(path)?, [0]);
+    let mut file = File::open(path)?;
+    let mut byte = [0];
     file.seek(SeekFrom::End(-1))?;
     file.read_exact(&mut byte)?;
     Ok(u8::from_ne_bytes(byte))
@@ -135,7 +136,8 @@ mod tests {
 
     #[test]
     fn a_line_that_was_cut_is_ended_before_the_next() {
-        let (mut all, mut is_torn) = (Vec::<u8>::new(), false);
+        let mut all = Vec::<u8>::new();
+        let mut is_torn = false;
         for (line, room) in [("one\n", 9), ("two\n", 2), ("lost\n", 0), ("gone\n", 1), ("ok\n", 9)]
         {
             let mut disk = io::Cursor::new(vec![0; room].into_boxed_slice());

@@ -77,7 +77,8 @@ async fn respond(
     previews: &Arc<Previews>,
     request: Request,
 ) -> Result<Vec<u8>, Refusal> {
-    let (started, patience) = (Instant::now(), patience(request.uri().query()));
+    let started = Instant::now();
+    let patience = patience(request.uri().query());
     let body = webhook.bodies.read(request.into_body(), started + patience).await?;
     let inputs = previews.inputs.load_full().ok_or(Refusal::Unsynced)?;
     let permit =
@@ -104,16 +105,20 @@ async fn preview(
     end: Instant,
 ) -> Vec<String> {
     let [whole, partial, busy] = &webhook.metrics.previews;
-    let (subject, now) = (candidate.subject.clone(), Instant::now());
+    let subject = candidate.subject.clone();
+    let now = Instant::now();
     let turn = previews.turns.acquire(candidate.flow);
     let Ok(turn) = timeout_at(now + end.saturating_duration_since(now) / 2, turn).await else {
         busy.fetch_add(1, Ordering::Relaxed);
         return vec![format!("{subject} was not previewed: usher is busy with other previews")];
     };
-    let (tally, cancel_on_drop) = (Arc::<Mutex<Tally>>::default(), CancelOnDrop::default());
+    let tally = Arc::<Mutex<Tally>>::default();
+    let cancel_on_drop = CancelOnDrop::default();
     let work = spawn_blocking({
-        let (lookups, previews) = (Arc::clone(&webhook.lookups), Arc::clone(previews));
-        let (tally, abandoned) = (Arc::clone(&tally), Arc::clone(&cancel_on_drop.0));
+        let lookups = Arc::clone(&webhook.lookups);
+        let previews = Arc::clone(previews);
+        let tally = Arc::clone(&tally);
+        let abandoned = Arc::clone(&cancel_on_drop.0);
         move || {
             // The turn goes with the work, which may outlive the request by a little.
             let _turn = turn;

@@ -48,13 +48,15 @@ impl Candidate {
     pub fn of(request: &Request<'_>, inputs: Arc<PreviewInputs>) -> Option<Self> {
         let selected = inputs.snapshot.select(Phase::Validate, request);
         let is_policy = selected.into_iter().any(Program::is_policy_check);
-        let (old, new) = (request.old_object, request.object);
+        let old = request.old_object;
+        let new = request.object;
         let left = &inputs.settings.left_policies;
         let is_unchanged = !old.is_null() && rules(old).eq(rules(new)) && !left.contains(old);
         if !is_policy || is_unchanged || left.contains(new) {
             return None;
         }
-        let (arena, namespace) = (Arena::new(), Json::String(request.namespace));
+        let arena = Arena::new();
+        let namespace = Json::String(request.namespace);
         Some(Self {
             flow: Flow::new(request.namespace, request.resource.name),
             subject: request.to_string(),

@@ -183,7 +183,8 @@ impl Tally {
     }
 
     fn claim(&mut self, claim: Claim, object: Json<'_>, already: bool) {
-        let (objects, kind) = (self.claims.entry(claim).or_default(), self.kinds.len() - 1);
+        let objects = self.claims.entry(claim).or_default();
+        let kind = self.kinds.len() - 1;
         let [namespace, name] =
             ["namespace", "name"].map(|key| object.at("metadata").at(key).text());
         *objects.counts.entry(kind).or_default() += 1;
@@ -322,13 +323,16 @@ mod tests {
 
     fn served(kind: &str) -> Served {
         let (group, version, singular, subresources) = Default::default();
-        let (plural, kind, scope) = (plural(kind), kind.to_owned(), Scope::Namespaced);
+        let plural = plural(kind);
+        let kind = kind.to_owned();
+        let scope = Scope::Namespaced;
         Served { group, version, plural, singular, kind, scope, subresources }
     }
 
     #[test]
     fn a_tally_that_has_not_ended_says_how_far_it_came() {
-        let (arena, mut tally) = (Arena::new(), Tally::default());
+        let arena = Arena::new();
+        let mut tally = Tally::default();
         assert_eq!(tally.warnings("P"), ["P was not previewed: time ran out"]);
 
         let mut denied = Effects::default();

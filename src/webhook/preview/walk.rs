@@ -161,7 +161,8 @@ impl<'w> Walk<'w> {
         let list = async || {
             let resource = Resource::new("", "v1", "namespaces", "");
             let mut pages = self.previews.cluster.pages(resource, "Namespace");
-            let (mut names, mut arena) = (Vec::new(), Arena::new());
+            let mut names = Vec::new();
+            let mut arena = Arena::new();
             let unlisted = |error| Stop::Failed(format!("usher cannot list namespaces: {error}"));
             while let Some(page) = pages.next(&arena).await.map_err(unlisted)? {
                 let name =
@@ -177,8 +178,8 @@ impl<'w> Walk<'w> {
     /// Whether the resource could be listed.
     async fn list(&self, served: &Served, namespace: &str) -> Result<bool, Stop> {
         let resource = Resource::new(&served.group, &served.version, &served.plural, namespace);
-        let (mut pages, mut arena) =
-            (self.previews.cluster.pages(resource, &served.kind), Arena::new());
+        let mut pages = self.previews.cluster.pages(resource, &served.kind);
+        let mut arena = Arena::new();
         let is_namespace = (&*served.group, &*served.kind) == ("", "Namespace");
         let place = if is_namespace { "name" } else { "namespace" };
         loop {
@@ -214,8 +215,8 @@ impl<'w> Walk<'w> {
         served: &Served,
         object: Json<'_>,
     ) -> Result<Result<[Effects; 2], String>, Stop> {
-        let (obstacle, local_objects) =
-            (RefCell::new(None), &self.candidate.inputs.snapshot.local_objects);
+        let obstacle = RefCell::new(None);
+        let local_objects = &self.candidate.inputs.snapshot.local_objects;
         while !self.abandoned.load(Ordering::Relaxed) {
             let settled = self.lookups.settle(
                 local_objects,

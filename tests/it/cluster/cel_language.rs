@@ -155,9 +155,10 @@ async fn expressions_mean_what_they_mean_to_the_api_server() {
     for (index, batch) in batches.iter().enumerate() {
         let [policy, binding] = policy(&format!("p{index}"), batch);
         all.extend([policy.clone(), binding.clone()]);
-        match batch[0].is_stored {
-            true => plane.store(&format!("validatingadmissionpolicies/p{index}"), &policy).await,
-            false => submitted.push(policy),
+        if batch[0].is_stored {
+            plane.store(&format!("validatingadmissionpolicies/p{index}"), &policy).await
+        } else {
+            submitted.push(policy)
         }
         submitted.push(binding);
     }

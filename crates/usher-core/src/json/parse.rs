@@ -72,7 +72,8 @@ pub fn parse_several<'a>(
     arena: &'a Arena,
     text: &'a str,
 ) -> impl FnMut() -> Result<(Json<'a>, usize), ParseError> {
-    let (mut parser, mut start) = (Parser::new(arena, text, 0), 0);
+    let mut parser = Parser::new(arena, text, 0);
+    let mut start = 0;
     move || {
         parser.values = MAX_VALUES;
         let (value, end) = parser.next(start, 0).ok_or_else(|| parser.error())?;
@@ -98,7 +99,8 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn new(arena: &'a Arena, text: &'a str, values: usize) -> Self {
-        let (stops, open) = (Stops::of(text), Vec::with_capacity(64));
+        let stops = Stops::of(text);
+        let open = Vec::with_capacity(64);
         Self {
             arena,
             text,
@@ -384,7 +386,8 @@ mod tests {
     fn escapes_are_read_at_every_position_of_a_string_and_of_the_text() {
         let mut rng = fastrand::Rng::with_seed(3);
         for _ in 0..5000 {
-            let (arena, length) = (Arena::new(), rng.usize(..120));
+            let arena = Arena::new();
+            let length = rng.usize(..120);
             let letters = if rng.bool() { "aaaaaaé\"" } else { "aaaaaaaaaaaaaaaaaaaaaé\"\\\n" };
             let letters = Vec::from_iter(letters.chars());
             let string = String::from_iter((0..length).map(|_| *rng.choice(&letters).unwrap()));

@@ -74,7 +74,8 @@ impl<'a> Differ<'a> {
     }
 
     fn objects(&mut self, from: &'a [Member<'a>], to: &'a [Member<'a>]) {
-        let (old, new) = (MemberIndex::new(from), MemberIndex::new(to));
+        let old = MemberIndex::new(from);
+        let new = MemberIndex::new(to);
         // An edit leaves the other members in their places, where they need not be sought.
         let kept = from.iter().zip(to).take_while(|(a, b)| is_same(a.0, b.0)).count();
         for (key, value) in from.iter().skip(kept).filter(|(key, _)| new.get(key).is_none()) {
@@ -90,10 +91,14 @@ impl<'a> Differ<'a> {
 
     fn arrays(&mut self, from: &'a [Json<'a>], to: &'a [Json<'a>]) {
         let head = from.iter().zip(to).take_while(|(a, b)| a == b).count();
-        let (from, to) = (from.split_at(head).1, to.split_at(head).1);
+        let from = from.split_at(head).1;
+        let to = to.split_at(head).1;
         let tail = from.iter().rev().zip(to.iter().rev()).take_while(|(a, b)| a == b).count();
-        let (from, to) = (from.split_at(from.len() - tail).0, to.split_at(to.len() - tail).0);
-        let (mut from, mut to, mut index) = (from, to, head);
+        let from = from.split_at(from.len() - tail).0;
+        let to = to.split_at(to.len() - tail).0;
+        let mut from = from;
+        let mut to = to;
+        let mut index = head;
         while !from.is_empty() || !to.is_empty() {
             let (old, new) = match (from.first(), to.first()) {
                 (Some(old), Some(new)) if is_same_item(old, new) => (Some(*old), Some(*new)),
@@ -153,7 +158,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..5000 {
             let arena = Arena::new();
-            let (from, to) = (random(&arena, &mut rng, 3), random(&arena, &mut rng, 3));
+            let from = random(&arena, &mut rng, 3);
+            let to = random(&arena, &mut rng, 3);
             let patch: json_patch::Patch =
                 serde_json::from_value(serde_json::to_value(diff(from, to)).unwrap()).unwrap();
             let mut value = serde_json::to_value(from).unwrap();

@@ -30,7 +30,8 @@ pub fn changes<'a>(
     limit: usize,
     is_ignored: fn(&str) -> bool,
 ) -> Vec<(String, Json<'a>)> {
-    let (mut found, mut open) = (Vec::new(), vec![(String::new(), old, new)]);
+    let mut found = Vec::new();
+    let mut open = vec![(String::new(), old, new)];
     while let Some((path, old, new)) = open.pop().filter(|_| found.len() < limit) {
         if is_ignored(&path) || old == new {
             continue;

@@ -59,7 +59,8 @@ mod tests {
                 _ => *rng.choice(&[' ', '!', 'a', '\x7f', 'é']).unwrap(),
             };
             let text = String::from_iter((0..length).map(letter));
-            let (stops, bytes) = (Stops::of(&text), text.as_bytes());
+            let stops = Stops::of(&text);
+            let bytes = text.as_bytes();
             for at in 0..=bytes.len() {
                 let run = bytes[at..].iter().take_while(|it| !matches!(it, ..b' ' | b'"' | b'\\'));
                 assert_eq!(stops.next(at), at + run.count(), "{text:?} at {at}");

@@ -129,7 +129,8 @@ mod tests {
     #[test]
     fn an_object_is_readable_wherever_admission_could_read_it() {
         for (levels, expected) in [(254, None), (255, Some(TOO_DEEP)), (9000, Some(TOO_DEEP))] {
-            let (arena, deep) = (Arena::new(), object("deep", levels));
+            let arena = Arena::new();
+            let deep = object("deep", levels);
             let review = format!(r#"{{"request": {{"object": {deep}}}}}"#);
             assert_eq!(super::super::parse(&arena, &review).is_ok(), expected.is_none());
 

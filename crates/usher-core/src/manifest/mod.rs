@@ -165,7 +165,9 @@ pub fn parse<'a>(
 /// with `---` always separates two.
 fn split(text: &str) -> Vec<(&str, usize)> {
     let mut chunks = Vec::new();
-    let (mut start, mut first_line, mut offset) = (0, 1, 0);
+    let mut start = 0;
+    let mut first_line = 1;
+    let mut offset = 0;
     for (index, line) in text.split_inclusive('\n').enumerate() {
         let rest = line.trim_start_matches('\u{feff}').strip_prefix("---");
         if let Some(rest) = rest.filter(|rest| rest.chars().next().is_none_or(char::is_whitespace))
@@ -197,7 +199,8 @@ fn json_stream<'a>(
     mut rest: &'a str,
     mut line: usize,
 ) -> Result<Option<Vec<Placed<'a>>>, (usize, String)> {
-    let (mut values, mut next) = (Vec::new(), json::parse_several(arena, rest));
+    let mut values = Vec::new();
+    let mut next = json::parse_several(arena, rest);
     while rest.trim_start().starts_with(['{', '[']) {
         let (json, length) = match next() {
             Ok(parsed) => parsed,

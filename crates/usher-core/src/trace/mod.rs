@@ -51,11 +51,12 @@ impl Trace {
     #[cold]
     fn begin(&self, policy: &Arc<PolicyId>, rule: &str) {
         self.close();
-        let (mut sections, mut positions) =
-            (self.sections.borrow_mut(), self.positions.borrow_mut());
+        let mut sections = self.sections.borrow_mut();
+        let mut positions = self.positions.borrow_mut();
         self.current.set(*positions.entry((policy.address(), rule.to_owned())).or_insert_with(
             || {
-                let (policy, rule) = (Arc::clone(policy), rule.to_owned());
+                let policy = Arc::clone(policy);
+                let rule = rule.to_owned();
                 sections.push(Section { policy, rule, steps: Vec::new() });
                 sections.len() - 1
             },

@@ -154,7 +154,8 @@ impl Step {
 
     /// The first of many steps, and the first that went wrong.
     pub fn thinned(steps: Vec<Self>) -> Vec<Self> {
-        let (mut kept, mut left_out) = (Vec::<Self>::new(), 0);
+        let mut kept = Vec::<Self>::new();
+        let mut left_out = 0;
         for step in steps {
             if matches!(step.kind, Kind::Expression | Kind::Lookup) && kept.contains(&step) {
                 continue;

@@ -58,7 +58,8 @@ impl<'a> Decoder<'a, '_> {
         for (key, _) in written.iter().filter(|(key, _)| members.iter().all(|it| it.name != *key)) {
             self.unknown(&field.get(key), key, members)?;
         }
-        let (mut decoded, mut chosen) = (Vec::new(), None);
+        let mut decoded = Vec::new();
+        let mut chosen = None;
         for member in members {
             let value = match field.json.get(member.name) {
                 // A null overrides the default, as a zero does.

@@ -82,7 +82,8 @@ impl Dialect for Aperture {
     }
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
-        let (arena, budget) = (Arena::new(), Budget::offline());
+        let arena = Arena::new();
+        let budget = Budget::offline();
         match stages::validate(&arena, &budget, &id.name, document.json, Tracer::default()) {
             Ok(found) => found
                 .into_iter()

@@ -21,11 +21,10 @@ pub fn defaults_outside_lists(candidate: &Policy, peers: &[&Policy]) -> Vec<Diag
             let list = merged.list(kind, default.list);
             for (position, entry) in merged.list(kind, default.rule).iter().enumerate() {
                 let own_list = || list.iter().find(|item| Arc::ptr_eq(&item.policy, &candidate.id));
-                let (blamed, whose) = match Arc::ptr_eq(&entry.policy, &candidate.id) {
-                    true => (Some(entry), String::new()),
-                    false => {
-                        ((position == 0).then(own_list).flatten(), format!(" of {}", entry.policy))
-                    }
+                let (blamed, whose) = if Arc::ptr_eq(&entry.policy, &candidate.id) {
+                    (Some(entry), String::new())
+                } else {
+                    ((position == 0).then(own_list).flatten(), format!(" of {}", entry.policy))
                 };
                 let Some(blamed) = blamed else { continue };
                 if let Ok(Some((_, cause))) = refusal(list, &entry.text, &Budget::offline()) {

@@ -72,7 +72,8 @@ impl<'a> Run<'_, 'a> {
         parent: Json<'a>,
         target: Option<usize>,
     ) -> Result<Option<Outcome<'a>>, Halt> {
-        let (cx, fault) = (self.cx, self.fault(parent, target)?);
+        let cx = self.cx;
+        let fault = self.fault(parent, target)?;
         let path = || {
             let within = target.map(|index| format!("targets[{index}].")).unwrap_or_default();
             format!("spec.{within}{}", self.check.keys.join("."))

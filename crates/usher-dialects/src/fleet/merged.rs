@@ -23,7 +23,8 @@ impl Merged {
         members: impl Iterator<Item = &'p Policy>,
         exempt_users: &Arc<[String]>,
     ) -> Self {
-        let (mut entries, mut broken) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut broken = Vec::new();
         for member in members {
             let Some(rules) = member.body::<Rules>() else { continue };
             entries.extend(rules.entries.iter().cloned());

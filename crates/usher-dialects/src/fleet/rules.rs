@@ -83,11 +83,14 @@ impl Rules {
             _ => (Source::Restriction, RESTRICTION_FIELDS),
         };
         refuse_unknown_fields(source, fields, document);
-        let (mut entries, mut compiled_bytes) = (Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut compiled_bytes = 0;
         for &(field, rule) in fields {
             let value = field.split('.').fold(document.clone(), |parent, key| parent.get(key));
             let mut add = |text: &str, pattern: Option<Result<Matcher, String>>| {
-                let (policy, text, pattern) = (Arc::clone(id), text.into(), pattern.map(Box::new));
+                let policy = Arc::clone(id);
+                let text = text.into();
+                let pattern = pattern.map(Box::new);
                 entries.push(Arc::new(Entry { policy, source, rule, field, text, pattern }));
             };
             match rule {

@@ -160,7 +160,8 @@ impl Kind {
 
 impl Check {
     fn reads_alike<'a>(&self, old: Json<'a>, new: Json<'a>) -> bool {
-        let (old, new) = (old.at("spec"), new.at("spec"));
+        let old = old.at("spec");
+        let new = new.at("spec");
         if !matches!(self.test, Test::ListedInTargets(_)) {
             return text_at(old, self.keys) == text_at(new, self.keys);
         }

@@ -56,9 +56,12 @@ fn check_types<'a>(
     report: &mut Report<'_, 'a>,
 ) -> Result<Option<Modes<'a>>, Halt> {
     const BAD_VALUE: &str = "FieldValueInvalid";
-    let (mut modes, mut seen, mut sound) = (Modes::new(), BTreeSet::new(), true);
+    let mut modes = Modes::new();
+    let mut seen = BTreeSet::new();
+    let mut sound = true;
     for (index, entry) in entries.iter().enumerate() {
-        let (path, resolved) = (format!("spec.resources[{index}]"), entry.resolve(cx)?);
+        let path = format!("spec.resources[{index}]");
+        let resolved = entry.resolve(cx)?;
         let mut holds = true;
         let mut fail = |cause, message: String| {
             holds = false;

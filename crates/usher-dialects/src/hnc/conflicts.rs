@@ -108,7 +108,8 @@ impl<'w, 'a> Walk<'w, 'a> {
     fn compare(&mut self, name: &'a str, node: &Node<'a>, depth: i64) -> usize {
         let Some(all) = self.above.get(name).filter(|_| !self.found.more) else { return 1 };
         let labels = Labels { stored: node.place.labels, depth, ancestors: &self.ancestors };
-        let (mut steps, mut reaching) = (1, Vec::<(i64, &str)>::new());
+        let mut steps = 1;
+        let mut reaching = Vec::<(i64, &str)>::new();
         for senders in all {
             let selector = self.sources.selectors.get(senders.selector);
             if selector.is_some_and(|selector| selector.matches(&labels, &mut steps)) {

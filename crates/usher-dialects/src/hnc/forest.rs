@@ -112,8 +112,8 @@ impl Namespaces {
             read(cx, table.resource, &LookupQuery::WatchedRow { table, namespace, name })
         };
         let [namespaces, hierarchies] = self.tables();
-        let (namespace, hierarchy) =
-            (row(namespaces, "", name), row(hierarchies, name, hierarchy::NAME));
+        let namespace = row(namespaces, "", name);
+        let hierarchy = row(hierarchies, name, hierarchy::NAME);
         Ok(Place::default().with_namespace(Row(namespace?)).with_hierarchy(Row(hierarchy?)))
     }
 
@@ -164,7 +164,8 @@ impl<'a> Forest<'a> {
     pub fn read(namespaces: &Namespaces, cx: &Context<'a>) -> Result<Self, Stop> {
         let [of_namespaces, of_hierarchies] =
             namespaces.tables().map(|table| read(cx, table.resource, &LookupQuery::Watched(table)));
-        let (of_namespaces, of_hierarchies) = (of_namespaces?.items(), of_hierarchies?.items());
+        let of_namespaces = of_namespaces?.items();
+        let of_hierarchies = of_hierarchies?.items();
         cx.budget.charge(STEPS * (of_namespaces.len() + of_hierarchies.len()))?;
 
         let mut places = HashMap::<&str, Place<'a>>::default();
@@ -190,7 +191,8 @@ impl<'a> Forest<'a> {
         let positions: HashMap<&str, usize> =
             places.iter().map(|(name, _)| *name).zip(0..).collect();
         let nodes = places.iter().map(|&(name, place)| Node { name, place, children: Vec::new() });
-        let (mut nodes, mut roots) = (Vec::from_iter(nodes), Vec::new());
+        let mut nodes = Vec::from_iter(nodes);
+        let mut roots = Vec::new();
         for (position, (_, place)) in places.iter().enumerate() {
             match place.parent().and_then(|parent| nodes.get_mut(*positions.get(parent)?)) {
                 Some(parent) => parent.children.push(position),

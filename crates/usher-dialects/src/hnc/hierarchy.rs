@@ -96,7 +96,8 @@ fn against_parent<'a>(
         ))));
     }
     // The climb also ends in a cycle that is already there, and that this change has no part in.
-    let (mut ancestry, mut seen) = (vec![parent], HashSet::from_iter([parent]));
+    let mut ancestry = vec![parent];
+    let mut seen = HashSet::from_iter([parent]);
     while let Some(above) = place.parent().filter(|above| seen.insert(above)) {
         ancestry.push(above);
         if above == name {

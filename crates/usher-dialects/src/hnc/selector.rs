@@ -80,7 +80,8 @@ fn of_labels(text: &str) -> Option<Vec<Requirement<'_>>> {
     if text.trim_matches(BLANKS).is_empty() {
         return Some(Vec::new());
     }
-    let (mut requirements, mut equalities) = (Vec::new(), std::collections::BTreeMap::new());
+    let mut requirements = Vec::new();
+    let mut equalities = std::collections::BTreeMap::new();
     for part in selector::Requirement::split(text).map(|part| part.trim_matches(BLANKS)) {
         if let Some((head, set)) = part.split_once('(') {
             let (key, word) = head.trim_end_matches(BLANKS).rsplit_once(BLANKS)?;
@@ -139,7 +140,9 @@ mod tests {
         let stored = yaml(&arena, "{tier: gold, blank: '', fake.tree.hnc.x-k8s.io/depth: '1'}");
         let ancestors = &HashMap::from_iter([("org", 0), ("team", 1)]);
         let labels = Labels { stored, depth: 1, ancestors };
-        let (hit, miss, malformed) = (Some(true), Some(false), None);
+        let hit = Some(true);
+        let miss = Some(false);
+        let malformed = None;
         for (select, tree, expected) in [
             (" ", "", hit),
             ("tier == gold, blank=, ! other, tier", "", hit),

@@ -44,7 +44,8 @@ impl<'a> Report<'_, 'a> {
     }
 
     pub fn warn(&mut self, path: &str, message: &str) {
-        let (path, outcome) = (self.arena.alloc_str(path), self.outcome(Status::Fail, message));
+        let path = self.arena.alloc_str(path);
+        let outcome = self.outcome(Status::Fail, message);
         self.outcomes.push(Outcome { action: Action::Warn, path, ..outcome });
     }
 

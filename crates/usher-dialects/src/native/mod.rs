@@ -88,17 +88,19 @@ impl Dialect for Native {
     }
 
     fn reporting(&self, kind: &str, _: Json<'_>) -> Reporting {
-        Reporting::of_validations(match kind.starts_with("Mutating") {
-            true => "MutatingAdmissionPolicy",
-            false => "ValidatingAdmissionPolicy",
+        Reporting::of_validations(if kind.starts_with("Mutating") {
+            "MutatingAdmissionPolicy"
+        } else {
+            "ValidatingAdmissionPolicy"
         })
     }
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
         let spec = document.only(&["apiVersion", "kind", "metadata", "spec", "status"]).get("spec");
-        match id.kind.ends_with("Binding") {
-            true => Arc::new(Binding::read(&id.name, &spec, phase_of(id))),
-            false => Arc::new(Definition::read(&spec, phase_of(id))),
+        if id.kind.ends_with("Binding") {
+            Arc::new(Binding::read(&id.name, &spec, phase_of(id)))
+        } else {
+            Arc::new(Definition::read(&spec, phase_of(id)))
         }
     }
 
@@ -113,7 +115,8 @@ impl Dialect for Native {
                 .push((policy, binding));
         }
         let program = |policy: &Arc<Policy>| {
-            let (definition, phase) = (policy.body::<Definition>()?, phase_of(&policy.id));
+            let definition = policy.body::<Definition>()?;
+            let phase = phase_of(&policy.id);
             let named = bindings.get(&(phase as u8, policy.id.name.clone()));
             let named = named.map_or(&[][..], Vec::as_slice);
             let mut bindings = Vec::from_iter(

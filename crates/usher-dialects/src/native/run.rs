@@ -35,7 +35,8 @@ impl Evaluate for Runner {
         cx: &Context<'a>,
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
-        let (definition, mutates) = (&*self.definition, self.mutates());
+        let definition = &*self.definition;
+        let mutates = self.mutates();
         if is_exempt(cx.request) || mutates && cx.request.operation == Operation::Delete {
             let text = "the API server asks no such policy about this request";
             cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
@@ -124,7 +125,8 @@ impl Runner {
         params: Json<'a>,
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
-        let (definition, name) = (&*self.definition, &*binding.name);
+        let definition = &*self.definition;
+        let name = &*binding.name;
         let outcome =
             |status| Outcome { action: binding.action, ..Outcome::new(&self.id, name, status) };
         if !params.is_null() {
@@ -162,9 +164,10 @@ impl Runner {
         let frame = Frame::new(cx, &definition.body.variables, Inputs { params, ..Inputs::of(cx) });
         for failure in Validation::run_all(&definition.body.validations, &frame)? {
             let message = failure.text(&frame)?;
-            outcomes.push(match failure.is_error {
-                true => self.error(name, binding.action, message),
-                false => Outcome { message, reason: failure.reason, ..outcome(Status::Fail) },
+            outcomes.push(if failure.is_error {
+                self.error(name, binding.action, message)
+            } else {
+                Outcome { message, reason: failure.reason, ..outcome(Status::Fail) }
             });
         }
         let annotations = Annotation::run_all(&definition.body.annotations, &frame)?;

@@ -81,7 +81,9 @@ impl<'a> Answer<'a> {
     }
 
     pub fn new(evaluation: &Evaluation<'a>) -> Self {
-        let (mut denying, mut warnings, mut unenforced) = (Vec::new(), Vec::new(), Vec::new());
+        let mut denying = Vec::new();
+        let mut warnings = Vec::new();
+        let mut unenforced = Vec::new();
         for (position, outcome) in evaluation.outcomes.iter().enumerate() {
             let action = match outcome.status {
                 // A policy may ask that the client is told of each mutation.
@@ -105,8 +107,8 @@ impl<'a> Answer<'a> {
                 && outcome.policy.dialect.name != "usher"
                 && unenforced.len() < MAX_WARNINGS
             {
-                let (policy, message) =
-                    (outcome.policy.to_string(), shorten(outcome.message, MAX_LINE_BYTES));
+                let policy = outcome.policy.to_string();
+                let message = shorten(outcome.message, MAX_LINE_BYTES);
                 unenforced.push(Unenforced {
                     policy,
                     rule: outcome.rule,
@@ -115,7 +117,8 @@ impl<'a> Answer<'a> {
                 });
             }
         }
-        let (request, denial) = (evaluation.request, Denial::new(evaluation, denying));
+        let request = evaluation.request;
+        let denial = Denial::new(evaluation, denying);
         let object = match denial {
             Some(_) => request.object,
             None => immutable::protect(evaluation.arena, request, evaluation.object),

@@ -15,7 +15,8 @@ const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
 
 /// `mutated`, less what must stay as it was sent.
 pub fn protect<'a>(arena: &'a Arena, request: &Request<'a>, mutated: Json<'a>) -> Json<'a> {
-    let (sent, old) = (request.object, request.old_object);
+    let sent = request.object;
+    let old = request.old_object;
     if std::ptr::eq(sent.members(), mutated.members()) {
         return mutated;
     }
@@ -29,7 +30,8 @@ pub fn protect<'a>(arena: &'a Arena, request: &Request<'a>, mutated: Json<'a>) -
             let spec = with_mutable_fields(arena, pinned(&["spec"]), mutated.at("spec"));
             let spec = with_valid_lists(arena, spec, sent.at("spec"), old.at("spec"));
             let path = ["metadata", "annotations"];
-            let (before, annotations) = (sent.at_path(&path), mutated.at_path(&path));
+            let before = sent.at_path(&path);
+            let annotations = mutated.at_path(&path);
             let is_fixed = |key: &str| key.starts_with(APP_ARMOR);
             let annotations =
                 pin_members(arena, [before, annotations, old.at_path(&path)], is_fixed);
@@ -96,16 +98,19 @@ fn pin_members<'a>(
     is_fixed: fn(&str) -> bool,
 ) -> Json<'a> {
     let indexes = versions.map(|version| MemberIndex::new(version.members()));
-    let (mut members, mut seen, mut changed) = (Vec::new(), HashSet::default(), false);
+    let mut members = Vec::new();
+    let mut seen = HashSet::default();
+    let mut changed = false;
     for (key, _) in mutated.members().iter().chain(sent.members()) {
         if !seen.insert(*key) {
             continue;
         }
         let [sent, mutated, old] = indexes.each_ref().map(|index| index.get(key));
         let value = mutated.unwrap_or_default();
-        let kept = match is_fixed(key) {
-            true => pin(arena, sent.unwrap_or_default(), value, old.unwrap_or_default()),
-            false => value,
+        let kept = if is_fixed(key) {
+            pin(arena, sent.unwrap_or_default(), value, old.unwrap_or_default())
+        } else {
+            value
         };
         let differs = kept != value;
         changed |= differs;
@@ -220,7 +225,8 @@ mod tests {
         let [sent_key, added_key] = ["sent", "added"].map(|key| ["spec", "nodeSelector", key]);
         let object = old_object.with_path(&arena, &sent_key, Json::String("a"));
         let mutated = object.with_path(&arena, &added_key, Json::String("a"));
-        let (operation, user_info) = (Operation::Update, Json::Null);
+        let operation = Operation::Update;
+        let user_info = Json::Null;
         let draft = Draft { operation, resource: "pods", user_info, object, old_object };
         assert!(protect(&arena, &draft.into_request(&arena).unwrap(), mutated) == object);
     }

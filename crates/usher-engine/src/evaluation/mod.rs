@@ -153,8 +153,11 @@ fn run_programs<'a>(
     phase: Phase,
     mut cx: Context<'a>,
 ) -> Result<Evaluation<'a>, Halt> {
-    let (mut outcomes, mut ignored) = (Vec::with_capacity(programs.len() * 2), Vec::new());
-    let (mut last_guard, mut suspended, mut deferred) = (None, false, Vec::new());
+    let mut outcomes = Vec::with_capacity(programs.len() * 2);
+    let mut ignored = Vec::new();
+    let mut last_guard = None;
+    let mut suspended = false;
+    let mut deferred = Vec::new();
     for &program in &programs {
         let first = outcomes.len();
         if program.class.namespaced {

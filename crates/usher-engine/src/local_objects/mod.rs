@@ -33,7 +33,8 @@ fn key(json: Json<'_>) -> (&str, &str, &str) {
 impl LocalObjects {
     /// A namespaced document without a namespace is in `default`.
     pub fn new(documents: impl IntoIterator<Item = Arc<OwnedJson>>) -> Self {
-        let (mut documents, mut kinds) = (Vec::from_iter(documents), Kinds::default());
+        let mut documents = Vec::from_iter(documents);
+        let mut kinds = Kinds::default();
         documents.iter().for_each(|document| kinds.learn(document.get()));
         for document in &mut documents {
             let arena = Arena::new();
@@ -103,7 +104,8 @@ pub fn as_stored<'a>(
     namespace: &'a str,
 ) -> Json<'a> {
     let document = Document::unplaced(object);
-    let (group, kind) = (document.group_and_version().0, document.kind());
+    let group = document.group_and_version().0;
+    let kind = document.kind();
     if (group, kind) == ("", "Namespace") && !document.name().is_empty() {
         object.with_path(arena, &["metadata", "labels", NAME_LABEL], Json::String(document.name()))
     } else if document.namespace().is_empty() && kinds.resource(group, kind).1 == Scope::Namespaced

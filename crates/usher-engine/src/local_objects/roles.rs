@@ -16,7 +16,9 @@ pub fn of_user<'a>(
     request_namespace: &str,
 ) -> Option<Json<'a>> {
     let account = username.strip_prefix("system:serviceaccount:").and_then(|id| id.split_once(':'));
-    let (mut roles, mut cluster_roles, mut named) = (BTreeSet::new(), BTreeSet::new(), false);
+    let mut roles = BTreeSet::new();
+    let mut cluster_roles = BTreeSet::new();
+    let mut named = false;
     for binding in
         local_objects.of_kind("RoleBinding").chain(local_objects.of_kind("ClusterRoleBinding"))
     {

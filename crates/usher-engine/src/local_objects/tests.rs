@@ -42,7 +42,8 @@ fn get(path: &str) -> LookupQuery<'_> {
 
 #[test]
 fn a_list_follows_its_namespace_and_selectors() {
-    let (arena, local_objects) = (Arena::new(), local_objects());
+    let arena = Arena::new();
+    let local_objects = local_objects();
     for (path, names) in [
         ("/api/v1/pods", "cab"),
         ("/api/v1/namespaces/shop/pods", "ab"),
@@ -62,8 +63,10 @@ fn a_list_follows_its_namespace_and_selectors() {
 
 #[test]
 fn the_documents_say_what_they_have() {
-    let (arena, local_objects) = (Arena::new(), local_objects());
-    let (username, groups) = ("system:serviceaccount:shop:bot", &["bots"][..]);
+    let arena = Arena::new();
+    let local_objects = local_objects();
+    let username = "system:serviceaccount:shop:bot";
+    let groups = &["bots"][..];
     for (query, field, expected) in [
         (LookupQuery::NamespaceLabels("shop"), "", "{team: a, kubernetes.io/metadata.name: shop}"),
         (
@@ -88,7 +91,8 @@ fn the_documents_say_what_they_have() {
 
 #[test]
 fn what_they_lack_is_empty_or_an_error_offline() {
-    let (arena, local_objects) = (Arena::new(), local_objects());
+    let arena = Arena::new();
+    let local_objects = local_objects();
     let source =
         Shared::Objects { group: "apps", version: "v1", resource: "deployments", namespace: "" };
     for (query, expected) in [

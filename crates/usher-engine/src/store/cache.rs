@@ -132,7 +132,8 @@ impl PolicyCache {
         let label = ("unreported", object.at_path(&["metadata", "labels", UNREPORTED]));
         let uid = ("uid", object.at_path(&["metadata", "uid"]));
         let rules: Vec<_> = super::admission::rules(object).chain([label, uid]).collect();
-        let (key, hash) = (key(object), self.hasher.hash_one(Json::Object(&rules).to_string()));
+        let key = key(object);
+        let hash = self.hasher.hash_one(Json::Object(&rules).to_string());
         let known = self.current.as_ref().and_then(|current| current.by_key.get(&key));
         let fits =
             |known: &&Arc<StoredPolicy>| !known.lacks_room() && known.policy.bytes <= room.bytes();
@@ -144,7 +145,8 @@ impl PolicyCache {
         let dialect = self.dialects.dialect_of(&policy).filter(|_| policy.past_limit.is_none());
         let summary = dialect.and_then(|dialect| dialect.summary(&policy, object));
         let fields = summary.iter().flat_map(|summary| summary.as_object()).flatten();
-        let (metadata, status) = (object.at("metadata"), object.at("status"));
+        let metadata = object.at("metadata");
+        let status = object.at("status");
         let is_small = compile_budget::weight(status) <= 4 * policy.bytes + STATUS_BYTES;
         let status = if is_small { status } else { Json::Null };
         let is_summed_up = fields.clone().all(|(key, value)| json!(status.at(key)) == *value);
@@ -195,7 +197,8 @@ mod tests {
 
     #[test]
     fn a_relist_swaps_in_whole_and_recompiles_only_what_changed() {
-        let (arena, mut cache) = (Arena::new(), PolicyCache::new(Registry::for_tests()));
+        let arena = Arena::new();
+        let mut cache = PolicyCache::new(Registry::for_tests());
         cache.start_relist();
         assert!(cache.apply(policy(&arena, "a"), MemoryLeft::OfPolicy).is_some());
         assert_eq!(names(&cache), None);

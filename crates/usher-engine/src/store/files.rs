@@ -31,7 +31,8 @@ fn compile_file(
     input: &Input,
     earlier: &Contents,
 ) -> Result<Contents, ReadError> {
-    let (arena, mut contents) = (Arena::new(), Contents::default());
+    let arena = Arena::new();
+    let mut contents = Contents::default();
     let mut last = None;
     for document in input.read(&arena, |document| dialects.is_policy(document))? {
         for repeat in document.repeated_keys() {
@@ -283,7 +284,8 @@ mod tests {
         for before in [String::new(), format!("{}\n---\n", policy("a"))] {
             for head in heads {
                 let folder = tempfile::tempdir().unwrap();
-                let (file, whole) = (folder.path().join("a.yaml"), format!("{before}{head}{rest}"));
+                let file = folder.path().join("a.yaml");
+                let whole = format!("{before}{head}{rest}");
                 fs::write(&file, &whole).unwrap();
                 let mut source =
                     FileSource::open(vec![folder.path().to_owned()], Registry::for_tests())

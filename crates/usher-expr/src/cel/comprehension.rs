@@ -24,8 +24,8 @@ impl<'a> Machine<'_, 'a> {
             self.spend(3)
         };
         if let Fold::All | Fold::Exists = fold {
-            let (decisive, test) =
-                (*fold == Fold::Exists, |entry| enter(entry).and_then(|()| self.test(body)));
+            let decisive = *fold == Fold::Exists;
+            let test = |entry| enter(entry).and_then(|()| self.test(body));
             let answer = match range {
                 Value::JsonList(items) if !two_variables => {
                     decide(decisive, items.iter().map(|item| test((Value::Null, (*item).into()))))

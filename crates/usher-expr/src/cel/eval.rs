@@ -254,7 +254,8 @@ impl<'a> Machine<'_, 'a> {
         self.spend(if name.is_some() { 40 } else { 30 })?;
         let mut built: Vec<(Value<'a>, Value<'a>)> = Vec::with_capacity(entries.len());
         for (key, item) in entries {
-            let (key, value) = (self.eval(key)?, self.item(item)?);
+            let key = self.eval(key)?;
+            let value = self.item(item)?;
             self.work(16)?;
             if let Some(position) = self.position(built.iter().map(|(known, _)| *known), key)? {
                 built.remove(position);

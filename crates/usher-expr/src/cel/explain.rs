@@ -31,7 +31,8 @@ impl Marked {
         draws: u64,
         activation: &dyn Activation<'a>,
     ) -> Option<Step> {
-        let (budget, draws) = (cx.arena.alloc(Budget::offline()), cx.arena.alloc(Cell::new(draws)));
+        let budget = cx.arena.alloc(Budget::offline());
+        let draws = cx.arena.alloc(Cell::new(draws));
         let mark = cx.trace.mark();
         let _ = self.0.evaluate(&Context { budget, draws, ..*cx }, activation);
         cx.trace.retract(mark).pop()
@@ -85,7 +86,8 @@ fn is_name(node: &Node) -> bool {
 impl<'a> Machine<'_, 'a> {
     #[cold]
     pub fn marked(&self, text: &str, node: &'a Node) -> Evaluated<'a> {
-        let (trace, mark) = (self.cx.trace, self.cx.trace.mark());
+        let trace = self.cx.trace;
+        let mark = self.cx.trace.mark();
         let result = self.eval(node);
         let mut parts = trace.retract(mark);
         parts.retain(|part| part.kind != Kind::Lookup);

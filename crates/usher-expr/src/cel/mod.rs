@@ -89,8 +89,8 @@ pub struct CompileError(String);
 
 fn show(source: &str, issue: &syntax::Issue) -> String {
     let before = source.get(..issue.at).unwrap_or(source);
-    let (line, start) =
-        (before.matches('\n').count(), before.rsplit('\n').next().unwrap_or_default());
+    let line = before.matches('\n').count();
+    let start = before.rsplit('\n').next().unwrap_or_default();
     let text = source.split('\n').nth(line).unwrap_or_default().replace('\t', " ");
     let column = start.chars().count();
     format!(

@@ -64,9 +64,12 @@ pub fn binary<'a>(
             (Value::Bytes(a), Value::Bytes(b)) => a.len().min(b.len()),
             _ => 1,
         })?;
-        let unordered = || match left.is_number() && right.is_number() {
-            true => Error::Failed("NaN values cannot be ordered"),
-            false => no_overload(machine, operator, left),
+        let unordered = || {
+            if left.is_number() && right.is_number() {
+                Error::Failed("NaN values cannot be ordered")
+            } else {
+                no_overload(machine, operator, left)
+            }
         };
         left.compare(right).map(accepts).ok_or_else(unordered)
     };

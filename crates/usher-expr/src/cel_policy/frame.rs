@@ -75,7 +75,8 @@ impl<'f, 'a> Frame<'f, 'a> {
         program: &'a Program,
         (kind, text): (Kind, &str),
     ) -> Evaluated<'a> {
-        let (mark, draws) = (self.cx.trace.mark(), self.cx.draws.get());
+        let mark = self.cx.trace.mark();
+        let draws = self.cx.draws.get();
         let (value, cost) = program.evaluate(self.cx, self);
         self.spent.update(|spent| spent + cost);
         self.cx.redactor.add_public(&expression.source);
@@ -144,7 +145,8 @@ impl<'f, 'a> Frame<'f, 'a> {
     }
 
     fn meets_some(&self, conditions: &'a [Expression]) -> Result<Result<bool, &'a str>, Halt> {
-        let (mut errors, mut spent) = (Vec::new(), 0);
+        let mut errors = Vec::new();
+        let mut spent = 0;
         for (position, condition) in conditions.iter().enumerate() {
             match self.evaluate(condition, Kind::Condition)? {
                 Ok(Value::Bool(false)) => {
@@ -171,7 +173,8 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     #[inline(never)]
     fn request_for_template(&self) -> Json<'a> {
-        let (arena, request) = (self.cx.arena, self.cx.request);
+        let arena = self.cx.arena;
+        let request = self.cx.request;
         [("object", request.object), ("oldObject", request.old_object)].into_iter().fold(
             request.json,
             |json, (key, object)| {
@@ -186,7 +189,8 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     #[inline(never)]
     fn namespace(&self) -> Evaluated<'a> {
-        let (cx, name) = (self.cx, self.cx.request.namespace);
+        let cx = self.cx;
+        let name = self.cx.request.namespace;
         if cx.request.is_about_a_namespace() {
             return Ok(self.inputs.own_namespace.into());
         }
@@ -238,7 +242,9 @@ impl<'f, 'a> Frame<'f, 'a> {
 
 impl<'a> Activation<'a> for Frame<'_, 'a> {
     fn variable(&self, position: usize) -> Evaluated<'a> {
-        let (arena, request, inputs) = (self.cx.arena, self.cx.request, &self.inputs);
+        let arena = self.cx.arena;
+        let request = self.cx.request;
+        let inputs = &self.inputs;
         Ok(match position {
             slot::OBJECT => inputs.object.into(),
             slot::OLD_OBJECT => inputs.old_object.into(),

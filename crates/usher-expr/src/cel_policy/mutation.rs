@@ -30,9 +30,10 @@ impl Mutation {
             patch_type.required_string();
             let is_patch =
                 patch_type.one_of(&[("ApplyConfiguration", false), ("JSONPatch", true)])?;
-            let (key, result) = match is_patch {
-                true => ("jsonPatch", Type::list(Type::record("JSONPatch", []))),
-                false => ("applyConfiguration", object_type()),
+            let (key, result) = if is_patch {
+                ("jsonPatch", Type::list(Type::record("JSONPatch", [])))
+            } else {
+                ("applyConfiguration", object_type())
             };
             Some(Self {
                 expression: reader

@@ -132,7 +132,8 @@ impl ParamRef {
                     }
                     Box::<str>::from(text)
                 };
-                let (name, selector) = (text("name"), Selector::compile(&field.get("selector")));
+                let name = text("name");
+                let selector = Selector::compile(&field.get("selector"));
                 if name.is_empty() == selector.is_none() {
                     field.fail("exactly one of name and selector is required");
                 }

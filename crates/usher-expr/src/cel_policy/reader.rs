@@ -91,10 +91,8 @@ fn request_type(objects: &[&'static str]) -> Type {
     let named = |name, last| {
         Type::record(name, ["group", "version", last].map(|field| (field, Type::String)))
     };
-    let (kind, resource) = (
-        named("kubernetes.GroupVersionKind", "kind"),
-        named("kubernetes.GroupVersionResource", "resource"),
-    );
+    let kind = named("kubernetes.GroupVersionKind", "kind");
+    let resource = named("kubernetes.GroupVersionResource", "resource");
     let texts = Type::list(Type::String);
     let user = [
         ("username", Type::String),
@@ -321,6 +319,7 @@ fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Ex
         Err(_) => {}
         Ok(program) => note_lookups(program, field),
     }
-    let (flavor, variables) = (environment.flavor, environment.variables.len() - slot::VARIABLES);
+    let flavor = environment.flavor;
+    let variables = environment.variables.len() - slot::VARIABLES;
     Expression { source: source.into(), program, flavor, variables, marked: OnceLock::new() }
 }

@@ -151,10 +151,8 @@ impl<'a> Schemas<'a> {
             .and_then(|known| known.at("schema").get("openAPIV3Schema"));
         Ok(schema.filter(|schema| schema.get("properties").is_some()).map(|mut json| {
             // A definition need not describe what every object has.
-            let (text, metadata) = (
-                Json::Object(&[("type", Json::String("string"))]),
-                Json::Object(&[("$ref", Json::String("meta.v1.ObjectMeta"))]),
-            );
+            let text = Json::Object(&[("type", Json::String("string"))]);
+            let metadata = Json::Object(&[("$ref", Json::String("meta.v1.ObjectMeta"))]);
             for (key, schema) in [("apiVersion", text), ("kind", text), ("metadata", metadata)] {
                 json = json.with_path(self.arena, &["properties", key], schema);
             }

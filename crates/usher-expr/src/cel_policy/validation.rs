@@ -70,7 +70,8 @@ impl Validation {
         validations: &'a [Self],
         frame: &Frame<'_, 'a>,
     ) -> Result<Vec<Failure<'a>>, Halt> {
-        let (mut failures, mut spent) = (Vec::new(), 0);
+        let mut failures = Vec::new();
+        let mut spent = 0;
         for (index, validation) in validations.iter().enumerate() {
             let failure = |is_error: bool, message| Failure {
                 index,
@@ -148,7 +149,8 @@ impl Annotation {
         annotations: &'a [Self],
         frame: &Frame<'_, 'a>,
     ) -> Result<Result<Annotations<'a>, &'a str>, Halt> {
-        let (mut values, mut spent) = (bumpalo::collections::Vec::new_in(frame.cx.arena), 0);
+        let mut values = bumpalo::collections::Vec::new_in(frame.cx.arena);
+        let mut spent = 0;
         for annotation in annotations {
             match frame.evaluate(&annotation.value, Kind::Expression)? {
                 Ok(Value::String(text)) if !text.trim().is_empty() => {

@@ -148,7 +148,8 @@ impl<'a, 'r> Evaluator<'a, 'r> {
         [left, right]: &[Node; 2],
         scope: Scope<'a>,
     ) -> Result<Json<'a>, Error> {
-        let (left, right) = (self.operand(left, scope)?, self.operand(right, scope)?);
+        let left = self.operand(left, scope)?;
+        let right = self.operand(right, scope)?;
         Ok(Json::Bool(match (comparison, as_number(left).zip(as_number(right))) {
             (Comparison::Equal, _) => equal(self.env.budget, left, right)?,
             (Comparison::NotEqual, _) => !equal(self.env.budget, left, right)?,
@@ -236,7 +237,8 @@ fn slice<'a>(
     items: &'a [Json<'a>],
     [start, stop, step]: [Option<i64>; 3],
 ) -> Result<impl Iterator<Item = Json<'a>>, Error> {
-    let (length, step) = (items.len() as i64, step.unwrap_or(1));
+    let length = items.len() as i64;
+    let step = step.unwrap_or(1);
     let (first, last) = match step {
         0 => return Err(Error::Failed("Invalid slice, step cannot be 0".to_owned())),
         1.. => (0, length),
@@ -245,7 +247,8 @@ fn slice<'a>(
     let place = |bound: i64| {
         (if bound < 0 { bound + length } else { bound }).clamp(first.min(last), first.max(last))
     };
-    let (start, stop) = (start.map_or(first, place), stop.map_or(last, place));
+    let start = start.map_or(first, place);
+    let stop = stop.map_or(last, place);
     Ok(std::iter::successors(Some(start), move |index| index.checked_add(step))
         .take_while(move |index| if step > 0 { *index < stop } else { *index > stop })
         .filter_map(|index| items.get(index as usize).copied()))

@@ -78,16 +78,18 @@ impl<'t> Parser<'t> {
     }
 
     fn expect(&mut self, kind: Kind) -> Parsed<()> {
-        match self.take(kind) {
-            true => Ok(()),
-            false => fail(format_args!("Expected {kind}, received: {}", self.peek(0))),
+        if self.take(kind) {
+            Ok(())
+        } else {
+            fail(format_args!("Expected {kind}, received: {}", self.peek(0)))
         }
     }
 
     fn check_height(&self) -> Parsed<()> {
-        match self.depth.max(self.height) > MAX_HEIGHT {
-            true => fail(format_args!("nesting is past the limit of {MAX_HEIGHT} levels")),
-            false => Ok(()),
+        if self.depth.max(self.height) > MAX_HEIGHT {
+            fail(format_args!("nesting is past the limit of {MAX_HEIGHT} levels"))
+        } else {
+            Ok(())
         }
     }
 
@@ -243,7 +245,8 @@ impl<'t> Parser<'t> {
     }
 
     fn map(&mut self) -> Parsed {
-        let (mut keys, mut values) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut values = Vec::new();
         loop {
             let (Kind::UnquotedIdentifier | Kind::QuotedIdentifier, key) = self.next() else {
                 return fail("Expected tQuotedIdentifier or tUnquotedIdentifier");

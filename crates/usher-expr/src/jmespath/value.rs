@@ -34,9 +34,10 @@ pub fn as_number(value: Json<'_>) -> Option<f64> {
 /// A whole number becomes an integer, as it would on its way through JSON.
 pub fn number(value: f64) -> Json<'static> {
     let exact = value.abs() <= (1u64 << 53) as f64;
-    match exact && (value as i64 as f64).to_bits() == value.to_bits() {
-        true => Json::Int(value as i64),
-        false => Json::Float(value),
+    if exact && (value as i64 as f64).to_bits() == value.to_bits() {
+        Json::Int(value as i64)
+    } else {
+        Json::Float(value)
     }
 }
 

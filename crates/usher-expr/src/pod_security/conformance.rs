@@ -21,7 +21,8 @@ fn defaulted<'a>(arena: &'a Arena, pod: Json<'a>) -> Json<'a> {
 #[test]
 fn pod_security() {
     let Some(root) = corpus::find("pod-security") else { return };
-    let (mut passed, mut failed) = (0, 0);
+    let mut passed = 0;
+    let mut failed = 0;
     let mut unexercised: Vec<_> = CHECKS.iter().collect();
     for entry in walkdir::WalkDir::new(&root).min_depth(4).sort_by_file_name() {
         let path = entry.unwrap().into_path();

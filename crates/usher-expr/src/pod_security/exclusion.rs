@@ -55,7 +55,8 @@ impl Exclusion {
             (!name.required_string().is_empty()).then(|| name.one_of(&controls)).flatten();
         let strings =
             |key| field.get(key).strings().into_iter().map(str::to_owned).collect::<Vec<_>>();
-        let (images, values) = (strings("images"), strings("values"));
+        let images = strings("images");
+        let values = strings("values");
         let path = field.get("restrictedField").string().unwrap_or_default();
 
         let refuse = |key, message: &str| field.get(key).report(Severity::Refused, message);

@@ -50,7 +50,8 @@ fn minor_version(text: &str) -> Option<u32> {
 impl Standard {
     pub fn compile(field: &Field<'_>) -> Self {
         field.only(&["level", "version", "exclude"]);
-        let (level_field, version_field) = (field.get("level"), field.get("version"));
+        let level_field = field.get("level");
+        let version_field = field.get("version");
         let level = level_field.one_of(&[
             ("privileged", Level::Restricted),
             ("baseline", Level::Baseline),

@@ -66,7 +66,8 @@ impl<'a> Pod<'a> {
         };
         let mut pod = Self::empty(version, budget);
         let below = |path: &str| path.split('.').fold(object, |parent, key| pod.map(parent, key));
-        let (spec, metadata) = (below(spec_path), below(metadata_path));
+        let spec = below(spec_path);
+        let metadata = below(metadata_path);
         pod.annotations = pod.map(metadata, "annotations");
         pod.spec = Part { place: None, json: spec, security: pod.map(spec, "securityContext") };
         for list in ["initContainers", "containers", "ephemeralContainers"] {
@@ -84,7 +85,8 @@ impl<'a> Pod<'a> {
     /// This Pod with one container that sets nothing.
     pub fn without_containers(&self) -> Self {
         let blank = Part { place: Some(("containers", 0)), ..Part::default() };
-        let (annotations, spec) = (self.annotations, self.spec);
+        let annotations = self.annotations;
+        let spec = self.spec;
         Self {
             annotations,
             spec,

@@ -8,7 +8,8 @@ use usher_core::testing::yaml;
 use super::*;
 
 pub fn compile(text: &str) -> (Standard, Vec<String>) {
-    let (arena, diagnostics) = (Arena::new(), Diagnostics::default());
+    let arena = Arena::new();
+    let diagnostics = Diagnostics::default();
     let standard = Standard::compile(&Field::root(yaml(&arena, text), &diagnostics));
     (standard, diagnostics.into_vec().iter().map(ToString::to_string).collect())
 }

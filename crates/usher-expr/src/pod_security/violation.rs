@@ -61,8 +61,8 @@ impl Findings {
     }
 
     pub fn forbid_annotation(&mut self, key: &str, value: &str) {
-        let (path, found) =
-            (format!("metadata.annotations[{key}]"), Found::Value(value.to_owned()));
+        let path = format!("metadata.annotations[{key}]");
+        let found = Found::Value(value.to_owned());
         self.faults.push(Fault { path, place: None, found });
     }
 }

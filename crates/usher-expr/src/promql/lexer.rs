@@ -13,7 +13,9 @@ pub enum Class {
 pub type Token<'a> = (Class, &'a str);
 
 pub fn tokens(query: &str) -> Result<Vec<Token<'_>>, String> {
-    let (mut tokens, mut rest, mut in_brackets) = (Vec::new(), query.trim_start(), false);
+    let mut tokens = Vec::new();
+    let mut rest = query.trim_start();
+    let mut in_brackets = false;
     while let Some(first) = rest.chars().next() {
         let run =
             |admits: &dyn Fn(char) -> bool| rest.len() - rest.trim_start_matches(admits).len();
@@ -74,8 +76,9 @@ fn numeric(text: &str) -> Result<(Class, usize), String> {
     // Units come from the largest to the smallest, each at most once.
     let mut units = ["y", "w", "d", "h", "m", "s", "ms"].into_iter();
     let mut written = word.split(|c: char| c.is_ascii_digit()).filter(|unit| !unit.is_empty());
-    match word.ends_with(char::is_alphabetic) && written.all(|unit| units.any(|it| it == unit)) {
-        true => Ok((Class::Duration, word.len())),
-        false => Err(format!("bad number or duration syntax: {word:?}")),
+    if word.ends_with(char::is_alphabetic) && written.all(|unit| units.any(|it| it == unit)) {
+        Ok((Class::Duration, word.len()))
+    } else {
+        Err(format!("bad number or duration syntax: {word:?}"))
     }
 }

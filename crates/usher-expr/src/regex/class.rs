@@ -23,7 +23,8 @@ pub(super) fn bracketed(
     case: Case,
 ) -> Result<ClassUnicode, Error> {
     let negated = cursor.eat("^");
-    let (mut spelled_out, mut named) = (Vec::new(), Vec::new());
+    let mut spelled_out = Vec::new();
+    let mut named = Vec::new();
     // The first item is read before looking for the end, which makes a leading `]` a literal.
     loop {
         if let Some(class) = posix(cursor, case)? {

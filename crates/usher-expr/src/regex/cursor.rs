@@ -103,7 +103,8 @@ impl<'p> Cursor<'p> {
     fn hex(&mut self) -> Option<u32> {
         if !self.eat("{") {
             // Both are read before either is checked, because the error quotes both.
-            let (high, low) = (self.next()?, self.next()?);
+            let high = self.next()?;
+            let low = self.next()?;
             return Some(high.to_digit(16)? * 16 + low.to_digit(16)?);
         }
         let mut code = self.next()?.to_digit(16)?;

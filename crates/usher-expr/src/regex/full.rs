@@ -223,8 +223,8 @@ mod tests {
             ("a*", "baaé", "-", "-b-é-"),
             ("(a){0}(b)", "b", "[$1$2]", "[b]"),
         ] {
-            let (regex, mut out) =
-                (Regex::new(pattern, &|_| Ok(())).unwrap().unwrap(), String::new());
+            let regex = Regex::new(pattern, &|_| Ok(())).unwrap().unwrap();
+            let mut out = String::new();
             let mut emit = |piece: &str| {
                 out.push_str(piece);
                 Ok(())

@@ -46,7 +46,9 @@ pub fn continues_word(c: char) -> bool {
 /// The last token is always the end.
 pub fn tokens<'a>(arena: &'a Arena, source: &'a str) -> Checked<Vec<Token<'a>>> {
     let mut rest = source.strip_prefix('\u{feff}').unwrap_or(source);
-    let (mut tokens, mut line, mut gap) = (Vec::new(), 1, Gap::Line);
+    let mut tokens = Vec::new();
+    let mut line = 1;
+    let mut gap = Gap::Line;
     while let Some(first) = rest.chars().next() {
         let (class, length) = match first {
             '\n' | ' ' | '\t' | '\r' => (None, Some(1)),

@@ -49,7 +49,8 @@ impl<'a> Documents<'a> {
             budget.charge(path.iter().map(|key| 1 + key.map_or(0, str::len)).sum())?;
             let position = *positions.entry(path.clone()).or_insert(documents.all.len());
             if position == documents.all.len() {
-                let (shape, line) = (rule.shape, rule.line);
+                let shape = rule.shape;
+                let line = rule.line;
                 documents.all.push(Document { path, shape, line, has_default: false });
                 documents.by_name.entry(rule.name).or_default().push(position);
             }
@@ -69,8 +70,8 @@ impl<'a> Documents<'a> {
         // Up to their first variable key, a set and any other rule may not share a path.
         let mut is_set = HashMap::<Vec<&str>, bool>::default();
         for (position, document) in documents.all.iter().enumerate() {
-            let (fixed, own) =
-                (document.path.iter().map_while(|key| *key), document.shape == Shape::Set);
+            let fixed = document.path.iter().map_while(|key| *key);
+            let own = document.shape == Shape::Set;
             if *is_set.entry(fixed.collect()).or_insert(own) != own {
                 let message = format!("conflicting rules {} found", documents.title(position));
                 return mistake(document.line, "type", message);
@@ -86,7 +87,8 @@ impl<'a> Documents<'a> {
                     && (document.is_fixed()
                         || documents.all.get(*whole).is_some_and(|it| it.shape != Shape::Set))
                 {
-                    let (whole, part) = (documents.title(*whole), documents.title(position));
+                    let whole = documents.title(*whole);
+                    let part = documents.title(position);
                     return mistake(
                         document.line,
                         "type",
@@ -132,7 +134,8 @@ impl<'a> Documents<'a> {
         }
         // A document has no rank while the walk is inside it.
         let mut ranks = HashMap::<usize, Option<usize>>::default();
-        let (mut trail, mut finished) = (Vec::new(), 0);
+        let mut trail = Vec::new();
+        let mut finished = 0;
         let mut starts = 0..self.all.len();
         loop {
             let next = match trail.last() {

@@ -198,7 +198,8 @@ fn compile_hostile_modules() {
         format!("x := {}1{}", open.repeat(times), close.repeat(times))
     };
     let backwards: String = (0..5000).map(|n| format!("v{n} = v{};", n + 1)).collect();
-    let (deep, steps) = ("250 levels in a Rego module", "50,000,000 steps");
+    let deep = "250 levels in a Rego module";
+    let steps = "50,000,000 steps";
     for (rules, limit) in [
         (nest("[", "]", 100_000), deep),
         (nest("(", ")", 100_000), deep),
@@ -228,7 +229,8 @@ fn random_tokens_never_panic() {
         not some every in if contains else default with as"
             .split(' ')
             .collect();
-    let (mut rng, mut accepted) = (fastrand::Rng::with_seed(7), 0);
+    let mut rng = fastrand::Rng::with_seed(7);
+    let mut accepted = 0;
     for _ in 0..20_000 {
         let length = rng.usize(1..8);
         let body: Vec<&str> = (0..length).map(|_| *rng.choice(&words).unwrap()).collect();

@@ -88,7 +88,9 @@ fn quote(text: &str) -> String {
 pub fn parse(layout: &str, text: &str) -> Result<Time, String> {
     let problem = |detail: &str| format!("parsing time {}{detail}", quote(text));
     let mismatch = |found: &str, wanted: &str| {
-        let (layout, found, wanted) = (quote(layout), quote(found), quote(wanted));
+        let layout = quote(layout);
+        let found = quote(found);
+        let wanted = quote(wanted);
         problem(&format!(" as {layout}: cannot parse {found} as {wanted}"))
     };
     let mut reader = Reader { rest: text, ..Reader::default() };
@@ -235,7 +237,8 @@ impl Reader<'_> {
             (60, 60, "time zone offset minute"),
             (1, 60, "time zone offset second"),
         ];
-        let (sign, mut seconds) = (self.sign()?, 0);
+        let sign = self.sign()?;
+        let mut seconds = 0;
         let count = element.bytes().filter(u8::is_ascii_digit).count() / 2;
         for (unit, highest, part) in PARTS.into_iter().take(count) {
             (unit == 3600 || !element.contains(':') || self.take(":")).then_some(())?;
@@ -271,7 +274,8 @@ impl Reader<'_> {
     }
 
     fn finish(self) -> Result<Time, &'static str> {
-        let (mut month, mut day) = (self.month.unwrap_or(1), self.day.unwrap_or(1));
+        let mut month = self.month.unwrap_or(1);
+        let mut day = self.day.unwrap_or(1);
         if let Some(day_of_year) = self.day_of_year {
             let year;
             (year, month, day) = date(days(self.year, 1, day_of_year));

@@ -77,7 +77,8 @@ impl fmt::Display for Time {
             let fraction = format!(".{:09}", self.nanos.rem_euclid(SECOND));
             f.write_str(fraction.trim_end_matches('0').trim_end_matches('.'))?;
         }
-        let (sign, minutes) = (if self.offset <= -60 { '-' } else { '+' }, self.offset.abs() / 60);
+        let sign = if self.offset <= -60 { '-' } else { '+' };
+        let minutes = self.offset.abs() / 60;
         match self.offset {
             0 => f.write_str("Z"),
             _ => write!(f, "{sign}{:02}:{:02}", minutes / 60, minutes % 60),

@@ -42,7 +42,9 @@ fn list<'d>(
     seen: &mut Seen,
 ) -> Option<(String, bool, Reader<'d>)> {
     let mut parts = element.inside();
-    let (id, critical, value) = (parts.oid()?, parts.flag(), parts.enter(OCTETS)?);
+    let id = parts.oid()?;
+    let critical = parts.flag();
+    let value = parts.enter(OCTETS)?;
     record.add(
         "Extensions",
         json!({"Id": arcs(&id), "Critical": critical, "Value": base64(value.0)}),
@@ -152,7 +154,8 @@ fn interpret(record: &mut Record, id: &str, critical: bool, mut value: Reader<'_
         "2.5.29.33" => {
             for mapping in value.enter(SEQUENCE)?.all()? {
                 let mut pair = mapping.inside();
-                let (issuer, subject) = (pair.oid()?, pair.oid()?);
+                let issuer = pair.oid()?;
+                let subject = pair.oid()?;
                 let mapping = json!({"IssuerDomainPolicy": issuer, "SubjectDomainPolicy": subject});
                 record.add("PolicyMappings", mapping);
             }

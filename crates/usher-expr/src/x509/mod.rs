@@ -136,7 +136,8 @@ impl Record {
         for set in element.inside().all()? {
             for attribute in set.inside().all()? {
                 let mut attribute = attribute.inside();
-                let (id, text) = (attribute.oid()?, attribute.any()?.text()?);
+                let id = attribute.oid()?;
+                let text = attribute.any()?.text()?;
                 name.add("Names", json!({"Type": arcs(&id), "Value": text}));
                 match (id.as_str(), NAME_LISTS.iter().find(|(known, _)| *known == id)) {
                     ("2.5.4.3", _) => name.set("CommonName", text),
@@ -156,8 +157,8 @@ impl Record {
         self.set("RawSubjectPublicKeyInfo", base64(element.raw));
         if parts.enter(SEQUENCE)?.oid()? == RSA {
             let mut key = Reader(parts.bits()?).enter(SEQUENCE)?;
-            let (modulus, exponent) =
-                (key.take(INTEGER)?.decimal()?, key.take(INTEGER)?.integer()?);
+            let modulus = key.take(INTEGER)?.decimal()?;
+            let exponent = key.take(INTEGER)?.integer()?;
             self.set("PublicKeyAlgorithm", 1);
             self.set("PublicKey", json!({"N": modulus, "E": exponent}));
         }

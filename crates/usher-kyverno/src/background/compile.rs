@@ -15,11 +15,13 @@ pub fn compile(
     effect: &Effect,
 ) -> BackgroundRule {
     let is_on = |json: Json<'_>| json == Json::Bool(true);
-    let (generate, mutate) = (rule.get("generate"), rule.get("mutate"));
+    let generate = rule.get("generate");
+    let mutate = rule.get("mutate");
     let generates = !generate.json.members().is_empty();
-    let (body, existing, listed) = match generates {
-        true => (&generate, "generateExisting", "foreach"),
-        false => (&mutate, "mutateExistingOnPolicyUpdate", "targets"),
+    let (body, existing, listed) = if generates {
+        (&generate, "generateExisting", "foreach")
+    } else {
+        (&mutate, "mutateExistingOnPolicyUpdate", "targets")
     };
     let mut places = body.get(listed).items();
     if places.is_empty() {

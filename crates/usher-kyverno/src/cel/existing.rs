@@ -32,7 +32,8 @@ pub struct Existing {
 impl Existing {
     pub fn compile(spec: &Field<'_>, reader: &Reader) -> Self {
         let field = spec.get("targetMatchConstraints");
-        let (arena, source) = (Arena::new(), field.get("expression"));
+        let arena = Arena::new();
+        let source = field.get("expression");
         // A target is written whatever the operations of its rule, which need have none.
         let any = |rule: &Json<'_>| {
             rule.copy_into(&arena).with(&arena, "operations", Json::Array(&[Json::String("*")]))
@@ -89,7 +90,8 @@ impl Existing {
         if !self.has_targets() || self.expression.is_some() {
             return vec![background_rule("", triggers, true)];
         }
-        let (subresource, operations) = (Name::new(""), [Operation::Update].into_iter().collect());
+        let subresource = Name::new("");
+        let operations = [Operation::Update].into_iter().collect();
         let stored = targets.iter().map(|it| Target {
             subresource: subresource.clone(),
             operations,
@@ -114,7 +116,8 @@ impl Evaluate for ExistingRunner {
         cx: &Context<'a>,
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
-        let (runner, stage) = (&self.runner, self.stage.under(cx));
+        let runner = &self.runner;
+        let stage = self.stage.under(cx);
         let Some(existing) = &runner.policy.existing else { return Ok(()) };
         for background_rule in &runner.policy.background_rules {
             let is_asked = match cx.focus {
@@ -185,7 +188,8 @@ impl Runner {
             }))
         })?;
         let Some(targets) = targets else { return Ok(None) };
-        let (mut writes, mut result) = (Vec::new(), Judged::new(Status::Pass, "success"));
+        let mut writes = Vec::new();
+        let mut result = Judged::new(Status::Pass, "success");
         for target in targets {
             match Judged::or_error(cx, self.change(existing, cx, target))? {
                 Some(failed @ Judged { status: Status::Error, .. }) => result = failed,
@@ -196,8 +200,10 @@ impl Runner {
     }
 
     fn listed<'a>(&'a self, existing: &Existing, cx: &Context<'a>) -> Result<Vec<Json<'a>>> {
-        let (subject, mut objects) = (self.subject(cx), Vec::new());
-        let (scope, mut seen) = (Scope::new(&subject), foldhash::HashSet::default());
+        let subject = self.subject(cx);
+        let mut objects = Vec::new();
+        let scope = Scope::new(&subject);
+        let mut seen = foldhash::HashSet::default();
         for target in existing.targets.iter().flat_map(Matching::targets) {
             let names = [&target.group, &target.version, &target.resource].map(Name::spelt);
             if seen.insert([names[0], names[2]].map(str::to_owned))
@@ -216,7 +222,8 @@ impl Runner {
         cx: &Context<'a>,
         origin: Json<'a>,
     ) -> Result<Option<Judged<'a>>> {
-        let (subject, document) = (self.subject(cx), Document::unplaced(origin));
+        let subject = self.subject(cx);
+        let document = Document::unplaced(origin);
         let (scope, (group, version)) = (Scope::new(&subject), document.group_and_version());
         if subject.confined_to.is_some_and(|own| own != document.namespace()) {
             return Err("a namespaced policy changes objects of its own namespace only"

@@ -44,8 +44,8 @@ const FIELDS: [&str; 8] = [
 impl CelPolicy {
     pub fn compile(kind: &str, document: &Field<'_>) -> Self {
         let spec = document.only(&["apiVersion", "kind", "metadata", "spec", "status"]).get("spec");
-        let (phase, own): (_, &[&str]) = match kind.ends_with("MutatingPolicy") {
-            true => (
+        let (phase, own): (_, &[&str]) = if kind.ends_with("MutatingPolicy") {
+            (
                 Phase::Mutate,
                 &[
                     "mutations",
@@ -53,8 +53,9 @@ impl CelPolicy {
                     "targetMatchConditions",
                     "targetMatchConstraints",
                 ],
-            ),
-            false => (Phase::Validate, &["validations", "validationActions"]),
+            )
+        } else {
+            (Phase::Validate, &["validations", "validationActions"])
         };
         spec.only(&[&FIELDS[..], own].concat())
             .get("webhookConfiguration")

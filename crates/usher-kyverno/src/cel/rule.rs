@@ -77,7 +77,8 @@ impl CelCheck {
     }
 
     pub fn check_types(rule: &Field<'_>, schemas: &Schemas<'_>) -> Result<(), Halt> {
-        let (cel, selection) = (rule.get("validate").get("cel"), rule.json.at("match"));
+        let cel = rule.get("validate").get("cel");
+        let selection = rule.json.at("match");
         if !cel.is_set() {
             return Ok(());
         }
@@ -111,8 +112,10 @@ impl CelCheck {
         scope: &Scope<'_, 'a>,
         variant: &'a Variant,
     ) -> Result<Judged<'a>> {
-        let (subject, mut cx) = (scope.subject, *scope.cx());
-        let (arena, namespace) = (cx.arena, cx.request.namespace);
+        let subject = scope.subject;
+        let mut cx = *scope.cx();
+        let arena = cx.arena;
+        let namespace = cx.request.namespace;
         if subject.operation != cx.request.operation {
             let json =
                 cx.request.json.with(arena, "operation", Json::String(subject.operation.as_str()));

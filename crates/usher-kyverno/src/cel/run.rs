@@ -150,7 +150,8 @@ impl Runner {
         template: &'static [&'static str],
         conditions: &'a [Expression],
     ) -> Result<Judged<'a>> {
-        let (policy, namespace) = (&*self.policy, cx.request.namespace);
+        let policy = &*self.policy;
+        let namespace = cx.request.namespace;
         if let Some(cause) = &self.broken {
             return Ok(Judged::new(Status::Error, cause));
         }
@@ -245,8 +246,8 @@ impl Runner {
         ]);
         let mut allowances = NOTHING;
         for exception in &self.exceptions {
-            let (mark, is_valid) =
-                (cx.trace.mark(), exception.expires.is_none_or(|at| cx.time_and_seed.now < at));
+            let mark = cx.trace.mark();
+            let is_valid = exception.expires.is_none_or(|at| cx.time_and_seed.now < at);
             let inputs = Inputs { exceptions: NOTHING, ..inputs };
             let applies = is_valid
                 && Frame::new(cx, &self.policy.body.variables, inputs)
@@ -261,10 +262,8 @@ impl Runner {
                 continue;
             }
             if exception.images.is_empty() && exception.values.is_empty() {
-                let (verb, id) = (
-                    if exception.result == Status::Pass { "passed" } else { "skipped" },
-                    &exception.id,
-                );
+                let verb = if exception.result == Status::Pass { "passed" } else { "skipped" };
+                let id = &exception.id;
                 let message = cx.format(format_args!(
                     "rule is {verb} due to policy exception: {}/{}",
                     id.namespace, id.name

@@ -27,7 +27,8 @@ impl CallSpec {
     /// `extra` are the fields that the caller reads itself.
     pub fn compile(field: &Field<'_>, extra: &[&str]) -> Self {
         field.only(&[&["urlPath", "service", "method", "data"], extra].concat());
-        let (path, service) = (field.get("urlPath"), field.get("service"));
+        let path = field.get("urlPath");
+        let service = field.get("service");
         if path.string().is_some_and(|path| !path.is_empty())
             == service.only(&["url", "caBundle", "headers"]).is_set()
         {

@@ -28,10 +28,9 @@ enum Source {
 
 impl Global {
     pub fn compile(spec: &Field<'_>) -> Self {
-        let (objects, call) = (
-            spec.only(&["kubernetesResource", "apiCall", "projections"]).get("kubernetesResource"),
-            spec.get("apiCall"),
-        );
+        let objects =
+            spec.only(&["kubernetesResource", "apiCall", "projections"]).get("kubernetesResource");
+        let call = spec.get("apiCall");
         if objects.is_set() == call.is_set() {
             spec.fail("exactly one of kubernetesResource and apiCall is required");
         }
@@ -120,7 +119,8 @@ impl Globals {
         name: &str,
         projection: &str,
     ) -> Result<Json<'a>> {
-        let (cx, confined_to) = (scope.cx(), scope.subject.confined_to);
+        let cx = scope.cx();
+        let confined_to = scope.subject.confined_to;
         let dot = if projection.is_empty() { "" } else { "." };
         if let Some(preset) = scope
             .subject

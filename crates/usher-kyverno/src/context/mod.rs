@@ -232,7 +232,8 @@ impl Entry {
             let rendered = tree.map(|tree| tree.render(scope)).transpose();
             rendered.during(format_args!("failed to substitute variables in context entry {name}"))
         };
-        let (default, value) = (render(self.default.as_ref())?.unwrap_or_default(), render(value)?);
+        let default = render(self.default.as_ref())?.unwrap_or_default();
+        let value = render(value)?;
         let output =
             match self.path.as_ref().map(|path| path.apply(scope, name, value)).transpose()? {
                 None => value.unwrap_or(default),
@@ -257,7 +258,8 @@ fn config_map<'a>(
     namespace: &'a Template,
     name: &'a Template,
 ) -> Result<Result<Json<'a>, String>> {
-    let (cx, confined_to) = (scope.cx(), scope.subject.confined_to);
+    let cx = scope.cx();
+    let confined_to = scope.subject.confined_to;
     let templated = namespace.literal().is_none() || name.literal().is_none();
     let text = |template: &'a Template| match template.value(scope)? {
         Json::String(text) => {

@@ -92,7 +92,8 @@ impl Generation {
         policy: &'a PolicyId,
         rule: &'a str,
     ) -> Result<Judged<'a>> {
-        let (cx, mut made) = (scope.cx(), Yield::default());
+        let cx = scope.cx();
+        let mut made = Yield::default();
         for (each, pattern) in &self.0 {
             let Some(each) = each else {
                 pattern.add_objects(scope, &mut made)?;
@@ -103,15 +104,17 @@ impl Generation {
                 elements.during(format_args!("failed to evaluate list {}", each.list.source))?
             {
                 let added = each.enter(scope, element, |scope| {
-                    match each.preconditions.evaluate(scope, trace::Kind::Preconditions)?.0 {
-                        true => pattern.add_objects(scope, &mut made),
-                        false => Ok(()),
+                    if each.preconditions.evaluate(scope, trace::Kind::Preconditions)?.0 {
+                        pattern.add_objects(scope, &mut made)
+                    } else {
+                        Ok(())
                     }
                 });
                 added.during(format_args!("failed to process {}", each.label(element)))?;
             }
         }
-        let (trigger, kind) = (cx.request.subject(), cx.request.kind);
+        let trigger = cx.request.subject();
+        let kind = cx.request.kind;
         let labels = [
             ("app.kubernetes.io/managed-by", "kyverno"),
             ("generate.kyverno.io/policy-name", &policy.name),
@@ -212,8 +215,8 @@ impl Pattern {
             }
             (Source::Clone(_), _) if (from, body.at("name").text()) == (namespace, name) => {}
             (Source::Clone(_), _) => {
-                let (kind, source) =
-                    (Kind::find(scope, api_version, kind)?, body.at("name").text());
+                let kind = Kind::find(scope, api_version, kind)?;
+                let source = body.at("name").text();
                 let query = Query { namespace: from, name: source, ..Query::default() };
                 let is_one = is_name(source)
                     && !has_wildcard(source)
@@ -256,7 +259,8 @@ impl Pattern {
 
 /// A source without what belongs to the original, and with labels that lead back to that.
 fn copy<'a>(scope: &Scope<'_, 'a>, source: Json<'a>, namespace: &str) -> Json<'a> {
-    let (arena, document) = (scope.cx().arena, Document::unplaced(source));
+    let arena = scope.cx().arena;
+    let document = Document::unplaced(source);
     let (group, version) = document.group_and_version();
     // An owner in another namespace counts as gone, and the copy would be collected.
     let owners = (document.namespace() != namespace).then_some("ownerReferences");
@@ -281,7 +285,8 @@ fn place<'a>(
     namespace: &'a str,
     name: &'a str,
 ) -> Result<Json<'a>> {
-    let (arena, what) = (scope.cx().arena, kind.name);
+    let arena = scope.cx().arena;
+    let what = kind.name;
     let mistake = match (kind.namespaced, namespace, scope.subject.confined_to) {
         _ if !is_name(name) => Some(format!("{name:?} is no name for a {what}")),
         _ if !namespace.is_empty() && !is_name(namespace) => {
@@ -308,9 +313,10 @@ fn place<'a>(
             metadata = metadata.with_path(arena, &["labels", key], text);
         }
     }
-    metadata = match namespace.is_empty() || kind.namespaced == Some(false) {
-        true => metadata.without(arena, "namespace"),
-        false => metadata.with(arena, "namespace", Json::String(namespace)),
+    metadata = if namespace.is_empty() || kind.namespaced == Some(false) {
+        metadata.without(arena, "namespace")
+    } else {
+        metadata.with(arena, "namespace", Json::String(namespace))
     };
     let head = Json::object(arena, &[("metadata", metadata)]);
     let rest = body.members().iter().filter(|(key, _)| *key != "metadata");

@@ -14,7 +14,8 @@ const FIXED: [&str; 5] = ["name", "exclude", "context", "preconditions", "match"
 
 pub fn check_change(old: Json<'_>, new: &Field<'_>) {
     let rules = new.get("spec").get("rules");
-    let (before, after) = (generating(old.at_path(&["spec", "rules"])), generating(rules.json));
+    let before = generating(old.at_path(&["spec", "rules"]));
+    let after = generating(rules.json);
     let target = |rule: &Json<'_>| digest(rule.at("generate"), &TARGET);
     if first_missing(&before, &after, target).is_some() {
         return rules.report(

@@ -74,7 +74,8 @@ fn retired_fields(spec: &Field<'_>) {
 }
 
 fn check_rule(rule: &Field<'_>, setting: &Setting) {
-    let (mutation, validates) = (rule.get("mutate"), rule.get("validate").is_set());
+    let mutation = rule.get("mutate");
+    let validates = rule.get("validate").is_set();
     if !setting.admission && !validates {
         rule.refuse("disabling admission processing is only allowed with validation policies");
     }

@@ -40,8 +40,9 @@ pub fn check_places(document: &Field<'_>, lookup: &dyn Lookup) -> Result<(), Hal
 
 impl Places<'_> {
     fn check_pattern(&self, pattern: &Field<'_>) -> Result<(), Halt> {
-        let (namespace, clone, list) =
-            (pattern.get("namespace"), pattern.get("clone"), pattern.get("cloneList"));
+        let namespace = pattern.get("namespace");
+        let clone = pattern.get("clone");
+        let list = pattern.get("cloneList");
         self.require_own(&namespace, "generate resources in");
         for source in [&clone, &list].into_iter().filter(|it| !it.json.members().is_empty()) {
             self.require_own(&source.get("namespace"), "clone resources from");
@@ -67,8 +68,10 @@ impl Places<'_> {
     }
 
     fn check_list(&self, list: &Field<'_>) -> Result<(), Halt> {
-        let (kinds, namespace) = (list.get("kinds"), list.get("namespace"));
-        let (mut namespaced, mut cluster_wide) = (false, false);
+        let kinds = list.get("kinds");
+        let namespace = list.get("namespace");
+        let mut namespaced = false;
+        let mut cluster_wide = false;
         for written in kinds.strings() {
             let (api_version, kind) = written.rsplit_once('/').unwrap_or(("", written));
             let found = self.is_namespaced(api_version, kind)?;

@@ -50,7 +50,8 @@ fn walk<'a>(field: &Field<'a>, key: &str, defined: &mut Vec<&'a str>, mut reach:
     match field.json {
         Json::Array(_) => field.items().iter().for_each(|item| walk(item, key, defined, reach)),
         Json::Object(_) => {
-            let (outer, targets) = (defined.len(), field.json.at("targets").items());
+            let outer = defined.len();
+            let targets = field.json.at("targets").items();
             let is_target = key == "targets" && std::mem::take(&mut reach.target);
             reach.target |= key == "mutate" && !targets.is_empty();
             // A mutation also sees the entries of its targets.
@@ -78,7 +79,8 @@ fn walk<'a>(field: &Field<'a>, key: &str, defined: &mut Vec<&'a str>, mut reach:
 }
 
 fn check_query(query: &Query, field: &Field<'_>, defined: &[&str], reach: Reach) {
-    let (roots, source) = (query.root_names(), &*query.source);
+    let roots = query.root_names();
+    let source = &*query.source;
     let is_of_path = |c: char| c.is_ascii_alphanumeric() || c == '.' || c == '_';
     let reads = |name: &&str| {
         let starts_at = |path: &str| {

@@ -8,7 +8,8 @@ use crate::TTL_LABEL;
 use crate::anchor::Anchor;
 
 pub fn check(rule: &Field<'_>) {
-    let (mutation, generation) = (rule.get("mutate"), rule.get("generate"));
+    let mutation = rule.get("mutate");
+    let generation = rule.get("generate");
     for body in [&mutation, &generation] {
         body.visit("", &mut refuse_ttl);
     }

@@ -85,7 +85,8 @@ impl Mutation {
     }
 
     pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
-        let (cx, original) = (scope.cx(), scope.subject.object.get());
+        let cx = scope.cx();
+        let original = scope.subject.object.get();
         let mutated = self.apply(scope, original)?;
         if mutated == original {
             return Ok(Judged::new(
@@ -93,7 +94,8 @@ impl Mutation {
                 if self.is_loop() { "0 elements processed" } else { "no patches applied" },
             ));
         }
-        let (kind, name) = (cx.request.kind.name, cx.request.object_name());
+        let kind = cx.request.kind.name;
+        let name = cx.request.object_name();
         let message = match cx.request.namespace {
             namespace if namespace.is_empty() || kind == "Namespace" => {
                 cx.format(format_args!("mutated {kind}/{name}"))
@@ -123,7 +125,8 @@ impl Step {
     fn apply<'a>(&'a self, scope: &Scope<'_, 'a>, mut object: Json<'a>) -> Result<Json<'a>> {
         let cx = scope.cx();
         let render = |tree: &'a Tree| {
-            let (mark, patch) = (cx.trace.mark(), tree.render(scope));
+            let mark = cx.trace.mark();
+            let patch = tree.render(scope);
             cx.trace.sum_up(mark, || {
                 let is_merge = matches!(self, Self::Merge(..));
                 let form = if is_merge { "patchStrategicMerge" } else { "patchesJson6902" };
@@ -135,7 +138,8 @@ impl Step {
         };
         let patched = match self {
             Self::Merge(patch, style) => {
-                let (patch, within) = (render(patch)?, scope.subject.template);
+                let patch = render(patch)?;
+                let within = scope.subject.template;
                 let merged = Merger { cx, style: *style }.apply(patch, object, within);
                 merged.and_then(|merged| Ok(check_merge(object, merged, (within, patch))?))
             }
@@ -199,7 +203,8 @@ fn check_operations(operations: &Tree, field: &Field<'_>) {
         _ => return,
     };
     for operation in constants {
-        let (op, path) = (operation.at("op").text(), operation.at("path").text());
+        let op = operation.at("op").text();
+        let path = operation.at("path").text();
         if !OPERATIONS.contains(&op) {
             field.fail(format!("unexpected kind of operation {op:?}"));
         } else if !path.starts_with('/') {

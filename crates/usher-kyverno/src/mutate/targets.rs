@@ -75,7 +75,9 @@ impl Targeted {
 
     /// An error for one target fails the rule, and holds up no other.
     pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
-        let (cx, mut writes, mut failure) = (scope.cx(), Vec::new(), None);
+        let cx = scope.cx();
+        let mut writes = Vec::new();
+        let mut failure = None;
         for (index, target) in self.targets.iter().enumerate() {
             let place = target.place.render(scope);
             let place =
@@ -91,9 +93,10 @@ impl Targeted {
                 scope.subject.target.set(before);
                 let after = scope.enter(None, &target.context, |scope| {
                     let met = target.preconditions.evaluate(scope, trace::Kind::Preconditions);
-                    match met.during(format_args!("failed to evaluate preconditions"))?.0 {
-                        true => self.mutation.apply(scope, before),
-                        false => Ok(before),
+                    if met.during(format_args!("failed to evaluate preconditions"))?.0 {
+                        self.mutation.apply(scope, before)
+                    } else {
+                        Ok(before)
                     }
                 });
                 scope.subject.target.set(Json::Null);

@@ -169,7 +169,8 @@ fn bounds<'t>(text: &'t str, separator: &str) -> Option<(&'t str, &'t str)> {
             .all(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
     };
     let at = text.get(1..)?.find(separator)? + 1;
-    let (low, high) = (text.get(..at)?, text.get(at + separator.len()..)?);
+    let low = text.get(..at)?;
+    let high = text.get(at + separator.len()..)?;
     (is_bound(low) && is_bound(high)).then_some((low, high))
 }
 

@@ -115,7 +115,9 @@ impl Map {
     fn new(members: &[(&str, Json<'_>)], place: Place) -> Self {
         let mut sorted = members.to_vec();
         sorted.sort_by_key(|(key, _)| *key);
-        let (mut anchors, mut early, mut late) = (Vec::new(), Vec::new(), Vec::new());
+        let mut anchors = Vec::new();
+        let mut early = Vec::new();
+        let mut late = Vec::new();
         for (written, value) in sorted {
             let (anchor, name) = match Anchor::split(written) {
                 (Anchor::AddIfAbsent, _) => (Anchor::None, written),

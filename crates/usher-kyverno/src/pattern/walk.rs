@@ -308,7 +308,8 @@ impl<'w, 'a> Walk<'w, 'a> {
                 nth(done + next).map_or(Ok(()), |key| walk.key(key, object, path))
             })
         };
-        let (mut skips, mut ruled_out) = (Vec::new(), false);
+        let mut skips = Vec::new();
+        let mut ruled_out = false;
         for (index, key) in map.anchors.iter().enumerate() {
             let mark = self.cx.trace.mark();
             match self.key(key, object, path) {
@@ -383,7 +384,8 @@ impl<'w, 'a> Walk<'w, 'a> {
         parent: &Path<'_>,
     ) -> Walked<'a> {
         let path = &Path::Key(parent, name);
-        let (trace, mark) = (self.cx.trace, self.cx.trace.mark());
+        let trace = self.cx.trace;
+        let mark = self.cx.trace.mark();
         let skip = |kind: &str, cause: &str| {
             trace.sum_up(mark, || {
                 let step = Step::new(Kind::Anchor, path.field()).holds(false);

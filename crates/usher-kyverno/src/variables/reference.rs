@@ -17,7 +17,8 @@ pub fn resolve<'t>(
     if !text.contains("$(") {
         return Ok(Cow::Borrowed(text));
     }
-    let (mut resolved, mut rest) = (String::new(), text);
+    let mut resolved = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("$(") {
         // A reference runs to the last parenthesis before a space.
         let word = after.split(' ').next().unwrap_or_default();

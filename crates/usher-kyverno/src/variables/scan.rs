@@ -48,8 +48,11 @@ type Scanned<'t> = Result<Option<(Vec<Piece<'t>>, usize)>, TooComplex>;
 impl<'t> Scanner<'t> {
     /// The pieces from `at` and where they end: at the closing braces, or for depth 0 at the end.
     fn pieces(&mut self, mut at: usize, depth: usize, quotes: Quotes) -> Scanned<'t> {
-        let (text, mut pieces, mut start) = (self.text, Vec::new(), at);
-        let (mut quote, mut braces) = (None, 0usize);
+        let text = self.text;
+        let mut pieces = Vec::new();
+        let mut start = at;
+        let mut quote = None;
+        let mut braces = 0usize;
         let literal =
             |range| text.get(range).filter(|text: &&str| !text.is_empty()).map(Piece::Text);
         loop {

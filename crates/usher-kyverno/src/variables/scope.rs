@@ -47,8 +47,9 @@ impl<'a> Subject<'a> {
         globals: &'a Globals,
         confined_to: Option<&'a str>,
     ) -> Self {
-        let (operation, object, old_object) =
-            (cx.request.operation, cx.object.into(), cx.request.old_object);
+        let operation = cx.request.operation;
+        let object = cx.object.into();
+        let old_object = cx.request.old_object;
         Self {
             cx: *cx,
             config,
@@ -229,7 +230,8 @@ impl<'s, 'a> Scope<'s, 'a> {
                     };
                     // Upstream loads every entry of the name, so an error in a hidden one counts.
                     earlier.load_entry(name)?;
-                    let (mark, value) = (trace.mark(), entry.load(&earlier).caught()?);
+                    let mark = trace.mark();
+                    let value = entry.load(&earlier).caught()?;
                     let step = || Step::new(Kind::Variable, name);
                     trace.sum_up(mark, || step().valued(value.as_ref().copied()));
                     let _ = slot.set(value);
@@ -270,7 +272,8 @@ impl<'s, 'a> Scope<'s, 'a> {
     }
 
     fn request(&self, path_steps: PathSteps<'_>) -> Result<Json<'a>> {
-        let (subject, arena) = (self.subject, self.cx().arena);
+        let subject = self.subject;
+        let arena = self.cx().arena;
         let mut request = subject.memo.request.get().unwrap_or_else(|| subject.request());
         subject.memo.request.set(Some(request));
         if !subject.template.is_empty()
@@ -316,7 +319,8 @@ impl<'a> Subject<'a> {
     }
 
     fn request(&self) -> Json<'a> {
-        let (sent, arena) = (self.cx.request, self.cx.arena);
+        let sent = self.cx.request;
+        let arena = self.cx.arena;
         let mut request = sent.json;
         for (key, object) in [("object", self.object.get()), ("oldObject", self.old_object)] {
             let object = as_pod(self.cx.arena, object, self.template, self.cx.request.namespace);

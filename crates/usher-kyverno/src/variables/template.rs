@@ -367,7 +367,8 @@ impl Source {
             }
         };
         let trace = scope.cx().trace;
-        let (mark, value) = (trace.mark(), query.evaluate(&scope.for_variables()));
+        let mark = trace.mark();
+        let value = query.evaluate(&scope.for_variables());
         trace.sum_up(mark, || {
             let step = Step::new(Kind::Expression, format_args!("{{{{ {} }}}}", query.source));
             step.valued(value.as_ref().copied())

@@ -37,7 +37,8 @@ impl Tree {
     fn try_yaml(field: &Field<'_>) -> Result<Self, String> {
         let text = reference::resolve(field.string().unwrap_or_default(), Json::Null, &[])?;
         let pieces = scan(&text).map_err(|error| error.to_string())?;
-        let (mut skeleton, mut variables) = (String::new(), Vec::new());
+        let mut skeleton = String::new();
+        let mut variables = Vec::new();
         for piece in &pieces {
             if let Piece::Text(text) = piece {
                 skeleton.push_str(text);
@@ -98,7 +99,8 @@ impl Marked<'_> {
     }
 
     fn template(&self, text: &str) -> (Template, bool) {
-        let (mut pieces, mut bare) = (Vec::new(), false);
+        let mut pieces = Vec::new();
+        let mut bare = false;
         for (position, part) in
             text.split([OPEN, CLOSE]).enumerate().filter(|(_, part)| !part.is_empty())
         {

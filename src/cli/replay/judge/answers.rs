@@ -89,7 +89,10 @@ impl<'a> Answers<'a> {
         let ask = |query| offline.get(&query).ok()?.ok().filter(|found| !found.is_null());
         match *query {
             LookupQuery::NamespaceLabels(name) => {
-                let (group, version, resource, namespace) = ("", "v1", "namespaces", "");
+                let group = "";
+                let version = "v1";
+                let resource = "namespaces";
+                let namespace = "";
                 let whole = LookupQuery::Object { group, version, resource, namespace, name };
                 self.recorded(&whole)?.at("value").at("metadata").get("labels")
             }

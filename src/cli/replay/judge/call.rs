@@ -120,7 +120,9 @@ impl<'a> Replay<'a> {
     }
 
     fn validation(&self) -> Option<Difference> {
-        let (trial, call, sent) = (&self.trial, self.call, self.trial.cx.request.object);
+        let trial = &self.trial;
+        let call = self.call;
+        let sent = self.trial.cx.request.object;
         // The object has had the mutations that are as they were.
         let mut mutations = trial.select(Phase::Mutate);
         mutations.retain(|program| !self.is_unchanged(program));
@@ -163,7 +165,8 @@ impl<'a> Replay<'a> {
     }
 
     fn mutation(&self) -> Judgement {
-        let (trial, call) = (&self.trial, self.call);
+        let trial = &self.trial;
+        let call = self.call;
         let mut run = trial.run(&self.here, Phase::Mutate, trial.cx.request.object);
         let is_as_before = self.runs_what_it_ran()
             && self.here.iter().all(|program| self.applies_as_then(&run, program));
@@ -257,7 +260,8 @@ impl<'a> Replay<'a> {
         run: &Run<'a>,
         programs: &[&'a Program],
     ) -> Option<Difference> {
-        let (request, call) = (self.trial.cx.request, self.call);
+        let request = self.trial.cx.request;
+        let call = self.call;
         if patches::is_as_recorded([before, run.object], || self.trial.redraw(run, programs)) {
             return None;
         }

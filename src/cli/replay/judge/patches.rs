@@ -51,9 +51,8 @@ pub fn is_as_recorded<'a>(
 
 /// What would be different in the stored object. The values of a Secret are left out.
 pub fn describe(request: &Request<'_>, before: Json<'_>, after: Json<'_>) -> String {
-    let shown = |value: &Json<'_>| match request.is_about_a_secret() {
-        true => String::new(),
-        false => format!(" to {value}"),
+    let shown = |value: &Json<'_>| {
+        if request.is_about_a_secret() { String::new() } else { format!(" to {value}") }
     };
     let word = |operation: &PatchOperation<'_>| match operation {
         PatchOperation::Add { path, value } => format!("sets {path}{}", shown(value)),

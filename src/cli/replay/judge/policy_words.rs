@@ -90,7 +90,8 @@ impl Words {
         rules.for_each(|(key, value)| gather(key, *value, &mut text));
         let text = text.to_lowercase();
         let has = |word| text.split(|c: char| !c.is_alphanumeric()).any(|it| it == word);
-        let (reads_data, reads_old) = (has("data") || has("stringdata"), has("oldobject"));
+        let reads_data = has("data") || has("stringdata");
+        let reads_old = has("oldobject");
         let may_deny_deletions = ["deny", "cel", "validations"].into_iter().any(has);
         let dense = text.replace(' ', "").replace("oldobject", "object");
         let is_whole =

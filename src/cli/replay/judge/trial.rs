@@ -87,7 +87,8 @@ impl<'a> Trial<'a> {
     }
 
     pub fn with_old(self, old_object: Json<'a>) -> Self {
-        let (arena, request) = (self.cx.arena, self.cx.request);
+        let arena = self.cx.arena;
+        let request = self.cx.request;
         let json = request.json.with(arena, "oldObject", old_object);
         let request = arena.alloc(Request { old_object, json, ..*request });
         Self { cx: Context { request, ..self.cx }, ..self }
@@ -95,7 +96,8 @@ impl<'a> Trial<'a> {
 
     /// Validates an object that the API server has not passed on yet, and so may still have to name.
     pub fn validate_ahead(&self, programs: &[&'a Program], mut object: Json<'a>) -> Run<'a> {
-        let (arena, metadata) = (self.cx.arena, object.at("metadata"));
+        let arena = self.cx.arena;
+        let metadata = object.at("metadata");
         let prefix = metadata.at("generateName").text();
         if metadata.at("name").text().is_empty() && !prefix.is_empty() {
             let name = Json::String(arena.alloc_str(&format!("{prefix}{GENERATED}")));
@@ -109,11 +111,13 @@ impl<'a> Trial<'a> {
         if programs.is_empty() {
             return run;
         }
-        let (cx, draws) = (self.context(object), self.cx.draws.get());
+        let cx = self.context(object);
+        let draws = self.cx.draws.get();
         self.answers.takes_redacted.set(false);
-        let together = match programs.iter().any(|program| self.blindness(program).is_some()) {
-            true => None,
-            false => self.evaluate(programs.to_vec(), phase, cx).ok(),
+        let together = if programs.iter().any(|program| self.blindness(program).is_some()) {
+            None
+        } else {
+            self.evaluate(programs.to_vec(), phase, cx).ok()
         };
         match together {
             Some(evaluation) => self.take(&evaluation, &mut run),
@@ -151,7 +155,8 @@ impl<'a> Trial<'a> {
     }
 
     fn context(&self, object: Json<'a>) -> Context<'a> {
-        let (arena, request) = (self.cx.arena, self.cx.request);
+        let arena = self.cx.arena;
+        let request = self.cx.request;
         if std::ptr::eq(object.members(), request.object.members()) || object.is_null() {
             return self.cx;
         }

@@ -44,10 +44,12 @@ pub fn judge<'a>(mut trial: Trial<'a>, write: &'a Write<'a>) -> Option<Differenc
 
 /// The object of the run is the best guess at what validation would see.
 fn mutate<'a>(trial: Trial<'a>, write: &'a Write<'a>) -> (Run<'a>, Option<Difference>) {
-    let (request, programs) = (trial.cx.request, trial.select(Phase::Mutate));
+    let request = trial.cx.request;
+    let programs = trial.select(Phase::Mutate);
     let trial = if write.lacks_old { trial.with_old(request.object) } else { trial };
     let mut run = trial.run(&programs, Phase::Mutate, request.object);
-    let (before, after) = (write.patched, run.object);
+    let before = write.patched;
+    let after = run.object;
     let mut is_same = patches::is_as_recorded([before, after], || trial.redraw(&run, &programs));
     // The body lacks what the API server's own plugins and policies add. The response has that.
     if !write.stored.is_null() {

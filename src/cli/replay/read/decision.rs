@@ -137,6 +137,7 @@ pub fn read<'a>(arena: &'a Arena, line: Json<'a>) -> Result<Entry<'a>, Fault> {
         programs: list(line, "policies")?.iter().map(selected).collect::<Result<_, Fault>>()?,
         results: list(line, "results")?,
     };
-    let (time, lookups) = (time(line, "time")?, list(line, "lookups")?);
+    let time = time(line, "time")?;
+    let lookups = list(line, "lookups")?;
     Ok(Entry::Record(Box::new(Record { request, time, lookups, past: Past::Call(call) })))
 }

@@ -59,10 +59,8 @@ fn breaks(bytes: &[u8]) -> usize {
 impl Log {
     /// `-` is standard input.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let mut source: Box<dyn Read + Send> = match is_stdin(path) {
-            true => Box::new(io::stdin()),
-            false => Box::new(File::open(path)?),
-        };
+        let mut source: Box<dyn Read + Send> =
+            if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
         let mut magic = Vec::new();
         source.by_ref().take(2).read_to_end(&mut magic)?;
         let is_gzip = magic == GZIP;
@@ -76,13 +74,15 @@ impl Log {
     }
 
     fn new(name: &str, reader: Box<dyn Read + Send>) -> Self {
-        let (name, reader) = (name.into(), Some(reader));
+        let name = name.into();
+        let reader = Some(reader);
         Self { name, reader, rest: Vec::new(), number: 1, terminator: None }
     }
 
     pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
         let Some(reader) = &mut self.reader else { return Ok(None) };
-        let (mut bytes, mut dropped_breaks) = (std::mem::take(&mut self.rest), None);
+        let mut bytes = std::mem::take(&mut self.rest);
+        let mut dropped_breaks = None;
         let mut dropped_bytes = 0;
         let terminator = loop {
             let searched = bytes.len().saturating_sub(1);
@@ -122,8 +122,10 @@ impl Log {
 impl Chunk {
     /// Those that are not blank.
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
-        let (mut rest, mut next) = (self.bytes.as_slice(), self.number);
-        let (finder, mut dropped) = (memmem::Finder::new(self.terminator), self.dropped_breaks);
+        let mut rest = self.bytes.as_slice();
+        let mut next = self.number;
+        let finder = memmem::Finder::new(self.terminator);
+        let mut dropped = self.dropped_breaks;
         let lines = std::iter::from_fn(move || {
             let end = finder.find(rest).map(|at| at + self.terminator.len());
             let whole;
@@ -150,7 +152,8 @@ mod tests {
 
     /// The number and the length of each line.
     fn lines(reader: impl Read + Send + 'static) -> Vec<(usize, Option<usize>)> {
-        let (mut log, mut found) = (Log::new("", Box::new(reader)), Vec::new());
+        let mut log = Log::new("", Box::new(reader));
+        let mut found = Vec::new();
         while let Some(chunk) = log.next_chunk().unwrap() {
             found.extend(chunk.lines().map(|line| (line.number, line.bytes.map(<[u8]>::len))));
         }

@@ -48,7 +48,8 @@ impl<'a> Merger<'a> {
     }
 
     fn maps(&self, at: Position<'a>, old: Json<'a>, patch: Json<'a>) -> Option<Json<'a>> {
-        let (arena, is_strategic) = (self.arena, at.is_built_in());
+        let arena = self.arena;
+        let is_strategic = at.is_built_in();
         let mut members = old.members().to_vec();
         if is_strategic {
             match patch.at("$patch").text() {
@@ -119,7 +120,8 @@ mod tests {
 
     #[test]
     fn a_body_is_applied_as_its_shape_and_the_kind_suggest() {
-        let (pod, custom) = ("apiVersion: v1, kind: Pod", "apiVersion: a.test/v1, kind: Pod");
+        let pod = "apiVersion: v1, kind: Pod";
+        let custom = "apiVersion: a.test/v1, kind: Pod";
         let two = "spec: {containers: [{name: a, image: x}, {name: b}]}";
         for (kind, old, body, new) in [
             (

@@ -49,10 +49,10 @@ fn component(spec: &Spec<'_>, field: &Field<'_>) -> Result<(), Halt> {
             Some(("auto_scaler", scaler)) => auto_scaler(spec, &scaler),
             Some(("private", part)) => {
                 let name = chosen(&part).map_or("", |(name, _)| name);
-                match name.is_empty() || name.starts_with("PodScale") != (kind == "auto_scale") {
-                    true => spec
-                        .refuse(&part, format!("unknown {} type: {name}", kind.replace('_', " "))),
-                    false => Ok(()),
+                if name.is_empty() || name.starts_with("PodScale") != (kind == "auto_scale") {
+                    spec.refuse(&part, format!("unknown {} type: {name}", kind.replace('_', " ")))
+                } else {
+                    Ok(())
                 }
             }
             Some(_) => Ok(()),
@@ -104,7 +104,8 @@ fn nested_circuit(spec: &Spec<'_>, circuit: &Field<'_>) -> Result<(), Halt> {
     let children = circuit.get("components").items();
     children.iter().try_for_each(|child| component(spec, child))?;
     for (direction, map) in [("ingress", "in_ports_map"), ("egress", "out_ports_map")] {
-        let (kind, mut names) = (format!("nested_signal_{direction}"), HashSet::default());
+        let kind = format!("nested_signal_{direction}");
+        let mut names = HashSet::default();
         for gate in children.iter().map(|child| child.get(&kind)).filter(Field::is_set) {
             let name = gate.json.at("port_name").text();
             if !names.insert(name) {

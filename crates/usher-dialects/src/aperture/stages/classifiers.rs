@@ -33,7 +33,8 @@ fn refuse(spec: &Spec<'_>, field: &Field<'_>, reason: &str) -> Result<(), Halt> 
 
 fn check_rules(spec: &Spec<'_>, rules: &Field<'_>) -> Result<(), Halt> {
     const EXTRACTORS: &str = "failed to compile extractors to rego";
-    let (mut sorted, mut module) = (rules.members(), Module::default());
+    let mut sorted = rules.members();
+    let mut module = Module::default();
     sorted.sort_by_key(|(label, _)| (!label.contains('/'), *label));
     for (label, rule) in sorted {
         let extractor = rule.get("extractor");

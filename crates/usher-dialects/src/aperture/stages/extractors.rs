@@ -71,7 +71,8 @@ impl Module {
                 "concat(input.a, [format_int(input.b, 10)])".to_owned()
             }
             _ => {
-                let (mut at_least, mut exactly) = (false, false);
+                let mut at_least = false;
+                let mut exactly = false;
                 for (template, field) in inner.get("template_values").members() {
                     check_template(template).map_err(|cause| (field.clone(), cause))?;
                     checked(field, |_| Ok(()))?;
@@ -132,9 +133,10 @@ fn check_attribute(path: &str) -> Result<(), String> {
             return Err(format!("unknown attribute {path}: no such field {key}"));
         }
     }
-    match candidates == [""] {
-        true => Ok(()),
-        false => Err(format!("{path} exists but points to an object; scalar value expected")),
+    if candidates == [""] {
+        Ok(())
+    } else {
+        Err(format!("{path} exists but points to an object; scalar value expected"))
     }
 }
 
@@ -156,7 +158,8 @@ fn check_pointer(pointer: &str) -> Result<(), String> {
 }
 
 fn check_template(template: &str) -> Result<(), String> {
-    let (mut previous, mut has_parameter) = ("", false);
+    let mut previous = "";
+    let mut has_parameter = false;
     for segment in template.split('/').filter(|segment| !segment.is_empty()) {
         let is_parameter = segment.starts_with('{') && segment.ends_with('}');
         if previous == "*" {

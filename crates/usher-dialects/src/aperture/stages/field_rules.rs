@@ -53,7 +53,8 @@ fn check_message(
         let owner = member
             .choice
             .map_or(owner.to_owned(), |group| format!("{owner}.{}", go_name(group.name)));
-        let (field, name) = (field.get(member.name), go_name(member.name));
+        let field = field.get(member.name);
+        let name = go_name(member.name);
         match broken {
             Some((tag, advice)) => spec.refuse(&field, failure(&owner, &name, tag, &advice))?,
             None => check_inside(spec, &field, member, &owner, &name)?,

@@ -54,7 +54,8 @@ impl SpecValidator for Signals {
 }
 
 fn gather<'a>(circuit: &Field<'a>, id: String, scopes: &mut Vec<Scope<'a>>) {
-    let (mut scope, position) = (Scope { id, ..Scope::default() }, scopes.len());
+    let mut scope = Scope { id, ..Scope::default() };
+    let position = scopes.len();
     for (index, component) in circuit.get("components").items().iter().enumerate() {
         let nested = component.get("nested_circuit");
         if nested.is_set() {

@@ -85,8 +85,9 @@ impl<'c> Compiler<'c> {
         let flavor = self.environment.flavor;
         // Kyverno lets `orValue` follow any value, and forgets the type.
         let lenient = flavor == Flavor::Kyverno && name == "orValue" && types.len() == 2;
-        let (mut known, mut result, mut functions) =
-            (false, lenient.then_some(Type::Dyn), Vec::new());
+        let mut known = false;
+        let mut result = lenient.then_some(Type::Dyn);
+        let mut functions = Vec::new();
         for (function, signatures) in library::overloads(flavor, name) {
             known = true;
             let mut fitting = signatures
@@ -104,15 +105,16 @@ impl<'c> Compiler<'c> {
             let mut names: Vec<String> = types.iter().map(ToString::to_string).collect();
             let receiver =
                 if is_method && !names.is_empty() { names.remove(0) + "." } else { String::new() };
-            return match known {
-                true => self.fail(
+            return if known {
+                self.fail(
                     at,
                     format!(
                         "found no matching overload for '{name}' applied to '{receiver}({})'",
                         names.join(", ")
                     ),
-                ),
-                false => self.undeclared(at, name),
+                )
+            } else {
+                self.undeclared(at, name)
             };
         };
         let mut regex = None;

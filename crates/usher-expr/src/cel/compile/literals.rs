@@ -35,9 +35,10 @@ fn constant(node: &Node) -> Option<Json<'_>> {
 
 impl<'c> Compiler<'c> {
     fn item<K>(&mut self, entry: &'c Entry<'c, K>) -> (Item, Type) {
-        let (value, found) = match entry.optional {
-            true => self.expect(&entry.value, &Type::optional(Type::Open)),
-            false => self.expr(&entry.value),
+        let (value, found) = if entry.optional {
+            self.expect(&entry.value, &Type::optional(Type::Open))
+        } else {
+            self.expr(&entry.value)
         };
         let found = match found {
             Type::Optional(inner) if entry.optional => (*inner).clone(),
@@ -57,7 +58,9 @@ impl<'c> Compiler<'c> {
 
     /// With the type of each item.
     pub(super) fn list(&mut self, entries: &'c [Entry<'c, ()>]) -> (Typed, Vec<Type>) {
-        let (mut items, mut types, mut all) = (Vec::new(), Vec::new(), Type::Open);
+        let mut items = Vec::new();
+        let mut types = Vec::new();
+        let mut all = Type::Open;
         for entry in entries {
             let (item, found) = self.item(entry);
             all = self.widen(entry.value.at, all, &found);
@@ -71,7 +74,9 @@ impl<'c> Compiler<'c> {
     }
 
     pub(super) fn map(&mut self, entries: &'c [Entry<'c, Expr<'c>>]) -> Typed {
-        let (mut members, mut keys, mut values) = (Vec::new(), Type::Open, Type::Open);
+        let mut members = Vec::new();
+        let mut keys = Type::Open;
+        let mut values = Type::Open;
         for entry in entries {
             let ((key, key_type), (item, found)) = (self.expr(&entry.key), self.item(entry));
             keys = self.widen(entry.key.at, keys, &key_type);

@@ -105,8 +105,8 @@ fn out_of_scope(case: &Message, source: &str) -> Option<&'static str> {
 
 /// Why cel-go's answer to a case is not the specification's. `outcome` is usher's.
 fn departure(case: &Message, outcome: &str) -> Option<&'static str> {
-    let (is_refused, expects_error) =
-        (outcome.starts_with("ERROR"), case.get("eval_error").is_some());
+    let is_refused = outcome.starts_with("ERROR");
+    let expects_error = case.get("eval_error").is_some();
     let is_ill_typed = is_refused && !outcome.contains("Syntax error");
     Some(match case.get("expr")?.text() {
         _ if is_ill_typed && case.get("disable_check").is_some() => {

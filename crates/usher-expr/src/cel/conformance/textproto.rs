@@ -64,7 +64,8 @@ impl<'t> Reader<'t> {
     fn message(&mut self) -> Message {
         let mut message = Message::default();
         while !matches!(self.peek(), None | Some(b'}' | b'>')) {
-            let (name, mut field) = (String::from_utf8(self.word()).unwrap(), Message::default());
+            let name = String::from_utf8(self.word()).unwrap();
+            let mut field = Message::default();
             match self.peek().unwrap() {
                 b'{' | b'<' => {
                     self.take();

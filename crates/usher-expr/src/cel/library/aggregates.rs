@@ -124,8 +124,11 @@ fn sum<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>], zero: Value<'a>) -> Eva
         return Err(Error::NoOverload);
     }
     traverse(site, list)?;
-    list.items().try_fold(zero, |total, item| match item.type_name() == zero.type_name() {
-        true => arithmetic(site, Operator::Add, total, item),
-        false => Err(MISMATCH),
+    list.items().try_fold(zero, |total, item| {
+        if item.type_name() == zero.type_name() {
+            arithmetic(site, Operator::Add, total, item)
+        } else {
+            Err(MISMATCH)
+        }
     })
 }

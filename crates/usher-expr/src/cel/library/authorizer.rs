@@ -152,7 +152,8 @@ fn check<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (known, [verb]) =
         attributes(RESOURCE_CHECK, arguments).or_else(|_| attributes(PATH, arguments))?;
     site.spend(CHECK_COST)?;
-    let (arena, verb) = (site.arena(), ("verb", Json::String(verb)));
+    let arena = site.arena();
+    let verb = ("verb", Json::String(verb));
     let action = match known.get("path") {
         Some(path) => ("nonResourceAttributes", stated(arena, [("path", path), verb])),
         None => {

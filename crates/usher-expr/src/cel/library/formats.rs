@@ -110,7 +110,8 @@ fn is_date(text: &str) -> bool {
 fn is_date_and_time(text: &str) -> bool {
     let text = text.to_lowercase();
     let mut parts = text.split('t');
-    let (date, time) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let date = parts.next().unwrap_or_default();
+    let time = parts.next().unwrap_or_default();
     let Some((clock, rest)) = time.split_at_checked(8) else { return false };
     let shape: String = rest.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
     let fraction = ["z", "+00:00", "-00:00"].into_iter().find_map(|zone| shape.strip_suffix(zone));

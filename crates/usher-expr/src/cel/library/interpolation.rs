@@ -29,7 +29,8 @@ enum Piece<'t> {
 
 /// The pieces of a template that has `count` arguments. Nothing follows a mistake.
 fn pieces(template: &str, count: usize) -> impl Iterator<Item = Result<Piece<'_>, String>> {
-    let (mut rest, mut used) = (template, 0);
+    let mut rest = template;
+    let mut used = 0;
     std::iter::from_fn(move || {
         let whole = Some(std::mem::take(&mut rest)).filter(|whole| !whole.is_empty())?;
         let next = match whole.split_once('%') {
@@ -56,7 +57,8 @@ fn pieces(template: &str, count: usize) -> impl Iterator<Item = Result<Piece<'_>
 
 impl Clause {
     fn read(text: &str) -> Result<(Self, &str), String> {
-        let (mut precision, mut rest) = (DEFAULT_PRECISION, text);
+        let mut precision = DEFAULT_PRECISION;
+        let mut rest = text;
         if let Some(after) = text.strip_prefix('.') {
             let mistake = |cause: &str| format!("error while parsing precision: {cause}");
             let end = after
@@ -119,7 +121,8 @@ impl Clause {
     /// Nothing for a value that this clause does not take.
     fn number(self, value: Value<'_>) -> Option<String> {
         let whole = |number: i128| {
-            let (sign, size) = (if number < 0 { "-" } else { "" }, number.unsigned_abs());
+            let sign = if number < 0 { "-" } else { "" };
+            let size = number.unsigned_abs();
             match self.verb {
                 'd' => Some(number.to_string()),
                 'b' => Some(format!("{sign}{size:b}")),
@@ -145,7 +148,8 @@ impl Clause {
     }
 
     fn double(self, number: f64) -> Option<String> {
-        let (size, mut text) = (number.abs(), String::from(if number < 0.0 { "-" } else { "" }));
+        let size = number.abs();
+        let mut text = String::from(if number < 0.0 { "-" } else { "" });
         if !number.is_finite() {
             text += if number.is_nan() { "NaN" } else { "∞" };
         } else if self.verb == 'f' {

@@ -91,7 +91,8 @@ fn flatten<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
         _ => return Err(Error::NoOverload),
     };
     site.spend(list.count().saturating_mul(depth).saturating_add(BASE_COST))?;
-    let (mut flat, mut open) = (Vec::new(), vec![list.items()]);
+    let mut flat = Vec::new();
+    let mut open = vec![list.items()];
     while let Some(next) = open.last_mut().map(Iterator::next) {
         site.work(8)?;
         match next {

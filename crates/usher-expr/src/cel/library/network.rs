@@ -73,7 +73,8 @@ pub const FUNCTIONS: &[Function] = &[
         "containsCIDR",
         &["net.CIDR . string -> bool", "net.CIDR . net.CIDR -> bool"],
         |site, arguments| {
-            let (outer, other) = (network(arguments)?, receiver(CIDR, arguments)?.1);
+            let outer = network(arguments)?;
+            let other = receiver(CIDR, arguments)?.1;
             let inner = network(other).or_else(|_| read_network(site, other))?;
             site.spend(3).map(|()| {
                 Value::Bool(outer.length <= inner.length && outer.contains(inner.address))
@@ -194,9 +195,10 @@ fn parse_address(text: &str) -> Result<IpAddr, String> {
 }
 
 fn unmapped(address: IpAddr, text: &str) -> Result<IpAddr, String> {
-    match address.to_canonical() == address {
-        true => Ok(address),
-        false => Err(format!("IPv4-mapped IPv6 address {} is not allowed", Quoted(text))),
+    if address.to_canonical() == address {
+        Ok(address)
+    } else {
+        Err(format!("IPv4-mapped IPv6 address {} is not allowed", Quoted(text)))
     }
 }
 
@@ -214,7 +216,8 @@ fn parse_zoned(text: &str) -> Result<(IpAddr, bool), String> {
 
 /// Go's words for the first thing that is wrong.
 fn ipv4_mistake(text: &str) -> String {
-    let (mut rest, mut before) = (text, text);
+    let mut rest = text;
+    let mut before = text;
     for place in 0..4 {
         let (digits, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
         let at = |cause: &str, rest| format!("{cause} (at {})", Quoted(rest));

@@ -86,7 +86,8 @@ fn extract<'a>(
 fn replace<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let ([text, pattern, template], count) = texts_and_number(arguments)?;
     site.with_regex(pattern, text, |regex| {
-        let (mut result, mut copied) = (String::new(), 0);
+        let mut result = String::new();
+        let mut copied = 0;
         for found in regex.matches(text, site.cx.budget)?.take(limit(count)) {
             let (start, groups) = found?;
             site.append(&mut result, text.get(copied..start).unwrap_or_default())?;

@@ -91,7 +91,8 @@ fn offset<'a>(site: &Site<'_, 'a>, zone: &str, seconds: i64) -> Result<i64, Erro
             site.fail(format_args!("strconv.Atoi: parsing {}: {cause}", Quoted(text)))
         })
     };
-    let (hours, minutes) = (number(hours)?, number(minutes)?);
+    let hours = number(hours)?;
+    let minutes = number(minutes)?;
     if !(0..60).contains(&minutes) {
         return Err(site.fail(format_args!("timezone offset minutes out of range [0, 59]: {zone}")));
     }

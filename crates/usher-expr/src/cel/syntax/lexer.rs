@@ -21,7 +21,8 @@ const SYMBOLS: [&str; 24] = [
 
 /// Each token with where it starts and ends. The last is [`Token::End`].
 pub fn tokens(source: &str) -> Result<Vec<(Token<'_>, usize, usize)>, Issue> {
-    let (mut tokens, mut rest) = (Vec::new(), source);
+    let mut tokens = Vec::new();
+    let mut rest = source;
     loop {
         rest = rest.trim_start_matches([' ', '\t', '\r', '\n', '\u{c}']);
         if rest.starts_with("//") {
@@ -114,11 +115,10 @@ fn number(text: &str) -> Result<(Token<'_>, usize), String> {
         return Ok((Token::Literal(Literal::Double(value)), end));
     }
     let value = hex.map_or_else(|| written.parse(), |digits| u64::from_str_radix(digits, 16));
-    match has(end, &['u', 'U']) {
-        true => {
-            Ok((Token::Literal(Literal::Uint(value.map_err(|_| "invalid uint literal")?)), end + 1))
-        }
-        false => Ok((Token::Int(value.map_err(|_| "invalid int literal")?), end)),
+    if has(end, &['u', 'U']) {
+        Ok((Token::Literal(Literal::Uint(value.map_err(|_| "invalid uint literal")?)), end + 1))
+    } else {
+        Ok((Token::Int(value.map_err(|_| "invalid int literal")?), end))
     }
 }
 
@@ -128,7 +128,8 @@ fn quoted(text: &str, raw: bool, bytes: bool) -> Result<(Literal, usize), String
         .into_iter()
         .find(|quote| text.starts_with(quote))
         .unwrap_or_default();
-    let (mut rest, mut decoded) = (text.split_at(quote.len()).1, Vec::new());
+    let mut rest = text.split_at(quote.len()).1;
+    let mut decoded = Vec::new();
     let unclosed = || {
         format!(
             "Syntax error: token recognition error at: '{}'",

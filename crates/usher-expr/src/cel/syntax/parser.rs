@@ -136,7 +136,9 @@ impl<'s> Parser<'s> {
         if self.depth > MAX_DEPTH {
             return Err(too_deep(self.at()));
         }
-        let (start, mut expr, at) = (self.at(), self.binary(0)?, self.at());
+        let start = self.at();
+        let mut expr = self.binary(0)?;
+        let at = self.at();
         if self.eat("?") {
             let chosen = self.binary(0)?;
             self.expect(":")?;
@@ -148,7 +150,9 @@ impl<'s> Parser<'s> {
 
     fn binary(&mut self, level: usize) -> Parsed<'s> {
         let Some(symbols) = LEVELS.get(level) else { return self.unary() };
-        let (start, mut operands, mut first) = (self.at(), vec![self.binary(level + 1)?], None);
+        let start = self.at();
+        let mut operands = vec![self.binary(level + 1)?];
+        let mut first = None;
         loop {
             let at = self.at();
             let Some((_, name)) = symbols.iter().find(|(symbol, _)| self.eat(symbol)) else {
@@ -192,22 +196,26 @@ impl<'s> Parser<'s> {
     }
 
     fn member(&mut self) -> Parsed<'s> {
-        let (start, mut expr) = (self.at(), self.primary()?);
+        let start = self.at();
+        let mut expr = self.primary()?;
         loop {
             expr = self.written(start, expr);
             let at = self.at();
             expr = if self.eat(".") {
-                let (optional, field, open) = (self.eat("?"), self.field()?, self.at());
-                match !optional && self.eat("(") {
-                    true => node(
+                let optional = self.eat("?");
+                let field = self.field()?;
+                let open = self.at();
+                if !optional && self.eat("(") {
+                    node(
                         open,
                         Kind::Call {
                             target: Some(Box::new(expr)),
                             name: field,
                             arguments: self.arguments()?,
                         },
-                    )?,
-                    false => node(at, Kind::Select { operand: Box::new(expr), field, optional })?,
+                    )?
+                } else {
+                    node(at, Kind::Select { operand: Box::new(expr), field, optional })?
                 }
             } else if self.eat("[") {
                 let name = if self.eat("?") { "_[?_]" } else { "_[_]" };
@@ -232,7 +240,8 @@ impl<'s> Parser<'s> {
     }
 
     fn primary(&mut self) -> Parsed<'s> {
-        let (at, negative) = (self.at(), self.eat("-"));
+        let at = self.at();
+        let negative = self.eat("-");
         let token = self.peek(0).clone();
         let starts = matches!(
             token,
@@ -267,7 +276,8 @@ impl<'s> Parser<'s> {
             Token::Symbol("{") => Kind::Map(self.entries("}", |parser| parser.keyed(Self::expr))?),
             Token::Name(name) => return self.name(at, name),
             _ => {
-                let (start, name) = (self.at(), self.field()?);
+                let start = self.at();
+                let name = self.field()?;
                 return self.name(
                     at,
                     self.source

@@ -74,8 +74,10 @@ impl Lookup for Server {
 }
 
 pub fn with_context<T>(body: impl FnOnce(&Context<'_>, &Server) -> T) -> T {
-    let (arena, budget, server, time_and_seed) =
-        (Arena::new(), Budget::offline(), Server::default(), TimeAndSeed::now());
+    let arena = Arena::new();
+    let budget = Budget::offline();
+    let server = Server::default();
+    let time_and_seed = TimeAndSeed::now();
     let draft = Draft {
         operation: Operation::Create,
         resource: "samples",

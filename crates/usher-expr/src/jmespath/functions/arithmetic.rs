@@ -181,9 +181,10 @@ fn to_number<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
 /// An index into a list, which must be a whole number.
 pub fn index(value: f64) -> Result<i64, Error> {
     whole(value).ok_or_else(|| {
-        let reason = match value.fract() == 0.0 {
-            true => "number is outside the range of integer numbers",
-            false => "expected an integer number but got",
+        let reason = if value.fract() == 0.0 {
+            "number is outside the range of integer numbers"
+        } else {
+            "expected an integer number but got"
         };
         failed(format_args!("{reason}: {}", golang::Value(Json::Float(value))))
     })

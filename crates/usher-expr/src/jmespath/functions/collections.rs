@@ -123,7 +123,8 @@ fn lookup<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
 /// A map's members in the order of their keys, or a list's items with their indices.
 fn items<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     args.inflate();
-    let (list, map) = (args.items(0), args.value(0).members());
+    let list = args.items(0);
+    let map = args.value(0).members();
     let rounds = map.len().max(1).ilog2() as usize;
     args.env.budget.charge(map.iter().map(|(key, _)| rounds * (1 + key.len() / 32)).sum())?;
     let mut sorted = args.env.room(map.len())?;

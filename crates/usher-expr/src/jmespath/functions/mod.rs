@@ -137,7 +137,8 @@ impl Call {
     fn resolve(&self) -> Result<&'static Function, String> {
         let function =
             self.function.as_ref().map_err(|name| format!("unknown function: {name}"))?;
-        let (given, wanted) = (self.arguments.len(), function.parameters.len());
+        let given = self.arguments.len();
+        let wanted = function.parameters.len();
         match function.variadic {
             true if given < wanted => Err("Invalid arity.".to_owned()),
             false if given != wanted => Err("incorrect number of args".to_owned()),

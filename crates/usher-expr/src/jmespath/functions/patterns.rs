@@ -37,7 +37,8 @@ fn regex_match<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
 fn replace<'a>(args: &Arguments<'a, '_>, expand: bool) -> Outcome<'a> {
     with_regex(args, |regex| {
         let regex = regex.map_err(|error| args.error(error))?;
-        let (text, replacement) = (scalar(args, 1)?, scalar(args, 2)?);
+        let text = scalar(args, 1)?;
+        let replacement = scalar(args, 2)?;
         let mut out = args.env.text();
         regex.replace_all(text, replacement, expand, args.env.budget, &mut |it| out.push(it))?;
         Ok(out.finish())
@@ -45,7 +46,8 @@ fn replace<'a>(args: &Arguments<'a, '_>, expand: bool) -> Outcome<'a> {
 }
 
 fn pattern_match<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
-    let (pattern, text) = (args.text(0), scalar(args, 1)?);
+    let pattern = args.text(0);
+    let text = scalar(args, 1)?;
     args.env.budget.charge(wildcard::cost(pattern, text))?;
     Ok(Json::Bool(wildcard::matches(pattern, text)))
 }
@@ -57,7 +59,8 @@ fn random<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     }
     let pattern =
         Regex::parse(args.text(0), &|steps| args.env.budget.charge(steps))?.map_err(failed)?;
-    let (env, mut out) = (args.env, args.env.text());
+    let env = args.env;
+    let mut out = args.env.text();
     regex::sample(&pattern, env.seed, env.draws, env.budget, &mut |piece| out.push(piece))?;
     Ok(out.finish())
 }

@@ -84,7 +84,8 @@ fn join<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
 }
 
 fn split<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
-    let (text, separator) = (args.text(0), args.text(1));
+    let text = args.text(0);
+    let separator = args.text(1);
     // An empty separator splits into characters, with no empty piece at either end.
     let pieces =
         || text.split(separator).filter(|piece| !piece.is_empty() || !separator.is_empty());
@@ -104,7 +105,8 @@ fn replace<'a>(args: &Arguments<'a, '_>, limit: usize) -> Outcome<'a> {
 }
 
 fn trim<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
-    let (text, cut) = (args.text(0), args.text(1));
+    let text = args.text(0);
+    let cut = args.text(1);
     args.env.budget.charge(text.len().saturating_mul(1 + cut.len() / 32))?;
     Ok(Json::String(text.trim_matches(|c| cut.contains(c))))
 }
@@ -136,7 +138,8 @@ fn path_canonicalize<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
 
 /// Upstream takes a malformed version for 0.0.0, which is below every upper bound.
 fn semver_compare<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
-    let (version, range) = (args.text(0), args.text(1));
+    let version = args.text(0);
+    let range = args.text(1);
     args.env.budget.charge((version.len() + range.len()) * 4)?;
     let version = Version::parse(version).ok_or_else(|| args.error("argument #1 is no version"))?;
     let satisfied = version.satisfies(range);

@@ -57,7 +57,8 @@ fn between<'a>(args: &Arguments<'a, '_>, start: Time, end: Time) -> Outcome<'a> 
 
 /// A layout that is a number asks for seconds since 1970.
 fn parse<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
-    let (layout, text) = (args.text(0), args.text(1));
+    let layout = args.text(0);
+    let text = args.text(1);
     if layout.parse::<i64>().is_err() {
         return args.string(read(args, layout, 1)?);
     }

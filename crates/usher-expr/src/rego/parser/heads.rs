@@ -23,7 +23,8 @@ impl<'a> Parser<'a, '_> {
             self.module.rules.push(rule);
             return Ok(());
         }
-        let (has_if, strict) = (self.at("if"), self.module.strict);
+        let has_if = self.at("if");
+        let strict = self.module.strict;
         let has_body = has_if || self.at("{");
         if strict && has_body && !has_if {
             return refuse("`if` keyword is required before rule body");
@@ -54,7 +55,8 @@ impl<'a> Parser<'a, '_> {
 
     /// Also tells whether the head gives a value or a member.
     fn head(&mut self) -> Checked<(Rule<'a>, bool)> {
-        let (line, is_default) = (self.peek().line, self.eat("default")?);
+        let line = self.peek().line;
+        let is_default = self.eat("default")?;
         let name = Node::leaf(Kind::Name(self.name()?), line);
         // Only here may a space come before the first key or the parameters.
         if let Some(token) = self.tokens.get_mut(self.position) {
@@ -85,11 +87,12 @@ impl<'a> Parser<'a, '_> {
             return Ok(self.block()?.children);
         }
         // After `if`, braces are a body unless they can only be part of a statement.
-        let statement = match self.at("{") {
-            true => self.attempt(|parser| {
+        let statement = if self.at("{") {
+            self.attempt(|parser| {
                 Ok(Some(parser.statement()?).filter(|statement| statement.kind != Kind::Set))
-            })?,
-            false => Some(self.statement()?),
+            })?
+        } else {
+            Some(self.statement()?)
         };
         match statement {
             Some(statement) => Ok(self.arena.alloc_slice_copy(&[statement])),
@@ -116,9 +119,10 @@ impl<'a> Parser<'a, '_> {
                     return self.unexpected("a value or `if`");
                 }
             }
-            let body = match self.at("{") {
-                true => self.block()?.children,
-                false => self.arena.alloc_slice_copy(&[self.statement()?]),
+            let body = if self.at("{") {
+                self.block()?.children
+            } else {
+                self.arena.alloc_slice_copy(&[self.statement()?])
             };
             self.module.rules.push(Rule { line, value, body, ..rule });
         }

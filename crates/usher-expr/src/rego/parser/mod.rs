@@ -37,7 +37,8 @@ pub fn parse<'a>(
     tokens: Vec<Token<'a>>,
     budget: &Budget<'_>,
 ) -> Checked<Module<'a>> {
-    let (keywords, module) = (Vec::new(), Module::default());
+    let keywords = Vec::new();
+    let module = Module::default();
     let mut parser = Parser { arena, budget, tokens, position: 0, depth: 0, keywords, module };
     parser.expect("package")?;
     parser.module.package = parser.path()?;
@@ -84,9 +85,10 @@ impl<'a> Parser<'a, '_> {
             Class::End => "end of module".to_owned(),
             _ => format!("{:?}", shorten(text, 40)),
         };
-        let hint = match FUTURE_KEYWORDS.contains(&text) && !self.is_keyword(text) {
-            true => format!(" (hint: import future.keywords.{text})"),
-            false => String::new(),
+        let hint = if FUTURE_KEYWORDS.contains(&text) && !self.is_keyword(text) {
+            format!(" (hint: import future.keywords.{text})")
+        } else {
+            String::new()
         };
         mistake(line, "parse", format!("unexpected {found}, expected {expected}{hint}"))
     }

@@ -172,9 +172,10 @@ impl<'a> Parser<'a, '_> {
             }
             kind = Kind::Object;
         }
-        let all = match self.eat(",")? {
-            true => self.items(first, kind == Kind::Object, end)?,
-            false => self.expect(end).map(|()| first)?,
+        let all = if self.eat(",")? {
+            self.items(first, kind == Kind::Object, end)?
+        } else {
+            self.expect(end).map(|()| first)?
         };
         self.node(kind, &all)
     }

@@ -115,7 +115,8 @@ impl<'a> Resolver<'a, '_> {
             let message = format!("undefined function {}{}", name(), hint.unwrap_or_default());
             return mistake(node.line, "type", message);
         };
-        let (given, arity) = (arguments.len(), function.arity());
+        let given = arguments.len();
+        let arity = function.arity();
         let problem = match function {
             Function::Print if is_statement => None,
             Function::Print => Some("print used as value".to_owned()),
@@ -130,7 +131,8 @@ impl<'a> Resolver<'a, '_> {
         if let Some(message) = problem {
             return mistake(node.line, "type", message);
         }
-        let (reads, is_print) = (self.reads.len(), function == Function::Print);
+        let reads = self.reads.len();
+        let is_print = function == Function::Print;
         self.erased = is_print;
         let mut arguments = self.each(arguments, Self::term)?;
         // Printing is off, so nothing in the call is evaluated.
@@ -187,9 +189,10 @@ impl<'a> Resolver<'a, '_> {
             && !is_local
             && let Some(mock) = callable(self.function(value)?)
         {
-            return match mock.arity() == replaced.arity() {
-                true => Ok(None),
-                false => mistake(value.line, "type", "arity mismatch in the function after `as`"),
+            return if mock.arity() == replaced.arity() {
+                Ok(None)
+            } else {
+                mistake(value.line, "type", "arity mismatch in the function after `as`")
             };
         }
         self.term(value).map(Some)

@@ -146,9 +146,10 @@ impl<'a> Resolver<'a, '_> {
     }
 
     fn refuse_shadowing(&self, name: &str, line: u32) -> Checked {
-        match self.module.strict && matches!(name, "input" | "data") {
-            true => mistake(line, "compile", format!("{name} must not be shadowed")),
-            false => Ok(()),
+        if self.module.strict && matches!(name, "input" | "data") {
+            mistake(line, "compile", format!("{name} must not be shadowed"))
+        } else {
+            Ok(())
         }
     }
 
@@ -265,7 +266,8 @@ impl<'a> Resolver<'a, '_> {
                 Node::leaf(Kind::Some, node.line)
             }
             (Kind::SomeIn, [domain, patterns @ ..]) => {
-                let (domain, patterns) = (self.term(domain)?, self.each(patterns, declared)?);
+                let domain = self.term(domain)?;
+                let patterns = self.each(patterns, declared)?;
                 self.rebuilt(node, &[&[domain], patterns])
             }
             (Kind::Every, [domain, body, names @ ..]) => {
@@ -304,7 +306,8 @@ impl<'a> Resolver<'a, '_> {
                 Some(variable) => (Kind::Variable(variable), keys),
                 None => self.document(name, keys, node.line)?,
             };
-            let (head, keys) = (Node::leaf(head, node.line), self.each(keys, Self::term)?);
+            let head = Node::leaf(head, node.line);
+            let keys = self.each(keys, Self::term)?;
             return Ok(if keys.is_empty() { head } else { self.rebuilt(node, &[&[head], keys]) });
         }
         match (node.kind, node.children) {

@@ -275,7 +275,8 @@ impl Checker<'_> {
             if self.untyped(input).is_some() && !self.is_open_parameter(input) {
                 self.infer(input)?;
             } else if let Err(found) = self.admits(wanted, input)? {
-                let (found, wanted) = (shown(&found), shown(wanted));
+                let found = shown(&found);
+                let wanted = shown(wanted);
                 let message = format!("{name}: invalid argument(s): have {found}, want {wanted}");
                 return mistake(input.line, "type", message);
             }
@@ -286,7 +287,8 @@ impl Checker<'_> {
 
     /// Whether a pattern has a variable without a type.
     fn is_open(&self, pattern: &Node<'_>) -> Checked<bool> {
-        let (mut open, mut leaves) = (false, 0);
+        let mut open = false;
+        let mut leaves = 0;
         pattern.each_in_pattern(&mut |leaf| {
             (open, leaves) = (open || self.untyped(leaf).is_some(), leaves + 1);
         });

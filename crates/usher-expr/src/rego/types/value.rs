@@ -41,7 +41,8 @@ impl Type {
 
     /// What admits each of `all`. Nothing if there are none.
     pub fn union(all: impl IntoIterator<Item = Self>) -> Option<Self> {
-        let (mut distinct, mut size) = (Vec::new(), 1);
+        let mut distinct = Vec::new();
+        let mut size = 1;
         for one in all {
             for option in one.options() {
                 if !distinct.contains(option) {

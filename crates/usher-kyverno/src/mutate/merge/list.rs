@@ -27,7 +27,9 @@ impl<'a> Merger<'_, 'a> {
         target: Json<'a>,
         position: Position<'a>,
     ) -> Merged<'a> {
-        let (mut anchored, mut plain, mut keys) = (Vec::new(), Vec::new(), position.keys());
+        let mut anchored = Vec::new();
+        let mut plain = Vec::new();
+        let mut keys = position.keys();
         let mut replaces = keys.is_none() && self.style == Style::Strategic;
         for item in patch {
             match item.members() {
@@ -78,7 +80,8 @@ impl<'a> Merger<'_, 'a> {
         let is_gate = has_anchor(entry, |anchor| anchor == Anchor::Global);
         // Without items, a condition that stands above the global anchor fails first and hides it.
         let is_hidden = || matches!(self.merge(entry, Json::Null, position), Err(Stop::Condition));
-        let (mut met, mut global_unmet) = (false, is_gate && original.is_empty() && !is_hidden());
+        let mut met = false;
+        let mut global_unmet = is_gate && original.is_empty() && !is_hidden();
         // A plain name picks the items, and is not written to them.
         let named = entry;
         let entry = named.get("name").map_or(named, |_| named.without(self.cx.arena, "name"));
@@ -152,8 +155,8 @@ impl<'a> Merger<'_, 'a> {
         keys: Option<&[&str]>,
         position: Position<'a>,
     ) -> Result<(), Stop> {
-        let (mut next, was_empty) =
-            (if self.style == Style::Overlay { items.len() } else { 0 }, items.is_empty());
+        let mut next = if self.style == Style::Overlay { items.len() } else { 0 };
+        let was_empty = items.is_empty();
         for entry in entries {
             self.cx.budget.charge(items.len())?;
             let found = match keys {

@@ -259,7 +259,8 @@ impl<'a> Merger<'_, 'a> {
 
     /// Merges each member of a map whose own conditions are met.
     fn members(&self, patch: Json<'a>, original: Json<'a>, position: Position<'a>) -> Merged<'a> {
-        let (arena, members) = (self.cx.arena, patch.members());
+        let arena = self.cx.arena;
+        let members = patch.members();
         let mut changed = false;
         let mut target = MapEditor::new(arena, original, members.len());
         let overridden = self.overridden_keys(patch, original)?;

@@ -122,7 +122,9 @@ impl<'a> Event<'a> {
             _ => Operation::Update,
         };
         let Self { group, resource, subresource, .. } = *self;
-        let (namespace, name, user) = (self.scope(), self.reference("name"), self.username());
+        let namespace = self.scope();
+        let name = self.reference("name");
+        let user = self.username();
         Lost { reason, operation, group, resource, subresource, namespace, name, user }
     }
 
@@ -152,9 +154,11 @@ impl<'a> Event<'a> {
     /// The object of a CONNECT, which the API server reads from the query.
     pub fn connect_options(&self, arena: &'a Arena, kind: &'a str) -> Json<'a> {
         let mut options = vec![("kind", Json::String(kind)), ("apiVersion", Json::String("v1"))];
-        let (mut command, mut ports) = (Vec::new(), Vec::new());
+        let mut command = Vec::new();
+        let mut ports = Vec::new();
         for (key, value) in self.query() {
-            let (key, value) = (&*arena.alloc_str(&key), &*arena.alloc_str(&value));
+            let key = &*arena.alloc_str(&key);
+            let value = &*arena.alloc_str(&value);
             match key {
                 "command" => command.push(Json::String(value)),
                 "ports" => ports.extend(value.split(',').flat_map(str::parse).map(Json::Int)),

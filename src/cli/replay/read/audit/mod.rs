@@ -181,7 +181,8 @@ impl Events {
 
 /// For a deletion, the object is the old one.
 fn sent<'a>(arena: &'a Arena, event: &Event<'a>, old: Json<'a>) -> Result<Sent<'a>, &'static str> {
-    let (body, response) = (event.body, event.response());
+    let body = event.body;
+    let response = event.response();
     let plain = |operation, object| Sent { operation, object, is_patched: false };
     if let Some(kind) = event.connection() {
         return Ok(plain(Operation::Connect, event.connect_options(arena, kind)));

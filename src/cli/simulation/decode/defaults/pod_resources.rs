@@ -49,7 +49,8 @@ fn total<'a>(pod: &Object<'a>, list: &str, name: &str) -> Option<Json<'a>> {
     let plus = |sum: Option<Quantity>, more: Option<Quantity>| {
         sum.into_iter().chain(more).reduce(|sum, more| sum.checked_add(more).unwrap_or(sum))
     };
-    let (mut sidecars, mut starting) = (None, None);
+    let mut sidecars = None;
+    let mut starting = None;
     for container in pod.at("spec.initContainers").items() {
         let beside_sidecars = plus(amount(container), sidecars);
         if container.at("restartPolicy").text() == "Always" {

@@ -29,9 +29,12 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("base64.decode", &["string -> bytes"], |site, arguments| {
         let text = site.read(arguments)?;
         let padded = || format!("{text}{}", "=".repeat(text.len().wrapping_neg() % 4));
-        let bytes = decode_base64(text).or_else(|cause| match text.contains('=') {
-            true => Err(cause),
-            false => decode_base64(&padded()).map_err(|_| cause),
+        let bytes = decode_base64(text).or_else(|cause| {
+            if text.contains('=') {
+                Err(cause)
+            } else {
+                decode_base64(&padded()).map_err(|_| cause)
+            }
         });
         site.bytes(&bytes.map_err(|cause| site.error(cause))?)
     }),
@@ -84,7 +87,8 @@ fn decompress<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a>
     const PART: usize = 16 << 10;
     let [Value::Bytes(bytes)] = *arguments else { return Err(Error::NoOverload) };
     site.work(GZIP_STEPS + 8 * bytes.len())?;
-    let (mut decoder, mut plain) = (MultiGzDecoder::new(bytes), Vec::new());
+    let mut decoder = MultiGzDecoder::new(bytes);
+    let mut plain = Vec::new();
     loop {
         let read = decoder.by_ref().take(PART as u64).read_to_end(&mut plain);
         if read.map_err(|cause| site.fail(format_args!("gzip: {cause}")))? < PART {

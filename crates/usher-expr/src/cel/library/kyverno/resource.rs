@@ -57,9 +57,10 @@ pub const FUNCTIONS: &[Function] = &[
 
 fn segment<'a>(site: &Site<'_, 'a>, text: &str) -> Result<String, Error<'a>> {
     site.work(8 + text.len())?;
-    match is_name(text) {
-        true => Ok(format!("/{text}")),
-        false => Err(site.fail(format_args!("{} is not a valid name", Quoted(text)))),
+    if is_name(text) {
+        Ok(format!("/{text}"))
+    } else {
+        Err(site.fail(format_args!("{} is not a valid name", Quoted(text))))
     }
 }
 

@@ -64,7 +64,8 @@ pub const FUNCTIONS: &[Function] = &[
 
 fn random<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let [pattern] = if arguments.is_empty() { ["[0-9a-z]{8}"] } else { texts(arguments)? };
-    let (cx, mut text) = (site.cx, String::new());
+    let cx = site.cx;
+    let mut text = String::new();
     let pattern = Regex::parse(pattern, &|steps| cx.budget.charge(steps))?
         .map_err(|cause| site.error(cause))?;
     let mut emit = |piece: &str| cx.budget.charge(piece.len()).map(|()| text.push_str(piece));
