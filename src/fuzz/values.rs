@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::hint::black_box;
 
-use base64::Engine;
 use usher_core::budget::{Budget, Halt};
 use usher_core::json::{Arena, Json};
 use usher_core::lookup::{Call, Destination, Lookup, LookupQuery};
@@ -39,7 +38,7 @@ pub fn values(input: &[u8]) -> String {
         b'b' => encoding::decode_base64(&text).map_or_else(|error| error, |it| encoding::hex(&it)),
         b'c' => der("CERTIFICATE", bytes),
         b's' => der("CERTIFICATE REQUEST", bytes),
-        b'p' => pem(&text),
+        b'p' => certificate(&text),
         _ => String::new(),
     }
 }
@@ -147,11 +146,10 @@ fn hnc_selectors(select: &str, tree: &str) -> String {
 
 fn der(label: &str, bytes: &[u8]) -> String {
     black_box(x509::not_after(bytes));
-    let encoded = base64::engine::general_purpose::STANDARD.encode(bytes);
-    pem(&format!("-----BEGIN {label}-----\n{encoded}\n-----END {label}-----\n"))
+    certificate(&pem::encode(&pem::Pem::new(label, bytes)))
 }
 
-fn pem(text: &str) -> String {
+fn certificate(text: &str) -> String {
     match x509::decode(&Arena::new(), text) {
         Ok(record) => record.at_path(&["Subject", "CommonName"]).to_string(),
         Err(error) => error.to_owned(),

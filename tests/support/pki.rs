@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -65,8 +64,7 @@ impl Pki {
         let mut der = CertificateDer::from_pem_slice(self.cert.as_bytes()).unwrap().to_vec();
         let version = der.windows(5).position(|it| it == [0xa0, 3, 2, 1, 2]).unwrap() + 4;
         der[version] = 0;
-        let body = BASE64_STANDARD.encode(der);
-        format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n")
+        pem::encode(&pem::Pem::new("CERTIFICATE", der))
     }
 
     /// Writes `ca.crt`, `tls.crt` and `tls.key` into `dir`, in place if they exist.

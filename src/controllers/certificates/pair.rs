@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
@@ -68,7 +69,7 @@ impl Pair {
 
     /// When it ends, in seconds since 1970.
     pub fn expiry(&self) -> Option<i64> {
-        Some(x509::not_after(self.key.cert.first()?)?.as_second())
+        x509::not_after(self.key.cert.first()?)
     }
 
     /// Whether a client that trusts the authorities takes it for `host`, that long from now.
@@ -125,15 +126,9 @@ pub fn decode_bundle(text: &str) -> Vec<Certificate> {
 }
 
 pub fn encode_bundle<'c>(certificates: impl IntoIterator<Item = &'c Certificate>) -> String {
-    let mut pem = Vec::new();
-    for certificate in certificates {
-        pem.extend(b"-----BEGIN CERTIFICATE-----\n");
-        for line in BASE64_STANDARD.encode(certificate).as_bytes().chunks(64) {
-            pem.extend(line.iter().chain(b"\n"));
-        }
-        pem.extend(b"-----END CERTIFICATE-----\n");
-    }
-    BASE64_STANDARD.encode(pem)
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    let encode = |der: &Certificate| pem::encode_config(&Pem::new("CERTIFICATE", &**der), config);
+    BASE64_STANDARD.encode(String::from_iter(certificates.into_iter().map(encode)))
 }
 
 #[cfg(test)]

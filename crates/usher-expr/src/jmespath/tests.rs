@@ -157,21 +157,15 @@ fn times() {
 
 #[test]
 fn certificates_are_decoded_and_damaged_ones_refused() {
-    use base64::Engine;
     let pem = include_str!("../x509/example.pem");
     let fields = "[Subject.CommonName, DNSNames, IPAddresses, IsCA, PublicKey.E]";
     assert_eq!(
         run(&format!("x509_decode('{pem}').{fields}")),
         r#"["example",["example.test"],["10.0.0.1"],true,65537]"#
     );
-    let base64 = base64::engine::general_purpose::STANDARD;
-    let body: String = pem.lines().filter(|line| !line.starts_with('-')).collect();
-    let bytes = base64.decode(body).unwrap();
+    let bytes = pem::parse(pem).unwrap().into_contents();
     let decode = |bytes: &[u8]| {
-        let body = base64.encode(bytes);
-        run(&format!(
-            "x509_decode('-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----')"
-        ))
+        run(&format!("x509_decode('{}')", pem::encode(&pem::Pem::new("CERTIFICATE", bytes))))
     };
     for index in 1..bytes.len() {
         assert_eq!(decode(&bytes[..index]), "x509: malformed certificate");

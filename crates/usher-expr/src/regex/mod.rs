@@ -1,9 +1,9 @@
 //! Regular expressions in Go's dialect (RE2), as policies written for Go programs expect them.
 //!
 //! A pattern is accepted when Go's `regexp.Compile` accepts it, is refused with the same words,
-//! and matches the same texts. [`parse`] lowers a pattern to a `regex_syntax` tree, and
-//! [`Matcher`] compiles that tree to a program of a few hundred bytes.
-//! [`Regex`] is larger and faster, and also finds where the matches are.
+//! and matches the same texts. [`parse`] lowers a pattern to a `regex_syntax` tree, and [`Regex`]
+//! runs that tree on `regex_automata`. [`Matcher`] is for a caller that keeps thousands of patterns:
+//! it takes a few hundred bytes, and says only whether there is a match.
 //!
 //! Known differences from Go 1.26:
 //! - Classes and case folding follow the Unicode version of `regex_syntax`; Go's is 15.0.

@@ -1,6 +1,7 @@
 //! The messages and verdicts in the tables are those of Go 1.26.
 
 use regex_automata::meta::Regex;
+use regex_automata::nfa::thompson;
 
 use super::{Matcher, parse};
 
@@ -154,6 +155,23 @@ fn matchers_are_small_and_shareable() {
         shareable(&matcher);
         assert!(matcher.footprint() <= bytes, "{pattern} takes {}", matcher.footprint());
     }
+}
+
+/// This is why [`Matcher`] exists beside `regex_automata`. Fleet keeps patterns for each of
+/// thousands of namespaces, and a policy may have 4 MiB of them.
+#[test]
+fn the_smallest_engine_of_regex_automata_is_too_large_for_fleet() {
+    let sizes = |pattern| {
+        let config = thompson::Config::new().which_captures(thompson::WhichCaptures::None);
+        let nfa =
+            thompson::Compiler::new().configure(config).build_from_hir(&parse(pattern).unwrap());
+        (Matcher::new(pattern).unwrap().footprint(), nfa.unwrap().memory_usage())
+    };
+    let (ours, theirs) = sizes(r"^(?:https://git\.example\.com/team-123/.*)$");
+    assert!(theirs > 8 * ours, "{ours} and {theirs} bytes");
+    // Go compiles it, so a Policy with it must load.
+    let (ours, theirs) = sizes(r"^\pL{1,300}$");
+    assert!(ours < 16 << 10 && theirs > 4 << 20, "{ours} and {theirs} bytes");
 }
 
 fn random_pattern(rng: &mut fastrand::Rng, depth: u32) -> String {

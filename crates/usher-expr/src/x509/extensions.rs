@@ -3,16 +3,19 @@
 use std::net::IpAddr;
 
 use serde_json::{Value, json};
+use x509_parser::asn1_rs::{FromDer, Oid};
+use x509_parser::extensions::{
+    DistributionPointName, GeneralName, GeneralSubtree, ParsedExtension, X509Extension,
+};
 
-use super::der::{Element, FIELD, GROUP, INTEGER, OCTETS, Reader, SEQUENCE};
-use super::{Record, arcs, base64};
+use super::{Record, arcs, base64, dotted};
 use crate::url::Url;
 
 const ALTERNATIVE_NAMES: &str = "2.5.29.17";
-const EMAIL: u8 = FIELD + 1;
-const DNS: u8 = FIELD + 2;
-const URI: u8 = FIELD + 6;
-const IP: u8 = FIELD + 7;
+
+/// The extensions that Go reads. It takes a certificate in which any other is malformed.
+const INTERPRETED: &str = "2.5.29.14 2.5.29.15 2.5.29.17 2.5.29.19 2.5.29.30 2.5.29.31 2.5.29.32 \
+    2.5.29.33 2.5.29.35 2.5.29.36 2.5.29.37 2.5.29.54 1.3.6.1.5.5.7.1.1";
 
 /// In the order of Go's numbers for them.
 const PURPOSES: [&str; 14] = [
@@ -35,37 +38,35 @@ const PURPOSES: [&str; 14] = [
 /// The identifiers read so far. An extension that is repeated makes the document malformed.
 pub type Seen = foldhash::HashSet<String>;
 
-/// Lists one extension, and gives its identifier, whether it is critical, and its value.
-fn list<'d>(
-    record: &mut Record,
-    element: Element<'d>,
-    seen: &mut Seen,
-) -> Option<(String, bool, Reader<'d>)> {
-    let mut parts = element.inside();
-    let id = parts.oid()?;
-    let critical = parts.flag();
-    let value = parts.enter(OCTETS)?;
+/// Adds one extension to `Extensions`, and gives its identifier.
+fn list(record: &mut Record, extension: &X509Extension<'_>, seen: &mut Seen) -> Option<String> {
+    let id = dotted(&extension.oid)?;
+    let value = base64(extension.value);
     record.add(
         "Extensions",
-        json!({"Id": arcs(&id), "Critical": critical, "Value": base64(value.0)}),
+        json!({"Id": arcs(&id), "Critical": extension.critical, "Value": value}),
     );
-    seen.insert(id.clone()).then_some((id, critical, value))
+    seen.insert(id.clone()).then_some(id)
 }
 
 /// Gives the extensions as Go repeats them under `Attributes`: each with its second element.
-pub fn of_request(record: &mut Record, extensions: Reader<'_>, seen: &mut Seen) -> Option<Value> {
-    let each = extensions.all()?.into_iter().map(|element| {
-        let (id, critical, value) = list(record, element, seen)?;
+pub fn of_request(
+    record: &mut Record,
+    extensions: &[X509Extension<'_>],
+    seen: &mut Seen,
+) -> Option<Value> {
+    let each = extensions.iter().map(|extension| {
+        let id = list(record, extension, seen)?;
         if id == ALTERNATIVE_NAMES {
-            alternative_names(record, value)?;
+            interpret(record, &id, extension)?;
         }
-        let second = if critical { json!(true) } else { json!(base64(value.0)) };
+        let second = if extension.critical { json!(true) } else { json!(base64(extension.value)) };
         Some(json!({"Type": arcs(&id), "Value": second}))
     });
     each.collect()
 }
 
-pub fn of_certificate(record: &mut Record, extensions: Reader<'_>) -> Option<()> {
+pub fn of_certificate(record: &mut Record, extensions: &[X509Extension<'_>]) -> Option<()> {
     record.fill(
         "UnhandledCriticalExtensions ExtKeyUsage UnknownExtKeyUsage SubjectKeyId AuthorityKeyId \
          OCSPServer IssuingCertificateURL PermittedDNSDomains ExcludedDNSDomains \
@@ -82,106 +83,118 @@ pub fn of_certificate(record: &mut Record, extensions: Reader<'_>) -> Option<()>
         record.set(&format!("{name}Zero"), false);
     }
     let mut seen = Seen::default();
-    extensions.all()?.into_iter().try_for_each(|element| {
-        let (id, critical, value) = list(record, element, &mut seen)?;
-        interpret(record, &id, critical, value)
+    extensions.iter().try_for_each(|extension| {
+        let id = list(record, extension, &mut seen)?;
+        interpret(record, &id, extension)
     })
 }
 
 /// A limit, and the flag by which Go tells zero from none.
-fn limit(record: &mut Record, name: &str, element: Option<Element<'_>>) -> Option<()> {
-    if let Some(element) = element {
-        let value = element.integer()?;
+fn limit(record: &mut Record, name: &str, value: Option<u32>) {
+    if let Some(value) = value {
         record.set(name, value);
         record.set(&format!("{name}Zero"), value == 0);
     }
-    Some(())
 }
 
-fn interpret(record: &mut Record, id: &str, critical: bool, mut value: Reader<'_>) -> Option<()> {
-    match id {
-        ALTERNATIVE_NAMES => alternative_names(record, value)?,
-        "2.5.29.14" => record.set("SubjectKeyId", base64(value.take(OCTETS)?.content)),
-        "2.5.29.35" => {
-            let key = value.enter(SEQUENCE)?.take(FIELD);
-            record.set("AuthorityKeyId", key.map(|key| base64(key.content)));
+fn interpret(record: &mut Record, id: &str, extension: &X509Extension<'_>) -> Option<()> {
+    match extension.parsed_extension() {
+        ParsedExtension::SubjectAlternativeName(names) => {
+            names.general_names.iter().try_for_each(|name| alternative_name(record, name))?;
         }
-        "2.5.29.15" => {
-            let bits = value.bits()?;
-            let byte = |index| bits.get(index).map_or(0, |byte: &u8| byte.reverse_bits());
-            record.set("KeyUsage", u16::from_le_bytes([byte(0), byte(1) & 1]));
+        ParsedExtension::SubjectKeyIdentifier(key) => record.set("SubjectKeyId", base64(key.0)),
+        ParsedExtension::AuthorityKeyIdentifier(authority) => {
+            record
+                .set("AuthorityKeyId", authority.key_identifier.as_ref().map(|key| base64(key.0)));
         }
-        "2.5.29.19" => {
-            let mut parts = value.enter(SEQUENCE)?;
+        ParsedExtension::KeyUsage(usage) => record.set("KeyUsage", usage.flags & 0x1ff),
+        ParsedExtension::BasicConstraints(basic) => {
             record.set("BasicConstraintsValid", true);
-            record.set("IsCA", parts.flag());
+            record.set("IsCA", basic.ca);
             record.set("MaxPathLen", -1);
-            limit(record, "MaxPathLen", parts.take(INTEGER))?;
+            limit(record, "MaxPathLen", basic.path_len_constraint);
         }
-        "2.5.29.37" => {
-            for purpose in value.enter(SEQUENCE)?.all()? {
-                let id = purpose.oid()?;
+        // Its parsed form has lost the order.
+        ParsedExtension::ExtendedKeyUsage(_) => {
+            for purpose in Vec::<Oid<'_>>::from_der(extension.value).ok()?.1 {
+                let id = dotted(&purpose)?;
                 match PURPOSES.iter().position(|known| *known == id) {
                     Some(number) => record.add("ExtKeyUsage", number),
                     None => record.add("UnknownExtKeyUsage", arcs(&id)),
                 }
             }
         }
-        "2.5.29.30" => {
-            let mut parts = value.enter(SEQUENCE)?;
-            record.set("PermittedDNSDomainsCritical", critical);
-            for (tag, side) in [(GROUP, "Permitted"), (GROUP + 1, "Excluded")] {
-                for subtree in parts.enter(tag).unwrap_or(Reader(&[])).all()? {
-                    constraint(record, side, subtree.inside().any()?)?;
+        ParsedExtension::NameConstraints(names) => {
+            names.permitted_subtrees.as_ref().or(names.excluded_subtrees.as_ref())?;
+            record.set("PermittedDNSDomainsCritical", extension.critical);
+            names
+                .permitted_subtrees
+                .iter()
+                .flatten()
+                .try_for_each(|it| constraint(record, "Permitted", it))?;
+            names
+                .excluded_subtrees
+                .iter()
+                .flatten()
+                .try_for_each(|it| constraint(record, "Excluded", it))?;
+        }
+        ParsedExtension::CRLDistributionPoints(points) => {
+            for name in points.iter().filter_map(|point| point.distribution_point.as_ref()) {
+                let DistributionPointName::FullName(places) = name else { return None };
+                if places.iter().any(is_malformed) {
+                    return None;
                 }
+                places
+                    .iter()
+                    .map_while(uri)
+                    .for_each(|uri| record.add("CRLDistributionPoints", uri));
             }
         }
-        "2.5.29.31" => {
-            for point in value.enter(SEQUENCE)?.all()? {
-                let Some(mut name) = point.inside().enter(GROUP) else { continue };
-                for place in name.enter(GROUP)?.all()?.iter().take_while(|it| it.tag == URI) {
-                    record.add("CRLDistributionPoints", place.text()?);
-                }
-            }
-        }
-        "2.5.29.32" => {
-            for policy in value.enter(SEQUENCE)?.all()? {
-                let id = policy.inside().oid()?;
+        ParsedExtension::CertificatePolicies(policies) => {
+            for policy in policies {
+                let id = dotted(&policy.policy_id)?;
                 record.add("PolicyIdentifiers", arcs(&id));
                 record.add("Policies", id);
             }
         }
-        "2.5.29.33" => {
-            for mapping in value.enter(SEQUENCE)?.all()? {
-                let mut pair = mapping.inside();
-                let issuer = pair.oid()?;
-                let subject = pair.oid()?;
+        ParsedExtension::PolicyMappings(policies) => {
+            for mapping in &policies.mappings {
+                let issuer = dotted(&mapping.issuer_domain_policy)?;
+                let subject = dotted(&mapping.subject_domain_policy)?;
                 let mapping = json!({"IssuerDomainPolicy": issuer, "SubjectDomainPolicy": subject});
                 record.add("PolicyMappings", mapping);
             }
         }
-        "2.5.29.36" => {
-            let mut parts = value.enter(SEQUENCE)?;
-            limit(record, "RequireExplicitPolicy", parts.take(FIELD))?;
-            limit(record, "InhibitPolicyMapping", parts.take(FIELD + 1))?;
+        ParsedExtension::PolicyConstraints(limits) => {
+            limit(record, "RequireExplicitPolicy", limits.require_explicit_policy);
+            limit(record, "InhibitPolicyMapping", limits.inhibit_policy_mapping);
         }
-        "2.5.29.54" => limit(record, "InhibitAnyPolicy", value.take(INTEGER))?,
-        "1.3.6.1.5.5.7.1.1" => {
-            for access in value.enter(SEQUENCE)?.all()? {
-                let mut access = access.inside();
-                match (access.oid()?.as_str(), access.take(URI)) {
-                    ("1.3.6.1.5.5.7.48.1", Some(uri)) => record.add("OCSPServer", uri.text()?),
-                    ("1.3.6.1.5.5.7.48.2", Some(uri)) => {
-                        record.add("IssuingCertificateURL", uri.text()?);
-                    }
+        ParsedExtension::InhibitAnyPolicy(any) => {
+            limit(record, "InhibitAnyPolicy", Some(any.skip_certs))
+        }
+        ParsedExtension::AuthorityInfoAccess(accesses) => {
+            for access in accesses.iter() {
+                match (dotted(&access.access_method)?.as_str(), uri(&access.access_location)) {
+                    ("1.3.6.1.5.5.7.48.1", Some(uri)) => record.add("OCSPServer", uri),
+                    ("1.3.6.1.5.5.7.48.2", Some(uri)) => record.add("IssuingCertificateURL", uri),
                     _ => {}
                 }
             }
         }
-        _ if critical => record.add("UnhandledCriticalExtensions", arcs(id)),
+        _ if INTERPRETED.split(' ').any(|known| known == id) => return None,
+        _ if extension.critical => record.add("UnhandledCriticalExtensions", arcs(id)),
         _ => {}
     }
     Some(())
+}
+
+fn uri<'d>(name: &GeneralName<'d>) -> Option<&'d str> {
+    if let GeneralName::URI(uri) = name { Some(uri) } else { None }
+}
+
+/// Whether it is an email address, a DNS name or a URI that is not text.
+fn is_malformed(name: &GeneralName<'_>) -> bool {
+    matches!(name, GeneralName::Invalid(tag, _) if matches!(tag.0, 1 | 2 | 6))
 }
 
 fn address(bytes: &[u8]) -> Option<String> {
@@ -190,15 +203,14 @@ fn address(bytes: &[u8]) -> Option<String> {
     Some(address.to_canonical().to_string())
 }
 
-fn alternative_names(record: &mut Record, mut value: Reader<'_>) -> Option<()> {
-    for name in value.enter(SEQUENCE)?.all()? {
-        match name.tag {
-            EMAIL => record.add("EmailAddresses", name.text()?),
-            DNS => record.add("DNSNames", name.text()?),
-            IP => record.add("IPAddresses", address(name.content)?),
-            URI => record.add("URIs", url(&name.text()?)),
-            _ => {}
-        }
+fn alternative_name(record: &mut Record, name: &GeneralName<'_>) -> Option<()> {
+    match *name {
+        GeneralName::RFC822Name(text) => record.add("EmailAddresses", text),
+        GeneralName::DNSName(text) => record.add("DNSNames", text),
+        GeneralName::IPAddress(bytes) => record.add("IPAddresses", address(bytes)?),
+        GeneralName::URI(text) => record.add("URIs", url(text)),
+        _ if is_malformed(name) => return None,
+        _ => {}
     }
     Some(())
 }
@@ -212,15 +224,16 @@ fn url(text: &str) -> Value {
     })
 }
 
-fn constraint(record: &mut Record, side: &str, name: Element<'_>) -> Option<()> {
-    let (kind, value) = match name.tag {
-        EMAIL => ("EmailAddresses", json!(name.text()?)),
-        DNS => ("DNSDomains", json!(name.text()?)),
-        URI => ("URIDomains", json!(name.text()?)),
-        IP => {
-            let (network, mask) = name.content.split_at(name.content.len() / 2);
+fn constraint(record: &mut Record, side: &str, subtree: &GeneralSubtree<'_>) -> Option<()> {
+    let (kind, value) = match subtree.base {
+        GeneralName::RFC822Name(text) => ("EmailAddresses", json!(text)),
+        GeneralName::DNSName(text) => ("DNSDomains", json!(text)),
+        GeneralName::URI(text) => ("URIDomains", json!(text)),
+        GeneralName::IPAddress(bytes) => {
+            let (network, mask) = bytes.split_at(bytes.len() / 2);
             ("IPRanges", json!({"IP": address(network)?, "Mask": base64(mask)}))
         }
+        _ if is_malformed(&subtree.base) => return None,
         _ => return Some(()),
     };
     record.add(&format!("{side}{kind}"), value);

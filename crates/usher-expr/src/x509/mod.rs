@@ -1,22 +1,30 @@
 //! A certificate or a signing request as the JSON of Go's `crypto/x509` types.
 //!
+//! `x509_parser` reads the document, and this module gives its parts Go's names and numbers.
 //! Nothing is verified. As upstream, only RSA keys are accepted.
 
-mod der;
 mod extensions;
+#[cfg(test)]
+mod tests;
 
 use base64::Engine;
-use der::{Element, FIELD, GROUP, INTEGER, Reader, SEQUENCE, SET, UTC_TIME};
 use serde::de::DeserializeSeed;
 use serde_json::{Value, json};
 use usher_core::json::{Arena, InArena, Json};
+use x509_parser::asn1_rs::{BitString, Class, FromDer, Oid, SetOf, Tag};
+use x509_parser::num_bigint::BigInt;
+use x509_parser::oid_registry::{OID_PKCS1_RSAENCRYPTION, OID_PKCS1_RSASSAPSS};
+use x509_parser::prelude::{
+    ASN1Time, AlgorithmIdentifier, AttributeTypeAndValue, ParsedCriAttribute, SubjectPublicKeyInfo,
+    X509Certificate, X509CertificationRequest, X509Name,
+};
+use x509_parser::public_key::RSAPublicKey;
+use x509_parser::signature_algorithm::RsaSsaPssParams;
 
 use super::encoding::BASE64;
-use super::time::layout;
 
-const RSA: &str = "1.2.840.113549.1.1.1";
-const RSA_PSS: &str = "1.2.840.113549.1.1.10";
-const EXTENSION_REQUEST: &str = "1.2.840.113549.1.9.14";
+/// Writing a number in decimal takes quadratic time.
+const MAX_NUMBER_BYTES: usize = 4096;
 
 /// Go's numbers for signature algorithms. Those of RSA-PSS go by the hash.
 const SIGNATURES: [(&str, u8); 16] = [
@@ -53,8 +61,9 @@ pub fn cost(text: &str) -> usize {
     5000 + text.len() * 32
 }
 
+/// Decodes the first PEM block of `text`, as Kyverno's `x509_decode` does.
 pub fn decode<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, &'static str> {
-    let (label, bytes) = pem(text).ok_or("failed to decode PEM block")?;
+    let (label, bytes) = first_block(text).ok_or("failed to decode PEM block")?;
     let record = match label {
         "CERTIFICATE" => certificate(&bytes).ok_or("x509: malformed certificate"),
         "CERTIFICATE REQUEST" => request(&bytes).ok_or("x509: malformed certificate request"),
@@ -67,8 +76,9 @@ pub fn decode<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, &'static str
     InArena(arena).deserialize(record).map_err(|_| "x509: malformed certificate")
 }
 
-/// The label and the bytes of the first well-formed block.
-fn pem(text: &str) -> Option<(&str, Vec<u8>)> {
+/// The label and the bytes of the PEM block that Go reads. The PEM crates can pick another block
+/// of the same text, and a policy would then judge a certificate that its consumer does not use.
+fn first_block(text: &str) -> Option<(&str, Vec<u8>)> {
     let mut blocks = text.split("-----BEGIN ");
     let mut before = blocks.next()?;
     blocks.find_map(|block| {
@@ -105,69 +115,90 @@ impl Record {
         }
     }
 
-    /// Reads what surrounds the signed part of either kind of document, and gives that part.
-    fn envelope<'d>(&mut self, bytes: &'d [u8], signed_name: &str) -> Option<Reader<'d>> {
-        let whole = Reader(bytes).take(SEQUENCE).filter(|whole| whole.raw == bytes)?;
-        let mut parts = whole.inside();
-        let signed = parts.take(SEQUENCE)?;
-        let mut algorithm = parts.enter(SEQUENCE)?;
-        let mut id = algorithm.oid()?;
-        if id == RSA_PSS {
-            let mut hash = || algorithm.enter(SEQUENCE)?.enter(GROUP)?.enter(SEQUENCE)?.oid();
-            id = hash().unwrap_or_default();
+    /// Starts with the fields that certificates and signing requests have in common.
+    fn signed(
+        raw: &[u8],
+        (signed_name, signed): (&str, &[u8]),
+        algorithm: &AlgorithmIdentifier<'_>,
+        signature: &BitString<'_>,
+    ) -> Option<Self> {
+        let mut id = dotted(&algorithm.algorithm)?;
+        if algorithm.algorithm == OID_PKCS1_RSASSAPSS {
+            // Not through `SignatureAlgorithm`, which prints an unknown one to standard error.
+            let params = algorithm.parameters().and_then(|it| RsaSsaPssParams::try_from(it).ok());
+            id = params.and_then(|it| dotted(it.hash_algorithm_oid())).unwrap_or_default();
         }
         let number = SIGNATURES.iter().find(|(known, _)| *known == id).map_or(0, |(_, n)| *n);
-        self.set("Raw", base64(bytes));
-        self.set(signed_name, base64(signed.raw));
-        self.set("Signature", base64(parts.bits()?));
-        self.set("SignatureAlgorithm", number);
-        self.fill(
+        let mut record = Self::default();
+        record.set("Raw", base64(raw));
+        record.set(signed_name, base64(signed));
+        record.set("Signature", base64(&signature.data));
+        record.set("SignatureAlgorithm", number);
+        record.fill(
             "Extensions ExtraExtensions DNSNames EmailAddresses IPAddresses URIs",
             &Value::Null,
         );
-        Some(signed.inside())
+        Some(record)
     }
 
-    fn name(&mut self, field: &str, element: Element<'_>) -> Option<()> {
+    fn name(&mut self, field: &str, parsed: &X509Name<'_>) -> Option<()> {
         let mut name = Self::default();
         NAME_LISTS.iter().for_each(|(_, list)| name.set(list, Value::Null));
         name.fill("SerialNumber CommonName", &json!(""));
         name.fill("Names ExtraNames", &Value::Null);
-        for set in element.inside().all()? {
-            for attribute in set.inside().all()? {
-                let mut attribute = attribute.inside();
-                let id = attribute.oid()?;
-                let text = attribute.any()?.text()?;
-                name.add("Names", json!({"Type": arcs(&id), "Value": text}));
-                match (id.as_str(), NAME_LISTS.iter().find(|(known, _)| *known == id)) {
-                    ("2.5.4.3", _) => name.set("CommonName", text),
-                    ("2.5.4.5", _) => name.set("SerialNumber", text),
-                    (_, Some((_, list))) => name.add(list, text),
-                    _ => {}
-                }
+        // `X509Name` ends without an error at a part that it cannot read, which would hide the rest.
+        let sets: Vec<SetOf<AttributeTypeAndValue<'_>>> = whole(parsed.as_raw())?;
+        for attribute in sets.iter().flat_map(|set| set.iter()) {
+            let id = dotted(attribute.attr_type())?;
+            let text = text(attribute)?;
+            name.add("Names", json!({"Type": arcs(&id), "Value": text}));
+            match (id.as_str(), NAME_LISTS.iter().find(|(known, _)| *known == id)) {
+                ("2.5.4.3", _) => name.set("CommonName", text),
+                ("2.5.4.5", _) => name.set("SerialNumber", text),
+                (_, Some((_, list))) => name.add(list, text),
+                _ => {}
             }
         }
-        self.set(&format!("Raw{field}"), base64(element.raw));
+        self.set(&format!("Raw{field}"), base64(parsed.as_raw()));
         self.set(field, name.0);
         Some(())
     }
 
-    fn public_key(&mut self, element: Element<'_>) -> Option<()> {
-        let mut parts = element.inside();
-        self.set("RawSubjectPublicKeyInfo", base64(element.raw));
-        if parts.enter(SEQUENCE)?.oid()? == RSA {
-            let mut key = Reader(parts.bits()?).enter(SEQUENCE)?;
-            let modulus = key.take(INTEGER)?.decimal()?;
-            let exponent = key.take(INTEGER)?.integer()?;
+    fn public_key(&mut self, info: &SubjectPublicKeyInfo<'_>) -> Option<()> {
+        self.set("RawSubjectPublicKeyInfo", base64(info.raw));
+        if info.algorithm.algorithm == OID_PKCS1_RSAENCRYPTION {
+            let (_, key) = RSAPublicKey::from_der(&info.subject_public_key.data).ok()?;
+            let exponent: i64 = decimal(key.exponent)?.parse().ok()?;
             self.set("PublicKeyAlgorithm", 1);
-            self.set("PublicKey", json!({"N": modulus, "E": exponent}));
+            self.set("PublicKey", json!({"N": decimal(key.modulus)?, "E": exponent}));
         }
         Some(())
     }
 }
 
+/// Parses `bytes`, of which none may be left over.
+fn whole<'d, T: FromDer<'d, E>, E>(bytes: &'d [u8]) -> Option<T> {
+    let (rest, parsed) = T::from_der(bytes).ok()?;
+    rest.is_empty().then_some(parsed)
+}
+
 fn base64(bytes: &[u8]) -> String {
     BASE64.encode(bytes)
+}
+
+/// An integer that is not negative, in decimal.
+fn decimal(bytes: &[u8]) -> Option<String> {
+    (*bytes.first()? < 0x80 && bytes.len() <= MAX_NUMBER_BYTES)
+        .then(|| BigInt::from_signed_bytes_be(bytes).to_string())
+}
+
+/// An object identifier with dots. `Oid` itself misreads those that start with 2.40 or higher.
+fn dotted(id: &Oid<'_>) -> Option<String> {
+    let relative = Oid::new_relative(id.as_bytes().into());
+    let mut arcs = relative.iter()?;
+    let both = arcs.next()?;
+    let first = (both / 40).min(2);
+    Some(arcs.fold(format!("{first}.{}", both - first * 40), |text, arc| text + &format!(".{arc}")))
 }
 
 /// An object identifier as a list of numbers.
@@ -175,59 +206,62 @@ fn arcs(id: &str) -> Value {
     id.split('.').filter_map(|arc| arc.parse::<u64>().ok()).collect()
 }
 
-fn time(element: Element<'_>) -> Option<String> {
-    let text = std::str::from_utf8(element.content).ok()?;
-    let century = match element.tag {
-        UTC_TIME if text < "50" => "20",
-        UTC_TIME => "19",
-        _ => "",
-    };
-    Some(layout::parse("20060102150405Z0700", &format!("{century}{text}")).ok()?.to_string())
+fn text(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {
+    let value = attribute.attr_value();
+    match value.tag() {
+        _ if value.class() != Class::Universal || value.header.is_constructed() => None,
+        // Go reads it as Latin-1.
+        Tag::T61String => Some(value.data.iter().copied().map(char::from).collect()),
+        Tag::BmpString => value.as_bmpstring().ok().map(|text| text.string()),
+        _ => attribute.as_str().ok().map(str::to_owned),
+    }
 }
 
-/// When a certificate in DER ends, whatever its key is.
-pub fn not_after(bytes: &[u8]) -> Option<jiff::Timestamp> {
-    let mut signed = Reader(bytes).enter(SEQUENCE)?.enter(SEQUENCE)?;
-    signed.take(GROUP);
-    signed.take(INTEGER).and(signed.take(SEQUENCE)).and(signed.take(SEQUENCE))?;
-    time(*signed.enter(SEQUENCE)?.all()?.last()?)?.parse().ok()
+/// In RFC 3339. A `jiff::Timestamp` cannot hold 9999-12-31, which stands for "never expires".
+fn time(time: ASN1Time) -> String {
+    let time = time.to_datetime().to_utc();
+    let (hour, minute, second) = time.as_hms();
+    format!("{}T{hour:02}:{minute:02}:{second:02}Z", time.date())
+}
+
+/// When a certificate in DER ends, in seconds since 1970, whatever its key is.
+pub fn not_after(bytes: &[u8]) -> Option<i64> {
+    Some(X509Certificate::from_der(bytes).ok()?.1.validity.not_after.timestamp())
 }
 
 fn certificate(bytes: &[u8]) -> Option<Record> {
-    let mut record = Record::default();
-    let mut signed = record.envelope(bytes, "RawTBSCertificate")?;
-    let version = signed.enter(GROUP).map_or(Some(0), |mut it| it.take(INTEGER)?.integer());
-    record.set("Version", version.filter(|version| *version < 3)? + 1);
-    record.set("SerialNumber", signed.take(INTEGER)?.decimal()?.parse::<f64>().ok()?);
-    signed.take(SEQUENCE)?;
-    record.name("Issuer", signed.take(SEQUENCE)?)?;
-    let mut validity = signed.enter(SEQUENCE)?;
-    record.set("NotBefore", time(validity.any()?)?);
-    record.set("NotAfter", time(validity.any()?)?);
-    record.name("Subject", signed.take(SEQUENCE)?)?;
-    record.public_key(signed.take(SEQUENCE)?)?;
-    // The unique identifiers of issuer and subject, which Go does not keep.
-    signed.take(FIELD + 1);
-    signed.take(FIELD + 2);
-    let list = signed.enter(GROUP + 3).map_or(Some(Reader(&[])), |mut it| it.enter(SEQUENCE))?;
-    extensions::of_certificate(&mut record, list)?;
+    let parsed: X509Certificate<'_> = whole(bytes)?;
+    let signed = &parsed.tbs_certificate;
+    let raw = ("RawTBSCertificate", signed.as_ref());
+    let mut record =
+        Record::signed(bytes, raw, &parsed.signature_algorithm, &parsed.signature_value)?;
+    record.set("Version", Some(signed.version.0).filter(|version| *version < 3)? + 1);
+    record.set("SerialNumber", decimal(signed.raw_serial())?.parse::<f64>().ok()?);
+    record.name("Issuer", &signed.issuer)?;
+    record.set("NotBefore", time(signed.validity.not_before));
+    record.set("NotAfter", time(signed.validity.not_after));
+    record.name("Subject", &signed.subject)?;
+    record.public_key(&signed.subject_pki)?;
+    extensions::of_certificate(&mut record, signed.extensions())?;
     Some(record)
 }
 
 fn request(bytes: &[u8]) -> Option<Record> {
-    let mut record = Record::default();
-    let mut signed = record.envelope(bytes, "RawTBSCertificateRequest")?;
-    record.set("Version", signed.take(INTEGER)?.integer()?);
-    record.name("Subject", signed.take(SEQUENCE)?)?;
-    record.public_key(signed.take(SEQUENCE)?)?;
+    let parsed: X509CertificationRequest<'_> = whole(bytes)?;
+    let signed = &parsed.certification_request_info;
+    let raw = ("RawTBSCertificateRequest", signed.raw);
+    let mut record =
+        Record::signed(bytes, raw, &parsed.signature_algorithm, &parsed.signature_value)?;
+    record.set("Version", signed.version.0);
+    record.name("Subject", &signed.subject)?;
+    record.public_key(&signed.subject_pki)?;
     record.set("Attributes", Value::Null);
     let mut seen = extensions::Seen::default();
-    for attribute in signed.enter(GROUP)?.all()? {
-        let mut attribute = attribute.inside();
-        if attribute.oid()? == EXTENSION_REQUEST {
-            let list = attribute.enter(SET)?.enter(SEQUENCE)?;
-            let values = extensions::of_request(&mut record, list, &mut seen)?;
-            record.add("Attributes", json!({"Type": arcs(EXTENSION_REQUEST), "Value": [values]}));
+    for attribute in signed.attributes() {
+        if let ParsedCriAttribute::ExtensionRequest(list) = attribute.parsed_attribute() {
+            let values = extensions::of_request(&mut record, &list.extensions, &mut seen)?;
+            let id = arcs(&dotted(&attribute.oid)?);
+            record.add("Attributes", json!({"Type": id, "Value": [values]}));
         }
     }
     Some(record)
