@@ -54,7 +54,7 @@ pub struct Sources<'a> {
     /// Each list is in the order of its names.
     pub by_namespace: HashMap<&'a str, Vec<Source<'a>>>,
     /// Objects with the same annotations share one.
-    pub selectors: Vec<Selector<'a>>,
+    pub selectors: Vec<Selector>,
 }
 
 impl Propagation {
@@ -139,7 +139,7 @@ impl Propagation {
 }
 
 /// The namespaces that get a copy. An annotation that does not parse keeps the object at home.
-fn selector([select, tree, none, all]: [&str; 4], mode: Mode) -> Option<Selector<'_>> {
+fn selector([select, tree, none, all]: [&str; 4], mode: Mode) -> Option<Selector> {
     let selector = Selector::parse(select, tree)?;
     let asked_for = boolean(all)? || !selector.is_empty();
     (!boolean(none)? && (asked_for || mode == Mode::Propagate)).then_some(selector)

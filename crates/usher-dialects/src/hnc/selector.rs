@@ -3,30 +3,19 @@
 //! `select` is a label selector that HNC converts to a `LabelSelector`, which has no `!=`, `<` or
 //! `>`, and holds one `=` for each key.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use usher_core::json::Json;
-use usher_expr::{names, selector};
+use usher_expr::names;
+use usher_expr::selector::{Operator, Requirement};
 
 /// Follows the name of an ancestor in the label that gives its distance.
 const TREE_SUFFIX: &str = ".tree.hnc.x-k8s.io/depth";
-const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
 
-pub struct Selector<'a> {
-    requirements: Vec<Requirement<'a>>,
-}
-
-struct Requirement<'a> {
-    key: Key<'a>,
-    /// Absent where only the presence of the key counts.
-    values: Option<Vec<&'a str>>,
-    negated: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Key<'a> {
-    Label(&'a str),
-    /// The tree label of the ancestor with this name.
-    Tree(&'a str),
+/// The namespaces that an object asks to be copied to.
+pub struct Selector {
+    requirements: Vec<Requirement>,
 }
 
 /// The labels of a namespace. Its tree labels are computed, whatever it has stored.
@@ -42,9 +31,9 @@ pub fn tree_label(key: &str) -> Option<&str> {
     key.strip_suffix(TREE_SUFFIX)
 }
 
-impl<'a> Selector<'a> {
+impl Selector {
     /// Nothing if either annotation is malformed.
-    pub fn parse(select: &'a str, tree: &'a str) -> Option<Self> {
+    pub fn parse(select: &str, tree: &str) -> Option<Self> {
         let mut requirements = of_labels(select)?;
         requirements.extend(of_tree(tree)?);
         Some(Self { requirements })
@@ -56,75 +45,54 @@ impl<'a> Selector<'a> {
 
     /// Adds the work that it took to `steps`.
     pub fn matches(&self, labels: &Labels<'_>, steps: &mut usize) -> bool {
-        self.requirements.iter().all(|Requirement { key, values, negated }| {
-            *steps += 1 + values.as_ref().map_or(0, Vec::len);
-            let present = match *key {
-                Key::Label(key) => {
-                    *steps += labels.stored.members().len() / 8;
-                    let found = labels.stored.get(key).map(Json::text);
-                    found
-                        .is_some_and(|found| values.as_ref().is_none_or(|all| all.contains(&found)))
-                }
-                Key::Tree(name) => labels.ancestors.get(name).is_some_and(|depth| {
-                    values.as_ref().is_none_or(|all| {
-                        all.contains(&&*labels.depth.saturating_sub(*depth).to_string())
-                    })
-                }),
+        self.requirements.iter().all(|requirement| {
+            *steps += 1 + requirement.values.len();
+            let Some(ancestor) = tree_label(&requirement.key) else {
+                *steps += labels.stored.members().len() / 8;
+                return requirement.matches(labels.stored);
             };
-            present != *negated
+            let distance = labels.ancestors.get(ancestor).map(|depth| {
+                // Most requirements ask only whether the label is there.
+                if requirement.values.is_empty() {
+                    return String::new();
+                }
+                labels.depth.saturating_sub(*depth).to_string()
+            });
+            requirement.admits(distance.as_deref())
         })
     }
 }
 
-fn of_labels(text: &str) -> Option<Vec<Requirement<'_>>> {
-    if text.trim_matches(BLANKS).is_empty() {
-        return Some(Vec::new());
-    }
+fn of_labels(text: &str) -> Option<Vec<Requirement>> {
     let mut requirements = Vec::new();
-    let mut equalities = std::collections::BTreeMap::new();
-    for part in selector::Requirement::split(text).map(|part| part.trim_matches(BLANKS)) {
-        if let Some((head, set)) = part.split_once('(') {
-            let (key, word) = head.trim_end_matches(BLANKS).rsplit_once(BLANKS)?;
-            let negated = ["in", "notin"].contains(&word).then_some(word == "notin")?;
-            let values = set.strip_suffix(')')?.split(',').map(value).collect::<Option<_>>()?;
-            requirements.push(requirement(key, Some(values), negated)?);
-        } else if let Some((key, rest)) = part.split_once('=') {
-            let values = vec![value(rest.strip_prefix('=').unwrap_or(rest))?];
-            equalities.insert(key.trim_matches(BLANKS), requirement(key, Some(values), false)?);
-        } else {
-            let key = part.strip_prefix('!');
-            requirements.push(requirement(key.unwrap_or(part), None, key.is_some())?);
+    let mut equalities = BTreeMap::new();
+    for requirement in Requirement::parse_all(text)? {
+        let is_valid = names::qualified_name(&requirement.key).is_empty()
+            && requirement.values.iter().all(|value| names::label_value(value).is_empty());
+        match is_valid.then_some(requirement.operator)? {
+            Operator::NotEquals => return None,
+            Operator::Equals => _ = equalities.insert(requirement.key.clone(), requirement),
+            _ => requirements.push(requirement),
         }
     }
     requirements.extend(equalities.into_values());
     Some(requirements)
 }
 
-fn requirement<'a>(
-    key: &'a str,
-    values: Option<Vec<&'a str>>,
-    negated: bool,
-) -> Option<Requirement<'a>> {
-    let key = Some(key.trim_matches(BLANKS)).filter(|key| names::qualified_name(key).is_empty())?;
-    Some(Requirement { key: tree_label(key).map_or(Key::Label(key), Key::Tree), values, negated })
-}
-
-fn value(text: &str) -> Option<&str> {
-    Some(text.trim_matches(BLANKS)).filter(|value| names::label_value(value).is_empty())
-}
-
 /// Names of namespaces, of which all but one must be negated.
-fn of_tree(text: &str) -> Option<Vec<Requirement<'_>>> {
+fn of_tree(text: &str) -> Option<Vec<Requirement>> {
     if text.is_empty() {
         return Some(Vec::new());
     }
     let requirements = text.split(',').map(str::trim).map(|item| {
         let name = item.strip_prefix('!').unwrap_or(item);
-        let requirement = Requirement { key: Key::Tree(name), values: None, negated: name != item };
-        names::label(name).is_empty().then_some(requirement)
+        let operator = if name == item { Operator::Exists } else { Operator::DoesNotExist };
+        let key = format!("{name}{TREE_SUFFIX}").into();
+        names::label(name).is_empty().then_some(Requirement { key, operator, values: Vec::new() })
     });
     let requirements: Vec<_> = requirements.collect::<Option<_>>()?;
-    (requirements.iter().filter(|one| !one.negated).count() <= 1).then_some(requirements)
+    let required = requirements.iter().filter(|it| it.operator == Operator::Exists).count();
+    (required <= 1).then_some(requirements)
 }
 
 #[cfg(test)]

@@ -98,10 +98,7 @@ impl Address {
             wanted.admits(Some(&text))
         };
         (self.namespace.is_empty() || key(object).1 == self.namespace)
-            && self
-                .labels
-                .iter()
-                .all(|wanted| wanted.admits(labels.get(&wanted.key).map(Json::text)))
+            && self.labels.iter().all(|wanted| wanted.matches(labels))
             && self.fields.iter().all(has_field)
     }
 

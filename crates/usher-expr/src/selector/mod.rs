@@ -1,4 +1,7 @@
 //! Kubernetes' label selectors.
+//!
+//! [`Requirement::admits`] decides every match. Requirements are read from a `LabelSelector` object
+//! by [`Selector::compile`], and from text by [`Requirement::parse_all`].
 
 mod text;
 
@@ -7,20 +10,58 @@ use std::fmt;
 use usher_core::json::Json;
 use usher_core::spec::Field;
 
-pub use self::text::Requirement;
-
+/// A `LabelSelector` object.
 #[derive(Clone, Debug, Default)]
 pub struct Selector {
+    /// The keys and values of `matchLabels`.
     pub labels: Vec<(Box<str>, Box<str>)>,
-    expressions: Vec<(Box<str>, Operator, Vec<Box<str>>)>,
+    expressions: Vec<Requirement>,
 }
 
+/// A test of one label, or of one field in a field selector.
+#[derive(Clone, Debug)]
+pub struct Requirement {
+    /// The label or field to look at.
+    pub key: Box<str>,
+    /// How its value is tested.
+    pub operator: Operator,
+    /// Empty where only the presence of the key counts.
+    pub values: Vec<Box<str>>,
+}
+
+/// How a [`Requirement`] tests a value. An absent key meets each negated operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Operator {
+pub enum Operator {
+    /// `key=value` or `key==value`, which only text has.
+    Equals,
+    /// `key!=value`, which only text has.
+    NotEquals,
+    /// `key in (a,b)`.
     In,
+    /// `key notin (a,b)`.
     NotIn,
+    /// `key`.
     Exists,
+    /// `!key`.
     DoesNotExist,
+}
+
+impl Requirement {
+    /// Whether `found`, the value under the key if there is one, meets the requirement.
+    pub fn admits(&self, found: Option<&str>) -> bool {
+        let is_listed = || found.is_some_and(|found| self.values.iter().any(|it| **it == *found));
+        match self.operator {
+            Operator::Equals | Operator::In => is_listed(),
+            Operator::NotEquals | Operator::NotIn => !is_listed(),
+            Operator::Exists => found.is_some(),
+            Operator::DoesNotExist => found.is_none(),
+        }
+    }
+
+    /// Whether the map `labels` meets the requirement.
+    pub fn matches(&self, labels: Json<'_>) -> bool {
+        self.admits(labels.get(&self.key).map(Json::text))
+    }
 }
 
 const OPERATORS: [(&str, Operator); 4] = [
@@ -51,7 +92,7 @@ impl Selector {
                     }
                     _ => {}
                 }
-                Some((key.into(), operator, values))
+                Some(Requirement { key: key.into(), operator, values })
             };
             Self {
                 labels: field.get("matchLabels").members().into_iter().map(label).collect(),
@@ -76,17 +117,7 @@ impl Selector {
 
     /// Whether `labels` meet `matchExpressions`. Kyverno compares `matchLabels` in its own way.
     pub fn expressions_match(&self, labels: Json<'_>) -> bool {
-        self.expressions.iter().all(|(key, operator, values)| {
-            let value = labels.get(key);
-            let listed =
-                || value.is_some_and(|value| values.iter().any(|listed| **listed == *value.text()));
-            match operator {
-                Operator::In => listed(),
-                Operator::NotIn => !listed(),
-                Operator::Exists => value.is_some(),
-                Operator::DoesNotExist => value.is_none(),
-            }
-        })
+        self.expressions.iter().all(|requirement| requirement.matches(labels))
     }
 }
 
@@ -94,12 +125,7 @@ impl Selector {
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let expressions = self.expressions.iter().map(|(key, operator, values)| match operator {
-            Operator::In => format!("{key} in ({})", values.join(",")),
-            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
-            Operator::Exists => key.to_string(),
-            Operator::DoesNotExist => format!("!{key}"),
-        });
+        let expressions = self.expressions.iter().map(ToString::to_string);
         f.write_str(&Vec::from_iter(labels.chain(expressions)).join(","))
     }
 }

@@ -1,59 +1,69 @@
 //! Label and field selectors as a URL spells them: `a=b,c!=d,e in (f,g),!h`.
 
-#[derive(Clone, Debug)]
-pub struct Requirement {
-    pub key: String,
-    /// Absent where only the presence of the key counts.
-    values: Option<Vec<String>>,
-    negated: bool,
-}
+use std::fmt;
+
+use super::{Operator, Requirement};
+
+/// What Kubernetes skips between the tokens of a selector.
+const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
 
 impl Requirement {
-    /// Nothing if any part is malformed.
+    /// Reads the requirements of a selector. Nothing if any of them is malformed.
     pub fn parse_all(text: &str) -> Option<Vec<Self>> {
-        if text.trim().is_empty() {
+        if text.trim_matches(BLANKS).is_empty() {
             return Some(Vec::new());
         }
-        Self::split(text).map(|part| Self::parse(part.trim())).collect()
-    }
-
-    /// The text of each requirement. A comma within a set separates none.
-    pub fn split(text: &str) -> impl Iterator<Item = &str> {
+        // A comma within a set separates no requirements.
         let mut in_set = false;
-        text.split(move |character| {
+        let parts = text.split(|character| {
             in_set = character == '(' || in_set && character != ')';
             character == ',' && !in_set
-        })
+        });
+        parts.map(|part| Self::parse(part.trim_matches(BLANKS))).collect()
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let (key, values, negated) = if let Some((head, set)) = text.split_once('(') {
-            let (key, word) = head.trim_end().rsplit_once(' ')?;
-            let negated = ["in", "notin"].contains(&word).then_some(word == "notin")?;
-            (key, Some(set.strip_suffix(')')?), negated)
+        let (key, operator, list) = if let Some((head, set)) = text.split_once('(') {
+            let set = Some(set.strip_suffix(')')?);
+            match head.trim_end_matches(BLANKS).rsplit_once(BLANKS)? {
+                (key, "in") => (key, Operator::In, set),
+                (key, "notin") => (key, Operator::NotIn, set),
+                _ => return None,
+            }
         } else if let Some((key, value)) = text.split_once("!=") {
-            (key, Some(value), true)
+            (key, Operator::NotEquals, Some(value))
         } else if let Some((key, value)) = text.split_once("==").or(text.split_once('=')) {
-            (key, Some(value), false)
+            (key, Operator::Equals, Some(value))
+        } else if let Some(key) = text.strip_prefix('!') {
+            (key, Operator::DoesNotExist, None)
         } else {
-            (text.strip_prefix('!').unwrap_or(text), None, text.starts_with('!'))
+            (text, Operator::Exists, None)
         };
-        let key = key.trim();
+        let key = key.trim_matches(BLANKS);
         let is_key = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-        let values: Option<Vec<_>> =
-            values.map(|list| list.split(',').map(|one| one.trim().to_owned()).collect());
-        // That of a field may have more characters than that of a label.
-        let is_value = |value: &String| !value.contains([' ', '=', '(', ')', '!']);
-        (is_key && !key.is_empty() && values.iter().flatten().all(is_value)).then(|| Self {
-            key: key.to_owned(),
+        let values = list.into_iter().flat_map(|list| list.split(','));
+        let values: Vec<Box<str>> = values.map(|it| it.trim_matches(BLANKS).into()).collect();
+        // The value of a field may have more characters than that of a label.
+        let are_values = values.iter().all(|value| !value.contains([' ', '=', '(', ')', '!']));
+        (is_key && !key.is_empty() && are_values).then(|| Self {
+            key: key.into(),
+            operator,
             values,
-            negated,
         })
     }
+}
 
-    pub fn admits(&self, found: Option<&str>) -> bool {
-        let is_listed =
-            |found| self.values.as_ref().is_none_or(|all| all.iter().any(|one| one == found));
-        found.is_some_and(is_listed) != self.negated
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = &self.key;
+        let values = self.values.join(",");
+        match self.operator {
+            Operator::Equals => write!(f, "{key}={values}"),
+            Operator::NotEquals => write!(f, "{key}!={values}"),
+            Operator::In => write!(f, "{key} in ({values})"),
+            Operator::NotIn => write!(f, "{key} notin ({values})"),
+            Operator::Exists => write!(f, "{key}"),
+            Operator::DoesNotExist => write!(f, "!{key}"),
+        }
     }
 }
