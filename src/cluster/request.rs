@@ -31,7 +31,7 @@ impl ApiError {
     /// From a `Status`. It may quote the URL of a failed call to usher, whose key is left out.
     pub(super) fn of_status(code: u16, status: json::Json<'_>) -> Self {
         let message = match status.at("message").text() {
-            "" => format!("HTTP {code}"),
+            "" => usher_core::lookup::status_failure(code),
             message => webhook_key::redact(message),
         };
         Self { code: Some(code), message }

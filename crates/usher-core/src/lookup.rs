@@ -193,6 +193,17 @@ pub trait AllowList: fmt::Debug + Send + Sync {
 /// The value, or why it could not be had.
 pub type Found<'a> = Result<Json<'a>, &'a str>;
 
+/// The cause of a lookup that a server answered with `status`, which starts with the code.
+/// Decision logs store a cause as text, so [`failed_status`] reads the code back from it.
+pub fn status_failure(status: impl fmt::Display) -> String {
+    format!("HTTP {status}")
+}
+
+/// The HTTP status in a cause that [`status_failure`] wrote.
+pub fn failed_status(cause: &str) -> Option<u16> {
+    cause.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
+}
+
 pub trait Lookup {
     fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt>;
 }

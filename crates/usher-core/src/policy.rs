@@ -13,7 +13,7 @@ use super::profile::{Profile, Reporting};
 use super::program::Phase;
 use super::reference::Reference;
 use super::request::Request;
-use super::spec::{Diagnostic, UNSUPPORTED, breakage};
+use super::spec::{Diagnostic, breakage};
 use super::text::qualified;
 
 /// How a dialect appears to users.
@@ -144,7 +144,7 @@ impl Policy {
 
     /// Why this policy, or a rule of it, does not run in a cluster.
     pub fn shortfall(&self) -> Option<String> {
-        let missing = self.diagnostics.iter().find(|found| found.message.starts_with(UNSUPPORTED));
+        let missing = self.diagnostics.iter().find(|found| found.is_unsupported());
         self.breakage().or(missing.map(ToString::to_string))
     }
 

@@ -28,6 +28,13 @@ pub struct Diagnostic {
     pub line: Option<usize>,
 }
 
+impl Diagnostic {
+    /// Whether it is about a feature that usher lacks, as [`Field::unsupported`] reports one.
+    pub fn is_unsupported(&self) -> bool {
+        self.message.starts_with(UNSUPPORTED)
+    }
+}
+
 impl std::fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.path.as_str() {

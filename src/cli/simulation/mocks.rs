@@ -7,7 +7,7 @@ use std::path::Path;
 use percent_encoding::percent_decode_str;
 use usher_core::budget::{Budget, Halt};
 use usher_core::json::{Arena, Json};
-use usher_core::lookup::{Call, Destination, Found, Lookup, LookupQuery, Shared};
+use usher_core::lookup::{Call, Destination, Found, Lookup, LookupQuery, Shared, status_failure};
 use usher_core::spec::Field;
 use usher_core::time_and_seed::TimeAndSeed;
 use usher_engine::local_objects::Offline;
@@ -135,7 +135,7 @@ impl<'a> Response<'a> {
             posts: method.holding(Json::String(word)).one_of(&methods).flatten(),
             answer: match response.get("statusCode").integer() {
                 None | Some(0 | 200..300) => Ok(response.get("body").json),
-                Some(code) => Err(arena.alloc_str(&format!("HTTP {code}"))),
+                Some(code) => Err(arena.alloc_str(&status_failure(code))),
             },
         }
     }
@@ -191,7 +191,7 @@ fn search<'a>(arena: &'a Arena, path: &Field<'_>, data: Json<'_>) -> Json<'a> {
         registry_mutation: true,
     };
     let found = Expression::compile(path.required_string())
-        .map_err(|error| jmespath::Error::Failed(error.to_string()))
+        .map_err(jmespath::Error::invalid_value)
         .and_then(|expression| Ok(expression.search(&env, data)?.copy_into(arena)));
     found.inspect_err(|error| path.fail(error.to_string())).unwrap_or_default()
 }

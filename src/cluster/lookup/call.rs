@@ -12,7 +12,7 @@ use hyper::{Method, Request, StatusCode};
 use tokio::time::Instant;
 use usher_core::discovery::Discovery;
 use usher_core::json::{self, Arena, Json, ParseError, stored};
-use usher_core::lookup::{Call, Destination};
+use usher_core::lookup::{Call, Destination, status_failure};
 use usher_core::text::shorten;
 
 use super::allow::{self, ServicePrefix};
@@ -184,7 +184,7 @@ impl Caller {
 
 fn refusal(status: StatusCode) -> String {
     let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
-    format!("HTTP {status}{note}")
+    status_failure(status) + note
 }
 
 async fn read<B>(body: B, bytes: &Reservation) -> Result<Vec<u8>, String>

@@ -68,24 +68,32 @@ pub struct Program {
 impl Program {
     pub fn compile(source: &str, environment: &Environment) -> Result<Self, CompileError> {
         let charged = compile_budget::charge(BYTES_PER_CHARACTER * source.len());
-        charged.map_err(|exhausted| CompileError(exhausted.to_string()))?;
-        let issues = match syntax::parse(source) {
-            Ok(expr) => match compile::compile(&expr, environment, false) {
-                Ok(program) => return Ok(program),
-                Err(issues) => issues,
-            },
-            Err(issue) => vec![issue],
-        };
-        Err(CompileError(
-            issues.iter().map(|issue| show(source, issue)).collect::<Vec<_>>().join("\n"),
-        ))
+        charged.map_err(|exhausted| CompileError::Invalid(exhausted.to_string()))?;
+        let expr =
+            syntax::parse(source).map_err(|issue| CompileError::Invalid(show(source, &issue)))?;
+        compile::compile(&expr, environment, false).map_err(|rejection| {
+            let issues = rejection.issues.iter().map(|issue| show(source, issue));
+            let text = Vec::from_iter(issues).join("\n");
+            if rejection.is_unsupported {
+                CompileError::Unsupported(text)
+            } else {
+                CompileError::Invalid(text)
+            }
+        })
     }
 }
 
-/// Each mistake as cel-go shows it, with a caret under the place.
+/// Why an expression does not compile. The text has each mistake as cel-go shows it, with a caret
+/// under the place.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct CompileError(String);
+pub enum CompileError {
+    /// Its syntax or its types are wrong, or it is past a limit.
+    #[error("{0}")]
+    Invalid(String),
+    /// It calls a function that upstream has and usher lacks.
+    #[error("{0}")]
+    Unsupported(String),
+}
 
 fn show(source: &str, issue: &syntax::Issue) -> String {
     let before = source.get(..issue.at).unwrap_or(source);

@@ -9,7 +9,9 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use usher_core::access::{ObjectAccess, Usage};
 use usher_core::spec::Field;
 
-use crate::cel::{AUTHORIZER, Environment, Flavor, Marked, Program, RESOURCE_CHECK, Record, Type};
+use crate::cel::{
+    AUTHORIZER, CompileError, Environment, Flavor, Marked, Program, RESOURCE_CHECK, Record, Type,
+};
 
 /// A variable may read the one before it, so this also bounds the recursion.
 const MAX_VARIABLES: usize = 100;
@@ -297,9 +299,10 @@ fn note_lookups(program: &Program, field: &Field<'_>) {
 
 fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Expression {
     let source = field.required_string();
-    let program = Program::compile(source, environment)
-        .map_err(|error| format!("compilation failed: {error}"))
-        .and_then(|program| {
+    let compiled = Program::compile(source, environment);
+    let is_unsupported = matches!(compiled, Err(CompileError::Unsupported(_)));
+    let program =
+        compiled.map_err(|error| format!("compilation failed: {error}")).and_then(|program| {
             let found = &program.result;
             match results {
                 _ if results.iter().any(|wanted| *found != Type::Open && wanted.is_same(found)) => {
@@ -314,7 +317,7 @@ fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Ex
             }
         });
     match &program {
-        Err(message) if message.contains("usher does not support") => field.fail(message),
+        Err(message) if is_unsupported => field.fail(message),
         Err(message) if !source.is_empty() => field.refuse(message),
         Err(_) => {}
         Ok(program) => note_lookups(program, field),

@@ -6,24 +6,46 @@ use usher_core::json::{self, Json};
 use usher_core::testing::corpus;
 
 use super::tests::with_env;
-use super::{Error, Expression};
+use super::{Error, ErrorKind, Expression, SyntaxError};
+
+type Outcome<'a> = Result<Result<Json<'a>, Error>, SyntaxError>;
+
+/// The suite's name for the error that a case gave.
+fn error_name(outcome: &Outcome<'_>) -> Option<&'static str> {
+    Some(match outcome {
+        Err(_) => "syntax",
+        Ok(Err(Error::Failed(ErrorKind::UnknownFunction, _))) => "unknown-function",
+        Ok(Err(Error::Failed(ErrorKind::InvalidArity, _))) => "invalid-arity",
+        Ok(Err(Error::Failed(ErrorKind::InvalidType, _))) => "invalid-type",
+        Ok(Err(Error::Failed(ErrorKind::InvalidValue, _))) => "invalid-value",
+        Ok(_) => return None,
+    })
+}
+
+fn agrees(case: Json<'_>, outcome: &Outcome<'_>) -> bool {
+    if let Some(expected) = case.get("error") {
+        return error_name(outcome) == Some(expected.text());
+    }
+    // A benchmark has no result, and need only run.
+    let gives = |value| case.get("result").is_none_or(|expected| expected == value);
+    match outcome {
+        Ok(Ok(value)) => gives(*value),
+        // The fork reports a missing key where the standard gives null.
+        Ok(Err(Error::NotFound(_))) => gives(Json::Null),
+        _ => false,
+    }
+}
 
 /// Why Kyverno's answer to a case is not the standard's.
-fn departure(
-    text: &str,
-    case: Json<'_>,
-    outcome: &Result<Json<'_>, Error>,
-) -> Option<&'static str> {
-    let message = outcome.as_ref().err().map(ToString::to_string).unwrap_or_default();
+fn departure(text: &str, case: Json<'_>, outcome: &Outcome<'_>) -> Option<&'static str> {
     let expected = case.get("result");
     match outcome {
-        Err(_) if message.contains("'sum': at least one element") => Some("sum refuses no items"),
-        Ok(Json::String(_)) if text.starts_with("sum(") => Some("sum adds quantities"),
-        Ok(Json::Float(value)) if value.is_nan() && expected.is_some_and(Json::is_null) => {
+        Ok(Err(_)) if text == "sum(`[]`)" => Some("sum refuses no items"),
+        Ok(Ok(Json::Float(value))) if value.is_nan() && expected.is_some_and(Json::is_null) => {
             Some("the average of no items is NaN")
         }
         _ if text.contains("\\\\'") => Some("a backslash before a quote always escapes it"),
-        Ok(_) if text.ends_with(":::]") => Some("a slice may end with a third colon"),
+        Ok(Ok(_)) if text.ends_with(":::]") => Some("a slice may end with a third colon"),
         _ => None,
     }
 }
@@ -41,18 +63,8 @@ fn jmespath() {
                 for case in group.at("cases").items() {
                     let text = case.at("expression").text();
                     let outcome = Expression::compile(text)
-                        .map_err(|error| Error::Failed(error.to_string()))
-                        .and_then(|expression| expression.search(env, group.at("given")));
-                    let agrees = match (&outcome, case.get("result"), case.get("error")) {
-                        (Ok(value), Some(expected), _) => *value == expected,
-                        // The fork reports a missing key where the standard gives null.
-                        (Err(Error::NotFound(_)), Some(expected), _) => expected.is_null(),
-                        (Err(Error::Failed(_)), _, error) => error.is_some(),
-                        // A benchmark need only run.
-                        (Ok(_) | Err(Error::NotFound(_)), None, None) => true,
-                        _ => false,
-                    };
-                    if agrees {
+                        .map(|expression| expression.search(env, group.at("given")));
+                    if agrees(*case, &outcome) {
                         passed += 1;
                     } else if let Some(reason) = departure(text, *case, &outcome) {
                         *skips.entry(reason).or_default() += 1;

@@ -97,7 +97,7 @@ impl<'a, 'r> Evaluator<'a, 'r> {
             Node::Select(selection) => self.select(selection, scope)?,
             Node::Call(call) => call.run(self, scope)?,
             Node::Reference(_) => {
-                Err(Error::Failed("an expression reference is not a value".to_owned()))?
+                Err(Error::invalid_type("an expression reference is not a value"))?
             }
         })
     }
@@ -187,7 +187,7 @@ impl<'a, 'r> Evaluator<'a, 'r> {
         let Projection { source, items: kind, each } = projection;
         let source = match self.lenient(source, scope) {
             // Upstream ignores whatever went wrong to the left of `[]`, `*` and a filter.
-            Err(Error::Failed(_)) if !matches!(kind, Items::All | Items::Slice(_)) => Json::Null,
+            Err(Error::Failed(..)) if !matches!(kind, Items::All | Items::Slice(_)) => Json::Null,
             result => result?,
         };
         let mut results = ArenaVec::new_in(self.env.arena);
@@ -240,7 +240,7 @@ fn slice<'a>(
     let length = items.len() as i64;
     let step = step.unwrap_or(1);
     let (first, last) = match step {
-        0 => return Err(Error::Failed("Invalid slice, step cannot be 0".to_owned())),
+        0 => return Err(Error::invalid_value("Invalid slice, step cannot be 0")),
         1.. => (0, length),
         _ => (length - 1, -1),
     };

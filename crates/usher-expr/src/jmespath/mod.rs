@@ -88,8 +88,9 @@ pub enum Error {
     /// Holds the key.
     #[error("Unknown key \"{0}\" in path")]
     NotFound(String),
-    #[error("{0}")]
-    Failed(String),
+    /// A call or a slice failed. Holds the message, in Kyverno's words.
+    #[error("{1}")]
+    Failed(ErrorKind, String),
     /// A variable could not be loaded. Nothing in an expression absorbs it.
     #[error("{0}")]
     Load(String),
@@ -98,6 +99,31 @@ pub enum Error {
     Halt(#[from] Halt),
 }
 
+/// The class of an [`Error::Failed`], as the JMESPath specification names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// No function has that name.
+    UnknownFunction,
+    /// A function got too many or too few arguments.
+    InvalidArity,
+    /// An argument has a type that the function does not take.
+    InvalidType,
+    /// A value has the right type and cannot be used, such as a step of 0 or malformed base64.
+    InvalidValue,
+}
+
+impl Error {
+    fn invalid_type(message: impl std::fmt::Display) -> Self {
+        Self::Failed(ErrorKind::InvalidType, message.to_string())
+    }
+
+    /// An [`ErrorKind::InvalidValue`] with this message.
+    pub fn invalid_value(message: impl std::fmt::Display) -> Self {
+        Self::Failed(ErrorKind::InvalidValue, message.to_string())
+    }
+}
+
+/// Why a text is not an expression, in Kyverno's words.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct SyntaxError(String);

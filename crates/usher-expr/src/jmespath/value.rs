@@ -6,7 +6,7 @@ use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use usher_core::budget::{Budget, Halt};
 use usher_core::json::{Json, MAX_DEPTH, Member, MemberIndex};
 
-use super::{Env, Error};
+use super::{Env, Error, ErrorKind};
 use crate::encoding::last_wins;
 use crate::golang;
 
@@ -84,9 +84,15 @@ pub fn includes(budget: &Budget<'_>, whole: Json<'_>, part: Json<'_>) -> Result<
 }
 
 /// An error whose message shows `value` as Go's `%v` does.
-pub fn failure_showing(env: &Env<'_>, before: &str, value: Json<'_>, after: &str) -> Error {
+pub fn failure_showing(
+    env: &Env<'_>,
+    kind: ErrorKind,
+    before: &str,
+    value: Json<'_>,
+    after: &str,
+) -> Error {
     let shown = weigh(env.budget, value).and_then(|()| env.display(golang::Value(value)));
-    shown.map_or_else(Error::Halt, |shown| Error::Failed([before, shown, after].concat()))
+    shown.map_or_else(Error::Halt, |shown| Error::Failed(kind, [before, shown, after].concat()))
 }
 
 impl<'a> Env<'a> {

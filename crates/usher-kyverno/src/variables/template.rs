@@ -115,7 +115,9 @@ impl Query {
         }
         result.inspect(|value| redactor.add_value(*value)).map_err(|error| match error {
             jmespath::Error::NotFound(_) => jmespath::Error::NotFound(REDACTED.to_owned()),
-            jmespath::Error::Failed(_) => jmespath::Error::Failed(format!("failed on {REDACTED}")),
+            jmespath::Error::Failed(kind, _) => {
+                jmespath::Error::Failed(kind, format!("failed on {REDACTED}"))
+            }
             other => other,
         })
     }

@@ -141,7 +141,10 @@ impl<'c> Compiler<'c> {
                     None => {}
                 },
                 (Check::Conversion(_), _) => {}
-                (Check::Unsupported(message), _) => return self.fail(at, message),
+                (Check::Unsupported(message), _) => {
+                    self.is_unsupported = true;
+                    return self.fail(at, message);
+                }
             }
         }
         let node = match (name, nodes.len()) {

@@ -20,16 +20,24 @@ const MAX_TYPE_SIZE: usize = 64;
 
 type Typed = (Node, Type);
 
+/// What is wrong with an expression that parses.
+pub struct Rejection {
+    pub issues: Vec<Issue>,
+    /// Whether it calls a function that upstream has and usher lacks.
+    pub is_unsupported: bool,
+}
+
 pub fn compile(
     expr: &Expr<'_>,
     environment: &Environment,
     marks: bool,
-) -> Result<Program, Vec<Issue>> {
+) -> Result<Program, Rejection> {
     let mut compiler = Compiler {
         environment,
         locals: Vec::new(),
         most_locals: 0,
         issues: Vec::new(),
+        is_unsupported: false,
         mixes_freely: false,
         marks,
         budget: Budget::offline(),
@@ -39,7 +47,7 @@ pub fn compile(
     if compiler.issues.is_empty() {
         Ok(Program { root, locals: compiler.most_locals, result })
     } else {
-        Err(compiler.issues)
+        Err(Rejection { issues: compiler.issues, is_unsupported: compiler.is_unsupported })
     }
 }
 
@@ -49,6 +57,7 @@ struct Compiler<'c> {
     locals: Vec<(&'c str, Type)>,
     most_locals: usize,
     issues: Vec<Issue>,
+    is_unsupported: bool,
     /// Inside the arguments of `format`, where a list may hold any types.
     mixes_freely: bool,
     /// Whether each part keeps its text.

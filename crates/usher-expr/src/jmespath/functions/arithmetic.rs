@@ -6,7 +6,7 @@
 use usher_core::json::Json;
 
 use super::super::value::{as_number, number};
-use super::{ANY, ARRAY, Arguments, Error, Function, NUMBER, Outcome, Type, failed, function};
+use super::{ANY, ARRAY, Arguments, Error, ErrorKind, Function, NUMBER, Outcome, Type, function};
 use crate::quantity::Quantity;
 use crate::{duration, golang};
 
@@ -43,7 +43,7 @@ fn operand(args: &Arguments<'_, '_>, value: Json<'_>) -> Result<Operand, Error> 
     (as_number(value).map(Number))
         .or_else(|| Quantity::parse(text).map(Amount))
         .or_else(|| duration::parse(text).map(Span))
-        .ok_or_else(|| args.error("invalid operand"))
+        .ok_or_else(|| args.error_of(ErrorKind::InvalidType, "invalid operand"))
 }
 
 fn operands(args: &Arguments<'_, '_>) -> Result<(Operand, Operand), Error> {
@@ -85,7 +85,7 @@ fn add<'a>(args: &Arguments<'a, '_>, operands: (Operand, Operand)) -> Outcome<'a
         (Number(a), Number(b)) => Ok(number(a + b)),
         (Amount(a), Amount(b)) => amount(args, a.checked_add(b)),
         (Span(a), Span(b)) => span(args, a.wrapping_add(b)),
-        _ => Err(args.error(MISMATCH)),
+        _ => Err(args.error_of(ErrorKind::InvalidType, MISMATCH)),
     }
 }
 
@@ -105,7 +105,7 @@ fn subtract<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
         (Number(a), Number(b)) => Ok(number(a - b)),
         (Amount(a), Amount(b)) => amount(args, a.checked_sub(b)),
         (Span(a), Span(b)) => span(args, a.wrapping_sub(b)),
-        _ => Err(args.error(MISMATCH)),
+        _ => Err(args.error_of(ErrorKind::InvalidType, MISMATCH)),
     }
 }
 
@@ -118,7 +118,7 @@ fn multiply<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
         (Span(a), Number(b)) | (Number(b), Span(a)) => {
             span(args, to_integer(duration::seconds(a) * b * 1e9))
         }
-        _ => Err(args.error(MISMATCH)),
+        _ => Err(args.error_of(ErrorKind::InvalidType, MISMATCH)),
     }
 }
 
@@ -130,7 +130,7 @@ fn divide<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
         (Number(a), Number(b)) => (a, b),
         (Amount(a), Amount(b)) => (a.to_f64(), b.to_f64()),
         (Span(a), Span(b)) => (duration::seconds(a), duration::seconds(b)),
-        _ => return Err(args.error(MISMATCH)),
+        _ => return Err(args.error_of(ErrorKind::InvalidType, MISMATCH)),
     };
     if divisor == 0.0 { Err(args.error(ZERO_DIVISOR)) } else { Ok(number(dividend / divisor)) }
 }
@@ -147,7 +147,7 @@ fn modulo<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
             args.string(a.whole(remainder(whole(a.to_f64()), whole(b.to_f64()))?))
         }
         (Span(a), Span(b)) => span(args, remainder(Some(a), Some(b))?),
-        _ => Err(args.error(MISMATCH)),
+        _ => Err(args.error_of(ErrorKind::InvalidType, MISMATCH)),
     }
 }
 
@@ -186,6 +186,6 @@ pub fn index(value: f64) -> Result<i64, Error> {
         } else {
             "expected an integer number but got"
         };
-        failed(format_args!("{reason}: {}", golang::Value(Json::Float(value))))
+        Error::invalid_value(format_args!("{reason}: {}", golang::Value(Json::Float(value))))
     })
 }

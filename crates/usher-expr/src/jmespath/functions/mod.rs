@@ -23,7 +23,7 @@ use usher_core::text::REDACTED;
 use super::eval::{Evaluator, Scope};
 use super::tree::Node;
 use super::value::{as_number, failure_showing};
-use super::{Env, Error};
+use super::{Env, Error, ErrorKind};
 use crate::regex::{self, Regex};
 
 const FAMILIES: [&[Function]; 8] = [
@@ -134,16 +134,17 @@ impl Call {
         Self { function, arguments, regex }
     }
 
-    fn resolve(&self) -> Result<&'static Function, String> {
-        let function =
-            self.function.as_ref().map_err(|name| format!("unknown function: {name}"))?;
+    fn resolve(&self) -> Result<&'static Function, Error> {
+        let unknown =
+            |name| Error::Failed(ErrorKind::UnknownFunction, format!("unknown function: {name}"));
+        let function = self.function.as_ref().map_err(unknown)?;
         let given = self.arguments.len();
         let wanted = function.parameters.len();
-        match function.variadic {
-            true if given < wanted => Err("Invalid arity.".to_owned()),
-            false if given != wanted => Err("incorrect number of args".to_owned()),
-            _ => Ok(function),
+        if given == wanted || function.variadic && given > wanted {
+            return Ok(function);
         }
+        let message = if function.variadic { "Invalid arity." } else { "incorrect number of args" };
+        Err(Error::Failed(ErrorKind::InvalidArity, message.to_owned()))
     }
 
     pub fn problem(&self) -> Option<String> {
@@ -151,7 +152,7 @@ impl Call {
         match (&self.function, self.resolve(), &self.regex) {
             (Err(name), Err(problem), _) => Some(match nearest(name, all().map(|f| f.name)) {
                 Some(near) => format!("{problem}; did you mean {near}?"),
-                None => problem,
+                None => problem.to_string(),
             }),
             (Ok(Function { name, parameters, variadic, .. }), Err(_), _) => Some(format!(
                 "incorrect number of args: {name} takes {}{}, found {given}",
@@ -182,7 +183,7 @@ impl Call {
                 *value = evaluator.lenient(node, scope)?;
             }
         }
-        let function = self.resolve().map_err(Error::Failed)?;
+        let function = self.resolve()?;
         let parameters =
             function.parameters.iter().chain(function.parameters.last().into_iter().cycle());
         for ((value, node), allowed) in values.iter().zip(&self.arguments).zip(parameters) {
@@ -211,11 +212,7 @@ fn wrong_type<'a>(env: &Env<'a>, value: Json<'a>, allowed: Parameter) -> Error {
     let expected = format!(", expected: []jmespath.JpType{{{}}}", names.join(", "));
     let value = env.redactor.computed(env.arena, value).unwrap_or(value);
     let value = as_number(value).map_or(value, Json::Float);
-    failure_showing(env, "Invalid type for: ", value, &expected)
-}
-
-fn failed(message: impl Display) -> Error {
-    Error::Failed(message.to_string())
+    failure_showing(env, ErrorKind::InvalidType, "Invalid type for: ", value, &expected)
 }
 
 struct Arguments<'a, 'c> {
@@ -238,8 +235,8 @@ impl<'a> Arguments<'a, '_> {
                 }
                 Ok(value)
             }
-            Err(Error::Failed(_)) if redactor.is_any_secret(self.values) => {
-                Err(self.error(format_args!("failed on {REDACTED}")))
+            Err(Error::Failed(kind, _)) if redactor.is_any_secret(self.values) => {
+                Err(self.error_of(kind, format_args!("failed on {REDACTED}")))
             }
             Err(error) => Err(error),
         }
@@ -298,10 +295,17 @@ impl<'a> Arguments<'a, '_> {
     }
 
     fn error(&self, message: impl Display) -> Error {
-        Error::Failed(format!("JMESPath function '{}': {message}", self.name))
+        self.error_of(ErrorKind::InvalidValue, message)
+    }
+
+    fn error_of(&self, kind: ErrorKind, message: impl Display) -> Error {
+        Error::Failed(kind, format!("JMESPath function '{}': {message}", self.name))
     }
 
     fn not_of_type(&self, position: usize, name: &str) -> Error {
-        self.error(format_args!("argument #{position} is not of type {name}"))
+        self.error_of(
+            ErrorKind::InvalidType,
+            format_args!("argument #{position} is not of type {name}"),
+        )
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use usher_core::json::Json;
 
-use super::{Arguments, Function, Outcome, STRING, failed, function};
+use super::{Arguments, Error, Function, Outcome, STRING, function};
 use crate::url::Url;
 
 pub(super) const FUNCTIONS: &[Function] =
@@ -26,12 +26,13 @@ fn is_external_url<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     let malformed = text.contains(|c: char| c.is_ascii_control())
         || authority.is_some_and(|authority| authority.contains(['\\', ' ']));
     let host = Url::split(text).hostname().filter(|_| !malformed);
-    let host = host.ok_or_else(|| failed(format_args!("parse {text:?}: invalid URL")))?;
+    let host =
+        host.ok_or_else(|| Error::invalid_value(format_args!("parse {text:?}: invalid URL")))?;
     match host.parse() {
         Ok(address) => Ok(Json::Bool(!is_internal(address))),
         Err(_) if host.eq_ignore_ascii_case("localhost") => Ok(Json::Bool(false)),
-        Err(_) if host.is_empty() => Err(failed("lookup : no such host")),
-        Err(_) => Err(failed(format_args!(
+        Err(_) if host.is_empty() => Err(Error::invalid_value("lookup : no such host")),
+        Err(_) => Err(Error::invalid_value(format_args!(
             "lookup {host}: usher does not resolve host names for a policy"
         ))),
     }

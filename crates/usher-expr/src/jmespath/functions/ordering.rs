@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use usher_core::json::Json;
 
 use super::super::value::as_number;
-use super::{ARRAY, Arguments, Error, Function, Outcome, REFERENCE, Type, failed, function};
+use super::{ARRAY, Arguments, Error, Function, Outcome, REFERENCE, Type, function};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("max", &[&[Type::Numbers, Type::Strings]], |args| pick(args, Ordering::Greater)),
@@ -32,7 +32,7 @@ fn key<'a>(args: &Arguments<'a, '_>, item: Json<'a>) -> Outcome<'a> {
 fn first_key<'a>(args: &Arguments<'a, '_>, item: Json<'a>) -> Result<(Json<'a>, Type), Error> {
     let key = key(args, item)?;
     let kind = [Type::Number, Type::String].into_iter().find(|kind| kind.allows(key));
-    Ok((key, kind.ok_or_else(|| failed("invalid type, must be number of string"))?))
+    Ok((key, kind.ok_or_else(|| Error::invalid_type("invalid type, must be number of string"))?))
 }
 
 fn pick<'a>(args: &Arguments<'a, '_>, wanted: Ordering) -> Outcome<'a> {
@@ -45,7 +45,7 @@ fn pick<'a>(args: &Arguments<'a, '_>, wanted: Ordering) -> Outcome<'a> {
     for item in rest {
         let key = key(args, *item)?;
         if !kind.allows(key) {
-            return Err(failed(format_args!("invalid type, must be {}", kind.name())));
+            return Err(Error::invalid_type(format_args!("invalid type, must be {}", kind.name())));
         }
         args.env.budget.charge(1 + key.text().len() / 32)?;
         if compare(key, best_key) == wanted {
@@ -67,7 +67,9 @@ fn sort<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     for item in rest {
         let key = match key(args, *item) {
             Ok(key) if kind.allows(key) => key,
-            Ok(_) | Err(Error::Failed(_)) => return Err(failed("error in sort_by comparison")),
+            Ok(_) | Err(Error::Failed(..)) => {
+                return Err(Error::invalid_type("error in sort_by comparison"));
+            }
             Err(error) => return Err(error),
         };
         args.env.budget.charge(rounds * (1 + key.text().len() / 32))?;

@@ -2,7 +2,7 @@
 
 use usher_core::json::Json;
 
-use super::{Arguments, Error, Function, Outcome, SCALAR, STRING, failed, function};
+use super::{Arguments, Error, Function, Outcome, SCALAR, STRING, function};
 use crate::regex::{self, Regex};
 use crate::wildcard;
 
@@ -30,7 +30,9 @@ fn with_regex<'a>(
 
 fn regex_match<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     with_regex(args, |regex| {
-        Ok(Json::Bool(regex.map_err(failed)?.is_match(scalar(args, 1)?, args.env.budget)?))
+        Ok(Json::Bool(
+            regex.map_err(Error::invalid_value)?.is_match(scalar(args, 1)?, args.env.budget)?,
+        ))
     })
 }
 
@@ -55,10 +57,10 @@ fn pattern_match<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
 /// A text that matches the pattern. Policies make passwords with it.
 fn random<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     if args.text(0).is_empty() {
-        return Err(failed("no pattern provided"));
+        return Err(Error::invalid_value("no pattern provided"));
     }
-    let pattern =
-        Regex::parse(args.text(0), &|steps| args.env.budget.charge(steps))?.map_err(failed)?;
+    let pattern = Regex::parse(args.text(0), &|steps| args.env.budget.charge(steps))?
+        .map_err(Error::invalid_value)?;
     let env = args.env;
     let mut out = args.env.text();
     regex::sample(&pattern, env.seed, env.draws, env.budget, &mut |piece| out.push(piece))?;

@@ -2,7 +2,7 @@
 
 use usher_core::json::Json;
 
-use super::{Arguments, Function, NUMBER, Outcome, STRING, Type, failed, function};
+use super::{Arguments, Error, Function, NUMBER, Outcome, STRING, Type, function};
 use crate::image::Image;
 use crate::semver::Version;
 
@@ -143,7 +143,9 @@ fn semver_compare<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
     args.env.budget.charge((version.len() + range.len()) * 4)?;
     let version = Version::parse(version).ok_or_else(|| args.error("argument #1 is no version"))?;
     let satisfied = version.satisfies(range);
-    satisfied.map(Json::Bool).ok_or_else(|| failed(format_args!("Could not parse Range {range:?}")))
+    satisfied
+        .map(Json::Bool)
+        .ok_or_else(|| Error::invalid_value(format_args!("Could not parse Range {range:?}")))
 }
 
 fn image_normalize<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {

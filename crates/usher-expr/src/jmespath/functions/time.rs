@@ -2,7 +2,7 @@
 
 use usher_core::json::Json;
 
-use super::{Arguments, Error, Function, Outcome, STRING, failed, function};
+use super::{Arguments, Error, Function, Outcome, STRING, function};
 use crate::duration;
 use crate::time::{RFC_3339, SECOND, Time, layout};
 
@@ -37,7 +37,7 @@ fn now(args: &Arguments<'_, '_>) -> Time {
 
 fn read(args: &Arguments<'_, '_>, layout: &str, index: usize) -> Result<Time, Error> {
     args.env.budget.charge(layout.len() * 4 + args.text(index).len())?;
-    layout::parse(layout, args.text(index)).map_err(Error::Failed)
+    layout::parse(layout, args.text(index)).map_err(Error::invalid_value)
 }
 
 fn time(args: &Arguments<'_, '_>, index: usize) -> Result<Time, Error> {
@@ -47,7 +47,9 @@ fn time(args: &Arguments<'_, '_>, index: usize) -> Result<Time, Error> {
 fn span(args: &Arguments<'_, '_>, index: usize) -> Result<i128, Error> {
     let text = args.text(index);
     args.env.budget.charge(text.len())?;
-    duration::parse(text).map(i128::from).ok_or_else(|| failed(duration::mistake(text)))
+    duration::parse(text)
+        .map(i128::from)
+        .ok_or_else(|| Error::invalid_value(duration::mistake(text)))
 }
 
 fn between<'a>(args: &Arguments<'a, '_>, start: Time, end: Time) -> Outcome<'a> {
@@ -66,7 +68,7 @@ fn parse<'a>(args: &Arguments<'a, '_>) -> Outcome<'a> {
         use std::num::IntErrorKind::{NegOverflow, PosOverflow};
         let overflow = matches!(error.kind(), PosOverflow | NegOverflow);
         let reason = if overflow { "value out of range" } else { "invalid syntax" };
-        failed(format_args!("strconv.ParseInt: parsing {text:?}: {reason}"))
+        Error::invalid_value(format_args!("strconv.ParseInt: parsing {text:?}: {reason}"))
     })?;
     args.string(Time { nanos: i128::from(seconds) * SECOND, offset: 0 })
 }

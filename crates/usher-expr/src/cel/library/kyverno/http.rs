@@ -1,7 +1,7 @@
 //! Calls to other servers. The source of lookups holds each against the allow-list.
 
 use usher_core::json::Json;
-use usher_core::lookup::{Call, Destination, LookupQuery};
+use usher_core::lookup::{Call, Destination, LookupQuery, failed_status};
 
 use super::{decoded, pairs};
 use crate::cel::library::Function;
@@ -88,8 +88,10 @@ fn send<'a>(
     let call = Call { destination: Destination::Service { url, headers, ca_bundle }, body };
     let (status, answer) = match site.cx.lookup.get(&LookupQuery::Call(call))? {
         Ok(answer) => (200, answer),
+        // Upstream leaves a status other than success to the policy.
         Err(cause) => (
-            status(cause).ok_or_else(|| site.fail(format_args!("request failed: {cause}")))?,
+            failed_status(cause)
+                .ok_or_else(|| site.fail(format_args!("request failed: {cause}")))?,
             Json::Null,
         ),
     };
@@ -102,10 +104,5 @@ fn send<'a>(
         object @ Json::Object(_) => object,
         other => Json::object(arena, &[("body", other)]),
     };
-    Ok(answer.with(arena, "statusCode", Json::Int(status)).into())
-}
-
-/// The status of a server that answered, but not with success. Upstream leaves that to the policy.
-fn status(cause: &str) -> Option<i64> {
-    cause.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
+    Ok(answer.with(arena, "statusCode", Json::Int(status.into())).into())
 }

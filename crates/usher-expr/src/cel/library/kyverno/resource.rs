@@ -5,7 +5,7 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use usher_core::kinds::plural;
-use usher_core::lookup::{Call, Destination, Found, LookupQuery};
+use usher_core::lookup::{Call, Destination, Found, LookupQuery, failed_status};
 
 use super::pairs;
 use crate::api_path::{self, is_name};
@@ -107,7 +107,7 @@ fn send<'a>(site: &Site<'_, 'a>, path: &str, body: Option<&str>) -> Result<Found
 /// of a run without a cluster.
 fn is_absent(cause: &str) -> bool {
     cause.ends_with("\" not found")
-        || cause.starts_with("HTTP 404")
+        || failed_status(cause) == Some(404)
         || matches!(
             cause,
             "the server could not find the requested resource"
