@@ -190,7 +190,7 @@ fn hindrance(
             && !peer.report.pod.is_empty()
             && !peer.report.has_loaded(kind, stored.resource_version)
     });
-    if let Some(cause) = stored.policy.shortfall() {
+    if let Some(cause) = stored.policy.why_not_running() {
         Some(cause)
     } else if store::is_audit_only(id, &registered.loaded.audit_only) {
         Some("the break-glass switch has made the policy audit-only".to_owned())

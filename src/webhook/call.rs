@@ -83,7 +83,7 @@ impl Call {
         };
         let is_overloaded =
             || lane == Lane::Inline && webhook.permits.is_overloaded(|| self.body.flow());
-        let budget = &Budget::new(lane, abandoned).watching(&arena).hasty_if(&is_overloaded);
+        let budget = &Budget::new(lane, abandoned).watching(&arena).yielding_if(&is_overloaded);
         let lookup = self.inquiry.lookup(&webhook.lookups, &self.snapshot.local_objects, &arena);
         let read_only = ReadOnly(&lookup);
         let lookup: &dyn Lookup = if webhook.shadow.is_some() { &read_only } else { &lookup };

@@ -15,9 +15,11 @@ pub const TOO_MANY_ACCESSES: &str = "is past the limit of 1024 reads and writes"
 /// One thing that a policy can do.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
+    /// Reads or writes objects of the API server.
     Objects(ObjectAccess),
     /// Calls a URL that starts with `url`. An empty one is any.
     Service {
+        /// The part of the URL that no request can change.
         url: String,
     },
     /// Reads the GlobalContextEntry of this name, or any.
@@ -29,13 +31,16 @@ pub enum Access {
 /// An access, and the path of the field that asks for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldAccess {
+    /// Such as `spec.rules[0].context[1].apiCall`.
     pub field: String,
+    /// What that field makes the policy do.
     pub access: Access,
 }
 
 /// All that one policy can do.
 #[derive(Default, PartialEq, Eq)]
 pub struct Reach {
+    /// Each with the field that asks for it.
     pub accesses: Vec<FieldAccess>,
     /// Whether its reads and writes are made in its own namespace or not at all.
     pub is_confined: bool,
@@ -44,8 +49,11 @@ pub struct Reach {
 /// A use of objects of the API server.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ObjectAccess {
+    /// What is done with them.
     pub usage: Usage,
+    /// Their API group. The empty name is the core group.
     pub group: Name,
+    /// Their kind or resource, whichever the policy names.
     pub object_type: ObjectType,
     /// The empty name is the main resource.
     pub subresource: Name,
@@ -62,29 +70,39 @@ pub struct ObjectAccess {
 /// How a policy names a type of object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ObjectType {
+    /// A wildcard, or a name that a variable decides.
     Any,
+    /// Such as `Deployment`.
     Kind(String),
+    /// Such as `deployments`.
     Resource(String),
 }
 
 /// A role that a binding names. An empty part is any.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RoleRef {
+    /// `Role` or `ClusterRole`.
     pub kind: String,
+    /// The role's `metadata.name`.
     pub name: String,
 }
 
 /// What is done with objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Usage {
+    /// One is read by its name.
     Get,
+    /// Many are read in one request.
     List,
     /// They are read from a cache.
     Watch,
+    /// A body is posted to the resource.
     Post,
     /// A SubjectAccessReview is made, which no namespace confines.
     Review,
+    /// They are created by a generate rule.
     Generate {
+        /// Whether they are then also updated and deleted.
         synchronized: bool,
     },
     /// They are the sources of generated objects.
@@ -93,6 +111,7 @@ pub enum Usage {
     Update,
     /// Their content can go into other objects, or to a service.
     Trigger {
+        /// Whether stored objects trigger the rule too, and not only new requests.
         for_existing: bool,
     },
     /// They are changed at admission.
@@ -102,10 +121,12 @@ pub enum Usage {
 }
 
 impl Access {
+    /// Attributes it to the policy's field at this path.
     pub fn at(self, field: &str) -> FieldAccess {
         FieldAccess { field: field.to_owned(), access: self }
     }
 
+    /// The use of objects, unless it is another sort of access.
     pub fn objects(&self) -> Option<&ObjectAccess> {
         if let Self::Objects(objects) = self { Some(objects) } else { None }
     }
@@ -132,6 +153,7 @@ impl ObjectAccess {
         }
     }
 
+    /// A use of any object of `resource`, in any namespace.
     pub fn of_resource(usage: Usage, group: &str, resource: &str) -> Self {
         Self::new(usage, Name::new(group), ObjectType::Resource(resource.to_owned()))
     }
@@ -182,6 +204,7 @@ impl ObjectAccess {
 }
 
 impl ObjectType {
+    /// The kind or resource as the policy writes it, unless any will do.
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Any => None,

@@ -45,10 +45,13 @@ pub enum Lane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[repr(u64)] // For speed, as with `Json`.
 pub enum Halt {
+    /// The work is too much for its lane. The caller starts it again in this one.
     #[error("the evaluation must start again in another lane")]
     Move(Lane),
+    /// A lookup is not answered yet. The caller fetches the answer and starts again.
     #[error("the evaluation must start again once a lookup is answered")]
     Suspended,
+    /// The client has gone, or its deadline has passed.
     #[error("nobody waits for the answer any more")]
     Abandoned,
     /// The engine turns this into an error of the policy that ran.
@@ -56,15 +59,16 @@ pub enum Halt {
     Limit(&'static str),
 }
 
+/// Counts the steps and the memory of one evaluation, and halts it at a limit.
 pub struct Budget<'a> {
     lane: Lane,
     abandoned: Option<&'a AtomicBool>,
     /// Tells whether the next lane is refusing requests.
     is_overloaded: Option<&'a dyn Fn() -> bool>,
     /// The steps that each policy gets.
-    share: u64,
+    policy_limit: u64,
     steps: Cell<u64>,
-    /// The count of steps at which the running policy started, and at which it has had its share.
+    /// The count of steps at which the running policy started, and at which it reaches its limit.
     policy_start: Cell<u64>,
     policy_ends: Cell<u64>,
     /// The steps that the namespaced policies before the running one have taken, and whether that
@@ -79,12 +83,13 @@ pub struct Budget<'a> {
 }
 
 impl<'a> Budget<'a> {
+    /// For an evaluation in `lane`, which halts soon after `abandoned` is set.
     pub fn new(lane: Lane, abandoned: Option<&'a AtomicBool>) -> Self {
         Self {
             lane,
             abandoned,
             is_overloaded: None,
-            share: POLICY_STEPS,
+            policy_limit: POLICY_STEPS,
             steps: Cell::new(0),
             policy_start: Cell::new(0),
             policy_ends: Cell::new(POLICY_STEPS),
@@ -104,7 +109,7 @@ impl<'a> Budget<'a> {
 
     /// During an overload, one costly policy is enough to leave the async worker. A request that
     /// is then refused has cost a tenth of what it would, and the workers keep up with the flood.
-    pub fn hasty_if(self, is_overloaded: &'a dyn Fn() -> bool) -> Self {
+    pub fn yielding_if(self, is_overloaded: &'a dyn Fn() -> bool) -> Self {
         Self { is_overloaded: Some(is_overloaded), ..self }
     }
 
@@ -115,17 +120,17 @@ impl<'a> Budget<'a> {
 
     /// With a hundredth of the steps. An input that then takes long has found work that nothing
     /// charges for.
-    pub fn scant() -> Self {
-        let share = POLICY_STEPS / 100;
-        Self { share, policy_ends: Cell::new(share), ..Self::offline() }
+    pub fn for_fuzzing() -> Self {
+        let policy_limit = POLICY_STEPS / 100;
+        Self { policy_limit, policy_ends: Cell::new(policy_limit), ..Self::offline() }
     }
 
-    /// Gives the next policy its own share, so that one costly policy cannot fail the others.
+    /// Gives the next policy its own limit of steps, so that one costly policy cannot fail the others.
     pub fn start_policy(&self) {
         self.start(false);
     }
 
-    /// The same, but the policies of a namespace have two shares together. After those, each has as
+    /// The same, but the policies of a namespace have twice that limit together. After that, each has as
     /// many steps as a light policy takes.
     pub fn start_namespaced_policy(&self) {
         self.start(true);
@@ -136,10 +141,10 @@ impl<'a> Budget<'a> {
         let (before, was_namespaced) = self.namespaced.get();
         let taken = if was_namespaced { before + self.policy_steps() } else { before };
         self.namespaced.set((taken, is_namespaced));
-        let left = (2 * self.share).saturating_sub(taken).max(INLINE_STEPS);
-        let share = if is_namespaced { self.share.min(left) } else { self.share };
+        let left = (2 * self.policy_limit).saturating_sub(taken).max(INLINE_STEPS);
+        let limit = if is_namespaced { self.policy_limit.min(left) } else { self.policy_limit };
         self.policy_start.set(self.steps.get());
-        self.policy_ends.set(self.steps.get().saturating_add(share));
+        self.policy_ends.set(self.steps.get().saturating_add(limit));
         self.policy_base.set(self.arena.map_or(0, size));
     }
 
@@ -152,6 +157,7 @@ impl<'a> Budget<'a> {
         self.steps.get() - self.policy_start.get()
     }
 
+    /// Counts work that is about to be done. An error means that it must not be done.
     #[inline]
     pub fn charge(&self, steps: usize) -> Result<(), Halt> {
         let total = self.steps.get().saturating_add(steps as u64);
@@ -187,9 +193,10 @@ impl<'a> Budget<'a> {
             return Err(Halt::Abandoned);
         }
         if steps > self.policy_ends.get() {
-            let is_whole_share = self.policy_ends.get() - self.policy_start.get() == self.share;
+            let has_full_limit =
+                self.policy_ends.get() - self.policy_start.get() == self.policy_limit;
             let of_all = "100,000,000 steps for the policies of a namespace";
-            return Err(Halt::Limit(if is_whole_share { "50,000,000 steps" } else { of_all }));
+            return Err(Halt::Limit(if has_full_limit { "50,000,000 steps" } else { of_all }));
         }
         if bytes.saturating_sub(self.policy_base.get()) > POLICY_BYTES {
             return Err(Halt::Limit("64 MiB of memory"));
@@ -202,7 +209,7 @@ impl<'a> Budget<'a> {
         Ok(())
     }
 
-    /// Charges for memory outside the arena that is about to be taken for a moment.
+    /// Charges for memory outside the arena that is about to be taken briefly.
     pub fn charge_memory(&self, bytes: usize) -> Result<(), Halt> {
         if bytes > POLICY_BYTES {
             return Err(Halt::Limit("64 MiB of memory"));
@@ -252,7 +259,7 @@ mod tests {
     fn an_overload_moves_a_costly_policy_early_and_many_light_ones_not() {
         let overloaded = Cell::new(true);
         let ask = || overloaded.get();
-        let budget = Budget::new(Lane::Inline, None).hasty_if(&ask);
+        let budget = Budget::new(Lane::Inline, None).yielding_if(&ask);
         for _ in 0..10 {
             budget.start_policy();
             assert_eq!(budget.charge(5000), Ok(()));

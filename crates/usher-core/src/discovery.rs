@@ -12,16 +12,23 @@ pub const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=API
 /// One resource in one version.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Served {
+    /// Empty for the core group.
     pub group: String,
+    /// Such as `v1`.
     pub version: String,
+    /// Its name in URLs and RBAC rules, such as `deployments`.
     pub plural: String,
+    /// Such as `deployment`.
     pub singular: String,
+    /// The kind of its objects, such as `Deployment`.
     pub kind: String,
+    /// Whether its objects live in namespaces.
     pub scope: Scope,
     /// The name of each, and the kind of its body.
     pub subresources: Vec<(String, String)>,
 }
 
+/// Every resource that a cluster served when it was asked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Discovery {
     /// In the server's order: the core group first, and in each group the preferred version.
@@ -39,6 +46,7 @@ impl std::fmt::Display for Served {
 }
 
 impl Served {
+    /// Whether `target` names it by group, kind and resource.
     pub fn is_among(&self, target: &Target) -> bool {
         target.group.admits(&self.group)
             && target.kind.admits(&self.kind)
@@ -49,6 +57,7 @@ impl Served {
 /// The resource that a name stands for.
 #[derive(Clone, Copy)]
 pub struct Resolved<'d> {
+    /// Its entry in the discovery.
     pub served: &'d Served,
     discovery: &'d Discovery,
 }

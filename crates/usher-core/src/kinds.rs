@@ -7,9 +7,12 @@ pub fn split_api_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))
 }
 
+/// Where the objects of a kind live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
+    /// Each is in a namespace.
     Namespaced,
+    /// They are in no namespace.
     Cluster,
 }
 
@@ -108,7 +111,7 @@ pub struct Kinds {
 }
 
 impl Kinds {
-    /// Takes note of `document` if it is a CustomResourceDefinition.
+    /// Records the kind that `document` defines, if it is a CustomResourceDefinition.
     pub fn learn(&mut self, document: Json<'_>) {
         if document.at("kind").text() != "CustomResourceDefinition" {
             return;

@@ -2,6 +2,8 @@
 //! and outcomes, and the traits [`dialect::Dialect`] and [`lookup::Lookup`]. Nothing here knows a
 //! dialect, HTTP or a cluster.
 
+#![warn(missing_docs)]
+
 pub mod access;
 pub mod budget;
 pub mod compile_budget;

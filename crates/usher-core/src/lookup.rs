@@ -14,42 +14,93 @@ use super::text::digest;
 /// Where a [`Call`] asks what a user may do.
 pub const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 
+/// One question to a [`Lookup`]. Each variant says what its answer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LookupQuery<'n> {
     /// The labels of a Namespace, as a map.
     NamespaceLabels(&'n str),
     /// A whole ConfigMap. A `templated` name comes from a request, so nothing may be kept for it.
-    ConfigMap { namespace: &'n str, name: &'n str, templated: bool },
+    ConfigMap {
+        /// The namespace that it is in.
+        namespace: &'n str,
+        /// Its `metadata.name`.
+        name: &'n str,
+        /// Whether a variable gave its name or namespace.
+        templated: bool,
+    },
     /// `{roles, clusterRoles}`: what the bindings give the user of the request. A role is
     /// `namespace:name`. A RoleBinding to a ClusterRole counts only in the request's `namespace`.
-    Roles { username: &'n str, groups: &'n [&'n str], namespace: &'n str },
+    Roles {
+        /// The user who made the request.
+        username: &'n str,
+        /// The groups of that user.
+        groups: &'n [&'n str],
+        /// The namespace of the request, or empty.
+        namespace: &'n str,
+    },
     /// The name of the kind that a resource holds.
-    KindOf { group: &'n str, version: &'n str, resource: &'n str },
+    KindOf {
+        /// Empty for the core group.
+        group: &'n str,
+        /// Such as `v1`.
+        version: &'n str,
+        /// Such as `deployments`.
+        resource: &'n str,
+    },
     /// `{name, namespaced}` of the resource that holds a kind.
-    ResourceOf { group: &'n str, version: &'n str, kind: &'n str },
+    ResourceOf {
+        /// Empty for the core group.
+        group: &'n str,
+        /// Such as `v1`.
+        version: &'n str,
+        /// Such as `Deployment`.
+        kind: &'n str,
+    },
     /// One whole object, or null if there is none.
     Object {
+        /// Empty for the core group.
         group: &'n str,
+        /// Such as `v1`.
         version: &'n str,
+        /// Such as `deployments`.
         resource: &'n str,
+        /// Empty for a cluster-scoped object.
         namespace: &'n str,
+        /// Its `metadata.name`.
         name: &'n str,
     },
     /// `{group, version, resource, kind, namespaced}` of the resource that a user means by these
     /// names, or null if none is served. See [`super::discovery::Discovery::resolve`]. If there are
     /// any, it has the names of its `subresources`, and the `{group, resource, kind}` of its
     /// `namesakes` in other groups.
-    Served { group: &'n str, resource: &'n str },
+    Served {
+        /// The group as the user wrote it, perhaps empty.
+        group: &'n str,
+        /// The resource as the user wrote it.
+        resource: &'n str,
+    },
     /// The rows of the selected objects, as they are now.
     Listed(Table<'n>, Selection<'n>),
     /// The rows of all objects, as a watch last saw them.
     Watched(Table<'n>),
     /// One of those rows, or null.
-    WatchedRow { table: Table<'n>, namespace: &'n str, name: &'n str },
+    WatchedRow {
+        /// The resource and the columns to read.
+        table: Table<'n>,
+        /// Empty for a cluster-scoped object.
+        namespace: &'n str,
+        /// The object's `metadata.name`.
+        name: &'n str,
+    },
     /// The JSON that a call answers.
     Call(Call<'n>),
     /// What the cluster keeps at hand under a name for all policies.
-    Shared { name: &'n str, source: Shared<'n> },
+    Shared {
+        /// The name by which policies refer to it.
+        name: &'n str,
+        /// Where its content comes from.
+        source: Shared<'n>,
+    },
 }
 
 impl<'n> LookupQuery<'n> {
@@ -104,6 +155,7 @@ impl<'n> LookupQuery<'n> {
 pub enum AnswerContents {
     /// Each says what it is.
     Objects,
+    /// A Secret or a list of them, whose items need not say their kind.
     Secrets,
     /// The answer of a service.
     Anything,
@@ -161,27 +213,52 @@ impl fmt::Display for Call<'_> {
     }
 }
 
+/// The source of data that is fetched once and kept for all policies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shared<'n> {
     /// Every object of a resource, as a list. An empty namespace means all.
-    Objects { group: &'n str, version: &'n str, resource: &'n str, namespace: &'n str },
+    Objects {
+        /// Empty for the core group.
+        group: &'n str,
+        /// Such as `v1`.
+        version: &'n str,
+        /// Such as `deployments`.
+        resource: &'n str,
+        /// The only namespace to list, or empty.
+        namespace: &'n str,
+    },
     /// The answer to a call, which may be as old as `refresh`.
-    Call { call: Call<'n>, refresh: Duration },
+    Call {
+        /// The request to repeat.
+        call: Call<'n>,
+        /// How often to repeat it.
+        refresh: Duration,
+    },
 }
 
+/// An HTTP request that a policy asks for, whose answer is JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Call<'n> {
+    /// The server and the path.
     pub destination: Destination<'n>,
     /// The JSON to POST. Without one, the call is a GET.
     pub body: Option<&'n str>,
 }
 
+/// Where a [`Call`] is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Destination<'n> {
     /// A path and query of the API server, already checked and safe to send as it is.
     ApiServer(&'n str),
     /// Any other server. The source must hold it against the allow-list.
-    Service { url: &'n str, headers: &'n [(&'n str, &'n str)], ca_bundle: &'n str },
+    Service {
+        /// The whole URL, with its query.
+        url: &'n str,
+        /// Names and values to send.
+        headers: &'n [(&'n str, &'n str)],
+        /// The CAs to trust, in PEM. Empty for those of the system.
+        ca_bundle: &'n str,
+    },
 }
 
 /// The services that may be called.
@@ -204,7 +281,9 @@ pub fn failed_status(cause: &str) -> Option<u16> {
     cause.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
 }
 
+/// Answers what an evaluation asks: from a cluster, from files, or from a recording.
 pub trait Lookup {
+    /// Never blocks. Halts with [`Halt::Suspended`] if the answer must be fetched first.
     fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt>;
 }
 

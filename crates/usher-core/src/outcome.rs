@@ -6,10 +6,13 @@ use super::program::Phase;
 use super::request::Request;
 use super::text::one_line;
 
+/// How one rule ended for one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u64)] // For speed, as with `Json`.
 pub enum Status {
+    /// The request meets the rule, or the rule has made its change.
     Pass,
+    /// The request violates the rule.
     Fail,
     /// The rule matched the request but does not apply to it.
     Skip,
@@ -18,8 +21,10 @@ pub enum Status {
 }
 
 impl Status {
+    /// In the order of their discriminants, so that `status as usize` indexes it.
     pub const ALL: [Self; 4] = [Self::Pass, Self::Fail, Self::Skip, Self::Error];
 
+    /// The word in reports and metrics.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Pass => "pass",
@@ -37,10 +42,12 @@ pub enum Action {
     Audit,
     /// Allow, and tell the client.
     Warn,
+    /// Refuse the request.
     Deny,
 }
 
 impl Action {
+    /// The word in logs and metrics.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Audit => "audit",
@@ -53,7 +60,9 @@ impl Action {
 /// The HTTP code and the reason of a denial.
 #[derive(Clone, Copy, Debug)]
 pub struct Reason {
+    /// Such as 403.
     pub code: u16,
+    /// Such as `Forbidden`.
     pub name: &'static str,
 }
 
@@ -69,6 +78,7 @@ pub enum Details {
     OfRequest,
     /// This kind and name, and the violations that have a [`Outcome::cause`].
     Of(&'static (&'static str, &'static str)),
+    /// The denial has no `details`.
     None,
 }
 
@@ -77,6 +87,7 @@ pub enum Details {
 pub struct Write<'a> {
     /// Null for one that is generated.
     pub before: Json<'a>,
+    /// The object as it is to be stored.
     pub after: Json<'a>,
     /// The source of a copy, or the object that is changed through `subresource`. Else null.
     pub origin: Json<'a>,
@@ -87,6 +98,7 @@ pub struct Write<'a> {
 /// What only reports and Events show of an outcome.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Remarks<'a> {
+    /// The keys and values for the `properties` of a report's result.
     pub properties: &'a [(&'a str, &'a str)],
     /// Those that lifted the rule.
     pub exceptions: &'a [&'a PolicyId],
@@ -94,11 +106,16 @@ pub struct Remarks<'a> {
     pub partial_exceptions: &'a [&'a PolicyId],
 }
 
+/// What one rule made of one request.
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome<'a> {
+    /// The policy that the rule belongs to.
     pub policy: &'a PolicyId,
+    /// Empty if the policy has no named rules.
     pub rule: &'a str,
+    /// Whether the rule passed, failed, was skipped or could not run.
     pub status: Status,
+    /// What a failure does to the request.
     pub action: Action,
     /// In upstream's words, where upstream has any.
     pub message: &'a str,
@@ -117,15 +134,18 @@ pub struct Outcome<'a> {
     pub deferred: bool,
     /// Absent for the usual one of the dialect.
     pub reason: Option<Reason>,
+    /// What the `details` of its denial hold.
     pub details: Details,
     /// The `reason` of its cause among the details, such as `FieldValueInvalid`.
     pub cause: &'static str,
     /// Keys and values for the API server's audit log.
     pub annotations: &'a [(&'a str, &'a str)],
+    /// Absent if reports and Events have nothing more to show.
     pub remarks: Option<&'a Remarks<'a>>,
 }
 
 impl<'a> Outcome<'a> {
+    /// An outcome without a message or a change, whose action is to deny.
     pub fn new(policy: &'a PolicyId, rule: &'a str, status: Status) -> Self {
         Self {
             policy,

@@ -23,6 +23,7 @@ pub struct DialectInfo {
     pub name: &'static str,
     /// The HTTP code and the reason of its denials.
     pub code: u16,
+    /// Such as `Forbidden`.
     pub reason: &'static str,
     /// Words the outcomes that deny a request.
     pub denial: fn(Phase, &Request<'_>, &[&Outcome<'_>]) -> String,
@@ -33,11 +34,15 @@ pub struct DialectInfo {
 /// Which policy an outcome came from.
 #[derive(Debug)]
 pub struct PolicyId {
+    /// The dialect that compiled it.
     pub dialect: &'static DialectInfo,
+    /// Such as `ClusterPolicy`.
     pub kind: Box<str>,
     /// Empty for a cluster-scoped policy.
     pub namespace: Arc<str>,
+    /// Its `metadata.name`.
     pub name: Box<str>,
+    /// What reports, Events and statistics know about it.
     pub profile: Arc<Profile>,
     /// Results so far. They live here so that counting one needs neither a lock nor a search.
     tally: [AtomicU64; Status::ALL.len()],
@@ -56,6 +61,7 @@ impl PolicyId {
         Self::of(dialect, reference, Reporting::of_validations(dialect.name), Json::Null)
     }
 
+    /// The identity of the policy in `document`, with all counts at zero.
     pub fn of(
         dialect: &'static DialectInfo,
         reference: Reference,
@@ -70,12 +76,14 @@ impl PolicyId {
         Arc::new(Self { dialect, kind, namespace, name, profile, tally: Default::default() })
     }
 
+    /// Adds one result to the policy's metrics.
     pub fn count(&self, status: Status) {
         if let Some(counter) = self.tally.get(status as usize) {
             counter.fetch_add(1, Ordering::Relaxed);
         }
     }
 
+    /// How many results with this status it has had.
     pub fn counted(&self, status: Status) -> u64 {
         self.tally.get(status as usize).map_or(0, |counter| counter.load(Ordering::Relaxed))
     }
@@ -103,6 +111,7 @@ pub type Body = Arc<dyn Any + Send + Sync>;
 
 /// One compiled document of any [`KindRole`](super::policy_kind::KindRole), with its mistakes.
 pub struct Policy {
+    /// Which policy it is.
     pub id: Arc<PolicyId>,
     /// The declaration that it was recognized by.
     pub kind: Arc<PolicyKind>,
@@ -111,9 +120,11 @@ pub struct Policy {
     pub rule_names: Vec<String>,
     /// The file and line; absent for a policy from a cluster.
     pub origin: Option<(Arc<str>, usize)>,
+    /// Its mistakes and warnings.
     pub diagnostics: Vec<Diagnostic>,
     /// What its context entries and expressions can read, write or call.
     pub lookups: Vec<FieldAccess>,
+    /// The compiled form, whose type only its dialect knows.
     pub body: Body,
     /// An estimate of its memory. See [`super::compile_budget`].
     pub bytes: usize,
@@ -132,6 +143,7 @@ pub struct PastLimit {
 }
 
 impl Policy {
+    /// The compiled form, if it is a `T`.
     pub fn body<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         Arc::clone(&self.body).downcast().ok()
     }
@@ -143,7 +155,7 @@ impl Policy {
     }
 
     /// Why this policy, or a rule of it, does not run in a cluster.
-    pub fn shortfall(&self) -> Option<String> {
+    pub fn why_not_running(&self) -> Option<String> {
         let missing = self.diagnostics.iter().find(|found| found.is_unsupported());
         self.breakage().or(missing.map(ToString::to_string))
     }

@@ -21,16 +21,22 @@ pub struct Reporting {
     pub admits: bool,
 }
 
+/// The facts about one version of a policy that its results are reported with.
 #[derive(Debug)]
 pub struct Profile {
     /// It has no uid unless a cluster stores the policy.
     pub reference: Reference,
+    /// The name of its dialect.
     pub dialect: &'static str,
+    /// Whether it runs at admission and in scans.
     pub reporting: Reporting,
+    /// From the annotation `policies.kyverno.io/category`, or empty.
     pub category: String,
+    /// From the annotation `policies.kyverno.io/severity`, or empty.
     pub severity: String,
     /// A failure of a policy that is not scored is reported as `warn`.
     pub is_scored: bool,
+    /// Whether its results go into reports.
     pub is_reported: bool,
     /// A digest of its rules, whatever the order of their keys. Decision logs hold it.
     pub version: u64,
@@ -38,10 +44,12 @@ pub struct Profile {
     pub generation: i64,
     /// Of its name and its rules.
     fingerprint: u64,
+    /// What its rules have done since the counts were last taken.
     pub statistics: Statistics,
 }
 
 impl Reporting {
+    /// For a policy that validates, both at admission and in scans.
     pub fn of_validations(source: &'static str) -> Self {
         Self { source, scanned: Some(Phase::Validate), admits: true }
     }

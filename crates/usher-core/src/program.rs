@@ -17,9 +17,12 @@ use super::spec::Field;
 use super::time_and_seed::TimeAndSeed;
 use super::trace::Tracer;
 
+/// When a program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
+    /// In the mutating webhook, where it may change the object.
     Mutate,
+    /// In the validating webhook, on the final object.
     Validate,
     /// What follows from a write that was admitted, for other objects. The leader runs it.
     Background,
@@ -29,6 +32,7 @@ impl Phase {
     /// Those of admission.
     pub const ALL: [Self; 2] = [Self::Mutate, Self::Validate];
 
+    /// The word in webhook paths and metrics.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Mutate => "mutate",
@@ -41,7 +45,9 @@ impl Phase {
 /// What happens to a request that a policy could not be evaluated for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FailurePolicy {
+    /// It is denied.
     Fail,
+    /// It is allowed.
     Ignore,
 }
 
@@ -71,7 +77,9 @@ impl FailurePolicy {
 /// Whether a mutation runs again after a later webhook has changed the object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reinvocation {
+    /// It runs again.
     IfNeeded,
+    /// It runs once.
     Never,
 }
 
@@ -87,12 +95,16 @@ impl Reinvocation {
 /// Programs of one class share one webhook registration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HookClass {
+    /// Whether the webhook mutates or validates.
     pub phase: Phase,
+    /// The webhook's `failurePolicy`.
     pub failure_policy: FailurePolicy,
+    /// The webhook's `reinvocationPolicy`.
     pub reinvocation: Reinvocation,
     /// Whether its rules are written by those who may have rights in one namespace only. They must
     /// not change what the API server sends for other policies, or from other namespaces.
     pub namespaced: bool,
+    /// Present for a built-in validator that has a webhook to itself.
     pub own: Option<&'static OwnHook>,
 }
 
@@ -122,6 +134,7 @@ impl HookClass {
         classes.flat_map(|class| [class, Self { namespaced: true, ..class }])
     }
 
+    /// The URL path that the API server calls for this class.
     pub fn path(self) -> String {
         let phase = self.phase.as_str();
         let failure = self.failure_policy.as_str();
@@ -138,6 +151,7 @@ impl HookClass {
 pub struct OwnHook {
     /// The first label of the webhook's name.
     pub name: &'static str,
+    /// The URL path that the API server calls.
     pub path: &'static str,
     /// The API server sends only the objects that have this label.
     pub object_label: Option<(&'static str, &'static str)>,
@@ -146,6 +160,7 @@ pub struct OwnHook {
 }
 
 impl OwnHook {
+    /// The class of its programs, which validates and fails closed.
     pub fn class(&'static self) -> HookClass {
         HookClass { own: Some(self), ..HookClass::new(Phase::Validate, FailurePolicy::Fail) }
     }
@@ -154,10 +169,12 @@ impl OwnHook {
 /// One name, or any.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Name {
+    /// Every name, the empty one too.
     #[default]
     Any,
     /// Any subresource, and so not the main resource.
     NotEmpty,
+    /// Exactly this one.
     Is(Box<str>),
 }
 
@@ -167,14 +184,17 @@ impl Name {
         if text.contains(['*', '?']) { Self::Any } else { Self::Is(text.into()) }
     }
 
+    /// The name, if it stands for exactly one.
     pub fn only(&self) -> Option<&str> {
         if let Self::Is(name) = self { Some(name) } else { None }
     }
 
+    /// The name as a webhook rule writes it, with `*` for more than one.
     pub fn spelt(&self) -> &str {
         self.only().unwrap_or("*")
     }
 
+    /// Whether `name` is one that it stands for.
     #[inline]
     pub fn admits(&self, name: &str) -> bool {
         match self {
@@ -190,10 +210,13 @@ impl Name {
 pub struct Target {
     /// The group of the resource.
     pub group: Name,
+    /// The kind of the object in the request's body.
     pub kind: Name,
+    /// Such as `deployments`.
     pub resource: Name,
     /// The empty name is the main resource.
     pub subresource: Name,
+    /// Which of CREATE, UPDATE, DELETE and CONNECT.
     pub operations: Operations,
     /// The version in which the API server is asked to send the object. It selects no request.
     pub version: Name,
@@ -229,6 +252,7 @@ impl Target {
         self.narrowed(|operation| phase != Phase::Mutate || operation != Operation::Delete)
     }
 
+    /// Whether `request` is one of them.
     pub fn admits(&self, request: &Request<'_>) -> bool {
         let main = request.subresource.is_empty();
         self.operations.contains(request.operation)
@@ -258,6 +282,7 @@ impl fmt::Display for Target {
 
 /// Narrows an evaluation to one policy.
 pub struct Focus<'a> {
+    /// The only policy that runs.
     pub policy: &'a PolicyId,
     /// Without one, the rules are only asked whether the request triggers them.
     pub rule: Option<&'a str>,
@@ -266,24 +291,32 @@ pub struct Focus<'a> {
 /// All that an evaluation may use.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
+    /// Holds all that the evaluation builds, until the request ends.
     pub arena: &'a Arena,
+    /// All work must be charged to it.
     pub budget: &'a Budget<'a>,
+    /// The request as it was sent, without any mutation.
     pub request: &'a Request<'a>,
+    /// Answers questions about the cluster and about services.
     pub lookup: &'a dyn Lookup,
+    /// The clock and the randomness, which are fixed for the request.
     pub time_and_seed: &'a TimeAndSeed,
-    /// How many random values have been drawn from the moment's seed.
+    /// How many random values have been drawn from the seed in `time_and_seed`.
     pub draws: &'a Cell<u64>,
     /// The request's object, with the changes of the programs that ran before.
     pub object: Json<'a>,
     /// Whether the object is a stored one that is past usher's limits, and was read only in part.
     pub is_object_partial: bool,
+    /// Present if only one policy or rule is to run.
     pub focus: Option<&'a Focus<'a>>,
+    /// Records the steps, if an explanation was asked for.
     pub trace: Tracer<'a>,
     /// The engine empties it into the evaluation.
     pub redactor: &'a Redactor,
 }
 
 impl<'a> Context<'a> {
+    /// For running every policy on the request's own object, without a trace.
     pub fn new(
         arena: &'a Arena,
         budget: &'a Budget<'a>,
@@ -341,6 +374,7 @@ impl<'a> Context<'a> {
 
 /// A synchronous function of its context: the same context always gives the same outcomes.
 pub trait Evaluate: Send + Sync {
+    /// Appends an outcome for each rule that applies. After a halt the caller discards them.
     fn evaluate<'a>(
         &'a self,
         cx: &Context<'a>,
@@ -366,8 +400,10 @@ pub trait Evaluate: Send + Sync {
 
 /// A test that many programs share. A request takes it once for all that run in a row.
 pub trait Guard: Send + Sync {
+    /// Whether the programs behind it run for this request.
     fn admits(&self, cx: &Context<'_>) -> Result<bool, Halt>;
 
+    /// The same test as fields of a webhook, if it can be written so.
     fn narrowing(&self) -> Option<&Narrowing>;
 }
 
@@ -376,7 +412,9 @@ pub trait Guard: Send + Sync {
 pub struct Narrowing {
     /// Each is null if it selects everything.
     pub namespace_selector: Value,
+    /// The webhook's `objectSelector`.
     pub object_selector: Value,
+    /// CEL expressions for the webhook's `matchConditions`.
     pub conditions: Vec<String>,
 }
 
@@ -396,13 +434,17 @@ pub struct Program {
     pub policy: Arc<PolicyId>,
     /// The other documents that shape it: exceptions, bindings, and policies merged with it.
     pub companions: Box<[Arc<PolicyId>]>,
+    /// The webhook that it runs in.
     pub class: HookClass,
     /// The only namespace whose requests it sees, if there is one.
     pub namespace: Option<Arc<str>>,
+    /// It runs for a request that any of these admits.
     pub targets: Arc<[Target]>,
+    /// A further test that the request must pass.
     pub guard: Option<Arc<dyn Guard>>,
     /// The strongest action of its rules.
     pub action: Action,
+    /// The compiled rules.
     pub evaluator: Box<dyn Evaluate>,
 }
 
@@ -420,8 +462,11 @@ impl Program {
 
 /// Stands in for a policy that cannot run: every request that it sees is an error.
 pub struct Broken {
+    /// The policy that the errors name.
     pub policy: Arc<PolicyId>,
+    /// The action of those errors.
     pub action: Action,
+    /// Their message: why the policy cannot run.
     pub cause: String,
 }
 

@@ -8,17 +8,24 @@ use super::kinds::split_api_version;
 /// Stands for the kind where a command is given plain JSON. No real kind has a space.
 pub const PAYLOAD_KIND: &str = "JSON payload";
 
+/// What a request does to its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operation {
+    /// There is no old object.
     Create,
+    /// There is an old object and a new one.
     Update,
+    /// There is only the old object.
     Delete,
+    /// The object holds the options of `exec`, `attach`, `portforward` or `proxy`.
     Connect,
 }
 
 impl Operation {
+    /// In the order in which Kubernetes lists them.
     pub const ALL: [Self; 4] = [Self::Create, Self::Update, Self::Delete, Self::Connect];
 
+    /// As an AdmissionReview writes it.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Create => "CREATE",
@@ -28,6 +35,7 @@ impl Operation {
         }
     }
 
+    /// Reads the upper-case word of an AdmissionReview.
     pub fn parse(text: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|operation| operation.as_str() == text)
     }
@@ -38,10 +46,12 @@ impl Operation {
 pub struct Operations(u8);
 
 impl Operations {
+    /// What `*` stands for in a rule.
     pub const ALL: Self = Self(0b1111);
     /// CREATE and UPDATE.
     pub const WRITES: Self = Self(0b0011);
 
+    /// Whether `operation` is in the set.
     pub fn contains(self, operation: Operation) -> bool {
         self.0 & (1 << operation as u8) != 0
     }
@@ -68,24 +78,36 @@ impl FromIterator<Operation> for Operations {
 /// A kind or a resource, with its group and version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TypeName<'a> {
+    /// Empty for the core group.
     pub group: &'a str,
+    /// Such as `v1`.
     pub version: &'a str,
+    /// Such as `Deployment` for a kind, or `deployments` for a resource.
     pub name: &'a str,
 }
 
+/// What the API server asks about: one operation on one object.
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
+    /// The answer must repeat it.
     pub uid: &'a str,
     /// The kind of the object in the body, such as Scale for `deployments/scale`.
     pub kind: TypeName<'a>,
+    /// The main resource, also in a request to a subresource.
     pub resource: TypeName<'a>,
+    /// Empty for the main resource.
     pub subresource: &'a str,
+    /// The object's name. It may be empty in a CREATE with `generateName`.
     pub name: &'a str,
     /// Empty for a cluster-scoped object, except that a Namespace has its own name here.
     pub namespace: &'a str,
+    /// What is done to the object.
     pub operation: Operation,
+    /// Who asks: `username`, `groups`, `uid` and `extra`.
     pub user_info: Json<'a>,
+    /// Null in a DELETE.
     pub object: Json<'a>,
+    /// Null in a CREATE and a CONNECT.
     pub old_object: Json<'a>,
     /// The whole `request`, as it was sent.
     pub json: Json<'a>,
@@ -94,8 +116,10 @@ pub struct Request<'a> {
 /// Why a document is no admission request.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RequestError {
+    /// The review has no `request`.
     #[error("the review has no request")]
     Absent,
+    /// Holds the name of a field, and what it must be.
     #[error("request.{0} must be {1}")]
     Field(&'static str, &'static str),
 }
@@ -165,18 +189,22 @@ impl<'a> Request<'a> {
             && written.iter().all(|key| new.at("metadata").at(key) == old.at("metadata").at(key))
     }
 
+    /// Whether its object is a core Secret, whose data must not be shown.
     pub fn is_about_a_secret(&self) -> bool {
         (self.kind.group, self.kind.name) == ("", "Secret")
     }
 
+    /// Whether it is to a Namespace or to a subresource of one.
     pub fn is_about_a_namespace(&self) -> bool {
         (self.resource.group, self.resource.name) == ("", "namespaces")
     }
 
+    /// The groups of the user who asks.
     pub fn groups(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
         self.user_info.at("groups").items().iter().map(|group| group.text())
     }
 
+    /// The name of the user who asks, or empty.
     pub fn username(&self) -> &'a str {
         self.user_info.at("username").text()
     }
@@ -212,10 +240,15 @@ impl fmt::Display for Request<'_> {
 /// What an API server would ask about a manifest.
 #[derive(Clone, Copy)]
 pub struct Draft<'a> {
+    /// What is done to the object.
     pub operation: Operation,
+    /// The plural name of the object's resource.
     pub resource: &'a str,
+    /// The `userInfo` to send.
     pub user_info: Json<'a>,
+    /// Null in a DELETE.
     pub object: Json<'a>,
+    /// Null in a CREATE.
     pub old_object: Json<'a>,
 }
 

@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use super::access::{Access, FieldAccess, MAX_ACCESSES, TOO_MANY_ACCESSES};
 use super::json::Json;
 
+/// What a mistake in a policy leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     /// Legal, but probably not what the author meant.
@@ -19,12 +20,16 @@ pub enum Severity {
     Broken,
 }
 
+/// One mistake in a policy document.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
+    /// Whether the policy is refused for it, and whether it can run.
     pub severity: Severity,
     /// Such as `spec.rules[0].name`; empty for the whole document.
     pub path: String,
+    /// What is wrong, without the path.
     pub message: String,
+    /// Its line, for a policy from a file.
     pub line: Option<usize>,
 }
 
@@ -51,6 +56,7 @@ pub fn breakage<'d>(diagnostics: impl IntoIterator<Item = &'d Diagnostic>) -> Op
     (!causes.is_empty()).then(|| format!("the policy does not compile: {}", causes.join("; ")))
 }
 
+/// Collects the mistakes and the lookups that are found while one document is read.
 #[derive(Default)]
 pub struct Diagnostics {
     found: RefCell<Vec<Diagnostic>>,
@@ -63,6 +69,7 @@ impl Diagnostics {
     /// Of each severity, so that a flood of warnings cannot hide a mistake.
     const LIMIT: usize = 100;
 
+    /// The mistakes, in the order in which they were found.
     pub fn into_vec(self) -> Vec<Diagnostic> {
         self.found.into_inner()
     }
@@ -84,16 +91,19 @@ pub const UNSUPPORTED: &str = "usher does not support ";
 /// A place in a document. The value there may be absent.
 #[derive(Clone)]
 pub struct Field<'a> {
+    /// The value here. Null if it is absent.
     pub json: Json<'a>,
     path: String,
     diagnostics: &'a Diagnostics,
 }
 
 impl<'a> Field<'a> {
+    /// The top of a document, whose mistakes go to `diagnostics`.
     pub fn root(json: Json<'a>, diagnostics: &'a Diagnostics) -> Self {
         Self { json, path: String::new(), diagnostics }
     }
 
+    /// Such as `spec.rules[0].name`. Empty at the top.
     pub fn path(&self) -> &str {
         &self.path
     }
@@ -117,6 +127,7 @@ impl<'a> Field<'a> {
         Self { json, ..self.clone() }
     }
 
+    /// Whether a value other than null stands here.
     pub fn is_set(&self) -> bool {
         !self.json.is_null()
     }
@@ -126,10 +137,12 @@ impl<'a> Field<'a> {
         Self { diagnostics, ..self.clone() }
     }
 
+    /// Records a mistake at this place.
     pub fn report(&self, severity: Severity, message: impl Into<String>) {
         self.report_at(self.path.clone(), severity, message);
     }
 
+    /// Records a mistake at `path`, unless it is a repeat or there are too many.
     pub fn report_at(&self, path: String, severity: Severity, message: impl Into<String>) {
         let found = Diagnostic { severity, path, message: message.into(), line: None };
         self.diagnostics.failures.update(|count| count + usize::from(severity == Severity::Broken));
@@ -181,6 +194,7 @@ impl<'a> Field<'a> {
         Self { json, path: format!("{}{dot}{key}", self.path), diagnostics: self.diagnostics }
     }
 
+    /// The place under `key`. Records a mistake if something other than a map stands here.
     pub fn get(&self, key: &str) -> Self {
         if !matches!(self.json, Json::Object(_)) {
             self.expected::<()>("a map");
@@ -207,6 +221,7 @@ impl<'a> Field<'a> {
         self
     }
 
+    /// The places of a list's items. Records a mistake if something else stands here.
     pub fn items(&self) -> Vec<Self> {
         if !matches!(self.json, Json::Array(_)) {
             self.expected::<()>("a list");
@@ -229,6 +244,7 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// The string here, if there is one. Any other value is a mistake.
     pub fn string(&self) -> Option<&'a str> {
         self.json.as_str().or_else(|| self.expected("a string"))
     }
@@ -246,10 +262,12 @@ impl<'a> Field<'a> {
         self.items().iter().map(|item| item.string().unwrap_or_default()).collect()
     }
 
+    /// [`Self::strings`], copied so that they outlive the document.
     pub fn owned_strings(&self) -> Vec<Box<str>> {
         self.strings().into_iter().map(Box::from).collect()
     }
 
+    /// The whole number here, if there is one. Any other value is a mistake.
     pub fn integer(&self) -> Option<i64> {
         match self.json {
             Json::Int(value) => Some(value),
@@ -257,6 +275,7 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// The boolean here, if there is one. Any other value is a mistake.
     pub fn boolean(&self) -> Option<bool> {
         match self.json {
             Json::Bool(value) => Some(value),

@@ -12,6 +12,7 @@ use super::program::Phase;
 const FIRST_TIMED: u64 = 64;
 const SAMPLE: u32 = 64;
 
+/// The live counters of one policy, which all request threads add to.
 #[derive(Debug, Default)]
 pub struct Statistics {
     /// By name. Absent for a kind of policy that has no statistics.
@@ -22,13 +23,18 @@ pub struct Statistics {
     timed: AtomicU64,
 }
 
+/// What one rule, or one phase, has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counts<T = u64> {
+    /// How often it passed.
     pub passes: T,
+    /// How often it failed.
     pub violations: T,
+    /// How many of the passes changed the object.
     pub mutations: T,
     /// How many runs were timed, and how long they took together.
     pub samples: T,
+    /// The time of the sampled runs together.
     pub nanos: T,
 }
 
@@ -37,8 +43,11 @@ type Counters = Counts<AtomicU64>;
 /// Counts that have been taken.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
+    /// By the rule's name. A rule that did nothing is left out.
     pub rules: std::collections::BTreeMap<String, Counts>,
+    /// Indexed by [`Phase`]. Only the times are used.
     pub phases: [Counts; 3],
+    /// How many requests the policy has denied.
     pub blocked: u64,
 }
 
@@ -69,6 +78,7 @@ fn is_drawn() -> bool {
 }
 
 impl Statistics {
+    /// Sets the rules that are counted. Only the first call with any names has an effect.
     pub fn name_rules(&self, mut names: Vec<String>) {
         names.sort();
         names.dedup();
@@ -83,6 +93,7 @@ impl Statistics {
         Some(&rules.get(position)?.1)
     }
 
+    /// Counts a pass or a failure of `rule`. Any other result, and an unknown rule, is ignored.
     pub fn count(&self, rule: &str, status: Status, has_mutated: bool) {
         match (status, self.rule(rule)) {
             (Status::Fail, Some(rule)) => add(&rule.violations, 1),
@@ -96,6 +107,7 @@ impl Statistics {
         }
     }
 
+    /// Counts a request that the policy has denied.
     pub fn count_blocked(&self) {
         add(&self.blocked, 1);
     }
@@ -107,6 +119,7 @@ impl Statistics {
         (is_rare || is_drawn()).then(Instant::now)
     }
 
+    /// Adds the time since [`Self::start`] to the rule and its phase, if the run is a sample.
     pub fn stop(&self, started: Option<Instant>, phase: Phase, rule: &str) {
         let Some(started) = started else { return };
         let nanos = started.elapsed().as_nanos() as u64;
@@ -131,6 +144,7 @@ impl Statistics {
         tally.blocked += self.blocked.swap(0, Ordering::Relaxed);
     }
 
+    /// Whether a rule of this name is counted.
     pub fn has_rule(&self, name: &str) -> bool {
         self.rule(name).is_some()
     }

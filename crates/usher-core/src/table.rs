@@ -9,19 +9,27 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::json::{Arena, Json};
 
+/// A resource, and the fields to keep of each of its objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Table<'n> {
+    /// Empty for the core group.
     pub group: &'n str,
+    /// Such as `v1`.
     pub version: &'n str,
+    /// Such as `configmaps`.
     pub resource: &'n str,
+    /// Such as `ConfigMap`.
     pub kind: &'n str,
+    /// The fields to keep besides namespace and name.
     pub columns: &'n Columns,
 }
 
 /// Label and field selectors, as a URL spells them. An empty one selects all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selection<'n> {
+    /// Such as `tier=gold,!legacy`.
     pub labels: &'n str,
+    /// Such as `type!=Opaque`.
     pub fields: &'n str,
 }
 
@@ -29,6 +37,7 @@ pub struct Selection<'n> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Columns(Arc<[Vec<String>]>);
 
+/// One object as a list: its namespace, its name, and then its columns.
 #[derive(Clone, Copy)]
 pub struct Row<'a>(pub Json<'a>);
 
@@ -44,6 +53,7 @@ impl Table<'_> {
 }
 
 impl Columns {
+    /// One column for each chain of keys, in that order.
     pub fn new<'k, P: AsRef<[&'k str]>>(paths: impl IntoIterator<Item = P>) -> Self {
         let owned = |path: P| path.as_ref().iter().map(ToString::to_string).collect();
         Self(paths.into_iter().map(owned).collect())
@@ -54,6 +64,7 @@ impl Columns {
         self.0.iter().all(|path| path.first().is_some_and(|key| key == "metadata"))
     }
 
+    /// The [`Row`] of `object`. Nulls at its end are left out.
     pub fn row<'a>(&self, arena: &'a Arena, object: Json<'a>) -> Json<'a> {
         let metadata = object.at("metadata");
         let mut cells = Vec::with_capacity(2 + self.0.len());
@@ -63,6 +74,7 @@ impl Columns {
         Json::array(arena, &cells)
     }
 
+    /// A list with the [`Row`] of each object.
     pub fn rows<'a>(&self, arena: &'a Arena, objects: &[Json<'a>]) -> Json<'a> {
         let rows: Vec<_> = objects.iter().map(|object| self.row(arena, *object)).collect();
         Json::array(arena, &rows)
@@ -70,14 +82,17 @@ impl Columns {
 }
 
 impl<'a> Row<'a> {
+    /// Empty for a cluster-scoped object.
     pub fn namespace(self) -> &'a str {
         self.cell(0).text()
     }
 
+    /// The object's `metadata.name`.
     pub fn name(self) -> &'a str {
         self.cell(1).text()
     }
 
+    /// The value in the column at `index`. Null if the object lacks that field.
     pub fn column(self, index: usize) -> Json<'a> {
         self.cell(2 + index)
     }

@@ -5,8 +5,10 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
+/// What the time and random functions of policies see during one request.
 #[derive(Clone, Copy)]
 pub struct TimeAndSeed {
+    /// When the request arrived.
     pub now: SystemTime,
     /// Secret, and different for each request. Hash it before use.
     pub seed: [u8; 32],
@@ -21,6 +23,7 @@ static SECRET: LazyLock<[u8; 32]> = LazyLock::new(|| {
 static COUNT: AtomicU64 = AtomicU64::new(0);
 
 impl TimeAndSeed {
+    /// The current time, with a seed that no other request has.
     pub fn now() -> Self {
         let mut seed = *SECRET;
         let count = COUNT.fetch_add(1, Ordering::Relaxed);

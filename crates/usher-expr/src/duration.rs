@@ -2,8 +2,10 @@
 
 use usher_core::text::split_digits;
 
+/// In nanoseconds.
 pub const SECOND: i64 = 1_000_000_000;
 
+/// The nanoseconds in `text`. If Go refuses it, nothing, and [`mistake`] says why.
 pub fn parse(text: &str) -> Option<i64> {
     let negative = text.starts_with('-');
     let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);
@@ -72,6 +74,7 @@ fn term(text: &str) -> Option<(u64, &str)> {
     Some((whole.checked_mul(unit)?.checked_add(part)?, rest))
 }
 
+/// As Go prints a duration, such as `1h30m0s`.
 pub fn format(nanos: i64) -> String {
     let sign = if nanos < 0 { "-" } else { "" };
     let size = nanos.unsigned_abs();

@@ -15,6 +15,7 @@ pub const BASE64: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
 );
 
+/// Decodes standard, padded base64 and skips line breaks. The error is in Go's words.
 pub fn decode_base64(text: &str) -> Result<Vec<u8>, String> {
     let kept = || text.bytes().enumerate().filter(|(_, byte)| !matches!(byte, b'\r' | b'\n'));
     let symbols: Vec<u8> = kept().map(|(_, byte)| byte).collect();
@@ -30,21 +31,26 @@ pub fn decode_base64(text: &str) -> Result<Vec<u8>, String> {
     })
 }
 
+/// Two lower-case digits for each byte.
 pub fn hex(bytes: &[u8]) -> String {
     let halves = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     halves.filter_map(|half| char::from_digit(half.into(), 16)).collect()
 }
 
+/// A hash function that policies can call.
 #[derive(Clone, Copy)]
 pub enum Hash {
+    /// 128 bits.
     Md5,
+    /// 160 bits.
     Sha1,
+    /// 256 bits.
     Sha256,
 }
 
 impl Hash {
     /// The digest in hexadecimal.
-    pub fn of(self, text: &str, budget: &Budget<'_>) -> Result<String, Halt> {
+    pub(crate) fn of(self, text: &str, budget: &Budget<'_>) -> Result<String, Halt> {
         budget.charge(32 + text.len() / 4)?;
         Ok(match self {
             Self::Md5 => hex(&Md5::digest(text)),
@@ -54,6 +60,7 @@ impl Hash {
     }
 }
 
+/// Reads the first YAML document in `text`, and charges for what its aliases can expand to.
 pub fn parse_yaml<'a>(
     arena: &'a Arena,
     text: &str,
@@ -114,7 +121,7 @@ fn without_repeats<'a>(arena: &'a Arena, value: Json<'a>) -> Json<'a> {
 }
 
 /// Leaves each key once: at its first place, with its last value.
-pub fn last_wins<'a>(members: &'a mut [Member<'a>]) -> &'a [Member<'a>] {
+pub(crate) fn last_wins<'a>(members: &'a mut [Member<'a>]) -> &'a [Member<'a>] {
     let mut places = (members.len() > 16).then(|| foldhash::HashMap::with_capacity(members.len()));
     let mut kept = 0;
     for index in 0..members.len() {

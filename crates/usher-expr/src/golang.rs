@@ -33,7 +33,7 @@ impl Display for Quoted<'_> {
 }
 
 /// What follows the backslash, for a character that a quoted string has a short escape for.
-pub fn short_escape(c: char) -> Option<char> {
+pub(crate) fn short_escape(c: char) -> Option<char> {
     match c {
         '"' | '\\' => Some(c),
         '\u{7}'..='\r' => "abtnvfr".chars().nth(c as usize - 7),

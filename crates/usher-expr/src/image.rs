@@ -8,15 +8,19 @@ const MAX_TAG: usize = 128;
 /// A part that the reference lacks is empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
+    /// The host with its port, such as `ghcr.io`.
     pub registry: String,
     /// The last segment of the path.
     pub name: String,
+    /// The repository without the registry, such as `library/nginx`.
     pub path: String,
     /// `latest` if the reference has neither tag nor digest.
     pub tag: String,
+    /// Such as `sha256:` and 64 digits.
     pub digest: String,
     /// With the digest if there is one, else with the tag.
     pub reference: String,
+    /// With the tag, and never the digest.
     pub reference_with_tag: String,
 }
 

@@ -5,11 +5,14 @@ use std::borrow::Cow;
 use usher_core::budget::{Budget, Halt};
 use usher_core::json::{Arena, Json, MAX_DEPTH, pointer};
 
+/// Why a patch was not applied.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Error {
+    /// An operation is malformed, or its path leads nowhere. Holds the message.
     Failed(String),
     /// A `test` found another value at this path.
     TestFailed(String),
+    /// The evaluation as a whole must stop.
     Halt(Halt),
 }
 
@@ -20,18 +23,25 @@ enum Edit<'a> {
     Remove,
 }
 
+/// The values that `op` may have.
 pub const OPERATIONS: [&str; 6] = ["add", "remove", "replace", "move", "copy", "test"];
 
+/// What happens when a path does not exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Leniency {
+    /// It is an error, as in the API server.
     Strict,
     /// `add` makes missing parents, and `remove` of nothing is no error.
     Kyverno,
 }
 
+/// Applies patches without changing the original document.
 pub struct Patcher<'a> {
+    /// Whose rules apply to a path that does not exist.
     pub leniency: Leniency,
+    /// Holds the patched document.
     pub arena: &'a Arena,
+    /// All work is charged to it.
     pub budget: &'a Budget<'a>,
 }
 

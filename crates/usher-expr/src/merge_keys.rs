@@ -58,14 +58,17 @@ impl<'a> Position<'a> {
         Self { kind: Some(""), parent: "", field: "metadata" }
     }
 
+    /// Whether it lies in a built-in kind, whose lists may have merge keys.
     pub fn is_built_in(self) -> bool {
         self.kind.is_some()
     }
 
+    /// The position of `field` in the map here.
     pub fn below(self, field: &'a str) -> Self {
         Self { parent: self.field, field, ..self }
     }
 
+    /// The key that led here.
     pub fn field(self) -> &'a str {
         self.field
     }

@@ -31,6 +31,7 @@ fn is_key(text: &str) -> bool {
     is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 
+/// Checks an RFC 1123 label, such as the name of a Namespace.
 pub fn label(text: &str) -> Vec<String> {
     let broken = (!is_label(text)).then(|| {
         if text.split('.').all(is_label) {
@@ -46,6 +47,7 @@ pub fn label(text: &str) -> Vec<String> {
     mistakes(text, 63, "characters", broken)
 }
 
+/// Checks an RFC 1123 subdomain, such as the name of most objects.
 pub fn subdomain(text: &str) -> Vec<String> {
     let broken = (!text.split('.').all(is_label)).then(|| {
         let words = format!("a lowercase RFC 1123 subdomain must {LOWER_CASE}, '-' or '.', {ENDS}");
@@ -54,7 +56,7 @@ pub fn subdomain(text: &str) -> Vec<String> {
     mistakes(text, 253, "characters", broken)
 }
 
-pub fn dns_1035_label(text: &str) -> Vec<String> {
+pub(crate) fn dns_1035_label(text: &str) -> Vec<String> {
     let broken = (!is_label(text) || text.starts_with(|c: char| c.is_ascii_digit())).then(|| {
         let words = "a DNS-1035 label must consist of lower case alphanumeric characters or '-', \
                      start with an alphabetic character, and end with an alphanumeric character";
@@ -63,6 +65,7 @@ pub fn dns_1035_label(text: &str) -> Vec<String> {
     mistakes(text, 63, "characters", broken)
 }
 
+/// Checks the value of a label, which may be empty.
 pub fn label_value(text: &str) -> Vec<String> {
     let broken = (!text.is_empty() && !is_key(text)).then(|| {
         let words = format!("a valid label must be an empty string or {KEY_CHARACTERS}, {ENDS}");
@@ -71,6 +74,7 @@ pub fn label_value(text: &str) -> Vec<String> {
     mistakes(text, 63, "bytes", broken)
 }
 
+/// Checks the key of a label or an annotation: a name, perhaps after a prefix and `/`.
 pub fn qualified_name(text: &str) -> Vec<String> {
     const EMPTY: &str = "must be non-empty";
     let of_name =
@@ -96,6 +100,7 @@ pub fn qualified_name(text: &str) -> Vec<String> {
     of_prefix.chain(of_name.iter().map(|mistake| format!("name part {mistake}"))).collect()
 }
 
+/// `mistake` as the only one, or none if the rule holds.
 pub fn unless(holds: bool, mistake: &str) -> Vec<String> {
     if holds { Vec::new() } else { vec![mistake.to_owned()] }
 }

@@ -2,9 +2,12 @@
 
 use usher_core::json::{Arena, Json};
 
+/// A kind that makes Pods from a template.
 #[derive(Debug, PartialEq, Eq)]
 pub struct PodController {
+    /// Empty for the core group.
     pub group: &'static str,
+    /// Such as `Deployment`.
     pub kind: &'static str,
     /// The keys that lead to the template, which has `metadata` and `spec` like a Pod.
     pub template: &'static [&'static str],
@@ -17,6 +20,7 @@ const fn controller(group: &'static str, kind: &'static str) -> PodController {
     PodController { group, kind, template: USUAL_TEMPLATE }
 }
 
+/// Those for which a rule about Pods can be rewritten.
 pub static POD_CONTROLLERS: [PodController; 7] = [
     controller("apps", "DaemonSet"),
     controller("apps", "Deployment"),

@@ -149,6 +149,7 @@ impl Quantity {
             .concat()
     }
 
+    /// Reads what [`Self::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (digits, rest) = bytes.split_first_chunk()?;
         let (exponent, small) = rest.split_first_chunk()?;
@@ -163,6 +164,7 @@ impl Quantity {
         self.digits as f64 * if self.exponent < 0 { 1.0 / power } else { power }
     }
 
+    /// The sum, or nothing if it needs more digits than a quantity holds.
     pub fn checked_add(self, other: Self) -> Option<Self> {
         // Between values of 64 bits, a zero has no say in the precision.
         match (self.small && other.small).then_some((self.digits, other.digits)) {
@@ -181,10 +183,12 @@ impl Quantity {
         Some(Self { digits, exponent, format, small: self.small && other.small && fits })
     }
 
+    /// The difference, or nothing if it needs more digits than a quantity holds.
     pub fn checked_sub(self, other: Self) -> Option<Self> {
         self.checked_add(Self { digits: other.digits.checked_neg()?, ..other })
     }
 
+    /// The product, or nothing if it needs more digits than a quantity holds.
     pub fn checked_mul(self, other: Self) -> Option<Self> {
         let a = self.trimmed();
         let b = other.trimmed();

@@ -7,6 +7,7 @@ use super::golang::Quoted;
 /// Build metadata is checked and dropped, since it has no part in the order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Version {
+    /// Major, minor and patch.
     pub numbers: [u64; 3],
     prerelease: Vec<Identifier>,
 }
@@ -72,6 +73,7 @@ pub fn mistake(text: &str) -> String {
 }
 
 impl Version {
+    /// Nothing if `text` is no version, and [`mistake`] then says why.
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text.splitn(3, '.');
         let major = number(parts.next()?)?;

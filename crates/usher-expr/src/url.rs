@@ -23,16 +23,20 @@ const PATH: &AsciiSet = &NON_ALPHANUMERIC
 /// Escapes are left as they are written.
 #[derive(Default)]
 pub struct Url<'t> {
+    /// Without the colon. Empty if there is none.
     pub scheme: &'t str,
-    pub opaque: &'t str,
+    pub(crate) opaque: &'t str,
     /// With its port.
     pub host: &'t str,
-    pub path: &'t str,
+    pub(crate) path: &'t str,
+    /// Without the `?`.
     pub query: &'t str,
+    /// Without the `#`.
     pub fragment: &'t str,
 }
 
 impl<'t> Url<'t> {
+    /// Cuts `text` into its parts, and checks none of them.
     pub fn split(text: &'t str) -> Self {
         let (rest, fragment) = text.split_once('#').unwrap_or((text, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -96,6 +100,7 @@ fn bad_escape(rest: &str) -> String {
     )
 }
 
+/// Decodes `%XX`. The error for a malformed escape is in Go's words.
 pub fn unescape(text: &str) -> Result<String, String> {
     let is_hex = |rest: &&str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     let mut escapes = text.match_indices('%').map(|(at, _)| text.split_at(at + 1).1);

@@ -3,10 +3,12 @@
 //! Matching allocates nothing. It is linear in the text, except that a part between two stars
 //! that holds a `?` is tried at each position.
 
+/// Whether `text` has a `*` or a `?`, and so can match more than itself.
 pub fn has_wildcard(text: &str) -> bool {
     text.bytes().any(|byte| matches!(byte, b'*' | b'?'))
 }
 
+/// Whether `pattern` matches all of `text`.
 pub fn matches(pattern: &str, text: &str) -> bool {
     // Most patterns have no wildcard, or end with their only one.
     let mut bytes = text.bytes();

@@ -85,7 +85,10 @@ impl Scan {
             Output::Json => serde_json::to_string_pretty(&report)? + "\n",
             Output::Sarif => {
                 let sarif = Sarif::new(&report);
-                sarif.shortfall().iter().for_each(|line| super::complain(format_args!("{line}")));
+                sarif
+                    .why_not_running()
+                    .iter()
+                    .for_each(|line| super::complain(format_args!("{line}")));
                 serde_json::to_string_pretty(&sarif.document())? + "\n"
             }
             Output::Html => report.html_table().render()?,

@@ -48,6 +48,7 @@ impl<'a> MapEditor<'a> {
         })
     }
 
+    /// The value under `key`, with the edits so far.
     pub fn get(&self, key: &str) -> Option<Json<'a>> {
         if self.removed.as_ref().is_some_and(|removed| removed.contains(key)) {
             return None;
@@ -72,10 +73,12 @@ impl<'a> MapEditor<'a> {
         }
     }
 
+    /// Leaves `key` out of the result.
     pub fn remove(&mut self, key: &'a str) {
         self.removed.get_or_insert_default().insert(key);
     }
 
+    /// The edited map. Without any edit it is the original, not a copy.
     pub fn finish(mut self) -> Json<'a> {
         if let Some(removed) = self.removed.take() {
             self.copy().retain(|(key, _)| !removed.contains(key));

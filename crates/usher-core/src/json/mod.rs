@@ -34,21 +34,30 @@ pub type Member<'a> = (&'a str, Json<'a>);
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(u64)]
 pub enum Json<'a> {
+    /// `null`, and also what [`Json::at`] gives for a missing key.
     #[default]
     Null,
+    /// `true` or `false`.
     Bool(bool),
+    /// A whole number that fits 64 bits.
     Int(i64),
+    /// Any other number.
     Float(f64),
+    /// Text, with its escapes decoded.
     String(&'a str),
+    /// A list.
     Array(&'a [Json<'a>]),
+    /// A map, with its members in document order.
     Object(&'a [Member<'a>]),
 }
 
 impl<'a> Json<'a> {
+    /// A map of `members`, whose keys must differ. The values are not copied.
     pub fn object(arena: &'a Arena, members: &[Member<'a>]) -> Self {
         Json::Object(arena.alloc_slice_copy(members))
     }
 
+    /// A list of `items`. What they refer to is not copied.
     pub fn array(arena: &'a Arena, items: &[Json<'a>]) -> Self {
         Json::Array(arena.alloc_slice_copy(items))
     }
@@ -70,11 +79,13 @@ impl<'a> Json<'a> {
         keys.iter().fold(self, |value, key| value.at(key))
     }
 
+    /// True for a missing key too, if the value came from [`Json::at`].
     #[inline]
     pub fn is_null(self) -> bool {
         matches!(self, Json::Null)
     }
 
+    /// The text of a string. Nothing for any other type.
     #[inline]
     pub fn as_str(self) -> Option<&'a str> {
         match self {
@@ -151,6 +162,7 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// A copy of this map that lacks `key`.
     pub fn without(self, arena: &'a Arena, key: &str) -> Json<'a> {
         let kept = self.members().iter().copied().filter(|(name, _)| *name != key);
         Json::Object(bumpalo::collections::Vec::from_iter_in(kept, arena).into_bump_slice())
@@ -231,11 +243,13 @@ impl<'a> MemberIndex<'a> {
     /// Up to this many members, a scan beats hashing.
     const SCAN_LIMIT: usize = 32;
 
+    /// Builds a hash table only if there are too many members to scan.
     pub fn new(members: &'a [Member<'a>]) -> Self {
         let table = (members.len() > Self::SCAN_LIMIT).then(|| members.iter().copied().collect());
         Self { object: Json::Object(members), table }
     }
 
+    /// The value under `key`, in about constant time.
     pub fn get(&self, key: &str) -> Option<Json<'a>> {
         match &self.table {
             Some(table) => table.get(key).copied(),

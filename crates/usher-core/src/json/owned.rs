@@ -16,6 +16,7 @@ self_cell!(
 pub struct OwnedJson(Cell);
 
 impl OwnedJson {
+    /// Copies all of `value` out of its arena.
     pub fn new(value: Json<'_>) -> Self {
         let arena = Arena::with_capacity(footprint(value));
         Self(Cell::new(MutBorrow::new(arena), |arena| value.copy_into(arena.borrow_mut())))
@@ -26,6 +27,7 @@ impl OwnedJson {
         footprint(self.get())
     }
 
+    /// A view of the value, which copies nothing.
     #[inline]
     pub fn get(&self) -> Json<'_> {
         *self.0.borrow_dependent()

@@ -15,28 +15,40 @@ const MAX_VALUES: usize = 2_000_000;
 /// Stands in for what is nested too deeply. It is known by its address.
 pub(super) static CUT: &str = "(nested too deeply)";
 
+/// Why a text is not JSON, and where.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause} at line {line}, column {column}")]
 pub struct ParseError {
+    /// What is wrong there.
     pub cause: Cause,
+    /// Counted from 1.
     pub line: usize,
+    /// Counted from 1.
     pub column: usize,
 }
 
+/// What is wrong with a JSON text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
+    /// The text ends inside a value.
     #[error("unexpected end of text")]
     End,
+    /// Something else stands where this must.
     #[error("expected {0}")]
     Expected(&'static str),
+    /// There is more after the value.
     #[error("expected the end of the text")]
     Trailing,
+    /// A string has a control character that is not escaped.
     #[error("control character in a string")]
     Control,
+    /// A number is too large for a `float64`.
     #[error("number out of range")]
     Range,
+    /// Lists and maps nest deeper than [`MAX_DEPTH`].
     #[error("nesting is past the limit of {MAX_DEPTH} levels")]
     Depth,
+    /// The document has too many values.
     #[error("more than the limit of {MAX_VALUES} values")]
     Values,
 }

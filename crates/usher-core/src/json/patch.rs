@@ -9,14 +9,32 @@ use serde::Serialize;
 
 use super::{Json, Member, MemberIndex, is_same, pointer};
 
+/// One operation of a JSON patch. It serializes as RFC 6902 writes it.
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 pub enum PatchOperation<'a> {
-    Add { path: String, value: Json<'a> },
-    Replace { path: String, value: Json<'a> },
-    Remove { path: String },
+    /// Sets a new key, or inserts an item into a list.
+    Add {
+        /// A JSON pointer to the new place.
+        path: String,
+        /// What goes there.
+        value: Json<'a>,
+    },
+    /// Changes a value that exists.
+    Replace {
+        /// A JSON pointer to the old value.
+        path: String,
+        /// What takes its place.
+        value: Json<'a>,
+    },
+    /// Deletes a key or an item.
+    Remove {
+        /// A JSON pointer to it.
+        path: String,
+    },
 }
 
+/// The patch that turns `from` into `to`. It is empty if they are equal.
 pub fn diff<'a>(from: Json<'a>, to: Json<'a>) -> Vec<PatchOperation<'a>> {
     let mut differ = Differ { path: String::new(), operations: Vec::new() };
     differ.values(from, to);

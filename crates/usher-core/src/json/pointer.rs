@@ -4,11 +4,13 @@ use std::borrow::Cow;
 
 use super::{Json, MemberIndex};
 
+/// A key as one step of a pointer: `~` becomes `~0`, and `/` becomes `~1`.
 pub fn escape(key: &str) -> Cow<'_, str> {
     let is_plain = !key.bytes().any(|byte| matches!(byte, b'~' | b'/'));
     if is_plain { key.into() } else { key.replace('~', "~0").replace('/', "~1").into() }
 }
 
+/// The key that one step of a pointer stands for.
 pub fn unescape(step: &str) -> Cow<'_, str> {
     if step.contains('~') { step.replace("~1", "/").replace("~0", "~").into() } else { step.into() }
 }

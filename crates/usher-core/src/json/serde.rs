@@ -26,6 +26,7 @@ impl Serialize for Json<'_> {
 }
 
 impl<'a> Json<'a> {
+    /// Copies a `serde_json` value into `arena`.
     pub fn of(arena: &'a Arena, value: &serde_json::Value) -> Self {
         InArena(arena).deserialize(value).unwrap_or_default()
     }

@@ -18,10 +18,14 @@ use super::text::one_line;
 /// The annotation in which `kubectl apply` keeps a copy of the whole object.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// Why a file cannot be read as manifests, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct ReadError {
+    /// The path as the user gave it.
     pub file: String,
+    /// Counted from 1. Absent if the whole file is at fault.
     pub line: Option<usize>,
+    /// What is wrong, in words for the user.
     pub cause: String,
 }
 
@@ -42,6 +46,7 @@ impl fmt::Display for ReadError {
 /// One Kubernetes object, and where it was read.
 #[derive(Clone)]
 pub struct Document<'a> {
+    /// The whole object.
     pub json: Json<'a>,
     /// Absent for an object from a cluster or a request.
     pub place: Option<Place<'a>>,
@@ -50,6 +55,7 @@ pub struct Document<'a> {
 /// Enough of a file to find the line of any field again.
 #[derive(Clone)]
 pub struct Place<'a> {
+    /// The path as the user gave it.
     pub file: &'a str,
     chunk: Rc<lines::Chunk<'a>>,
     /// The path from the top of the chunk, such as `items[3]`.
@@ -64,6 +70,7 @@ impl Place<'_> {
         self.chunk.line_of(&format!("{}.{path}", self.within))
     }
 
+    /// An error on the line of the field at `path`.
     pub fn error(&self, path: &str, cause: impl Into<String>) -> ReadError {
         ReadError {
             file: self.file.to_owned(),
@@ -74,26 +81,32 @@ impl Place<'_> {
 }
 
 impl<'a> Document<'a> {
+    /// An object that came from no file.
     pub fn unplaced(json: Json<'a>) -> Self {
         Self { json, place: None }
     }
 
+    /// Its `apiVersion`, or empty.
     pub fn api_version(&self) -> &'a str {
         self.json.at("apiVersion").text()
     }
 
+    /// The two parts of its `apiVersion`. The core group is empty.
     pub fn group_and_version(&self) -> (&'a str, &'a str) {
         super::kinds::split_api_version(self.api_version())
     }
 
+    /// Its `kind`, or empty.
     pub fn kind(&self) -> &'a str {
         self.json.at("kind").text()
     }
 
+    /// Its `metadata.name`, or empty.
     pub fn name(&self) -> &'a str {
         self.json.at_path(&["metadata", "name"]).text()
     }
 
+    /// Its `metadata.namespace`, or empty.
     pub fn namespace(&self) -> &'a str {
         self.json.at_path(&["metadata", "namespace"]).text()
     }

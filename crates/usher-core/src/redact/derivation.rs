@@ -13,9 +13,11 @@ use crate::text::REDACTED;
 
 /// A part of a value that can be secret.
 pub enum Leaf<'a> {
+    /// A string value.
     Text(&'a str),
     /// Of a map.
     Key(&'a str),
+    /// A CEL `bytes` value.
     Bytes(&'a [u8]),
     /// Written out, since a number has no address.
     Number(String),
@@ -110,7 +112,7 @@ impl Redactor {
         self.read(|known| known.has_any(&known.leaves(values))).unwrap_or(false)
     }
 
-    /// Notes that `output` was computed from `inputs`. If any of those is secret, so is each part of
+    /// Records that `output` was computed from `inputs`. If any of those is secret, so is each part of
     /// the output that is not itself a part of an input.
     #[inline]
     pub fn derive<'a, V: Traversable<'a>>(&self, inputs: &[V], output: V) {
@@ -177,6 +179,7 @@ impl<'r> Concatenation<'r> {
         Self { redactor, shown: start.to_owned(), is_secret: false, has_short_piece: false }
     }
 
+    /// Appends `piece`, and keeps track of whether it is secret.
     pub fn push(&mut self, piece: &str) {
         self.redactor.write(|known| {
             let Some(shown) = known.shown(piece) else { return self.shown.push_str(piece) };

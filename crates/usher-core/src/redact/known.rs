@@ -23,6 +23,7 @@ pub fn address(bytes: &[u8]) -> Address {
     (bytes.as_ptr().addr(), bytes.len())
 }
 
+/// The secret texts, numbers and addresses that one evaluation has met.
 #[derive(Clone)]
 pub struct Known {
     /// Sought in all output, each in the forms in which it may be quoted.

@@ -18,11 +18,15 @@ const MAX_STEPS: usize = 200_000;
 /// The steps of one rule. An empty name stands for the policy as a whole.
 #[derive(Clone)]
 pub struct Section {
+    /// The policy that the rule belongs to.
     pub policy: Arc<PolicyId>,
+    /// The rule's name, or empty.
     pub rule: String,
+    /// In the order in which they ended.
     pub steps: Vec<Step>,
 }
 
+/// Collects the steps of one evaluation, by rule.
 #[derive(Default)]
 pub struct Trace {
     sections: RefCell<Vec<Section>>,
@@ -30,7 +34,7 @@ pub struct Trace {
     /// The position of the section that `steps` will go to.
     current: Cell<usize>,
     steps: RefCell<Vec<Step>>,
-    told: Cell<usize>,
+    recorded: Cell<usize>,
 }
 
 impl Trace {
@@ -65,7 +69,7 @@ impl Trace {
 
     #[cold]
     fn add(&self, since: Option<Mark>, step: &mut dyn FnMut() -> Option<Step>) {
-        let step = match self.told.replace(self.told.get() + 1) {
+        let step = match self.recorded.replace(self.recorded.get() + 1) {
             ..MAX_STEPS => step(),
             MAX_STEPS => Some(Step::new(Kind::Note, "the explanation is cut off here")),
             _ => None,
@@ -90,10 +94,12 @@ impl Trace {
 #[derive(Clone, Copy)]
 pub struct Mark(usize);
 
+/// Adds steps to a [`Trace`]. Without one, each call does nothing and builds no step.
 #[derive(Clone, Copy, Default)]
 pub struct Tracer<'a>(pub Option<&'a Trace>);
 
 impl Tracer<'_> {
+    /// Whether steps are recorded, and so whether work that only explains is worth doing.
     #[inline]
     pub fn is_on(self) -> bool {
         self.0.is_some()
@@ -107,11 +113,13 @@ impl Tracer<'_> {
         }
     }
 
+    /// The current place, for [`Self::sum_up`] or [`Self::retract`].
     #[inline]
     pub fn mark(self) -> Mark {
         Mark(self.0.map_or(0, |trace| trace.steps.borrow().len()))
     }
 
+    /// Records a step. `step` is called only if there is a trace.
     #[inline]
     pub fn tell(self, step: impl FnOnce() -> Step) {
         self.add(None, step);

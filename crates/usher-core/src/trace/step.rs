@@ -14,29 +14,41 @@ const MAX_PARTS: usize = 30;
 const MAX_NODES: usize = 100;
 const MAX_BYTES: usize = 1000;
 
+/// What a [`Step`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     /// Whether a part of the policy selects the request.
     Match,
+    /// Whether an `exclude` block takes the request out.
     Exclude,
+    /// Whether a policy exception applies.
     Exception,
     /// One that the policy declares.
     Variable,
     /// A `{{ }}` of Kyverno, or an expression of CEL or a part of one.
     Expression,
+    /// A read from the cluster or from a service.
     Lookup,
+    /// The conditions that decide whether a rule runs.
     Preconditions,
+    /// The conditions under which a rule denies.
     Deny,
+    /// One condition among others.
     Condition,
     /// One item of a list that a rule goes over.
     Element,
+    /// A pattern that the object is compared with.
     Pattern,
+    /// An anchor in a pattern, such as `(name)` or `=(name)`.
     Anchor,
     /// A field of the object against what is asked of it.
     Field,
+    /// One check that the object must pass.
     Validation,
+    /// One change to the object.
     Mutation,
+    /// A remark for the reader, such as that steps were left out.
     Note,
 }
 
@@ -47,8 +59,10 @@ impl Kind {
     }
 }
 
+/// One line of an explanation, with the steps that it consists of.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Step {
+    /// What it is about.
     pub kind: Kind,
     /// As the policy writes it.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -56,8 +70,10 @@ pub struct Step {
     /// The answer, where it asks a question.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holds: Option<bool>,
+    /// What it evaluated to, shortened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<Value>,
+    /// What the policy asks for, where it compares.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected: Option<String>,
     /// The end of `expected`, where that is computed. It is apart until it is known to be no secret.
@@ -72,6 +88,7 @@ pub struct Step {
     /// Whether the result was known without it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unevaluated: bool,
+    /// Its parts, in the order in which they ran.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Step>,
 }
@@ -81,6 +98,7 @@ fn bounded(text: impl Display) -> String {
 }
 
 impl Step {
+    /// A step without a result yet. A long `text` is shortened.
     pub fn new(kind: Kind, text: impl Display) -> Self {
         let (holds, value, expected, against, found, error, unevaluated, steps) =
             Default::default();
@@ -88,26 +106,32 @@ impl Step {
         Self { kind, text, holds, value, expected, against, found, error, unevaluated, steps }
     }
 
+    /// Sets the answer to its question.
     pub fn holds(self, holds: bool) -> Self {
         Self { holds: Some(holds), ..self }
     }
 
+    /// Sets what it evaluated to.
     pub fn value(self, value: Json<'_>) -> Self {
         Self { value: Some(excerpt(value)), ..self }
     }
 
+    /// Sets what was asked for and what was found.
     pub fn compared(self, expected: impl Display, found: Json<'_>) -> Self {
         Self { expected: Some(bounded(expected)), found: Some(excerpt(found)), ..self }
     }
 
+    /// Sets why it could not be evaluated.
     pub fn error(self, cause: impl Display) -> Self {
         Self { error: Some(bounded(cause)), ..self }
     }
 
+    /// Marks it as not needed for the result.
     pub fn unevaluated(self) -> Self {
         Self { unevaluated: true, ..self }
     }
 
+    /// Sets its answer, or why there is none.
     pub fn answered(self, answer: Result<bool, impl Display>) -> Self {
         match answer {
             Ok(holds) => self.holds(holds),
@@ -115,6 +139,7 @@ impl Step {
         }
     }
 
+    /// Sets its value, or why there is none.
     pub fn valued(self, value: Result<Json<'_>, impl Display>) -> Self {
         match value {
             Ok(value) => self.value(value),
@@ -134,7 +159,7 @@ impl Step {
         if self.error.as_ref().is_some_and(|error| steps.iter().any(|step| step.causes(error))) {
             self.error = Some(String::new());
         }
-        self.steps.extend(Self::thinned(steps));
+        self.steps.extend(Self::abridged(steps));
     }
 
     fn causes(&self, outer: &str) -> bool {
@@ -153,7 +178,7 @@ impl Step {
     }
 
     /// The first of many steps, and the first that went wrong.
-    pub fn thinned(steps: Vec<Self>) -> Vec<Self> {
+    pub fn abridged(steps: Vec<Self>) -> Vec<Self> {
         let mut kept = Vec::<Self>::new();
         let mut left_out = 0;
         for step in steps {

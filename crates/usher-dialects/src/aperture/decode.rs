@@ -18,6 +18,7 @@ const PRIVATE_TYPES: &str = "type.googleapis.com/aperture.policy.private.v1.";
 const STEPS_PER_FIELD: usize = 20;
 const STEPS_PER_MISTAKE: usize = 500;
 
+/// Decodes the messages of one spec by their schema.
 pub struct Decoder<'a, 'b> {
     pub arena: &'a Arena,
     pub budget: &'b Budget<'b>,

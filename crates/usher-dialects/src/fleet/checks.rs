@@ -13,6 +13,7 @@ use super::merged::{Merged, refusal};
 use super::rules::{Entry, Source};
 use super::subject::{Check, Kind, Test, text_at};
 
+/// The validating program of one namespace.
 pub struct Checks(pub Arc<Merged>);
 
 impl Evaluate for Checks {

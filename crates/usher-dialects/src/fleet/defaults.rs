@@ -13,6 +13,7 @@ use usher_core::trace::{self, Step};
 use super::merged::Merged;
 use super::subject::{Kind, text_at};
 
+/// The mutating program of one namespace.
 pub struct Defaults(pub Arc<Merged>);
 
 impl Evaluate for Defaults {

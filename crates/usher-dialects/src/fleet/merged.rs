@@ -9,6 +9,7 @@ use usher_core::policy::{Policy, PolicyId};
 use super::rules::{Entry, Rule, Rules, Source};
 use super::subject::Kind;
 
+/// The rules of all Policies and GitRepoRestrictions in one namespace.
 pub struct Merged {
     /// Grouped by rule, and within a rule in merge order.
     entries: Box<[Arc<Entry>]>,

@@ -29,6 +29,7 @@ pub enum Rule {
     TargetNamespaceSelector,
 }
 
+/// The kind of document that a rule came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Restriction,
@@ -71,6 +72,7 @@ pub struct Entry {
     pub pattern: Option<Box<Result<Matcher, String>>>,
 }
 
+/// What one document allows and defaults.
 pub struct Rules {
     pub source: Source,
     pub entries: Box<[Arc<Entry>]>,

@@ -9,6 +9,7 @@ use usher_core::trace::{self, Step};
 use super::merged::Merged;
 use super::rules::Rule;
 
+/// A kind of object that Fleet's policies govern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     GitRepo,
@@ -16,6 +17,7 @@ pub enum Kind {
     Bundle,
 }
 
+/// A field that is filled in when it is empty.
 pub struct Default {
     pub rule: Rule,
     /// The field of `spec` that it fills.
@@ -24,6 +26,7 @@ pub struct Default {
     pub list: Rule,
 }
 
+/// A field that is tested against a rule.
 pub struct Check {
     pub rule: Rule,
     /// The field below `spec`, and below each target where targets are checked.
@@ -31,6 +34,7 @@ pub struct Check {
     pub test: Test,
 }
 
+/// What a [`Check`] asks of its field.
 pub enum Test {
     /// While the rule is on, an empty field fails with this message.
     Present(&'static str),

@@ -14,12 +14,14 @@ use super::selector::{Labels, tree_label};
 /// With the longest names, this many still fit into a denial.
 const MAX_LISTED: usize = 100;
 
+/// An object in `descendant` that the copy of its namesake in `ancestor` would overwrite.
 pub struct Conflict<'a> {
     pub name: &'a str,
     pub ancestor: &'a str,
     pub descendant: &'a str,
 }
 
+/// The first conflicts that were found, and whether there are more.
 #[derive(Default)]
 pub struct Conflicts<'a> {
     /// Depth first with roots and children by name, then by object, then from the top down.
@@ -150,7 +152,7 @@ impl<'w, 'a> Walk<'w, 'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::forest::Place;
+    use super::super::forest::ManagedNamespace;
     use super::super::selector::Selector;
     use super::*;
 
@@ -158,7 +160,10 @@ mod tests {
     const TREES: [&str; 4] = ["", "a", "!b", "c,!d"];
 
     /// The namespace and its ancestors. Nothing if they end in a cycle.
-    fn ancestry<'a>(places: &[(&'a str, Place<'a>)], name: &'a str) -> Option<Vec<&'a str>> {
+    fn ancestry<'a>(
+        places: &[(&'a str, ManagedNamespace<'a>)],
+        name: &'a str,
+    ) -> Option<Vec<&'a str>> {
         let parent = |name: &&str| places.iter().find(|(one, _)| one == name)?.1.parent();
         let line: Vec<_> =
             std::iter::successors(Some(name), parent).take(NAMES.len() + 1).collect();
@@ -172,7 +177,7 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let places = NAMES.map(|name| {
                 let configured = NAMES.get(rng.usize(..NAMES.len() + 3)).copied();
-                (name, Place { configured, exists: true, ..Place::default() })
+                (name, ManagedNamespace { configured, exists: true, ..ManagedNamespace::default() })
             });
             let held = NAMES.map(|namespace| {
                 let objects = ["x", "y"].into_iter().filter_map(|name| {

@@ -26,7 +26,7 @@ pub struct Namespaces {
 
 /// One managed namespace.
 #[derive(Clone, Copy, Default)]
-pub struct Place<'a> {
+pub struct ManagedNamespace<'a> {
     pub labels: Json<'a>,
     /// The other system that manages it, which makes it a root.
     pub external_manager: Option<&'a str>,
@@ -38,9 +38,10 @@ pub struct Place<'a> {
     pub exists: bool,
 }
 
+/// A managed namespace with its children.
 pub struct Node<'a> {
     pub name: &'a str,
-    pub place: Place<'a>,
+    pub place: ManagedNamespace<'a>,
     /// Positions in the forest, in the order of their names.
     pub children: Vec<usize>,
 }
@@ -103,10 +104,10 @@ impl Namespaces {
     }
 
     /// One namespace as the watches know it, at a cost that does not grow with the forest.
-    pub fn place<'a>(&self, cx: &Context<'a>, name: &str) -> Result<Place<'a>, Stop> {
+    pub fn place<'a>(&self, cx: &Context<'a>, name: &str) -> Result<ManagedNamespace<'a>, Stop> {
         cx.budget.charge(STEPS + self.included.1.cost(name))?;
         if !self.manages(name) {
-            return Ok(Place::default());
+            return Ok(ManagedNamespace::default());
         }
         let row = |table: Table<'_>, namespace, name| {
             read(cx, table.resource, &LookupQuery::WatchedRow { table, namespace, name })
@@ -114,11 +115,17 @@ impl Namespaces {
         let [namespaces, hierarchies] = self.tables();
         let namespace = row(namespaces, "", name);
         let hierarchy = row(hierarchies, name, hierarchy::NAME);
-        Ok(Place::default().with_namespace(Row(namespace?)).with_hierarchy(Row(hierarchy?)))
+        Ok(ManagedNamespace::default()
+            .with_namespace(Row(namespace?))
+            .with_hierarchy(Row(hierarchy?)))
     }
 
     /// The same, but the API server is asked about one that is too new for the watches.
-    pub fn place_now<'a>(&self, cx: &Context<'a>, name: &str) -> Result<Place<'a>, Stop> {
+    pub fn place_now<'a>(
+        &self,
+        cx: &Context<'a>,
+        name: &str,
+    ) -> Result<ManagedNamespace<'a>, Stop> {
         let place = self.place(cx, name)?;
         if place.exists || !names::label(name).is_empty() {
             return Ok(place);
@@ -137,7 +144,7 @@ fn named(json: Json<'_>) -> Option<&str> {
     json.as_str().filter(|text| !text.is_empty())
 }
 
-impl<'a> Place<'a> {
+impl<'a> ManagedNamespace<'a> {
     fn with_namespace(self, row: Row<'a>) -> Self {
         let external_manager = named(row.column(2)).filter(|manager| *manager != GROUP);
         let terminating = !row.column(3).is_null();
@@ -168,9 +175,9 @@ impl<'a> Forest<'a> {
         let of_hierarchies = of_hierarchies?.items();
         cx.budget.charge(STEPS * (of_namespaces.len() + of_hierarchies.len()))?;
 
-        let mut places = HashMap::<&str, Place<'a>>::default();
+        let mut places = HashMap::<&str, ManagedNamespace<'a>>::default();
         for row in of_namespaces.iter().copied().map(Row) {
-            places.insert(row.name(), Place::default().with_namespace(row));
+            places.insert(row.name(), ManagedNamespace::default().with_namespace(row));
         }
         for row in
             of_hierarchies.iter().copied().map(Row).filter(|row| row.name() == hierarchy::NAME)
@@ -178,7 +185,7 @@ impl<'a> Forest<'a> {
             let place = places.entry(row.namespace()).or_default();
             *place = place.with_hierarchy(row);
         }
-        for parent in places.values().filter_map(Place::parent).collect::<Vec<_>>() {
+        for parent in places.values().filter_map(ManagedNamespace::parent).collect::<Vec<_>>() {
             places.entry(parent).or_default();
         }
         // The children of an unmanaged namespace become roots: it gives no object and no label.
@@ -186,7 +193,7 @@ impl<'a> Forest<'a> {
         Ok(Self::new(managed.collect()))
     }
 
-    pub fn new(mut places: Vec<(&'a str, Place<'a>)>) -> Self {
+    pub fn new(mut places: Vec<(&'a str, ManagedNamespace<'a>)>) -> Self {
         places.sort_unstable_by_key(|(name, _)| *name);
         let positions: HashMap<&str, usize> =
             places.iter().map(|(name, _)| *name).zip(0..).collect();

@@ -6,7 +6,7 @@ use usher_core::program::Context;
 use usher_core::text::shorten;
 use usher_core::trace::{Kind, Step};
 
-use super::forest::{Namespaces, Place};
+use super::forest::{ManagedNamespace, Namespaces};
 use super::status::{About, Report, Stop};
 use super::{Installation, decode};
 
@@ -17,7 +17,7 @@ pub const NAME: &str = "hierarchy";
 const ABOUT: About = (RESOURCE, NAME);
 const MAX_ANCESTRY_BYTES: usize = 2048;
 
-enum Objection {
+enum Denial {
     Forbidden(String),
     IllegalParent(String),
 }
@@ -36,8 +36,8 @@ pub fn check<'a>(
         step.compared(expected, cx.object.at_path(&["spec", "parent"]))
     });
     match objection {
-        Some(Objection::Forbidden(cause)) => report.forbidden(&ABOUT, &cause),
-        Some(Objection::IllegalParent(cause)) => {
+        Some(Denial::Forbidden(cause)) => report.forbidden(&ABOUT, &cause),
+        Some(Denial::IllegalParent(cause)) => {
             report.conflict(&ABOUT, &format!("illegal parent: {cause}"))
         }
         None => report.allow(""),
@@ -49,13 +49,13 @@ fn objection<'a>(
     namespaces: &Namespaces,
     cx: &Context<'a>,
     parent: Option<&'a str>,
-) -> Result<Option<Objection>, Stop> {
+) -> Result<Option<Denial>, Stop> {
     let name = cx.request.namespace;
     for (namespace, role) in [(Some(name), "a child"), (parent, "the parent")] {
         if let Some(namespace) = namespace
             && let Some(why) = namespaces.why_unmanaged(namespace)
         {
-            return Ok(Some(Objection::Forbidden(format!(
+            return Ok(Some(Denial::Forbidden(format!(
                 "namespace {namespace:?} is not managed by HNC ({why}) and cannot be set as {role} of another namespace"
             ))));
         }
@@ -63,13 +63,13 @@ fn objection<'a>(
     // The request knows the stored object better than a watch does.
     let stored = cx.request.old_object.at_path(&["spec", "parent"]).as_str();
     let configured = stored.filter(|parent| !parent.is_empty());
-    let place = Place { configured, ..namespaces.place_now(cx, name)? };
+    let place = ManagedNamespace { configured, ..namespaces.place_now(cx, name)? };
     Ok(match (place.external_manager, place.owner, parent) {
-        (Some(manager), _, Some(_)) => Some(Objection::Forbidden(format!(
+        (Some(manager), _, Some(_)) => Some(Denial::Forbidden(format!(
             "namespace {name:?} is managed by {manager:?}, not HNC, so it cannot have a parent in HNC"
         ))),
         _ if parent == place.parent() => None,
-        (_, Some(owner), _) => Some(Objection::IllegalParent(format!(
+        (_, Some(owner), _) => Some(Denial::IllegalParent(format!(
             "Cannot set the parent of {name:?} to {:?} because it's a subnamespace of {owner:?}",
             parent.unwrap_or("<none>")
         ))),
@@ -83,17 +83,15 @@ fn against_parent<'a>(
     cx: &Context<'a>,
     name: &str,
     parent: &'a str,
-) -> Result<Option<Objection>, Stop> {
+) -> Result<Option<Denial>, Stop> {
     if parent == name {
-        return Ok(Some(Objection::IllegalParent(format!(
+        return Ok(Some(Denial::IllegalParent(format!(
             "{name:?} cannot be set as its own parent"
         ))));
     }
     let mut place = namespaces.place_now(cx, parent)?;
     if !place.exists {
-        return Ok(Some(Objection::Forbidden(format!(
-            "requested parent {parent:?} does not exist"
-        ))));
+        return Ok(Some(Denial::Forbidden(format!("requested parent {parent:?} does not exist"))));
     }
     // The climb also ends in a cycle that is already there, and that this change has no part in.
     let mut ancestry = vec![parent];
@@ -101,7 +99,7 @@ fn against_parent<'a>(
     while let Some(above) = place.parent().filter(|above| seen.insert(above)) {
         ancestry.push(above);
         if above == name {
-            return Ok(Some(Objection::IllegalParent(format!(
+            return Ok(Some(Denial::IllegalParent(format!(
                 "cycle when making {parent:?} the parent of {name:?}: current ancestry is {}",
                 shorten(&ancestry.join(" -> "), MAX_ANCESTRY_BYTES)
             ))));

@@ -197,7 +197,7 @@ fn decode<'a, T>(
     }
 }
 
-/// The answer to a need for objects of `resource`.
+/// The answer to a query for objects of `resource`.
 fn read<'a>(cx: &Context<'a>, resource: &str, query: &LookupQuery<'_>) -> Result<Json<'a>, Stop> {
     let found = cx.lookup.get(query)?;
     found.map_err(|cause| Stop::Failed(format!("cannot list {resource}: {cause}")))

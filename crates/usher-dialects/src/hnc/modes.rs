@@ -21,12 +21,14 @@ pub enum Mode {
     Propagate,
 }
 
+/// One item of `spec.resources`, as it is written.
 pub struct Entry<'a> {
     group: &'a str,
     resource: &'a str,
     pub mode: &'a str,
 }
 
+/// The served resource that an entry names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Type<'a> {
     pub group: &'a str,
@@ -35,6 +37,7 @@ pub struct Type<'a> {
     pub resource: &'a str,
 }
 
+/// The synchronization mode of each configured type.
 pub type Modes<'a> = BTreeMap<Type<'a>, Mode>;
 
 impl<'a> Entry<'a> {

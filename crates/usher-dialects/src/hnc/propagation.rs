@@ -28,6 +28,7 @@ const EXCLUDED_CONFIG_MAPS: [&str; 2] = ["kube-root-ca.crt", "istio-ca-root-cert
 /// The steps of placing one object.
 const STEPS: usize = 10;
 
+/// The settings of HNC's manager that decide whether an object is propagated.
 pub struct Propagation {
     columns: Columns,
     /// Which of [`ANNOTATIONS`] the manager does not strip before it looks.
@@ -44,12 +45,14 @@ pub struct List<'a> {
     excluded: &'a [Json<'a>],
 }
 
+/// An object that is no copy, and so may be propagated or overwritten.
 pub struct Source<'a> {
     pub name: &'a str,
     /// The position of the selector of the namespaces that get a copy, if any do.
     pub reach: Option<usize>,
 }
 
+/// The source objects of one type in all namespaces.
 pub struct Sources<'a> {
     /// Each list is in the order of its names.
     pub by_namespace: HashMap<&'a str, Vec<Source<'a>>>,

@@ -31,6 +31,7 @@ impl From<Halt> for Stop {
 /// The kind or resource that a denial names, and the object.
 pub type About = (&'static str, &'static str);
 
+/// Adds the outcomes of one validator, worded as upstream's answers.
 pub struct Report<'r, 'a> {
     pub policy: &'a PolicyId,
     pub arena: &'a Arena,

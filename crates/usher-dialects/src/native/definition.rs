@@ -5,6 +5,7 @@ use usher_core::program::{FailurePolicy, Phase, Reinvocation};
 use usher_core::spec::Field;
 use usher_expr::cel_policy::{Body, Matching, ParamKind, ParamRef, Reader, Style, read_actions};
 
+/// A ValidatingAdmissionPolicy or a MutatingAdmissionPolicy.
 pub struct Definition {
     pub matching: Matching,
     pub failure_policy: FailurePolicy,
@@ -46,6 +47,7 @@ impl Definition {
     }
 }
 
+/// Puts the policy that it names into effect, for some requests and with some parameters.
 pub struct Binding {
     pub name: Box<str>,
     pub policy: Box<str>,

@@ -21,6 +21,7 @@ fn is_exempt(request: &Request<'_>) -> bool {
     }
 }
 
+/// The program of one policy with all its bindings.
 pub struct Runner {
     pub id: Arc<PolicyId>,
     pub definition: Arc<Definition>,

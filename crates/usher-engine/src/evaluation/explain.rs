@@ -30,7 +30,7 @@ impl RuleTraces {
         let Some(trace) = tracer.0 else { return Self::default() };
         let mut sections = trace.take();
         for section in &mut sections {
-            section.steps = Step::thinned(std::mem::take(&mut section.steps));
+            section.steps = Step::abridged(std::mem::take(&mut section.steps));
             section.steps.iter_mut().for_each(|step| redactor.step(step));
         }
         Self { sections }

@@ -2,7 +2,7 @@
 
 use usher_core::json::{Json, Member};
 
-use super::eval::Machine;
+use super::eval::Evaluator;
 use super::{Error, Evaluated, Value};
 
 /// The entries of a map that are searched without a charge.
@@ -16,7 +16,7 @@ pub fn is_free(members: &[Member<'_>], name: &str) -> bool {
 /// Nothing if `parent` has no such field, which includes every value that is no map.
 #[inline(always)]
 pub fn field<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     parent: Value<'a>,
     name: &'a str,
 ) -> Result<Option<Value<'a>>, Error<'a>> {
@@ -24,18 +24,18 @@ pub fn field<'a>(
         Value::JsonMap(members) if is_free(members, name) => {
             Ok(Json::Object(members).get(name).map(Value::from))
         }
-        _ => other_field(machine, parent, name),
+        _ => other_field(evaluator, parent, name),
     }
 }
 
 #[inline(never)]
 fn other_field<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     parent: Value<'a>,
     name: &'a str,
 ) -> Result<Option<Value<'a>>, Error<'a>> {
     match parent {
-        Value::JsonMap(_) | Value::Map(_) => lookup(machine, parent, Value::String(name)),
+        Value::JsonMap(_) | Value::Map(_) => lookup(evaluator, parent, Value::String(name)),
         Value::Tagged(tagged) => Ok(tagged.content.get(Value::String(name))),
         Value::JsonList(_) | Value::List(_) => {
             Err(Error::Failed("unsupported index type 'string' in list"))
@@ -47,7 +47,7 @@ fn other_field<'a>(
 /// A key is found by a scan, which for a large map is work worth counting.
 #[inline]
 pub fn lookup<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     map: Value<'a>,
     key: Value<'a>,
 ) -> Result<Option<Value<'a>>, Error<'a>> {
@@ -55,43 +55,43 @@ pub fn lookup<'a>(
         Value::String(name) => 1 + name.len() / 64,
         Value::Bool(_) | Value::Int(_) | Value::Uint(_) | Value::Double(_) => 1,
         _ => {
-            let position = machine.position(map.entries().map(|(known, _)| known), key)?;
+            let position = evaluator.position(map.entries().map(|(known, _)| known), key)?;
             return Ok(position.and_then(|position| map.entry(position)).map(|(_, value)| value));
         }
     };
     if map.count() * per_entry > FREE_SCAN {
-        machine.work(map.count() * per_entry / 4)?;
+        evaluator.work(map.count() * per_entry / 4)?;
     }
     Ok(map.get(key))
 }
 
 pub fn has<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     parent: Value<'a>,
     name: &'a str,
 ) -> Result<bool, Error<'a>> {
     match parent {
-        Value::Optional(inner) => inner.map_or(Ok(false), |inner| has(machine, *inner, name)),
-        _ => Ok(field(machine, parent, name)?.is_some()),
+        Value::Optional(inner) => inner.map_or(Ok(false), |inner| has(evaluator, *inner, name)),
+        _ => Ok(field(evaluator, parent, name)?.is_some()),
     }
 }
 
 pub fn index<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     operand: Value<'a>,
     key: Value<'a>,
     optional: bool,
 ) -> Evaluated<'a> {
-    machine.spend(1)?;
+    evaluator.spend(1)?;
     let (operand, optional) = match operand {
         Value::Optional(None) => return Ok(operand),
         Value::Optional(Some(inner)) => (*inner, true),
         _ => (operand, optional),
     };
     let found = match key {
-        Value::String(name) => field(machine, operand, name)?.ok_or(Error::NoSuchKey(name)),
+        Value::String(name) => field(evaluator, operand, name)?.ok_or(Error::NoSuchKey(name)),
         _ if !key.is_number() && !matches!(key, Value::Bool(_)) => {
-            return Err(no_key(machine, key));
+            return Err(no_key(evaluator, key));
         }
         _ if operand.is_list() => {
             let position = match key {
@@ -99,13 +99,13 @@ pub fn index<'a>(
                 Value::Uint(position) => position.into(),
                 Value::Double(position) if position.fract() == 0.0 => position as i128,
                 Value::Double(_) => {
-                    return Err(machine.fail(format_args!(
+                    return Err(evaluator.fail(format_args!(
                         "unsupported index value {} in list",
-                        machine.show(key)?
+                        evaluator.show(key)?
                     )));
                 }
                 _ => {
-                    return Err(machine.fail(format_args!(
+                    return Err(evaluator.fail(format_args!(
                         "unsupported index type '{}' in list",
                         key.type_name()
                     )));
@@ -113,28 +113,28 @@ pub fn index<'a>(
             };
             let item = usize::try_from(position).ok().and_then(|position| operand.entry(position));
             item.map(|(_, item)| item)
-                .ok_or_else(|| machine.fail(format_args!("index out of bounds: {position}")))
+                .ok_or_else(|| evaluator.fail(format_args!("index out of bounds: {position}")))
         }
-        _ => match lookup(machine, operand, key)? {
+        _ => match lookup(evaluator, operand, key)? {
             Some(found) => Ok(found),
-            None => Err(Error::NoSuchKey(machine.show(key)?)),
+            None => Err(Error::NoSuchKey(evaluator.show(key)?)),
         },
     };
     match found {
         Err(error) if !optional || !error.is_ordinary() => Err(error),
-        _ if optional => Ok(Value::optional(machine.arena(), found.ok())),
+        _ if optional => Ok(Value::optional(evaluator.arena(), found.ok())),
         found => found,
     }
 }
 
 /// Upstream names the Go type of what cannot be a key.
 #[cold]
-fn no_key<'a>(machine: &Machine<'_, 'a>, key: Value<'a>) -> Error<'a> {
+fn no_key<'a>(evaluator: &Evaluator<'_, 'a>, key: Value<'a>) -> Error<'a> {
     let name = match key {
         Value::Null => "<nil>",
         Value::JsonList(_) => "[]interface {}",
         Value::JsonMap(_) => "map[string]interface {}",
         other => other.type_name(),
     };
-    machine.fail(format_args!("invalid qualifier type: {name}"))
+    evaluator.fail(format_args!("invalid qualifier type: {name}"))
 }

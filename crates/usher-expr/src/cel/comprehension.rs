@@ -2,11 +2,11 @@
 
 use usher_core::text::REDACTED;
 
-use super::eval::{Machine, decide};
+use super::eval::{Evaluator, decide};
 use super::node::{Fold, Loop};
 use super::{Error, Evaluated, Value};
 
-impl<'a> Machine<'_, 'a> {
+impl<'a> Evaluator<'_, 'a> {
     #[inline(never)]
     pub fn fold(&self, comprehension: &'a Loop) -> Evaluated<'a> {
         let Loop { fold, local, two_variables, filter, body, .. } = comprehension;
@@ -66,12 +66,12 @@ fn go_type(value: Value<'_>) -> &str {
 
 /// The result of a comprehension, from the value of its body for each key or, in a sort, each item.
 fn collect<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     fold: Fold,
     mut results: Vec<(Value<'a>, Value<'a>)>,
 ) -> Evaluated<'a> {
-    let arena = machine.arena();
-    machine.work(16 * results.len())?;
+    let arena = evaluator.arena();
+    evaluator.work(16 * results.len())?;
     match fold {
         Fold::All | Fold::Exists | Fold::ExistsOne => {
             let count = |count, (_, result): &(_, Value<'_>)| {
@@ -93,13 +93,13 @@ fn collect<'a>(
                 for (key, value) in
                     Some(map).filter(|map| map.is_map()).ok_or(Error::NoOverload)?.entries()
                 {
-                    machine.work(16)?;
-                    if machine.position(entries.iter().map(|(known, _)| *known), key)?.is_some() {
-                        let is_secret = machine.cx.redactor.is_secret(key);
+                    evaluator.work(16)?;
+                    if evaluator.position(entries.iter().map(|(known, _)| *known), key)?.is_some() {
+                        let is_secret = evaluator.cx.redactor.is_secret(key);
                         let key = if is_secret { Value::String(REDACTED) } else { key };
-                        return Err(machine.fail(format_args!(
+                        return Err(evaluator.fail(format_args!(
                             "insert failed: key {} already exists",
-                            machine.show(key)?
+                            evaluator.show(key)?
                         )));
                     }
                     entries.push((key, value));
@@ -108,7 +108,7 @@ fn collect<'a>(
             Ok(Value::Map(arena.alloc_slice_copy(&entries)))
         }
         Fold::Sorted => {
-            sort_by_key(machine, &mut results)?;
+            sort_by_key(evaluator, &mut results)?;
             Ok(Value::List(arena.alloc_slice_fill_iter(results.iter().map(|(item, _)| *item))))
         }
     }
@@ -116,13 +116,13 @@ fn collect<'a>(
 
 /// Orders pairs by their second value. Those must be of one type that has an order.
 pub fn sort_by_key<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     pairs: &mut [(Value<'a>, Value<'a>)],
 ) -> Result<(), Error<'a>> {
-    machine.spend(2 * pairs.len().saturating_mul(pairs.len()))?;
+    evaluator.spend(2 * pairs.len().saturating_mul(pairs.len()))?;
     let Some((_, first)) = pairs.first().copied() else { return Ok(()) };
     for (_, key) in pairs.iter() {
-        machine.weigh(*key)?;
+        evaluator.weigh(*key)?;
         if !key.has_order() {
             return Err(Error::Failed("list elements must be comparable"));
         }

@@ -10,6 +10,7 @@ use super::node::{Binding, Item, Node, Operator};
 use super::{Error, Evaluated, Program, Value, access, operators};
 use crate::golang;
 
+/// Gives an expression its variables, and says what its lookups may read.
 pub trait Activation<'a> {
     /// The value of the variable at a position of the environment.
     fn variable(&self, position: usize) -> Evaluated<'a>;
@@ -30,7 +31,8 @@ pub trait Activation<'a> {
     }
 }
 
-pub struct Machine<'m, 'a> {
+/// The state of one evaluation of one expression.
+pub struct Evaluator<'m, 'a> {
     pub cx: &'m Context<'a>,
     pub activation: &'m dyn Activation<'a>,
     locals: &'a [Cell<Value<'a>>],
@@ -45,9 +47,9 @@ impl Program {
         activation: &dyn Activation<'a>,
     ) -> (Evaluated<'a>, u64) {
         let locals = cx.arena.alloc_slice_fill_with(self.locals, |_| Cell::new(Value::Null));
-        let machine = Machine { cx, activation, locals, cost: Cost::default() };
-        let value = machine.eval(&self.root);
-        (machine.settle().and(value), machine.cost.spent.get())
+        let evaluator = Evaluator { cx, activation, locals, cost: Cost::default() };
+        let value = evaluator.eval(&self.root);
+        (evaluator.settle().and(value), evaluator.cost.spent.get())
     }
 }
 
@@ -58,10 +60,10 @@ pub fn visit<'a>(
     activation: &dyn Activation<'a>,
     value: Value<'a>,
 ) -> Result<(), Error<'a>> {
-    Machine { cx, activation, locals: &[], cost: Cost::default() }.weigh(value)
+    Evaluator { cx, activation, locals: &[], cost: Cost::default() }.weigh(value)
 }
 
-impl<'a> Machine<'_, 'a> {
+impl<'a> Evaluator<'_, 'a> {
     pub fn arena(&self) -> &'a Arena {
         self.cx.arena
     }

@@ -9,23 +9,24 @@ use usher_core::budget::Budget;
 use usher_core::program::Context;
 use usher_core::trace::{Kind, Step, excerpt};
 
-use super::eval::Machine;
+use super::eval::Evaluator;
 use super::node::{Fold, Loop, Node, Operator};
 use super::{Activation, Environment, Evaluated, Program, Value, compile, syntax};
 
 /// Of a list that no item satisfies, or in which several fail.
 const MAX_ITEMS: usize = 5;
 
+/// An expression compiled so that each part keeps its text.
 pub struct Marked(Program);
 
 impl Marked {
-    pub fn compile(source: &str, environment: &Environment) -> Option<Self> {
+    pub(crate) fn compile(source: &str, environment: &Environment) -> Option<Self> {
         let expr = syntax::parse(source).ok()?;
         compile::compile(&expr, environment, true).ok().map(Self)
     }
 
     /// The whole expression as a step. `draws` is the count from before it was first evaluated.
-    pub fn explain<'a>(
+    pub(crate) fn explain<'a>(
         &'a self,
         cx: &Context<'a>,
         draws: u64,
@@ -50,7 +51,7 @@ pub fn with_result<'a>(step: Step, cx: &Context<'a>, result: Evaluated<'a>) -> S
 
 fn shown<'a>(cx: &Context<'a>, value: Value<'a>) -> serde_json::Value {
     // A value can repeat a part of itself more often than could be copied.
-    let cx = &Context { budget: cx.arena.alloc(Budget::scant()), ..*cx };
+    let cx = &Context { budget: cx.arena.alloc(Budget::for_fuzzing()), ..*cx };
     match super::visit(cx, &NoVariables, value).and_then(|()| value.to_json(cx.arena)) {
         Ok(json) => excerpt(json),
         Err(_) => format!("({})", value.type_name()).into(),
@@ -83,7 +84,7 @@ fn is_name(node: &Node) -> bool {
     matches!(node, Node::Marked(_, inner) if matches!(**inner, Node::Variable(_) | Node::Local(_)))
 }
 
-impl<'a> Machine<'_, 'a> {
+impl<'a> Evaluator<'_, 'a> {
     #[cold]
     pub fn marked(&self, text: &str, node: &'a Node) -> Evaluated<'a> {
         let trace = self.cx.trace;

@@ -9,7 +9,7 @@ use std::cell::Cell;
 use usher_core::json::{Json, MAX_DEPTH};
 use usher_core::text::is_same;
 
-use super::eval::Machine;
+use super::eval::Evaluator;
 use super::{Error, Value};
 
 /// The cost that one expression may have.
@@ -17,6 +17,7 @@ const MAX_COST: u64 = 1_000_000;
 /// Cost is passed on to the budget in parts of this size.
 const COST_PER_CHECK: u64 = 4096;
 
+/// What an evaluation has cost so far, in the units of Kubernetes' cost limit.
 #[derive(Default)]
 pub struct Cost {
     pub spent: Cell<u64>,
@@ -30,7 +31,7 @@ enum Purpose {
     Write,
 }
 
-impl<'a> Machine<'_, 'a> {
+impl<'a> Evaluator<'_, 'a> {
     /// Adds to the cost as Kubernetes counts it.
     #[inline]
     pub fn spend(&self, cost: usize) -> Result<(), Error<'a>> {

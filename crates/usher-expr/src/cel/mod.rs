@@ -41,13 +41,16 @@ const BYTES_PER_CHARACTER: usize = 128;
 /// The functions and rules that an expression is compiled with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
+    /// As the API server has it for admission policies.
     Kubernetes,
     /// With the extensions and libraries of Kyverno's own kinds.
     Kyverno,
 }
 
+/// What an expression may refer to when it is compiled.
 #[derive(Clone)]
 pub struct Environment {
+    /// Whose functions are available.
     pub flavor: Flavor,
     /// An [`Activation`] gives the value of each by its position here. A name may hold dots, as
     /// `variables.replicas` does. An absent type keeps the position of one that is not declared.
@@ -58,14 +61,16 @@ pub struct Environment {
     pub homogeneous: bool,
 }
 
+/// A compiled and type-checked expression.
 pub struct Program {
     root: Node,
     /// How many variables of comprehensions are alive at once.
     locals: usize,
-    pub result: Type,
+    pub(crate) result: Type,
 }
 
 impl Program {
+    /// Parses `source`, checks its types, and resolves its names in `environment`.
     pub fn compile(source: &str, environment: &Environment) -> Result<Self, CompileError> {
         let charged = compile_budget::charge(BYTES_PER_CHARACTER * source.len());
         charged.map_err(|exhausted| CompileError::Invalid(exhausted.to_string()))?;
@@ -114,12 +119,15 @@ fn show(source: &str, issue: &syntax::Issue) -> String {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u64)] // For speed, as with `Json`.
 pub enum Error<'a> {
+    /// A map lacks this key.
     NoSuchKey(&'a str),
     /// The types do not fit. A function returns this to let the next of its name try.
     NoOverload,
+    /// Any other error, with cel-go's message.
     Failed(&'a str),
     /// Nothing in an expression can absorb this or the next.
     TooCostly,
+    /// The evaluation as a whole must stop.
     Halt(Halt),
 }
 
@@ -148,4 +156,5 @@ impl fmt::Display for Error<'_> {
     }
 }
 
+/// The value of an expression, or why it has none.
 pub type Evaluated<'a> = Result<Value<'a>, Error<'a>>;

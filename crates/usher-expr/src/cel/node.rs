@@ -1,4 +1,4 @@
-//! A compiled expression: what the compiler makes and the machine runs.
+//! A compiled expression: what the compiler makes and the evaluator runs.
 
 use usher_core::json::OwnedJson;
 
@@ -7,6 +7,7 @@ use super::library::Run;
 use super::syntax::Literal;
 use crate::regex::Regex;
 
+/// One operation of a compiled expression.
 pub enum Node {
     Literal(Literal),
     /// A conversion of a literal, folded.
@@ -50,11 +51,13 @@ pub enum Node {
     Marked(Box<str>, Box<Node>),
 }
 
+/// An item of a list or map literal. An optional one is left out if it is empty.
 pub struct Item {
     pub value: Node,
     pub optional: bool,
 }
 
+/// An operator that evaluates both of its operands.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operator {
     Equal,
@@ -86,6 +89,7 @@ pub const OPERATORS: [(&str, Operator); 12] = [
     ("_%_", Operator::Remainder),
 ];
 
+/// A call of a function, or of a method with its receiver as the first argument.
 pub struct Call {
     pub name: Box<str>,
     /// The functions of this name that the types allow, to be tried in order.
@@ -95,6 +99,7 @@ pub struct Call {
     pub regex: Option<Regex>,
 }
 
+/// A macro that gives one value a name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Binding {
     /// `cel.bind`
@@ -105,6 +110,7 @@ pub enum Binding {
     FlatMapped,
 }
 
+/// A comprehension, such as `all` or `map`.
 pub struct Loop {
     pub fold: Fold,
     pub range: Node,
@@ -115,6 +121,7 @@ pub struct Loop {
     pub body: Node,
 }
 
+/// How a comprehension combines the values of its body.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fold {
     All,

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use usher_core::text::is_same;
 
 use super::access::lookup;
-use super::eval::Machine;
+use super::eval::Evaluator;
 use super::node::{OPERATORS, Operator};
 use super::{Error, Evaluated, Value};
 use crate::time::{SECOND, Time};
@@ -32,34 +32,34 @@ pub fn timestamp<'a>(nanos: i128) -> Evaluated<'a> {
 
 #[inline]
 pub fn equal<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     left: Value<'a>,
     right: Value<'a>,
 ) -> Result<bool, Error<'a>> {
     match (left, right) {
         (Value::String(a), Value::String(b)) => {
-            return machine.spend_on_text(a.len().min(b.len())).map(|()| is_same(a, b));
+            return evaluator.spend_on_text(a.len().min(b.len())).map(|()| is_same(a, b));
         }
-        (Value::Int(a), Value::Int(b)) => return machine.spend(1).map(|()| a == b),
-        (Value::Bool(a), Value::Bool(b)) => return machine.spend(1).map(|()| a == b),
+        (Value::Int(a), Value::Int(b)) => return evaluator.spend(1).map(|()| a == b),
+        (Value::Bool(a), Value::Bool(b)) => return evaluator.spend(1).map(|()| a == b),
         (Value::Null | Value::Bool(_) | Value::Int(_), _)
-        | (_, Value::Null | Value::Bool(_) | Value::Int(_)) => machine.spend(1)?,
+        | (_, Value::Null | Value::Bool(_) | Value::Int(_)) => evaluator.spend(1)?,
         _ => {
-            machine.spend_on_text(left.count().min(right.count()).max(1))?;
-            return machine.same(left, right);
+            evaluator.spend_on_text(left.count().min(right.count()).max(1))?;
+            return evaluator.same(left, right);
         }
     }
     Ok(left == right)
 }
 
 pub fn binary<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     operator: Operator,
     left: Value<'a>,
     right: Value<'a>,
 ) -> Evaluated<'a> {
     let ordered = |accepts: fn(Ordering) -> bool| {
-        machine.spend_on_text(match (left, right) {
+        evaluator.spend_on_text(match (left, right) {
             (Value::String(a), Value::String(b)) => a.len().min(b.len()),
             (Value::Bytes(a), Value::Bytes(b)) => a.len().min(b.len()),
             _ => 1,
@@ -68,37 +68,37 @@ pub fn binary<'a>(
             if left.is_number() && right.is_number() {
                 Error::Failed("NaN values cannot be ordered")
             } else {
-                no_overload(machine, operator, left)
+                no_overload(evaluator, operator, left)
             }
         };
         left.compare(right).map(accepts).ok_or_else(unordered)
     };
     Ok(Value::Bool(match operator {
-        Operator::Equal => equal(machine, left, right)?,
-        Operator::NotEqual => !equal(machine, left, right)?,
+        Operator::Equal => equal(evaluator, left, right)?,
+        Operator::NotEqual => !equal(evaluator, left, right)?,
         Operator::Less => ordered(Ordering::is_lt)?,
         Operator::LessOrEqual => ordered(Ordering::is_le)?,
         Operator::Greater => ordered(Ordering::is_gt)?,
         Operator::GreaterOrEqual => ordered(Ordering::is_ge)?,
         Operator::In if right.is_map() => {
-            machine.spend(1).and_then(|()| lookup(machine, right, left))?.is_some()
+            evaluator.spend(1).and_then(|()| lookup(evaluator, right, left))?.is_some()
         }
         // Upstream's cost is the length of the list only where that is typed and no constant.
         Operator::In if right.is_list() => {
-            machine.spend(1).and_then(|()| machine.position(right.items(), left))?.is_some()
+            evaluator.spend(1).and_then(|()| evaluator.position(right.items(), left))?.is_some()
         }
         Operator::In => return Err(Error::NoOverload),
-        _ => return machine.spend(1).and_then(|()| arithmetic(machine, operator, left, right)),
+        _ => return evaluator.spend(1).and_then(|()| arithmetic(evaluator, operator, left, right)),
     }))
 }
 
 pub fn arithmetic<'a>(
-    machine: &Machine<'_, 'a>,
+    evaluator: &Evaluator<'_, 'a>,
     operator: Operator,
     left: Value<'a>,
     right: Value<'a>,
 ) -> Evaluated<'a> {
-    let arena = machine.arena();
+    let arena = evaluator.arena();
     let whole = |a: i128, b: i128| match operator {
         Operator::Add => Ok(a + b),
         Operator::Subtract => Ok(a - b),
@@ -132,11 +132,11 @@ pub fn arithmetic<'a>(
             signed(instant(a, x).nanos - instant(b, y).nanos).map(Value::Duration)
         }
         (Operator::Add, Value::String(a), Value::String(b)) => {
-            machine.spend_on_text(a.len() + b.len()).and(machine.work(a.len() + b.len()))?;
+            evaluator.spend_on_text(a.len() + b.len()).and(evaluator.work(a.len() + b.len()))?;
             Ok(Value::String(arena.alloc_str(&[a, b].concat())))
         }
         (Operator::Add, Value::Bytes(a), Value::Bytes(b)) => {
-            machine.spend_on_text(a.len() + b.len()).and(machine.work(a.len() + b.len()))?;
+            evaluator.spend_on_text(a.len() + b.len()).and(evaluator.work(a.len() + b.len()))?;
             Ok(Value::Bytes(arena.alloc_slice_copy(&[a, b].concat())))
         }
         (Operator::Add, ..) if left.is_list() && right.is_list() => {
@@ -144,7 +144,7 @@ pub fn arithmetic<'a>(
                 (_, 0) => left,
                 (0, _) => right,
                 (first, second) => {
-                    machine.work(8 * (first + second))?;
+                    evaluator.work(8 * (first + second))?;
                     if let (Value::JsonList(left), Value::JsonList(right)) = (left, right) {
                         let mut all = bumpalo::collections::Vec::new_in(arena);
                         all.extend_from_slices_copy(&[left, right]);
@@ -159,13 +159,17 @@ pub fn arithmetic<'a>(
                 }
             })
         }
-        _ => Err(no_overload(machine, operator, left)),
+        _ => Err(no_overload(evaluator, operator, left)),
     }
 }
 
 /// Upstream names the operator if no value of the left operand's type can take it.
 #[cold]
-fn no_overload<'a>(machine: &Machine<'_, 'a>, operator: Operator, left: Value<'a>) -> Error<'a> {
+fn no_overload<'a>(
+    evaluator: &Evaluator<'_, 'a>,
+    operator: Operator,
+    left: Value<'a>,
+) -> Error<'a> {
     let takes = match (operator, left) {
         (
             _,
@@ -182,7 +186,7 @@ fn no_overload<'a>(machine: &Machine<'_, 'a>, operator: Operator, left: Value<'a
         _ => left.has_order(),
     };
     match OPERATORS.iter().find(|(_, known)| *known == operator && !takes) {
-        Some((name, _)) => machine.fail(format_args!("no such overload: {name}")),
+        Some((name, _)) => evaluator.fail(format_args!("no such overload: {name}")),
         None => Error::NoOverload,
     }
 }

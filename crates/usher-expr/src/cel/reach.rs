@@ -10,7 +10,7 @@ use super::syntax::Literal;
 use crate::api_path::is_name;
 
 impl Program {
-    pub fn accesses(&self) -> Vec<Access> {
+    pub(crate) fn accesses(&self) -> Vec<Access> {
         let calls = self.nodes().filter_map(|node| match node {
             Node::Call(call) => of_call(call),
             _ => None,
@@ -19,7 +19,7 @@ impl Program {
     }
 
     /// Whether it reads the variable at this position of its environment.
-    pub fn reads_variable(&self, position: usize) -> bool {
+    pub(crate) fn reads_variable(&self, position: usize) -> bool {
         self.nodes().any(|node| matches!(node, Node::Variable(read) if *read == position))
     }
 

@@ -5,7 +5,7 @@ use usher_core::json::Json;
 use usher_core::redact::{Concatenation, Leaf, Traversable};
 use usher_core::text::REDACTED;
 
-use super::eval::Machine;
+use super::eval::Evaluator;
 use super::node::Node;
 use super::{Error, Evaluated, Value};
 
@@ -46,7 +46,7 @@ fn is_independent(name: &str, arguments: &[Value<'_>]) -> bool {
         || ["get", "list", "post"].iter().any(|verb| last_word.eq_ignore_ascii_case(verb))
 }
 
-impl<'a> Machine<'_, 'a> {
+impl<'a> Evaluator<'_, 'a> {
     /// The result of a function, with an error that does not quote a secret argument.
     #[cold]
     pub fn track_call(

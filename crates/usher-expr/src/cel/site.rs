@@ -1,17 +1,17 @@
 //! Calls the functions of a library.
 
-use super::eval::Machine;
+use super::eval::Evaluator;
 use super::node::Call;
 use super::{Error, Evaluated};
 use crate::regex::Regex;
 
-impl<'a> Machine<'_, 'a> {
+impl<'a> Evaluator<'_, 'a> {
     #[inline(never)]
     pub fn call(&self, call: &'a Call) -> Evaluated<'a> {
         let arguments = self
             .arena()
             .alloc_slice_try_fill_iter(call.arguments.iter().map(|argument| self.eval(argument)))?;
-        let site = Site { machine: self, name: &call.name, regex: call.regex.as_ref() };
+        let site = CallSite { evaluator: self, name: &call.name, regex: call.regex.as_ref() };
         let before = self.cost.spent.get();
         let mut results = call.candidates.iter().map(|run| run(&site, arguments));
         let result = results.find(|result| !matches!(result, Err(Error::NoOverload)));
@@ -30,22 +30,22 @@ impl<'a> Machine<'_, 'a> {
 }
 
 /// What a function is called with besides its arguments.
-pub struct Site<'s, 'a> {
-    machine: &'s Machine<'s, 'a>,
+pub struct CallSite<'s, 'a> {
+    evaluator: &'s Evaluator<'s, 'a>,
     /// The name that the function is called by.
     pub name: &'a str,
     regex: Option<&'a Regex>,
 }
 
-impl<'s, 'a> std::ops::Deref for Site<'s, 'a> {
-    type Target = Machine<'s, 'a>;
+impl<'s, 'a> std::ops::Deref for CallSite<'s, 'a> {
+    type Target = Evaluator<'s, 'a>;
 
     fn deref(&self) -> &Self::Target {
-        self.machine
+        self.evaluator
     }
 }
 
-impl<'a> Site<'_, 'a> {
+impl<'a> CallSite<'_, 'a> {
     /// Whether the pattern is a literal. Upstream then calls another function, with other errors.
     pub fn has_regex(&self) -> bool {
         self.regex.is_some()

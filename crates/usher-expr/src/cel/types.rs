@@ -3,67 +3,86 @@
 use std::fmt;
 use std::sync::Arc;
 
+/// What the checker knows about a value before the expression runs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
+    /// Any value. It is checked when the expression runs.
     Dyn,
     /// Nothing is known yet, as of the items of `[]`. It gives way to any other type.
     Open,
+    /// `null_type`.
     Null,
+    /// `bool`.
     Bool,
+    /// `int`, of 64 bits.
     Int,
+    /// `uint`, of 64 bits.
     Uint,
+    /// `double`.
     Double,
+    /// `string`.
     String,
+    /// `bytes`.
     Bytes,
+    /// `google.protobuf.Duration`.
     Duration,
+    /// `google.protobuf.Timestamp`.
     Timestamp,
     /// The type of types.
     Kind,
+    /// With the type of its items.
     List(Arc<Type>),
+    /// With the types of its keys and its values.
     Map(Arc<Type>, Arc<Type>),
+    /// With the type of the value that it may hold.
     Optional(Arc<Type>),
     /// Has functions and no fields, such as `kubernetes.Quantity`.
     Opaque(Arc<str>),
+    /// An object whose fields are known.
     Record(Arc<Record>),
     /// `A` or `B` in a signature.
     Parameter(usize),
 }
 
+/// The fields of an object type.
 #[derive(Debug, PartialEq)]
 pub struct Record {
-    pub name: String,
-    pub fields: Vec<(Box<str>, Type)>,
+    pub(crate) name: String,
+    pub(crate) fields: Vec<(Box<str>, Type)>,
     /// Whether it also has any other field, of a type that is not known.
-    pub open: bool,
+    pub(crate) open: bool,
 }
 
 /// What the parameters of a signature stand for in one call.
 pub type Bindings = [Type; 2];
 
 impl Type {
-    pub fn list(item: Type) -> Self {
+    pub(crate) fn list(item: Type) -> Self {
         Self::List(Arc::new(item))
     }
 
-    pub fn map(key: Type, value: Type) -> Self {
+    pub(crate) fn map(key: Type, value: Type) -> Self {
         Self::Map(Arc::new(key), Arc::new(value))
     }
 
-    pub fn optional(value: Type) -> Self {
+    pub(crate) fn optional(value: Type) -> Self {
         Self::Optional(Arc::new(value))
     }
 
-    pub fn record<'f>(name: &str, fields: impl IntoIterator<Item = (&'f str, Type)>) -> Self {
+    pub(crate) fn record<'f>(
+        name: &str,
+        fields: impl IntoIterator<Item = (&'f str, Type)>,
+    ) -> Self {
         let fields = fields.into_iter().map(|(name, field)| (name.into(), field)).collect();
         Self::Record(Arc::new(Record { name: name.to_owned(), fields, open: false }))
     }
 
-    pub fn is_dynamic(&self) -> bool {
+    pub(crate) fn is_dynamic(&self) -> bool {
         matches!(self, Self::Dyn | Self::Open)
     }
 
     /// What `type()` gives for its values, if that is known.
-    pub fn value_name(&self) -> Option<&str> {
+    pub(crate) fn value_name(&self) -> Option<&str> {
         Some(match self {
             Self::Dyn | Self::Open | Self::Parameter(_) => return None,
             Self::Null => "null_type",
@@ -85,7 +104,7 @@ impl Type {
     }
 
     /// The more general of two types, if a value of one may stand where the other is wanted.
-    pub fn join(&self, other: &Self) -> Option<Self> {
+    pub(crate) fn join(&self, other: &Self) -> Option<Self> {
         let nullable = |side: &Self| {
             matches!(
                 side,
@@ -111,7 +130,7 @@ impl Type {
     }
 
     /// Whether the two are one type, as the items of a homogeneous literal must be.
-    pub fn is_same(&self, other: &Self) -> bool {
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Open, _) | (_, Self::Open) => true,
             (Self::List(a), Self::List(b)) | (Self::Optional(a), Self::Optional(b)) => a.is_same(b),
@@ -122,7 +141,7 @@ impl Type {
     }
 
     /// Whether `argument` fits this part of a signature, given what earlier parts have bound.
-    pub fn accepts(&self, argument: &Self, bindings: &mut Bindings) -> bool {
+    pub(crate) fn accepts(&self, argument: &Self, bindings: &mut Bindings) -> bool {
         match (self, argument) {
             (Self::Parameter(index), _) => bindings
                 .get_mut(*index)
@@ -136,7 +155,7 @@ impl Type {
     }
 
     /// This part of a signature with its parameters filled in, or `unbound` where nothing has.
-    pub fn bound(&self, bindings: &Bindings, unbound: &Self) -> Self {
+    pub(crate) fn bound(&self, bindings: &Bindings, unbound: &Self) -> Self {
         match self {
             Self::Parameter(index) => bindings
                 .get(*index)
@@ -153,7 +172,7 @@ impl Type {
     }
 
     /// How deeply it nests. The compiler bounds that, since a type can double with each variable.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         1 + match self {
             Self::List(inner) | Self::Optional(inner) => inner.size(),
             Self::Map(key, value) => key.size() + value.size(),

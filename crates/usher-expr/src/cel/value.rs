@@ -11,36 +11,51 @@ use super::operators::instant;
 use super::syntax::Literal;
 use crate::duration;
 
+/// What an expression evaluates to.
 #[derive(Clone, Copy, Debug)]
 #[repr(u64)] // For speed, as with `Json`.
 pub enum Value<'a> {
+    /// `null`.
     Null,
+    /// A `bool`.
     Bool(bool),
+    /// An `int`, which is also what a whole number in JSON becomes.
     Int(i64),
+    /// A `uint`.
     Uint(u64),
+    /// A `double`.
     Double(f64),
+    /// A `string`.
     String(&'a str),
+    /// A `bytes`, which need not be UTF-8.
     Bytes(&'a [u8]),
     /// Nanoseconds.
     Duration(i64),
     /// Seconds since 1970, and nanoseconds after that.
     Timestamp(i64, u32),
+    /// A type, by its name.
     Type(&'a str),
+    /// A list in a document, read in place.
     JsonList(&'a [Json<'a>]),
+    /// A map in a document, read in place.
     JsonMap(&'a [Member<'a>]),
+    /// A list that the expression has built.
     List(&'a [Value<'a>]),
+    /// A map that the expression has built, in the order of insertion.
     Map(&'a [(Value<'a>, Value<'a>)]),
+    /// `optional.of(value)` or `optional.none()`.
     Optional(Option<&'a Value<'a>>),
     /// A value of a library's own type, or a struct, whose content is then a map.
     Tagged(&'a Tagged<'a>),
 }
 
+/// A value with the name of its type, such as a quantity or a `JSONPatch`.
 #[derive(Clone, Copy, Debug)]
 pub struct Tagged<'a> {
-    pub name: &'a str,
-    pub content: Value<'a>,
+    pub(crate) name: &'a str,
+    pub(crate) content: Value<'a>,
     /// Decides equality where equal values can be written differently.
-    pub equals: Option<fn(Value<'_>, Value<'_>) -> bool>,
+    pub(crate) equals: Option<fn(Value<'_>, Value<'_>) -> bool>,
 }
 
 impl<'a> From<Json<'a>> for Value<'a> {
@@ -74,24 +89,25 @@ impl<'a> From<&'a Literal> for Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    pub fn list(arena: &'a Arena, items: &[Self]) -> Self {
+    pub(crate) fn list(arena: &'a Arena, items: &[Self]) -> Self {
         Self::List(arena.alloc_slice_copy(items))
     }
 
-    pub fn optional(arena: &'a Arena, value: Option<Self>) -> Self {
+    pub(crate) fn optional(arena: &'a Arena, value: Option<Self>) -> Self {
         Self::Optional(value.map(|value| &*arena.alloc(value)))
     }
 
+    /// `content` as a value of the type called `name`.
     pub fn tagged(arena: &'a Arena, name: &'a str, content: Self) -> Self {
         Self::Tagged(arena.alloc(Tagged { name, content, equals: None }))
     }
 
-    pub fn is_number(self) -> bool {
+    pub(crate) fn is_number(self) -> bool {
         matches!(self, Self::Int(_) | Self::Uint(_) | Self::Double(_))
     }
 
     /// Whether `<` takes values of its type.
-    pub fn has_order(self) -> bool {
+    pub(crate) fn has_order(self) -> bool {
         self.is_number()
             || matches!(
                 self,
@@ -103,17 +119,17 @@ impl<'a> Value<'a> {
             )
     }
 
-    pub fn is_list(self) -> bool {
+    pub(crate) fn is_list(self) -> bool {
         matches!(self, Self::JsonList(_) | Self::List(_))
     }
 
-    pub fn is_map(self) -> bool {
+    pub(crate) fn is_map(self) -> bool {
         matches!(self, Self::JsonMap(_) | Self::Map(_))
     }
 
     /// The items of a list or the entries of a map; 0 for anything else.
     #[inline]
-    pub fn count(self) -> usize {
+    pub(crate) fn count(self) -> usize {
         match self {
             Self::JsonList(items) => items.len(),
             Self::JsonMap(members) => members.len(),
@@ -125,7 +141,7 @@ impl<'a> Value<'a> {
 
     /// The index and item of a list, or the key and value of a map, at a position.
     #[inline]
-    pub fn entry(self, position: usize) -> Option<(Self, Self)> {
+    pub(crate) fn entry(self, position: usize) -> Option<(Self, Self)> {
         let index = Self::Int(position as i64);
         match self {
             Self::JsonList(items) => items.get(position).map(|item| (index, (*item).into())),
@@ -138,18 +154,18 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn entries(self) -> impl DoubleEndedIterator<Item = (Self, Self)> + Clone {
+    pub(crate) fn entries(self) -> impl DoubleEndedIterator<Item = (Self, Self)> + Clone {
         (0..self.count()).filter_map(move |position| self.entry(position))
     }
 
     /// The items of a list, or the values of a map.
-    pub fn items(self) -> impl DoubleEndedIterator<Item = Self> + Clone {
+    pub(crate) fn items(self) -> impl DoubleEndedIterator<Item = Self> + Clone {
         self.entries().map(|(_, item)| item)
     }
 
     /// The value of a map at `key`. Numbers of different types are one key if they are equal.
     #[inline]
-    pub fn get(self, key: Self) -> Option<Self> {
+    pub(crate) fn get(self, key: Self) -> Option<Self> {
         match (self, key) {
             (Self::JsonMap(members), Self::String(key)) => {
                 Json::Object(members).get(key).map(Self::from)
@@ -161,7 +177,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn type_name(self) -> &'a str {
+    pub(crate) fn type_name(self) -> &'a str {
         match self {
             Self::Null => "null_type",
             Self::Bool(_) => "bool",
@@ -181,7 +197,7 @@ impl<'a> Value<'a> {
     }
 
     /// Absent for types without an order, and for NaN.
-    pub fn compare(self, other: Self) -> Option<Ordering> {
+    pub(crate) fn compare(self, other: Self) -> Option<Ordering> {
         match (self, other) {
             (Self::Int(a), Self::Int(b)) | (Self::Duration(a), Self::Duration(b)) => {
                 Some(a.cmp(&b))

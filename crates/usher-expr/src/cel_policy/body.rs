@@ -4,11 +4,17 @@ use usher_core::spec::Field;
 
 use super::{Annotation, Expression, Mutation, Reader, Validation, Variables};
 
+/// The compiled CEL of a policy's `spec`.
 pub struct Body {
+    /// From `spec.variables`.
     pub variables: Variables,
+    /// From `spec.matchConditions`.
     pub conditions: Vec<Expression>,
+    /// From `spec.validations`.
     pub validations: Vec<Validation>,
+    /// From `spec.auditAnnotations`.
     pub annotations: Vec<Annotation>,
+    /// From `spec.mutations`.
     pub mutations: Vec<Mutation>,
 }
 
@@ -24,6 +30,7 @@ impl Body {
         }
     }
 
+    /// Whether it has no validation, annotation or mutation.
     pub fn does_nothing(&self) -> bool {
         self.validations.is_empty() && self.annotations.is_empty() && self.mutations.is_empty()
     }

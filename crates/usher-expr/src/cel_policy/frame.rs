@@ -17,12 +17,16 @@ use crate::pod_controller::as_named_pod;
 /// Gives a GlobalContextEntry by name and projection.
 pub type Globals<'g, 'a> = &'g dyn Fn(&str, &str) -> Evaluated<'a>;
 
+/// The values that the expressions of a policy start from.
 #[derive(Clone, Copy, Default)]
 pub struct Inputs<'i, 'a> {
+    /// The variable `object`.
     pub object: Json<'a>,
+    /// The variable `oldObject`.
     pub old_object: Json<'a>,
     /// The keys of the Pod template that the objects within `request` are seen through.
     pub template: &'static [&'static str],
+    /// The variable `params`. Null if the policy has none.
     pub params: Json<'a>,
     /// What partial exceptions allow.
     pub exceptions: Json<'a>,
@@ -30,19 +34,24 @@ pub struct Inputs<'i, 'a> {
     pub hides_namespace: bool,
     /// `namespaceObject` in a request about a Namespace. Kyverno gives the stored one.
     pub own_namespace: Json<'a>,
+    /// For a namespaced policy, the only namespace that lookups may read.
     pub confined_to: Option<&'a str>,
+    /// Answers `globalContext.Get`, in a policy that has it.
     pub globals: Option<Globals<'i, 'a>>,
     /// Whether a test suite makes up the answers of services.
     pub has_mocked_services: bool,
 }
 
 impl<'a> Inputs<'_, 'a> {
+    /// The object and the old object of `cx`, and nothing else.
     pub fn of(cx: &Context<'a>) -> Self {
         Self { object: cx.object, old_object: cx.request.old_object, ..Self::default() }
     }
 }
 
+/// Evaluates the expressions of one policy for one request, within one cost budget.
 pub struct Frame<'f, 'a> {
+    /// The evaluation that it is part of.
     pub cx: &'f Context<'a>,
     inputs: Inputs<'f, 'a>,
     variables: &'a Variables,
@@ -53,10 +62,11 @@ pub struct Frame<'f, 'a> {
 
 impl<'f, 'a> Frame<'f, 'a> {
     /// What the validations of one binding may cost together, and again its audit annotations.
-    pub const BUDGET: u64 = 10_000_000;
+    pub(crate) const BUDGET: u64 = 10_000_000;
     const CONDITION_BUDGET: u64 = 2_500_000;
-    pub const EXHAUSTED: &'static str = "validation failed due to running out of cost budget, no further validation rules will be run";
+    pub(crate) const EXHAUSTED: &'static str = "validation failed due to running out of cost budget, no further validation rules will be run";
 
+    /// Evaluates nothing yet: each of `variables` is computed when it is first read.
     pub fn new(cx: &'f Context<'a>, variables: &'a Variables, inputs: Inputs<'f, 'a>) -> Self {
         let values = cx.arena.alloc_slice_fill_with(variables.0.len(), |_| Cell::new(None));
         Self { cx, inputs, variables, values, request: OnceCell::new(), spent: Cell::new(0) }
@@ -100,7 +110,7 @@ impl<'f, 'a> Frame<'f, 'a> {
 
     /// The value, or the error in Kubernetes' words. An explanation shows it as `kind`.
     #[inline]
-    pub fn evaluate(
+    pub(crate) fn evaluate(
         &self,
         expression: &'a Expression,
         kind: Kind,

@@ -16,6 +16,7 @@ use usher_core::trace::{Kind, Step};
 use crate::pod_controller::PodController;
 use crate::selector::Selector;
 
+/// Resource rules and label selectors that together select requests.
 #[derive(Clone, Default)]
 pub struct Matching {
     rules: Vec<Rule>,
@@ -39,6 +40,7 @@ struct Rule {
 }
 
 impl Matching {
+    /// Compiles `field`, and records its mistakes there.
     pub fn read(field: &Field<'_>) -> Self {
         field.only(&[
             "resourceRules",
@@ -74,6 +76,7 @@ impl Matching {
         matching
     }
 
+    /// The requests that the webhook must be sent for these rules.
     pub fn targets(&self) -> Vec<Target> {
         let mut targets = Vec::new();
         for rule in &self.rules {
@@ -98,7 +101,7 @@ impl Matching {
     }
 
     /// The group, version and name of each resource, unless a wildcard or a subresource hides some.
-    pub fn whole_resources(&self) -> Option<Vec<[&str; 3]>> {
+    pub(crate) fn whole_resources(&self) -> Option<Vec<[&str; 3]>> {
         let mut named = Vec::new();
         for rule in &self.rules {
             for (group, version) in rule

@@ -10,6 +10,7 @@ use super::{Expression, Frame, Reader, apply};
 use crate::cel::{Type, Value};
 use crate::json_patch::{self, Leniency, Patcher};
 
+/// One item of `spec.mutations`.
 pub struct Mutation {
     expression: Expression,
     is_patch: bool,
@@ -18,12 +19,14 @@ pub struct Mutation {
 /// Whether an apply configuration may set a list or a map that merges only as a whole.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Atomics {
+    /// That is an error, as in Kubernetes.
     Refused,
+    /// The new value replaces the old one.
     Replaced,
 }
 
 impl Mutation {
-    pub fn read_all(reader: &Reader, field: &Field<'_>) -> Vec<Self> {
+    pub(crate) fn read_all(reader: &Reader, field: &Field<'_>) -> Vec<Self> {
         let read = |item: &Field<'_>| {
             let patch_type =
                 item.only(&["patchType", "applyConfiguration", "jsonPatch"]).get("patchType");
@@ -85,7 +88,7 @@ impl Mutation {
     }
 }
 
-/// Whether a patch spells out the way to the template, and so is written for the whole controller.
+/// Whether a patch spells out the path to the template, and so is written for the whole controller.
 fn leads_through(operations: Json<'_>, template: &[&str]) -> bool {
     operations.items().iter().any(|operation| {
         operation.at("path").text().split('/').skip(1).take(2).eq(template.iter().copied().take(2))

@@ -10,11 +10,13 @@ use usher_core::spec::Field;
 
 use crate::selector::Selector;
 
+/// A policy's `paramKind`: the type of its parameter objects.
 pub struct ParamKind {
     api_version: Box<str>,
     kind: Box<str>,
 }
 
+/// A binding's `paramRef`: which objects of that type to use.
 pub struct ParamRef {
     name: Box<str>,
     namespace: Box<str>,
@@ -24,11 +26,14 @@ pub struct ParamRef {
 
 /// Why there are no parameters to evaluate with.
 pub enum Misconfigured<'a> {
+    /// The policy's `paramKind` is at fault, for this reason.
     Policy(&'a str),
+    /// The binding's `paramRef` gives no usable parameters, for this reason.
     Binding(&'a str),
 }
 
 impl ParamKind {
+    /// Nothing if `field` is absent. Mistakes are recorded there.
     pub fn read(field: &Field<'_>) -> Option<Self> {
         let text = |key| field.get(key).required_string().into();
         field
@@ -122,6 +127,7 @@ impl ParamKind {
 }
 
 impl ParamRef {
+    /// Nothing if `field` is absent. Mistakes are recorded there.
     pub fn read(field: &Field<'_>) -> Option<Self> {
         field.only(&["name", "namespace", "selector", "parameterNotFoundAction"]).is_set().then(
             || {

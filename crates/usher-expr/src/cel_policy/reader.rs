@@ -32,18 +32,24 @@ pub mod slot {
 /// Whose rules a policy follows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
+    /// A ValidatingAdmissionPolicy or a MutatingAdmissionPolicy.
     Kubernetes {
+        /// Whether it has a `paramKind`, and so the variable `params`.
         has_params: bool,
     },
     /// `validate.cel` in a rule.
     KyvernoRule {
+        /// Whether it has a `paramKind`, and so the variable `params`.
         has_params: bool,
     },
+    /// A policy of `policies.kyverno.io`.
     Kyverno,
 }
 
+/// One expression of a policy, whether or not it compiles.
 pub struct Expression {
-    pub source: Box<str>,
+    pub(crate) source: Box<str>,
+    /// The compiled form, or why there is none.
     pub program: Result<Program, String>,
     flavor: Flavor,
     /// How many of the policy's variables it sees.
@@ -69,15 +75,18 @@ impl Expression {
     }
 }
 
+/// A policy's `variables`. Each may read those before it.
 #[derive(Default)]
 pub struct Variables(pub(super) Vec<(Box<str>, Expression)>);
 
 impl Variables {
+    /// In the order of their declaration.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(name, _)| &**name)
     }
 }
 
+/// For expressions that see no `variables`.
 pub static NO_VARIABLES: Variables = Variables(Vec::new());
 
 /// Compiles the expressions of one policy or rule.
@@ -150,6 +159,7 @@ pub fn object_type() -> Type {
 }
 
 impl Reader {
+    /// With `mutation`, expressions may build `Object{}` and `JSONPatch{}`.
     pub fn new(style: Style, mutation: bool) -> Self {
         let is_kyverno = style == Style::Kyverno;
         let opaque = |name: &str| (!is_kyverno).then(|| Type::Opaque(name.into()));
@@ -265,6 +275,7 @@ impl Reader {
         variables
     }
 
+    /// Compiles a list of `matchConditions`, each of which must give a boolean.
     pub fn conditions(&self, field: &Field<'_>) -> Vec<Expression> {
         let condition = |item: &Field<'_>| {
             item.only(&["name", "expression"]).get("name").string();

@@ -21,6 +21,7 @@ const MAX_DEPTH: usize = 14;
 /// A recursive schema has no end, so past this many fields the rest is dynamic.
 const MAX_FIELDS: usize = 20_000;
 
+/// Finds the schemas of resources: from the cluster, or else among the built-in ones.
 pub struct Schemas<'a> {
     arena: &'a Arena,
     lookup: &'a dyn Lookup,
@@ -35,6 +36,7 @@ struct Schema<'a> {
 }
 
 impl<'a> Schemas<'a> {
+    /// Reads no schema until a check needs it.
     pub fn new(arena: &'a Arena, lookup: &'a dyn Lookup) -> Self {
         Self { arena, lookup, built_in: OnceCell::new() }
     }

@@ -17,6 +17,7 @@ const REASONS: [(&str, Reason); 4] = [
     ("Invalid", Reason { code: 422, name: "Invalid" }),
 ];
 
+/// An expression that must be true, with the message for when it is not.
 pub struct Validation {
     expression: Expression,
     message: Box<str>,
@@ -25,13 +26,14 @@ pub struct Validation {
     reason: Option<Reason>,
 }
 
+/// A validation that did not hold.
 pub struct Failure<'a> {
     pub index: usize,
     /// Whether the expression had no value, rather than being false.
     pub is_error: bool,
     /// Absent if the policy gives none.
     pub message: Option<&'a str>,
-    pub source: &'a str,
+    pub(crate) source: &'a str,
     pub reason: Option<Reason>,
 }
 
@@ -46,6 +48,7 @@ impl<'a> Failure<'a> {
 }
 
 impl Validation {
+    /// Compiles each item of the list at `field`, and records their mistakes there.
     pub fn read_all(reader: &Reader, field: &Field<'_>) -> Vec<Self> {
         let read = |item: &Field<'_>| {
             let worded = item
@@ -127,6 +130,7 @@ impl Validation {
     }
 }
 
+/// One item of `auditAnnotations`: a key, and an expression for its value.
 pub struct Annotation {
     key: Box<str>,
     value: Expression,
@@ -135,6 +139,7 @@ pub struct Annotation {
 type Annotations<'a> = &'a [(&'a str, &'a str)];
 
 impl Annotation {
+    /// Compiles each item of the list at `field`, and records their mistakes there.
     pub fn read_all(reader: &Reader, field: &Field<'_>) -> Vec<Self> {
         let read = |item: &Field<'_>| Self {
             key: item.only(&["key", "valueExpression"]).get("key").required_string().into(),

@@ -24,6 +24,7 @@ impl<E: Into<Error>> From<E> for Stop<'_> {
     }
 }
 
+/// The state of one evaluation of one expression.
 pub struct Evaluator<'a, 'r> {
     pub env: &'r Env<'a>,
     root: &'r dyn Root<'a>,

@@ -43,14 +43,16 @@ use usher_core::redact::Redactor;
 /// What the tokens and the tree take at most for a character of the text.
 const BYTES_PER_CHARACTER: usize = 128;
 
+/// A parsed expression, which can run any number of times.
 #[derive(Debug)]
 pub struct Expression(Node);
 
 /// The top-level variables, which are loaded only when an expression reads them.
 pub trait Root<'a> {
+    /// The value of the variable `name`. Nothing if there is no such variable.
     fn get(&self, name: &str) -> Result<Option<Json<'a>>, Error>;
     /// The same, for a reader that will only go down `path_steps` in it.
-    fn get_for(&self, name: &str, _way: PathSteps<'_>) -> Result<Option<Json<'a>>, Error> {
+    fn get_for(&self, name: &str, _path_steps: PathSteps<'_>) -> Result<Option<Json<'a>>, Error> {
         self.get(name)
     }
     /// All of them as one object, for `@` and `*`.
@@ -71,18 +73,25 @@ impl<'w> PathSteps<'w> {
 /// What an evaluation needs besides its data.
 #[derive(Clone, Copy)]
 pub struct Env<'a> {
+    /// Holds the values that the expression builds.
     pub arena: &'a Arena,
+    /// All work is charged to it.
     pub budget: &'a Budget<'a>,
+    /// What `time_now` gives.
     pub now: SystemTime,
     /// Secret, and fixed for a request, so that `random` repeats itself if the request is run again.
     pub seed: &'a [u8; 32],
     /// How much `random` has drawn from the seed.
     pub draws: &'a Cell<u64>,
+    /// Learns which results are computed from Secret data.
     pub redactor: &'a Redactor,
+    /// The registry that `image_normalize` assumes for an image without one.
     pub default_registry: &'a str,
+    /// Whether `image_normalize` writes that registry into its result.
     pub registry_mutation: bool,
 }
 
+/// Why an expression has no value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// Holds the key.
@@ -135,15 +144,18 @@ impl SyntaxError {
 }
 
 impl Expression {
+    /// Parses `text`. A call that cannot work is no error yet: see [`Self::problems`].
     pub fn compile(text: &str) -> Result<Self, SyntaxError> {
         compile_budget::charge(BYTES_PER_CHARACTER * text.len()).map_err(SyntaxError::new)?;
         parser::parse(text).map(Self)
     }
 
+    /// Runs it on variables, and loads only those that it reads.
     pub fn evaluate<'a>(&self, env: &Env<'a>, root: &dyn Root<'a>) -> Result<Json<'a>, Error> {
         Evaluator::new(env, root).run(&self.0, None)
     }
 
+    /// Runs it with `data` as `@`.
     pub fn search<'a>(&self, env: &Env<'a>, data: Json<'a>) -> Result<Json<'a>, Error> {
         Evaluator::new(env, &Document(data)).run(&self.0, Some(data))
     }

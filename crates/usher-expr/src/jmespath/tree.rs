@@ -4,6 +4,7 @@ use usher_core::json::{Json, OwnedJson};
 
 use super::functions::Call;
 
+/// One operation of a compiled expression.
 #[derive(Debug)]
 pub enum Node {
     /// `a.b[0]`. With no steps it is `@`.
@@ -28,12 +29,14 @@ pub enum Node {
     Reference(Box<Node>),
 }
 
+/// One key or index in a path.
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Key(Box<str>),
     Index(i64),
 }
 
+/// An operator that compares. Those that order take only numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Comparison {
     Equal,
@@ -52,6 +55,7 @@ pub struct Projection {
     pub each: Node,
 }
 
+/// The values that a projection goes over.
 #[derive(Debug)]
 pub enum Items {
     /// `[*]`

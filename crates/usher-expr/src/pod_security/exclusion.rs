@@ -23,6 +23,7 @@ const OF_CONTAINERS: [&str; 5] = [
 ];
 const OF_PODS: [&str; 4] = ["Host Namespaces", "HostPath Volumes", "Sysctls", "Volume Types"];
 
+/// Excuses a control, perhaps only for some images, or for some values of a field.
 #[derive(Debug)]
 pub struct Exclusion {
     /// `None` for a name that is no control.
@@ -45,6 +46,7 @@ fn any_matches(patterns: &[String], text: &str, budget: &Budget<'_>) -> Result<b
 }
 
 impl Exclusion {
+    /// Reads one item of `exclude` or `podSecurity`, and records its mistakes at `field`.
     pub fn compile(field: &Field<'_>) -> Self {
         field.only(&["controlName", "images", "restrictedField", "values"]);
         let mut controls: Vec<_> =

@@ -29,6 +29,7 @@ pub use violation::Violation;
 
 const LATEST: u32 = u32::MAX;
 
+/// A level of the standards in one version, less what the rule excludes.
 #[derive(Debug)]
 pub struct Standard {
     level: Level,
@@ -48,6 +49,7 @@ fn minor_version(text: &str) -> Option<u32> {
 }
 
 impl Standard {
+    /// Reads a rule's `podSecurity`, and records its mistakes at `field`.
     pub fn compile(field: &Field<'_>) -> Self {
         field.only(&["level", "version", "exclude"]);
         let level_field = field.get("level");

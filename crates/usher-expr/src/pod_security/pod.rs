@@ -22,6 +22,7 @@ pub struct Part<'a> {
     pub security: Json<'a>,
 }
 
+/// The parts of a Pod that the checks read. Reading is charged to the budget.
 pub struct Pod<'a> {
     /// The minor version of the standard.
     pub version: u32,

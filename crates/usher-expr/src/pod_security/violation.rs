@@ -26,6 +26,7 @@ pub(super) struct Fault {
     pub found: Found,
 }
 
+/// What stands in a field that fails a check.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Found {
     /// The field must be set.
@@ -79,10 +80,12 @@ impl Found {
 }
 
 impl Violation {
+    /// Kubernetes' name for the check that failed.
     pub fn id(&self) -> &'static str {
         self.check.id
     }
 
+    /// The `controlName` by which a policy can exclude that check, or empty.
     pub fn control(&self) -> &'static str {
         self.check.control.unwrap_or_default()
     }
@@ -97,6 +100,7 @@ impl Violation {
         self.faults.first().map(|fault| fault.path.as_str())
     }
 
+    /// Records the check and each field at fault in `trace`.
     pub fn tell(&self, trace: Tracer<'_>) {
         let field = |Fault { path, found, .. }: &Fault| {
             let (expected, found) = match found {
@@ -113,7 +117,7 @@ impl Violation {
         };
         trace.tell(|| {
             let text = format_args!("podSecurity {}: {}", self.id(), self.reason);
-            let steps = Step::thinned(self.faults.iter().map(field).collect());
+            let steps = Step::abridged(self.faults.iter().map(field).collect());
             Step { steps, ..Step::new(Kind::Validation, text).holds(false) }
         });
     }

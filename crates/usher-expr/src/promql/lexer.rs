@@ -1,5 +1,6 @@
 //! Splits PromQL into words, numbers, strings and symbols.
 
+/// What sort of token it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     Word,
@@ -10,6 +11,7 @@ pub enum Class {
     End,
 }
 
+/// A token's class and its text.
 pub type Token<'a> = (Class, &'a str);
 
 pub fn tokens(query: &str) -> Result<Vec<Token<'_>>, String> {

@@ -9,6 +9,7 @@ use super::cursor::Cursor;
 use super::error::{Error, Problem};
 use super::unicode;
 
+/// Whether `(?i)` is in effect.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Case {
     #[default]

@@ -9,6 +9,7 @@ use super::error::{Error, Problem};
 /// Go's allowance for the class bounds and literal characters of one pattern.
 const MAX_WORK: usize = (128 << 20) / 4;
 
+/// Reads a pattern from left to right, and counts the work that it causes.
 pub(super) struct Cursor<'p> {
     pattern: &'p str,
     rest: &'p str,

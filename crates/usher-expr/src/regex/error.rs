@@ -8,6 +8,7 @@ pub struct Error {
     fragment: Box<str>,
 }
 
+/// One of Go's error codes for a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Problem {
     /// Go also reports an unknown class name this way.

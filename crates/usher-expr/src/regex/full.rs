@@ -24,6 +24,7 @@ const BYTES_PER_STEP: usize = 4;
 /// Pays for steps of compiling, or refuses them.
 type Charge<'c> = &'c dyn Fn(usize) -> Result<(), Halt>;
 
+/// A compiled pattern that finds, captures and replaces. It can take tens of KiB.
 #[derive(Debug)]
 pub struct Regex {
     engine: meta::Regex,
@@ -88,6 +89,7 @@ impl Regex {
         Ok(parse(pattern))
     }
 
+    /// Compiles `pattern`, and pays `charge` for the work first. The inner error is Go's.
     pub fn new(pattern: &str, charge: Charge<'_>) -> Result<Result<Self, Error>, Halt> {
         let hir = match Self::parse(pattern, charge)? {
             Ok(hir) => hir,
@@ -111,6 +113,7 @@ impl Regex {
         4 + bytes.saturating_mul(self.rate) / 16
     }
 
+    /// Whether any part of `text` matches. The worst case is charged first.
     pub fn is_match(&self, text: &str, budget: &Budget<'_>) -> Result<bool, Halt> {
         budget.charge(self.cost(text.len()))?;
         let mut search = Search { regex: self, cache: None };
@@ -138,7 +141,7 @@ impl Regex {
     }
 
     /// Each match in `text`: where it starts, and the text of the whole and then of each group.
-    pub fn matches<'t>(
+    pub(crate) fn matches<'t>(
         &self,
         text: &'t str,
         budget: &Budget<'_>,

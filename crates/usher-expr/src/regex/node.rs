@@ -13,6 +13,7 @@ const MAX_HEIGHT: u32 = 1000;
 /// Go allows 128 MiB of 40-byte instructions.
 const MAX_STEPS: u64 = (128 << 20) / 40;
 
+/// A part of a pattern, with its height and its compiled size.
 pub(super) struct Node {
     hir: Hir,
     height: u32,

@@ -41,6 +41,7 @@ fn parse(text: &str) -> Type {
     Type::union(kinds.chars().map(kind)).unwrap_or(Type::Any)
 }
 
+/// The types that a built-in function takes and gives.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Signature {
     pub parameters: Vec<Type>,

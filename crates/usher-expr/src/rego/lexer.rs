@@ -8,6 +8,7 @@ pub const KEYWORDS: [&str; 11] =
     ["as", "default", "else", "false", "import", "not", "null", "package", "some", "true", "with"];
 const PAIRS: [&str; 5] = [":=", "==", "!=", "<=", ">="];
 
+/// What sort of token it is.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub enum Class {
     Word,
@@ -19,6 +20,7 @@ pub enum Class {
     End,
 }
 
+/// The white space before a token.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub enum Gap {
     None,
@@ -27,6 +29,7 @@ pub enum Gap {
     Line,
 }
 
+/// One word, number, string or symbol, and where it stands.
 #[derive(Clone, Copy, Default)]
 pub struct Token<'a> {
     pub class: Class,

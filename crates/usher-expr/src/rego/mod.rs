@@ -53,6 +53,7 @@ pub fn is_identifier(word: &str) -> bool {
         && !lexer::KEYWORDS.contains(&word)
 }
 
+/// Checks the module in `source`. The inner error is the first mistake that OPA would find.
 pub fn compile(source: &str, budget: &Budget<'_>) -> Result<Result<(), Error>, Halt> {
     if source.len() > MAX_MODULE_BYTES {
         return Err(Halt::Limit("1 MiB in a Rego module"));

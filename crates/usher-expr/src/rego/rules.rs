@@ -22,6 +22,7 @@ impl Document<'_> {
     }
 }
 
+/// The documents of one module, with an index by name.
 pub struct Documents<'a> {
     package: Vec<&'a str>,
     pub all: Vec<Document<'a>>,

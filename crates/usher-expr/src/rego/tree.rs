@@ -2,6 +2,7 @@
 
 use super::built_in::Signature;
 
+/// What a [`Node`] is, which also decides what its children mean.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind<'a> {
     Null,
@@ -42,6 +43,7 @@ pub enum Kind<'a> {
     With,
 }
 
+/// What a call resolves to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Function<'a> {
     BuiltIn(&'a str, &'static Signature),
@@ -60,6 +62,7 @@ impl Function<'_> {
     }
 }
 
+/// A term, an expression or a body.
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     pub kind: Kind<'a>,
@@ -110,6 +113,7 @@ impl<'a> Node<'a> {
     }
 }
 
+/// What a rule defines: one value, a set, or a function of so many arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
     Value,
@@ -131,6 +135,7 @@ pub struct Rule<'a> {
     pub body: &'a [Node<'a>],
 }
 
+/// One parsed Rego file.
 #[derive(Default)]
 pub struct Module<'a> {
     pub package: Vec<&'a str>,

@@ -106,10 +106,12 @@ impl Selector {
         })
     }
 
+    /// Whether it has no requirement, and so selects everything.
     pub fn is_empty(&self) -> bool {
         self.labels.is_empty() && self.expressions.is_empty()
     }
 
+    /// Whether the map `labels` meets both `matchLabels` and `matchExpressions`.
     pub fn matches(&self, labels: Json<'_>) -> bool {
         self.labels.iter().all(|(key, value)| labels.at(key).as_str() == Some(value))
             && self.expressions_match(labels)

@@ -85,6 +85,7 @@ fn quote(text: &str) -> String {
     format!("\"{}\"", escaped.collect::<String>())
 }
 
+/// Go's `time.Parse`, with its error messages.
 pub fn parse(layout: &str, text: &str) -> Result<Time, String> {
     let problem = |detail: &str| format!("parsing time {}{detail}", quote(text));
     let mismatch = |found: &str, wanted: &str| {

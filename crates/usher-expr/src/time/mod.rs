@@ -5,20 +5,21 @@ pub mod layout;
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub const RFC_3339: &str = "2006-01-02T15:04:05Z07:00";
-pub const SECOND: i128 = 1_000_000_000;
-pub const DAY: i64 = 86_400;
+pub(crate) const RFC_3339: &str = "2006-01-02T15:04:05Z07:00";
+pub(crate) const SECOND: i128 = 1_000_000_000;
+pub(crate) const DAY: i64 = 86_400;
 
+/// An instant, and the zone in which it is shown.
 #[derive(Clone, Copy)]
 pub struct Time {
     /// Since 1970 in UTC.
     pub nanos: i128,
     /// Seconds east of UTC.
-    pub offset: i64,
+    pub(crate) offset: i64,
 }
 
 /// Days since 1970 in the Gregorian calendar. Month 13 is the next January.
-pub fn days(year: i64, month: i64, day: i64) -> i64 {
+pub(crate) fn days(year: i64, month: i64, day: i64) -> i64 {
     // A year that starts in March has its leap day last.
     let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
     let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
@@ -41,7 +42,7 @@ impl Time {
     }
 
     /// Sunday is 0.
-    pub fn weekday(self) -> i64 {
+    pub(crate) fn weekday(self) -> i64 {
         // 1970 began on a Thursday.
         (self.local().0 + 4).rem_euclid(7)
     }
@@ -52,6 +53,7 @@ impl Time {
         Self { nanos: self.nanos - (self.nanos - origin).rem_euclid(unit.max(1)), ..self }
     }
 
+    /// A cron schedule with its minute, hour, day, month and weekday.
     pub fn to_cron(self) -> String {
         let (count, clock) = self.local();
         let (_, month, day) = date(count);

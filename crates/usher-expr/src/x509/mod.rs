@@ -57,7 +57,7 @@ const NAME_LISTS: [(&str, &str); 7] = [
 ];
 
 /// The steps that [`decode`] takes.
-pub fn cost(text: &str) -> usize {
+pub(crate) fn cost(text: &str) -> usize {
     5000 + text.len() * 32
 }
 

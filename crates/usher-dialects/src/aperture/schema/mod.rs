@@ -23,6 +23,7 @@ pub const STATUS_NAMES: &str = "Empty Continue OK Created Accepted NonAuthoritat
     VariantAlsoNegotiates InsufficientStorage LoopDetected NotExtended \
     NetworkAuthenticationRequired";
 
+/// The protobuf type of a field's values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Type {
     Bool,
@@ -43,6 +44,7 @@ pub enum Type {
     Message(&'static str),
 }
 
+/// Whether a field holds one value, a list or a map of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {
     One,
@@ -50,6 +52,7 @@ pub enum Count {
     Map,
 }
 
+/// A constraint that upstream's validator puts on a field.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
     /// With upstream's name for the rule.
@@ -62,12 +65,14 @@ pub enum Rule {
     OneOf(&'static str),
 }
 
+/// A protobuf `oneof`.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
     pub name: &'static str,
     pub required: bool,
 }
 
+/// One field of a message.
 #[derive(Debug)]
 pub struct Member {
     pub name: &'static str,

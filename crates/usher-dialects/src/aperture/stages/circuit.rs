@@ -9,6 +9,7 @@ use super::field_rules::failure;
 use super::{Spec, SpecValidator};
 use crate::aperture::scalar;
 
+/// The stage that checks each component of the circuit.
 pub struct Components;
 
 impl SpecValidator for Components {

@@ -11,6 +11,7 @@ use super::{Spec, SpecValidator};
 /// Of the module that a message quotes.
 const MAX_QUOTED_BYTES: usize = 200;
 
+/// The stage that checks `resources.flow_control.classifiers`.
 pub struct Classifiers;
 
 impl SpecValidator for Classifiers {

@@ -29,6 +29,7 @@ const SEGMENT_RULES: &str = "_ninja_components := split(input.a, input.b)
 _ninja_path := _ninja_components[0]
 _ninja_segments := split(trim(_ninja_path, input.a), input.b)\n";
 
+/// The Rego module that a classifier's extractors add up to.
 #[derive(Default)]
 pub struct Module {
     rules: String,

@@ -8,6 +8,7 @@ use super::{Spec, SpecValidator};
 use crate::aperture::decode::shown;
 use crate::aperture::schema::{self, Count, Member, Rule, Type, go_name};
 
+/// The stage that checks each field against the rules in its schema.
 pub struct FieldRules;
 
 impl SpecValidator for FieldRules {

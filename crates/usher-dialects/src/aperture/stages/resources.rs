@@ -5,6 +5,7 @@ use usher_core::budget::Halt;
 
 use super::{Spec, SpecValidator};
 
+/// The stage that checks the names of infra meters.
 pub struct Resources;
 
 impl SpecValidator for Resources {

@@ -7,6 +7,7 @@ use usher_core::spec::{Field, nearest};
 
 use super::{Spec, SpecValidator};
 
+/// The stage that checks how signals connect the components.
 pub struct Signals;
 
 /// The `signal_name` of each port of one circuit.

@@ -1,5 +1,6 @@
 //! Reads as much of protobuf's text format as CEL's conformance files use.
 
+/// A scalar, or the fields of a message in the order of the file.
 #[derive(Debug, Default)]
 pub struct Message {
     /// A string, or a number or a name as it is written.

@@ -6,7 +6,7 @@ use super::Function;
 use super::arguments::{MISMATCH, list};
 use crate::cel::node::Operator;
 use crate::cel::operators::arithmetic;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 
 const EXTREME: &[&str] = &[
@@ -79,7 +79,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 /// Spends what Kubernetes counts for one pass over `value`.
-fn traverse<'a>(site: &Site<'_, 'a>, value: Value<'a>) -> Result<(), Error<'a>> {
+fn traverse<'a>(site: &CallSite<'_, 'a>, value: Value<'a>) -> Result<(), Error<'a>> {
     fn cost(value: Value<'_>) -> usize {
         match value {
             Value::String(text) => text.len() / 10,
@@ -95,7 +95,7 @@ fn traverse<'a>(site: &Site<'_, 'a>, value: Value<'a>) -> Result<(), Error<'a>> 
 }
 
 fn searched<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
 ) -> Result<(Value<'a>, Value<'a>), Error<'a>> {
     let (list, &[wanted]) = list(arguments)? else { return Err(Error::NoOverload) };
@@ -103,7 +103,7 @@ fn searched<'a>(
 }
 
 /// A list whose items each have an order. Upstream picks the overload by the first alone.
-fn ordered<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn ordered<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (list, _) = list(arguments)?;
     traverse(site, list)?;
     match list.items().position(|item| !item.has_order()) {
@@ -118,7 +118,7 @@ pub fn extreme(list: Value<'_>, beyond: Ordering) -> Option<Value<'_>> {
     list.items().reduce(|best, item| if item.compare(best) == Some(beyond) { item } else { best })
 }
 
-fn sum<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>], zero: Value<'a>) -> Evaluated<'a> {
+fn sum<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>], zero: Value<'a>) -> Evaluated<'a> {
     let (list, _) = list(arguments)?;
     if list.items().next().is_some_and(|first| first.type_name() != zero.type_name()) {
         return Err(Error::NoOverload);

@@ -2,7 +2,7 @@
 
 use usher_core::json::Json;
 
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 
 /// The types of a call fit, and yet its values do not. No other function of the name gets to try.
@@ -52,7 +52,7 @@ pub fn limit(count: Option<i64>) -> usize {
     count.and_then(|count| count.try_into().ok()).unwrap_or(usize::MAX)
 }
 
-impl<'a> Site<'_, 'a> {
+impl<'a> CallSite<'_, 'a> {
     /// The only argument, a string, with the cost of reading it spent.
     pub(super) fn read(&self, arguments: &[Value<'a>]) -> Result<&'a str, Error<'a>> {
         let [text] = texts(arguments)?;

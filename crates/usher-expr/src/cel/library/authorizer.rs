@@ -6,13 +6,15 @@ use usher_core::lookup::{ACCESS_REVIEWS, Call, Destination, LookupQuery};
 
 use super::Function;
 use super::arguments::{receiver, texts};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::names::{label, subdomain};
 
+/// The CEL type name of `authorizer`.
 pub const AUTHORIZER: &str = "kubernetes.authorization.Authorizer";
 const PATH: &str = "kubernetes.authorization.PathCheck";
 const GROUP: &str = "kubernetes.authorization.GroupCheck";
+/// The CEL type name of `authorizer.requestResource`.
 pub const RESOURCE_CHECK: &str = "kubernetes.authorization.ResourceCheck";
 const DECISION: &str = "kubernetes.authorization.Decision";
 
@@ -90,7 +92,7 @@ fn status<'a>(arguments: &[Value<'a>]) -> Result<Json<'a>, Error<'a>> {
 
 /// Sets the attribute that the function is named for.
 fn step<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     from: &str,
     to: &'static str,
@@ -107,17 +109,17 @@ fn step<'a>(
     ))
 }
 
-fn narrow<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn narrow<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     step(site, arguments, RESOURCE_CHECK, RESOURCE_CHECK)
 }
 
-fn select<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn select<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (_, [selector]) = attributes(RESOURCE_CHECK, arguments)?;
     site.spend(10 + selector.len().div_ceil(10) + 50 * selector.len().div_ceil(2))?;
     narrow(site, arguments)
 }
 
-fn service_account<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn service_account<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (_, [namespace, name]) = attributes(AUTHORIZER, arguments)?;
     site.work(namespace.len() + name.len())?;
     if !subdomain(name).is_empty() {
@@ -148,7 +150,7 @@ fn stated<'a>(arena: &'a Arena, members: impl IntoIterator<Item = Member<'a>>) -
     Json::object(arena, &members.collect::<Vec<_>>())
 }
 
-fn check<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn check<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (known, [verb]) =
         attributes(RESOURCE_CHECK, arguments).or_else(|_| attributes(PATH, arguments))?;
     site.spend(CHECK_COST)?;

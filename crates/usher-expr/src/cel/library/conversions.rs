@@ -4,7 +4,7 @@ use usher_core::json::Json;
 
 use super::{Check, Function, Run};
 use crate::cel::operators::{OVERFLOW, UNSIGNED_OVERFLOW, timestamp};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::time::{RFC_3339, SECOND, layout};
 use crate::{duration, golang};
@@ -91,7 +91,7 @@ pub const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-fn apply<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>], convert: Convert) -> Evaluated<'a> {
+fn apply<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>], convert: Convert) -> Evaluated<'a> {
     if let [Value::String(text)] = arguments {
         site.work(text.len())?;
     }
@@ -187,7 +187,7 @@ fn to_timestamp(value: Value<'_>) -> Option<Evaluated<'static>> {
     })
 }
 
-pub fn to_text<'a>(site: &Site<'_, 'a>, value: Value<'a>) -> Result<&'a str, Error<'a>> {
+pub fn to_text<'a>(site: &CallSite<'_, 'a>, value: Value<'a>) -> Result<&'a str, Error<'a>> {
     match value {
         Value::String(text) => Ok(text),
         Value::Bytes(bytes) => {

@@ -4,7 +4,7 @@ use base64::Engine;
 
 use super::Function;
 use super::arguments::{receiver, texts};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::encoding::BASE64;
 use crate::names::{dns_1035_label, label, label_value, qualified_name, subdomain, unless};
@@ -69,11 +69,11 @@ fn find(name: &str) -> Option<(Mistakes, usize)> {
     })
 }
 
-fn constant<'a>(site: &Site<'_, 'a>, _: &[Value<'a>]) -> Evaluated<'a> {
+fn constant<'a>(site: &CallSite<'_, 'a>, _: &[Value<'a>]) -> Evaluated<'a> {
     Ok(Value::tagged(site.arena(), FORMAT, Value::String(site.name.trim_start_matches("format."))))
 }
 
-fn validate<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn validate<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (Value::String(name), &[Value::String(text)]) = receiver(FORMAT, arguments)? else {
         return Err(Error::NoOverload);
     };

@@ -3,7 +3,7 @@
 
 use super::Function;
 use super::conversions::to_text;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Type, Value};
 use crate::encoding::hex;
 use crate::golang::Quoted;
@@ -204,7 +204,7 @@ pub fn check_template(template: &str, types: &[Type]) -> Result<(), (Option<usiz
     }
 }
 
-fn format<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn format<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let [Value::String(template), list @ (Value::List(_) | Value::JsonList(_))] = *arguments else {
         return Err(Error::NoOverload);
     };
@@ -232,7 +232,7 @@ fn format<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
 }
 
 /// What `%s` gives.
-fn plain<'a>(site: &Site<'_, 'a>, value: Value<'a>) -> Result<String, Error<'a>> {
+fn plain<'a>(site: &CallSite<'_, 'a>, value: Value<'a>) -> Result<String, Error<'a>> {
     let text = match value {
         Value::Null => "null".to_owned(),
         Value::Type(name) => name.to_owned(),
@@ -262,7 +262,7 @@ fn plain<'a>(site: &Site<'_, 'a>, value: Value<'a>) -> Result<String, Error<'a>>
 }
 
 /// A value inside a list or a map, which is written as a literal.
-fn nested<'a>(site: &Site<'_, 'a>, value: Value<'a>) -> Result<String, Error<'a>> {
+fn nested<'a>(site: &CallSite<'_, 'a>, value: Value<'a>) -> Result<String, Error<'a>> {
     let text = plain(site, value)?;
     Ok(match value {
         Value::Double(number) if number.is_finite() => format!("{number:.DEFAULT_PRECISION$}"),

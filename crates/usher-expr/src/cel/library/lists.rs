@@ -3,7 +3,7 @@
 use super::Function;
 use super::arguments::list;
 use crate::cel::comprehension::sort_by_key;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 
 /// What a call that makes a list costs, besides its items.
@@ -64,7 +64,7 @@ pub const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-fn slice<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn slice<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (list, &[Value::Int(start), Value::Int(end)]) = list(arguments)? else {
         return Err(Error::NoOverload);
     };
@@ -82,7 +82,7 @@ fn slice<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     Err(site.fail(format_args!("cannot slice({start}, {end}), {cause}")))
 }
 
-fn flatten<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn flatten<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (list, depth) = match list(arguments)? {
         (list, []) => (list, 1),
         (list, &[Value::Int(depth)]) => {

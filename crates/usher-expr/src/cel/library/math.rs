@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::Function;
 use super::aggregates::extreme;
 use crate::cel::operators::OVERFLOW;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 
 const EXTREME: &[&str] = &[
@@ -108,7 +108,7 @@ fn double<'a>(arguments: &[Value<'a>]) -> Result<f64, Error<'a>> {
 
 /// Errors have `name`, that of the function which upstream's macro expands to.
 fn pick<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     beyond: Ordering,
     name: &str,
@@ -138,7 +138,7 @@ fn bitwise<'a>(arguments: &[Value<'a>], operation: fn(u64, u64) -> u64) -> Evalu
 
 /// Zeros come in from either side, whatever the sign.
 fn shift<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     operation: fn(u64, u32) -> u64,
 ) -> Evaluated<'a> {

@@ -37,19 +37,20 @@ use std::sync::LazyLock;
 pub use authorizer::{AUTHORIZER, RESOURCE_CHECK};
 pub use interpolation::check_template;
 
-use super::site::Site;
+use super::site::CallSite;
 use super::types::Signature;
 use super::{Evaluated, Flavor, Value};
 
 /// Returns [`super::Error::NoOverload`] for arguments that are not its own.
-pub type Run = for<'a> fn(&Site<'_, 'a>, &[Value<'a>]) -> Evaluated<'a>;
+pub type Run = for<'a> fn(&CallSite<'_, 'a>, &[Value<'a>]) -> Evaluated<'a>;
 
+/// A function's declaration and its implementation.
 pub struct Function {
     name: &'static str,
     alias: Option<&'static str>,
     /// As [`Signature::read`] takes them.
     signatures: &'static [&'static str],
-    /// Absent for what the machine does itself.
+    /// Absent for what the evaluator does itself.
     pub run: Option<Run>,
     pub check: Option<Check>,
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::Function;
 use super::arguments::{MISMATCH, receiver};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::golang::Quoted;
 
@@ -120,7 +120,7 @@ impl Network {
         Ok(Self { address: unmapped(address, text)?, length: length as u8 })
     }
 
-    fn wrap<'a>(self, site: &Site<'_, 'a>) -> Evaluated<'a> {
+    fn wrap<'a>(self, site: &CallSite<'_, 'a>) -> Evaluated<'a> {
         Ok(Value::tagged(
             site.arena(),
             CIDR,
@@ -174,11 +174,14 @@ fn network<'a>(arguments: &[Value<'a>]) -> Result<Network, Error<'a>> {
     Ok(Network { address: from_octets(octets)?, length: *length })
 }
 
-fn read_address<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Result<IpAddr, Error<'a>> {
+fn read_address<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Result<IpAddr, Error<'a>> {
     parse_address(site.read(arguments)?).map_err(|cause| site.error(cause))
 }
 
-fn read_network<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Result<Network, Error<'a>> {
+fn read_network<'a>(
+    site: &CallSite<'_, 'a>,
+    arguments: &[Value<'a>],
+) -> Result<Network, Error<'a>> {
     Network::parse(site.read(arguments)?)
         .map_err(|cause| site.fail(format_args!("{BAD_NETWORK}: {cause}")))
 }

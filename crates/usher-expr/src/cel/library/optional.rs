@@ -1,9 +1,9 @@
-//! Optional values. The machine does `or`, `orValue` and the macros itself.
+//! Optional values. The evaluator does `or`, `orValue` and the macros itself.
 
 use super::Function;
 use super::arguments::list;
 use crate::cel::operators::TIMESTAMP_RANGE;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -51,7 +51,7 @@ fn is_zero(value: Value<'_>) -> bool {
     }
 }
 
-fn unwrap<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn unwrap<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (list, _) = list(arguments)?;
     site.work(list.count())?;
     let mut values = Vec::new();

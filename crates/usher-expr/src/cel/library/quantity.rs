@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::Function;
 use super::arguments::receiver;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::value::Tagged;
 use crate::cel::{Error, Evaluated, Value};
 use crate::quantity::{Quantity, mistake};
@@ -61,7 +61,7 @@ fn unwrap(content: Value<'_>) -> Option<Quantity> {
     if let Value::Bytes(bytes) = content { Quantity::from_bytes(bytes) } else { None }
 }
 
-fn wrap<'a>(site: &Site<'_, 'a>, quantity: Quantity) -> Evaluated<'a> {
+fn wrap<'a>(site: &CallSite<'_, 'a>, quantity: Quantity) -> Evaluated<'a> {
     let content = site.bytes(&quantity.to_bytes())?;
     Ok(Value::Tagged(site.arena().alloc(Tagged {
         name: QUANTITY,
@@ -79,7 +79,7 @@ fn compare<'a>(arguments: &[Value<'a>]) -> Result<Ordering, Error<'a>> {
 }
 
 fn combine<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     operation: fn(Quantity, Quantity) -> Option<Quantity>,
 ) -> Evaluated<'a> {

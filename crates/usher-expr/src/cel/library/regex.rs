@@ -2,7 +2,7 @@
 
 use super::arguments::{MISMATCH, limit, texts, texts_and_number};
 use super::{Check, Function};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::golang::Quoted;
 
@@ -40,12 +40,12 @@ pub const EXTENSION: &[Function] = &[
     .checking(Check::UncheckedPattern(1)),
 ];
 
-fn unfit<'a>(site: &Site<'_, 'a>) -> Error<'a> {
+fn unfit<'a>(site: &CallSite<'_, 'a>) -> Error<'a> {
     if site.has_regex() { MISMATCH } else { Error::NoOverload }
 }
 
 fn find<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     text: &'a str,
     pattern: &str,
     most: usize,
@@ -62,7 +62,7 @@ fn find<'a>(
 
 /// Of the first `most` matches, the whole of each, or its only group where that is not empty.
 fn extract<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     most: usize,
 ) -> Result<Vec<Value<'a>>, Error<'a>> {
@@ -83,7 +83,7 @@ fn extract<'a>(
     })
 }
 
-fn replace<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn replace<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let ([text, pattern, template], count) = texts_and_number(arguments)?;
     site.with_regex(pattern, text, |regex| {
         let mut result = String::new();
@@ -101,7 +101,7 @@ fn replace<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
 
 /// Appends `template`, in which `\1` stands for a group.
 fn expand<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     result: &mut String,
     template: &str,
     groups: &[&str],

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use super::Function;
 use super::arguments::{receiver, texts};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::semver::{Version, mistake};
 
@@ -53,7 +53,7 @@ pub const FUNCTIONS: &[Function] = &[
 
 /// The text of a valid version, or why it is none.
 fn parse<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
 ) -> Result<Result<String, String>, Error<'a>> {
     let (text, normalizes) = match *arguments {
@@ -84,17 +84,17 @@ fn normalize(text: &str) -> Result<String, String> {
     Ok(parts.join("."))
 }
 
-fn first<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Result<Version, Error<'a>> {
+fn first<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Result<Version, Error<'a>> {
     let [text] = texts(&[receiver(SEMVER, arguments)?.0])?;
     site.work(4 * text.len()).and_then(|()| Version::parse(text).ok_or(Error::NoOverload))
 }
 
-fn compare<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Result<Ordering, Error<'a>> {
+fn compare<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Result<Ordering, Error<'a>> {
     Ok(first(site, arguments)?.cmp(&first(site, receiver(SEMVER, arguments)?.1)?))
 }
 
 fn number<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     pick: fn([u64; 3]) -> u64,
 ) -> Evaluated<'a> {

@@ -1,7 +1,7 @@
 //! cel-go's sets, which are lists whose order and repeats do not count.
 
 use super::Function;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Value};
 
 const TEST: &[&str] = &["list<A> list<A> -> bool"];
@@ -23,7 +23,7 @@ pub const FUNCTIONS: &[Function] = &[
 
 /// The two lists, with the cost of comparing all their items spent for each pass.
 fn pair<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     passes: usize,
 ) -> Result<(Value<'a>, Value<'a>), Error<'a>> {
@@ -37,7 +37,7 @@ fn pair<'a>(
 
 /// Whether any of `items` is in `set`, or with `present` false, is missing from it.
 fn any<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     items: Value<'a>,
     set: Value<'a>,
     present: bool,

@@ -3,7 +3,7 @@
 use super::arguments::{MISMATCH, texts};
 use super::{Check, Function};
 use crate::cel::operators::OVERFLOW;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 
 const ORDER: &[&str] = &[
@@ -135,7 +135,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn test_end<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     test: fn(&str, &str) -> bool,
 ) -> Evaluated<'a> {
@@ -144,7 +144,7 @@ fn test_end<'a>(
 }
 
 /// Upstream names the function, unless the operand is of a type that has methods of its own.
-fn unfit<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Error<'a> {
+fn unfit<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Error<'a> {
     match arguments {
         [Value::String(_) | Value::Duration(_) | Value::Timestamp(..), ..] => MISMATCH,
         _ => site.fail(format_args!("no such overload: {}", site.name)),

@@ -2,7 +2,7 @@
 
 use super::Function;
 use super::arguments::{limit, list, texts_and_number};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::golang::short_escape;
 
@@ -71,17 +71,17 @@ fn offset(text: &str, index: i64) -> Option<usize> {
     text.char_indices().map(|(at, _)| at).chain([text.len()]).nth(index.try_into().ok()?)
 }
 
-fn out_of_range<'a>(site: &Site<'_, 'a>, index: i64) -> Error<'a> {
+fn out_of_range<'a>(site: &CallSite<'_, 'a>, index: i64) -> Error<'a> {
     site.fail(format_args!("index out of range: {index}"))
 }
 
-fn within<'a>(site: &Site<'_, 'a>, text: &str, index: i64) -> Result<usize, Error<'a>> {
+fn within<'a>(site: &CallSite<'_, 'a>, text: &str, index: i64) -> Result<usize, Error<'a>> {
     offset(text, index).ok_or_else(|| out_of_range(site, index))
 }
 
 /// `find` works in bytes, and starts at the byte `default` unless the call gives a position.
 fn search<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     default: usize,
     find: fn(&str, &str, usize) -> Option<usize>,
@@ -98,7 +98,7 @@ fn search<'a>(
     Ok(Value::Int(found.map_or(-1, |at| text.split_at(at).0.chars().count() as i64)))
 }
 
-fn replace<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn replace<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let ([text, old, new], count) = texts_and_number(arguments)?;
     site.spend_on_text(2 * text.len()).and(site.work(text.len() + old.len()))?;
     let count = text.matches(old).take(limit(count)).count();
@@ -110,7 +110,7 @@ fn replace<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     }))
 }
 
-fn split<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn split<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let ([text, separator], count) = texts_and_number(arguments)?;
     site.spend_on_text(2 * text.len()).and(site.work(separator.len()))?;
     if !separator.is_empty() {
@@ -123,7 +123,7 @@ fn split<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     site.collect(pieces)
 }
 
-fn substring<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn substring<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (text, start, end) = match *arguments {
         [Value::String(text), Value::Int(start)] => (text, start, None),
         [Value::String(text), Value::Int(start), Value::Int(end)] => (text, start, Some(end)),
@@ -138,7 +138,7 @@ fn substring<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> 
     Ok(Value::String(text.get(start..end).unwrap_or_default()))
 }
 
-fn join<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn join<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (list, separator) = match list(arguments)? {
         (list, []) => (list, ""),
         (list, [Value::String(separator)]) => (list, *separator),

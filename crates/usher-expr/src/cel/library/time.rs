@@ -5,7 +5,7 @@ use std::num::{IntErrorKind, ParseIntError};
 
 use super::Function;
 use crate::cel::operators::instant;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::golang::Quoted;
 use crate::time::{SECOND, Time, date, days};
@@ -40,7 +40,7 @@ pub const FUNCTIONS: &[Function] = &[
 
 /// All the whole units of a duration, or those that a clock shows, which go round at `cycle`.
 fn clock<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     unit: i128,
     cycle: i128,
@@ -55,7 +55,7 @@ fn clock<'a>(
 }
 
 fn part<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     arguments: &[Value<'a>],
     part: impl Fn(Time) -> i64,
 ) -> Evaluated<'a> {
@@ -68,7 +68,7 @@ fn part<'a>(
 }
 
 /// The seconds by which `zone`, a name or `-08:00`, is east of UTC at an instant.
-fn offset<'a>(site: &Site<'_, 'a>, zone: &str, seconds: i64) -> Result<i64, Error<'a>> {
+fn offset<'a>(site: &CallSite<'_, 'a>, zone: &str, seconds: i64) -> Result<i64, Error<'a>> {
     if matches!(zone, "" | "UTC" | "Local") {
         return Ok(0);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Function;
 use super::arguments::{receiver, texts};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::golang::Quoted;
 use crate::url::{Url, check_request, unescape};
@@ -53,7 +53,7 @@ pub const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-fn parse<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn parse<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let text = site.read(arguments)?;
     let Url { scheme, fragment, .. } = Url::split(text);
     let fragment = unescape(fragment).map_err(|cause| format!("parse {}: {cause}", Quoted(text)));
@@ -64,7 +64,7 @@ fn parse<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     Ok(Value::tagged(site.arena(), URL, text))
 }
 
-fn split<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Result<Url<'a>, Error<'a>> {
+fn split<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Result<Url<'a>, Error<'a>> {
     let [text] = texts(&[receiver(URL, arguments)?.0])?;
     site.work(text.len()).map(|()| Url::split(text))
 }

@@ -2,6 +2,7 @@
 
 use super::{Issue, Literal};
 
+/// One word of an expression.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token<'s> {
     Literal(Literal),

@@ -12,6 +12,7 @@ pub struct Issue {
     pub message: String,
 }
 
+/// A constant, with its escapes decoded.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Literal {
     Null,
@@ -23,6 +24,7 @@ pub enum Literal {
     Bytes(Box<[u8]>),
 }
 
+/// A parsed subexpression and its place in the source.
 #[derive(Debug)]
 pub struct Expr<'s> {
     pub at: usize,
@@ -33,6 +35,7 @@ pub struct Expr<'s> {
     height: usize,
 }
 
+/// The form of an [`Expr`].
 #[derive(Debug)]
 pub enum Kind<'s> {
     Literal(Literal),
@@ -57,6 +60,7 @@ pub enum Kind<'s> {
     },
 }
 
+/// An item of a list, map or struct literal.
 #[derive(Debug)]
 pub struct Entry<'s, K> {
     pub key: K,

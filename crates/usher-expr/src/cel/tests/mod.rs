@@ -20,6 +20,7 @@ use super::{AUTHORIZER, Activation, Environment, Evaluated, Flavor, Program, Typ
 
 const OBJECT: &str = "{apiVersion: v1, kind: Sample, one: 1, half: 0.5, text: héllo, none: null, list: [3, 1, 2], map: {a: 1}}";
 
+/// The activation of a test.
 pub struct Variables<'a> {
     pub values: Vec<Value<'a>>,
     pub confined_to: Option<&'a str>,
@@ -35,7 +36,7 @@ impl<'a> Activation<'a> for Variables<'a> {
     }
 }
 
-/// Takes note of each call, and answers by the words in it.
+/// Records each call, and answers by the words in it.
 #[derive(Default)]
 pub struct Server {
     arena: Arena,

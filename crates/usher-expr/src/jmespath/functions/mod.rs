@@ -108,6 +108,7 @@ const fn function(name: &'static str, parameters: &'static [Parameter], body: Bo
     Function { name, parameters, variadic: parameters.is_empty(), body }
 }
 
+/// A call in an expression, with its function already looked up.
 #[derive(Debug)]
 pub struct Call {
     /// Or the name that no function has.

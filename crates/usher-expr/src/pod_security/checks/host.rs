@@ -47,7 +47,7 @@ pub fn probes(pod: &Pod<'_>, findings: &mut Findings) {
         let handler = pod.map(parent, key);
         ["httpGet", "tcpSocket"]
             .iter()
-            .any(|way| !pod.text(pod.map(handler, way), "host").is_empty())
+            .any(|protocol| !pod.text(pod.map(handler, protocol), "host").is_empty())
     };
     for container in &pod.containers {
         let lifecycle = pod.map(container.json, "lifecycle");

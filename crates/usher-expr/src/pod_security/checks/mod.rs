@@ -9,12 +9,14 @@ mod volumes;
 use super::pod::Pod;
 use super::violation::{Findings, Violation};
 
+/// The least strict profile that has a check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Baseline,
     Restricted,
 }
 
+/// One check of the Pod Security Standards.
 #[derive(Debug)]
 pub struct Check {
     /// Kubernetes' name for it.

@@ -28,7 +28,7 @@ impl<'a> Resolver<'a, '_> {
         Ok(start.into_iter().map(Some).chain(keys).collect())
     }
 
-    /// Notes what a path reads. If it names one document, gives that and how many keys are left.
+    /// Records what a path reads. If it names one document, gives that and how many keys are left.
     fn read(&mut self, path: &[Option<&str>]) -> Checked<Option<(usize, Shape, usize)>> {
         let [Some("data"), below @ ..] = path else { return Ok(None) };
         let reached = self.documents.reached_by(below, self.budget)?;

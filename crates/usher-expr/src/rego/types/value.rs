@@ -7,6 +7,7 @@ use std::sync::Arc;
 /// In nested types.
 const MAX_SIZE: usize = 256;
 
+/// What the checker knows about a Rego value.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Type {
     Any,

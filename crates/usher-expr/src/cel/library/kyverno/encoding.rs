@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use super::decoded;
 use crate::cel::library::Function;
 use crate::cel::library::arguments::texts;
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::encoding::{BASE64, Hash, decode_base64, parse_json, parse_yaml};
 use crate::{golang, x509};
@@ -77,13 +77,13 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("gzip.decompress", &["bytes -> string"], decompress),
 ];
 
-fn hash<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>], hash: Hash) -> Evaluated<'a> {
+fn hash<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>], hash: Hash) -> Evaluated<'a> {
     let [text] = texts(arguments)?;
     site.string(&hash.of(text, site.cx.budget)?)
 }
 
 /// Pays as it reads, since a few bytes can stand for very many.
-fn decompress<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn decompress<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     const PART: usize = 16 << 10;
     let [Value::Bytes(bytes)] = *arguments else { return Err(Error::NoOverload) };
     site.work(GZIP_STEPS + 8 * bytes.len())?;

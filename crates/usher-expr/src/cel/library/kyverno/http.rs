@@ -6,7 +6,7 @@ use usher_core::lookup::{Call, Destination, LookupQuery, failed_status};
 use super::{decoded, pairs};
 use crate::cel::library::Function;
 use crate::cel::library::arguments::{receiver, texts};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 
 /// Its content is the CA bundle.
@@ -48,7 +48,7 @@ fn trust<'s, 'a>(arguments: &'s [Value<'a>]) -> (&'a str, &'s [Value<'a>]) {
     }
 }
 
-fn client<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn client<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (earlier, rest) = trust(arguments);
     let [ca_bundle] = texts(rest)?;
     Ok(Value::tagged(
@@ -58,14 +58,14 @@ fn client<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     ))
 }
 
-fn get<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn get<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (ca_bundle, [Value::String(url), headers @ ..]) = trust(arguments) else {
         return Err(Error::NoOverload);
     };
     send(site, url, ca_bundle, headers.first().copied(), None)
 }
 
-fn post<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn post<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (ca_bundle, [Value::String(url), body, headers @ ..]) = trust(arguments) else {
         return Err(Error::NoOverload);
     };
@@ -74,7 +74,7 @@ fn post<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
 
 /// The answer with its `statusCode`. One that is no object goes under `body`.
 fn send<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     url: &str,
     ca_bundle: &str,
     headers: Option<Value<'a>>,

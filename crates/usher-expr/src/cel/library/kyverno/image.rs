@@ -3,7 +3,7 @@
 
 use crate::cel::library::arguments::{receiver, texts};
 use crate::cel::library::{Check, Function};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::url::check_authority;
 
@@ -93,12 +93,15 @@ impl<'t> Reference<'t> {
     }
 }
 
-fn reference<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Result<Reference<'a>, Error<'a>> {
+fn reference<'a>(
+    site: &CallSite<'_, 'a>,
+    arguments: &[Value<'a>],
+) -> Result<Reference<'a>, Error<'a>> {
     let [text] = texts(&[receiver(IMAGE, arguments)?.0])?;
     site.work(text.len()).and_then(|()| Reference::parse(text).ok_or(Error::NoOverload))
 }
 
-fn repository<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn repository<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     match reference(site, arguments)? {
         Reference { registry: HUB, repository, .. } if !repository.contains('/') => {
             site.string(&format!("library/{repository}"))

@@ -9,11 +9,11 @@ pub mod values;
 
 use usher_core::json::{Arena, Json};
 
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Value};
 
 /// JSON as Go decodes it without a schema: every number is a double.
-fn decoded<'a>(site: &Site<'_, 'a>, json: Json<'a>) -> Result<Json<'a>, Error<'a>> {
+fn decoded<'a>(site: &CallSite<'_, 'a>, json: Json<'a>) -> Result<Json<'a>, Error<'a>> {
     fn convert<'a>(arena: &'a Arena, json: Json<'a>) -> Json<'a> {
         match json {
             Json::Int(number) => Json::Float(number as f64),
@@ -30,7 +30,10 @@ fn decoded<'a>(site: &Site<'_, 'a>, json: Json<'a>) -> Result<Json<'a>, Error<'a
 }
 
 /// The entries of a map of strings, in the order of their keys.
-fn pairs<'a>(site: &Site<'_, 'a>, map: Value<'a>) -> Result<Vec<(&'a str, &'a str)>, Error<'a>> {
+fn pairs<'a>(
+    site: &CallSite<'_, 'a>,
+    map: Value<'a>,
+) -> Result<Vec<(&'a str, &'a str)>, Error<'a>> {
     let pair = |entry| match entry {
         (Value::String(key), Value::String(value)) => {
             site.work(16 + key.len() + value.len()).map(|()| (key, value))

@@ -11,7 +11,7 @@ use super::pairs;
 use crate::api_path::{self, is_name};
 use crate::cel::library::Function;
 use crate::cel::library::arguments::{receiver, texts};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::golang::Quoted;
 
@@ -55,7 +55,7 @@ pub const FUNCTIONS: &[Function] = &[
         .also("resource.toGVR"),
 ];
 
-fn segment<'a>(site: &Site<'_, 'a>, text: &str) -> Result<String, Error<'a>> {
+fn segment<'a>(site: &CallSite<'_, 'a>, text: &str) -> Result<String, Error<'a>> {
     site.work(8 + text.len())?;
     if is_name(text) {
         Ok(format!("/{text}"))
@@ -64,7 +64,7 @@ fn segment<'a>(site: &Site<'_, 'a>, text: &str) -> Result<String, Error<'a>> {
     }
 }
 
-fn root<'a>(site: &Site<'_, 'a>, api_version: &str) -> Result<String, Error<'a>> {
+fn root<'a>(site: &CallSite<'_, 'a>, api_version: &str) -> Result<String, Error<'a>> {
     Ok(match api_version.split_once('/').unwrap_or(("", api_version)) {
         ("", version) => format!("/api{}", segment(site, version)?),
         (group, version) => format!("/apis{}{}", segment(site, group)?, segment(site, version)?),
@@ -74,7 +74,7 @@ fn root<'a>(site: &Site<'_, 'a>, api_version: &str) -> Result<String, Error<'a>>
 /// The path of a collection, or with a `name` of one object. `place` is the API version, the
 /// resource with any subresource, and the namespace if the call gives one.
 fn path<'a>(
-    site: &Site<'_, 'a>,
+    site: &CallSite<'_, 'a>,
     place: &[Value<'a>],
     name: Option<&str>,
 ) -> Result<String, Error<'a>> {
@@ -96,7 +96,11 @@ fn path<'a>(
     api_path::check(&path, own).map_err(|cause| site.error(cause))
 }
 
-fn send<'a>(site: &Site<'_, 'a>, path: &str, body: Option<&str>) -> Result<Found<'a>, Error<'a>> {
+fn send<'a>(
+    site: &CallSite<'_, 'a>,
+    path: &str,
+    body: Option<&str>,
+) -> Result<Found<'a>, Error<'a>> {
     Ok(site
         .cx
         .lookup
@@ -115,7 +119,7 @@ fn is_absent(cause: &str) -> bool {
         )
 }
 
-fn get<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn get<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let [place @ .., Value::String(name)] = arguments else { return Err(Error::NoOverload) };
     match send(site, &path(site, place, Some(name))?, None)? {
         Ok(object) => Ok(object.into()),
@@ -124,7 +128,7 @@ fn get<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     }
 }
 
-fn list<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn list<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (place, labels) = match arguments {
         [place @ .., labels] if labels.is_map() => (place, pairs(site, *labels)?),
         place => (place, Vec::new()),
@@ -149,7 +153,7 @@ fn list<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
         .map_err(|cause| site.fail(format_args!("failed to list resource: {cause}")))
 }
 
-fn post<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn post<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let [place @ .., object @ (Value::Map(_) | Value::JsonMap(_))] = arguments else {
         return Err(Error::NoOverload);
     };
@@ -164,7 +168,7 @@ fn post<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
 }
 
 /// Asks discovery, and goes by Kubernetes' conventions where that knows nothing of the version.
-fn to_resource<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn to_resource<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let [api_version, kind] = texts(arguments)?;
     let path =
         api_path::check(&root(site, api_version)?, None).map_err(|cause| site.error(cause))?;

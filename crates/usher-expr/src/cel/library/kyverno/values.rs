@@ -5,7 +5,7 @@ use usher_core::json::Json;
 use crate::cel::library::Function;
 use crate::cel::library::arguments::texts;
 use crate::cel::operators::{instant, timestamp};
-use crate::cel::site::Site;
+use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
 use crate::encoding::last_wins;
 use crate::regex::{self, Regex};
@@ -62,7 +62,7 @@ pub const FUNCTIONS: &[Function] = &[
     .also("listObjToMap"),
 ];
 
-fn random<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn random<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let [pattern] = if arguments.is_empty() { ["[0-9a-z]{8}"] } else { texts(arguments)? };
     let cx = site.cx;
     let mut text = String::new();
@@ -74,7 +74,7 @@ fn random<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
 }
 
 /// A field of each object of one list is the key to a field of the object beside it in the other.
-fn zip_into_map<'a>(site: &Site<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
+fn zip_into_map<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
     let (keys, values, key_name, value_name) = match *arguments {
         [keys, values, Value::String(key), Value::String(value)]
             if keys.is_list() && values.is_list() =>
