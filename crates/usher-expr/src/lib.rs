@@ -15,6 +15,7 @@ pub mod pod_controller;
 pub mod pod_security;
 pub mod promql;
 pub mod quantity;
+pub mod reads;
 pub mod regex;
 pub mod rego;
 pub mod selector;

@@ -3,14 +3,12 @@
 //! A generated rule is the same compiled rule with another name and selection. It sees the
 //! controller's Pod template where the original sees the Pod, so no text is rewritten.
 
-use usher_core::json::Json;
 use usher_expr::pod_controller::{POD_CONTROLLERS, USUAL_TEMPLATE, pod_path};
 
 use super::kinds::KindSelector;
 use super::rule::Variant;
-use super::selection::{Filter, Selection};
+use super::spec::{EffectSpec, Filter, PolicySpec, RuleSpec, Selection, Targeted};
 
-const ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
 const MAX_NAME_BYTES: usize = 63;
 
 /// A kind that gets the rules for Pods.
@@ -19,52 +17,30 @@ pub struct Controller {
     template: &'static [&'static str],
 }
 
-/// Whether a `mutate` block has a JSON patch, whose paths fit only a Pod.
-fn has_json_patch(mutation: &Json<'_>) -> bool {
-    !mutation.at("patchesJson6902").text().is_empty() || !mutation.at("patches").is_null()
-}
-
-/// The same at any depth of `foreach`.
-pub fn holds_json_patch(mutation: &Json<'_>) -> bool {
-    has_json_patch(mutation) || mutation.at("foreach").items().iter().any(holds_json_patch)
-}
-
 fn names_pods(filter: &Filter) -> bool {
     filter.kinds.iter().any(|selector| &*selector.kind == "Pod")
 }
 
-/// Whether a `match` or an `exclude` names Pod or a controller without a group or a version.
-fn names_bare_kind(block: Json<'_>) -> bool {
-    let kinds = block.at_path(&["resources", "kinds"]).items();
-    let mut filters = ["any", "all"].into_iter().flat_map(|key| block.at(key).items());
-    kinds.iter().any(|kind| pod_path(kind.text()).is_some())
-        || filters.any(|filter| names_bare_kind(*filter))
-}
-
 /// The controllers that a policy's rules are generated for. One rule that could mean something
 /// else on a controller turns generation off for all.
-pub fn controllers<'v>(
-    policy: Json<'_>,
-    variants: impl Iterator<Item = &'v Variant>,
-) -> Vec<Controller> {
-    let unfit_rule = policy.at_path(&["spec", "rules"]).items().iter().any(|rule| {
-        let mutation = rule.at("mutate");
-        !rule.at("generate").members().is_empty()
-            || has_json_patch(&mutation)
-            || mutation.at("foreach").items().iter().any(has_json_patch)
-    });
-    let filters: Vec<_> = variants
-        .flat_map(|variant| variant.matching.filters.iter().chain(&variant.excluding.filters))
-        .collect();
-    let unfit_filter = filters
-        .iter()
-        .any(|filter| filter.names_objects() || filter.kinds.len() > 1 && names_pods(filter));
-    let rules = policy.at_path(&["spec", "rules"]).items().iter();
-    let mut blocks = rules.flat_map(|rule| [rule.at("match"), rule.at("exclude")]);
-    if unfit_rule || unfit_filter || !blocks.any(names_bare_kind) {
+pub fn controllers(policy: &PolicySpec) -> Vec<Controller> {
+    let is_unfit_rule = |rule: &RuleSpec| match &rule.effect {
+        EffectSpec::Generate(_) => true,
+        EffectSpec::Mutate(mutation) | EffectSpec::MutateTargets(Targeted { mutation, .. }) => {
+            mutation.has_json_patch(1)
+        }
+        EffectSpec::Validate(_) | EffectSpec::Missing => false,
+    };
+    let is_unfit_filter =
+        |filter: &Filter| filter.names_objects() || filter.kinds.len() > 1 && names_pods(filter);
+    let selections = || policy.rules.iter().flat_map(|rule| [&rule.matching, &rule.excluding]);
+    if policy.rules.iter().any(is_unfit_rule)
+        || selections().flat_map(|selection| &selection.filters).any(is_unfit_filter)
+        || !selections().any(|selection| selection.names_bare_pod_kind)
+    {
         return Vec::new();
     }
-    let wanted = policy.at_path(&["metadata", "annotations", ANNOTATION]).as_str().unwrap_or("all");
+    let wanted = &*policy.settings.autogen_controllers;
     let names = || wanted.split(',').map(str::trim);
     let is_custom = |name: &&str| {
         !["", "all", "none"].contains(name) && POD_CONTROLLERS.iter().all(|it| it.kind != *name)
@@ -84,6 +60,15 @@ pub fn controllers<'v>(
         built_in.chain(custom.filter(|it| !it.template.is_empty())).collect();
     controllers.sort_by_key(|controller| controller.template.len());
     controllers
+}
+
+/// Whether a rule with this effect means the same on the Pod template of a controller.
+pub fn is_fit(effect: &EffectSpec) -> bool {
+    match effect {
+        EffectSpec::Validate(_) | EffectSpec::Missing => true,
+        EffectSpec::Mutate(mutation) => !mutation.has_json_patch(usize::MAX),
+        EffectSpec::MutateTargets(_) | EffectSpec::Generate(_) => false,
+    }
 }
 
 /// At most two: one for CronJobs, and one for the other controllers.

@@ -1,53 +1,18 @@
-//! Conditions, as `preconditions`, `deny` and exceptions hold them: a list, or `any` and `all`.
+//! Evaluates conditions.
 
 use usher_core::json::Json;
 use usher_core::request::Operation;
-use usher_core::spec::{Field, Severity};
 use usher_core::trace::{Kind, Step, excerpt};
 
 use super::fault::{Explain, Result};
-use super::operators::{OPERATORS, Operator, Set};
-use super::variables::{Scope, Template, Tree};
-
-#[derive(Default)]
-pub struct Conditions {
-    /// Absent if the key is, and then no obstacle. An empty list is never met.
-    any: Option<Vec<Condition>>,
-    all: Vec<Condition>,
-}
-
-pub struct Condition {
-    pub key: Tree,
-    operator: &'static (&'static str, Operator),
-    pub value: Tree,
-    pub message: Template,
-}
+use super::operators::{Operator, Set};
+use super::variables::Scope;
+use crate::spec::{Condition, Conditions};
 
 /// The conditions that decided, each with the value of its key.
 pub type Decisive<'a> = bumpalo::collections::Vec<'a, (&'a Condition, Json<'a>)>;
 
 impl Conditions {
-    pub fn compile(field: &Field<'_>) -> Self {
-        let list =
-            |field: &Field<'_>| field.items().iter().filter_map(Condition::compile).collect();
-        match field.json {
-            Json::Array(_) => Self { any: None, all: list(field) },
-            _ => {
-                let any = field.only(&["any", "all"]).get("any");
-                Self { any: any.is_set().then(|| list(&any)), all: list(&field.get("all")) }
-            }
-        }
-    }
-
-    /// As an exception reads them, where an empty `any` is no condition.
-    pub fn without_empty_any(self) -> Self {
-        Self { any: self.any.filter(|any| !any.is_empty()), ..self }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.any.is_none() && self.all.is_empty()
-    }
-
     /// False only if what they ask of `request.operation` rules out `operation`.
     pub fn may_hold_for(&self, operation: Operation) -> bool {
         let may_hold = |condition: &Condition| condition.verdict_for(operation) != Some(false);
@@ -106,53 +71,10 @@ impl Conditions {
     }
 }
 
-fn read_operator(name: &str, field: &Field<'_>) -> Option<&'static (&'static str, Operator)> {
-    const INVALID: &str = "entered value of `operator` is invalid";
-    let found = OPERATORS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-    match found {
-        None if name.is_empty() => {}
-        None => {
-            let names = OPERATORS.each_ref().map(|(known, _)| *known).join(", ");
-            field.fail(format!("{INVALID}; expected one of {names}, found {name:?}"));
-        }
-        Some((known, _)) if *known != name => field.refuse(format!("{INVALID}; write {known}")),
-        Some(("In" | "NotIn", _)) => field.report(
-            Severity::Warning,
-            format!("Operator {name} has been deprecated and will be removed soon. That is Kyverno's plan; its successors are All{name} and Any{name}"),
-        ),
-        Some(_) => {}
-    }
-    found
-}
-
 impl Condition {
-    fn compile(field: &Field<'_>) -> Option<Self> {
-        let written = field.only(&["key", "operator", "value", "message"]).get("operator");
-        let name = written.required_string();
-        let key = Tree::compile(&field.get("key"));
-        let value = Tree::compile(&field.get("value"));
-        let operator = read_operator(name, &written)?;
-        if key.sole_query().is_some_and(|query| &*query.source == "request.operation")
-            && let Some(value) = value.constant()
-        {
-            let known =
-                |word: &Json<'_>| ["CREATE", "UPDATE", "DELETE", "CONNECT"].contains(&word.text());
-            if !known(&value) && (value.items().is_empty() || !value.items().iter().all(known)) {
-                field.get("value").report(
-                    Severity::Warning,
-                    "request.operation is always CREATE, UPDATE, DELETE or CONNECT",
-                );
-            }
-        }
-        Some(Self { key, operator, value, message: Template::read(&field.get("message")) })
-    }
-
     /// Known only if it compares `request.operation` with the plain names of operations.
     fn verdict_for(&self, operation: Operation) -> Option<bool> {
-        let source = &self.key.sole_query()?.source;
-        let (path, default) = source.split_once("||").unwrap_or((source, "''"));
-        let default = default.trim().strip_prefix('\'')?.strip_suffix('\'')?;
-        if path.trim() != "request.operation" || default.contains('\'') {
+        if self.key.sole_query()?.expression()?.as_keys_or_text()? != ["request", "operation"] {
             return None;
         }
         let value = self.value.constant()?;

@@ -7,11 +7,11 @@ use usher_core::spec::Field;
 use usher_core::trace::{Kind, Step};
 use usher_expr::pod_security::Exclusion;
 
-use super::conditions::Conditions;
 use super::fault::{Explain, Result};
 use super::lint;
-use super::selection::{Candidate, Role, Selection, any_matches};
+use super::selection::{Candidate, any_matches};
 use super::variables::Scope;
+use crate::spec::{Conditions, Role, Selection};
 
 pub struct Exception {
     pub id: Arc<PolicyId>,
@@ -40,8 +40,8 @@ impl Exception {
         Self {
             id: Arc::clone(id),
             rules: spec.get("exceptions").items().iter().map(rules).collect(),
-            matching: Selection::compile(&spec.get("match"), Role::Exception),
-            conditions: Conditions::compile(&spec.get("conditions")).without_empty_any(),
+            matching: Selection::parse(&spec.get("match"), Role::Exception),
+            conditions: Conditions::parse(&spec.get("conditions")).without_empty_any(),
             pod_security: spec.get("podSecurity").items().iter().map(Exclusion::compile).collect(),
         }
     }

@@ -1,50 +1,19 @@
-//! The head of a `foreach`: its list, and the context and preconditions of each element.
+//! Goes through the elements of a `foreach`.
 
 use usher_core::json::Json;
 use usher_core::request::Operation;
-use usher_core::spec::{Field, Severity};
 use usher_core::trace::{Kind, Step};
 
-use super::conditions::Conditions;
-use super::context::Entry;
 use super::fault::Result;
-use super::variables::{Element, Query, Scope};
-
-const MAX_DEPTH: usize = 8;
-
-pub struct Loop {
-    pub list: Query,
-    context: Vec<Entry>,
-    pub preconditions: Conditions,
-    /// Whether patterns apply to the element. By default they do if it is a map.
-    element_scope: Option<bool>,
-    depth: usize,
-}
+use super::variables::{Element, Scope};
+use crate::spec::{Entry, Loop};
 
 impl Loop {
-    /// `body` are the fields that the caller reads itself.
-    pub fn compile(field: &Field<'_>, body: &[&str], depth: usize) -> Self {
-        let list = field
-            .only(&[&["list", "context", "preconditions", "elementScope"], body].concat())
-            .get("list");
-        if depth >= MAX_DEPTH {
-            field.fail(format!("foreach is nested past the limit of {MAX_DEPTH} levels"));
-        }
-        Self {
-            list: Query::compile(list.required_string(), &list),
-            // Upstream checks only the context of the rule itself.
-            context: Entry::compile_all(&field.get("context"), Severity::Warning),
-            preconditions: Conditions::compile(&field.get("preconditions")),
-            element_scope: field.get("elementScope").boolean(),
-            depth,
-        }
-    }
-
     /// False if no element of a request with this operation can meet the preconditions. Unlike a
     /// variable, the list finds no `request.object` in a deletion.
     pub fn may_run_for(&self, operation: Operation) -> bool {
-        let source = self.list.source.trim();
-        let is_of_object = source.starts_with("request.object.") && is_path(source);
+        let keys = self.list.expression().and_then(|list| list.selects_below());
+        let is_of_object = keys.is_some_and(|keys| keys.starts_with(&["request", "object"]));
         !(is_of_object && operation == Operation::Delete)
             && self.preconditions.may_hold_for(operation)
     }
@@ -124,21 +93,4 @@ impl Loop {
     pub fn label(&self, element: Element<'_>) -> String {
         format!("item {} of {}", element.index, self.list.source)
     }
-}
-
-/// Whether an expression only selects below its first name, and so gives null for null. Operators and
-/// functions stand only inside its brackets.
-fn is_path(source: &str) -> bool {
-    let mut depth = 0;
-    for character in source.chars() {
-        match character {
-            '[' => depth += 1,
-            ']' => depth -= 1,
-            _ if depth > 0
-                || character.is_ascii_alphanumeric()
-                || "._\"/-* ".contains(character) => {}
-            _ => return false,
-        }
-    }
-    depth == 0
 }

@@ -1,10 +1,11 @@
 //! Kyverno's kinds: ClusterPolicy, Policy, PolicyException and GlobalContextEntry of `kyverno.io`,
 //! and those of `policies.kyverno.io`, which are written in CEL.
 //!
-//! The modules `policy` and `rule` compile a policy, `link` makes programs of it, and `run`
-//! evaluates those.
+//! The module `spec` parses a policy, `policy` and `rule` compile that, `link` makes programs of
+//! it, and `run` evaluates those.
 
 mod action;
+mod address;
 mod anchor;
 mod autogen;
 pub mod background;
@@ -30,6 +31,7 @@ mod remarks;
 mod rule;
 mod run;
 mod selection;
+mod spec;
 mod standby;
 mod summary;
 pub mod takeover;
@@ -61,6 +63,7 @@ use self::context::Global;
 use self::exception::Exception;
 use self::link::Linker;
 use self::policy::Compiled;
+use self::spec::PolicySpec;
 use self::takeover::Takeover;
 use self::test_values::TestValues;
 
@@ -159,7 +162,7 @@ impl Dialect for Kyverno {
             }
             "PolicyException" => Arc::new(Exception::compile(id, &document.get("spec"))),
             "GlobalContextEntry" => Arc::new(Global::compile(&document.get("spec"))),
-            "ClusterPolicy" | "Policy" => Arc::new(Compiled::compile(document)),
+            "ClusterPolicy" | "Policy" => Arc::new(Compiled::new(PolicySpec::parse(document))),
             kind => Arc::new(CelPolicy::compile(kind, document)),
         }
     }

@@ -54,7 +54,7 @@ impl<'l> Linker<'l> {
         let mut programs = cel::link(self);
         for policy in self.policies {
             let Some(compiled) = policy.body::<Compiled>() else { continue };
-            if !self.linking.mode.runs(compiled.admission, compiled.background) {
+            if !self.linking.mode.runs(compiled.settings.admission, compiled.settings.background) {
                 continue;
             }
             let exceptions =
@@ -103,7 +103,11 @@ impl<'l> Linker<'l> {
             Program {
                 policy: Arc::clone(id),
                 companions: exceptions.iter().map(|it| Arc::clone(&it.id)).collect(),
-                class: HookClass::of(id, hook, compiled.failure_policy.unless_audited(action)),
+                class: HookClass::of(
+                    id,
+                    hook,
+                    compiled.settings.failure_policy.unless_audited(action),
+                ),
                 namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                 targets: Arc::clone(targets),
                 guard: Some(self.guard_of(compiled, records_excluded, action)),
@@ -130,7 +134,7 @@ impl<'l> Linker<'l> {
         records_excluded: bool,
         action: Action,
     ) -> Arc<dyn Guard> {
-        let takes_conditions = policy.conditions.is_empty();
+        let takes_conditions = policy.settings.conditions.is_empty();
         if records_excluded {
             // Conditions still keep writes from a webhook that may fail closed.
             ConfigMapGuard::guard_of_objects(

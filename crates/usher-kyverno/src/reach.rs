@@ -80,7 +80,7 @@ impl Matched {
             let for_existing = rule.variants.iter().any(|variant| sweeping.contains(&variant.name));
             let trigger =
                 (rule.phase == Phase::Background).then_some(Usage::Trigger { for_existing });
-            let mutates = rule.phase == Phase::Mutate && !policy.audits_mutations;
+            let mutates = rule.phase == Phase::Mutate && !policy.settings.audits_mutations;
             let field = format!("{}.match", rule.field);
             rule.targets().for_each(|target| self.add(&field, &target, mutates, trigger));
         }

@@ -5,28 +5,16 @@ use usher_core::budget::Halt;
 use usher_core::outcome::Remarks;
 use usher_core::policy::PolicyId;
 use usher_core::program::Context;
-use usher_core::spec::Field;
 use usher_expr::image::Image;
 use usher_expr::pod_controller::pod_path;
 use usher_expr::pod_security::{Standard, Violation};
 
 use super::fault::Explain;
 use super::judged::Judged;
-use super::variables::{Scope, Template};
-
-/// The `reportProperties` of a rule.
-pub struct Properties(Vec<(Box<str>, Template)>);
+use super::variables::Scope;
+use crate::spec::Properties;
 
 impl Properties {
-    /// They change no verdict, so one that does not compile is only left out.
-    pub fn compile(field: &Field<'_>) -> Self {
-        let members = field.json.members().iter();
-        let compiled = members.filter_map(|(key, value)| {
-            Some((Box::from(*key), Template::parse(value.as_str()?, &|| None).ok()?))
-        });
-        Self(compiled.collect())
-    }
-
     /// One that has no value is left out too.
     pub fn add<'a>(&'a self, scope: &Scope<'_, 'a>, judged: &mut Judged<'a>) -> Result<(), Halt> {
         if self.0.is_empty() {

@@ -1,21 +1,20 @@
 //! One compiled rule, and the variants of it that run for Pods and for their controllers.
 
-use usher_core::json::Json;
 use usher_core::program::{Context, Phase, Target};
 use usher_core::request::{Operation, Operations};
-use usher_core::spec::{Field, Severity};
 use usher_core::text::is_same;
 
-use super::action::FailureAction;
-use super::conditions::Conditions;
-use super::context::Entry;
+use super::autogen::{self, Controller};
+use super::background::BackgroundRule;
 use super::fault::Result;
-use super::generate::Generation;
-use super::mutate::{Mutation, Targeted};
-use super::remarks::Properties;
-use super::selection::{Candidate, Role, Selection};
+use super::selection::Candidate;
+use super::spec::{
+    Conditions, EffectSpec, Entry, FailureAction, Generation, Mutation, Properties, Role, RuleSpec,
+    Selection, Targeted,
+};
 use super::validate::Validation;
 
+/// A rule as it runs.
 pub struct Rule {
     /// Where it stands in its policy.
     pub field: Box<str>,
@@ -29,6 +28,7 @@ pub struct Rule {
     pub effect: Effect,
 }
 
+/// What a rule does with a request that it selects.
 pub enum Effect {
     Validate(Validation),
     Mutate(Mutation),
@@ -38,6 +38,7 @@ pub enum Effect {
     Broken(String),
 }
 
+/// The name and the selection under which a rule runs for Pods, or for some of their controllers.
 pub struct Variant {
     pub name: Box<str>,
     pub matching: Selection,
@@ -83,42 +84,47 @@ impl Variant {
     }
 }
 
-const EFFECTS: [&str; 4] = ["validate", "mutate", "generate", "verifyImages"];
-const FIELDS: [&str; 9] = [
-    "name",
-    "match",
-    "exclude",
-    "context",
-    "preconditions",
-    "celPreconditions",
-    "imageExtractors",
-    "reportProperties",
-    "skipBackgroundRequests",
-];
-
 impl Rule {
-    /// Usually one. A rule of Kyverno 1.1 may both mutate and validate, and is then two.
-    pub fn compile(field: &Field<'_>, inherited: &FailureAction) -> Vec<Self> {
-        let is_given = |key: &&str| {
-            !matches!(field.json.at(key), Json::Null | Json::Array([]) | Json::Object([]))
+    /// `background` is what has been made of `spec` if it generates or changes other objects.
+    pub fn compile(
+        spec: RuleSpec,
+        background: Option<&BackgroundRule>,
+        controllers: &[Controller],
+    ) -> Self {
+        let is_for_controllers = autogen::is_fit(&spec.effect);
+        let original = Variant::new(&spec.name, spec.matching, spec.excluding, &[]);
+        let generated = is_for_controllers.then(|| autogen::variants(&original, controllers));
+        // A trigger that can be found later need not wait for usher.
+        let of_background = FailureAction {
+            enforces: background.is_some_and(BackgroundRule::needs_admission),
+            overrides: Vec::new(),
         };
-        let mut given: Vec<_> = EFFECTS.into_iter().filter(is_given).collect();
-        if given.is_empty() {
-            given.push("");
-        }
-        let is_old =
-            ["overlay", "patches"].iter().any(|key| field.json.at("mutate").get(key).is_some());
-        if given.len() > 1 && !is_old {
-            field.refuse(format!("a rule has one operation, and this has {}", given.join(" and ")));
-        }
-        let compile = |effect| {
-            let (mut rule, broken) = field.watch(|| Self::read(field, effect, inherited));
-            if let Some(cause) = broken {
-                rule.effect = Effect::Broken(cause);
+        let (phase, action, effect) = match spec.effect {
+            EffectSpec::Validate(validate) => {
+                let validation = Validation::compile(validate, spec.preconditions.is_some());
+                (Phase::Validate, spec.action, Effect::Validate(validation))
             }
-            rule
+            EffectSpec::Mutate(mutation) => {
+                (Phase::Mutate, FailureAction::always(), Effect::Mutate(mutation))
+            }
+            EffectSpec::MutateTargets(targeted) => {
+                (Phase::Background, of_background, Effect::MutateTargets(targeted))
+            }
+            EffectSpec::Generate(generation) => {
+                (Phase::Background, of_background, Effect::Generate(generation))
+            }
+            EffectSpec::Missing => (Phase::Validate, spec.action, Effect::Broken(String::new())),
         };
-        given.into_iter().map(compile).collect()
+        Self {
+            field: spec.field,
+            variants: [original].into_iter().chain(generated.into_iter().flatten()).collect(),
+            context: spec.context,
+            properties: spec.properties,
+            preconditions: spec.preconditions.unwrap_or_default(),
+            action,
+            phase,
+            effect: spec.breakage.map_or(effect, Effect::Broken),
+        }
     }
 
     pub fn targets(&self) -> impl Iterator<Item = Target> {
@@ -137,71 +143,6 @@ impl Rule {
             Effect::Validate(validation) => may_apply && validation.may_fail_for(operation),
             Effect::Mutate(_) => may_apply && operation != Operation::Delete,
             Effect::MutateTargets(_) | Effect::Generate(_) | Effect::Broken(_) => true,
-        }
-    }
-
-    fn read(field: &Field<'_>, key: &str, inherited: &FailureAction) -> Self {
-        let name = field.only(&[&FIELDS[..], &EFFECTS].concat()).get("name").required_string();
-        field.get("skipBackgroundRequests").boolean();
-
-        let body = field.get(key);
-        let action_of = |body: &Field<'_>| {
-            FailureAction::compile(
-                &body.get("failureAction"),
-                &body.get("failureActionOverrides"),
-                inherited,
-            )
-        };
-        // The policy sets this, from the duty of the rule.
-        let later = FailureAction::default();
-        let (phase, action, effect) = match key {
-            "validate" => (
-                Phase::Validate,
-                action_of(&body),
-                Validation::compile(field).map(Effect::Validate),
-            ),
-            "mutate" if body.get("targets").items().is_empty() => (
-                Phase::Mutate,
-                FailureAction::always(),
-                Some(Effect::Mutate(Mutation::compile(&body))),
-            ),
-            "mutate" => {
-                (Phase::Background, later, Some(Effect::MutateTargets(Targeted::compile(&body))))
-            }
-            "verifyImages" => {
-                body.unsupported(key);
-                let strongest =
-                    body.items().iter().map(action_of).max_by_key(FailureAction::may_enforce);
-                (Phase::Validate, strongest.unwrap_or_default(), None)
-            }
-            "generate" => {
-                (Phase::Background, later, Some(Effect::Generate(Generation::compile(&body))))
-            }
-            _ => {
-                field.fail("one of validate, mutate, generate and verifyImages is required");
-                (Phase::Validate, inherited.clone(), None)
-            }
-        };
-        let excluding = field.get("exclude");
-        let excluding = if excluding.is_set() {
-            Selection::compile(&excluding, Role::Exclude)
-        } else {
-            Selection::default()
-        };
-        Self {
-            field: field.path().into(),
-            variants: vec![Variant::new(
-                name,
-                Selection::compile(&field.get("match"), Role::Match),
-                excluding,
-                &[],
-            )],
-            context: Entry::compile_all(&field.get("context"), Severity::Refused),
-            properties: Properties::compile(&field.get("reportProperties")),
-            preconditions: Conditions::compile(&field.get("preconditions")),
-            action,
-            phase,
-            effect: effect.unwrap_or(Effect::Broken(String::new())),
         }
     }
 }

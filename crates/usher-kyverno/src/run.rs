@@ -26,6 +26,7 @@ use crate::background::{BackgroundRule, NOT_RUN};
 
 pub const NOT_IN_ITSELF: &str = "a Namespace is not inside itself";
 
+/// Runs the rules of one phase of a ClusterPolicy or a Policy.
 pub struct Runner {
     pub id: Arc<PolicyId>,
     pub policy: Arc<Compiled>,
@@ -54,6 +55,13 @@ pub enum Stage {
     Idle,
 }
 
+/// For `applyRules: One`: whether a rule of each action has applied.
+#[derive(Default)]
+struct Applied {
+    enforcing: bool,
+    auditing: bool,
+}
+
 impl Stage {
     pub fn under(self, cx: &Context<'_>) -> Self {
         if cx.focus.is_some_and(|focus| focus.rule.is_none()) { Self::Trigger } else { self }
@@ -67,7 +75,7 @@ impl Evaluate for Runner {
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
         if !self.records_excluded
-            || !self.config.excludes_sender(cx, self.policy.conditions.is_empty())?
+            || !self.config.excludes_sender(cx, self.policy.settings.conditions.is_empty())?
         {
             return self.run_rules(cx, outcomes);
         }
@@ -86,7 +94,8 @@ impl Evaluate for Runner {
 
     /// A rule that cannot act on an operation can still err on it, in the class that fails open.
     fn applies_failure_policy(&self) -> bool {
-        self.phase != Phase::Background && self.policy.failure_policy == FailurePolicy::Fail
+        self.phase != Phase::Background
+            && self.policy.settings.failure_policy == FailurePolicy::Fail
     }
 
     fn finds_triggers(&self) -> bool {
@@ -105,108 +114,144 @@ impl Runner {
         cx: &Context<'a>,
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
-        if self.leaves.iter().any(|target| target.admits(cx.request)) {
+        if !self.governs(cx) {
             return Ok(());
         }
-        if !self.id.namespace.is_empty()
-            && (cx.request.kind.group, cx.request.kind.name) == ("", "Namespace")
-        {
-            cx.trace.tell(|| Step::new(Kind::Exclude, NOT_IN_ITSELF).holds(true));
-            return Ok(());
-        }
-        if !self.policy.conditions.is_empty() {
-            let inputs = Inputs { hides_namespace: true, ..Inputs::of(cx) };
-            match Frame::new(cx, &NO_VARIABLES, inputs).meets(&self.policy.conditions)? {
-                Ok(true) => {}
-                Ok(false) => return Ok(()),
-                Err(cause) => {
-                    let action = if self.policy.may_enforce(self.phase) {
-                        Action::Deny
-                    } else {
-                        self.policy.audit_action()
-                    };
-                    outcomes.push(Judged::new(Status::Error, cause).outcome(&self.id, "", action));
-                    return Ok(());
-                }
+        match self.meets_conditions(cx)? {
+            Ok(true) => {}
+            Ok(false) => return Ok(()),
+            Err(cause) => {
+                let may_deny = self.policy.may_enforce(self.phase);
+                let action = if may_deny { Action::Deny } else { self.policy.audit_action() };
+                outcomes.push(Judged::new(Status::Error, cause).outcome(&self.id, "", action));
+                return Ok(());
             }
         }
-        let (mut cx, is_pod) = (*cx, cx.request.kind.name == "Pod");
-        // Under `applyRules: One`, whether a rule that audits and one that enforces have applied.
-        let mut audited = false;
-        let mut enforced = false;
+        let mut cx = *cx;
+        let mut applied = Applied::default();
+        for (rule, variant) in self.variants_for(cx.request) {
+            if let Some((judged, denies)) = self.run_rule(&cx, rule, variant, &mut applied)? {
+                outcomes.push(self.outcome(&cx, variant, judged, denies)?);
+                cx.object = judged.mutated.unwrap_or(cx.object);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether this program answers for the request, and the policy may see it.
+    fn governs(&self, cx: &Context<'_>) -> bool {
+        if self.leaves.iter().any(|target| target.admits(cx.request)) {
+            return false;
+        }
+        let is_namespace = (cx.request.kind.group, cx.request.kind.name) == ("", "Namespace");
+        if is_namespace && !self.id.namespace.is_empty() {
+            cx.trace.tell(|| Step::new(Kind::Exclude, NOT_IN_ITSELF).holds(true));
+            return false;
+        }
+        true
+    }
+
+    /// The inner error is that of a `matchCondition`.
+    fn meets_conditions<'a>(&'a self, cx: &Context<'a>) -> Result<Result<bool, &'a str>, Halt> {
+        let conditions = &self.policy.settings.conditions;
+        if conditions.is_empty() {
+            return Ok(Ok(true));
+        }
+        let inputs = Inputs { hides_namespace: true, ..Inputs::of(cx) };
+        Frame::new(cx, &NO_VARIABLES, inputs).meets(conditions)
+    }
+
+    /// The rules as they are written, and then those that are generated for Pod controllers.
+    fn variants_for(
+        &self,
+        request: &Request<'_>,
+    ) -> impl Iterator<Item = (&Rule, &Variant)> + use<'_> {
         let rules = || self.policy.rules_of(self.phase);
         let written = rules().filter_map(|rule| Some((rule, rule.variants.first()?)));
         // The commonest request of all need not try the rules for controllers.
-        let generated = (!is_pod).then(rules).into_iter().flatten();
-        let generated =
-            generated.flat_map(|rule| rule.variants.iter().skip(1).map(move |it| (rule, it)));
-        for (rule, variant) in written.chain(generated) {
-            let object = if cx.object.is_null() { cx.request.old_object } else { cx.object };
-            let candidate = Candidate {
-                cx: &cx,
-                object,
-                operation: cx.request.operation,
-                user: User::OfRequest,
-            };
-            if cx.focus.and_then(|focus| focus.rule).is_some_and(|only| *only != *variant.name) {
-                continue;
-            }
-            cx.trace.begin(&self.id, &variant.name);
-            let mark = cx.trace.mark();
-            // A deletion is a trigger only for a rule that names it.
-            if self.phase == Phase::Background
-                && !variant.matching.triggers().iter().any(|it| it.admits(cx.request))
-            {
-                continue;
-            }
-            let selected = variant.selects(&candidate).caught()?;
-            if selected == Ok(false) {
-                // Nobody asks why a rule that was generated for other kinds did not match.
-                if cx.trace.is_on()
-                    && !variant.template.is_empty()
-                    && variant.matching.kinds().all(|it| *it.kind != *cx.request.kind.name)
-                {
-                    cx.trace.retract(mark);
-                }
-                continue;
-            }
-            let enforces = rule.action.enforces_for(&cx).caught()?;
-            let denies = *enforces.as_ref().unwrap_or(&rule.action.may_enforce());
-            let applied = if denies && self.phase != Phase::Background {
-                &mut enforced
-            } else {
-                &mut audited
-            };
-            if *applied && self.policy.stops_at_first {
-                let text = "applyRules is One, and an earlier rule has applied";
-                cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
-                continue;
-            }
-            let started = (self.stage.under(&cx) != Stage::Trigger)
-                .then(|| self.id.profile.statistics.start(self.phase))
-                .flatten();
-            let result =
-                selected.map_err(Into::into).and_then(|_| self.judge(rule, variant, &candidate));
-            let Some(mut judged) = Judged::or_error(&cx, result)? else { continue };
-            self.id.profile.statistics.stop(started, self.phase, &variant.name);
-            // A lookup may work later, and a mistake then shows in the record of the work.
-            if judged.status == Status::Error
-                && self.stage.under(&cx) == Stage::Trigger
-                && !matches!(rule.effect, Effect::Broken(_))
-            {
-                judged = Judged::deferred();
-            }
-            if let (Err(cause), Status::Fail) = (enforces, judged.status) {
-                judged = Judged::new(
-                    Status::Error,
-                    cx.format(format_args!("{cause}: {}", judged.message))?,
-                );
-            }
-            *applied |= matches!(judged.status, Status::Pass | Status::Fail);
-            outcomes.push(self.outcome(&cx, variant, judged, denies)?);
-            cx.object = judged.mutated.unwrap_or(cx.object);
+        let generated = (request.kind.name != "Pod").then(rules).into_iter().flatten();
+        written.chain(
+            generated.flat_map(|rule| rule.variants.iter().skip(1).map(move |it| (rule, it))),
+        )
+    }
+
+    /// The result of one rule, and whether a failure of it denies. Nothing if it has no result.
+    #[inline]
+    fn run_rule<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        rule: &'a Rule,
+        variant: &'a Variant,
+        applied: &mut Applied,
+    ) -> Result<Option<(Judged<'a>, bool)>, Halt> {
+        let candidate = Candidate {
+            cx,
+            object: if cx.object.is_null() { cx.request.old_object } else { cx.object },
+            operation: cx.request.operation,
+            user: User::OfRequest,
+        };
+        let selected = self.selects(variant, &candidate).caught()?;
+        if selected == Ok(false) {
+            return Ok(None);
         }
-        Ok(())
+        let enforces = rule.action.enforces_for(cx).caught()?;
+        let denies = *enforces.as_ref().unwrap_or(&rule.action.may_enforce());
+        let is_enforced = denies && self.phase != Phase::Background;
+        let has_applied = if is_enforced { &mut applied.enforcing } else { &mut applied.auditing };
+        if *has_applied && self.policy.settings.stops_at_first {
+            let text = "applyRules is One, and an earlier rule has applied";
+            cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
+            return Ok(None);
+        }
+
+        let only_finds_triggers = self.stage.under(cx) == Stage::Trigger;
+        let statistics = &self.id.profile.statistics;
+        let started = (!only_finds_triggers).then(|| statistics.start(self.phase)).flatten();
+        let result =
+            selected.map_err(Into::into).and_then(|_| self.judge(rule, variant, &candidate));
+        let Some(mut judged) = Judged::or_error(cx, result)? else { return Ok(None) };
+        statistics.stop(started, self.phase, &variant.name);
+
+        // A lookup may work later, and a mistake then shows in the record of the work.
+        if judged.status == Status::Error
+            && only_finds_triggers
+            && !matches!(rule.effect, Effect::Broken(_))
+        {
+            judged = Judged::deferred();
+        }
+        if let (Err(cause), Status::Fail) = (enforces, judged.status) {
+            let message = cx.format(format_args!("{cause}: {}", judged.message))?;
+            judged = Judged::new(Status::Error, message);
+        }
+        *has_applied |= matches!(judged.status, Status::Pass | Status::Fail);
+        Ok(Some((judged, denies)))
+    }
+
+    /// Whether `variant` is for the request. It starts the rule's part of a trace.
+    #[inline]
+    fn selects(&self, variant: &Variant, candidate: &Candidate<'_, '_>) -> Result<bool> {
+        let cx = candidate.cx;
+        if cx.focus.and_then(|focus| focus.rule).is_some_and(|only| *only != *variant.name) {
+            return Ok(false);
+        }
+        cx.trace.begin(&self.id, &variant.name);
+        let mark = cx.trace.mark();
+        // A deletion is a trigger only for a rule that names it.
+        if self.phase == Phase::Background
+            && !variant.matching.triggers().iter().any(|it| it.admits(cx.request))
+        {
+            return Ok(false);
+        }
+        let is_selected = variant.selects(candidate)?;
+        // Nobody asks why a rule that was generated for other kinds did not match.
+        if !is_selected
+            && cx.trace.is_on()
+            && !variant.template.is_empty()
+            && variant.matching.kinds().all(|it| *it.kind != *cx.request.kind.name)
+        {
+            cx.trace.retract(mark);
+        }
+        Ok(is_selected)
     }
 
     fn outcome<'a>(
@@ -216,14 +261,17 @@ impl Runner {
         judged: Judged<'a>,
         denies: bool,
     ) -> Result<Outcome<'a>, Halt> {
-        let fails_open = judged.deferred && self.policy.failure_policy == FailurePolicy::Ignore
+        let fails_open = judged.deferred
+            && self.policy.settings.failure_policy == FailurePolicy::Ignore
             || self.stage == Stage::Idle;
         let action = if denies && !fails_open { Action::Deny } else { self.policy.audit_action() };
         let outcome = judged.outcome(&self.id, &variant.name, action);
         Ok(match judged.mutated {
             _ if self.phase != Phase::Mutate => outcome,
-            _ if self.policy.audits_mutations => cx.withhold(outcome)?,
-            Some(_) if self.policy.emits_warnings => Outcome { action: Action::Warn, ..outcome },
+            _ if self.policy.settings.audits_mutations => cx.withhold(outcome)?,
+            Some(_) if self.policy.settings.emits_warnings => {
+                Outcome { action: Action::Warn, ..outcome }
+            }
             _ => outcome,
         })
     }
@@ -263,96 +311,93 @@ impl Runner {
         }
         let subject =
             self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]);
-        let judge = |scope: &Scope<'_, 'a>| -> Result<Option<Judged<'a>>> {
-            if !matches!(rule.effect, Effect::Broken(_))
-                && let Some(skipped) = unmet_preconditions(rule, scope)?
-            {
-                // To the leader, a skip is an exception, which leaves generated objects alone.
-                return Ok(Some(skipped).filter(|_| cx.focus.is_none()));
-            }
-            let exceptions = self.exceptions_for(rule, variant, candidate)?;
-            let partial = |validation: &Validation| {
-                validation.is_pod_security()
-                    && exceptions.iter().all(|exception| !exception.pod_security.is_empty())
-            };
-            let excepted = || {
-                let names: Vec<_> = exceptions
-                    .iter()
-                    .map(|exception| format!("{}/{}", exception.id.namespace, exception.id.name))
-                    .collect();
-                Ok(Some(
-                    Judged::new(
-                        Status::Skip,
-                        cx.format(format_args!(
-                            "rule is skipped due to policy exceptions {}",
-                            names.join(", ")
-                        ))?,
-                    )
-                    .lifted_by(cx, exceptions.iter().map(|exception| &*exception.id)),
-                ))
-            };
-            match &rule.effect {
-                Effect::Validate(validation) if exceptions.is_empty() || partial(validation) => {
-                    let judged = validation.evaluate(scope, variant, &[])?;
-                    let partial = Vec::from_iter(exceptions.iter().map(|exception| &*exception.id));
-                    let eased = |judged: Judged<'a>| judged.eased_by(cx, &partial);
-                    if judged.is_none_or(|judged| judged.status != Status::Fail) {
-                        return Ok(judged.map(eased));
-                    }
-                    let excused: Vec<_> =
-                        exceptions.iter().flat_map(|exception| &exception.pod_security).collect();
-                    let judged = if excused.is_empty() {
-                        judged
-                    } else {
-                        validation.evaluate(scope, variant, &excused)?
-                    };
-                    if judged.is_some_and(|judged| judged.status == Status::Pass) {
-                        return excepted();
-                    }
-                    if validation.allows_existing
-                        && rule.action.enforces
-                        && self.failed_before(rule, validation, variant, cx, &excused)?
-                    {
-                        return Ok(Some(Judged::new(
-                            Status::Skip,
-                            "skipping the rule evaluation as pre-existing violations are allowed",
-                        )));
-                    }
-                    Ok(judged.map(eased))
-                }
-                Effect::Mutate(mutation) if exceptions.is_empty() => {
-                    let judged = mutation.evaluate(scope)?;
-                    if !mutation.is_loop() {
-                        render_unused(rule, scope)?;
-                    }
-                    Ok(Some(judged))
-                }
-                Effect::Generate(_) | Effect::MutateTargets(_)
-                    if exceptions.is_empty() && self.stage.under(cx) != Stage::Work =>
-                {
-                    match self.stage {
-                        Stage::Idle => Err(NOT_RUN.to_owned().into()),
-                        _ => Ok(Some(Judged::deferred())),
-                    }
-                }
-                Effect::Generate(generation) if exceptions.is_empty() => {
-                    generation.evaluate(scope, &self.id, &variant.name).map(Some)
-                }
-                Effect::MutateTargets(targeted) if exceptions.is_empty() => {
-                    targeted.evaluate(scope).map(Some)
-                }
-                Effect::Broken(cause) if exceptions.is_empty() => {
-                    Ok(Some(Judged::new(Status::Error, cause)))
-                }
-                _ => excepted(),
-            }
-        };
         Scope::new(&subject).enter(None, &rule.context, |scope| {
-            let mut judged = judge(scope)?;
+            let mut judged = self.judge_in_scope(rule, variant, candidate, scope)?;
             judged.iter_mut().try_for_each(|judged| rule.properties.add(scope, judged))?;
             scope.tell_unread();
             Ok(judged)
         })
+    }
+
+    /// The preconditions, then the exceptions, then the effect.
+    #[inline]
+    fn judge_in_scope<'a>(
+        &'a self,
+        rule: &'a Rule,
+        variant: &'a Variant,
+        candidate: &Candidate<'_, 'a>,
+        scope: &Scope<'_, 'a>,
+    ) -> Result<Option<Judged<'a>>> {
+        let cx = candidate.cx;
+        if !matches!(rule.effect, Effect::Broken(_))
+            && let Some(skipped) = unmet_preconditions(rule, scope)?
+        {
+            // To the leader, a skip is an exception, which leaves generated objects alone.
+            return Ok(Some(skipped).filter(|_| cx.focus.is_none()));
+        }
+        let exceptions = self.exceptions_for(rule, variant, candidate)?;
+        let judged = match &rule.effect {
+            Effect::Validate(validation) => {
+                return self.validate(rule, validation, variant, scope, &exceptions);
+            }
+            _ if !exceptions.is_empty() => excepted(cx, &exceptions)?,
+            Effect::Mutate(mutation) => {
+                let judged = mutation.evaluate(scope)?;
+                if !mutation.is_loop() {
+                    render_unused(rule, scope)?;
+                }
+                judged
+            }
+            Effect::Generate(_) | Effect::MutateTargets(_)
+                if self.stage.under(cx) != Stage::Work =>
+            {
+                if self.stage == Stage::Idle {
+                    return Err(NOT_RUN.to_owned().into());
+                }
+                Judged::deferred()
+            }
+            Effect::Generate(generation) => generation.evaluate(scope, &self.id, &variant.name)?,
+            Effect::MutateTargets(targeted) => targeted.evaluate(scope)?,
+            Effect::Broken(cause) => Judged::new(Status::Error, cause),
+        };
+        Ok(Some(judged))
+    }
+
+    /// Exceptions that each name controls of a Pod Security Standard excuse only those.
+    #[inline]
+    fn validate<'a>(
+        &'a self,
+        rule: &'a Rule,
+        validation: &'a Validation,
+        variant: &'a Variant,
+        scope: &Scope<'_, 'a>,
+        exceptions: &[&'a Exception],
+    ) -> Result<Option<Judged<'a>>> {
+        let cx = scope.cx();
+        let is_partial =
+            |it: &&Exception| validation.is_pod_security() && !it.pod_security.is_empty();
+        if !exceptions.iter().all(is_partial) {
+            return excepted(cx, exceptions).map(Some);
+        }
+        let mut judged = validation.evaluate(scope, variant, &[])?;
+        if judged.is_some_and(|judged| judged.status == Status::Fail) {
+            let excused = Vec::from_iter(exceptions.iter().flat_map(|it| &it.pod_security));
+            if !excused.is_empty() {
+                judged = validation.evaluate(scope, variant, &excused)?;
+            }
+            if judged.is_some_and(|judged| judged.status == Status::Pass) {
+                return excepted(cx, exceptions).map(Some);
+            }
+            if validation.allows_existing
+                && rule.action.enforces
+                && self.failed_before(rule, validation, variant, cx, &excused)?
+            {
+                let message = "skipping the rule evaluation as pre-existing violations are allowed";
+                return Ok(Some(Judged::new(Status::Skip, message)));
+            }
+        }
+        let partial = Vec::from_iter(exceptions.iter().map(|exception| &*exception.id));
+        Ok(judged.map(|judged| judged.eased_by(cx, &partial)))
     }
 
     /// Conditions of an exception see the object as it is, also under a generated rule.
@@ -421,6 +466,14 @@ impl Runner {
         cx.trace.sum_up(mark, || Step::new(Kind::Note, "the old object fails too").holds(failed));
         Ok(failed)
     }
+}
+
+/// The skip of a rule that `exceptions` lift.
+fn excepted<'a>(cx: &Context<'a>, exceptions: &[&'a Exception]) -> Result<Judged<'a>> {
+    let ids = || exceptions.iter().map(|exception| &*exception.id);
+    let names = Vec::from_iter(ids().map(|id| format!("{}/{}", id.namespace, id.name))).join(", ");
+    let message = cx.format(format_args!("rule is skipped due to policy exceptions {names}"))?;
+    Ok(Judged::new(Status::Skip, message).lifted_by(cx, ids()))
 }
 
 /// Upstream fills in every variable of a rule that mutates without `foreach`, needed or not.

@@ -7,40 +7,16 @@ use usher_core::lookup::LookupQuery;
 use usher_core::manifest::LAST_APPLIED;
 use usher_core::program::{Context, Target};
 use usher_core::request::{Operation, Operations};
-use usher_core::spec::Field;
 use usher_core::trace::{Kind, Step};
 use usher_expr::selector::Selector;
 use usher_expr::wildcard::matches;
 
 use super::fault::{Explain, Result};
 use super::kinds::KindSelector;
+use crate::spec::{Filter, Role, Selection};
 
 /// The subresources that are requested with CONNECT.
 const CONNECTED: [&str; 4] = ["attach", "exec", "portforward", "proxy"];
-
-#[derive(Clone, Default)]
-pub struct Selection {
-    pub filters: Vec<Filter>,
-    /// Whether every filter must match, or any.
-    pub needs_all: bool,
-}
-
-#[derive(Clone, Default)]
-pub struct Filter {
-    pub kinds: Vec<KindSelector>,
-    operations: Option<Operations>,
-    name: Option<Box<str>>,
-    names: Vec<Box<str>>,
-    namespaces: Vec<Box<str>>,
-    annotations: Option<Vec<(Box<str>, Box<str>)>>,
-    selector: Option<Selector>,
-    namespace_selector: Option<Selector>,
-    /// Patterns for the username, and for any group.
-    users: Vec<Box<str>>,
-    groups: Vec<Box<str>>,
-    roles: Vec<Box<str>>,
-    cluster_roles: Vec<Box<str>>,
-}
 
 /// What a selection is held against.
 #[derive(Clone, Copy)]
@@ -56,13 +32,6 @@ pub enum User {
     OfRequest,
     /// Whoever made the old object: nobody that a selection names.
     Unknown,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Match,
-    Exclude,
-    Exception,
 }
 
 /// The part of a filter that a candidate does not meet.
@@ -81,39 +50,7 @@ enum Miss<'a> {
     NamespaceSelector(Json<'a>),
 }
 
-const FILTER_FIELDS: [&str; 4] = ["resources", "subjects", "roles", "clusterRoles"];
-
 impl Selection {
-    pub fn compile(field: &Field<'_>, role: Role) -> Self {
-        field.only(&[&FILTER_FIELDS[..], &["any", "all"]].concat());
-        let any = field.get("any").items();
-        let all = field.get("all").items();
-        let flat = Filter::compile(field);
-        if !any.is_empty() && !all.is_empty() {
-            field.refuse("can't specify any and all together");
-        }
-        let needs_all = any.is_empty();
-        let listed = if needs_all { all } else { any };
-        if !listed.is_empty() && !flat.is_empty() {
-            field.refuse("can't specify any/all together with resources, subjects or roles");
-        }
-        let mut filters: Vec<_> =
-            listed.iter().map(|item| Filter::compile(item.only(&FILTER_FIELDS))).collect();
-        if filters.is_empty() {
-            filters.push(flat);
-        }
-        if role == Role::Match && filters.iter().all(Filter::is_empty) {
-            field.fail("match cannot be empty");
-        } else if role == Role::Match && filters.iter().any(|filter| filter.kinds.is_empty()) {
-            field.refuse("at least one element must be specified in a kind block");
-        }
-        Self { filters, needs_all }
-    }
-
-    pub fn kinds(&self) -> impl Iterator<Item = &KindSelector> {
-        self.filters.iter().flat_map(|filter| &filter.kinds)
-    }
-
     /// The kinds that it matches, each with its operations, if it asks nothing else.
     pub fn plain_kinds(&self) -> Option<Vec<(Box<str>, Operations)>> {
         if self.needs_all && self.filters.len() > 1 || !self.filters.iter().all(Filter::is_plain) {
@@ -138,10 +75,6 @@ impl Selection {
         } else {
             self.filters.iter().any(covers)
         }
-    }
-
-    pub fn names_a_user(&self) -> bool {
-        self.filters.iter().any(Filter::names_a_user)
     }
 
     /// The requests that this can match, among `operations` where it names none.
@@ -196,64 +129,6 @@ impl Selection {
 }
 
 impl Filter {
-    fn compile(field: &Field<'_>) -> Self {
-        let resources = field.get("resources");
-        resources.only(&[
-            "kinds",
-            "operations",
-            "name",
-            "names",
-            "namespaces",
-            "annotations",
-            "selector",
-            "namespaceSelector",
-        ]);
-        let words = Operation::ALL.map(|operation| (operation.as_str(), operation));
-        let operations = resources.get("operations").items();
-        let annotation = |(key, value): (&str, Field<'_>)| {
-            (key.into(), value.string().unwrap_or_default().into())
-        };
-        let annotations = resources.get("annotations");
-        let mut filter = Self {
-            kinds: resources.get("kinds").strings().into_iter().map(KindSelector::new).collect(),
-            operations: (!operations.is_empty())
-                .then(|| operations.iter().filter_map(|word| word.one_of(&words)).collect()),
-            name: resources.get("name").string().filter(|name| !name.is_empty()).map(Box::from),
-            names: resources.get("names").owned_strings(),
-            namespaces: resources.get("namespaces").owned_strings(),
-            annotations: annotations
-                .is_set()
-                .then(|| annotations.members().into_iter().map(annotation).collect()),
-            selector: Selector::compile(&resources.get("selector")),
-            namespace_selector: Selector::compile(&resources.get("namespaceSelector")),
-            roles: field.get("roles").owned_strings(),
-            cluster_roles: field.get("clusterRoles").owned_strings(),
-            ..Self::default()
-        };
-        if filter.selector.as_ref().is_some_and(Selector::is_empty) {
-            resources.get("selector").refuse("The requirements are not specified in selector");
-        }
-        for subject in field.get("subjects").items() {
-            let name = subject
-                .only(&["apiGroup", "kind", "name", "namespace"])
-                .get("name")
-                .required_string();
-            match subject.get("kind").required_string() {
-                "User" => filter.users.push(name.into()),
-                "Group" => filter.groups.push(name.into()),
-                "ServiceAccount" => {
-                    let namespace = subject.get("namespace").required_string();
-                    filter.users.push(format!("system:serviceaccount:{namespace}:{name}").into());
-                }
-                "" => {}
-                other => subject
-                    .get("kind")
-                    .fail(format!("expected one of User, Group, ServiceAccount, found {other:?}")),
-            }
-        }
-        filter
-    }
-
     /// Whether it asks for kinds and operations alone. Every field is named, so that a new one must be.
     fn is_plain(&self) -> bool {
         let Self {
@@ -275,35 +150,6 @@ impl Filter {
                 .iter()
                 .all(|it| it.is_empty())
             && matches!((name, annotations, selector, namespace_selector), (None, None, None, None))
-    }
-
-    fn names_a_user(&self) -> bool {
-        [&self.users, &self.groups, &self.roles, &self.cluster_roles]
-            .iter()
-            .any(|list| !list.is_empty())
-    }
-
-    /// Whether it picks objects by their own name, labels or annotations.
-    pub fn names_objects(&self) -> bool {
-        self.name.is_some()
-            || !self.names.is_empty()
-            || self.selector.is_some()
-            || self.annotations.is_some()
-    }
-
-    fn names_resources(&self) -> bool {
-        !self.kinds.is_empty()
-            || self.operations.is_some()
-            || !self.namespaces.is_empty()
-            || self.namespace_selector.is_some()
-            || self.name.is_some()
-            || !self.names.is_empty()
-            || self.selector.as_ref().is_some_and(|selector| !selector.is_empty())
-            || self.annotations.as_ref().is_some_and(|pairs| !pairs.is_empty())
-    }
-
-    fn is_empty(&self) -> bool {
-        !self.names_resources() && !self.names_a_user()
     }
 
     #[inline]

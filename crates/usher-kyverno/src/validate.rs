@@ -5,24 +5,24 @@ use usher_core::budget::Halt;
 use usher_core::json::Json;
 use usher_core::outcome::Status;
 use usher_core::request::Operation;
-use usher_core::spec::{Field, Severity};
 use usher_core::text::shorten;
 use usher_core::trace::{Kind, Step};
 use usher_expr::pod_controller::USUAL_TEMPLATE;
 use usher_expr::pod_security::{Exclusion, Standard, Violation};
 
 use super::cel::CelCheck;
-use super::conditions::{Conditions, Decisive};
+use super::conditions::Decisive;
 use super::fault::{Explain, Result};
-use super::foreach::Loop;
 use super::judged::Judged;
 use super::pattern::{Mismatch, Pattern, Verdict};
 use super::rule::Variant;
 use super::variables::{Scope, Template};
+use crate::spec::{CheckSpec, Conditions, Loop, ValidateSpec};
 
 const MAX_FINDINGS: usize = 10;
 const MAX_FOUND_BYTES: usize = 200;
 
+/// A `validate` block with its patterns compiled.
 pub struct Validation {
     message: Template,
     check: Check,
@@ -39,49 +39,20 @@ enum Check {
     Cel(Box<CelCheck>),
 }
 
-const ONLY_ONE: &str = "only one of pattern, anyPattern, deny, foreach, cel can be specified";
-const CHECKS: [&str; 4] = ["deny", "pattern", "anyPattern", "foreach"];
-
 impl Validation {
-    pub fn compile(rule: &Field<'_>) -> Option<Self> {
-        let field = &rule.get("validate");
-        let own = [
-            "cel",
-            "message",
-            "failureAction",
-            "failureActionOverrides",
-            "allowExistingViolations",
-            "podSecurity",
-        ];
-        let unsupported = ["manifests", "assert"];
-        field.only(&[&CHECKS[..], &own, &unsupported].concat());
-        let (_, lacking) = field.watch(|| {
-            unsupported.map(|key| field.get(key).unsupported(&format!("validate.{key}")))
-        });
-        let check = match field.get("podSecurity") {
-            _ if lacking.is_some() => None,
-            standard if standard.is_set() => {
-                Some(Check::PodSecurity(Box::new(Standard::compile(&standard))))
-            }
-            _ if field.get("cel").is_set() => {
-                if CHECKS.iter().any(|key| field.get(key).is_set()) {
-                    field.refuse(ONLY_ONE);
-                }
-                Some(Check::Cel(Box::new(CelCheck::compile(rule))))
-            }
-            _ => Check::compile(field, 0),
+    pub fn compile(spec: ValidateSpec, has_preconditions: bool) -> Self {
+        let judges_the_object = match &spec.check {
+            CheckSpec::Cel(cel) => cel.compiles && !cel.judges_the_request(),
+            _ => true,
         };
-        // Upstream takes preconditions to be unmet for the old object, even empty ones.
-        let has_preconditions = !rule.json.at("preconditions").is_null();
-        let compiles = !matches!(&check, Some(Check::Cel(cel)) if !cel.compiles);
-        Some(Self {
-            message: Template::read(&field.get("message")),
-            allows_existing: field.get("allowExistingViolations").boolean().unwrap_or(true)
-                && compiles
-                && !has_preconditions
-                && !CelCheck::judges_the_request(rule),
-            check: check?,
-        })
+        Self {
+            message: spec.message,
+            // Upstream takes preconditions to be unmet for the old object, even empty ones.
+            allows_existing: spec.allows_existing_violations
+                && judges_the_object
+                && !has_preconditions,
+            check: Check::compile(spec.check),
+        }
     }
 
     pub fn is_pod_security(&self) -> bool {
@@ -110,6 +81,21 @@ impl Validation {
 }
 
 impl Check {
+    fn compile(spec: CheckSpec) -> Self {
+        match spec {
+            CheckSpec::Pattern(tree) => Self::Pattern(Pattern::compile(tree)),
+            CheckSpec::AnyPattern(trees) => {
+                Self::AnyPattern(trees.into_iter().map(Pattern::compile).collect())
+            }
+            CheckSpec::Deny(conditions) => Self::Deny(conditions),
+            CheckSpec::ForEach(loops) => Self::ForEach(
+                loops.into_iter().map(|(each, check)| (each, Self::compile(check))).collect(),
+            ),
+            CheckSpec::PodSecurity(standard) => Self::PodSecurity(standard),
+            CheckSpec::Cel(cel) => Self::Cel(cel),
+        }
+    }
+
     /// A pattern inside a `foreach` is held against its elements in a deletion too.
     fn may_fail_for(&self, operation: Operation) -> bool {
         match self {
@@ -127,32 +113,6 @@ impl Check {
             Self::AnyPattern(patterns) => patterns,
             _ => &[],
         }
-    }
-
-    fn compile(field: &Field<'_>, depth: usize) -> Option<Self> {
-        let given: Vec<_> = CHECKS.into_iter().filter(|key| field.get(key).is_set()).collect();
-        if given.len() > 1 {
-            field.refuse(ONLY_ONE);
-        }
-        let Some(key) = given.first() else {
-            field.fail("one of pattern, anyPattern, deny, foreach, cel must be specified");
-            return None;
-        };
-        let value = field.get(key);
-        let each = |item: &Field<'_>| {
-            Some((Loop::compile(item, &CHECKS, depth), Self::compile(item, depth + 1)?))
-        };
-        // Upstream does not check the anchors in a `foreach`.
-        let severity = if depth == 0 { Severity::Refused } else { Severity::Warning };
-        let pattern = |field: &Field<'_>| Pattern::compile(field, severity);
-        Some(match *key {
-            "deny" => {
-                Self::Deny(Conditions::compile(&value.only(&["conditions"]).get("conditions")))
-            }
-            "pattern" => Self::Pattern(pattern(&value)),
-            "anyPattern" => Self::AnyPattern(value.items().iter().map(pattern).collect()),
-            _ => Self::ForEach(value.items().iter().filter_map(each).collect()),
-        })
     }
 }
 

@@ -126,7 +126,7 @@ fn json_has_the_steps_and_the_patch_of_each_rule() {
 #[test]
 fn a_controller_is_explained_by_the_rule_that_was_generated_for_it() {
     let scratch = Scratch::new()
-        .file("p.yaml", example("walkthrough/require-team.yaml"))
+        .file("p.yaml", example("roll-out/require-team.yaml"))
         .file("r.yaml", example("cel/deployment.yaml"));
     let text = rules(&scratch, "");
     assert_has(&text, &["rule autogen-label (validate, audit)", "field spec.template.metadata"]);

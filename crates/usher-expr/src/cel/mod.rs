@@ -15,6 +15,7 @@ mod meter;
 mod node;
 mod operators;
 mod reach;
+mod reads;
 mod redaction;
 mod site;
 mod syntax;

@@ -34,7 +34,7 @@ impl Program {
     }
 }
 
-fn children(node: &Node) -> Vec<&Node> {
+pub(super) fn children(node: &Node) -> Vec<&Node> {
     match node {
         Node::Literal(_)
         | Node::Scalar(_)

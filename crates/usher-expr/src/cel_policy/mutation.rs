@@ -11,7 +11,8 @@ use crate::cel::{Type, Value};
 use crate::json_patch::{self, Leniency, Patcher};
 
 pub struct Mutation {
-    expression: Expression,
+    /// What gives its result.
+    pub expression: Expression,
     is_patch: bool,
 }
 

@@ -10,6 +10,7 @@ use usher_core::access::{ObjectAccess, Usage};
 use usher_core::spec::Field;
 
 use crate::cel::{AUTHORIZER, Environment, Flavor, Marked, Program, RESOURCE_CHECK, Record, Type};
+use crate::reads::Reads;
 
 /// A variable may read the one before it, so this also bounds the recursion.
 const MAX_VARIABLES: usize = 100;
@@ -50,6 +51,21 @@ pub struct Expression {
 }
 
 impl Expression {
+    /// What it reads, less the policy's own variables. One that does not compile reads nothing.
+    pub fn reads(&self) -> Reads {
+        const NAMES: [&str; slot::VARIABLES] = [
+            "object",
+            "oldObject",
+            "request",
+            "params",
+            "namespaceObject",
+            "authorizer",
+            "authorizer",
+            "exceptions",
+        ];
+        self.program.as_ref().map(|program| program.reads(&NAMES)).unwrap_or_default()
+    }
+
     /// For an explanation. The types have been checked, so here every name is dynamic.
     pub(super) fn marked(&self, variables: &Variables) -> Option<&Marked> {
         let compile = || {
@@ -71,6 +87,11 @@ impl Expression {
 pub struct Variables(pub(super) Vec<(Box<str>, Expression)>);
 
 impl Variables {
+    /// The expression of each, in order.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.0.iter().map(|(_, expression)| expression)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(name, _)| &**name)
     }

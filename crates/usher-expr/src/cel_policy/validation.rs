@@ -18,7 +18,8 @@ const REASONS: [(&str, Reason); 4] = [
 ];
 
 pub struct Validation {
-    expression: Expression,
+    /// What gives its result.
+    pub expression: Expression,
     message: Box<str>,
     message_expression: Option<Expression>,
     is_kyverno: bool,

@@ -25,6 +25,7 @@ mod eval;
 mod functions;
 mod lexer;
 mod parser;
+mod reads;
 #[cfg(test)]
 mod tests;
 mod tree;

@@ -1,65 +1,65 @@
 //! What the controllers must know of a rule with `generate` or `mutate.targets`.
 
-use usher_core::json::Json;
+use usher_core::program::Target;
 use usher_core::request::Operation;
-use usher_core::spec::Field;
+use usher_expr::cel_policy::Expression;
 
-use crate::background::{BackgroundRule, GenerateOptions, Reads};
-use crate::rule::{Effect, Variant};
+use super::{BackgroundRule, GenerateOptions, Reads};
+use crate::spec::{EffectSpec, GenerateSource, Generation, PolicySettings, RuleSpec};
 
-/// It reports nothing: the rule's own compilation has found the mistakes.
-pub fn compile(
-    spec: Json<'_>,
-    rule: &Field<'_>,
-    variant: &Variant,
-    effect: &Effect,
-) -> BackgroundRule {
-    let is_on = |json: Json<'_>| json == Json::Bool(true);
-    let generate = rule.get("generate");
-    let mutate = rule.get("mutate");
-    let generates = !generate.json.members().is_empty();
-    let (body, existing, listed) = if generates {
-        (&generate, "generateExisting", "foreach")
-    } else {
-        (&mutate, "mutateExistingOnPolicyUpdate", "targets")
-    };
-    let mut places = body.get(listed).items();
-    if places.is_empty() {
-        places.push(body.holding(body.json));
+impl BackgroundRule {
+    /// Nothing for a rule that acts on the request itself.
+    pub(crate) fn of_rule(rule: &RuleSpec, policy: &PolicySettings) -> Option<Self> {
+        let (generate_options, for_existing, accesses) = match &rule.effect {
+            EffectSpec::Generate(generation) => (
+                Some(GenerateOptions::new(generation, policy)),
+                generation.for_existing.unwrap_or(policy.generates_for_existing),
+                generation.accesses(),
+            ),
+            EffectSpec::MutateTargets(targeted) => (
+                None,
+                targeted.for_existing.unwrap_or(policy.mutates_for_existing),
+                targeted.accesses(),
+            ),
+            EffectSpec::Validate(_) | EffectSpec::Mutate(_) | EffectSpec::Missing => return None,
+        };
+        let triggers = rule.matching.triggers();
+        let expressions = policy.conditions.iter().map(Expression::reads).chain([rule.reads()]);
+        let mut reads = Reads::of(&expressions.collect());
+        reads.request |= !triggers.iter().all(shows_in_stored_object)
+            || rule.matching.names_a_user()
+            || rule.excluding.names_a_user();
+        Some(Self {
+            name: rule.name.clone(),
+            generate_options,
+            triggers,
+            for_existing,
+            skips_own: rule.skips_background_requests,
+            reads,
+            accesses: if rule.breakage.is_some() { Vec::new() } else { accesses },
+        })
     }
-    let synchronized = is_on(body.json.at("synchronize"));
-    let generate_options = generates.then(|| GenerateOptions {
-        synchronized,
+}
+
+impl GenerateOptions {
+    fn new(generation: &Generation, policy: &PolicySettings) -> Self {
+        let mut sources = generation.patterns.iter().map(|(_, pattern)| &pattern.source);
         // Upstream leaves the copy of a single source behind.
-        is_deleted_with_rule: synchronized
-            && !is_on(body.json.at("orphanDownstreamOnPolicyDelete"))
-            && places.iter().all(|place| place.json.at("clone").members().is_empty()),
-        server_side: is_on(spec.at("useServerSideApply")),
-    });
-
-    let triggers = variant.matching.triggers();
-    let leave_no_trace = triggers.iter().any(|target| {
-        let has = |operation| target.operations.contains(operation);
-        // Whatever selects Pods selects those too.
-        let is_main = ["", "ephemeralcontainers"].iter().any(|it| target.subresource.admits(it));
-        // An object does not tell whether it came to be as it is by a creation or by an update.
-        let is_any_write = has(Operation::Create) && has(Operation::Update);
-        !is_main || !is_any_write || has(Operation::Delete) || has(Operation::Connect)
-    });
-    let mut reads = Reads::in_text(&format!("{}{}", rule.json, spec.at("webhookConfiguration")));
-    reads.request |=
-        leave_no_trace || variant.matching.names_a_user() || variant.excluding.names_a_user();
-    BackgroundRule {
-        name: variant.name.clone(),
-        generate_options,
-        triggers,
-        for_existing: is_on(body.json.get(existing).unwrap_or(spec.at(existing))),
-        skips_own: rule.json.at("skipBackgroundRequests") != Json::Bool(false),
-        reads,
-        accesses: match effect {
-            Effect::Generate(generation) => generation.accesses(synchronized),
-            Effect::MutateTargets(targeted) => targeted.accesses(),
-            Effect::Validate(_) | Effect::Mutate(_) | Effect::Broken(_) => Vec::new(),
-        },
+        let clones = sources.any(|source| matches!(source, GenerateSource::Clone(_)));
+        Self {
+            synchronized: generation.synchronize,
+            is_deleted_with_rule: generation.synchronize && !generation.orphans && !clones,
+            server_side: policy.uses_server_side_apply,
+        }
     }
+}
+
+/// Whether the existence of an object tells that there has been such a request.
+fn shows_in_stored_object(trigger: &Target) -> bool {
+    let has = |operation| trigger.operations.contains(operation);
+    // Whatever selects Pods selects those too.
+    let is_main = ["", "ephemeralcontainers"].iter().any(|it| trigger.subresource.admits(it));
+    // An object does not tell whether it came to be as it is by a creation or by an update.
+    let is_any_write = has(Operation::Create) && has(Operation::Update);
+    is_main && is_any_write && !has(Operation::Delete) && !has(Operation::Connect)
 }

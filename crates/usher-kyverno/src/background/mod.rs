@@ -3,12 +3,13 @@
 
 mod compile;
 mod orphaning;
+#[cfg(test)]
+mod tests;
 
 use usher_core::access::{FieldAccess, RequiredVerbs, Usage};
 use usher_core::policy::Policy;
 use usher_core::program::Target;
 
-pub(crate) use self::compile::compile;
 pub use self::orphaning::OrphaningRules;
 use crate::cel::CelPolicy;
 use crate::policy::Compiled;
@@ -62,20 +63,22 @@ pub struct Reads {
 }
 
 impl Reads {
-    /// From the text of a rule. It may find more than the rule reads.
-    pub fn in_text(text: &str) -> Self {
-        let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
-        // As a key, it is a field of a Pod.
-        let account = text.split("serviceAccountName").skip(1).any(|rest| !rest.starts_with("\":"));
-        let old_object = has(&["oldObject"]);
-        let user = ["userInfo", "request.roles", "request.clusterRoles", "authorizer"];
-        let sender = old_object || account || has(&user) || has(&["request.options"]);
+    /// From what the expressions of a rule read. They may be JMESPath or CEL, which name some things
+    /// differently.
+    pub(crate) fn of(expressions: &usher_expr::reads::Reads) -> Self {
+        let has = |paths: &[&[&str]]| paths.iter().any(|path| expressions.includes(path));
+        let old_object = has(&[&["request", "oldObject"], &["oldObject"]]);
+        let of_request = ["userInfo", "roles", "clusterRoles", "options"];
+        let sender = old_object
+            || of_request.iter().any(|key| has(&[&["request", key]]))
+            || has(&[&["serviceAccountName"], &["serviceAccountNamespace"], &["authorizer"]]);
+        let has_data = |object| has(&[&["request", object, "data"], &[object, "data"]]);
         Self {
             request: sender,
             sender,
             old_object,
-            data: has(&["bject.data", "bject.?data"]),
-            chance: has(&["random(", "time_now"]),
+            data: has_data("object") || has_data("oldObject"),
+            chance: expressions.uses_clock_or_random,
         }
     }
 }

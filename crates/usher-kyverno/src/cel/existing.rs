@@ -8,7 +8,7 @@ use usher_core::outcome::{Outcome, Status, Write};
 use usher_core::program::{Context, Evaluate, Name, Target};
 use usher_core::request::{Operation, Request, TypeName};
 use usher_core::spec::Field;
-use usher_expr::cel_policy::{Expression, Frame, Inputs, Matching, Reader};
+use usher_expr::cel_policy::{Body, Expression, Frame, Inputs, Matching, Reader};
 
 use super::run::Runner;
 use crate::background::{BackgroundRule, NOT_RUN, Reads};
@@ -18,7 +18,7 @@ use crate::objects::{Kind, Query};
 use crate::run::Stage;
 use crate::variables::Scope;
 
-/// The duty whose triggers are the targets themselves. The other has no name, like the policy's result.
+/// The background rule whose triggers are the targets themselves. The other has no name, like the policy's result.
 const SWEEP: &str = "existing";
 
 pub struct Existing {
@@ -74,7 +74,16 @@ impl Existing {
         listed.chain(computed).map(|it| Access::from(it).at(spec.path())).collect()
     }
 
-    pub fn background_rules(&self, spec: &Field<'_>, triggers: Vec<Target>) -> Vec<BackgroundRule> {
+    pub fn background_rules(
+        &self,
+        spec: &Field<'_>,
+        body: &Body,
+        triggers: Vec<Target>,
+    ) -> Vec<BackgroundRule> {
+        let of_body = body.variables.expressions().chain(&body.conditions);
+        let of_body = of_body.chain(body.mutations.iter().map(|mutation| &mutation.expression));
+        let expressions = of_body.chain(&self.conditions).chain(&self.expression);
+        let reads = Reads::of(&expressions.map(Expression::reads).collect());
         let targets = self.targets.as_ref().map_or_else(|| triggers.clone(), Matching::targets);
         let accesses = self.accesses(spec, &targets);
         let skips_own = spec.json.at_path(&["evaluation", "skipBackgroundRequests"]);
@@ -84,7 +93,7 @@ impl Existing {
             triggers,
             for_existing,
             skips_own: skips_own != Json::Bool(false),
-            reads: Reads::in_text(&spec.json.to_string()),
+            reads,
             accesses: accesses.clone(),
         };
         if !self.has_targets() || self.expression.is_some() {

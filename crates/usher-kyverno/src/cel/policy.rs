@@ -10,8 +10,8 @@ use usher_expr::pod_controller::POD_CONTROLLERS;
 
 use super::existing::Existing;
 use crate::background::BackgroundRule;
-use crate::policy::audits_mutations;
 use crate::run::Stage;
+use crate::spec::audits_mutations;
 
 pub struct CelPolicy {
     pub phase: Phase,
@@ -140,7 +140,7 @@ impl CelPolicy {
         if let Some(existing) = policy.existing.as_ref().filter(|_| mutates_existing) {
             let written = policy.variants.first().filter(|_| existing.has_targets());
             let triggers = written.map_or_else(|| policy.targets(), |(it, _)| it.targets());
-            policy.background_rules = existing.background_rules(&spec, triggers);
+            policy.background_rules = existing.background_rules(&spec, &policy.body, triggers);
         }
         policy
     }

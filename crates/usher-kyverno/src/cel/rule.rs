@@ -12,6 +12,7 @@ use usher_expr::cel_policy::{
     Style, Validation, Variables,
 };
 use usher_expr::pod_controller::as_named_pod;
+use usher_expr::reads::Reads;
 
 use crate::fault::Result;
 use crate::judged::Judged;
@@ -65,15 +66,12 @@ impl CelCheck {
 
     /// Whether a rule asks who sends the request or what it changes, or never looks at the object.
     /// If so, that the old object fails too shows no violation that existed before.
-    pub fn judges_the_request(rule: &Field<'_>) -> bool {
-        let cel = rule.json.at_path(&["validate", "cel"]);
-        let lists = [cel.at("expressions"), cel.at("variables"), rule.json.at("celPreconditions")];
-        let reads = |name: &str| {
-            let mut all = lists.iter().flat_map(|list| list.items());
-            all.any(|item| item.at("expression").text().contains(name))
-        };
-        ["userInfo", "authorizer", "oldObject"].into_iter().any(reads)
-            || !cel.members().is_empty() && !reads("object")
+    pub fn judges_the_request(&self) -> bool {
+        let validations = self.validations.iter().map(|validation| &validation.expression);
+        let all = self.conditions.iter().chain(self.variables.expressions()).chain(validations);
+        let reads: Reads = all.map(Expression::reads).collect();
+        let of_request = [&["request", "userInfo"][..], &["authorizer"], &["oldObject"]];
+        of_request.iter().any(|path| reads.includes(path)) || !reads.includes(&["object"])
     }
 
     pub fn check_types(rule: &Field<'_>, schemas: &Schemas<'_>) -> Result<(), Halt> {

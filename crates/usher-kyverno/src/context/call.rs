@@ -2,70 +2,14 @@
 
 use usher_core::json::Json;
 use usher_core::lookup::{Call, Destination, LookupQuery};
-use usher_core::spec::Field;
 use usher_core::text::REDACTED;
 use usher_expr::api_path;
 
-use super::address;
 use crate::fault::Result;
-use crate::variables::{Scope, Template, Tree};
-
-pub struct CallSpec {
-    /// The path, or the URL of the service.
-    address: Template,
-    service: Option<Service>,
-    /// The members of the body of a POST.
-    data: Option<Vec<(Template, Tree)>>,
-}
-
-struct Service {
-    headers: Vec<(Template, Template)>,
-    ca_bundle: Template,
-}
+use crate::spec::{CallSpec, Service};
+use crate::variables::Scope;
 
 impl CallSpec {
-    /// `extra` are the fields that the caller reads itself.
-    pub fn compile(field: &Field<'_>, extra: &[&str]) -> Self {
-        field.only(&[&["urlPath", "service", "method", "data"], extra].concat());
-        let path = field.get("urlPath");
-        let service = field.get("service");
-        if path.string().is_some_and(|path| !path.is_empty())
-            == service.only(&["url", "caBundle", "headers"]).is_set()
-        {
-            field.fail("exactly one of urlPath and service is required");
-        }
-        let pairs = |field: Field<'_>| -> Vec<(Template, Tree)> {
-            let pair = |item: &Field<'_>| {
-                (
-                    Template::read(&item.only(&["key", "value"]).get("key")),
-                    Tree::compile(&item.get("value")),
-                )
-            };
-            field.items().iter().map(pair).collect()
-        };
-        let header = |item: &Field<'_>| {
-            (
-                Template::read(&item.only(&["key", "value"]).get("key")),
-                Template::read(&item.get("value")),
-            )
-        };
-        let posts = field.get("method").one_of(&[("GET", false), ("POST", true)]) == Some(true);
-        let address = Template::read(&if service.is_set() { service.get("url") } else { path });
-        if service.is_set() {
-            field.note_lookup(address::of_service(&address));
-        } else {
-            address::of_path(&address, posts).into_iter().for_each(|it| field.note_lookup(it));
-        }
-        Self {
-            address,
-            service: service.is_set().then(|| Service {
-                headers: service.get("headers").items().iter().map(header).collect(),
-                ca_bundle: Template::read(&service.get("caBundle")),
-            }),
-            data: Some(pairs(field.get("data"))).filter(|_| posts),
-        }
-    }
-
     /// The call with its variables filled in, if the policy may make it.
     pub fn prepare<'a>(
         &'a self,

@@ -11,8 +11,8 @@ use usher_core::spec::Field;
 use usher_expr::api_path::is_name;
 use usher_expr::duration;
 
-use super::call::CallSpec;
 use crate::fault::{Explain, Result};
+use crate::spec::CallSpec;
 use crate::variables::{Query, Scope};
 
 pub struct Global {
@@ -47,7 +47,7 @@ impl Global {
                 interval.fail("expected a duration greater than 0, such as 10m");
             }
             Source::Call(
-                Box::new(CallSpec::compile(&call, &["refreshInterval", "retryLimit"])),
+                Box::new(CallSpec::parse(&call, &["refreshInterval", "retryLimit"])),
                 Duration::from_nanos(nanos),
             )
         } else {

@@ -1,79 +1,18 @@
 //! The `context` of a rule: named values that are computed or looked up when first read.
 
-mod address;
 mod call;
 mod global;
 
 pub use global::{Global, Globals};
-use usher_core::access::{Access, ObjectAccess, Usage};
 use usher_core::json::Json;
 use usher_core::lookup::LookupQuery;
-use usher_core::program::Name;
-use usher_core::spec::{Field, Severity};
 use usher_expr::api_path;
 
-use self::call::CallSpec;
 use super::fault::{Explain, Result};
-use super::objects::literal_name;
 use super::variables::{Query, Scope, Template, Tree};
+use crate::spec::{Entry, EntryPath, EntrySource};
 
-/// Each entry may read the one before it, so this also bounds the recursion.
-const MAX_ENTRIES: usize = 100;
-
-pub struct Entry {
-    pub name: Box<str>,
-    source: Source,
-    /// Applied to what the source gives.
-    path: Option<Path>,
-    default: Option<Tree>,
-}
-
-enum Source {
-    /// Without a value, the path reads the rule's variables.
-    Variable(Option<Tree>),
-    ConfigMap {
-        namespace: Template,
-        name: Template,
-    },
-    Call(CallSpec),
-    Global(Template),
-}
-
-impl Source {
-    /// A call notes its own.
-    fn access(&self) -> Option<Access> {
-        match self {
-            Self::Variable(_) | Self::Call(_) => None,
-            Self::ConfigMap { namespace, name } => Some(Access::Objects(ObjectAccess {
-                namespace: literal_name(namespace.literal()),
-                name: literal_name(name.literal()),
-                ..ObjectAccess::of_resource(Usage::Get, "", "configmaps")
-            })),
-            Self::Global(reference) => {
-                let name = reference.literal().and_then(|reference| reference.split('.').next());
-                Some(Access::GlobalEntry(name.map_or(Name::Any, Name::new)))
-            }
-        }
-    }
-}
-
-/// A `jmesPath`, which may hold variables itself.
-enum Path {
-    Fixed(Query),
-    /// With the text as it was written.
-    Templated(Template, Box<str>),
-}
-
-impl Path {
-    fn compile(field: &Field<'_>) -> Option<Self> {
-        let template = Template::read(field);
-        match template.literal() {
-            Some("") => None,
-            Some(source) => Some(Self::Fixed(Query::compile(source, field))),
-            None => Some(Self::Templated(template, field.json.text().into())),
-        }
-    }
-
+impl EntryPath {
     /// On `data`, or else on the variables. The inner error is that of the finished expression.
     fn apply<'a>(
         &'a self,
@@ -101,107 +40,37 @@ impl Path {
 }
 
 impl Entry {
-    /// A `variable` without a value is reported with `severity`.
-    pub fn compile_all(field: &Field<'_>, severity: Severity) -> Vec<Self> {
-        if field.json.items().len() > MAX_ENTRIES {
-            field.fail(format!("the context is past the limit of {MAX_ENTRIES} entries"));
-        }
-        field
-            .items()
-            .iter()
-            .take(MAX_ENTRIES)
-            .filter_map(|item| Self::compile(item, severity))
-            .collect()
-    }
-
-    fn compile(field: &Field<'_>, severity: Severity) -> Option<Self> {
-        const SOURCES: [&str; 5] =
-            ["variable", "configMap", "apiCall", "globalReference", "imageRegistry"];
-        let name = field.only(&[&SOURCES[..], &["name"]].concat()).get("name").required_string();
-        let given: Vec<_> =
-            SOURCES.into_iter().filter(|source| field.get(source).is_set()).collect();
-        let [kind] = given[..] else {
-            field.fail(format!("exactly one of {} is required", SOURCES.join(", ")));
-            return None;
-        };
-        let spec = field.get(kind);
-        let tree = |key| spec.get(key).is_set().then(|| Tree::compile(&spec.get(key)));
-        let named = || {
-            spec.get("name").required_string();
-            Template::read(&spec.get("name"))
-        };
-        let source = match kind {
-            "variable" => {
-                if !spec.only(&["value", "jmesPath", "default"]).get("value").is_set()
-                    && !spec.get("jmesPath").is_set()
-                {
-                    spec.report(
-                        severity,
-                        "a variable must define a value or a jmesPath expression",
-                    );
-                }
-                Source::Variable(tree("value"))
-            }
-            "configMap" => Source::ConfigMap {
-                namespace: Template::read(&spec.only(&["name", "namespace"]).get("namespace")),
-                name: named(),
-            },
-            "apiCall" => Source::Call(CallSpec::compile(&spec, &["jmesPath", "default"])),
-            "globalReference" => {
-                spec.only(&["name", "jmesPath"]);
-                Source::Global(named())
-            }
-            _ => {
-                spec.fail("usher does not support imageRegistry");
-                return None;
-            }
-        };
-        if let Some(access) = source.access() {
-            spec.note_lookup(access);
-        }
-        // Any path with `request.namespace` in it could then lead anywhere.
-        if name == "request" {
-            field.note_lookup(Access::Anything("redefines the variable request"));
-        }
-        Some(Self {
-            name: name.into(),
-            source,
-            path: Path::compile(&spec.get("jmesPath")),
-            default: tree("default"),
-        })
-    }
-
     pub fn is_lookup(&self) -> bool {
-        !matches!(self.source, Source::Variable(_))
+        !matches!(self.source, EntrySource::Variable(_))
     }
 
     /// Whether no request has a say in the value.
     pub fn is_authored(&self) -> bool {
         match &self.source {
-            Source::Variable(value) => {
+            EntrySource::Variable(value) => {
                 value.as_ref().is_some_and(|value| value.constant().is_some())
                     && self.path.is_none()
             }
-            Source::ConfigMap { namespace, name } => {
+            EntrySource::ConfigMap { namespace, name } => {
                 namespace.literal().is_some() && name.literal().is_some()
             }
-            Source::Call(_) | Source::Global(_) => false,
+            EntrySource::Call(_) | EntrySource::Global(_) => false,
         }
     }
 
     /// Fails if a `{{ }}` in the value or the default of a variable cannot be resolved.
     pub fn render<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<()> {
-        let Source::Variable(value) = &self.source else { return Ok(()) };
+        let EntrySource::Variable(value) = &self.source else { return Ok(()) };
         value.iter().chain(&self.default).try_for_each(|tree| tree.render(scope).map(drop))
     }
 
     pub fn load<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
         let name = &self.name;
         let found = match &self.source {
-            Source::Variable(value) => return self.variable(scope, value.as_ref()),
-            Source::ConfigMap { namespace, name: map } => config_map(scope, namespace, map)
+            EntrySource::Variable(value) => return self.variable(scope, value.as_ref()),
+            EntrySource::ConfigMap { namespace, name: map } => config_map(scope, namespace, map)
                 .during(format_args!("failed to retrieve config map for context entry {name}"))?,
-            Source::Call(call) => match (
+            EntrySource::Call(call) => match (
                 call.send(scope).during(format_args!("failed to fetch data for APICall {name}"))?,
                 &self.default,
             ) {
@@ -210,7 +79,7 @@ impl Entry {
                     found.map_err(|cause| format!("failed to fetch data for APICall: {cause}"))
                 }
             },
-            Source::Global(entry) => scope
+            EntrySource::Global(entry) => scope
                 .subject
                 .globals
                 .get(scope, entry.text(scope)?)

@@ -5,22 +5,22 @@
 
 use usher_core::access::{Access, FieldAccess, ObjectAccess, RoleRef, Usage};
 
-use super::{Generation, Pattern, Source};
 use crate::objects::literal_name;
+use crate::spec::{GeneratePattern, GenerateSource, Generation};
 use crate::variables::Tree;
 
 impl Generation {
-    pub fn accesses(&self, synchronized: bool) -> Vec<FieldAccess> {
+    pub fn accesses(&self) -> Vec<FieldAccess> {
         let mut accesses = Vec::new();
-        for (_, pattern) in &self.0 {
-            let objects = pattern.accesses(Usage::Generate { synchronized });
+        for (_, pattern) in &self.patterns {
+            let objects = pattern.accesses(Usage::Generate { synchronized: self.synchronize });
             accesses.extend(objects.into_iter().map(|it| Access::from(it).at(&pattern.field)));
         }
         accesses
     }
 }
 
-impl Pattern {
+impl GeneratePattern {
     fn accesses(&self, usage: Usage) -> Vec<ObjectAccess> {
         let written = |api_version, kind| ObjectAccess {
             namespace: literal_name(self.namespace.literal()),
@@ -31,15 +31,15 @@ impl Pattern {
             ..written(self.api_version.literal(), self.kind.literal())
         };
         match &self.source {
-            Source::Data(data) => {
+            GenerateSource::Data(data) => {
                 let part = |key| literal_name(data.literal_at(&["roleRef", key]));
                 vec![ObjectAccess {
                     role: RoleRef { kind: part("kind"), name: part("name") },
                     ..one
                 }]
             }
-            Source::Clone(source) => with_source(one, source).into(),
-            Source::CloneList(source) => {
+            GenerateSource::Clone(source) => with_source(one, source).into(),
+            GenerateSource::CloneList(source) => {
                 let Some(kinds) = source.constant_at(&["kinds"]) else {
                     return with_source(written(None, None), source).into();
                 };

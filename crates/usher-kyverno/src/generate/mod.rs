@@ -7,22 +7,17 @@ use usher_core::json::Json;
 use usher_core::manifest::Document;
 use usher_core::outcome::{Status, Write};
 use usher_core::policy::PolicyId;
-use usher_core::spec::Field;
 use usher_core::text::count;
 use usher_core::trace;
 use usher_expr::api_path::is_name;
 use usher_expr::wildcard::has_wildcard;
 
 use super::fault::{Explain, Result};
-use super::foreach::Loop;
 use super::judged::Judged;
 use super::objects::{Kind, Query};
-use super::variables::{Scope, Template, Tree};
+use super::variables::Scope;
+use crate::spec::{GeneratePattern, GenerateSource, Generation};
 
-const PATTERN: [&str; 8] =
-    ["apiVersion", "kind", "namespace", "name", "uid", "data", "clone", "cloneList"];
-const SOURCES: [&str; 3] = ["data", "clone", "cloneList"];
-const SWITCHES: [&str; 3] = ["synchronize", "generateExisting", "orphanDownstreamOnPolicyDelete"];
 /// What a server has written into the metadata of a source.
 const SERVER_FIELDS: [&str; 8] = [
     "uid",
@@ -35,9 +30,6 @@ const SERVER_FIELDS: [&str; 8] = [
     "selfLink",
 ];
 
-/// Each pattern, with its loop if it has one.
-pub struct Generation(Vec<(Option<Loop>, Pattern)>);
-
 /// What the patterns of a rule have come to so far.
 #[derive(Default)]
 struct Yield<'a> {
@@ -47,45 +39,7 @@ struct Yield<'a> {
     missing: Option<String>,
 }
 
-struct Pattern {
-    /// Where it stands in its policy.
-    field: Box<str>,
-    api_version: Template,
-    kind: Template,
-    namespace: Template,
-    name: Template,
-    source: Source,
-}
-
-enum Source {
-    Data(Tree),
-    /// Its `namespace` and `name`.
-    Clone(Tree),
-    /// Its `namespace`, `kinds` and `selector`.
-    CloneList(Tree),
-}
-
-fn is_given(field: &Field<'_>, key: &str) -> bool {
-    !matches!(field.json.at(key), Json::Null | Json::Array([]) | Json::Object([]))
-}
-
 impl Generation {
-    pub fn compile(field: &Field<'_>) -> Self {
-        field.only(&[&PATTERN[..], &SWITCHES, &["foreach"]].concat());
-        for key in SWITCHES {
-            field.get(key).boolean();
-        }
-        if !is_given(field, "foreach") {
-            return Self(vec![(None, Pattern::compile(field))]);
-        }
-        if SOURCES.iter().any(|key| is_given(field, key)) {
-            field.fail("only one of data, clone, cloneList and foreach can be specified");
-        }
-        let each =
-            |item: &Field<'_>| (Some(Loop::compile(item, &PATTERN, 0)), Pattern::compile(item));
-        Self(field.get("foreach").items().iter().map(each).collect())
-    }
-
     pub fn evaluate<'a>(
         &'a self,
         scope: &Scope<'_, 'a>,
@@ -94,7 +48,7 @@ impl Generation {
     ) -> Result<Judged<'a>> {
         let cx = scope.cx();
         let mut made = Yield::default();
-        for (each, pattern) in &self.0 {
+        for (each, pattern) in &self.patterns {
             let Some(each) = each else {
                 pattern.add_objects(scope, &mut made)?;
                 continue;
@@ -151,36 +105,11 @@ fn labelled<'a>(
     })
 }
 
-impl Pattern {
-    fn compile(field: &Field<'_>) -> Self {
-        if SOURCES.iter().filter(|key| is_given(field, key)).count() > 1 {
-            field.fail("only one of data, clone, cloneList and foreach can be specified");
-        }
-        let source = if is_given(field, "cloneList") {
-            let list = field.get("cloneList");
-            if list.only(&["namespace", "kinds", "selector"]).get("kinds").strings().is_empty() {
-                list.get("kinds").fail("a value is required");
-            }
-            Source::CloneList(Tree::compile(&list))
-        } else {
-            for key in ["kind", "name"] {
-                field.get(key).required_string();
-            }
-            let clone = field.get("clone");
-            if is_given(field, "clone") {
-                clone.only(&["namespace", "name"]).get("name").required_string();
-                Source::Clone(Tree::compile(&clone))
-            } else {
-                Source::Data(Tree::compile(&field.get("data")))
-            }
-        };
-        let [api_version, kind, namespace, name] =
-            ["apiVersion", "kind", "namespace", "name"].map(|key| Template::read(&field.get(key)));
-        Self { field: field.path().into(), api_version, kind, namespace, name, source }
-    }
-
+impl GeneratePattern {
     fn add_objects<'a>(&'a self, scope: &Scope<'_, 'a>, made: &mut Yield<'a>) -> Result<()> {
-        let (Source::Data(tree) | Source::Clone(tree) | Source::CloneList(tree)) = &self.source;
+        let (GenerateSource::Data(tree)
+        | GenerateSource::Clone(tree)
+        | GenerateSource::CloneList(tree)) = &self.source;
         let fill = || -> Result<_> {
             let body = tree.render(scope)?;
             scope.cx().budget.charge_for(body)?;
@@ -207,14 +136,15 @@ impl Pattern {
             kind.typed(scope, Json::object(arena, &[("metadata", Json::object(arena, &place))]))
         };
         match (&self.source, body) {
-            (Source::Data(_), Json::Null | Json::Object(_)) => {
+            (GenerateSource::Data(_), Json::Null | Json::Object(_)) => {
                 add(&Kind::find(scope, api_version, kind)?, Json::Null, name)?;
             }
-            (Source::Data(_), other) => {
+            (GenerateSource::Data(_), other) => {
                 return Err(format!("data must be a map, found {}", other.type_name()).into());
             }
-            (Source::Clone(_), _) if (from, body.at("name").text()) == (namespace, name) => {}
-            (Source::Clone(_), _) => {
+            (GenerateSource::Clone(_), _)
+                if (from, body.at("name").text()) == (namespace, name) => {}
+            (GenerateSource::Clone(_), _) => {
                 let kind = Kind::find(scope, api_version, kind)?;
                 let source = body.at("name").text();
                 let query = Query { namespace: from, name: source, ..Query::default() };
@@ -234,7 +164,7 @@ impl Pattern {
                     }
                 }
             }
-            (Source::CloneList(_), _) => {
+            (GenerateSource::CloneList(_), _) => {
                 for written in body.at("kinds").items().iter().map(|kind| kind.text()) {
                     let (api_version, kind) = written.rsplit_once('/').unwrap_or(("", written));
                     let kind = Kind::find(scope, api_version, kind)?;

@@ -4,7 +4,7 @@ use usher_core::json::Json;
 use usher_core::spec::{Field, Severity, nearest};
 
 use super::not_in_background;
-use crate::mutate::PLACE;
+use crate::spec::PLACE;
 use crate::variables::{Query, Template};
 
 const BUILT_IN: [&str; 5] =

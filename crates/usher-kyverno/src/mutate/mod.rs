@@ -5,85 +5,16 @@ mod targets;
 
 use usher_core::json::Json;
 use usher_core::outcome::Status;
-use usher_core::spec::Field;
 use usher_core::trace::{self, Kind};
-use usher_expr::json_patch::{self, Leniency, OPERATIONS, Patcher, check_merge, check_result};
+use usher_expr::json_patch::{self, Leniency, Patcher, check_merge, check_result};
 
-use self::merge::{Merger, Style};
-pub use self::targets::{PLACE, Targeted};
+use self::merge::Merger;
 use super::fault::{Explain, Fault, Result};
-use super::foreach::Loop;
 use super::judged::Judged;
 use super::variables::{Scope, Tree};
-
-/// The steps run in order.
-pub struct Mutation(Vec<Step>);
-
-enum Step {
-    Merge(Tree, Style),
-    /// A list of RFC 6902 operations.
-    Patch(Tree),
-    /// With whether the elements are taken last to first.
-    ForEach(Box<Loop>, bool, Mutation),
-}
-
-const FORMS: [&str; 5] =
-    ["foreach", "patchStrategicMerge", "patchesJson6902", "overlay", "patches"];
+use crate::spec::{Mutation, MutationStep};
 
 impl Mutation {
-    pub fn compile(field: &Field<'_>) -> Self {
-        field.only(&[&FORMS[..], &["targets", "mutateExistingOnPolicyUpdate"]].concat());
-        field.get("mutateExistingOnPolicyUpdate").boolean();
-        Self::steps(field, 0)
-    }
-
-    fn steps(field: &Field<'_>, depth: usize) -> Self {
-        let is_given = |key: &&str| {
-            !matches!(field.get(key).json, Json::Null | Json::String("") | Json::Array([]))
-        };
-        let mut given: Vec<_> = FORMS.into_iter().filter(is_given).collect();
-        if given.is_empty() {
-            field.fail("one of patchStrategicMerge, patchesJson6902 and foreach is required");
-        } else if given.len() > 1 && given != ["overlay", "patches"] {
-            field.refuse(
-                "only one of `foreach`, `patchStrategicMerge`, or `patchesJson6902` is allowed",
-            );
-            given.truncate(1);
-        }
-        let mut steps = Vec::new();
-        for key in given {
-            let value = field.get(key);
-            match key {
-                "foreach" => steps.extend(value.items().iter().map(|item| {
-                    let each = Loop::compile(item, &[&FORMS[..], &["order"]].concat(), depth);
-                    // Each new item goes to the front of its list, so going backwards keeps their order.
-                    let backwards =
-                        item.get("order").one_of(&[("Ascending", false), ("Descending", true)]);
-                    let backwards = backwards.unwrap_or(item.get("patchStrategicMerge").is_set());
-                    Step::ForEach(Box::new(each), backwards, Self::steps(item, depth + 1))
-                })),
-                "patchStrategicMerge" => {
-                    steps.push(Step::Merge(Tree::compile(&value), Style::Strategic))
-                }
-                "overlay" => steps.push(Step::Merge(Tree::compile(&value), Style::Overlay)),
-                _ => {
-                    let operations = if key == "patches" {
-                        Tree::compile(&value)
-                    } else {
-                        Tree::compile_yaml(&value)
-                    };
-                    check_operations(&operations, &value);
-                    steps.push(Step::Patch(operations));
-                }
-            }
-        }
-        Self(steps)
-    }
-
-    pub fn is_loop(&self) -> bool {
-        matches!(self.0.first(), Some(Step::ForEach(..)))
-    }
-
     pub fn evaluate<'a>(&'a self, scope: &Scope<'_, 'a>) -> Result<Judged<'a>> {
         let cx = scope.cx();
         let original = scope.subject.object.get();
@@ -121,7 +52,7 @@ impl Mutation {
     }
 }
 
-impl Step {
+impl MutationStep {
     fn apply<'a>(&'a self, scope: &Scope<'_, 'a>, mut object: Json<'a>) -> Result<Json<'a>> {
         let cx = scope.cx();
         let render = |tree: &'a Tree| {
@@ -190,25 +121,4 @@ fn patch<'a>(scope: &Scope<'_, 'a>, operations: Json<'a>, object: Json<'a>) -> R
             Err(json_patch::Error::Halt(halt)) => Err(Fault::Halt(halt)),
         }
     })
-}
-
-/// Reports what is wrong with the operations that hold no variable.
-fn check_operations(operations: &Tree, field: &Field<'_>) {
-    let constants = match operations {
-        Tree::Constant(list) if !matches!(list.get(), Json::Array(_)) => {
-            return field.fail("expected a list of operations");
-        }
-        Tree::Constant(list) => list.get().items().to_vec(),
-        Tree::List(items) => items.iter().filter_map(Tree::constant).collect(),
-        _ => return,
-    };
-    for operation in constants {
-        let op = operation.at("op").text();
-        let path = operation.at("path").text();
-        if !OPERATIONS.contains(&op) {
-            field.fail(format!("unexpected kind of operation {op:?}"));
-        } else if !path.starts_with('/') {
-            field.fail(format!("path must begin with a forward slash: {path:?}"));
-        }
-    }
 }

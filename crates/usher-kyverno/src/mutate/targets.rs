@@ -4,36 +4,16 @@ use usher_core::access::{Access, FieldAccess, ObjectAccess, Usage};
 use usher_core::json::Json;
 use usher_core::outcome::{Status, Write};
 use usher_core::program::Name;
-use usher_core::spec::{Field, Severity};
 use usher_core::text::count;
 use usher_core::trace;
 
-use super::Mutation;
-use crate::conditions::Conditions;
-use crate::context::Entry;
 use crate::fault::{Explain, Result};
 use crate::judged::Judged;
 use crate::objects::{Kind, Query, literal_name};
-use crate::variables::{Scope, Tree};
+use crate::spec::{MutationTarget, Targeted};
+use crate::variables::Scope;
 
-/// The parts of a target that are read before there is one.
-pub const PLACE: [&str; 6] = ["apiVersion", "kind", "namespace", "name", "uid", "selector"];
-
-pub struct Targeted {
-    targets: Vec<Target>,
-    mutation: Mutation,
-}
-
-struct Target {
-    /// Where it stands in its policy.
-    field: Box<str>,
-    /// The fields of [`PLACE`].
-    place: Tree,
-    context: Vec<Entry>,
-    preconditions: Conditions,
-}
-
-impl Target {
+impl MutationTarget {
     /// A patch can change neither the type nor the name of an object.
     fn access(&self) -> FieldAccess {
         let literal = |key| self.place.literal_at(&[key]);
@@ -50,27 +30,8 @@ impl Target {
 }
 
 impl Targeted {
-    pub fn compile(field: &Field<'_>) -> Self {
-        let target = |item: &Field<'_>| {
-            let kind = item.only(&[&PLACE[..], &["context", "preconditions"]].concat()).get("kind");
-            if kind.required_string().contains('*') && !kind.json.text().contains("{{") {
-                kind.unsupported("a wildcard as the kind of a target");
-            }
-            let members = item.json.members().iter().copied();
-            let place: Vec<_> = members.filter(|(key, _)| PLACE.contains(key)).collect();
-            Target {
-                field: item.path().into(),
-                place: Tree::compile(&item.holding(Json::Object(&place))),
-                context: Entry::compile_all(&item.get("context"), Severity::Refused),
-                preconditions: Conditions::compile(&item.get("preconditions")),
-            }
-        };
-        let targets = field.get("targets").items().iter().map(target).collect();
-        Self { targets, mutation: Mutation::compile(field) }
-    }
-
     pub fn accesses(&self) -> Vec<FieldAccess> {
-        self.targets.iter().map(Target::access).collect()
+        self.targets.iter().map(MutationTarget::access).collect()
     }
 
     /// An error for one target fails the rule, and holds up no other.

@@ -10,7 +10,6 @@ use usher_core::budget::{Budget, Halt};
 use usher_core::compile_budget;
 use usher_core::json::Json;
 use usher_core::program::Context;
-use usher_core::spec::{Field, Severity};
 use usher_expr::pod_controller::with_template_namespace;
 use usher_expr::wildcard;
 pub use walk::{Mismatch, Verdict};
@@ -159,10 +158,7 @@ pub enum Pattern {
 }
 
 impl Pattern {
-    /// A misplaced anchor is reported with `severity`.
-    pub fn compile(field: &Field<'_>, severity: Severity) -> Self {
-        check_anchors(field, severity);
-        let tree = Tree::compile(field);
+    pub fn compile(tree: Tree) -> Self {
         let fixed =
             tree.constant().filter(|json| compile_budget::charge(Node::bytes(*json)).is_ok());
         fixed.map(Node::new).map_or(Self::Templated(tree), Self::Fixed)
@@ -199,30 +195,5 @@ impl Pattern {
         }
         let object = with_template_namespace(cx.arena, object, within, cx.request.namespace);
         Ok(walk::compare(cx, node, object, within)?)
-    }
-}
-
-fn check_anchors(field: &Field<'_>, severity: Severity) {
-    match field.json {
-        Json::Array(_) => field.items().iter().for_each(|item| check_anchors(item, severity)),
-        Json::Object(_) => {
-            for (key, value) in field.members() {
-                match (Anchor::split(key).0, value.json) {
-                    (Anchor::AddIfAbsent, _) => {
-                        value.report(severity, format!("unsupported anchor {key}"))
-                    }
-                    (Anchor::Existence, Json::Array([])) => {
-                        value.report(severity, "existence anchor: should have at least one value")
-                    }
-                    (Anchor::Existence, Json::Array(_)) => {}
-                    (Anchor::Existence, _) => {
-                        value.report(severity, "existence anchor should have value of type list")
-                    }
-                    _ => {}
-                }
-                check_anchors(&value, severity);
-            }
-        }
-        _ => {}
     }
 }

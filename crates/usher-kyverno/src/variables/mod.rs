@@ -4,8 +4,8 @@
 //! is data: text from a request is never searched for variables.
 
 mod images;
-mod reads;
 mod reference;
+mod request_use;
 mod scan;
 mod scope;
 mod template;

@@ -13,11 +13,12 @@ use usher_expr::jmespath::{self, Env, Expression, PathSteps, Root};
 use usher_expr::pod_controller::as_pod;
 
 use super::images::images;
-use super::reads::{CONTROLLER_REQUEST, Reads, leads_to_controller};
+use super::request_use::{CONTROLLER_REQUEST, RequestUse, leads_to_controller};
 use crate::config::Config;
-use crate::context::{Entry, Globals};
+use crate::context::Globals;
 use crate::fault::{Explain, Fault, Result};
 use crate::selection::roles_of;
+use crate::spec::Entry;
 
 /// One rule's view of one request.
 pub struct Subject<'a> {
@@ -94,7 +95,7 @@ pub struct Scope<'s, 'a> {
     element: Option<Element<'a>>,
     /// In a `{{ }}` on a DELETE, `request.object` means the old object.
     in_variable: bool,
-    reads: Reads,
+    request_use: RequestUse,
 }
 
 impl<'s, 'a> Scope<'s, 'a> {
@@ -106,7 +107,7 @@ impl<'s, 'a> Scope<'s, 'a> {
             slots: &[],
             element: None,
             in_variable: false,
-            reads: Reads::default(),
+            request_use: RequestUse::default(),
         }
     }
 
@@ -162,9 +163,9 @@ impl<'s, 'a> Scope<'s, 'a> {
     pub(super) fn query(
         &self,
         expression: &Expression,
-        reads: Reads,
+        request_use: RequestUse,
     ) -> Result<Json<'a>, jmespath::Error> {
-        expression.evaluate(&self.env(), &Self { reads, ..*self })
+        expression.evaluate(&self.env(), &Self { request_use, ..*self })
     }
 
     fn chain(&self) -> impl Iterator<Item = &Scope<'s, 'a>> {
@@ -277,7 +278,7 @@ impl<'s, 'a> Scope<'s, 'a> {
         let mut request = subject.memo.request.get().unwrap_or_else(|| subject.request());
         subject.memo.request.set(Some(request));
         if !subject.template.is_empty()
-            && (self.reads.controller || leads_to_controller(path_steps))
+            && (self.request_use.controller || leads_to_controller(path_steps))
         {
             request = request.with(arena, "object", subject.object.get());
             request = request.with(arena, "oldObject", subject.old_object);
@@ -285,7 +286,7 @@ impl<'s, 'a> Scope<'s, 'a> {
         if self.in_variable && subject.operation == Operation::Delete {
             request = request.with(arena, "object", request.at("oldObject"));
         }
-        if self.reads.roles {
+        if self.request_use.roles {
             let roles =
                 roles_of(self.cx()).inspect_err(|_| subject.memo.lookup_failed.set(true))?;
             for (key, names) in
@@ -359,9 +360,9 @@ impl<'a> Root<'a> for Scope<'_, 'a> {
         name: &str,
         path_steps: PathSteps<'_>,
     ) -> Result<Option<Json<'a>>, jmespath::Error> {
-        if self.reads.has_both && name == CONTROLLER_REQUEST {
-            let reads = Reads { controller: true, ..self.reads };
-            return Self { reads, ..*self }.get_for("request", path_steps);
+        if self.request_use.has_both && name == CONTROLLER_REQUEST {
+            let request_use = RequestUse { controller: true, ..self.request_use };
+            return Self { request_use, ..*self }.get_for("request", path_steps);
         }
         self.variable(name, path_steps).map_err(|fault| match fault {
             Fault::Error(cause) => jmespath::Error::Load(cause),

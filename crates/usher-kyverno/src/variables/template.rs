@@ -9,9 +9,10 @@ use usher_core::text::REDACTED;
 use usher_core::trace::{Kind, Step};
 use usher_expr::golang::Marshal;
 use usher_expr::jmespath::{self, Expression};
+use usher_expr::reads::Reads;
 
 use super::Scope;
-use super::reads::{CONTROLLER_REQUEST, Reads};
+use super::request_use::{CONTROLLER_REQUEST, RequestUse};
 use super::scan::{Piece, scan};
 use crate::fault::{Explain, Fault, Result};
 
@@ -25,7 +26,7 @@ pub struct Query {
     pub source: Box<str>,
     /// Upstream finds a syntax error only when the expression is used.
     expression: Result<Expression, String>,
-    reads: Reads,
+    request_use: RequestUse,
     /// The names that `||` or `&&` may spare it from reading.
     optional_names: Vec<Box<str>>,
     /// Whether Secret data was put into its text. It may then give or quote any part of that.
@@ -35,7 +36,7 @@ pub struct Query {
 impl Query {
     pub fn new(source: &str) -> Self {
         let source = source.trim();
-        let (reads, text) = Reads::of(source);
+        let (request_use, text) = RequestUse::of(source);
         let expression = match source {
             "" => Err("invalid query (nil)".to_owned()),
             _ => Expression::compile(&text)
@@ -44,7 +45,7 @@ impl Query {
         let may_stop_early = source.contains("||") || source.contains("&&");
         let names = expression.iter().filter(|_| may_stop_early).flat_map(Expression::root_names);
         let optional_names = names.filter(|name| *name != "request").map(Box::from).collect();
-        Self { source: source.into(), expression, reads, optional_names, is_secret: false }
+        Self { source: source.into(), expression, request_use, optional_names, is_secret: false }
     }
 
     pub fn compile(source: &str, field: &Field<'_>) -> Self {
@@ -77,6 +78,18 @@ impl Query {
         }
     }
 
+    /// Absent if it has a syntax error.
+    pub fn expression(&self) -> Option<&Expression> {
+        self.expression.as_ref().ok()
+    }
+
+    pub fn reads(&self) -> Reads {
+        let mut reads = self.expression().map(Expression::reads).unwrap_or_default();
+        let roots = reads.paths.iter_mut().filter_map(|path| path.first_mut());
+        roots.filter(|root| *root == CONTROLLER_REQUEST).for_each(|root| *root = "request".into());
+        reads
+    }
+
     pub fn root_names(&self) -> Vec<&str> {
         let names = self.expression.as_ref().map(Expression::root_names).unwrap_or_default();
         let written = |name| if name == CONTROLLER_REQUEST { "request" } else { name };
@@ -87,7 +100,8 @@ impl Query {
     pub fn evaluate<'a>(&self, scope: &Scope<'_, 'a>) -> Result<Json<'a>> {
         // Upstream loads each context entry that an expression names, so an error in one counts.
         self.optional_names.iter().try_for_each(|name| scope.load_entry(name))?;
-        let mut result = scope.query(self.expression.as_ref().map_err(String::clone)?, self.reads);
+        let mut result =
+            scope.query(self.expression.as_ref().map_err(String::clone)?, self.request_use);
         if scope.cx().redactor.is_active() {
             result = self.track(scope, result);
         }
@@ -247,6 +261,38 @@ impl Template {
             }
         }
         queries
+    }
+
+    /// What its variables can read.
+    pub fn reads(&self) -> Reads {
+        let of_part = |part: &Part| match part {
+            Part::Text(_) => Reads::default(),
+            Part::Variable { expression: Source::Fixed(query), .. } => query.reads(),
+            Part::Variable { expression: Source::Nested(inner), .. } => {
+                Reads::from_iter([inner.reads(), inner.reads_as_expression()])
+            }
+        };
+        self.parts.iter().map(of_part).collect()
+    }
+
+    /// What the expression can read that this text gives, where its variables are keys or numbers.
+    pub fn reads_as_expression(&self) -> Reads {
+        const UNKNOWN_KEY: &str = "unknown__key";
+        let parse_with = |stand_in| {
+            let parts = self.fragments().map(|fragment| match fragment {
+                Fragment::Text(text) => text,
+                Fragment::Variable(_) => stand_in,
+            });
+            let query = Query::new(without_shallow_mark(&parts.collect::<String>()));
+            query.expression().is_some().then(|| query.reads())
+        };
+        let everything = || Reads { paths: vec![Vec::new()], uses_clock_or_random: true };
+        let mut reads =
+            parse_with(UNKNOWN_KEY).or_else(|| parse_with("0")).unwrap_or_else(everything);
+        for path in &mut reads.paths {
+            path.truncate(path.iter().take_while(|key| !key.contains(UNKNOWN_KEY)).count());
+        }
+        reads
     }
 
     /// The value of a sole variable, with its type; otherwise the text.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::spec::Field;
+use usher_expr::reads::Reads;
 
 use super::{Query, Scope, Template, reference, yaml};
 use crate::fault::Result;
@@ -54,6 +55,18 @@ impl Tree {
     /// The same as text, which is empty for any other value.
     pub fn literal_at(&self, keys: &[&str]) -> Option<&str> {
         self.constant_at(keys).map(Json::text)
+    }
+
+    /// What its variables can read.
+    pub fn reads(&self) -> Reads {
+        match self {
+            Self::Constant(_) | Self::Unresolved(_) => Reads::default(),
+            Self::Text(text) | Self::Quoted(text) | Self::Bare(text) => text.reads(),
+            Self::List(items) => items.iter().map(Self::reads).collect(),
+            Self::Map(members) => {
+                members.iter().flat_map(|(key, it)| [key.reads(), it.reads()]).collect()
+            }
+        }
     }
 
     pub fn sole_query(&self) -> Option<&Query> {

@@ -134,6 +134,10 @@ impl Call {
         Self { function, arguments, regex }
     }
 
+    pub fn name(&self) -> &str {
+        self.function.as_ref().map_or_else(|unknown| &**unknown, |function| function.name)
+    }
+
     fn resolve(&self) -> Result<&'static Function, String> {
         let function =
             self.function.as_ref().map_err(|name| format!("unknown function: {name}"))?;

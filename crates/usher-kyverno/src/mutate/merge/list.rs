@@ -8,7 +8,7 @@ use usher_expr::merge_keys::Position;
 use usher_expr::wildcard;
 
 use super::{
-    Change, DIRECTIVE, Merged, Merger, Stop, Style, adds_directly, directive, has_anchor,
+    Change, DIRECTIVE, MergeStyle, Merged, Merger, Stop, adds_directly, directive, has_anchor,
     is_mutation_anchor,
 };
 use crate::anchor::Anchor;
@@ -30,7 +30,7 @@ impl<'a> Merger<'_, 'a> {
         let mut anchored = Vec::new();
         let mut plain = Vec::new();
         let mut keys = position.keys();
-        let mut replaces = keys.is_none() && self.style == Style::Strategic;
+        let mut replaces = keys.is_none() && self.style == MergeStyle::Strategic;
         for item in patch {
             match item.members() {
                 [(DIRECTIVE, _)] => match directive(*item)? {
@@ -106,7 +106,7 @@ impl<'a> Merger<'_, 'a> {
             // Upstream changes only items that have a name, and none through an entry with a global anchor.
             if is_gate
                 || item.is_null()
-                || self.style == Style::Strategic && original.at("name").is_null()
+                || self.style == MergeStyle::Strategic && original.at("name").is_null()
             {
                 continue;
             }
@@ -126,7 +126,7 @@ impl<'a> Merger<'_, 'a> {
         match self.style {
             _ if met => Ok(()),
             _ if global_unmet => Err(Stop::Global),
-            Style::Overlay if has_anchor(named, |anchor| anchor == Anchor::Condition) => {
+            MergeStyle::Overlay if has_anchor(named, |anchor| anchor == Anchor::Condition) => {
                 Err(Stop::Condition)
             }
             _ => Ok(()),
@@ -155,7 +155,7 @@ impl<'a> Merger<'_, 'a> {
         keys: Option<&[&str]>,
         position: Position<'a>,
     ) -> Result<(), Stop> {
-        let mut next = if self.style == Style::Overlay { items.len() } else { 0 };
+        let mut next = if self.style == MergeStyle::Overlay { items.len() } else { 0 };
         let was_empty = items.is_empty();
         for entry in entries {
             self.cx.budget.charge(items.len())?;
@@ -186,7 +186,7 @@ impl<'a> Merger<'_, 'a> {
                 _ => {}
             }
             next = found
-                .filter(|_| self.style == Style::Strategic)
+                .filter(|_| self.style == MergeStyle::Strategic)
                 .map_or(next, |index| next.max(index + 1));
         }
         Ok(())

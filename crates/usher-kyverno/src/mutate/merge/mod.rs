@@ -14,19 +14,13 @@ use crate::anchor::Anchor;
 use crate::fault::Fault;
 use crate::pattern::leaf::Leaf;
 use crate::pattern::{Node, Verdict};
+use crate::spec::MergeStyle;
 
 const DIRECTIVE: &str = "$patch";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
-    Strategic,
-    /// Every condition in a list must be met by some item, and lists without keys are appended to.
-    Overlay,
-}
-
 pub struct Merger<'m, 'a> {
     pub cx: &'m Context<'a>,
-    pub style: Style,
+    pub style: MergeStyle,
 }
 
 enum Stop {
@@ -288,7 +282,7 @@ impl<'a> Merger<'_, 'a> {
             let value = match *value {
                 // Kyverno 1.1 spares the author the quotes.
                 Json::Bool(_) | Json::Int(_)
-                    if self.style == Style::Overlay && position.field() == "annotations" =>
+                    if self.style == MergeStyle::Overlay && position.field() == "annotations" =>
                 {
                     Json::String(arena.alloc_str(&value.to_string()))
                 }

@@ -16,7 +16,7 @@ const TEMPLATE_PATHS: [&str; 4] =
 
 /// The parts of `request` that an expression needs to have prepared.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Reads {
+pub(super) struct RequestUse {
     /// The user's roles, which take a lookup.
     pub roles: bool,
     /// No path leads to the template.
@@ -36,7 +36,7 @@ fn is_quoted_path(rest: &str) -> bool {
     !is_template_path(rest) && is_template_path(&start)
 }
 
-impl Reads {
+impl RequestUse {
     /// With the text to compile.
     pub(super) fn of(source: &str) -> (Self, Cow<'_, str>) {
         if !source.contains("request") {
