@@ -15,7 +15,8 @@ pub mod stored;
 
 pub use editor::MapEditor;
 pub use owned::OwnedJson;
-pub use parse::{Cause, MAX_DEPTH, ParseError, parse, parse_several, parse_up_to};
+pub(crate) use parse::parse_several;
+pub use parse::{Cause, MAX_DEPTH, ParseError, parse, parse_up_to};
 pub use patch::{PatchOperation, diff};
 
 pub use self::serde::InArena;

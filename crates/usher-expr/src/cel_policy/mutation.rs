@@ -12,7 +12,8 @@ use crate::json_patch::{self, Leniency, Patcher};
 
 /// One item of `spec.mutations`.
 pub struct Mutation {
-    expression: Expression,
+    /// What gives its result.
+    pub expression: Expression,
     is_patch: bool,
 }
 

@@ -19,7 +19,8 @@ const REASONS: [(&str, Reason); 4] = [
 
 /// An expression that must be true, with the message for when it is not.
 pub struct Validation {
-    expression: Expression,
+    /// What gives its result.
+    pub expression: Expression,
     message: Box<str>,
     message_expression: Option<Expression>,
     is_kyverno: bool,

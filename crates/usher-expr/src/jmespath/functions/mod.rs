@@ -135,6 +135,10 @@ impl Call {
         Self { function, arguments, regex }
     }
 
+    pub fn name(&self) -> &str {
+        self.function.as_ref().map_or_else(|unknown| &**unknown, |function| function.name)
+    }
+
     fn resolve(&self) -> Result<&'static Function, Error> {
         let unknown =
             |name| Error::Failed(ErrorKind::UnknownFunction, format!("unknown function: {name}"));
