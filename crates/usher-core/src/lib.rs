@@ -2,8 +2,6 @@
 //! and outcomes, and the traits [`dialect::Dialect`] and [`lookup::Lookup`]. Nothing here knows a
 //! dialect, HTTP or a cluster.
 
-#![warn(missing_docs)]
-
 pub mod access;
 pub mod budget;
 pub mod compile_budget;

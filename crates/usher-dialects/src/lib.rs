@@ -1,8 +1,6 @@
 //! The smaller dialects: Kubernetes' own admission policies, Fleet, HNC and Aperture, and the kinds
 //! that usher knows of and does not run. None imports another.
 
-#![warn(missing_docs)]
-
 mod aperture;
 mod fleet;
 mod hnc;

@@ -1,7 +1,5 @@
 //! The expression languages and value syntaxes that usher's dialects share.
 
-#![warn(missing_docs)]
-
 pub mod api_path;
 pub mod cel;
 pub mod cel_policy;
