@@ -177,6 +177,7 @@ fn interpret(record: &mut Record, id: &str, extension: &X509Extension<'_>) -> Op
                 match (dotted(&access.access_method)?.as_str(), uri(&access.access_location)) {
                     ("1.3.6.1.5.5.7.48.1", Some(uri)) => record.add("OCSPServer", uri),
                     ("1.3.6.1.5.5.7.48.2", Some(uri)) => record.add("IssuingCertificateURL", uri),
+                    _ if is_malformed(&access.access_location) => return None,
                     _ => {}
                 }
             }
