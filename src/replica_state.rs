@@ -20,6 +20,7 @@ pub fn is_preview_key(text: &str) -> bool {
         && text.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9'))
 }
 
+/// The state of this replica that the controllers write, and the routes and the metrics read.
 #[derive(Default)]
 pub struct ReplicaState {
     /// When the serving certificate ends, in seconds since 1970. Zero until there is one.
@@ -38,9 +39,9 @@ pub struct ReplicaState {
     /// The entries of the break-glass switch.
     pub audit_only_entries: AtomicUsize,
     pub dropped_events: AtomicU64,
-    /// Whether admissions are noted for reports and Events.
+    /// Whether admissions are recorded for reports and Events.
     pub records_admissions: AtomicBool,
-    /// Admissions that there was no room to note for reports and Events.
+    /// Admissions that there was no room to record for reports and Events.
     pub dropped_admission_records: AtomicU64,
     pub scans: AtomicU64,
     pub scanned_objects: AtomicU64,

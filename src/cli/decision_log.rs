@@ -7,6 +7,7 @@ use clap::Args;
 
 use crate::runtime::DecisionTarget;
 
+/// The flags of the decision log.
 #[derive(Args)]
 #[command(next_help_heading = "Decision log")]
 pub struct DecisionLogArgs {

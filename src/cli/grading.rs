@@ -12,6 +12,7 @@ use usher_core::text::qualified;
 use super::report::{Row, Table, Tone};
 use super::simulation::{Policies, Source};
 
+/// The result of one rule for one object, as the commands print it.
 #[derive(Serialize)]
 pub struct RuleResult {
     pub phase: &'static str,
@@ -33,6 +34,7 @@ pub struct RuleResult {
     pub explanation: Vec<String>,
 }
 
+/// The policy of a result, with the annotations that reports show.
 #[derive(Serialize)]
 pub struct PolicyName {
     pub kind: String,

@@ -5,6 +5,7 @@ use usher_core::dialect::Mode;
 use usher_dialects::HncSettings;
 use usher_expr::regex::Matcher;
 
+/// The flags of HNC's manager that its validators depend on.
 #[derive(Args, Clone)]
 pub struct HncArgs {
     /// The namespace of HNC's manager; turns HNC's validators on [default: hnc-system in apply]

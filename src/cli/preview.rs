@@ -7,6 +7,7 @@ use clap::Args;
 use crate::replica_state::is_preview_key;
 use crate::runtime::PreviewOptions;
 
+/// The flags of previews.
 #[derive(Args)]
 #[command(next_help_heading = "Preview")]
 pub struct PreviewArgs {

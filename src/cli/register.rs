@@ -14,6 +14,7 @@ use crate::{cluster, runtime};
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(10);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+/// The flags of `--register`.
 #[derive(Args)]
 #[command(next_help_heading = "Registration")]
 pub struct RegisterArgs {

@@ -6,6 +6,7 @@ use clap::{Args, value_parser};
 
 use crate::controllers::reports::{Form, Options};
 
+/// The flags of reports, scans and Events.
 #[derive(Args)]
 #[command(next_help_heading = "Reports")]
 pub struct ReportArgs {

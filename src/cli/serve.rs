@@ -26,6 +26,7 @@ Examples:
   usher serve --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
   usher serve --kubeconfig ~/.kube/config --register --webhook-url https://127.0.0.1:8443";
 
+/// The flags of `usher serve`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Serve {

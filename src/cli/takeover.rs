@@ -4,6 +4,7 @@ use clap::{Args, ValueEnum};
 use usher_core::program::Phase;
 use usher_kyverno::takeover::Takeover;
 
+/// The flags that leave a part of the work to Kyverno.
 #[derive(Args)]
 #[command(next_help_heading = "Beside Kyverno")]
 pub struct TakeoverArgs {

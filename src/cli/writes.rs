@@ -10,6 +10,7 @@ use usher_core::text::qualified;
 use super::grading::{PolicyName, RuleResult};
 use super::simulation::diff_as_yaml;
 
+/// An object that a rule would generate or change.
 #[derive(Serialize)]
 pub struct Written {
     pub policy: PolicyName,

@@ -18,6 +18,7 @@ pub use values::values;
 
 use crate::runtime::STACK_BYTES;
 
+/// Takes any bytes, and says what came of them.
 pub type Target = fn(&[u8]) -> String;
 
 /// Runs a target on a stack as large as the server's.

@@ -12,6 +12,7 @@ use super::metrics::Metrics;
 const PER_SECOND: u64 = 20;
 pub const MAX_FIELD_BYTES: usize = 4096;
 
+/// Logs denials, up to a rate.
 pub struct DenialLog {
     started: Instant,
     /// The second of the last line times [`PER_SECOND`], plus the lines of that second.

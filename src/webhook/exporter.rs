@@ -38,6 +38,7 @@ fn load(counter: &AtomicU64) -> u64 {
     counter.load(Ordering::Relaxed)
 }
 
+/// Writes the metrics in Prometheus' text format.
 pub struct Exporter {
     webhook: Arc<Webhook>,
     /// The policies that have series.

@@ -24,6 +24,7 @@ pub const BUCKET_MICROS: [u64; 14] = [
 /// By phase, operation and verdict.
 pub type Requests = [[[AtomicU64; VERDICTS.len()]; Operation::ALL.len()]; Phase::ALL.len()];
 
+/// The counters of the webhook. Counting takes no lock.
 #[derive(Default)]
 pub struct Metrics {
     pub(super) requests: ArcSwap<HashMap<Box<str>, Arc<Requests>>>,
@@ -38,6 +39,7 @@ pub struct Metrics {
     pub stale_sources: AtomicUsize,
 }
 
+/// Counts durations in fixed buckets.
 #[derive(Default)]
 pub struct Histogram {
     /// One for each of [`BUCKET_MICROS`], and one for all that is slower.

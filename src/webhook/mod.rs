@@ -49,7 +49,7 @@ pub struct Webhook {
     pub draining: AtomicBool,
     pub metrics: metrics::Metrics,
     pub replica_state: Arc<ReplicaState>,
-    /// Where admissions are noted, if the controllers run.
+    /// Where admissions are queued for reports, if the controllers run.
     pub admission_records: OnceLock<Arc<Channel<AdmissionRecord>>>,
     /// Set where the controllers run.
     pub recorder: OnceLock<Arc<dyn Recorder>>,

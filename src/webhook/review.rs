@@ -16,6 +16,7 @@ const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
 /// A value takes about 100 bytes while it is parsed, however short its text.
 const MANY_VALUES: usize = 250_000;
 
+/// A parsed AdmissionReview.
 pub struct Review<'a> {
     api_version: &'a str,
     pub request: Request<'a>,

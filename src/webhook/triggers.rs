@@ -19,6 +19,7 @@ use crate::triggers::{Admitted, Triggered};
 /// How long a request waits for a record that it can do without.
 const BRIEFLY: Duration = Duration::from_secs(2);
 
+/// The rules that an allowed request triggers, which must be on record before it is answered.
 pub struct Triggers {
     admitted: Admitted,
     /// Whether the request fails without the record.

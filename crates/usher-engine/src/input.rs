@@ -15,6 +15,7 @@ const MAX_PIPE_BYTES_IN_MEMORY: u64 = 8 << 20;
 /// A file to read. The path `-` is standard input.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Input {
+    /// As the user has given it, or below a folder that the user has given.
     pub path: PathBuf,
     /// Found by searching a folder, where files of other tools may lie too.
     in_folder: bool,
@@ -53,6 +54,7 @@ pub fn find_inputs(paths: &[PathBuf]) -> Result<Vec<Input>, ReadError> {
     Ok(inputs)
 }
 
+/// Whether `path` stands for standard input.
 pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
@@ -67,10 +69,12 @@ fn has_manifest_suffix(path: &Path) -> bool {
 }
 
 impl Input {
+    /// A file that the user has named, which must hold nothing but Kubernetes objects.
     pub fn named(path: &Path) -> Self {
         Self { path: path.to_owned(), in_folder: false }
     }
 
+    /// Whether it is standard input.
     pub fn is_stdin(&self) -> bool {
         is_stdin(&self.path)
     }

@@ -24,7 +24,9 @@ pub struct ProgramId(u64);
 /// Which of a policy's programs one is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Role {
+    /// The phase whose rules it runs.
     pub phase: Phase,
+    /// Whether it can deny a request.
     pub enforces: bool,
 }
 
@@ -60,11 +62,14 @@ impl ProgramId {
 pub enum Moves {
     /// The path has no key, so it may be of a registration that never names a move.
     Untold,
+    /// These programs have moved, each to this class.
     Only(BTreeSet<(ProgramId, HookClass)>),
+    /// Every program runs in its present class.
     All,
 }
 
 impl Moves {
+    /// What a path can say of these moves. Past a limit it says that all have moved.
     pub fn new(moves: BTreeSet<(ProgramId, HookClass)>) -> Self {
         if moves.len() > MAX_NAMED { Self::All } else { Self::Only(moves) }
     }

@@ -14,6 +14,7 @@ use usher_core::request::Request;
 use crate::local_objects::LocalObjects;
 use crate::moves::Role;
 
+/// The policies in force and their programs, indexed by kind and namespace.
 pub struct Snapshot {
     /// Ordered by dialect, namespace and name.
     pub policies: Arc<[Arc<Policy>]>,
@@ -38,7 +39,9 @@ pub struct ClassChange {
     classes: Vec<HookClass>,
     /// Where each program ran that must not run twice. Empty if that is not known.
     origins: Vec<(Role, HookClass)>,
+    /// When this replica linked the policy in its new class.
     pub started: Instant,
+    /// Set once the stored registration has caught up.
     pub ended: AtomicBool,
 }
 
@@ -63,6 +66,7 @@ struct Scoped {
 }
 
 impl Snapshot {
+    /// Puts `programs` in the order in which they run, and indexes them.
     pub fn new(
         policies: Arc<[Arc<Policy>]>,
         kinds: Arc<[Arc<PolicyKind>]>,
@@ -95,6 +99,7 @@ impl Snapshot {
         Self::new(self.policies, self.kinds, self.local_objects, self.programs)
     }
 
+    /// The programs that have a webhook of their own.
     pub fn of_own_hooks(&self) -> impl Iterator<Item = &Program> {
         self.own.iter().filter_map(|position| self.programs.get(*position))
     }

@@ -9,9 +9,13 @@ use usher_core::request::Request;
 /// A resource that a webhook of its own converts to `version` for the programs of `class`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Conversion {
+    /// The class of the programs that need it.
     pub class: HookClass,
+    /// The API group of the resource.
     pub group: String,
+    /// The plural name of the resource.
     pub resource: String,
+    /// The version that the API server converts the object to.
     pub version: String,
 }
 

@@ -1,5 +1,6 @@
 //! The marks around a key of a pattern that change what it means.
 
+/// The mark around a key of a pattern or a patch, such as `=(name)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Anchor {
     /// `key`

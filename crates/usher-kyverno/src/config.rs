@@ -30,6 +30,7 @@ const CHART_DEFAULTS: Json<'static> = Json::Object(&[
     ),
 ]);
 
+/// The settings of Kyverno's ConfigMap, parsed.
 pub struct Config {
     pub default_registry: String,
     /// Whether an image without a registry is given the default one.

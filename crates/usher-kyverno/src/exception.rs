@@ -13,6 +13,7 @@ use super::selection::{Candidate, any_matches};
 use super::variables::Scope;
 use crate::spec::{Conditions, Role, Selection};
 
+/// A PolicyException of `kyverno.io`, compiled.
 pub struct Exception {
     pub id: Arc<PolicyId>,
     /// Each policy as `name` or `namespace/name`, with patterns for its rules.

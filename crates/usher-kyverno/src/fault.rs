@@ -3,6 +3,7 @@
 use usher_core::budget::Halt;
 use usher_expr::jmespath;
 
+/// Why a rule could not be evaluated: an error of the rule, or a halt that it must pass on.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Fault {
     /// The rule could not be evaluated, in upstream's words.
@@ -13,6 +14,7 @@ pub enum Fault {
     Halt(Halt),
 }
 
+/// A value, or why the rule could not be evaluated.
 pub type Result<T, E = Fault> = std::result::Result<T, E>;
 
 impl From<Halt> for Fault {
@@ -36,6 +38,7 @@ impl From<jmespath::Error> for Fault {
     }
 }
 
+/// Adds to an error what was being done, and parts errors from halts.
 pub trait Explain<T> {
     /// Puts what was being done before the message of an error.
     fn during(self, doing: std::fmt::Arguments<'_>) -> Result<T>;

@@ -16,6 +16,7 @@ use usher_expr::{duration, wildcard};
 
 use super::pattern::leaf::{Operator as Order, Test};
 
+/// How a condition compares its key with its value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operator {
     Equals,
@@ -25,6 +26,7 @@ pub enum Operator {
     CompareDurations(Order),
 }
 
+/// The operators that ask whether values are in a list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Set {
     In,

@@ -1,4 +1,4 @@
-//! All that one of Kyverno's documents can do: its lookups, which its compilation has noted, the
+//! All that one of Kyverno's documents can do: its lookups, which its compilation has recorded, the
 //! entries that it refers to, the objects that it writes, and those that it matches.
 
 use std::sync::Arc;

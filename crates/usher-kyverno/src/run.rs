@@ -40,7 +40,7 @@ pub struct Runner {
     pub leaves: Arc<[Target]>,
     pub stage: Stage,
     /// Whether it sees the requests of senders whom the ConfigMap excludes. It defers the rules that
-    /// [may be excluded](Duty::may_be_excluded) as skipped, and runs nothing else.
+    /// [may be excluded](BackgroundRule::may_be_excluded) as skipped, and runs nothing else.
     pub records_excluded: bool,
 }
 

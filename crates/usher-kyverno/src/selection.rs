@@ -27,6 +27,7 @@ pub struct Candidate<'c, 'a> {
     pub user: User,
 }
 
+/// Whom the `subjects` and roles of a selection are held against.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum User {
     OfRequest,

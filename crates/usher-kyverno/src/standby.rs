@@ -16,6 +16,7 @@ const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebh
 const CHANGING: &str =
     "mutation is passing between Kyverno and usher, and this one must not be made twice; try again";
 
+/// Runs mutations only while Kyverno's mutating webhook is not registered.
 pub struct Standby {
     pub kyverno_webhook: Arc<KyvernoWebhook>,
     pub mutations: Box<dyn Evaluate>,

@@ -7,6 +7,7 @@ use usher_core::program::{Context, Narrowing};
 use usher_core::spec::{Diagnostics, Field, breakage};
 use usher_expr::cel_policy::{Expression, Frame, Inputs, Matching, NO_VARIABLES, Reader, Style};
 
+/// The selectors and conditions by which Kyverno's ConfigMap keeps requests from its webhooks.
 pub struct WebhookFilter {
     selectors: Matching,
     conditions: Vec<Expression>,

@@ -17,6 +17,7 @@ Examples:
   usher apply policies/ --resource manifests/ -o html > report.html
   usher apply policies/ --resource app.yaml --stdin | kubectl apply -f -";
 
+/// The flags of `usher apply`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Apply {
@@ -71,6 +72,7 @@ pub struct Apply {
     _implied: Implied,
 }
 
+/// What `--output` names: a form of the report, or as in Kyverno's CLI a place for the objects.
 #[derive(Clone)]
 pub enum Output {
     Format(Form),

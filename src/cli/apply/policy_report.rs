@@ -9,6 +9,7 @@ use super::report::ApplyReport;
 use super::resource::Resource;
 use crate::cli::grading::RuleResult;
 
+/// The results in the form of `wgpolicyk8s.io`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicyReport {

@@ -9,6 +9,7 @@ use crate::cli::grading::{Counts, RuleResult};
 use crate::cli::report::{Case, CaseResult, Page, RULE_RESULTS, Report, Table, Tone};
 use crate::cli::writes::Written;
 
+/// What the policies do to each manifest.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ApplyReport {

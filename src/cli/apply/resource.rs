@@ -11,6 +11,7 @@ use crate::cli::grading::{Grading, RuleResult};
 use crate::cli::simulation::{Admission, Simulation, diff_as_yaml};
 use crate::cli::writes::Written;
 
+/// One manifest, with its verdict and its results.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Resource {

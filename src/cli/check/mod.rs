@@ -32,6 +32,7 @@ Examples:
   usher check --kubeconfig ~/.kube/config
   usher check policies/ -o junit > check.xml";
 
+/// The flags of `usher check`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Check {
@@ -167,6 +168,7 @@ struct Summary {
     other_documents: usize,
 }
 
+/// One policy, with its mistakes and warnings.
 #[derive(Serialize)]
 pub struct CheckedPolicy {
     dialect: &'static str,
@@ -186,6 +188,7 @@ pub struct CheckedPolicy {
     pub broken: bool,
 }
 
+/// One mistake or warning, and where it is.
 #[derive(Serialize)]
 pub struct Problem {
     severity: &'static str,

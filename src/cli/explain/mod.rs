@@ -27,6 +27,7 @@ Examples:
   usher explain policies/ --resource app.yaml --only require-team/check -o json
   usher explain policies/ --review decisions.jsonl --line 1432";
 
+/// The flags of `usher explain`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Explain {

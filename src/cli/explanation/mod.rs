@@ -17,6 +17,7 @@ use super::writes::Written;
 
 const UNMATCHED: &str = "unmatched";
 
+/// The steps by which one rule came to its result.
 #[derive(Serialize)]
 pub struct Explanation {
     phase: &'static str,

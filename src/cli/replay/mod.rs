@@ -37,6 +37,7 @@ Examples:
 
 Exit codes: 0 no difference, 1 a difference or an undecided request, 2 nothing could be replayed.";
 
+/// The flags of `usher replay`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Replay {

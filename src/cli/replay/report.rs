@@ -20,6 +20,7 @@ const TONES: &[(&str, Tone)] = &[
     (Change::Undecided.words(), Tone::Doubtful),
 ];
 
+/// What other policies would have made of the recorded requests.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplayReport {

@@ -26,6 +26,7 @@ pub enum Item {
     Fault(Fault),
 }
 
+/// The request that a row is about.
 #[derive(Clone, Serialize)]
 pub struct Subject {
     pub operation: &'static str,
@@ -60,6 +61,7 @@ pub struct Counts {
     pub undecided: u64,
 }
 
+/// The differences of one policy, namespace or user.
 #[derive(Default, Serialize)]
 pub struct Group {
     pub name: String,
@@ -68,9 +70,11 @@ pub struct Group {
     pub examples: Vec<Row>,
 }
 
+/// Groups by their names.
 #[derive(Default)]
 pub struct Groups(HashMap<String, Group>);
 
+/// How many records were replayed, and what came of them.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
@@ -96,6 +100,7 @@ pub struct Problem {
     pub message: String,
 }
 
+/// All differences so far, counted and grouped.
 #[derive(Default)]
 pub struct Tally {
     pub summary: Summary,

@@ -30,6 +30,7 @@ struct Told {
     settled: Vec<String>,
 }
 
+/// The differences of recent writes, so that the several calls of one write count once.
 pub struct Writes(Recent<u64, Told>);
 
 impl Step {

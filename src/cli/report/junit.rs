@@ -2,12 +2,14 @@
 
 use usher_core::text::one_line;
 
+/// One `testcase` of a JUnit report.
 pub struct Case {
     pub file: String,
     pub name: String,
     pub result: CaseResult,
 }
 
+/// How a case has ended, with its message.
 pub enum CaseResult {
     Passed,
     Failed(String),

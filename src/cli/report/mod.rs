@@ -10,6 +10,7 @@ pub use junit::{Case, CaseResult};
 use serde::Serialize;
 use usher_core::text::one_line;
 
+/// The forms in which every report can be printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -46,6 +47,7 @@ impl Form {
     }
 }
 
+/// What a command has found, which can be printed in each [`Format`].
 pub trait Report: Serialize {
     /// The name of the JUnit suite.
     const COMMAND: &str;

@@ -31,6 +31,7 @@ impl<'a> Source<'a> {
     }
 }
 
+/// The documents that a command was given as policies.
 #[derive(Default)]
 pub struct Policies<'a> {
     pub sources: Vec<Source<'a>>,

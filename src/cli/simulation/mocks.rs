@@ -17,6 +17,7 @@ use usher_kyverno::test_values::TestValues;
 use super::Setup;
 use super::input::{read_manifests, with_keys};
 
+/// The user whom the requests of a run come from.
 pub struct User<'a> {
     /// `userInfo` of a request. Empty where there is no user.
     pub info: Json<'a>,
@@ -57,6 +58,7 @@ impl<'a> User<'a> {
     }
 }
 
+/// The answers to calls, and the global context entries, that a suite makes up.
 #[derive(Default)]
 pub struct Mocks<'a> {
     responses: Vec<Response<'a>>,

@@ -50,6 +50,7 @@ pub struct Setup<'s> {
     pub decodes: bool,
 }
 
+/// Stands in for an API server with usher registered, for the commands on files.
 pub struct Simulation<'s> {
     pub snapshot: Snapshot,
     setup: Setup<'s>,

@@ -18,6 +18,7 @@ use crate::cli::simulation::{Admission, Policies, Source};
 /// Kyverno cuts the names of the rules that it generates to this length.
 const MAX_RULE_NAME: usize = 63;
 
+/// Whether a case has had the result that it expects.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Grade {
@@ -26,6 +27,7 @@ pub enum Grade {
     Skipped,
 }
 
+/// The grade of a case, and the reason for it.
 #[derive(Clone)]
 pub struct Judgement {
     pub grade: Grade,

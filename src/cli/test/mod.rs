@@ -27,6 +27,7 @@ Examples:
   usher test policies/ -t 'policy=require-*,resource=web'
   usher test policies/ -o junit > test.xml";
 
+/// The flags of `usher test`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Test {

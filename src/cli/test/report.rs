@@ -10,6 +10,7 @@ use super::suite::Expectation;
 use crate::cli::Verdict;
 use crate::cli::report::{Case, CaseResult, Page, Report};
 
+/// The results of all suites.
 #[derive(Serialize)]
 pub struct TestReport {
     suites: Vec<SuiteReport>,
@@ -33,6 +34,7 @@ fn is_zero(count: &usize) -> bool {
     *count == 0
 }
 
+/// The results of one suite, or why it could not run.
 #[derive(Default, Serialize)]
 pub struct SuiteReport {
     pub name: String,
@@ -43,6 +45,7 @@ pub struct SuiteReport {
     pub cases: Vec<CaseReport>,
 }
 
+/// One expected result, and what was found instead.
 #[derive(Serialize)]
 pub struct CaseReport {
     policy: String,

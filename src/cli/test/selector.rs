@@ -2,6 +2,7 @@
 
 use usher_expr::wildcard;
 
+/// What `--test-case-selector` can select a case by.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Policy,

@@ -9,6 +9,7 @@ use usher_core::text::qualified;
 
 use crate::cli::simulation::{Mocks, Values, with_keys};
 
+/// One `kyverno-test.yaml`: its files and its expected results.
 pub struct Suite<'a> {
     pub name: &'a str,
     /// Of policies and exceptions.

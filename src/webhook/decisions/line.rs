@@ -15,13 +15,14 @@ use usher_core::text::REDACTED;
 use usher_engine::snapshot::Snapshot;
 use usher_engine::{Answer, Evaluation, Hook};
 
-use super::lookups::{Answered, Noted};
+use super::lookups::{Answered, RecordedLookups};
 
 const VERSION: u32 = 1;
 /// Roughly, the bytes of one looked-up value, and of all in a line.
 const MAX_VALUE_BYTES: usize = 256 << 10;
 const MAX_LOOKUP_BYTES: usize = 1 << 20;
 
+/// All that one line is made from.
 pub struct Decision<'d, 'a> {
     pub arena: &'a Arena,
     pub snapshot: &'a Snapshot,
@@ -34,7 +35,7 @@ pub struct Decision<'d, 'a> {
     /// The review, as it came and as it was parsed.
     pub body: &'d [u8],
     pub review: Json<'a>,
-    pub lookups: &'d Noted<'d>,
+    pub lookups: &'d RecordedLookups<'d>,
 }
 
 #[derive(Serialize)]

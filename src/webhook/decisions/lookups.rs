@@ -1,4 +1,4 @@
-//! Notes what one round of an evaluation has looked up, and what it was told.
+//! Records what one round of an evaluation has looked up, and what it was told.
 
 use std::cell::{Ref, RefCell};
 
@@ -7,19 +7,22 @@ use usher_core::budget::Halt;
 use usher_core::lookup::{AnswerContents, Destination, Found, Lookup, LookupQuery, Shared};
 use usher_core::redact::is_credential;
 
+/// A lookup that keeps each answer for the decision log.
 pub struct Recording<'l> {
     source: &'l dyn Lookup,
     asked: RefCell<HashSet<String>>,
-    noted: RefCell<Noted<'l>>,
+    recorded: RefCell<RecordedLookups<'l>>,
 }
 
+/// The lookups of one evaluation.
 #[derive(Default)]
-pub struct Noted<'l> {
+pub struct RecordedLookups<'l> {
     pub answers: Vec<Answered<'l>>,
     /// The credentials in the headers of calls, which a service may repeat.
     pub sent: Vec<String>,
 }
 
+/// One lookup, and its answer.
 pub struct Answered<'l> {
     pub query: String,
     pub found: Found<'l>,
@@ -28,11 +31,11 @@ pub struct Answered<'l> {
 
 impl<'l> Recording<'l> {
     pub fn new(source: &'l dyn Lookup) -> Self {
-        Self { source, asked: RefCell::default(), noted: RefCell::default() }
+        Self { source, asked: RefCell::default(), recorded: RefCell::default() }
     }
 
-    pub fn so_far(&self) -> Ref<'_, Noted<'l>> {
-        self.noted.borrow()
+    pub fn so_far(&self) -> Ref<'_, RecordedLookups<'l>> {
+        self.recorded.borrow()
     }
 }
 
@@ -44,8 +47,8 @@ impl Lookup for Recording<'_> {
             return Ok(found);
         }
         self.asked.borrow_mut().insert(name.clone());
-        let mut noted = self.noted.borrow_mut();
-        noted.answers.push(Answered { query: name, found, holds: query.holds() });
+        let mut recorded = self.recorded.borrow_mut();
+        recorded.answers.push(Answered { query: name, found, holds: query.holds() });
         if let LookupQuery::Call(call)
         | LookupQuery::Shared { source: Shared::Call { call, .. }, .. } = query
             && let Destination::Service { headers, .. } = call.destination
@@ -53,7 +56,7 @@ impl Lookup for Recording<'_> {
             let credentials = headers.iter().filter(|(name, _)| is_credential(name));
             // Without a scheme such as `Bearer`.
             let values = credentials.filter_map(|(_, value)| value.split_whitespace().last());
-            noted.sent.extend(values.map(str::to_owned));
+            recorded.sent.extend(values.map(str::to_owned));
         }
         Ok(found)
     }

@@ -26,6 +26,7 @@ const LAST_CALL: Duration = Duration::from_secs(2);
 /// The values of the `cause` label.
 pub const CAUSES: [&str; 2] = ["queue_full", "write_failed"];
 
+/// How many lines were written and dropped, and how much waits.
 #[derive(Default)]
 pub struct Counts {
     pub written: AtomicU64,
@@ -36,6 +37,7 @@ pub struct Counts {
     unqueued: AtomicU64,
 }
 
+/// Queues lines for the thread that writes them.
 pub struct DecisionLog {
     queue: mpsc::Sender<Message>,
     pub(super) counts: Arc<Counts>,

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+/// Where the decision log goes, and how its file is rotated.
 pub struct Target {
     /// `-` is standard output.
     pub path: PathBuf,
@@ -14,6 +15,7 @@ pub struct Target {
     pub kept: u16,
 }
 
+/// The open file or stream of the decision log.
 pub struct Sink {
     target: Target,
     file: Option<File>,

@@ -13,11 +13,13 @@ use super::{Counts, line};
 /// How soon a gap is written when no decision follows it.
 const IDLE: Duration = Duration::from_millis(500);
 
+/// What the thread that writes the log is sent.
 pub enum Message {
     Line { line: Vec<u8>, after_gap: u64 },
     Close(oneshot::Sender<()>),
 }
 
+/// Writes the queued lines, and marks where some were dropped.
 pub struct Writer {
     sink: Sink,
     counts: Arc<Counts>,

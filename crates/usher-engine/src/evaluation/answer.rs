@@ -20,7 +20,9 @@ const MAX_ANNOTATION_BYTES: usize = 10 << 10;
 /// The API server shows no more than this of a warning or of a cause.
 const MAX_LINE_BYTES: usize = 4096;
 
+/// What a client is told: a denial, or a patch and warnings.
 pub struct Answer<'a> {
+    /// Absent if the request is allowed.
     pub denial: Option<Denial<'a>>,
     /// What a built-in validator says of a request that it allows.
     pub approval: Option<&'a str>,
@@ -36,12 +38,17 @@ pub struct Answer<'a> {
     pub annotations: BTreeMap<String, String>,
 }
 
+/// Why a request is refused, as the `status` of the response says it.
 pub struct Denial<'a> {
+    /// The HTTP status code.
     pub code: u16,
+    /// The `reason`, such as `Forbidden`, or empty.
     pub reason: &'static str,
+    /// Every violation, in the words of its dialect.
     pub message: String,
     /// The kind and the name that the details give. Absent where there are no details.
     pub subject: Option<(&'a str, &'a str)>,
+    /// The violations one by one.
     pub causes: Vec<Cause<'a>>,
 }
 
@@ -80,6 +87,7 @@ impl<'a> Answer<'a> {
         Self { denial, approval, object: request.object, patch, warnings, unenforced, annotations }
     }
 
+    /// Applies the failure actions and the failure policies to the outcomes.
     pub fn new(evaluation: &Evaluation<'a>) -> Self {
         let mut denying = Vec::new();
         let mut warnings = Vec::new();

@@ -15,6 +15,7 @@ use crate::snapshot::Snapshot;
 /// How the rules of one evaluation came to their results. Empty unless it was [`explained`].
 #[derive(Default)]
 pub struct RuleTraces {
+    /// One for each rule that has run.
     pub sections: Vec<Section>,
 }
 

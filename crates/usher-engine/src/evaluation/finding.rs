@@ -17,20 +17,29 @@ const MAX_TEXT_BYTES: usize = 2048;
 const MAX_KEY_BYTES: usize = 256;
 const MAX_PROPERTIES: usize = 16;
 
+/// The result of one rule for one object, in a form that outlives the request.
 #[derive(Clone)]
 pub struct Finding {
+    /// The policy of the rule.
     pub policy: Arc<Profile>,
+    /// The phase that the rule has run in.
     pub phase: Phase,
+    /// Empty for a policy without named rules.
     pub rule: String,
+    /// Whether it has passed, failed, been skipped or had an error.
     pub status: Status,
+    /// With Secret data redacted.
     pub message: String,
+    /// The `properties` of the result in a report.
     pub properties: BTreeMap<String, String>,
     /// Those that lifted the rule.
     pub exceptions: Vec<Arc<Profile>>,
+    /// Whether the rule has changed the object.
     pub has_mutated: bool,
 }
 
 impl Finding {
+    /// Whether it needs attention.
     pub fn is_failure(&self) -> bool {
         matches!(self.status, Status::Fail | Status::Error)
     }
@@ -63,6 +72,7 @@ fn tell(write: &Write<'_>) -> String {
 }
 
 impl Evaluation<'_> {
+    /// The outcomes as reports have them.
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
         let outcomes = self.outcomes.iter().filter(|outcome| !is_own(&outcome.policy.profile));
         outcomes.map(move |outcome| finding(outcome, self.phase, &self.redactor))

@@ -29,6 +29,7 @@ use crate::versions::{Conversion, takes_version};
 /// The hook classes that one call runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hook {
+    /// Whether the call mutates or validates.
     pub phase: Phase,
     classes: Classes,
 }
@@ -42,35 +43,43 @@ enum Classes {
 }
 
 impl Hook {
+    /// Every class of a phase, as the bare path and the commands run them.
     pub fn all(phase: Phase) -> Self {
         Self { phase, classes: Classes::All }
     }
 
+    /// The shared classes that have this failure policy.
     pub fn failing(phase: Phase, failure_policy: FailurePolicy) -> Self {
         Self { phase, classes: Classes::Failing(failure_policy) }
     }
 
+    /// One class, as its own webhook runs it.
     pub fn only(class: HookClass) -> Self {
         Self { phase: class.phase, classes: Classes::Only(class) }
     }
 
+    /// Whether the programs of `class` are among those of this call.
     pub fn runs(self, class: HookClass) -> bool {
         match self.classes {
             Classes::All => true,
             Classes::Failing(only) => class.own.is_none() && class.failure_policy == only,
-            // Breaking glass changes the failure policy of such a hook, and not its path.
+            // The break-glass switch changes the failure policy of such a hook, and not its path.
             Classes::Only(only) if only.own.is_some() => class.own == only.own,
             Classes::Only(only) => class == only,
         }
     }
 }
 
+/// The outcomes of all programs that one call has run. [`Answer::new`] makes a verdict of them.
 pub struct Evaluation<'a> {
+    /// What was evaluated.
     pub request: &'a Request<'a>,
+    /// The phase that has run.
     pub phase: Phase,
     arena: &'a Arena,
     /// Those that the hook ran.
     pub programs: Vec<&'a Program>,
+    /// In the order in which the rules have run.
     pub outcomes: Vec<Outcome<'a>>,
     /// The rules that the request triggers, to be run once it is stored.
     pub deferred: Vec<Outcome<'a>>,
@@ -78,6 +87,7 @@ pub struct Evaluation<'a> {
     ignored: Vec<usize>,
     /// The object after every mutation. [`Answer::object`] is what a cluster would get.
     pub object: Json<'a>,
+    /// How each rule came to its result, if that was asked for.
     pub traces: RuleTraces,
     /// The outcomes and the traces have been through it. Objects, and whatever else is shown with
     /// them, must go through it too.

@@ -17,6 +17,7 @@ use usher_core::manifest::Document;
 /// The label that an API server gives every Namespace.
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
+/// The objects that were read from files beside the policies. It is cheap to clone.
 #[derive(Clone, Default)]
 pub struct LocalObjects {
     /// Ordered by kind, namespace and name.
@@ -64,12 +65,14 @@ impl LocalObjects {
         &self.kinds
     }
 
+    /// The objects of a kind in any group, ordered by namespace and name.
     pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = Json<'_>> + use<'_> {
         let start = self.documents.partition_point(|document| key(document.get()).0 < kind);
         let end = self.documents.partition_point(|document| key(document.get()).0 <= kind);
         self.documents.get(start..end).unwrap_or_default().iter().map(|document| document.get())
     }
 
+    /// One object. The namespace of a cluster-scoped one is empty.
     pub fn get(&self, kind: &str, namespace: &str, name: &str) -> Option<Json<'_>> {
         let wanted = (kind, namespace, name);
         let position = self.documents.partition_point(|document| key(document.get()) < wanted);

@@ -17,6 +17,7 @@ pub fn audit_only_entries(config_map: Json<'_>) -> Vec<String> {
     entries.filter(|entry| !entry.is_empty()).map(str::to_owned).collect()
 }
 
+/// Whether one of the `entries` of the break-glass switch names this policy.
 pub fn is_audit_only(id: &PolicyId, entries: &[String]) -> bool {
     let name = (&*id.namespace, &*id.name);
     entries.iter().any(|entry| entry == ALL || entry.split_once('/').unwrap_or(("", entry)) == name)

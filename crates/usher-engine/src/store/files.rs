@@ -132,8 +132,11 @@ pub struct FileSource {
 /// What one poll found.
 #[derive(Default)]
 pub struct Reload {
+    /// Whether the policies or the other documents have changed.
     pub changed: bool,
+    /// The policies of the files that were read again.
     pub compiled: Vec<Arc<Policy>>,
+    /// Why files could not be read. Their last good versions stay.
     pub errors: Vec<ReadError>,
 }
 
@@ -156,6 +159,7 @@ impl FileSource {
         })
     }
 
+    /// Those of all files.
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
         self.contents.values().flat_map(|contents| &contents.policies)
     }

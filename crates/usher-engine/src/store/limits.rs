@@ -26,8 +26,13 @@ pub enum MemoryLeft {
     /// Only the limit of one policy holds.
     #[default]
     OfPolicy,
-    /// The other policies of the namespace have `used` this many bytes of its `limit`.
-    OfNamespace { used: usize, limit: usize },
+    /// The limit of its namespace holds too.
+    OfNamespace {
+        /// The bytes that the other policies of the namespace take.
+        used: usize,
+        /// The bytes that all may take together.
+        limit: usize,
+    },
 }
 
 impl MemoryLeft {

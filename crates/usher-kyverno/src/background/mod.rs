@@ -29,11 +29,13 @@ pub struct BackgroundRule {
     pub name: Box<str>,
     /// Absent for a rule that changes existing objects.
     pub generate_options: Option<GenerateOptions>,
+    /// The requests that set it off.
     pub triggers: Vec<Target>,
     /// Whether objects that exist are triggers too, and not only writes.
     pub for_existing: bool,
     /// Whether usher's own writes are no triggers.
     pub skips_own: bool,
+    /// What its result depends on.
     pub reads: Reads,
     /// The objects that it generates, copies or changes.
     pub accesses: Vec<FieldAccess>,
@@ -42,9 +44,11 @@ pub struct BackgroundRule {
 /// How generated objects are kept.
 #[derive(Clone, Copy)]
 pub struct GenerateOptions {
+    /// Whether they follow their trigger and their source, and edits to them are undone.
     pub synchronized: bool,
     /// Whether they are deleted with their rule or policy.
     pub is_deleted_with_rule: bool,
+    /// Whether they are written by server-side apply.
     pub server_side: bool,
 }
 
@@ -55,6 +59,7 @@ pub struct Reads {
     pub request: bool,
     /// Whether that may end up in an object, and does not only select the triggers.
     pub sender: bool,
+    /// The object as it was before an update.
     pub old_object: bool,
     /// The `data` of either object, which may be that of a Secret.
     pub data: bool,

@@ -24,6 +24,7 @@ impl OrphaningRules {
         }
     }
 
+    /// Whether it is time to call [`Self::keep`].
     pub fn is_full(&self) -> bool {
         self.0.len() > 20_000
     }
@@ -34,6 +35,7 @@ impl OrphaningRules {
         self.0.retain(|(policy, _)| kept.contains(policy));
     }
 
+    /// `policy` is spelt as its id is displayed.
     pub fn contains(&self, policy: &str, rule: &str) -> bool {
         self.0.contains(&(policy.to_owned(), rule.to_owned()))
     }

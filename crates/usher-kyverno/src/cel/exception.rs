@@ -8,6 +8,7 @@ use usher_core::policy::PolicyId;
 use usher_core::spec::Field;
 use usher_expr::cel_policy::{Expression, Reader, Style};
 
+/// A PolicyException of `policies.kyverno.io`, compiled.
 pub struct CelException {
     pub id: Arc<PolicyId>,
     /// The kind and the name of each.

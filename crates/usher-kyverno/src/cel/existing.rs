@@ -21,6 +21,7 @@ use crate::variables::Scope;
 /// The background rule whose triggers are the targets themselves. The other has no name, like the policy's result.
 const SWEEP: &str = "existing";
 
+/// Which existing objects a MutatingPolicy changes.
 pub struct Existing {
     /// Absent if the policy changes what it matches.
     targets: Option<Matching>,
@@ -110,6 +111,7 @@ impl Existing {
     }
 }
 
+/// Runs a MutatingPolicy on existing objects, or tells whether a request triggers that.
 pub struct ExistingRunner {
     pub runner: Runner,
     pub stage: Stage,

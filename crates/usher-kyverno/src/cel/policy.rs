@@ -13,6 +13,7 @@ use crate::background::BackgroundRule;
 use crate::run::Stage;
 use crate::spec::audits_mutations;
 
+/// A ValidatingPolicy or a MutatingPolicy as it runs.
 pub struct CelPolicy {
     pub phase: Phase,
     pub action: Action,

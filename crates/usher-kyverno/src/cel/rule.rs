@@ -19,6 +19,7 @@ use crate::judged::Judged;
 use crate::rule::Variant;
 use crate::variables::Scope;
 
+/// The `validate.cel` of a rule, with its `celPreconditions`.
 pub struct CelCheck {
     conditions: Vec<Expression>,
     variables: Variables,

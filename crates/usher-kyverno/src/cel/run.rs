@@ -21,6 +21,7 @@ use crate::judged::Judged;
 use crate::run::NOT_IN_ITSELF;
 use crate::variables::{Scope, Subject};
 
+/// Runs one ValidatingPolicy or MutatingPolicy with its exceptions.
 #[derive(Clone)]
 pub struct Runner {
     pub id: Arc<PolicyId>,

@@ -15,6 +15,7 @@ use crate::fault::{Explain, Result};
 use crate::spec::CallSpec;
 use crate::variables::{Query, Scope};
 
+/// A GlobalContextEntry, compiled.
 pub struct Global {
     source: Source,
     projections: Vec<(Box<str>, Query)>,

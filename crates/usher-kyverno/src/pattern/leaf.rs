@@ -8,6 +8,7 @@ use usher_core::json::Json;
 use usher_expr::quantity::Quantity;
 use usher_expr::{duration, wildcard};
 
+/// A value of a pattern that is neither a map nor a list.
 pub enum Leaf {
     /// Matches an absent value and every zero value.
     Null,
@@ -21,12 +22,14 @@ pub enum Leaf {
     },
 }
 
+/// One part of a text pattern: a comparison or a range.
 pub enum Test {
     Compare(Comparison),
     Within(Comparison, Comparison),
     Outside(Comparison, Comparison),
 }
 
+/// An operator and its operand, parsed in each way that it may be meant.
 pub struct Comparison {
     operator: Operator,
     text: Box<str>,
@@ -36,6 +39,7 @@ pub struct Comparison {
     integer: Option<i32>,
 }
 
+/// How a value must relate to the operand of a comparison.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operator {
     Equal,

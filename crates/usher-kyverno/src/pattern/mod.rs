@@ -19,12 +19,14 @@ use super::anchor::Anchor;
 use super::fault::Result;
 use super::variables::{Scope, Tree};
 
+/// One value of a compiled pattern.
 pub enum Node {
     Leaf(Leaf),
     List(Vec<Node>),
     Map(Map),
 }
 
+/// A map of a pattern, with its keys in the order in which upstream tries them.
 pub struct Map {
     /// Those with an anchor that can decide whether the rest applies.
     anchors: Vec<Key>,

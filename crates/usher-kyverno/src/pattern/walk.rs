@@ -18,6 +18,7 @@ use crate::anchor::Anchor;
 
 const MAX_PLACES: usize = 10;
 
+/// What comparing a value with a pattern has found.
 pub enum Verdict<'a> {
     Match,
     /// An anchor says that the pattern does not apply, for this reason.
@@ -25,6 +26,7 @@ pub enum Verdict<'a> {
     Mismatch(Box<Mismatch<'a>>),
 }
 
+/// Where and why a value differs from its pattern.
 pub struct Mismatch<'a> {
     /// Such as `/spec/containers/0/image/`. It is empty where upstream reports an error instead of
     /// a failure: when the key of some conditional or existence anchor was nowhere to be found.

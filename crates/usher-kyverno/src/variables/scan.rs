@@ -7,6 +7,7 @@ use usher_core::compile_budget;
 
 const MAX_NESTING: usize = 8;
 
+/// A run of plain text, or one variable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece<'t> {
     Text(&'t str),
@@ -17,6 +18,7 @@ pub enum Piece<'t> {
     },
 }
 
+/// The variables of a text are past a limit.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("variables are nested past the limit of {MAX_NESTING} levels, or too many are unclosed")]
 pub struct TooComplex;

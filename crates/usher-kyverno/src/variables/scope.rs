@@ -67,6 +67,7 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// What is computed at most once for a rule.
 #[derive(Default)]
 pub struct Memo<'a> {
     request: Cell<Option<Json<'a>>>,
@@ -75,6 +76,7 @@ pub struct Memo<'a> {
     pub lookup_failed: Cell<bool>,
 }
 
+/// One element of a `foreach`.
 #[derive(Clone, Copy)]
 pub struct Element<'a> {
     pub value: Json<'a>,
@@ -83,8 +85,10 @@ pub struct Element<'a> {
     pub depth: usize,
 }
 
+/// The value of a context entry, or its error, once it has been read.
 pub type Slot<'a> = OnceCell<Result<Json<'a>, String>>;
 
+/// The variables that an expression sees: those of one rule or element, and those around it.
 #[derive(Clone, Copy)]
 pub struct Scope<'s, 'a> {
     pub subject: &'s Subject<'a>,

@@ -135,6 +135,7 @@ impl Query {
     }
 }
 
+/// A text whose `{{ }}` variables are parsed.
 #[derive(Default)]
 pub struct Template {
     parts: Vec<Part>,

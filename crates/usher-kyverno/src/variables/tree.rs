@@ -9,6 +9,7 @@ use usher_expr::reads::Reads;
 use super::{Query, Scope, Template, reference, yaml};
 use crate::fault::Result;
 
+/// A value of a policy whose keys and strings are parsed for variables.
 pub enum Tree {
     /// Holds no variable at any depth.
     Constant(OwnedJson),

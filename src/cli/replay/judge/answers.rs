@@ -10,6 +10,7 @@ use usher_core::lookup::{Found, Lookup, LookupQuery};
 use usher_core::redact::secrets_in;
 use usher_engine::local_objects::LocalObjects;
 
+/// Answers lookups from the files given and from what the record holds.
 pub struct Answers<'a> {
     arena: &'a Arena,
     local_objects: &'a LocalObjects,
@@ -23,6 +24,7 @@ pub struct Answers<'a> {
     pub(super) gave_secret: Cell<bool>,
 }
 
+/// A lookup that neither has an answer for.
 pub struct Missing {
     pub what: String,
     /// Whether the server had it, and only kept it out of the log.

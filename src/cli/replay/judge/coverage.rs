@@ -25,12 +25,14 @@ struct Rule {
     reached: AtomicU8,
 }
 
+/// The rules and exceptions that no record has matched.
 #[derive(Default, Serialize)]
 pub struct NeverMatched {
     pub rules: Vec<IdleRule>,
     pub exceptions: Vec<String>,
 }
 
+/// One such rule.
 #[derive(Serialize)]
 pub struct IdleRule {
     pub policy: String,

@@ -34,6 +34,7 @@ use crate::cli::simulation::Source;
 const MAX_NAME_BYTES: usize = 320;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
+/// How a verdict differs from the recorded one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Change {
@@ -56,11 +57,13 @@ pub struct Cause {
     pub explanation: Option<Arc<[String]>>,
 }
 
+/// A changed verdict, and the rules that cause it.
 pub struct Difference {
     pub change: Change,
     pub causes: Vec<Cause>,
 }
 
+/// What replaying one record has found.
 #[derive(Default)]
 pub struct Judgement {
     pub difference: Option<Difference>,
@@ -68,6 +71,7 @@ pub struct Judgement {
     pub settled: Vec<String>,
 }
 
+/// Replays records against the policies under test.
 pub struct Judge {
     pub snapshot: Snapshot,
     coverage: Coverage,

@@ -16,6 +16,7 @@ const OBJECTS: [&str; 4] = ["request", "request.object", "request.object.spec", 
 /// Policies need not name the keys of these maps.
 const OPEN_MAPS: [&str; 4] = ["annotations", "labels", "data", "values"];
 
+/// A part of a request that its record lacks.
 #[derive(Clone, Copy)]
 pub enum BlindSpot<'a> {
     SecretData,

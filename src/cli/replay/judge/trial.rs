@@ -18,6 +18,7 @@ use super::{Cause, Judge};
 /// As long as what the API server appends to a `generateName`.
 const GENERATED: &str = "xxxxx";
 
+/// Runs programs one by one on a recorded request.
 #[derive(Clone, Copy)]
 pub struct Trial<'a> {
     pub judge: &'a Judge,
@@ -27,6 +28,7 @@ pub struct Trial<'a> {
     pub reasons: Option<&'a Reasons<'a>>,
 }
 
+/// What the programs have made of the request so far.
 #[derive(Default)]
 pub struct Run<'a> {
     /// As the API server would get it back.
@@ -39,6 +41,7 @@ pub struct Run<'a> {
     pub drew_random: bool,
 }
 
+/// A program whose result depends on something that the record lacks.
 pub struct Unsure<'a> {
     pub program: &'a Program,
     pub missing: Missing,

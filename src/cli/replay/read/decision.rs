@@ -12,6 +12,7 @@ use super::{Entry, Fault, Past, Record, time};
 /// The highest format version that is understood.
 pub const VERSION: i64 = 1;
 
+/// What usher answered in one line of a decision log.
 pub struct Call<'a> {
     pub phase: Phase,
     pub allowed: bool,
@@ -26,6 +27,7 @@ pub struct Call<'a> {
     results: &'a [Json<'a>],
 }
 
+/// A policy that a recorded call has selected.
 pub struct Selected<'a> {
     pub policy: Named<'a>,
     pub phase: Phase,

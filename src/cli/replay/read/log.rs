@@ -25,6 +25,7 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 const LINE_END: &[u8] = b"\n";
 const INDENTED_END: &[u8] = b"\n}";
 
+/// A log file that is read in chunks.
 pub struct Log {
     pub name: Arc<str>,
     /// Absent once it has ended.
@@ -35,6 +36,7 @@ pub struct Log {
     terminator: Option<&'static [u8]>,
 }
 
+/// Some whole lines of a log.
 pub struct Chunk {
     pub file: Arc<str>,
     bytes: Vec<u8>,
@@ -44,6 +46,7 @@ pub struct Chunk {
     dropped_breaks: Option<usize>,
 }
 
+/// One line of a chunk.
 pub struct Line<'a> {
     pub number: usize,
     /// Absent for one that is too long.

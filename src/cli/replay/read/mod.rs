@@ -16,6 +16,7 @@ use usher_core::request::Request;
 /// How far before a cut the parser may stop: at the start of `fals`, or at the `u` of `\u00e`.
 const LONGEST_CUT_TOKEN: usize = 4;
 
+/// One recorded request, with what was looked up and decided at the time.
 pub struct Record<'a> {
     pub request: Request<'a>,
     pub time: SystemTime,
@@ -32,6 +33,7 @@ pub enum Past<'a> {
     Write(audit::Write<'a>),
 }
 
+/// What one line of a log comes to.
 pub enum Entry<'a> {
     Record(Box<Record<'a>>),
     /// The writer dropped so many decisions.
@@ -41,6 +43,7 @@ pub enum Entry<'a> {
     Skipped(&'static str),
 }
 
+/// Why a line could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("{0}")]

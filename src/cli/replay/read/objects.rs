@@ -15,6 +15,7 @@ const WHOLE: [&str; 5] = ["status", "ephemeralcontainers", "resize", "finalize",
 /// Kept as text, which is a third of the parsed size.
 pub struct Objects(Recent<Key, Box<str>>);
 
+/// A hash of what names an object.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key(u64);
 

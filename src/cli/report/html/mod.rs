@@ -13,6 +13,7 @@ const SCRIPT: &str = include_str!("page.js");
 const STYLE: &str = include_str!("page.css");
 const CONTROLS: &str = include_str!("controls.html");
 
+/// The colour that a result has on the page.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tone {
@@ -33,6 +34,7 @@ pub const RULE_RESULTS: &[(&str, Tone)] = &[
     ("skip", Tone::Plain),
 ];
 
+/// One result on the page.
 #[derive(Default)]
 pub struct Row<'r> {
     pub result: &'r str,
@@ -45,6 +47,7 @@ pub struct Row<'r> {
     pub explanation: &'r [String],
 }
 
+/// All that the HTML report shows.
 #[derive(Serialize)]
 pub struct Table {
     #[serde(skip)]

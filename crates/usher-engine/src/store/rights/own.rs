@@ -22,8 +22,11 @@ const OWN_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreview
 pub enum Account<'a> {
     /// Whichever makes the lookups.
     Own,
+    /// A ServiceAccount.
     Named {
+        /// Its namespace.
         namespace: &'a str,
+        /// Its name.
         name: &'a str,
     },
 }

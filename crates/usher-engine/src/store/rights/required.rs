@@ -37,7 +37,9 @@ const NOTHING_TO_READ: [&str; 11] = [
 /// One thing that a policy can do, and the first field that asks for it.
 #[derive(Clone, Serialize)]
 pub struct Requirement {
+    /// The field of the policy that asks for it.
     pub path: String,
+    /// What the policy can do there.
     #[serde(flatten)]
     pub capability: Capability,
     /// Whether only a variable can lead there.

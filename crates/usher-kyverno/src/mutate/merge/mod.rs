@@ -18,6 +18,7 @@ use crate::spec::MergeStyle;
 
 const DIRECTIVE: &str = "$patch";
 
+/// Merges a patch into an object.
 pub struct Merger<'m, 'a> {
     pub cx: &'m Context<'a>,
     pub style: MergeStyle,

@@ -16,6 +16,7 @@ const DENIALS: [(&str, char, &str, &str); 3] = [
     ("policy '", '\'', "denied request", "MutatingAdmissionPolicy"),
 ];
 
+/// One event of an API server's audit log.
 pub struct Event<'a> {
     json: Json<'a>,
     pub stage: &'a str,
