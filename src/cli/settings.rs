@@ -23,7 +23,7 @@ pub struct SettingsArgs {
     /// Kyverno's ConfigMap, for its filters and exclusions
     #[arg(long, value_name = "NS/NAME", env = "USHER_KYVERNO_CONFIG", default_value = "kyverno/kyverno", value_parser = namespaced_name)]
     kyverno_config: (String, String),
-    /// A namespace whose PolicyExceptions count, or * [default: none in serve, else *]
+    /// A namespace whose PolicyExceptions count, or * [default: none in serve and check, else *]
     #[arg(long, value_name = "NS", env = "USHER_EXCEPTION_NAMESPACE", value_delimiter = ',')]
     exception_namespace: Vec<String>,
     /// Leave the stored policies and exceptions with these labels to another engine
