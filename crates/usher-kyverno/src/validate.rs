@@ -318,6 +318,7 @@ impl<'a> Run<'_, 'a> {
                     return Err(format!("failed to evaluate list: {cause}").into());
                 }
                 Err(cause) => {
+                    // Upstream tells a missing list by these words too, wherever they stand.
                     list_error =
                         list_error.or(Some(cause).filter(|cause| !cause.contains("Unknown key")));
                     continue;
