@@ -54,13 +54,11 @@ impl Live {
         let rank = |version: &str| versions.iter().take_while(|known| **known != version).count();
         let Some(served) = served.min_by_key(|served| rank(&served.version)) else { return Ok(()) };
         let resource = Resource::new(group, &served.version, &served.plural, namespace);
-        let mut pages = self.cluster.pages(resource, kind).labelled(selector);
-        let mut arena = Arena::new();
-        while let Some(page) =
-            pages.next(&arena).await.with_context(|| format!("cannot list {served}"))?
+        let mut objects = self.cluster.list(resource, kind).labelled(selector);
+        while let Some(object) =
+            objects.next().await.with_context(|| format!("cannot list {served}"))?
         {
-            page.objects.into_iter().for_each(&mut visit);
-            arena.reset();
+            visit(object.get());
         }
         Ok(())
     }

@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use usher_core::json::OwnedJson;
+use usher_core::json::Json;
+use usher_engine::reflector::{Store, Update};
 
 use super::backoff::Backoff;
 use super::list_watch::ListWatch;
@@ -17,20 +17,25 @@ use super::{Change, Cluster, Resource, Selection};
 /// The resource version and the uid of each definition, by name.
 type Versions = BTreeMap<String, (String, String)>;
 
+/// The CustomResourceDefinitions that the cluster has. It knows none until the first list has ended.
 #[derive(Clone)]
-pub struct Definitions(watch::Receiver<Versions>);
+pub struct Definitions(watch::Receiver<Store<Versions>>);
+
+fn entry<'s>(store: &'s Store<Versions>, name: &str) -> Option<&'s (String, String)> {
+    store.current()?.get(name)
+}
 
 impl Definitions {
     pub(super) fn version_of(&self, name: &str) -> Option<String> {
-        Some(self.0.borrow().get(name)?.0.clone())
+        Some(entry(&self.0.borrow(), name)?.0.clone())
     }
 
     pub fn uid_of(&self, name: &str) -> Option<String> {
-        Some(self.0.borrow().get(name)?.1.clone())
+        Some(entry(&self.0.borrow(), name)?.1.clone())
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.borrow().contains_key(name)
+        entry(&self.0.borrow(), name).is_some()
     }
 
     pub async fn any_change(&mut self) {
@@ -41,12 +46,8 @@ impl Definitions {
 
     /// Returns once the definition is no longer at `seen`.
     pub(super) async fn change(&mut self, name: &str, seen: Option<&String>) {
-        if self
-            .0
-            .wait_for(|versions| versions.get(name).map(|(version, _)| version) != seen)
-            .await
-            .is_err()
-        {
+        let differs = |store: &_| entry(store, name).map(|(version, _)| version) != seen;
+        if self.0.wait_for(differs).await.is_err() {
             std::future::pending().await
         }
     }
@@ -55,40 +56,24 @@ impl Definitions {
 impl Cluster {
     /// The definitions, and the task that follows them, which never ends.
     pub fn definitions(&self) -> (Definitions, impl Future<Output = ()> + use<>) {
-        let (sender, receiver) = watch::channel(Versions::new());
+        let (sender, receiver) = watch::channel(Store::default());
         (Definitions(receiver), follow(self.clone(), sender))
     }
 }
 
-fn entry(definition: &OwnedJson) -> (String, (String, String)) {
-    let field = |key| definition.get().at_path(&["metadata", key]).text().to_owned();
-    (field("name"), (field("resourceVersion"), field("uid")))
+fn version_and_uid(definition: Json<'_>) -> (String, String) {
+    ["resourceVersion", "uid"].map(|key| definition.at("metadata").at(key).text().to_owned()).into()
 }
 
-/// `listed` holds what a list in progress has given.
-fn apply(change: Change, listed: &mut Option<Versions>, versions: &watch::Sender<Versions>) {
-    match (change, listed.as_mut()) {
-        (Change::RelistStarted, _) => *listed = Some(Versions::new()),
-        (Change::Applied(definition), Some(listed)) => listed.extend([entry(&definition)]),
-        (Change::RelistEnded, _) => drop(versions.send_replace(listed.take().unwrap_or_default())),
-        (Change::Applied(definition), None) => {
-            versions.send_modify(|versions| versions.extend([entry(&definition)]));
-        }
-        (Change::Deleted(definition), _) => {
-            versions.send_modify(|versions| drop(versions.remove(&entry(&definition).0)));
-        }
-        (Change::Healthy(_), _) => {}
-    }
-}
-
-async fn follow(cluster: Cluster, versions: watch::Sender<Versions>) {
+async fn follow(cluster: Cluster, versions: watch::Sender<Store<Versions>>) {
     let resource = Resource::new("apiextensions.k8s.io", "v1", "customresourcedefinitions", "");
     let selection = Selection::all(resource, "CustomResourceDefinition").metadata_only();
-    let listed = Mutex::new(None);
     let has_watched = AtomicBool::new(false);
     let report = |change| {
         has_watched.fetch_or(matches!(change, Change::Healthy(true)), Ordering::Relaxed);
-        apply(change, &mut listed.lock().unwrap_or_else(PoisonError::into_inner), &versions);
+        versions.send_if_modified(|store| {
+            store.apply_by_name(&change, version_and_uid) != Update::None
+        });
         async {}
     };
     let mut definitions = ListWatch::new(&cluster, &selection);

@@ -39,7 +39,9 @@ impl Cluster {
         let mut replayed = self.replay(selection, after).await;
         // The oldest version may move on between two requests.
         for _ in 0..3 {
-            let Some(oldest) = replayed.as_ref().err().and_then(oldest_version) else { break };
+            let Some(oldest) = replayed.as_ref().err().and_then(ApiError::oldest_version) else {
+                break;
+            };
             replayed = self.replay(selection, &oldest).await;
         }
         replayed
@@ -75,10 +77,4 @@ impl Cluster {
         let Replay { versions, has_started, .. } = std::mem::take(&mut *replay());
         has_started.then_some(versions).ok_or_else(|| "the watch did not start".to_owned().into())
     }
-}
-
-/// From the server's `too old resource version: 1 (4711)`.
-fn oldest_version(error: &ApiError) -> Option<String> {
-    let (_, rest) = error.message.split_once("too old resource version: ")?;
-    Some(rest.split_once('(')?.1.split_once(')')?.0.to_owned())
 }

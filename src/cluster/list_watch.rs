@@ -15,24 +15,12 @@ use usher_core::json::stored::{self, Envelope};
 use usher_core::json::{Arena, Json, OwnedJson};
 
 use super::request::{self, MAX_OBJECT_BYTES};
-use super::{ApiError, Cluster, Resource};
+use super::{ApiError, Change, Cluster, Resource};
 
 /// How long one watch request lasts.
 pub const WATCH_SECONDS: u32 = 60;
 /// A server that ends each watch at once is not asked more often than this.
 const SHORTEST_WATCH: Duration = Duration::from_millis(500);
-
-/// What a watch reports. An object has its type and no `managedFields`. One that is past usher's
-/// limits is [marked](stored).
-pub enum Change {
-    RelistStarted,
-    /// An object as it now is, in a relist or after one.
-    Applied(OwnedJson),
-    RelistEnded,
-    Deleted(OwnedJson),
-    /// Whether the API server can be followed.
-    Healthy(bool),
-}
 
 /// Some or all of the objects of a resource.
 #[derive(Clone)]
@@ -136,22 +124,11 @@ impl<'l> ListWatch<'l> {
         report: &impl Fn(Change) -> F,
     ) -> Result<(), ApiError> {
         report(Change::RelistStarted).await;
-        let mut pages = self.cluster.consistent_pages(self.selection.clone());
-        let mut version = String::new();
-        while let Some(text) = pages.fetch().await? {
-            let objects = {
-                let arena = Arena::new();
-                let Some(page) = pages.read(&arena, &text)? else { continue };
-                page.resource_version.clone_into(&mut version);
-                let keep = |object| OwnedJson::new(without_managed_fields(&arena, object));
-                Vec::from_iter(page.objects.into_iter().map(keep))
-            };
-            drop(text);
-            for object in objects {
-                report(Change::Applied(object)).await;
-            }
+        let mut objects = self.cluster.list_as_watched(self.selection.clone());
+        while let Some(object) = objects.next().await? {
+            report(Change::Applied(object)).await;
         }
-        self.resource_version = Some(version);
+        self.resource_version = Some(objects.resource_version);
         report(Change::RelistEnded).await;
         Ok(())
     }

@@ -15,13 +15,14 @@ mod retry;
 pub mod tls;
 mod watch;
 
-pub use backoff::Backoff;
+pub use backoff::{Backoff, KeyedBackoff};
 pub use connect::{inside_pod, pod_namespace};
 pub use definitions::Definitions;
-pub use list_watch::{Change, Selection};
+pub use list_watch::Selection;
 pub use lookup::{AllowedServices, Inquiry, Lookups, Resource, ServicePrefix};
 pub use objects::text_at;
 pub use request::ApiError;
+pub use usher_engine::reflector::Change;
 
 /// A client of one API server.
 #[derive(Clone)]

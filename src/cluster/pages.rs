@@ -1,13 +1,15 @@
 //! Lists objects one page at a time, and keeps each page small in memory.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use hyper::Request;
 use hyper::header::ACCEPT;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use usher_core::json::stored::{self, Envelope};
-use usher_core::json::{Arena, Cause, Json};
+use usher_core::json::{Arena, Cause, Json, OwnedJson};
 
+use super::list_watch::without_managed_fields;
 use super::request::{self, MAX_OBJECT_BYTES, NO_ANSWER_IN_TIME};
 use super::{ApiError, Cluster, Resource, Selection};
 
@@ -43,58 +45,91 @@ impl Cursor {
         before > 1
     }
 
+    /// The token for the next page in a list or a `Status`. It is empty on the last page.
+    pub fn token_in(answer: Json<'_>) -> &str {
+        answer.at_path(&["metadata", "continue"]).text()
+    }
+
     pub fn advance(&mut self, token: &str) {
         self.token = Some(token.to_owned()).filter(|token| !token.is_empty());
     }
 }
 
-/// A list in progress. An object past usher's limits is [marked](stored), and fails no page.
-pub struct Pages<'p> {
+/// Lists objects one at a time, and holds one page of them. An object past usher's limits is
+/// [marked](stored), and fails no page.
+pub struct Pager<'p> {
     cluster: &'p Cluster,
     selection: Selection,
     cursor: Cursor,
     /// Whether all pages must be of one resource version, as they must before a watch.
     is_consistent: bool,
-}
-
-/// Some objects of a list.
-pub struct Page<'a> {
-    /// Each has its type, which the items of a list may lack.
-    pub objects: Vec<Json<'a>>,
-    /// The server's estimate.
-    pub remaining: u64,
-    pub resource_version: &'a str,
+    page: VecDeque<OwnedJson>,
+    /// The server's estimate of the objects after this page.
+    later_objects: u64,
+    pub(super) resource_version: String,
 }
 
 impl Cluster {
     /// A list that outlasts the server's history goes on from the same key, in the present.
-    pub fn pages<'p>(&'p self, resource: Resource, kind: &str) -> Pages<'p> {
-        Pages { is_consistent: false, ..self.consistent_pages(Selection::all(resource, kind)) }
+    pub fn list(&self, resource: Resource, kind: &str) -> Pager<'_> {
+        Pager { is_consistent: false, ..self.list_as_watched(Selection::all(resource, kind)) }
     }
 
-    /// A list that outlasts the server's history fails with 410.
-    pub fn consistent_pages(&self, selection: Selection) -> Pages<'_> {
-        Pages { cluster: self, selection, cursor: Cursor::new(PAGE_OBJECTS), is_consistent: true }
+    /// The objects at one resource version, without `managedFields`. A list that outlasts the
+    /// server's history fails with 410.
+    pub fn list_as_watched(&self, selection: Selection) -> Pager<'_> {
+        let (page, later_objects, resource_version) = Default::default();
+        let cursor = Cursor::new(PAGE_OBJECTS);
+        Pager {
+            cluster: self,
+            selection,
+            cursor,
+            is_consistent: true,
+            page,
+            later_objects,
+            resource_version,
+        }
     }
 }
 
-impl Pages<'_> {
+impl Pager<'_> {
     pub fn labelled(self, selector: &str) -> Self {
         Self { selection: self.selection.with_labels(selector), ..self }
     }
 
-    /// The next page, or nothing after the last.
-    pub async fn next<'a>(&mut self, arena: &'a Arena) -> Result<Option<Page<'a>>, ApiError> {
-        while let Some(text) = self.fetch().await? {
-            if let Some(page) = self.read(arena, arena.alloc_str(&text))? {
-                return Ok(Some(page));
-            }
+    /// The next object, with its type, which the items of a list may lack. Nothing after the last.
+    pub async fn next(&mut self) -> Result<Option<OwnedJson>, ApiError> {
+        while self.page.is_empty()
+            && let Some(text) = self.fetch().await?
+        {
+            self.read(&text)?;
         }
-        Ok(None)
+        Ok(self.page.pop_front())
+    }
+
+    /// As [`Self::next`], but a resource that can only be written, such as `bindings`, has no objects.
+    pub async fn next_if_listable(&mut self) -> Result<Option<OwnedJson>, ApiError> {
+        self.next()
+            .await
+            .or_else(|error| if error.code == Some(405) { Ok(None) } else { Err(error) })
+    }
+
+    /// The names of all objects that are left.
+    pub async fn names(mut self) -> Result<Vec<String>, ApiError> {
+        let mut names = Vec::new();
+        while let Some(object) = self.next().await? {
+            names.push(object.get().at_path(&["metadata", "name"]).text().to_owned());
+        }
+        Ok(names)
+    }
+
+    /// About how many objects are left.
+    pub fn remaining(&self) -> u64 {
+        self.page.len() as u64 + self.later_objects
     }
 
     /// The text of the next page, for [`Self::read`]. Nothing after the last.
-    pub(super) async fn fetch(&mut self) -> Result<Option<String>, ApiError> {
+    async fn fetch(&mut self) -> Result<Option<String>, ApiError> {
         while let Some(query) = self.cursor.query() {
             let answer = tokio::time::timeout(PAGE_TIME, self.get(&query)).await;
             match answer.map_err(|_| NO_ANSWER_IN_TIME.to_owned())?? {
@@ -120,7 +155,7 @@ impl Pages<'_> {
     fn resume(&mut self, code: u16, text: &str) -> Result<(), ApiError> {
         let arena = Arena::new();
         let status = usher_core::json::parse(&arena, text).unwrap_or_default();
-        let token = status.at_path(&["metadata", "continue"]).text();
+        let token = Cursor::token_in(status);
         if code != 410 || token.is_empty() || self.is_consistent {
             return Err(ApiError::of_answer(code, text));
         }
@@ -128,36 +163,35 @@ impl Pages<'_> {
         Ok(())
     }
 
-    /// Nothing if the page has too many values. The next one then has fewer objects.
-    pub(super) fn read<'a>(
-        &mut self,
-        arena: &'a Arena,
-        text: &'a str,
-    ) -> Result<Option<Page<'a>>, ApiError> {
+    /// Takes in a page. After one that has too many values, it asks for fewer objects instead.
+    fn read(&mut self, text: &str) -> Result<(), ApiError> {
+        let arena = &Arena::new();
         let list = match self.cursor.limit {
             1 => stored::parse_one(arena, text, Envelope::List),
             _ => stored::parse_many(arena, text, Envelope::List, PAGE_VALUES),
         };
         let list = match list {
             Ok(list @ Json::Object(_)) => list,
-            Err(error) if error.cause != Cause::End && self.cursor.shrink() => return Ok(None),
+            Err(error) if error.cause != Cause::End && self.cursor.shrink() => return Ok(()),
             _ => return Err("the answer is no list".to_owned().into()),
         };
         let metadata = list.at("metadata");
-        self.cursor.advance(metadata.at("continue").text());
+        self.cursor.advance(Cursor::token_in(list));
         if text.len() < SHORT_PAGE_BYTES {
             self.cursor.limit = PAGE_OBJECTS.min(self.cursor.limit * 8);
         }
-        let remaining = match metadata.at("remainingItemCount") {
+        self.later_objects = match metadata.at("remainingItemCount") {
             Json::Int(count) => count.unsigned_abs(),
             _ => 0,
         };
-        let objects = list.at("items").items().iter();
-        Ok(Some(Page {
-            objects: objects.map(|item| self.selection.typed(arena, *item)).collect(),
-            remaining,
-            resource_version: metadata.at("resourceVersion").text(),
-        }))
+        metadata.at("resourceVersion").text().clone_into(&mut self.resource_version);
+        for item in list.at("items").items() {
+            let object = self.selection.typed(arena, *item);
+            let object =
+                if self.is_consistent { without_managed_fields(arena, object) } else { object };
+            self.page.push_back(OwnedJson::new(object));
+        }
+        Ok(())
     }
 }
 
@@ -174,7 +208,9 @@ mod tests {
     async fn a_list_gets_past_a_page_that_is_too_large_and_a_token_that_has_expired() {
         let server = tower::service_fn(async |request: Request<Body>| {
             let page = |next, name| {
-                format!(r#"{{"metadata": {{"continue": "{next}"}}, "items": [{{"n": "{name}"}}]}}"#)
+                format!(
+                    r#"{{"metadata": {{"continue": "{next}"}}, "items": [{{"metadata": {{"name": "{name}"}}}}]}}"#
+                )
             };
             let (status, body) = match request.uri().query().unwrap() {
                 "limit=250&continue=" => (200, page("", &*"x".repeat(PAGE_BYTES))),
@@ -187,12 +223,7 @@ mod tests {
             Ok::<_, Infallible>(response.unwrap())
         });
         let cluster = Cluster { client: kube::Client::new(server, "") };
-        let arena = Arena::new();
-        let mut pages = cluster.pages(Resource::new("", "v1", "pods", ""), "Pod");
-        let mut names = Vec::new();
-        while let Some(page) = pages.next(&arena).await.unwrap() {
-            names.extend(page.objects.iter().map(|object| object.at("n").text()));
-        }
+        let names = cluster.list(Resource::new("", "v1", "pods", ""), "Pod").names().await.unwrap();
         assert_eq!(names, ["a", "b"]);
     }
 }

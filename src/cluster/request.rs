@@ -60,6 +60,12 @@ impl ApiError {
         self.code == Some(404) && self.message.ends_with("\" not found")
     }
 
+    /// The oldest resource version that can be watched, from `too old resource version: 1 (4711)`.
+    pub(super) fn oldest_version(&self) -> Option<String> {
+        let (_, rest) = self.message.split_once("too old resource version: ")?;
+        Some(rest.split_once('(')?.1.split_once(')')?.0.to_owned())
+    }
+
     /// Whether nothing can be created in the namespace, since that is being deleted.
     pub fn is_namespace_ending(&self) -> bool {
         self.code == Some(403) && self.message.contains("because it is being terminated")

@@ -4,10 +4,13 @@
 //! A kind counts as empty only when discovery says that it is not served. Any other failure
 //! reports nothing, so the reader keeps what it last knew.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use usher_core::kinds::ApiKind;
+use usher_engine::reflector::{Store, Update};
 
 use super::backoff::Backoff;
 use super::list_watch::ListWatch;
@@ -87,7 +90,20 @@ impl Cluster {
         self.watch_for_ever(selection, LONGEST_RETRY, report).await;
     }
 
-    /// The same with only the metadata of each object, of those that have the `labels`.
+    /// Gives `publish` all selected objects by name, after each list and each change. It never returns.
+    pub async fn reflect(&self, selection: &Selection, publish: impl Fn(&BTreeMap<String, Value>)) {
+        let store = Mutex::new(Store::default());
+        let report = |change| {
+            let mut store = store.lock().unwrap_or_else(PoisonError::into_inner);
+            if store.apply_by_name(&change, |object| json!(object)) != Update::None {
+                store.current().into_iter().for_each(&publish);
+            }
+            async {}
+        };
+        self.watch_selection(selection, report).await;
+    }
+
+    /// As [`Self::watch_selection`] with only the metadata of each object, of those that have the `labels`.
     pub async fn watch_metadata<F: Future<Output = ()>>(
         &self,
         of: Resource,

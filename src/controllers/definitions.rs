@@ -63,9 +63,12 @@ fn definition(
         }
         Readiness::ConditionStatus => column("Ready", "boolean", ".status.conditionStatus.ready"),
     }));
-    columns.extend(
-        super::reports::columns(kind).iter().map(|[name, form, path]| column(name, form, path)),
-    );
+    let own = if *kind == super::background::KIND {
+        super::background::COLUMNS
+    } else {
+        super::reports::columns(kind)
+    };
+    columns.extend(own.iter().map(|[name, form, path]| column(name, form, path)));
     columns.push(column("Age", "date", ".metadata.creationTimestamp"));
     let schema = json!({
         "description": description,
@@ -115,11 +118,11 @@ pub(super) async fn run(
     let fixed = of_groups(&install.options.defined_groups);
     let mut trouble = Trouble::new("install a CustomResourceDefinition");
     let mut checked = BTreeSet::new();
-    let mut term = install.leads_until.subscribe();
+    let mut is_leader = install.is_leader.subscribe();
     loop {
         if !install.leads() {
             checked.clear();
-            drop(term.changed().await);
+            drop(is_leader.changed().await);
             continue;
         }
         let defined =
@@ -141,10 +144,13 @@ pub(super) async fn run(
             let has_other_kinds = |now: &Option<Arc<Loaded>>| {
                 now.as_ref().is_some_and(|now| now.defined_kinds != defined)
             };
+            // Without the right to watch definitions, none is known to be present.
+            let is_unseen = checked.iter().any(|name| !present.contains(name));
             tokio::select! {
+                _ = is_leader.changed() => {}
                 () = present.any_change() => {}
                 Ok(()) = async { loaded.wait_for(has_other_kinds).await.map(drop) } => {}
-                () = sleep(Duration::from_secs(60)) => {}
+                () = sleep(Duration::from_secs(60)), if is_unseen => {}
             }
         }
     }

@@ -10,10 +10,12 @@ use usher_core::discovery::Discovery;
 
 use super::install::Install;
 use super::{Latest, Trouble};
-use crate::cluster::Definitions;
+use crate::cluster::{Backoff, Definitions};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The longest pause after a failure.
+const RETRY: Duration = Duration::from_secs(2);
 const CALL_TIME: Duration = Duration::from_secs(30);
 
 pub fn start(
@@ -24,20 +26,24 @@ pub fn start(
     let (cluster, (sender, receiver)) = (install.cluster.clone(), watch::channel(None));
     tasks.spawn(async move {
         let mut trouble = Trouble::new("discover the resources");
-        let mut pause = SHORTEST_PAUSE;
+        let mut backoff = Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE);
         loop {
+            let mut pause = backoff.next_pause();
             match trouble.note(cluster.discover(Instant::now() + CALL_TIME).await) {
                 Some(found) => {
                     _ = sender.send_if_modified(|known| replace(known, found, &definitions))
                 }
-                None => pause = pause.min(Duration::from_secs(2)),
+                None if pause > RETRY => {
+                    pause = RETRY;
+                    backoff.reset();
+                }
+                None => {}
             }
             sleep(SHORTEST_PAUSE).await;
             // Discovery lags behind a definition, so it is asked again and again, ever more rarely.
-            pause = match timeout(pause, definitions.any_change()).await {
-                Ok(()) => SHORTEST_PAUSE,
-                Err(_) => (pause * 2).min(LONGEST_PAUSE),
-            };
+            if timeout(pause, definitions.any_change()).await.is_ok() {
+                backoff.reset();
+            }
         }
     });
     receiver

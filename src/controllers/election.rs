@@ -7,19 +7,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::install::{Install, overlay};
+use super::install::Install;
 use super::replicas::{Own, Peers};
 use super::{Latest, Trouble, latest};
-use crate::cluster::{ApiError, text_at};
+use crate::cluster::ApiError;
+use crate::controllers::lease;
+use crate::controllers::wakeup::Wakeup;
 
 pub const DURATION: Duration = Duration::from_secs(15);
 /// How long a renewal lets the holder write.
 const TERM: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
-const HOLDER: &str = "/spec/holderIdentity";
 
 /// Tells for how long a Lease has not changed.
 pub struct Observed {
@@ -34,8 +36,8 @@ impl Default for Observed {
 }
 
 impl Observed {
-    pub fn has_ended(&mut self, lease: &Value) -> bool {
-        let version = text_at(lease, "/metadata/resourceVersion");
+    /// Whether the Lease has had this resource version for its whole duration.
+    pub fn has_ended(&mut self, version: &str) -> bool {
         if self.version != version {
             *self = Self { version: version.to_owned(), since: Instant::now() };
         }
@@ -43,11 +45,16 @@ impl Observed {
     }
 }
 
-/// The `spec` of a Lease that this replica renews now.
-pub fn held(install: &Install) -> Value {
-    let now = format!("{:.6}", jiff::Timestamp::now());
-    let seconds = DURATION.as_secs();
-    json!({"holderIdentity": install.identity, "leaseDurationSeconds": seconds, "renewTime": now})
+/// Makes `lease` say that `holder` has renewed it now.
+pub fn set_holder(lease: &mut Lease, holder: &str) {
+    let spec = lease.spec.get_or_insert_default();
+    spec.holder_identity = Some(holder.to_owned());
+    spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
+    spec.renew_time = Some(MicroTime(jiff::Timestamp::now()));
+}
+
+fn holder(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
 /// A replica that has not loaded its policies could register none of them, so it does not stand.
@@ -75,6 +82,19 @@ pub async fn run(install: Arc<Install>, mut own: Own, peers: Latest<Peers>) {
     std::future::pending().await
 }
 
+/// Keeps [`Install::is_leader`] current, also when the right to write runs out between two renewals.
+pub async fn publish_leadership(install: Arc<Install>) {
+    let mut wakeup = Wakeup::new(Duration::ZERO).on(&install.leads_until.subscribe());
+    let mut until = None;
+    loop {
+        wakeup.wait(until).await;
+        until = install.leads_until.borrow().filter(|until| Instant::now() < *until);
+        install
+            .is_leader
+            .send_if_modified(|leads| std::mem::replace(leads, until.is_some()) != *leads);
+    }
+}
+
 fn announce(install: &Install) {
     let leads = install.leads();
     if install.replica_state.leader.swap(leads, Ordering::Relaxed) != leads {
@@ -96,27 +116,24 @@ async fn campaign(
         release(install).await;
         return Ok(false);
     }
-    let cluster = &install.cluster;
-    let leases = install.leases();
     let name = &install.options.name;
-    let written = match cluster.get(&leases, name).await? {
-        None => {
-            let lease = json!({"metadata": install.metadata(name).await?, "spec": held(install)});
-            cluster.create(&leases, &lease).await
-        }
-        Some(mut lease) => {
-            let is_free = ["", &install.identity].contains(&text_at(&lease, HOLDER));
-            if !observed.has_ended(&lease) && !is_free {
+    let mut lease = match lease::get(install, name).await? {
+        None => lease::new(install, name).await?,
+        Some(lease) => {
+            let is_free = ["", &install.identity].contains(&holder(&lease));
+            let version = lease.metadata.resource_version.as_deref().unwrap_or_default();
+            if !observed.has_ended(version) && !is_free {
                 return Ok(false);
             }
             if !install.leads() {
-                install.last_led.send_replace(text_at(&lease, "/spec/renewTime").parse().ok());
+                let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+                install.last_led.send_replace(renewed.map(|time| time.0));
             }
-            overlay(&mut lease, json!({"spec": held(install)}));
-            cluster.update(&leases, &lease).await
+            lease
         }
     };
-    match written {
+    set_holder(&mut lease, &install.identity);
+    match lease::write(install, &lease).await {
         Err(error) if error.code == Some(409) => Ok(false),
         written => written.map(|_| true),
     }
@@ -126,13 +143,10 @@ async fn campaign(
 pub async fn release(install: &Install) {
     install.leads_until.send_replace(None);
     announce(install);
-    let cluster = &install.cluster;
-    let leases = install.leases();
-    if let Ok(Some(mut lease)) = cluster.get(&leases, &install.options.name).await
-        && text_at(&lease, HOLDER) == install.identity
+    if let Ok(Some(mut lease)) = lease::get(install, &install.options.name).await
+        && holder(&lease) == install.identity
     {
-        overlay(&mut lease, json!({"spec": held(install)}));
-        overlay(&mut lease, json!({"spec": {"holderIdentity": ""}}));
-        drop(cluster.update(&leases, &lease).await);
+        set_holder(&mut lease, "");
+        drop(lease::write(install, &lease).await);
     }
 }

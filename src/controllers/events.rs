@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::events::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use usher_core::json::Json;
@@ -116,13 +118,13 @@ pub fn start(install: &Arc<Install>, loaded: Latest<Loaded>, tasks: &mut JoinSet
             }
             let is_wanted = event.reason != Reason::Applied
                 || latest(&loaded).is_some_and(|loaded| loaded.tells_success(event.action));
-            let (said, identity) = event.content();
+            let identity = event.identity();
             if !is_wanted || event.regarding.name.is_empty() || !written.insert(identity) {
                 continue;
             }
             pace.wait().await;
-            let (resource, document) = event.document(said, identity, &install.identity);
-            match install.cluster.create(&resource, &document).await {
+            let (resource, document) = event.document(identity, &install.identity);
+            match install.cluster.create(&resource, &json!(document)).await {
                 // It exists, or its namespace is gone or going.
                 Err(error) if error.is_outdated() || error.is_namespace_ending() => {}
                 result => {
@@ -144,16 +146,20 @@ impl Event {
         Flow::new(namespace.unwrap_or_default(), self.source)
     }
 
-    /// All that tells it from another, and the digest of that.
-    fn content(&self) -> (Value, u64) {
-        let (kind, reason) = match self.reason {
+    fn type_and_reason(&self) -> (&'static str, &'static str) {
+        match self.reason {
             Reason::Violation => ("Warning", "PolicyViolation"),
             Reason::Error => ("Warning", "PolicyError"),
             Reason::Applied => ("Normal", "PolicyApplied"),
             Reason::Skipped => ("Normal", "PolicySkipped"),
             Reason::RegistrationFailed => ("Warning", "RegistrationFailed"),
-        };
-        let said = json!({
+        }
+    }
+
+    /// The digest of all that sets it apart. It is part of the stored name, so it must not change.
+    fn identity(&self) -> u64 {
+        let (kind, reason) = self.type_and_reason();
+        let content = json!({
             "regarding": self.regarding,
             "related": self.related,
             "type": kind,
@@ -162,11 +168,10 @@ impl Event {
             "reportingController": self.source,
             "note": self.message,
         });
-        let identity = digest(said.to_string().as_bytes());
-        (said, identity)
+        digest(content.to_string().as_bytes())
     }
 
-    fn document(&self, mut said: Value, identity: u64, instance: &str) -> (Resource, Value) {
+    fn document(&self, identity: u64, instance: &str) -> (Resource, v1::Event) {
         let Reference { namespace, name, .. } = &self.regarding;
         let namespace = if namespace.is_empty() { "default" } else { namespace };
         // The name of a role may hold characters that the name of an Event may not.
@@ -174,12 +179,24 @@ impl Event {
         let mut stem = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
         stem.truncate(200);
         let name = format!("{}.{identity:016x}", stem.trim_end_matches('-'));
-        let rest = json!({
-            "metadata": {"name": name.trim_start_matches('.')},
-            "eventTime": format!("{:.6}", jiff::Timestamp::now()),
-            "reportingInstance": shorten(instance, 125),
-        });
-        super::install::overlay(&mut said, rest);
-        (Resource::new("events.k8s.io", "v1", "events", namespace), said)
+        let (kind, reason) = self.type_and_reason();
+        let reference = |object| serde_json::from_value(json!(object)).ok();
+        let event = v1::Event {
+            metadata: ObjectMeta {
+                name: Some(name.trim_start_matches('.').to_owned()),
+                ..ObjectMeta::default()
+            },
+            regarding: reference(&self.regarding),
+            related: self.related.as_ref().and_then(reference),
+            type_: Some(kind.to_owned()),
+            reason: Some(reason.to_owned()),
+            action: Some(self.action.to_owned()),
+            note: Some(self.message.clone()),
+            event_time: Some(MicroTime(jiff::Timestamp::now())),
+            reporting_controller: Some(self.source.to_owned()),
+            reporting_instance: Some(shorten(instance, 125).into_owned()),
+            ..v1::Event::default()
+        };
+        (Resource::new("events.k8s.io", "v1", "events", namespace), event)
     }
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use usher_engine::AdmissionRecord;
 use usher_engine::store::{LeftPolicies, Registry};
@@ -14,7 +15,7 @@ use usher_kyverno::takeover::Takeover;
 use super::background::Rights;
 use super::events::Events;
 use super::{Inputs, Latest};
-use crate::cluster::{ApiError, Change, Cluster, Lookups, Resource, Selection, text_at};
+use crate::cluster::{ApiError, Cluster, Lookups, Resource, Selection, text_at};
 use crate::fair::channel::Channel;
 use crate::replica_state::ReplicaState;
 
@@ -65,6 +66,8 @@ pub struct Install {
     pub settings: String,
     /// Until when this replica may write, unless it renews its Lease.
     pub leads_until: watch::Sender<Option<tokio::time::Instant>>,
+    /// Wakes the controllers when [`Self::leads`] changes.
+    pub is_leader: watch::Sender<bool>,
     /// When the leader before this one was last known to lead. Absent once that has been seen to.
     pub last_led: watch::Sender<Option<jiff::Timestamp>>,
     pub resigned: watch::Sender<bool>,
@@ -98,7 +101,7 @@ impl Install {
         let host = if options.pod.is_empty() { "usher" } else { &options.pod };
         let random = getrandom::u32().unwrap_or_else(|_| std::process::id());
         let identity = format!("{host}_{random:08x}");
-        let (leads_until, last_led, resigned, rights) = Default::default();
+        let (leads_until, is_leader, last_led, resigned, rights) = Default::default();
         Self {
             options,
             is_shadow: inputs.is_shadow,
@@ -114,6 +117,7 @@ impl Install {
             started: jiff::Timestamp::now(),
             settings,
             leads_until,
+            is_leader,
             last_led,
             resigned,
             rights,
@@ -135,52 +139,35 @@ impl Install {
 
     /// The metadata of an object that goes when usher is uninstalled: its owner is usher's
     /// ClusterRole, if there is one.
-    pub async fn metadata(&self, name: &str) -> Result<Value, ApiError> {
+    pub async fn metadata(&self, name: &str) -> Result<ObjectMeta, ApiError> {
         let roles = Resource::new("rbac.authorization.k8s.io", "v1", "clusterroles", "");
         let role = match self.cluster.get(&roles, &self.options.name).await {
             Err(error) if error.code == Some(403) => None,
             answer => answer?,
         };
-        let owner = role.map(|role| {
-            json!({
-                "apiVersion": "rbac.authorization.k8s.io/v1",
-                "kind": "ClusterRole",
-                "name": self.options.name,
-                "uid": text_at(&role, "/metadata/uid"),
-            })
+        let owner = role.map(|role| OwnerReference {
+            api_version: "rbac.authorization.k8s.io/v1".to_owned(),
+            kind: "ClusterRole".to_owned(),
+            name: self.options.name.clone(),
+            uid: text_at(&role, "/metadata/uid").to_owned(),
+            ..OwnerReference::default()
         });
-        let labels = json!({INSTANCE: self.options.name});
-        Ok(json!({"name": name, "labels": labels, "ownerReferences": Vec::from_iter(owner)}))
+        Ok(ObjectMeta {
+            name: Some(name.to_owned()),
+            labels: Some([(INSTANCE.to_owned(), self.options.name.clone())].into()),
+            owner_references: Some(Vec::from_iter(owner)),
+            ..ObjectMeta::default()
+        })
     }
 
     /// The selected objects as they last were seen.
     pub fn follow(&self, selection: Selection, tasks: &mut JoinSet<()>) -> Latest<Objects> {
-        let (cluster, (sender, receiver)) = (self.cluster.clone(), watch::channel(None));
-        let (changes, mut changed) = mpsc::channel(16);
+        let cluster = self.cluster.clone();
+        let (sender, receiver) = watch::channel(None);
         tasks.spawn(async move {
-            let report = |change| async { drop(changes.send(change).await) };
-            cluster.watch_selection(&selection, report).await;
-        });
-        tasks.spawn(async move {
-            let mut objects = Objects::new();
-            let mut relisting = false;
-            while let Some(change) = changed.recv().await {
-                match change {
-                    Change::Healthy(_) => continue,
-                    Change::RelistStarted => (objects, relisting) = (Objects::new(), true),
-                    Change::RelistEnded => relisting = false,
-                    Change::Applied(object) => {
-                        let object = serde_json::to_value(object.get()).unwrap_or_default();
-                        objects.insert(text_at(&object, "/metadata/name").to_owned(), object);
-                    }
-                    Change::Deleted(object) => {
-                        objects.remove(object.get().at_path(&["metadata", "name"]).text());
-                    }
-                }
-                if !relisting {
-                    sender.send_replace(Some(Arc::new(objects.clone())));
-                }
-            }
+            let publish =
+                |objects: &Objects| _ = sender.send_replace(Some(Arc::new(objects.clone())));
+            cluster.reflect(&selection, publish).await;
         });
         receiver
     }

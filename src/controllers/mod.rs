@@ -12,6 +12,7 @@ mod discovery;
 mod election;
 mod events;
 mod install;
+mod lease;
 mod pace;
 mod registration;
 mod replicas;
@@ -19,6 +20,7 @@ pub mod reports;
 pub mod scan;
 mod statistics;
 mod status;
+mod wakeup;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -114,6 +116,7 @@ pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> C
     let own = replicas::Own { loaded, pairs: [offered.clone(), serving.clone()] };
     let peers = replicas::start(&install, own.clone(), tasks);
     let registered = registration::start(&install, own.clone(), peers.clone(), discovery, tasks);
+    tasks.spawn(election::publish_leadership(Arc::clone(&install)));
     tasks.spawn(election::run(Arc::clone(&install), own, peers.clone()));
     tasks.spawn(certificates::adopt(Arc::clone(&install), offered, registered.clone(), serve));
     tasks.spawn(status::run(Arc::clone(&install), registered, peers, permissions));

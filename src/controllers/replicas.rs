@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -17,14 +19,16 @@ use usher_expr::api_path::is_name;
 
 use super::certificates::{Pair, fingerprint};
 use super::election::{self, Observed};
-use super::install::{Install, Objects, overlay};
+use super::install::{Install, Objects};
 use super::{Latest, Loaded, Trouble, latest};
 use crate::cluster::{ApiError, Resource, Selection, text_at};
+use crate::controllers::lease;
+use crate::controllers::wakeup::Wakeup;
 
 const LABEL: &str = "usher/replica-of";
 const ANNOTATION: &str = "usher/in-force";
 const RENEW: Duration = Duration::from_secs(5);
-const PACE: Duration = Duration::from_millis(250);
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
 
 /// This replica's state.
 #[derive(Clone)]
@@ -54,6 +58,8 @@ pub struct Report {
     settings: String,
 }
 
+/// Another replica, as its Lease describes it.
+#[derive(PartialEq)]
 pub struct Peer {
     pub report: Report,
     /// Whether it has stopped renewing its Lease.
@@ -128,7 +134,11 @@ async fn report(install: Arc<Install>, own: Own, renewing: watch::Sender<Option<
     let mut trouble = Trouble::new("renew the Lease of this replica");
     let mut lease = None;
     let mut last: Option<(Report, Instant)> = None;
+    let [offered, serving] = &own.pairs;
+    let mut wakeup = Wakeup::new(MIN_INTERVAL).on(&own.loaded).on(offered).on(serving);
+    let mut due = None;
     loop {
+        wakeup.wait(due).await;
         let is_due = |report: &Report| {
             last.as_ref().is_none_or(|(last, at)| last != report || at.elapsed() >= RENEW)
         };
@@ -138,33 +148,30 @@ async fn report(install: Arc<Install>, own: Own, renewing: watch::Sender<Option<
             let is_prompt = lease.is_some() && started.elapsed() < RENEW;
             renewing.send_modify(|since| *since = since.or(Some(started)).filter(|_| is_prompt));
             last = lease.is_some().then_some((report, started));
+            due = Some(if lease.is_some() { started + RENEW } else { started });
             if lease.is_none() {
                 sleep(RENEW / 4).await;
             }
         }
-        sleep(PACE).await;
     }
 }
 
 async fn renew(
     install: &Install,
-    known: Option<Value>,
+    known: Option<Lease>,
     report: &Report,
-) -> Result<Value, ApiError> {
-    let cluster = &install.cluster;
-    let leases = install.leases();
+) -> Result<Lease, ApiError> {
     let name = lease_name(install);
-    let annotations = json!({ANNOTATION: json!(report).to_string()});
-    let metadata = json!({"labels": {LABEL: install.options.name}, "annotations": annotations});
-    let renewal = json!({"metadata": metadata, "spec": election::held(install)});
-    let known = if known.is_some() { known } else { cluster.get(&leases, &name).await? };
-    if let Some(mut lease) = known {
-        overlay(&mut lease, renewal);
-        return cluster.update(&leases, &lease).await;
-    }
-    let mut lease = json!({"metadata": install.metadata(&name).await?});
-    overlay(&mut lease, renewal);
-    cluster.create(&leases, &lease).await
+    let known = if known.is_some() { known } else { lease::get(install, &name).await? };
+    let mut lease = match known {
+        Some(lease) => lease,
+        None => lease::new(install, &name).await?,
+    };
+    let ObjectMeta { labels, annotations, .. } = &mut lease.metadata;
+    labels.get_or_insert_default().insert(LABEL.to_owned(), install.options.name.clone());
+    annotations.get_or_insert_default().insert(ANNOTATION.to_owned(), json!(report).to_string());
+    election::set_holder(&mut lease, &install.identity);
+    lease::write(install, &lease).await
 }
 
 async fn observe(
@@ -176,16 +183,20 @@ async fn observe(
     let (own, mut observed) = (lease_name(&install), BTreeMap::<String, Observed>::new());
     let pointer = format!("/metadata/annotations/{}", ANNOTATION.replace('/', "~1"));
     loop {
+        // A Lease ends when nothing happens to it, which only a timer can show.
         drop(tokio::time::timeout(Duration::from_secs(1), leases.changed()).await);
         let Some(leases) = latest(&leases) else { continue };
         observed.retain(|name, _| leases.contains_key(name));
         let read = |(name, lease): (&String, &Value)| Peer {
             report: serde_json::from_str(text_at(lease, &pointer)).unwrap_or_default(),
-            is_silent: observed.entry(name.clone()).or_default().has_ended(lease),
+            is_silent: observed
+                .entry(name.clone())
+                .or_default()
+                .has_ended(text_at(lease, "/metadata/resourceVersion")),
         };
         let others = || leases.iter().filter(|(name, _)| **name != own);
         let known = Arc::new(Peers::from_iter(others().map(read)));
-        peers.send_replace(Some(Arc::clone(&known)));
+        peers.send_if_modified(|old| old.replace(Arc::clone(&known)).as_ref() != Some(&known));
 
         // While the API server was away, the others could not renew either.
         let can_judge = renewing.borrow().is_some_and(|since| since.elapsed() > election::DURATION);

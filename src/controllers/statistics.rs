@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use serde_json::{Map, Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use usher_core::discovery::Discovery;
 use usher_core::json::Json;
 use usher_core::kinds::{plural, split_api_version};
@@ -20,6 +20,7 @@ use super::install::Install;
 use super::pace::Pace;
 use super::{Latest, Loaded, Trouble, latest};
 use crate::cluster::{ApiError, Resource};
+use crate::controllers::wakeup::Wakeup;
 
 const PASS: Duration = Duration::from_millis(500);
 const SUMMARIES_PER_PASS: usize = 10;
@@ -58,8 +59,13 @@ pub async fn run(install: Arc<Install>, loaded: Latest<Loaded>, discovery: Lates
         pace: Pace::new(20, 1),
         trouble: Trouble::new("write the statistics of a policy"),
     };
+    let is_leader = keeper.install.is_leader.subscribe();
+    let mut wakeup = Wakeup::new(PASS).on(&loaded).on(&keeper.discovery).on(&is_leader);
+    let mut are_summaries_due = false;
     loop {
-        sleep(PASS).await;
+        // Requests count in atomics, which wake nobody, so every pass collects them.
+        let deadline = keeper.install.writes_status().then(Instant::now);
+        are_summaries_due |= wakeup.wait(deadline).await;
         let Some(loaded) = latest(&loaded).filter(|_| keeper.install.writes_status()) else {
             continue;
         };
@@ -68,8 +74,8 @@ pub async fn run(install: Arc<Install>, loaded: Latest<Loaded>, discovery: Lates
         let uids: HashSet<_> = all.iter().map(|stored| &*stored.uid).collect();
         keeper.unwritten.retain(|uid, _| uids.contains(&**uid));
         keeper.summaries.retain(|uid, _| uids.contains(&**uid));
-        if keeper.install.leads() {
-            keeper.sum_up(&all).await;
+        if are_summaries_due && keeper.install.leads() {
+            are_summaries_due = keeper.write_summaries(&all).await;
         }
         keeper.count(&all).await;
     }
@@ -87,7 +93,8 @@ fn has_verdict(stored: &StoredPolicy) -> bool {
 }
 
 impl Keeper {
-    async fn sum_up(&mut self, all: &[&StoredPolicy]) {
+    /// Returns whether it has tried to write any, so that others may be left.
+    async fn write_summaries(&mut self, all: &[&StoredPolicy]) -> bool {
         let mut left = SUMMARIES_PER_PASS;
         for stored in all {
             let Some(summary) = &stored.summary else {
@@ -105,6 +112,7 @@ impl Keeper {
                 }
             }
         }
+        left < SUMMARIES_PER_PASS
     }
 
     /// One policy in each pass, that which has waited longest.

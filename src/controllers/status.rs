@@ -9,7 +9,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use usher_core::json::Json;
 use usher_core::kinds::{plural, split_api_version};
 use usher_core::policy_kind::{PolicyKind, Readiness};
@@ -24,9 +24,10 @@ use super::replicas::{Peer, Peers};
 use super::reports::permissions::Permissions;
 use super::{Latest, Trouble, latest};
 use crate::cluster::{ApiError, Resource};
+use crate::controllers::wakeup::Wakeup;
 use crate::fair::{self, Flow};
 
-const PASS: Duration = Duration::from_millis(250);
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
 const WRITES_PER_SECOND: u32 = 50;
 /// After this many writes, a pass starts again from what is true then.
 const BATCH: usize = 50;
@@ -67,8 +68,18 @@ pub async fn run(
     let pace = Pace::new(WRITES_PER_SECOND, 1);
     // By uid, so that a policy which is deleted and made again counts as new.
     let mut resting = HashMap::<Box<str>, (Verdict, Instant)>::default();
+    let mut wakeup = Wakeup::new(MIN_INTERVAL)
+        .on(&registered)
+        .on(&peers)
+        .on(&permissions)
+        .on(&install.rights.subscribe())
+        .on(&install.is_leader.subscribe());
+    // When a verdict may come true without a change of any input.
+    let mut recheck = None;
     loop {
-        sleep(PASS).await;
+        let rested = resting.values().map(|(_, until)| *until);
+        let deadline = rested.chain(recheck.take()).min();
+        wakeup.wait(deadline).await;
         resting.retain(|_, (_, until)| Instant::now() < *until);
         let known = latest(&registered).zip(latest(&peers));
         let Some((registered, peers)) =
@@ -76,6 +87,7 @@ pub async fn run(
         else {
             continue;
         };
+        recheck = registered.next_settled();
         let is_rested = |due: &Due<'_>| {
             resting.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.verdict)
         };
@@ -87,6 +99,9 @@ pub async fn run(
             }
         }
         let batch = Vec::from_iter(std::iter::from_fn(|| all_due.pop()).take(BATCH));
+        if batch.len() == BATCH {
+            recheck = Some(Instant::now());
+        }
         for due in batch.into_iter().take_while(|_| install.leads()) {
             pace.wait().await;
             let result = due.write(&install).await;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use usher_core::json::OwnedJson;
 use usher_core::policy::Policy;
+use usher_engine::reflector::Store;
 use usher_engine::store;
 
 use crate::cluster::Change;
@@ -11,39 +12,33 @@ use crate::cluster::Change;
 /// One ConfigMap in the cluster.
 #[derive(Default)]
 pub struct Config {
-    pub current: Option<Arc<OwnedJson>>,
-    /// What a relist in progress has found.
-    relist: Option<Option<Arc<OwnedJson>>>,
-    pub synced: bool,
-    pub failing: bool,
+    pub store: Store<Option<Arc<OwnedJson>>>,
 }
 
 impl Config {
-    /// For one that is not followed.
+    /// For a ConfigMap that is not watched.
     pub fn absent() -> Self {
-        Self { synced: true, ..Self::default() }
+        Self { store: Store::empty() }
     }
 
-    /// Whether the change is in force.
-    pub fn apply(&mut self, change: Change) -> bool {
-        let before = (self.synced, self.current.clone());
-        match change {
-            Change::Healthy(healthy) => self.failing = !healthy,
-            Change::RelistStarted => self.relist = Some(None),
-            Change::Applied(map) => {
-                *self.relist.as_mut().unwrap_or(&mut self.current) = Some(Arc::new(map));
-            }
-            Change::RelistEnded => {
-                (self.current, self.synced) = (self.relist.take().flatten(), true)
-            }
-            Change::Deleted(_) => self.current = None,
-        }
-        before.0 != self.synced
-            || before.1.as_deref().map(OwnedJson::get)
-                != self.current.as_deref().map(OwnedJson::get)
+    pub fn current(&self) -> Option<&Arc<OwnedJson>> {
+        self.store.current()?.as_ref()
+    }
+
+    /// Returns whether the ConfigMap has synced or changed.
+    pub fn apply(&mut self, change: &Change) -> bool {
+        let was_synced = self.store.current().is_some();
+        let before = self.current().cloned();
+        self.store.apply(change, |map, _| {
+            *map = change.applied().map(|object| Arc::new(OwnedJson::new(object)));
+            true
+        });
+        was_synced != self.store.current().is_some()
+            || before.as_deref().map(OwnedJson::get) != self.current().map(|map| map.get())
     }
 }
 
+/// The break-glass switch: a ConfigMap that names the policies which only audit.
 pub struct Switch {
     pub map: Config,
     /// Those that were last read; absent while there is no ConfigMap.
@@ -57,7 +52,7 @@ impl Switch {
 
     /// The entries. What they do to `policies` is logged whenever they change.
     pub fn read(&mut self, policies: &[Arc<Policy>]) -> Vec<String> {
-        let entries = self.map.current.as_ref().map(|map| store::audit_only_entries(map.get()));
+        let entries = self.map.current().map(|map| store::audit_only_entries(map.get()));
         match entries.as_deref() {
             _ if entries == self.entries => {}
             None => tracing::info!("the break-glass switch is off"),

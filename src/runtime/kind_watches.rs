@@ -35,7 +35,6 @@ pub struct KindEvent {
 pub struct KindWatch {
     pub kind: Arc<PolicyKind>,
     pub cache: PolicyCache,
-    pub is_healthy: bool,
     /// Makes the watch list again.
     pub relist: Arc<Notify>,
     _stop: oneshot::Sender<()>,
@@ -117,7 +116,6 @@ impl KindWatches {
         let watch = KindWatch {
             kind: Arc::clone(&kind),
             cache: PolicyCache::new(self.dialects.clone()),
-            is_healthy: true,
             relist: Arc::clone(&relist),
             _stop: stop,
         };

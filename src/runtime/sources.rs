@@ -129,8 +129,8 @@ pub fn start(
                     Event::PollFiles if std::mem::replace(&mut polled, true) => {}
                     Event::PollFiles => sources.poll_files(),
                     Event::Kind(event) => sources.apply(event.watch, event.change),
-                    Event::Config(change) => sources.changed |= sources.config.apply(change),
-                    Event::Switch(change) => sources.changed |= sources.switch.map.apply(change),
+                    Event::Config(change) => sources.changed |= sources.config.apply(&change),
+                    Event::Switch(change) => sources.changed |= sources.switch.map.apply(&change),
                 }
             }
             sources.publish();
@@ -182,33 +182,23 @@ impl Sources {
     }
 
     fn apply_in(&mut self, watch: WatchId, change: Change, room: MemoryLeft) {
-        let Some(KindWatch { cache, is_healthy, .. }) = self.watched.get_mut(watch) else { return };
+        let Some(KindWatch { cache, .. }) = self.watched.get_mut(watch) else { return };
         self.has_stored_change |= !cache.is_relisting();
-        match change {
-            Change::Healthy(now) => *is_healthy = now,
-            Change::RelistStarted => cache.start_relist(),
+        let change = match change {
             Change::Applied(object) if self.settings.left_policies.contains(object.get()) => {
-                self.changed |= cache.delete(object.get());
+                Change::Deleted(object)
             }
-            Change::Applied(object) => {
-                let compiled = cache.apply(object.get(), room);
-                self.changed |= compiled.is_some() && !cache.is_relisting();
-                // Versions that come in one batch never show in a snapshot.
-                for policy in compiled
-                    .iter()
-                    .filter(|policy| !usher_kyverno::background::rules_of(policy).is_empty())
-                {
-                    Arc::make_mut(&mut self.orphaning_rules)
-                        .observe(&policy.id, usher_kyverno::background::rules_of(policy));
-                }
-                self.compiled.extend(compiled);
-            }
-            Change::RelistEnded => {
-                cache.end_relist();
-                self.changed = true;
-            }
-            Change::Deleted(object) => self.changed |= cache.delete(object.get()),
+            change => change,
+        };
+        let update = cache.apply(&change, room);
+        self.changed |= update.has_changed;
+        let Some(policy) = update.compiled else { return };
+        // Versions that come in one batch never show in a snapshot.
+        let rules = usher_kyverno::background::rules_of(&policy);
+        if !rules.is_empty() {
+            Arc::make_mut(&mut self.orphaning_rules).observe(&policy.id, rules);
         }
+        self.compiled.push(policy);
     }
 
     /// Starts and stops the watches of the kinds that templates define.
@@ -229,14 +219,14 @@ impl Sources {
         }
         let maps = [&self.config, &self.switch.map];
         let failing =
-            self.watched.iter().filter(|it| !it.is_healthy && it.kind.is_required()).count()
-                + maps.iter().filter(|map| map.failing).count();
+            self.watched.iter().filter(|it| it.cache.is_failing() && it.kind.is_required()).count()
+                + maps.iter().filter(|map| map.store.is_failing()).count();
         self.webhook
             .metrics
             .stale_sources
             .store(failing + self.files.unreadable(), Ordering::Relaxed);
         let is_due = self.changed || self.has_stored_change && self.publish.is_some();
-        if !is_due || maps.iter().any(|map| !map.synced) {
+        if !is_due || maps.iter().any(|map| map.store.current().is_none()) {
             return;
         }
         // A kind that a template defines later must not hold back the changes of all others.
@@ -256,7 +246,7 @@ impl Sources {
         if let (Some(publish), Some(snapshot)) = (&self.publish, self.webhook.snapshot.load_full())
         {
             let audit_only = self.settings.audit_only.clone();
-            let kyverno_config = self.config.current.clone();
+            let kyverno_config = self.config.current().cloned();
             if self.orphaning_rules.is_full() {
                 Arc::make_mut(&mut self.orphaning_rules)
                     .keep(snapshot.policies.iter().map(|it| &*it.id));
@@ -282,7 +272,7 @@ impl Sources {
             .replica_state
             .audit_only_entries
             .store(self.settings.audit_only.len(), Ordering::Relaxed);
-        let configured = match &self.config.current {
+        let configured = match self.config.current() {
             // Of two with one name the last stays, so a file wins over the cluster.
             Some(map) => LocalObjects::new([map].into_iter().chain(self.files.others()).cloned()),
             None => self.local_objects.clone(),

@@ -48,12 +48,10 @@ impl Reporting {
 }
 
 fn version(document: Json<'_>) -> u64 {
-    let mut rules = serde_json::to_value(document).unwrap_or_default();
-    if let Some(members) = rules.as_object_mut() {
-        members.retain(|key, _| !matches!(&**key, "apiVersion" | "metadata" | "status"));
-    }
-    rules.sort_all_objects();
-    digest(rules.to_string().as_bytes())
+    let Json::Object(members) = document else { return document.digest() };
+    let mut rules = members.to_vec();
+    rules.retain(|(key, _)| !matches!(*key, "apiVersion" | "metadata" | "status"));
+    Json::Object(&rules).digest()
 }
 
 impl Profile {

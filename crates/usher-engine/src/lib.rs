@@ -3,11 +3,13 @@
 //!
 //! It depends on no dialect. The binary hands it a [`store::Registry`] of them.
 
+pub mod changed_fields;
 mod evaluation;
 pub mod input;
 pub mod local_objects;
 pub mod moves;
 pub mod permission;
+pub mod reflector;
 pub mod snapshot;
 pub mod store;
 pub mod versions;

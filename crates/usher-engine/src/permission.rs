@@ -10,10 +10,13 @@ use usher_core::json::Json;
 /// The attributes of a SubjectAccessReview.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Permission {
+    /// Such as `get`.
     pub verb: &'static str,
+    /// Empty for the core group.
     pub group: String,
-    /// Or a path that names no resource, which starts with a slash.
+    /// The plural, or a path that names no resource, which starts with a slash.
     pub resource: String,
+    /// Empty for the object itself.
     pub subresource: String,
     /// Empty for all.
     pub namespace: String,
@@ -28,10 +31,12 @@ impl Permission {
         Self { verb, group, resource, namespace, ..Self::default() }
     }
 
+    /// The right to list a resource in a namespace.
     pub fn list(group: &str, resource: &str, namespace: &str) -> Self {
         Self::new("list", group, resource, namespace)
     }
 
+    /// The right to read one object.
     pub fn get(group: &str, resource: &str, namespace: &str, name: &str) -> Self {
         // The API server takes a Namespace to be inside itself.
         let namespace = if (group, resource) == ("", "namespaces") { name } else { namespace };
@@ -85,11 +90,15 @@ impl Permission {
         wider
     }
 
+    /// Whether it is for a path that names no resource.
     pub fn is_path(&self) -> bool {
         self.resource.starts_with('/')
     }
 
     /// The review that asks this for the `userInfo` of a request. With null, it asks for its sender.
+    ///
+    /// Decision logs key the answer by the digest of this text, so it must stay the same byte for
+    /// byte. k8s-openapi's type would add `apiVersion` and `kind`, and order the keys differently.
     pub fn review(&self, user: Json<'_>) -> Value {
         let (key, attributes) = if self.is_path() {
             ("nonResourceAttributes", json!({"verb": self.verb, "path": self.resource}))
@@ -127,5 +136,19 @@ impl Permission {
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.verb, self.qualified_resource())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_review_keeps_the_text_that_decision_logs_have_digested() {
+        let user = Json::Object(&[("username", Json::String("u"))]);
+        assert_eq!(
+            Permission::list("apps", "deployments", "a").review(user).to_string(),
+            r#"{"spec":{"resourceAttributes":{"verb":"list","group":"apps","resource":"deployments","subresource":"","namespace":"a","name":""},"user":"u","groups":null,"uid":null,"extra":null}}"#
+        );
     }
 }

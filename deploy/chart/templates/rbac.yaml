@@ -31,7 +31,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ quote $name }}{{ if $dialects.kyverno.enabled }}, kyverno-resource-mutating-webhook-cfg{{ end }}]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   # To notice a kind being installed or removed, and for the schemas of custom kinds.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use k8s_openapi::api::authorization::v1::{NonResourceAttributes, SubjectAccessReview};
 use serde::Serialize;
 use serde_json::json;
 use usher_core::dialect::Mode;
@@ -95,9 +96,11 @@ pub async fn check(
 ) -> anyhow::Result<Vec<Checked>> {
     // A review that fails finds nothing lacking, which must not pass for an answer.
     let reviews = Resource::new("authorization.k8s.io", "v1", "subjectaccessreviews", "");
-    let review =
-        json!({"spec": {"user": "-", "nonResourceAttributes": {"verb": "get", "path": "/"}}});
-    live.cluster.create(&reviews, &review).await.context("cannot ask what usher may do")?;
+    let mut review = SubjectAccessReview::default();
+    review.spec.user = Some("-".to_owned());
+    review.spec.non_resource_attributes =
+        Some(NonResourceAttributes { verb: Some("get".to_owned()), path: Some("/".to_owned()) });
+    live.cluster.create(&reviews, &json!(review)).await.context("cannot ask what usher may do")?;
 
     let lookups = Lookups::new(Some(&live.cluster), Vec::new());
     let local_objects = LocalObjects::default();

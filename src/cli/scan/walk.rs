@@ -2,7 +2,6 @@
 
 use indicatif::{ProgressBar, ProgressStyle};
 use usher_core::discovery::{Discovery, Served};
-use usher_core::json::Arena;
 use usher_core::kinds::Scope;
 use usher_core::program::Phase;
 use usher_engine::Evaluation;
@@ -59,21 +58,17 @@ impl Walk<'_> {
     ) -> Result<(), ApiError> {
         let resource =
             Resource::new(&served.group, &served.version, &served.plural, self.namespace);
-        let mut pages = self.cluster.pages(resource, &served.kind);
-        let mut arena = Arena::new();
+        let mut objects = self.cluster.list(resource, &served.kind);
         let grade = |evaluation: &Evaluation<'_>| {
             Explanation::results(evaluation, &self.grading).map_err(|error| error.to_string())
         };
-        while let Some(page) = pages.next(&arena).await? {
-            progress.set_length(progress.position() + page.objects.len() as u64 + page.remaining);
-            for object in page.objects {
-                let listed = (&*served.plural, object);
-                let how = (Phase::Validate, self.explains);
-                let results = scan::evaluate_as(self.snapshot, &self.lookups, how, listed, grade);
-                report.add(object, results.await.flatten()?);
-                progress.inc(1);
-            }
-            arena.reset();
+        while let Some(object) = objects.next().await? {
+            progress.set_length(progress.position() + 1 + objects.remaining());
+            let listed = (&*served.plural, object.get());
+            let how = (Phase::Validate, self.explains);
+            let results = scan::evaluate_as(self.snapshot, &self.lookups, how, listed, grade);
+            report.add(object.get(), results.await.flatten()?);
+            progress.inc(1);
         }
         Ok(())
     }

@@ -24,11 +24,32 @@ use crate::cluster::retry::with_retries;
 use crate::webhook_key;
 
 const MAX_ANSWER: usize = 16 << 20;
-pub const ONE_ANSWER: &str = "16 MiB for one answer";
 const JSON: &str = "application/json";
 /// A larger answer is parsed off the async workers.
 const LARGE_ANSWER: usize = 64 << 10;
 pub const NO_CLUSTER: &str = "not found among the documents given, and there is no cluster to ask";
+
+/// Why a call has no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("{}", past_the_limit("16 MiB for one answer"))]
+    TooLarge,
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<String> for CallError {
+    fn from(cause: String) -> Self {
+        Self::Failed(cause)
+    }
+}
+
+/// A policy sees only the words.
+impl From<CallError> for String {
+    fn from(error: CallError) -> Self {
+        error.to_string()
+    }
+}
 
 /// A [`Call`] that outlives its evaluation.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -117,7 +138,7 @@ impl Caller {
         bytes: &Reservation,
         deadline: Instant,
         keep: impl FnOnce(Json<'_>) -> T + Send + 'static,
-    ) -> Result<T, String> {
+    ) -> Result<T, CallError> {
         self.calls.fetch_add(1, Ordering::Relaxed);
         let answer = match &call.service {
             Some(service) => self.ask_service(call, service, bytes, deadline).await?,
@@ -125,10 +146,10 @@ impl Caller {
         };
         let parser = if call.service.is_some() { json::parse } else { stored::parse_answer };
         if answer.len() <= LARGE_ANSWER {
-            return parse(&answer, parser, keep);
+            return Ok(parse(&answer, parser, keep)?);
         }
         let parsed = tokio::task::spawn_blocking(move || parse(&answer, parser, keep)).await;
-        parsed.map_err(|_| "the answer could not be read".to_owned())?
+        Ok(parsed.map_err(|_| "the answer could not be read".to_owned())??)
     }
 
     pub async fn discover(&self, deadline: Instant) -> Result<Discovery, String> {
@@ -142,10 +163,11 @@ impl Caller {
         call: &Outgoing,
         bytes: &Reservation,
         deadline: Instant,
-    ) -> Result<Vec<u8>, String> {
-        let client = self.cluster.as_ref().ok_or(NO_CLUSTER)?;
+    ) -> Result<Vec<u8>, CallError> {
+        let client = self.cluster.as_ref().ok_or_else(|| NO_CLUSTER.to_owned())?;
         let mut request = call.request(call.body.clone().unwrap_or_default());
-        *request.uri_mut() = call.address.parse().map_err(|_| "the path is not valid")?;
+        *request.uri_mut() =
+            call.address.parse().map_err(|_| "the path is not valid".to_owned())?;
         let response =
             with_retries(deadline, || client.send(request.clone().map(Into::into))).await;
         let (head, body) = response.map_err(|error| innermost_cause(&error))?.into_parts();
@@ -159,7 +181,10 @@ impl Caller {
             let message = |json: Json<'_>| webhook_key::redact(json.at("message").text());
             Some(shorten(&parse(status, json::parse, message).ok()?, 1024).into_owned())
         });
-        Err(message.filter(|message| !message.is_empty()).unwrap_or_else(|| refusal(head.status)))
+        Err(message
+            .filter(|message| !message.is_empty())
+            .unwrap_or_else(|| refusal(head.status))
+            .into())
     }
 
     async fn ask_service(
@@ -168,7 +193,7 @@ impl Caller {
         service: &Service,
         bytes: &Reservation,
         deadline: Instant,
-    ) -> Result<Vec<u8>, String> {
+    ) -> Result<Vec<u8>, CallError> {
         let mut request = call.request(Full::new(call.body.clone().unwrap_or_default()));
         *request.uri_mut() = allow::check(&self.allowed, &call.address)?;
         request.headers_mut().extend(service::headers(&service.headers)?);
@@ -176,7 +201,7 @@ impl Caller {
         let response = with_retries(deadline, || client.request(request.clone())).await;
         let response = response.map_err(|error| innermost_cause(&error))?;
         if !response.status().is_success() {
-            return Err(refusal(response.status()));
+            return Err(refusal(response.status()).into());
         }
         read(response.into_body(), bytes).await
     }
@@ -187,13 +212,12 @@ fn refusal(status: StatusCode) -> String {
     format!("HTTP {status}{note}")
 }
 
-async fn read<B>(body: B, bytes: &Reservation) -> Result<Vec<u8>, String>
+async fn read<B>(body: B, bytes: &Reservation) -> Result<Vec<u8>, CallError>
 where
     B: Body<Data = Bytes, Error: Error + 'static>,
 {
-    let too_large = || Err(past_the_limit(ONE_ANSWER));
     if body.size_hint().lower() > MAX_ANSWER as u64 {
-        return too_large();
+        return Err(CallError::TooLarge);
     }
     let mut body = pin!(body);
     let mut answer = Vec::new();
@@ -201,13 +225,13 @@ where
         let data = match body.frame().await {
             None => return Ok(answer),
             Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
-            Some(Err(error)) => break Err(innermost_cause(&error)),
+            Some(Err(error)) => break Err(innermost_cause(&error).into()),
         };
         if answer.len() + data.len() > MAX_ANSWER {
-            break too_large();
+            break Err(CallError::TooLarge);
         }
         if let Err(limit) = bytes.take(data.len()) {
-            break Err(limit);
+            break Err(limit.into());
         }
         answer.extend_from_slice(&data);
     };

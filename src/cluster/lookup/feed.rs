@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use usher_core::json::{Arena, Json, OwnedJson};
+use usher_engine::reflector::{Store, Update};
 
 use super::cache::Slot;
 use super::call::{Caller, NO_CLUSTER, Outgoing};
@@ -108,14 +109,14 @@ impl Feed<'_> {
     }
 
     fn reserve(&self) -> Reservation {
-        self.bytes.reserve(self.slot.source.flow()).up_to(64 << 20, "64 MiB for one cache")
+        reserve(self.bytes, &self.slot.source)
     }
 
     async fn call(&self, call: &Outgoing, bytes: &Reservation) -> Result<OwnedJson, String> {
         let deadline = Instant::now() + CALL_TIME;
         let answer =
             timeout(CALL_TIME, self.caller.send(call, bytes, deadline, OwnedJson::new)).await;
-        answer.map_err(|_| past_the_limit("30 s"))?
+        Ok(answer.map_err(|_| past_the_limit("30 s"))??)
     }
 
     async fn repeat(&self, call: &Outgoing, refresh: Duration) -> Result<Infallible, String> {
@@ -145,8 +146,7 @@ impl Feed<'_> {
 
     async fn publish(&self, mut changes: mpsc::Receiver<Change>) -> Result<Infallible, String> {
         let source = self.slot.source.clone();
-        let mut kept =
-            Kept { source, objects: Objects::new(), bytes: self.reserve(), synced: false };
+        let mut kept = Reflector { source, quota: self.bytes.clone(), store: Store::default() };
         loop {
             let mut batch = Vec::new();
             changes.recv_many(&mut batch, BATCH).await;
@@ -161,54 +161,46 @@ impl Feed<'_> {
     }
 }
 
-/// The essentials of the objects of one watch.
-struct Kept {
-    source: Source,
-    objects: Objects,
-    bytes: Reservation,
-    synced: bool,
+fn reserve(quota: &Quota, source: &Source) -> Reservation {
+    quota.reserve(source.flow()).up_to(64 << 20, "64 MiB for one cache")
 }
 
-impl Kept {
+/// Turns the changes of one watch into views.
+struct Reflector {
+    source: Source,
+    quota: Quota,
+    /// The fields of each object that are ever read, and the memory that they take.
+    store: Store<(Objects, Option<Reservation>)>,
+}
+
+impl Reflector {
     /// The new view, if there is one.
     fn apply(&mut self, batch: Vec<Change>) -> Result<Option<View>, String> {
-        let mut changed = false;
+        let Self { source, quota, store } = self;
+        let mut has_changed = false;
         for change in batch {
-            match change {
-                Change::RelistStarted if self.synced => {
-                    return Err("the watch lost its place".to_owned());
+            let arena = Arena::new();
+            let new = change.applied().map(|object| source.essentials(&arena, object));
+            let mut reserved = Ok(());
+            let update = store.apply(&change, |(objects, bytes), object| {
+                let key = key(object);
+                if objects.get(&*key).map(|old| old.get()) == new {
+                    return false;
                 }
-                Change::RelistStarted => self.clear(),
-                Change::RelistEnded => (self.synced, changed) = (true, true),
-                Change::Applied(object) => changed |= self.insert(object.get())?,
-                Change::Deleted(object) => changed |= self.remove(&key(object.get())),
-                Change::Healthy(_) => {}
+                let bytes = bytes.get_or_insert_with(|| reserve(quota, source));
+                objects.remove(&*key).inspect(|old| bytes.give_back(size(old.get())));
+                reserved = bytes.take(new.map_or(0, size));
+                objects.extend(new.map(|new| (key.into(), Arc::new(OwnedJson::new(new)))));
+                true
+            });
+            reserved?;
+            has_changed |= update != Update::None;
+            // The published view would be stale for as long as the list takes.
+            if store.is_relisting() && store.current().is_some() {
+                return Err("the watch lost its place".to_owned());
             }
         }
-        Ok((changed && self.synced).then(|| self.source.view(&self.objects)))
-    }
-
-    fn clear(&mut self) {
-        for object in std::mem::take(&mut self.objects).into_values() {
-            self.bytes.give_back(size(object.get()));
-        }
-    }
-
-    fn insert(&mut self, object: Json<'_>) -> Result<bool, String> {
-        let key = key(object);
-        let arena = Arena::new();
-        let essentials = self.source.essentials(&arena, object);
-        if self.objects.get(&*key).is_some_and(|known| known.get() == essentials) {
-            return Ok(false);
-        }
-        self.remove(&key);
-        self.bytes.take(size(essentials))?;
-        self.objects.insert(key.into(), Arc::new(OwnedJson::new(essentials)));
-        Ok(true)
-    }
-
-    fn remove(&mut self, key: &str) -> bool {
-        self.objects.remove(key).map(|old| self.bytes.give_back(size(old.get()))).is_some()
+        Ok(store.current().filter(|_| has_changed).map(|(objects, _)| source.view(objects)))
     }
 }
 

@@ -3,9 +3,8 @@
 use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::table::Columns;
 
-use super::call::{Caller, ONE_ANSWER, Outgoing};
+use super::call::{CallError, Caller, Outgoing};
 use super::feed::size;
-use super::past_the_limit;
 use super::quota::{Quota, Reservation};
 use crate::cluster::pages::Cursor;
 
@@ -22,7 +21,7 @@ struct Page {
     next: String,
 }
 
-/// The rows of each page. Their bytes are taken from `kept`, and those of a page in transit from
+/// The rows of each page. Their bytes are taken from `kept`, and those of a page that is being read from
 /// `quota`. The caller bounds the time.
 pub async fn list(
     caller: &Caller,
@@ -45,7 +44,7 @@ pub async fn list(
             .await
         {
             // Annotations can make even metadata large.
-            Err(cause) if cause == past_the_limit(ONE_ANSWER) && cursor.shrink() => continue,
+            Err(CallError::TooLarge) if cursor.shrink() => continue,
             answer => answer?.ok_or("the answer is no list")?,
         };
         kept.take(page.bytes)?;
@@ -61,7 +60,7 @@ fn read(list: Json<'_>, columns: &Columns) -> Option<Page> {
     let items =
         list.get("items").or(list.at("kind").text().ends_with("List").then_some(Json::Null))?;
     let rows = columns.rows(&arena, items.items());
-    let next = list.at_path(&["metadata", "continue"]).text().to_owned();
+    let next = Cursor::token_in(list).to_owned();
     Some(Page { rows: OwnedJson::new(rows), bytes: size(rows), next })
 }
 

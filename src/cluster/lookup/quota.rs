@@ -6,6 +6,7 @@ use super::past_the_limit;
 use crate::fair::{Allowance, Claim, Flow};
 
 /// An amount that the lookups of all namespaces share fairly.
+#[derive(Clone)]
 pub struct Quota {
     allowance: Arc<Allowance>,
     /// The limit in words.

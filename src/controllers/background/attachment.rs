@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::sleep;
-use usher_core::json::{Arena, Json};
 
 use super::record::{KIND, Record, Request};
 use super::{Shared, Term};
@@ -96,17 +95,9 @@ impl Term<'_> {
     }
 
     async fn list_attachments(&self) -> Result<BTreeSet<String>, ApiError> {
-        let mut names = BTreeSet::new();
-        let mut arena = Arena::new();
-        let Some(store) = self.shared.store() else { return Ok(names) };
+        let Some(store) = self.shared.store() else { return Ok(BTreeSet::new()) };
         let label = format!("{LABEL}={}", self.install.options.name);
         let selection = Selection::all(store, KIND.kind).with_labels(&label).metadata_only();
-        let mut pages = self.install.cluster.consistent_pages(selection);
-        while let Some(page) = pages.next(&arena).await? {
-            let name = |part: &Json<'_>| part.at_path(&["metadata", "name"]).text().to_owned();
-            names.extend(page.objects.iter().map(name));
-            arena.reset();
-        }
-        Ok(names)
+        Ok(BTreeSet::from_iter(self.install.cluster.list_as_watched(selection).names().await?))
     }
 }

@@ -201,7 +201,7 @@ fn rebuild<'a>(
 
 /// A list has a new resource version whenever anything in the cluster is written.
 fn fingerprint(answer: Json<'_>) -> String {
-    place::whole_fingerprint(json!(answer.get("items").unwrap_or(answer)))
+    answer.get("items").unwrap_or(answer).hex_digest()
 }
 
 struct Asked<'l> {
@@ -230,7 +230,7 @@ impl Lookup for AsRecorded<'_> {
                 | LookupQuery::Served { .. }
         ) {
             let answer = found.unwrap_or_default();
-            let query = place::whole_fingerprint(format!("{query:?}").into());
+            let query = Json::String(&format!("{query:?}")).hex_digest();
             self.asked.borrow_mut().push(Asked { query, answer });
         }
         Ok(found)

@@ -14,14 +14,14 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use usher_core::discovery::Served;
 use usher_core::reference::Reference;
+use usher_engine::reflector::{Store, Update};
 use usher_kyverno::background::BackgroundRule;
 
 use super::evaluate::Trigger;
 use super::place::{self, POLICY_LABEL};
 use super::record::Record;
-use super::truce::Truces;
-use super::{Term, sweep};
-use crate::cluster::{Change, Selection};
+use super::{Term, queue, sweep};
+use crate::cluster::{ApiError, Change, KeyedBackoff, Resource, Selection};
 use crate::controllers::latest;
 
 /// With more, one feed follows all namespaces.
@@ -49,10 +49,10 @@ struct Feed<'f> {
     kind: Reference,
     /// The fingerprints of sources, by key.
     sources: RefCell<HashMap<String, String>>,
-    /// The keys that the running list has given so far.
-    listed: RefCell<Option<HashSet<String>>>,
+    /// The keys that the running list has given so far, of the objects that matter to a record.
+    listed: RefCell<Store<HashSet<String>>>,
     /// For the generated objects that someone keeps changing.
-    disputes: Truces,
+    disputes: KeyedBackoff,
 }
 
 pub async fn run(term: &Term<'_>) {
@@ -69,7 +69,8 @@ pub async fn run(term: &Term<'_>) {
             if let Some(served) =
                 place::served(&served, &kind).filter(|_| !running.contains_key(&key))
             {
-                let (sources, listed, disputes) = Default::default();
+                let (sources, listed) = Default::default();
+                let disputes = queue::loop_backoff();
                 let feed =
                     Feed { term, role, served: served.clone(), kind, sources, listed, disputes };
                 let (feed, handle) = abortable(feed.run());
@@ -139,12 +140,8 @@ impl Feed<'_> {
         loop {
             let failed = Notify::new();
             let report = async |change| match change {
-                Change::RelistStarted => self.start_list(),
-                Change::Applied(object) => self.found(&json!(object.get())).await,
-                Change::RelistEnded => self.end_list(),
-                Change::Deleted(object) => self.lost(&Reference::of(object.get())),
-                Change::Healthy(true) => {}
                 Change::Healthy(false) => failed.notify_one(),
+                change => self.apply(change).await,
             };
             tokio::select! {
                 () = self.term.install.cluster.watch_selection(&selection, &report) => {}
@@ -153,27 +150,45 @@ impl Feed<'_> {
             let polling = Instant::now();
             while polling.elapsed() < POLLING {
                 let started = Instant::now();
-                self.start_list();
-                let found = async |object| self.found(&object).await;
-                let listed =
-                    self.term.list(resource.clone(), &self.served.kind, selector, found).await;
-                let pause = match listed {
-                    Ok(()) => (started.elapsed() * 20).max(SHORTEST_POLL),
-                    Err(_) => SHORTEST_POLL * 5,
-                };
-                listed.iter().for_each(|()| self.end_list());
-                sleep(pause).await;
+                let listed = self.poll(&resource, selector).await;
+                let pause = listed.map(|()| (started.elapsed() * 20).max(SHORTEST_POLL));
+                sleep(pause.unwrap_or(SHORTEST_POLL * 5)).await;
             }
         }
     }
 
-    fn start_list(&self) {
-        self.listed.replace(Some(HashSet::default()));
+    /// Lists the objects once, in the place of a watch that fails.
+    async fn poll(&self, resource: &Resource, selector: &str) -> Result<(), ApiError> {
+        self.apply(Change::RelistStarted).await;
+        let cluster = &self.term.install.cluster;
+        let mut objects = cluster.list(resource.clone(), &self.served.kind).labelled(selector);
+        while let Some(object) = objects.next_if_listable().await? {
+            self.apply(Change::Applied(object)).await;
+        }
+        self.apply(Change::RelistEnded).await;
+        Ok(())
     }
 
-    /// What matters and was not listed is gone.
-    fn end_list(&self) {
-        let listed = self.listed.take().unwrap_or_default();
+    async fn apply(&self, change: Change) {
+        let object = change.applied().map(|object| json!(object));
+        let matters = object.as_ref().is_some_and(|object| {
+            self.changed(&place::reference(object), Some(&|| place::fingerprint(object)))
+        });
+        let update = self.listed.borrow_mut().apply(&change, |keys, object| {
+            matters && keys.insert(place::key(&Reference::of(object)))
+        });
+        if let Some(object) = &object {
+            self.look_for_missed_work(object).await;
+        } else if let Change::Deleted(object) = change {
+            self.lost(&Reference::of(object.get()));
+        } else if update == Update::Relist {
+            self.lose_unlisted();
+        }
+    }
+
+    /// An object that matters to a record and was not listed is gone.
+    fn lose_unlisted(&self) {
+        let listed = self.listed.borrow_mut().take();
         let slash = if self.kind.namespace.is_empty() { "" } else { "/" };
         let start = format!("{}{}{slash}", place::kind_key(&self.kind), self.kind.namespace);
         let known = Vec::from_iter(self.sources.borrow().keys().cloned());
@@ -186,13 +201,8 @@ impl Feed<'_> {
         }
     }
 
-    async fn found(&self, object: &Value) {
+    async fn look_for_missed_work(&self, object: &Value) {
         let reference = place::reference(object);
-        let print = || place::fingerprint(object);
-        let matters = self.changed(&reference, Some(&print));
-        if let Some(listed) = self.listed.borrow_mut().as_mut().filter(|_| matters) {
-            listed.insert(place::key(&reference));
-        }
         for policy in self.term.policies.all().iter().filter(|_| self.role == Role::Trigger) {
             if ["", &reference.namespace].contains(&&*policy.held.policy.id.namespace) {
                 let trigger = Trigger { object, resource: &self.served.plural };
@@ -252,8 +262,7 @@ impl Feed<'_> {
         let outdated: Vec<_> = records.iter().filter(|record| is_outdated(record)).collect();
         let mut pause = Duration::ZERO;
         if !outdated.is_empty() && self.role == Role::Generated {
-            pause = self.disputes.pause(&key);
-            self.disputes.note(&key);
+            pause = self.disputes.next_pause(&key);
         }
         outdated.iter().for_each(|record| self.term.jobs.add(record.job(), pause));
         // A running job has yet to note what it has seen, which may be older than this.

@@ -12,10 +12,11 @@ use ring::hmac;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::cluster::{ApiError, Resource, Selection, text_at};
 use crate::controllers::install::Install;
+use crate::controllers::wakeup::Wakeup;
 use crate::controllers::{Latest, Trouble, latest};
 
 /// For how long a new process waits for the key before it does without.
@@ -84,13 +85,15 @@ impl KeySource {
         let name = format!("{}-generate-key", install.options.name);
         let secret = format!("{namespace}/{name}");
         let secrets = Resource::new("", "v1", "secrets", namespace);
-        let mut stored = install.follow(Selection::named(secrets.clone(), "Secret", &name), tasks);
+        let stored = install.follow(Selection::named(secrets.clone(), "Secret", &name), tasks);
         let (sender, key) = watch::channel(None);
         let install = Arc::clone(install);
         tasks.spawn(async move {
             let mut trouble = Trouble::new("keep the Secret with the key of GenerateRequests");
+            let mut wakeup = Wakeup::new(Duration::ZERO).on(&stored);
+            let mut retry = None;
             loop {
-                drop(timeout(RETRY, stored.changed()).await);
+                wakeup.wait(retry.take()).await;
                 let Some(stored) = latest(&stored) else { continue };
                 let kept = match stored.get(&name).map(RecordKey::read) {
                     Some(Some(key)) => {
@@ -99,6 +102,7 @@ impl KeySource {
                     }
                     Some(None) => Err("its `key` is not 32 bytes long".to_owned().into()),
                     None => {
+                        retry = Some(Instant::now() + RETRY);
                         let known = sender.borrow().clone();
                         store(&install, &secrets, &name, known).await
                     }

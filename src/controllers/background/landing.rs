@@ -1,12 +1,12 @@
 //! Whether a request that usher has allowed was stored, or denied by somebody later.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use usher_core::json::{Json, pointer};
+use usher_core::json::{Arena, Json};
 use usher_core::reference::Reference;
 use usher_core::request::Request as Admitted;
+use usher_engine::changed_fields::ChangedFields;
 use usher_kyverno::background::BackgroundRule;
 
 use super::record::{NO_VERSION, Request};
@@ -67,7 +67,7 @@ impl Request {
     }
 
     pub fn shows_in(&self, object: &Value) -> bool {
-        self.changes.iter().all(|(path, value)| print(object.pointer(path)) == *value)
+        self.changes.show_in(Json::view(&Arena::new(), object))
     }
 }
 
@@ -99,29 +99,23 @@ impl Term<'_> {
     }
 }
 
-fn print(value: Option<&Value>) -> String {
-    place::whole_fingerprint(value.cloned().unwrap_or_default())
-}
-
 /// What shows that `update` has been stored, in its object or in the parent of that.
-pub fn evidence_of(update: &Admitted<'_>) -> BTreeMap<String, String> {
+pub fn evidence_of(update: &Admitted<'_>) -> ChangedFields {
     if update.subresource != "scale" {
         return changes([update.old_object, update.object]);
     }
     // A Scale leaves out a zero.
     let replicas = update.object.at("spec").get("replicas").unwrap_or(Json::Int(0));
-    BTreeMap::from([("/spec/replicas".to_owned(), print(Some(&json!(replicas))))])
+    ChangedFields::single("/spec/replicas", replicas)
 }
 
-/// Fingerprints of the first few values that an update changes, by their JSON pointers.
-fn changes(versions: [Json<'_>; 2]) -> BTreeMap<String, String> {
-    let found = pointer::changes(versions, MAX_CHANGES, |path| BOOKKEEPING.contains(&path));
-    found.into_iter().map(|(path, new)| (path, print(Some(&json!(new))))).collect()
+fn changes(versions: [Json<'_>; 2]) -> ChangedFields {
+    ChangedFields::between(versions, MAX_CHANGES, |path| BOOKKEEPING.contains(&path))
 }
 
 #[cfg(test)]
 mod tests {
-    use usher_core::json::Arena;
+    use serde_json::json;
 
     use super::*;
 

@@ -6,10 +6,12 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
+use usher_engine::reflector::{Store, Update};
 
 use super::queue::Queue;
 use super::record::{KIND, Record};
@@ -176,34 +178,28 @@ impl<'l> Ledger<'l> {
         let Some(store) = self.store.clone() else { return };
         let install = &self.shared.install;
         let label = format!("{INSTANCE}={}", install.options.name);
-        let listed = RefCell::new(HashSet::default());
-        let report = async |change| {
-            match change {
-                Change::Applied(object) => {
-                    if let Some(record) = Record::read(&json!(object.get())) {
-                        listed.borrow_mut().extend(
-                            (!*self.is_listed.borrow()).then(|| record.metadata.name.clone()),
-                        );
-                        // Without the key, its job finds that it cannot read it.
-                        let opened = record.clone().opened(&self.shared.key).await;
-                        self.observe(opened.unwrap_or(record), jobs);
-                    }
-                }
-                Change::Deleted(object) => {
-                    let name = object.get().at_path(&["metadata", "name"]).text();
-                    self.get(name).inspect(|record| jobs.add(record.job(), Default::default()));
-                }
-                Change::RelistStarted => drop(self.is_listed.send_replace(false)),
-                Change::RelistEnded => {
-                    let listed = listed.take();
-                    let records = self.records.borrow();
-                    records
-                        .values()
-                        .filter(|record| !listed.contains(&record.metadata.name))
-                        .for_each(|record| jobs.urge(record.job()));
-                    self.is_listed.send_replace(true);
-                }
-                Change::Healthy(_) => {}
+        let listed = RefCell::new(Store::<HashSet<String>>::default());
+        let report = async |change: Change| {
+            let record = change.applied().and_then(|object| Record::read(&json!(object)));
+            let update = listed.borrow_mut().apply(&change, |names, _| {
+                record.as_ref().is_some_and(|record| names.insert(record.metadata.name.clone()))
+            });
+            if update == Update::Relist {
+                let names = listed.borrow_mut().take();
+                let records = self.records.borrow();
+                let missing = records.values().filter(|it| !names.contains(&it.metadata.name));
+                missing.for_each(|record| jobs.urge(record.job()));
+                self.is_listed.send_replace(true);
+            } else if listed.borrow().is_relisting() {
+                self.is_listed.send_if_modified(std::mem::take);
+            }
+            if let Some(record) = record {
+                // Without the key, its job finds that it cannot read it.
+                let opened = record.clone().opened(&self.shared.key).await;
+                self.observe(opened.unwrap_or(record), jobs);
+            } else if let Change::Deleted(object) = change {
+                let name = object.get().at_path(&["metadata", "name"]).text();
+                self.get(name).inspect(|record| jobs.add(record.job(), Duration::ZERO));
             }
         };
         install

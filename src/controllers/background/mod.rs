@@ -29,18 +29,16 @@ mod shares;
 mod subresource;
 mod sweep;
 mod swept;
-mod truce;
 mod vacancy;
 
 use std::cell::OnceCell;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::Instant;
 use usher_core::discovery::Discovery;
 use usher_core::kinds::plural;
 
@@ -48,14 +46,15 @@ use self::key::KeySource;
 use self::ledger::Ledger;
 use self::policies::Policies;
 use self::queue::{Key, Queue};
-pub use self::record::KIND;
 use self::record::Record;
+pub use self::record::{COLUMNS, KIND};
 pub use self::rights::Rights;
 use self::vacancy::Vacancy;
 use super::install::Install;
 use super::pace::FairPace;
 use super::{Latest, Loaded, apart, latest};
-use crate::cluster::{ApiError, Definitions, Resource};
+use crate::cluster::{ApiError, Definitions, KeyedBackoff, Resource};
+use crate::controllers::wakeup::Wakeup;
 use crate::fair::{Flow, Pool};
 use crate::triggers::Recorder;
 
@@ -63,8 +62,6 @@ use crate::triggers::Recorder;
 const JOBS_AT_ONCE: usize = 16;
 const SWEEPS_AT_ONCE: usize = 4;
 const EVALUATIONS_AT_ONCE: usize = 2;
-/// How often a replica looks whether its part has changed.
-const TICK: Duration = Duration::from_millis(100);
 
 /// For how long a new process waits for the definition that it is to install.
 const INSTALLING: Duration = Duration::from_secs(20);
@@ -77,7 +74,7 @@ struct Shared {
     definitions: Definitions,
     key: KeySource,
     /// Whether the installed definition has dropped fields of a GenerateRequest.
-    pruned: AtomicBool,
+    pruned: watch::Sender<bool>,
     /// Says that records live in memory.
     warning: Once,
 }
@@ -105,7 +102,7 @@ struct Term<'t> {
     fates: fate::Fates,
     vacancy: OnceCell<Option<Vacancy>>,
     /// For the records whose triggers usher itself keeps writing.
-    echoes: truce::Truces,
+    echoes: KeyedBackoff,
     evaluations: Pool,
     writes: FairPace,
     deletes: FairPace,
@@ -125,18 +122,28 @@ pub fn start(
         loaded,
         discovery,
         definitions,
-        pruned: false.into(),
+        pruned: watch::Sender::new(false),
         warning: Once::new(),
     });
     let (outbox, inbox) = mpsc::channel(1000);
     let recorder = recorder::start(Arc::clone(&shared), outbox, tasks);
     apart(tasks, async move || {
         let inbox = Mutex::new(inbox);
+        let mut wakeup = Wakeup::new(Duration::ZERO)
+            .on(&shared.loaded)
+            .on(&shared.discovery)
+            .on(&shared.pruned.subscribe())
+            .on(&shared.install.is_leader.subscribe());
+        let installed_by = Instant::now() + INSTALLING;
         loop {
-            let part = shared.part();
+            let part = shared.part(installed_by);
             let ended = async {
-                while shared.part() == part {
-                    sleep(TICK).await;
+                loop {
+                    let deadline = Some(installed_by).filter(|at| Instant::now() < *at);
+                    if shared.part(installed_by) != part {
+                        break;
+                    }
+                    wakeup.wait(deadline).await;
                 }
             };
             let term = part.clone().zip(latest(&shared.loaded));
@@ -152,12 +159,12 @@ pub fn start(
 
 impl Shared {
     /// Absent while there is nothing for this replica to do.
-    fn part(&self) -> Option<Part> {
+    fn part(&self, installed_by: Instant) -> Option<Part> {
         latest(&self.loaded).and(latest(&self.discovery))?;
         let install = &self.install;
         let part = Part { leads: self.install.leads(), store: self.store() };
         let is_awaited = install.options.defined_groups.iter().any(|group| group == KIND.group)
-            && install.started.duration_until(jiff::Timestamp::now()).unsigned_abs() < INSTALLING;
+            && Instant::now() < installed_by;
         (if part.store.is_some() { part.leads } else { !is_awaited }).then_some(part)
     }
 
@@ -165,7 +172,7 @@ impl Shared {
         let name = plural(KIND.kind);
         let is_served = latest(&self.discovery)?.resolve(KIND.group, &name).is_some();
         let resource = Resource::new(KIND.group, "v1", &name, &self.install.options.namespace);
-        (is_served && !self.pruned.load(Ordering::Relaxed)).then_some(resource)
+        (is_served && !*self.pruned.borrow()).then_some(resource)
     }
 
     /// Creates the GenerateRequest from a record that is [`sealed`], and gives its resource version.
@@ -174,7 +181,7 @@ impl Shared {
         let stored = self.install.cluster.create(store, &document).await?;
         let kept = Record::read(&stored).filter(|kept| kept.is_alike(record));
         if kept.is_none() {
-            self.pruned.store(true, Ordering::Relaxed);
+            self.pruned.send_replace(true);
             drop(self.install.cluster.delete(store, &stored).await);
         }
         let cause = "the installed definition of GenerateRequest prunes its fields";
@@ -197,7 +204,7 @@ impl<'t> Term<'t> {
             evaluations: Pool::new(EVALUATIONS_AT_ONCE),
             fates: fate::Fates::default(),
             vacancy: OnceCell::new(),
-            echoes: truce::Truces::default(),
+            echoes: queue::loop_backoff(),
             writes: FairPace::new(rate, rate),
             deletes: FairPace::new(rate.div_ceil(5), rate.div_ceil(5)),
         }

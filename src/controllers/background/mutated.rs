@@ -1,6 +1,7 @@
 //! Writes the changes that a rule makes to existing objects, each of them once.
 
 use serde_json::Value;
+use usher_core::json::{Arena, Json};
 use usher_core::reference::Reference;
 
 use super::evaluate::{Verdict, Wanted};
@@ -13,8 +14,9 @@ use crate::controllers::events::Reason;
 
 /// A rule may change the status too.
 fn print(object: &Value) -> String {
-    let status = object.get("status").cloned().unwrap_or_default();
-    place::whole_fingerprint(Value::Array(vec![place::fingerprint(object).into(), status]))
+    let arena = Arena::new();
+    let status = Json::view(&arena, object.get("status").unwrap_or(&Value::Null));
+    Json::Array(&[Json::String(&place::fingerprint(object)), status]).hex_digest()
 }
 
 impl Job<'_> {

@@ -1,14 +1,15 @@
 //! Where an object is, whether it has changed, and what its labels say of its making.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use usher_core::discovery::{Discovery, Served};
+use usher_core::json::{Arena, Json};
 use usher_core::kinds::{Scope, split_api_version};
 use usher_core::reference::Reference;
 use usher_expr::api_path::is_name;
 
 use super::{Term, record};
 use crate::cluster::{ApiError, Resource, text_at};
-use crate::controllers::{digest, latest};
+use crate::controllers::latest;
 
 /// Every generated object has this label.
 pub const POLICY_LABEL: &str = "generate.kyverno.io/policy-name";
@@ -40,18 +41,12 @@ pub fn is_ending(object: &Value) -> bool {
 
 /// Of what users write: not the status, and of the metadata only labels and annotations.
 pub fn fingerprint(object: &Value) -> String {
-    let mut content = object.clone();
-    if let Some(fields) = content.as_object_mut() {
-        let kept = ["labels", "annotations"].map(|key| object.pointer("/metadata")?.get(key));
-        fields.retain(|key, _| !matches!(&**key, "status" | "apiVersion"));
-        fields.insert("metadata".to_owned(), json!(kept));
-    }
-    whole_fingerprint(content)
-}
-
-pub fn whole_fingerprint(mut content: Value) -> String {
-    content.sort_all_objects();
-    format!("{:016x}", digest(content.to_string().as_bytes()))
+    let arena = Arena::new();
+    let object = Json::view(&arena, object);
+    let Json::Object(_) = object else { return object.hex_digest() };
+    let kept = ["labels", "annotations"].map(|key| object.at("metadata").at(key));
+    let content = object.without(&arena, "status").without(&arena, "apiVersion");
+    content.with(&arena, "metadata", Json::Array(&kept)).hex_digest()
 }
 
 /// What an object was generated for.
@@ -146,5 +141,21 @@ impl Term<'_> {
             return Err(format!("{object} is outside the namespace of the policy").into());
         }
         Ok(Some(resource))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_fingerprints_keep_their_values() {
+        let metadata = serde_json::json!({"name": "a", "labels": {"b": "c"}});
+        let object =
+            serde_json::json!({"kind": "K", "apiVersion": "v1", "metadata": metadata, "status": 1});
+        assert_eq!(
+            [&object, &Value::Null].map(fingerprint),
+            ["ed112798559cca67", "74234e98afe7498f"]
+        );
     }
 }

@@ -14,12 +14,21 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use usher_core::reference::Reference;
 
+use crate::cluster::KeyedBackoff;
 use crate::fair::{self, Flow, Tenant};
 
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 const LARGE_SLOTS: usize = 8;
 const LARGE_SLOTS_OF_TENANT: usize = 2;
+
+/// The longest pause of a [`loop_backoff`].
+pub const LONGEST_LOOP_PAUSE: Duration = Duration::from_secs(30);
+
+/// Slows down work that keeps causing itself: a fight over an object, or a rule that its own writes trigger.
+pub fn loop_backoff() -> KeyedBackoff {
+    KeyedBackoff::new(Duration::from_millis(10), LONGEST_LOOP_PAUSE)
+}
 
 /// What is to be worked on, and whose work that is.
 #[derive(Clone)]
@@ -76,6 +85,7 @@ enum Size {
 /// A queue for the tasks of one thread.
 pub struct Queue {
     state: RefCell<State>,
+    retries: KeyedBackoff,
     changed: Notify,
 }
 
@@ -91,7 +101,6 @@ struct State {
     /// The names that have asked for a large slot and found none.
     large: HashSet<String>,
     running: Slots,
-    retries: HashMap<String, u32>,
 }
 
 /// The names that are being worked on.
@@ -177,16 +186,7 @@ impl State {
         }
     }
 
-    fn finish(&mut self, key: Key, next: Next) {
-        let retries = self.retries.remove(&key.name).unwrap_or(0);
-        let pause = match next {
-            Next::Never => None,
-            Next::After(pause) => Some(pause),
-            Next::Retry => {
-                self.retries.insert(key.name.clone(), retries + 1);
-                Some((FIRST_RETRY * (1 << retries.min(16))).min(LONGEST_RETRY))
-            }
-        };
+    fn finish(&mut self, key: Key, pause: Option<Duration>) {
         // One that has found no large slot waits for that alone.
         if self.large.contains(&key.name) {
             self.put(key.clone(), When::Due);
@@ -200,11 +200,16 @@ impl State {
 
 impl Queue {
     pub fn new(small_slots: usize) -> Self {
-        Self { state: State { small_slots, ..State::default() }.into(), changed: Notify::new() }
+        let retries = KeyedBackoff::new(FIRST_RETRY, LONGEST_RETRY);
+        Self {
+            state: State { small_slots, ..State::default() }.into(),
+            retries,
+            changed: Notify::new(),
+        }
     }
 
     pub fn urge(&self, key: Key) {
-        self.state.borrow_mut().retries.remove(&key.name);
+        self.retries.reset(&key.name);
         self.put(key, When::Urgent);
     }
 
@@ -240,7 +245,12 @@ impl Queue {
             let state = self.state.borrow();
             [&state.urgent, &state.due, &state.due_large].map(|queue| queue.len_of(tenant))
         };
-        while due().iter().sum::<usize>() >= most {
+        self.until(|| due().iter().sum::<usize>() < most).await;
+    }
+
+    /// Returns once `holds` is true. It is asked again whenever work is added, starts or ends.
+    pub async fn until(&self, holds: impl Fn() -> bool) {
+        while !holds() {
             self.changed.notified().await;
         }
     }
@@ -250,7 +260,15 @@ impl Queue {
         let run = async |key: Key| {
             let next = work(&key).await;
             tokio::task::yield_now().await;
-            self.state.borrow_mut().finish(key, next);
+            if !matches!(next, Next::Retry) {
+                self.retries.reset(&key.name);
+            }
+            let pause = match next {
+                Next::Never => None,
+                Next::After(pause) => Some(pause),
+                Next::Retry => Some(self.retries.next_pause(&key.name)),
+            };
+            self.state.borrow_mut().finish(key, pause);
         };
         let mut running = FuturesUnordered::new();
         loop {

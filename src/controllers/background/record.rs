@@ -15,6 +15,7 @@ use usher_core::reference::Reference;
 use usher_core::request::Operation;
 use usher_core::text::qualified;
 use usher_core::time_and_seed::TimeAndSeed;
+use usher_engine::changed_fields::ChangedFields;
 use usher_expr::encoding::hex;
 
 use super::key::RecordKey;
@@ -28,6 +29,12 @@ pub const KIND: ApiKind<'static> = ApiKind {
     kind: "GenerateRequest",
     scope: Scope::Namespaced,
 };
+/// The name, the type and the path of each column that `kubectl get` shows.
+pub const COLUMNS: &[[&str; 3]] = &[
+    ["Policy", "string", ".spec.policy"],
+    ["Trigger", "string", ".spec.resource.name"],
+    ["State", "string", ".status.state"],
+];
 /// The label of those for a trigger that leaves no object.
 pub const ONCE: &str = "usher/once";
 /// What a request goes by that replaces no resource version.
@@ -99,8 +106,8 @@ pub struct Request {
     /// Further fields of the admission request, as JSON text, which no merge patch alters.
     pub review: String,
     /// What shows that an update has been stored. See [`super::landing::evidence_of`].
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub changes: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "ChangedFields::is_empty")]
+    pub changes: ChangedFields,
     /// Whether it is usher's own write.
     pub own: bool,
     /// For a request about a Secret, the whole `review` and the `changes`. See [`super::sealed`].

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::{OnceCell, mpsc};
@@ -235,7 +236,12 @@ impl Notary {
     async fn is_own(&self, request: &Request<'_>) -> Result<bool, ApiError> {
         let ask = async || {
             let reviews = Resource::new("authentication.k8s.io", "v1", "selfsubjectreviews", "");
-            let review = self.shared.install.cluster.create(&reviews, &json!({})).await?;
+            let review = self
+                .shared
+                .install
+                .cluster
+                .create(&reviews, &json!(SelfSubjectReview::default()))
+                .await?;
             Ok::<_, ApiError>(text_at(&review, "/status/userInfo/username").to_owned())
         };
         let username = self.username.get_or_try_init(ask).await?;

@@ -12,7 +12,7 @@ use super::job::{Done, Job, Setback, Task};
 use super::landing::{LANDING, Landing, SETTLED, version_after};
 use super::policies::InForce;
 use super::record::{Entry, NO_VERSION, RIVAL_SEPARATOR, Request};
-use super::{place, truce};
+use super::{place, queue};
 use crate::cluster::{ApiError, Resource, text_at};
 
 /// The trigger of a record.
@@ -96,7 +96,7 @@ impl Job<'_> {
             };
             let echo = request.own.then(|| self.echo_key());
             if landing == Landing::Awaited && request.age() <= LANDING
-                || echo.as_ref().is_some_and(|key| request.age() < self.term.echoes.pause(key))
+                || echo.as_ref().is_some_and(|key| request.age() < self.term.echoes.peek(key))
             {
                 self.setbacks.push(Setback::Early);
                 continue;
@@ -250,9 +250,8 @@ impl Job<'_> {
     }
 
     fn note_echo(&self, key: &str) {
-        let was_slowest = self.term.echoes.pause(key) == truce::LONGEST;
-        self.term.echoes.note(key);
-        if !was_slowest && self.term.echoes.pause(key) == truce::LONGEST {
+        let was_slowest = self.term.echoes.next_pause(key) == queue::LONGEST_LOOP_PAUSE;
+        if !was_slowest && self.term.echoes.peek(key) == queue::LONGEST_LOOP_PAUSE {
             let policy = self.record.policy();
             let trigger = self.record.spec.resource.to_string();
             tracing::warn!(policy, trigger, "usher's own writes keep triggering a policy");

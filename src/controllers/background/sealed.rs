@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use usher_core::reference::Reference;
 use usher_core::request::Operation;
+use usher_engine::changed_fields::ChangedFields;
 
 use super::key::{KeySource, RecordKey};
 use super::record::{Entry, Record, Request};
@@ -32,7 +33,7 @@ struct SealedEntry {
 #[derive(Serialize, Deserialize)]
 struct SealedRequest {
     review: String,
-    changes: BTreeMap<String, String>,
+    changes: ChangedFields,
 }
 
 fn seal(key: &RecordKey, context: &str, value: &impl Serialize) -> Result<String, ApiError> {

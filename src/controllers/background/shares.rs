@@ -8,9 +8,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde_json::json;
 use tokio::sync::Notify;
+use usher_engine::reflector::Store;
 
 use super::record::{KIND, ONCE, Record};
-use crate::cluster::{Change, Resource, Selection};
+use crate::cluster::{Resource, Selection};
 use crate::controllers::install::Install;
 use crate::controllers::pace::FairPace;
 use crate::fair::{Allowance, Flow};
@@ -27,7 +28,7 @@ const MAX_PACES: usize = 1000;
 pub struct Shares {
     /// Records for triggers that leave no object are followed from the first one on.
     needed: Notify,
-    once: Mutex<Waiting>,
+    once: Mutex<Store<Waiting>>,
     /// By the namespace of the policy.
     paces: Mutex<HashMap<String, Arc<FairPace>>>,
 }
@@ -61,7 +62,9 @@ impl Shares {
         let (most, rate) = if namespace.is_empty() { CLUSTER } else { NAMESPACE };
         if record.spec.once {
             self.needed.notify_one();
-            let count = |key| lock(&self.once).counts.get(&key).copied().unwrap_or(0);
+            let count = |key| {
+                lock(&self.once).current().and_then(|it| it.counts.get(&key).copied()).unwrap_or(0)
+            };
             let [all, own] = counters(record).map(count);
             if all >= most
                 || namespace.is_empty() && !Allowance::is_within_share(own + 1, all + 1, most)
@@ -88,28 +91,27 @@ impl Shares {
         let selection = Selection::all(store, KIND.kind)
             .with_labels(&format!("{ONCE}={}", install.options.name));
         let report = |change| {
-            match change {
-                Change::RelistStarted => *lock(&self.once) = Waiting::default(),
-                Change::Applied(object) => self.note(Record::read(&json!(object.get())), true),
-                Change::Deleted(object) => self.note(Record::read(&json!(object.get())), false),
-                Change::RelistEnded | Change::Healthy(_) => {}
-            }
+            lock(&self.once).apply(&change, |waiting, object| {
+                let record = Record::read(&json!(object));
+                record.map(|record| waiting.count(&record, change.applied().is_some())).is_some()
+            });
             async {}
         };
         install.cluster.watch_selection(&selection, report).await;
     }
+}
 
-    fn note(&self, record: Option<Record>, exists: bool) {
-        let Some(record) = record else { return };
-        let Waiting { counted, counts } = &mut *lock(&self.once);
+impl Waiting {
+    fn count(&mut self, record: &Record, exists: bool) {
+        let Self { counted, counts } = self;
         for key in counted.remove(&record.metadata.name).into_iter().flatten() {
             if let Some(count @ 2..) = counts.remove(&key) {
                 counts.insert(key, count - 1);
             }
         }
         if exists {
-            counters(&record).into_iter().for_each(|key| *counts.entry(key).or_default() += 1);
-            counted.insert(record.metadata.name.clone(), counters(&record));
+            counters(record).into_iter().for_each(|key| *counts.entry(key).or_default() += 1);
+            counted.insert(record.metadata.name.clone(), counters(record));
         }
     }
 }
@@ -125,15 +127,19 @@ mod tests {
         record
     }
 
+    fn count(shares: &Shares, record: &Record, exists: bool) {
+        lock(&shares.once).iter_mut().for_each(|waiting| waiting.count(record, exists));
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_namespace_uses_up_its_own_share_alone() {
-        let shares = Shares::default();
+        let shares = Shares { once: Store::empty().into(), ..Shares::default() };
         for index in 0..200 {
-            shares.note(Some(record(["a/one", "a/two"][index % 2], index)), true);
+            count(&shares, &record(["a/one", "a/two"][index % 2], index), true);
         }
         let refusal = shares.admit(&record("a/three", 0)).await;
         assert_eq!(refusal.unwrap_err(), "past the limit of 200 waiting triggers");
-        shares.note(Some(record("a/one", 0)), false);
+        count(&shares, &record("a/one", 0), false);
 
         let flood = record("a/three", 0);
         let turns = futures::future::join_all((0..300).map(|_| shares.admit(&flood)));
@@ -147,7 +153,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_triggers_of_one_namespace_leave_a_cluster_wide_policy_to_the_others() {
-        let shares = Shares::default();
+        let shares = Shares { once: Store::empty().into(), ..Shares::default() };
         let from = |namespace: &str, index| {
             let mut record = record("everywhere", index);
             record.spec.resource.namespace = namespace.to_owned();
@@ -159,7 +165,7 @@ mod tests {
         let (turns, other) = tokio::join!(biased; turns, shares.admit(&bystander));
         assert!(turns.iter().any(Result::is_err) && other.is_ok());
 
-        (0..800).for_each(|index| shares.note(Some(from("shop", index)), true));
+        (0..800).for_each(|index| count(&shares, &from("shop", index), true));
         assert_eq!(
             shares.admit(&flood).await.unwrap_err(),
             "past the limit of 1000 waiting triggers"

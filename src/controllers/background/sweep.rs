@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use usher_core::access::Usage;
 use usher_core::discovery::{Discovery, Served};
-use usher_core::json::Arena;
 use usher_core::kinds::{Scope, plural, split_api_version};
 use usher_core::program::Target;
 use usher_core::request::Operation;
@@ -27,8 +26,6 @@ use crate::controllers::latest;
 const INTERVAL: Duration = Duration::from_secs(3600);
 /// The jobs of its tenant that may be due while a sweep goes on.
 const BACKLOG: usize = 100;
-/// How often a sweep looks whether what it has offered is on record.
-const POLL: Duration = Duration::from_millis(50);
 
 /// What is found out about a version of a policy before its triggers are looked at.
 pub struct Survey {
@@ -36,6 +33,13 @@ pub struct Survey {
     since: Timestamp,
     /// Generated objects that are on no record, by the uid of their trigger and by rule.
     adoptable: HashMap<[String; 2], Vec<Object>>,
+}
+
+/// How far one sweep has come.
+struct Progress {
+    swept: Swept,
+    /// The names of the records for which it has staged work, if the policy mutates existing objects.
+    offered: Vec<String>,
 }
 
 /// The write that would make an object of this resource a trigger of `rule`.
@@ -84,87 +88,89 @@ pub async fn run(term: &Term<'_>, key: &str) -> Next {
 }
 
 impl Term<'_> {
-    /// Gives how long ago the rules were last run for all triggers.
+    /// Returns how long ago the rules were last run for all triggers.
     async fn sweep(&self, policy: &InForce) -> Result<Duration, ApiError> {
         let held = &*policy.held;
         let discovery = latest(&self.shared.discovery).unwrap_or_default();
         let is_repeated = held.survey.borrow().is_some();
-        let survey = Survey {
-            since: self.since(held).await?,
-            adoptable: self.adoptable(held, &discovery).await?,
-        };
-        let adopts = !survey.adoptable.is_empty();
-        let since = survey.since;
-        held.survey.replace(Some(survey));
+        let since = self.since(held).await?;
+        let adoptable = self.adoptable(held, &discovery).await?;
+        let adopts = !adoptable.is_empty();
+        held.survey.replace(Some(Survey { since, adoptable }));
+
         let mutates = held.background_rules().iter().any(BackgroundRule::mutates_for_existing);
-        let mut earlier = Swept::default();
-        if mutates {
-            let mut known = held.swept.lock().await;
-            earlier = self.read_swept(held, INTERVAL).await?;
-            *known = None;
-        }
-        let mut swept = earlier.clone();
-        let mut offered = Vec::new();
+        let earlier = if mutates { self.take_checkpoint(held).await? } else { Swept::default() };
+        let mut progress = Progress { swept: earlier.clone(), offered: Vec::new() };
         for served in
             trigger_resources(&discovery, held, |it| adopts || it.for_existing || it.catches_up())
         {
-            let resource = place::resource(served, &held.policy.id.namespace);
-            let visit = async |object: Value| {
-                self.jobs.room(Key::of_policy(&held.key).flow.tenant, BACKLOG).await;
-                let trigger = Trigger { object: &object, resource: &served.plural };
-                let name = self.consider(policy, trigger, served, Some(&earlier)).await;
-                offered.extend(name.filter(|_| mutates));
-                swept.until = swept.until.max(written_at(&object));
-            };
-            match self.list(resource, &served.kind, "", visit).await {
-                Ok(()) => drop(swept.resources.insert(served.to_string())),
-                Err(error) => unless_forbidden(error)?,
-            }
+            self.sweep_resource(policy, served, &earlier, &mut progress)
+                .await
+                .or_else(unless_forbidden)?;
         }
         if !is_repeated {
             self.sweep_vacancy(policy, since, &discovery).await?;
         }
         if mutates {
-            for name in &offered {
-                while self.ledger.has_offer(name) || self.jobs.is_running(name) {
-                    tokio::time::sleep(POLL).await;
-                }
-            }
-            if swept != earlier {
-                self.write_swept(held, &swept).await?;
-            }
-            *held.swept.lock().await = Some(swept.clone());
+            self.save_checkpoint(held, &earlier, &progress).await?;
         }
-        // What a rule looks up may have changed, and nothing tells of that. And the records that
+        // What a rule looks up may have changed, and no watch reports that. And the records that
         // only say that a mutation is done can go now.
         self.ledger.each(|record| {
             if (is_repeated || mutates) && record.policy() == held.key {
                 self.jobs.add(record.job(), Duration::ZERO);
             }
         });
-        Ok(if mutates { swept.age() } else { Duration::ZERO })
+        Ok(if mutates { progress.swept.age() } else { Duration::ZERO })
     }
 
-    pub async fn list(
+    /// Reads the stored checkpoint. No job advances it until [`save_checkpoint`] has run.
+    async fn take_checkpoint(&self, held: &Held) -> Result<Swept, ApiError> {
+        let mut known = held.swept.lock().await;
+        let stored = self.read_swept(held, INTERVAL).await?;
+        *known = None;
+        Ok(stored)
+    }
+
+    /// Stages the missed work of each object of one resource.
+    async fn sweep_resource(
         &self,
-        resource: Resource,
-        kind: &str,
-        selector: &str,
-        mut visit: impl AsyncFnMut(Value),
+        policy: &InForce,
+        served: &Served,
+        earlier: &Swept,
+        progress: &mut Progress,
     ) -> Result<(), ApiError> {
-        let mut pages = self.install.cluster.pages(resource, kind).labelled(selector);
-        let mut arena = Arena::new();
-        loop {
-            let page = match pages.next(&arena).await {
-                // A resource such as `bindings` can be written and not listed.
-                Ok(None) | Err(ApiError { code: Some(405), .. }) => return Ok(()),
-                page => page?,
-            };
-            for object in page.into_iter().flat_map(|page| page.objects) {
-                visit(json!(object)).await;
-            }
-            arena.reset();
+        let held = &*policy.held;
+        let mutates = held.background_rules().iter().any(BackgroundRule::mutates_for_existing);
+        let resource = place::resource(served, &held.policy.id.namespace);
+        let mut listed = self.install.cluster.list(resource, &served.kind);
+        while let Some(object) = listed.next_if_listable().await? {
+            let object = json!(object.get());
+            self.jobs.room(Key::of_policy(&held.key).flow.tenant, BACKLOG).await;
+            let trigger = Trigger { object: &object, resource: &served.plural };
+            let name = self.consider(policy, trigger, served, Some(earlier)).await;
+            progress.offered.extend(name.filter(|_| mutates));
+            progress.swept.until = progress.swept.until.max(written_at(&object));
         }
+        progress.swept.resources.insert(served.to_string());
+        Ok(())
+    }
+
+    /// Waits until the staged work is stored, so that the checkpoint never covers work that is lost.
+    async fn save_checkpoint(
+        &self,
+        held: &Held,
+        earlier: &Swept,
+        progress: &Progress,
+    ) -> Result<(), ApiError> {
+        for name in &progress.offered {
+            self.jobs.until(|| !self.ledger.has_offer(name) && !self.jobs.is_running(name)).await;
+        }
+        if progress.swept != *earlier {
+            self.write_swept(held, &progress.swept).await?;
+        }
+        *held.swept.lock().await = Some(progress.swept.clone());
+        Ok(())
     }
 
     /// The later of the last change to the policy and the installation of usher, by the API server's
@@ -219,11 +225,13 @@ impl Term<'_> {
             if !resources.insert(resource.clone()) {
                 continue;
             }
-            let selector = format!("{POLICY_LABEL}={}", id.name);
-            self.list(resource, &served.kind, &selector, async |object| {
+            let listed = self.install.cluster.list(resource, &served.kind);
+            let mut listed = listed.labelled(&format!("{POLICY_LABEL}={}", id.name));
+            while let Some(object) = listed.next_if_listable().await.or_else(unless_forbidden)? {
+                let object = json!(object.get());
                 let Some(maker) = Maker::vouched_for(&object).filter(|it| it.policy == held.key)
                 else {
-                    return;
+                    continue;
                 };
                 if self.ledger.get(&maker.record()).is_none_or(|it| it.entry(&maker.rule).is_none())
                 {
@@ -231,9 +239,7 @@ impl Term<'_> {
                         Object { reference: place::reference(&object), ..Object::default() };
                     found.entry([maker.trigger, maker.rule]).or_default().push(object);
                 }
-            })
-            .await
-            .or_else(unless_forbidden)?;
+            }
         }
         Ok(found)
     }
@@ -341,6 +347,6 @@ impl Term<'_> {
 }
 
 /// The policy's status names a missing permission, and its sweep is repeated when that is granted.
-fn unless_forbidden(error: ApiError) -> Result<(), ApiError> {
-    if error.code == Some(403) { Ok(()) } else { Err(error) }
+fn unless_forbidden<T: Default>(error: ApiError) -> Result<T, ApiError> {
+    if error.code == Some(403) { Ok(T::default()) } else { Err(error) }
 }

@@ -15,8 +15,7 @@ use super::generated::APPLIER;
 use super::policies::Held;
 use super::{Term, place};
 use crate::cluster::{ApiError, text_at};
-use crate::controllers::digest;
-use crate::controllers::install::overlay;
+use crate::controllers::{digest, lease};
 
 /// The label of the Leases, and the annotation that holds a [`Swept`].
 const KEY: &str = "usher/swept";
@@ -63,11 +62,9 @@ impl Term<'_> {
 
     /// What is stored for this version of the policy, unless it is older than `interval`.
     pub async fn read_swept(&self, held: &Held, interval: Duration) -> Result<Swept, ApiError> {
-        let leases = self.install.leases();
-        let lease = self.install.cluster.find(&leases, &self.lease_name(&held.key)).await?;
-        let lease = lease.unwrap_or_default();
-        let text = lease.pointer("/metadata/annotations").and_then(|it| it.get(KEY)?.as_str());
-        let stored: Option<Swept> = text.and_then(|text| serde_json::from_str(text).ok());
+        let lease = lease::get(self.install, &self.lease_name(&held.key)).await?;
+        let text = lease.and_then(|lease| lease.metadata.annotations?.remove(KEY));
+        let stored: Option<Swept> = text.and_then(|text| serde_json::from_str(&text).ok());
         let version = format!("{} {:016x}", held.version, held.policy.id.profile.version);
         let current = stored.filter(|it| it.version == version && it.age() < interval);
         let started = Timestamp::now().as_second();
@@ -77,21 +74,19 @@ impl Term<'_> {
     pub async fn write_swept(&self, held: &Held, swept: &Swept) -> Result<(), ApiError> {
         let install = self.install;
         let name = self.lease_name(&held.key);
-        let annotations = json!({"metadata": {"annotations": {KEY: json!(swept).to_string()}}});
-        let written = match install.cluster.find(&install.leases(), &name).await? {
-            Some(mut lease) => {
-                overlay(&mut lease, annotations);
-                install.cluster.update(&install.leases(), &lease).await
-            }
-            None => {
-                let owners = install.metadata(&name).await?.get("ownerReferences").cloned();
-                let labels = json!({KEY: install.options.name});
-                let mut lease = json!({"metadata": {"name": name, "labels": labels, "ownerReferences": owners}});
-                overlay(&mut lease, annotations);
-                install.cluster.create(&install.leases(), &lease).await
-            }
+        let mut lease = match lease::get(install, &name).await? {
+            Some(lease) => lease,
+            None => lease::new(install, &name).await?,
         };
-        written.map(drop)
+        let metadata = &mut lease.metadata;
+        if metadata.resource_version.is_none() {
+            metadata.labels = Some([(KEY.to_owned(), install.options.name.clone())].into());
+        }
+        metadata
+            .annotations
+            .get_or_insert_default()
+            .insert(KEY.to_owned(), json!(swept).to_string());
+        lease::write(install, &lease).await.map(drop)
     }
 
     /// Whether the record of a trigger that is done may go. False while a sweep runs.
@@ -112,9 +107,13 @@ impl Term<'_> {
     /// Deletes the Lease of each policy that is gone, or has no such rule any more.
     pub async fn delete_stray_leases(&self) -> Result<(), ApiError> {
         let label = format!("{KEY}={}", self.install.options.name);
-        let mut names = Vec::new();
-        let note = async |lease: Value| names.push(text_at(&lease, "/metadata/name").to_owned());
-        self.list(self.install.leases(), "Lease", &label, note).await?;
+        let names = self
+            .install
+            .cluster
+            .list(self.install.leases(), "Lease")
+            .labelled(&label)
+            .names()
+            .await?;
         let mut policies = self.policies.all();
         policies.retain(|it| {
             it.held.background_rules().iter().any(BackgroundRule::mutates_for_existing)

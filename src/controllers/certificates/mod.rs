@@ -15,7 +15,7 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 pub use self::pair::{Certificate, Pair, issue};
 pub(super) use self::pair::{decode_bundle, encode_bundle, fingerprint};
@@ -23,8 +23,10 @@ use super::install::{Install, overlay};
 use super::registration::{Registered, SETTLE};
 use super::{Latest, Trouble, latest};
 use crate::cluster::{ApiError, Resource, Selection, text_at};
+use crate::controllers::wakeup::Wakeup;
 
-const POLL: Duration = Duration::from_millis(250);
+/// For the watch to report a write of the Secret.
+const WRITE_PAUSE: Duration = Duration::from_millis(250);
 /// The longest that a replica which is serving lets API servers take to learn of a new CA.
 const LONGEST_SETTLE: Duration = Duration::from_secs(30);
 
@@ -55,7 +57,7 @@ pub(super) fn keep_secret(install: &Arc<Install>, tasks: &mut JoinSet<()>) -> La
             }
             if is_due && install.leads() {
                 trouble.note(replace(&install, &secrets, &name, secret.cloned()).await);
-                sleep(POLL).await;
+                sleep(WRITE_PAUSE).await;
             }
         }
     });
@@ -110,13 +112,15 @@ async fn replace(
 /// Serves what is offered once the API server trusts it.
 pub(super) async fn adopt(
     install: Arc<Install>,
-    mut offered: Latest<Pair>,
+    offered: Latest<Pair>,
     registered: Latest<Registered>,
     serving: watch::Sender<Option<Arc<Pair>>>,
 ) {
     let patience = (install.options.certificate_lifetime / 20).clamp(SETTLE, LONGEST_SETTLE);
+    let mut wakeup = Wakeup::new(Duration::ZERO).on(&offered).on(&registered);
+    let mut due = None;
     loop {
-        drop(timeout(POLL, offered.changed()).await);
+        wakeup.wait(due.take()).await;
         let (Some(new), Some(registered)) = (latest(&offered), latest(&registered)) else {
             continue;
         };
@@ -128,8 +132,9 @@ pub(super) async fn adopt(
             Some(_) => patience,
             None => SETTLE,
         };
-        if registered.trusts_for(&new).is_some_and(|trusted| trusted >= wait) {
-            serving.send_replace(Some(new));
+        match registered.trusts_for(&new).map(|trusted| wait.saturating_sub(trusted)) {
+            Some(Duration::ZERO) => drop(serving.send_replace(Some(new))),
+            left => due = left.map(|left| Instant::now() + left),
         }
     }
 }

@@ -124,7 +124,8 @@ pub fn decode_bundle(text: &str) -> Vec<Certificate> {
     CertificateDer::pem_slice_iter(&pem).map_while(Result::ok).collect()
 }
 
-pub fn encode_bundle<'c>(certificates: impl IntoIterator<Item = &'c Certificate>) -> String {
+/// The certificates as PEM.
+pub fn encode_bundle<'c>(certificates: impl IntoIterator<Item = &'c Certificate>) -> Vec<u8> {
     let mut pem = Vec::new();
     for certificate in certificates {
         pem.extend(b"-----BEGIN CERTIFICATE-----\n");
@@ -133,7 +134,7 @@ pub fn encode_bundle<'c>(certificates: impl IntoIterator<Item = &'c Certificate>
         }
         pem.extend(b"-----END CERTIFICATE-----\n");
     }
-    BASE64_STANDARD.encode(pem)
+    pem
 }
 
 #[cfg(test)]
@@ -154,6 +155,6 @@ mod tests {
         assert!(!pair(&a, &a).is_valid("a.c.svc", Duration::ZERO));
         assert!(!pair(&a, &b).is_valid("a.b.svc", Duration::ZERO));
         assert!(pair(&a, &a).expiry().unwrap().abs_diff((now() + day).as_secs() as i64) < 600);
-        assert_eq!(encode_bundle(&read(&a.authority)), BASE64_STANDARD.encode(&a.authority));
+        assert_eq!(encode_bundle(&read(&a.authority)), a.authority.as_bytes());
     }
 }

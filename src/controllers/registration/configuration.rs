@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -25,6 +28,7 @@ const WATCH_LAG: Duration = Duration::from_secs(5);
 /// What usher writes of a configuration.
 #[derive(Clone, PartialEq)]
 pub struct Content {
+    /// As JSON, since stored webhooks may have fields that k8s-openapi does not know.
     pub webhooks: Vec<Value>,
     pub metadata: Vec<Entry>,
 }
@@ -203,7 +207,12 @@ impl Configuration {
             Some(stored) => stored,
             None => {
                 let metadata = install.metadata(&self.name).await?;
-                json!({"apiVersion": format!("{GROUP}/v1"), "kind": self.kind, "metadata": metadata})
+                match self.phase {
+                    Phase::Mutate => {
+                        json!(MutatingWebhookConfiguration { metadata, webhooks: None })
+                    }
+                    _ => json!(ValidatingWebhookConfiguration { metadata, webhooks: None }),
+                }
             }
         };
         let labels = json!({INSTANCE: install.options.name});

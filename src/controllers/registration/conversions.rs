@@ -3,7 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
+use k8s_openapi::api::admissionregistration::v1::MatchCondition;
+use serde_json::Value;
 use usher_core::discovery::Discovery;
 use usher_core::program::HookClass;
 use usher_engine::versions::Conversion;
@@ -57,8 +58,9 @@ impl<'d> Versions<'d> {
 }
 
 /// Keeps from a webhook the writes that are in `version` already.
-pub fn condition(version: &str) -> Value {
-    json!({"name": CONDITION, "expression": format!("request.requestResource.version != '{version}'")})
+pub fn condition(version: &str) -> MatchCondition {
+    let expression = format!("request.requestResource.version != '{version}'");
+    MatchCondition { name: CONDITION.to_owned(), expression }
 }
 
 /// Those that a stored webhook of `class` makes.

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use k8s_openapi::api::admissionregistration::v1::MatchCondition;
 use serde_json::{Value, json};
 use usher_core::policy_kind::{Enforcer, PolicyKind};
 use usher_core::program::Phase;
@@ -44,7 +45,7 @@ const FINALIZING_A_NAMESPACE: &str = "
          object.metadata[?k] == oldObject.metadata[?k])";
 
 /// The `matchConditions` of a webhook of the installation called `name`.
-pub fn conditions(phase: Phase, name: &str, kinds: &[Arc<PolicyKind>]) -> Vec<Value> {
+pub fn conditions(phase: Phase, name: &str, kinds: &[Arc<PolicyKind>]) -> Vec<MatchCondition> {
     // A controller writes back a `status` that the API server resets only after mutations.
     let ignored =
         if phase == Phase::Mutate { "|| k == 'status' && !has(request.subResource)" } else { "" };
@@ -61,14 +62,14 @@ pub fn conditions(phase: Phase, name: &str, kinds: &[Arc<PolicyKind>]) -> Vec<Va
 }
 
 /// The condition that leaves out a list of namespaces, and those Namespaces themselves.
-pub fn outside(namespaces: &Value) -> Value {
+pub fn outside(namespaces: &Value) -> MatchCondition {
     let named = "request.resource.group == '' && request.resource.resource == 'namespaces'";
     let namespace = format!("({named} ? request.?name : request.?namespace).orValue('')");
     unless("not-in-an-excluded-namespace", &format!("{namespace} in {namespaces}"))
 }
 
 /// The condition that leaves the writes of policies to another webhook.
-pub fn unless_sent_by(rules: &[Rule]) -> Value {
+pub fn unless_sent_by(rules: &[Rule]) -> MatchCondition {
     let resources = rules.iter().filter_map(|rule| match &rule.reach {
         Reach::Write(write) => Some(format!("{}.{}", write.resource, write.group)),
         Reach::Namespace(_) | Reach::Moved(_) => None,
@@ -81,9 +82,9 @@ pub fn unless_sent_by(rules: &[Rule]) -> Value {
     unless("no-write-of-a-policy", &exempt)
 }
 
-fn unless(name: &str, exempt: &str) -> Value {
+fn unless(name: &str, exempt: &str) -> MatchCondition {
     let words: Vec<_> = exempt.split_whitespace().collect();
-    json!({"name": name, "expression": format!("!({})", words.join(" "))})
+    MatchCondition { name: name.to_owned(), expression: format!("!({})", words.join(" ")) }
 }
 
 fn deleting_a_policy(kinds: &[Arc<PolicyKind>]) -> String {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use usher_engine::moves;
 
 use super::configuration::Configuration;
@@ -18,6 +18,7 @@ use super::webhooks::{ADDRESSES, address};
 use crate::controllers::certificates::Pair;
 use crate::controllers::install::Install;
 use crate::controllers::replicas::Peers;
+use crate::controllers::wakeup::Wakeup;
 use crate::controllers::{Latest, Trouble, latest};
 use crate::replica_state::PREVIEW_PATH;
 use crate::webhook_key::{Callers, WebhookKey};
@@ -26,7 +27,8 @@ use crate::webhook_key::{Callers, WebhookKey};
 const GRACE: Duration = Duration::from_secs(10);
 /// How long calls may go on failing after the first replica serves, until the Service has it.
 const ENDPOINTS_LAG: Duration = Duration::from_secs(10);
-const IDLE: Duration = Duration::from_millis(500);
+/// Old keys expire and exposed ones are replaced by the clock.
+const RECHECK: Duration = Duration::from_millis(500);
 
 /// The key to register, or none for bare paths.
 pub type Wanted = Option<WebhookKey>;
@@ -112,17 +114,21 @@ fn strip_key(webhook: &mut Value) {
 pub fn start(
     install: &Arc<Install>,
     configurations: &[Configuration; 2],
-    mut peers: Latest<Peers>,
+    peers: Latest<Peers>,
     serving: Latest<Pair>,
     tasks: &mut JoinSet<()>,
 ) -> Latest<Wanted> {
     let install = Arc::clone(install);
-    let mut configurations = configurations.clone();
+    let [mutating, validating] = configurations;
+    let mut wakeup =
+        Wakeup::new(Duration::ZERO).on(&mutating.stored).on(&validating.stored).on(&peers);
+    let configurations = configurations.clone();
     let (sender, receiver) = watch::channel(None::<Arc<Wanted>>);
     tasks.spawn(async move {
         let mut keys = Keys::default();
         let mut trouble = Trouble::new("choose the key of the registration");
         loop {
+            wakeup.wait(Some(Instant::now() + RECHECK)).await;
             if let Some(now) = situation(&install, &configurations, &peers, &serving)
                 && let Some((callers, wanted)) = trouble.note(keys.update(&now))
             {
@@ -136,13 +142,6 @@ pub fn start(
                         trouble.note(configuration.edit(&install, strip_key).await);
                     }
                 }
-            }
-            let [mutating, validating] = &mut configurations;
-            tokio::select! {
-                _ = mutating.stored.changed() => {}
-                _ = validating.stored.changed() => {}
-                _ = peers.changed() => {}
-                () = sleep(IDLE) => {}
             }
         }
     });

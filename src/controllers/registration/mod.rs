@@ -24,7 +24,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use usher_core::discovery::Discovery;
 use usher_core::policy::PolicyId;
 use usher_core::program::{HookClass, Phase, Program};
@@ -41,13 +41,15 @@ use super::install::Install;
 use super::replicas::{Own, Peers};
 use super::{Latest, Loaded, latest};
 use crate::cluster::text_at;
+use crate::controllers::wakeup::Wakeup;
 
 /// How long API servers are given to act on a configuration that is stored.
 pub const SETTLE: Duration = Duration::from_secs(1);
 /// How long other replicas are given to load a change of policy.
 const LINGER: Duration = Duration::from_secs(4);
-const PACE: Duration = Duration::from_millis(50);
-const IDLE: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_millis(50);
+/// Rules linger, refused ones are retried and class changes end by the clock.
+const RECHECK: Duration = Duration::from_millis(500);
 
 /// What is stored, held against what one snapshot needs.
 pub struct Registered {
@@ -92,6 +94,20 @@ impl Registered {
     pub fn sends(&self, policy: &Arc<PolicyId>) -> bool {
         let mut rules = self.needs.of(policy).into_iter().flat_map(Needed::rules);
         rules.all(|rule| self.since(rule).is_some_and(|since| since.elapsed() >= SETTLE))
+    }
+
+    /// When [`Self::sends`] may next turn true by the passing of time.
+    pub fn next_settled(&self) -> Option<Instant> {
+        let now = Instant::now();
+        self.rules.values().map(|since| *since + SETTLE).filter(|at| *at > now).min()
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.loaded, &other.loaded)
+            && Arc::ptr_eq(&self.needs, &other.needs)
+            && self.rules == other.rules
+            && self.authorities == other.authorities
+            && self.failures == other.failures
     }
 
     /// Names the rules of a policy that the API server refuses, if there are any.
@@ -164,19 +180,17 @@ pub(super) fn start(
         wanted: BTreeMap::new(),
         writer: Writer::new(),
     };
+    let [mutating, validating] = &registrar.configurations;
+    let mut wakeup = Wakeup::new(MIN_INTERVAL)
+        .on(&registrar.own.loaded)
+        .on(&registrar.discovery)
+        .on(&registrar.key)
+        .on(&mutating.stored)
+        .on(&validating.stored);
     tasks.spawn(async move {
         loop {
+            wakeup.wait(Some(Instant::now() + RECHECK)).await;
             registrar.pass().await;
-            sleep(PACE).await;
-            let [mutating, validating] = &mut registrar.configurations;
-            tokio::select! {
-                _ = registrar.own.loaded.changed() => {}
-                _ = registrar.discovery.changed() => {}
-                _ = registrar.key.changed() => {}
-                _ = mutating.stored.changed() => {}
-                _ = validating.stored.changed() => {}
-                () = sleep(IDLE) => {}
-            }
         }
     });
     receiver
@@ -220,7 +234,9 @@ impl Registrar {
         self.install.replica_state.registration_behind.store(is_behind, Ordering::Relaxed);
         self.follow_moves(&registered);
         self.publish_conversions(&stored);
-        self.registered.send_replace(Some(Arc::clone(&registered)));
+        self.registered.send_if_modified(|known| {
+            known.replace(Arc::clone(&registered)).is_none_or(|old| !old.is_same_as(&registered))
+        });
 
         if !self.install.leads() {
             self.writer.stand_by(&self.install);
@@ -332,7 +348,7 @@ impl Registrar {
 
     /// This replica's CAs, and the stored ones that another still needs. A Lease can thus keep a
     /// CA trusted, but never make it so.
-    fn bundle(&self, stored: &[Value]) -> Option<String> {
+    fn bundle(&self, stored: &[Value]) -> Option<Vec<u8>> {
         let peers = latest(&self.peers)?;
         let own: Vec<_> = self.own.pairs().flat_map(|pair| pair.authorities.clone()).collect();
         own.first()?;

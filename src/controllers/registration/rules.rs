@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use serde_json::{Value, json};
 use usher_core::program::HookClass;
 use usher_core::request::Operation;
@@ -78,19 +79,19 @@ impl<'w> Wanted<'w> {
     }
 
     /// The `rules` of the webhook.
-    pub fn rules(&self) -> Value {
+    pub fn rules(&self) -> Vec<RuleWithOperations> {
         self.exact_rules().unwrap_or_else(|| grouped(self.writes.iter().map(|it| it.widest())))
     }
 
     /// Absent where wildcards must stand in.
-    pub fn exact_rules(&self) -> Option<Value> {
+    pub fn exact_rules(&self) -> Option<Vec<RuleWithOperations>> {
         let exact =
             (self.writes.len() <= MAX_RULES).then(|| grouped(self.writes.iter().copied().cloned()));
-        exact.filter(|rules| rules.to_string().len() <= MAX_RULE_BYTES)
+        exact.filter(|rules| json!(rules).to_string().len() <= MAX_RULE_BYTES)
     }
 }
 
-pub fn grouped(writes: impl Iterator<Item = Write>) -> Value {
+pub fn grouped(writes: impl Iterator<Item = Write>) -> Vec<RuleWithOperations> {
     let mut operations = BTreeMap::<_, BTreeSet<_>>::new();
     for Write { group, version, namespaced, resource, operation } in writes {
         operations.entry((group, version, namespaced, resource)).or_default().insert(operation);
@@ -102,17 +103,17 @@ pub fn grouped(writes: impl Iterator<Item = Write>) -> Value {
         resources
             .entry((group, version, *namespaced, operations, alone))
             .or_default()
-            .push(resource);
+            .push(resource.clone());
     }
     let rules =
         resources.into_iter().map(|((group, version, namespaced, operations, _), resources)| {
-            json!({
-                "operations": Vec::from_iter(operations.iter().map(|operation| operation.as_str())),
-                "apiGroups": [group],
-                "apiVersions": [version],
-                "resources": resources,
-                "scope": if namespaced { "Namespaced" } else { "*" },
-            })
+            RuleWithOperations {
+                operations: Some(operations.iter().map(|it| it.as_str().to_owned()).collect()),
+                api_groups: Some(vec![group.clone()]),
+                api_versions: Some(vec![version.clone()]),
+                resources: Some(resources),
+                scope: Some(if namespaced { "Namespaced" } else { "*" }.to_owned()),
+            }
         });
     rules.collect()
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 use tokio::time::Instant;
 use usher_core::json::Json;
@@ -121,7 +122,7 @@ impl Writer {
         if !self.is_reachable {
             // Kyverno's ConfigMap is left out, since nothing here would find a mistake in it.
             let metadata = metadata::wanted(&install.options, Json::Null);
-            let content = Content { webhooks: vec![wanted.webhooks.probe()], metadata };
+            let content = Content { webhooks: vec![json!(wanted.webhooks.probe())], metadata };
             validating.reconcile(install, content).await?;
             self.is_reachable = probe(install).await?;
             if !self.is_reachable {
@@ -279,15 +280,17 @@ impl Wanted<'_> {
             let key = install.replica_state.preview_key.load_full();
             webhooks.extend(key.and_then(|key| builder.preview(&key)));
         }
-        Content { webhooks, metadata }
+        Content { webhooks: webhooks.iter().map(|webhook| json!(webhook)).collect(), metadata }
     }
 }
 
 /// Whether the API server has called usher. False if it does not know the probe's webhook yet.
 async fn probe(install: &Install) -> Result<bool, String> {
     let name = &install.options.name;
-    let metadata = json!({"name": format!("{name}-probe"), "labels": {PROBE_LABEL: name}});
-    match install.cluster.dry_run(&install.leases(), &json!({"metadata": metadata})).await {
+    let mut lease = Lease::default();
+    lease.metadata.name = Some(format!("{name}-probe"));
+    lease.metadata.labels = Some([(PROBE_LABEL.to_owned(), name.clone())].into());
+    match install.cluster.dry_run(&install.leases(), &json!(lease)).await {
         Ok(_) => Ok(false),
         Err(error) if error.message.contains(PROBE_ANSWER) => Ok(true),
         Err(error) => Err(format!("the API server does not reach usher yet: {error}")),

@@ -6,37 +6,45 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use usher_core::json::Json;
 use usher_core::kinds::ApiKind;
+use usher_engine::reflector::Store;
 
 use super::forms::Form;
 use super::sheet::Stamp;
 use crate::cluster::Change;
 
+/// What usher knows of its stored reports and violations, without their content.
 #[derive(Default)]
 pub struct Ledger {
-    /// By name, which starts with the uid of the object, and by namespace.
-    entries: BTreeMap<(Box<str>, Box<str>), Entry>,
-    /// By the name of the kind. One that is not served is absent.
-    watches: Option<HashMap<&'static str, Watch>>,
-    pub bytes: usize,
-    by_namespace: HashMap<Box<str>, Totals>,
+    /// By the name of each kind that is served. Absent until discovery has named those.
+    kinds: Option<BTreeMap<&'static str, Store<Entries>>>,
 }
 
-/// The number and the size of the reports in one namespace.
+/// The reports of one kind.
+#[derive(Default)]
+struct Entries {
+    /// By name, which starts with the uid of the object, and by namespace.
+    by_name: BTreeMap<Key, Entry>,
+    by_namespace: HashMap<Box<str>, Totals>,
+    bytes: usize,
+}
+
+type Key = (Box<str>, Box<str>);
+
+/// The number and the size of some reports.
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
     pub count: usize,
     pub bytes: usize,
 }
 
-#[derive(Clone)]
+/// One stored report or violation.
 pub struct Entry {
     pub form: Form,
     pub stamp: Stamp,
     resource_version: u64,
-    /// False from the start of a relist until it has come up in that.
-    is_confirmed: bool,
 }
 
+/// The state of the watch on one kind of report.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Watch {
     Listing,
@@ -47,42 +55,88 @@ pub enum Watch {
     Failed,
 }
 
-fn key(metadata: Json<'_>) -> (Box<str>, Box<str>) {
+fn key(metadata: Json<'_>) -> Key {
     (metadata.at("name").text().into(), metadata.at("namespace").text().into())
 }
 
+impl Entries {
+    /// The answer to a write comes before or after the watch reports it, so the newer one stays.
+    fn put(&mut self, form: Form, metadata: Json<'_>) {
+        let key = key(metadata);
+        let resource_version = metadata.at("resourceVersion").text().parse().unwrap_or_default();
+        if self.by_name.get(&key).is_some_and(|it| it.resource_version > resource_version) {
+            return;
+        }
+        self.remove(&key);
+        if let Some(stamp) = Stamp::read(metadata) {
+            self.bytes += stamp.bytes;
+            let totals = self.by_namespace.entry(key.1.clone()).or_default();
+            totals.count += 1;
+            totals.bytes += stamp.bytes;
+            self.by_name.insert(key, Entry { form, stamp, resource_version });
+        }
+    }
+
+    fn remove(&mut self, key: &Key) {
+        let Some(Entry { stamp, .. }) = self.by_name.remove(key) else { return };
+        self.bytes -= stamp.bytes;
+        if let Some(Totals { count: count @ 2.., bytes }) = self.by_namespace.remove(&key.1) {
+            let left = Totals { count: count - 1, bytes: bytes - stamp.bytes };
+            self.by_namespace.insert(key.1.clone(), left);
+        }
+    }
+}
+
+fn state(store: &Store<Entries>) -> Watch {
+    match (store.current(), store.is_failing()) {
+        (None, false) => Watch::Listing,
+        (None, true) => Watch::Failed,
+        (Some(_), false) => Watch::Current,
+        (Some(_), true) => Watch::Interrupted,
+    }
+}
+
 impl Ledger {
-    /// Starts again, with the kinds that are served now.
-    pub fn open(kinds: impl Iterator<Item = &'static ApiKind<'static>>) -> Self {
-        let watches = kinds.map(|kind| (kind.kind, Watch::Listing)).collect();
-        Self { watches: Some(watches), ..Self::default() }
+    /// An empty index of the kinds that are served now.
+    pub fn new(kinds: impl Iterator<Item = &'static ApiKind<'static>>) -> Self {
+        Self { kinds: Some(kinds.map(|kind| (kind.kind, Store::default())).collect()) }
     }
 
-    pub fn len(&self) -> usize {
-        self.entries.len()
+    fn listed(&self) -> impl Iterator<Item = &Entries> {
+        self.kinds.iter().flat_map(BTreeMap::values).filter_map(Store::current)
     }
 
-    pub fn of_namespace(&self, namespace: &str) -> Totals {
-        self.by_namespace.get(namespace).copied().unwrap_or_default()
+    /// Of one namespace, or of all.
+    pub fn totals(&self, namespace: Option<&str>) -> Totals {
+        self.listed().fold(Totals::default(), |sum, entries| {
+            let Totals { count, bytes } = match namespace {
+                Some(namespace) => entries.by_namespace.get(namespace).copied().unwrap_or_default(),
+                None => Totals { count: entries.by_name.len(), bytes: entries.bytes },
+            };
+            Totals { count: sum.count + count, bytes: sum.bytes + bytes }
+        })
     }
 
+    /// Absent for a kind that is not served.
     pub fn watch(&self, kind: &ApiKind<'_>) -> Option<Watch> {
-        self.watches.as_ref()?.get(kind.kind).copied()
+        self.kinds.as_ref()?.get(kind.kind).map(state)
     }
 
-    /// Whether no list is under way.
+    /// Whether the first list of each kind has ended or failed.
     pub fn is_settled(&self) -> bool {
-        self.watches.as_ref().is_some_and(|all| all.values().all(|it| *it != Watch::Listing))
+        self.kinds.as_ref().is_some_and(|all| all.values().all(|it| state(it) != Watch::Listing))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.values()
+        self.listed().flat_map(|entries| entries.by_name.values())
     }
 
     /// The names and the entries of what is stored about one object.
     pub fn about<'l>(&'l self, uid: &'l str) -> impl Iterator<Item = (&'l str, &'l Entry)> {
-        let from = self.entries.range((uid.into(), "".into())..);
-        let named = from.take_while(move |((name, _), _)| !uid.is_empty() && name.starts_with(uid));
+        let named = self.listed().flat_map(move |entries| {
+            let from = entries.by_name.range((uid.into(), "".into())..);
+            from.take_while(move |((name, _), _)| !uid.is_empty() && name.starts_with(uid))
+        });
         named.filter(move |(_, it)| it.stamp.of.uid == uid).map(|((name, _), it)| (&**name, it))
     }
 
@@ -90,65 +144,35 @@ impl Ledger {
         self.about(uid).next().is_some()
     }
 
-    /// The answer to a write comes before or after the watch tells of it, so the newer one stays.
+    fn store(&mut self, kind: &ApiKind<'_>) -> Option<&mut Store<Entries>> {
+        self.kinds.as_mut()?.get_mut(kind.kind)
+    }
+
+    /// Records usher's own write, ahead of the watch.
     pub fn put(&mut self, form: Form, metadata: Json<'_>) {
-        let resource_version = metadata.at("resourceVersion").text().parse().unwrap_or_default();
-        let known = self.entries.get(&key(metadata));
-        if known.is_some_and(|it| it.is_confirmed && it.resource_version > resource_version) {
-            return;
-        }
-        self.remove(key(metadata));
-        if let Some(stamp) = Stamp::read(metadata) {
-            self.bytes += stamp.bytes;
-            let totals = self.by_namespace.entry(key(metadata).1).or_default();
-            totals.count += 1;
-            totals.bytes += stamp.bytes;
-            let entry = Entry { form, stamp, resource_version, is_confirmed: true };
-            self.entries.insert(key(metadata), entry);
-        }
+        let store = self.store(form.kind(metadata.at("namespace").text()));
+        store.into_iter().flat_map(Store::iter_mut).for_each(|it| it.put(form, metadata));
     }
 
-    pub fn remove(&mut self, key: (Box<str>, Box<str>)) {
-        let Some(Entry { stamp, .. }) = self.entries.remove(&key) else { return };
-        self.bytes -= stamp.bytes;
-        if let Some(Totals { count: count @ 2.., bytes }) = self.by_namespace.remove(&key.1) {
-            self.by_namespace
-                .insert(key.1, Totals { count: count - 1, bytes: bytes - stamp.bytes });
-        }
+    /// Records usher's own deletion, ahead of the watch.
+    pub fn remove(&mut self, form: Form, name: &str, namespace: &str) {
+        let key = (name.into(), namespace.into());
+        let store = self.store(form.kind(namespace));
+        store.into_iter().flat_map(Store::iter_mut).for_each(|it| it.remove(&key));
     }
 
-    /// Whether the kind can be written now, and could not before.
-    pub fn apply(&mut self, form: Form, kind: &'static ApiKind<'static>, change: Change) -> bool {
-        let is_of_kind = |entry: &Entry| entry.form.kind(&entry.stamp.of.namespace) == kind;
-        let before = self.watch(kind);
-        let now = match (change, before) {
-            (Change::Applied(object), _) => {
-                self.put(form, object.get().at("metadata"));
-                return false;
+    /// Folds in one change, and returns the state of the watch if that has changed.
+    pub fn apply(&mut self, form: Form, kind: &ApiKind<'_>, change: &Change) -> Option<Watch> {
+        let store = self.store(kind)?;
+        let before = state(store);
+        store.apply(change, |entries, object| {
+            match change.applied() {
+                Some(_) => entries.put(form, object.at("metadata")),
+                None => entries.remove(&key(object.at("metadata"))),
             }
-            (Change::Deleted(object), _) => {
-                self.remove(key(object.get().at("metadata")));
-                return false;
-            }
-            (Change::RelistStarted, _) => {
-                let entries = self.entries.values_mut().filter(|entry| is_of_kind(entry));
-                entries.for_each(|entry| entry.is_confirmed = false);
-                return false;
-            }
-            (Change::RelistEnded, _) => {
-                let gone = self.entries.iter().filter(|(_, it)| !it.is_confirmed && is_of_kind(it));
-                for key in Vec::from_iter(gone.map(|(key, _)| key.clone())) {
-                    self.remove(key);
-                }
-                Watch::Current
-            }
-            (Change::Healthy(true), Some(Watch::Interrupted)) => Watch::Current,
-            (Change::Healthy(false), Some(Watch::Current)) => Watch::Interrupted,
-            (Change::Healthy(false), Some(Watch::Listing)) => Watch::Failed,
-            (Change::Healthy(_), _) => return false,
-        };
-        self.watches.get_or_insert_default().insert(kind.kind, now);
-        now == Watch::Current && before != Some(now)
+            true
+        });
+        Some(state(store)).filter(|now| *now != before)
     }
 }
 
@@ -171,7 +195,7 @@ mod tests {
     #[test]
     fn a_relist_drops_what_is_gone_and_a_forged_stamp_counts_for_little() {
         let kind = Form::Report.kind("a");
-        let mut ledger = Ledger::open([kind].into_iter());
+        let mut ledger = Ledger::new([kind].into_iter());
         let lists = [
             vec![stored("gone", "a", 1), stored("kept", "a", 2)],
             vec![
@@ -185,11 +209,11 @@ mod tests {
             for change in
                 [Change::RelistStarted].into_iter().chain(list).chain([Change::RelistEnded])
             {
-                ledger.apply(Form::Report, kind, change);
+                ledger.apply(Form::Report, kind, &change);
             }
         }
         let known = ["gone", "kept", "elsewhere", "huge"].map(|uid| ledger.knows(uid));
         assert_eq!(known, [false, true, false, true]);
-        assert!(ledger.is_settled() && ledger.bytes < 100 << 10);
+        assert!(ledger.is_settled() && ledger.totals(None).bytes < 100 << 10);
     }
 }

@@ -41,9 +41,10 @@ use super::install::Install;
 use super::pace::Pace;
 use super::{Latest, Loaded, Trouble, apart, latest, scan};
 use crate::cluster::Definitions;
+use crate::controllers::wakeup::Wakeup;
 
-/// How soon a loop notices that it has something to do.
-const TICK: Duration = Duration::from_millis(250);
+/// The least time between two passes of a loop.
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Options {
@@ -75,6 +76,10 @@ struct Reporter {
     queue: RefCell<Queue>,
     /// Whether something has happened that the last scan may not have seen.
     is_scan_due: Cell<bool>,
+    /// Sent when a scan becomes due, or the state of a watch on reports changes.
+    state_changed: watch::Sender<()>,
+    /// Sent when an object is added to the queue.
+    enqueued: watch::Sender<()>,
     writes: Pace,
     trouble: RefCell<Trouble>,
     said: RefCell<foldhash::HashSet<String>>,
@@ -114,6 +119,8 @@ pub fn start(
                 ledger: RefCell::default(),
                 queue: RefCell::default(),
                 is_scan_due: Cell::new(true),
+                state_changed: watch::Sender::default(),
+                enqueued: watch::Sender::default(),
                 writes: Pace::new(rate, rate),
                 trouble: Trouble::new("write a report").into(),
                 said: RefCell::default(),
@@ -134,6 +141,12 @@ pub fn start(
 impl Reporter {
     fn options(&self) -> &Options {
         &self.install.options.reports
+    }
+
+    /// Wakes when the policies, the served resources or the leader change.
+    fn wakeup(&self) -> Wakeup {
+        let is_leader = self.install.is_leader.subscribe();
+        Wakeup::new(MIN_INTERVAL).on(&self.plan).on(&self.discovery).on(&is_leader)
     }
 
     fn say_once(&self, message: &'static str, resource: String, cause: &str) {

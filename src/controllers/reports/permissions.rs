@@ -5,18 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use usher_core::policy::PolicyId;
 use usher_core::program::{Name, Target};
 
-use super::TICK;
+use super::MIN_INTERVAL;
 use super::plan::Plan;
 use crate::cluster::Resource;
 use crate::controllers::install::Install;
 use crate::controllers::pace::Pace;
+use crate::controllers::wakeup::Wakeup;
 use crate::controllers::{Latest, Trouble, latest};
 
 const VERBS: [&str; 3] = ["get", "list", "watch"];
@@ -67,9 +69,11 @@ pub fn start(
         pace: Pace::new(REVIEWS_PER_SECOND, REVIEWS_PER_SECOND),
         trouble: Trouble::new("review its own permissions"),
     };
+    let mut wakeup = Wakeup::new(MIN_INTERVAL).on(&plan).on(&install.is_leader.subscribe());
     tasks.spawn(async move {
         loop {
-            sleep(TICK).await;
+            let expiry = asker.answers.values().map(|(_, until)| *until).min();
+            wakeup.wait(expiry.filter(|_| asker.install.leads())).await;
             let Some(plan) = latest(&plan).filter(|_| asker.install.leads()) else { continue };
             let count = asker.answers.len();
             asker.answers.retain(|_, (_, until)| Instant::now() < *until);
@@ -130,13 +134,14 @@ impl Asker {
         if let Some((is_allowed, _)) = self.answers.get(&access) {
             return *is_allowed;
         }
-        let (verb, [group, resource, subresource]) = &access;
-        let attributes =
-            json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
-        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let [group, resource, subresource] = access.1.clone().map(Some);
+        let verb = Some(access.0.to_owned());
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes =
+            Some(ResourceAttributes { verb, group, resource, subresource, ..Default::default() });
         let reviews = Resource::new("authorization.k8s.io", "v1", "selfsubjectaccessreviews", "");
         self.pace.wait().await;
-        let answer = self.trouble.note(self.install.cluster.create(&reviews, &review).await);
+        let answer = self.trouble.note(self.install.cluster.create(&reviews, &json!(review)).await);
         let is_allowed = answer.map(|it| it.pointer("/status/allowed") == Some(&json!(true)));
         let until = Instant::now() + if is_allowed == Some(true) { GRANTED } else { REFUSED };
         self.answers.entry(access).or_insert((is_allowed != Some(false), until)).0

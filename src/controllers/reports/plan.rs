@@ -9,7 +9,6 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use futures::future::join_all;
 use tokio::sync::watch;
-use tokio::time::sleep;
 use usher_core::dialect::Mode;
 use usher_core::discovery::{Discovery, Served};
 use usher_core::json::{Arena, Json, OwnedJson};
@@ -20,8 +19,9 @@ use usher_engine::local_objects::LocalObjects;
 use usher_engine::snapshot::Snapshot;
 use usher_engine::store::{self, PolicyCache, Settings};
 
-use super::{Inputs, TICK, forms};
-use crate::cluster::{Change, Cluster};
+use super::{Inputs, MIN_INTERVAL, forms};
+use crate::cluster::Cluster;
+use crate::controllers::wakeup::Wakeup;
 use crate::controllers::{Loaded, latest, scan};
 
 pub struct Plan {
@@ -90,37 +90,14 @@ fn resources<'p>(programs: impl Iterator<Item = &'p Program>, known: &Discovery)
 struct Native {
     kind: Arc<PolicyKind>,
     cache: RefCell<PolicyCache>,
-    /// Without the right to read them, the other policies are still scanned.
-    has_failed: Cell<bool>,
 }
 
 impl Native {
-    /// Whether the policies have changed.
-    fn apply(&self, change: Change) -> bool {
-        let mut cache = self.cache.borrow_mut();
-        match change {
-            Change::Healthy(is_healthy) => self.has_failed.set(!is_healthy),
-            Change::RelistStarted => cache.start_relist(),
-            Change::Applied(object) => {
-                return cache.apply(object.get(), store::MemoryLeft::OfPolicy).is_some()
-                    && !cache.is_relisting();
-            }
-            Change::RelistEnded => {
-                cache.end_relist();
-                return true;
-            }
-            Change::Deleted(object) => {
-                cache.delete(object.get());
-                return true;
-            }
-        }
-        false
-    }
-
+    /// Absent until they are listed. Without the right to read them, the other policies are still scanned.
     fn policies(&self) -> Option<Vec<Arc<Policy>>> {
         let cache = self.cache.borrow();
         let known = cache.stored().map(|all| all.map(|it| Arc::clone(&it.policy)).collect());
-        known.or(self.has_failed.get().then(Vec::new))
+        known.or(cache.is_failing().then(Vec::new))
     }
 }
 
@@ -134,19 +111,22 @@ pub async fn keep(cluster: &Cluster, inputs: Inputs, publish: watch::Sender<Opti
         .map(|kind| Native {
             kind: Arc::clone(kind),
             cache: PolicyCache::new(settings.dialects.clone()).into(),
-            has_failed: Cell::default(),
         })
         .collect();
     let changed = &Cell::new(false);
+    let reported = &watch::Sender::new(());
     let watches = natives.iter().map(|native| {
         cluster.watch(native.kind.api(), definitions.clone(), move |change| async move {
-            changed.set(native.apply(change) || changed.get());
+            let update = native.cache.borrow_mut().apply(&change, store::MemoryLeft::OfPolicy);
+            changed.set(update.has_changed || changed.get());
+            reported.send_replace(());
         })
     });
     let linking = async {
+        let mut wakeup = Wakeup::new(MIN_INTERVAL).on(loaded).on(&reported.subscribe());
         let mut linked = std::sync::Weak::new();
         loop {
-            sleep(TICK).await;
+            wakeup.wait(None).await;
             let is_new = |it: &Arc<Loaded>| linked.as_ptr() != Arc::as_ptr(&it.snapshot);
             if let Some(loaded) = latest(loaded).filter(|it| changed.get() || is_new(it))
                 && let Some(native) =

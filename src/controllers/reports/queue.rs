@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use usher_core::discovery::Served;
 use usher_core::json::{Arena, Json};
 use usher_core::kinds::split_api_version;
@@ -17,7 +17,7 @@ use usher_core::reference::Reference;
 use usher_engine::{AdmissionRecord, Evidence};
 
 use super::writer::Case;
-use super::{Finder, Reporter, TICK};
+use super::{Finder, Reporter};
 use crate::cluster::Resource;
 use crate::controllers::latest;
 use crate::controllers::pace::Pace;
@@ -96,6 +96,11 @@ impl Queue {
         true
     }
 
+    /// When the next of the delayed objects is due.
+    fn next_due(&self) -> Option<Instant> {
+        self.delayed.iter().filter_map(|delayed| Some(delayed.front()?.0)).min()
+    }
+
     fn pop(&mut self) -> Option<(Reference, Visit, usize)> {
         let now = Instant::now();
         for delayed in &mut self.delayed {
@@ -124,6 +129,7 @@ impl Reporter {
             .replica_state
             .dropped_admission_records
             .fetch_add(u64::from(!is_taken), Ordering::Relaxed);
+        self.enqueued.send_replace(());
         is_taken
     }
 
@@ -153,10 +159,13 @@ impl Reporter {
 
     pub(super) async fn work_off_queue(&self) {
         let pace = Pace::new(READS_PER_SECOND, READS_PER_SECOND);
+        let mut wakeup =
+            self.wakeup().on(&self.state_changed.subscribe()).on(&self.enqueued.subscribe());
         loop {
             let next = self.is_prepared().then(|| self.queue.borrow_mut().pop());
             let Some((object, mut visit, attempt)) = next.flatten() else {
-                sleep(TICK).await;
+                let due = self.queue.borrow().next_due().filter(|_| self.is_prepared());
+                wakeup.wait(due).await;
                 continue;
             };
             pace.wait().await;

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use usher_core::json::Json;
+use usher_core::json::{Arena, Json};
 use usher_core::reference::Reference;
 use usher_core::text::digest;
 
@@ -90,11 +90,8 @@ pub fn find<'s>(form: Form, stored: &'s [Value], item: &Value) -> Option<&'s Val
 impl Sheet {
     /// The API server sorts keys, so an item that has been stored has another order.
     pub fn digest(&self) -> u64 {
-        let each = self.items.iter().map(|Item { origin, body }| {
-            let mut sorted = body.clone();
-            sorted.sort_all_objects();
-            digest(sorted.to_string().as_bytes()) ^ origin
-        });
+        let arena = Arena::new();
+        let each = self.items.iter().map(|it| Json::view(&arena, &it.body).digest() ^ it.origin);
         each.fold(digest(&[]), u64::wrapping_add)
     }
 

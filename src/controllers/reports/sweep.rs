@@ -9,14 +9,14 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use tokio::time::{Instant, sleep};
 use usher_core::discovery::Served;
-use usher_core::json::{Arena, Json};
+use usher_core::json::Json;
 use usher_core::reference::Reference;
 
 use super::plan::Plan;
 use super::sheet::Sheet;
 use super::writer::Case;
-use super::{Finder, Reporter, TICK};
-use crate::cluster::{ApiError, Resource};
+use super::{Finder, Reporter};
+use crate::cluster::{ApiError, Backoff, Resource};
 use crate::controllers::{latest, scan};
 
 /// After a scan the leader rests for as long as it took, within these.
@@ -46,9 +46,10 @@ impl Reporter {
         let mut inputs = None;
         let mut resources = Vec::new();
         let mut next = None;
-        let mut retry = FIRST_RETRY;
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        let mut wakeup = self.wakeup().on(&self.state_changed.subscribe());
         loop {
-            sleep(TICK).await;
+            wakeup.wait(next.filter(|_| self.install.leads() && self.is_prepared())).await;
             let now = latest(&self.plan).zip(latest(&self.discovery));
             let Some((plan, discovery)) = now.filter(|_| self.is_prepared()) else { continue };
             if !self.install.leads() {
@@ -71,9 +72,15 @@ impl Reporter {
             let started = Instant::now();
             let is_complete = self.sweep(&resources).await;
             let interval = Some(self.options().interval).filter(|interval| !interval.is_zero());
-            let wait = interval.into_iter().chain((!is_complete).then_some(retry)).min();
-            next = wait.and_then(|wait| Instant::now().checked_add(wait));
-            retry = if is_complete { FIRST_RETRY } else { LONGEST_RETRY.min(retry * 2) };
+            if is_complete {
+                backoff.reset();
+            }
+            let retry = (!is_complete).then(|| backoff.next_pause());
+            next = interval
+                .into_iter()
+                .chain(retry)
+                .min()
+                .and_then(|wait| Instant::now().checked_add(wait));
             sleep(started.elapsed().clamp(SHORTEST_REST, LONGEST_REST)).await;
         }
     }
@@ -119,20 +126,16 @@ impl Reporter {
 
     async fn list(&self, served: &Served, progress: &mut Progress) -> Result<(), ApiError> {
         let resource = Resource::new(&served.group, &served.version, &served.plural, "");
-        let mut pages = self.install.cluster.pages(resource, &served.kind);
-        let mut arena = Arena::new();
+        let mut objects = self.install.cluster.list(resource, &served.kind);
         while self.install.leads()
-            && let Some(page) = pages.next(&arena).await?
+            && let Some(object) = objects.next().await?
         {
-            for object in page.objects.into_iter().take_while(|_| self.install.leads()) {
-                let uid = object.at_path(&["metadata", "uid"]).text();
-                progress.uids.insert(progress.hasher.hash_one(uid));
-                let is_done = self.review_or_defer(served, object, progress).await;
-                progress.has_failed |= !is_done;
-                self.install.replica_state.scanned_objects.fetch_add(1, Ordering::Relaxed);
-                tokio::task::yield_now().await;
-            }
-            arena.reset();
+            let uid = object.get().at_path(&["metadata", "uid"]).text();
+            progress.uids.insert(progress.hasher.hash_one(uid));
+            let is_done = self.review_or_defer(served, object.get(), progress).await;
+            progress.has_failed |= !is_done;
+            self.install.replica_state.scanned_objects.fetch_add(1, Ordering::Relaxed);
+            tokio::task::yield_now().await;
         }
         Ok(())
     }
@@ -166,6 +169,7 @@ impl Reporter {
                 && !Case::new(plan, &stamp.of).is_met_by(stamp, nothing)
         });
         let mut objects = Vec::from_iter(stamps.map(|stamp| stamp.of.clone()));
+        objects.sort_by(|a, b| a.uid.cmp(&b.uid));
         objects.dedup();
         objects
     }

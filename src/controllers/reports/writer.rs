@@ -204,7 +204,7 @@ impl Reporter {
                 cluster.delete(&resource, &stored).await?;
                 self.install.replica_state.report_writes.fetch_add(1, Ordering::Relaxed);
             }
-            self.ledger.borrow_mut().remove((name.into(), resource.namespace.into()));
+            self.ledger.borrow_mut().remove(form, name, &resource.namespace);
             return Ok(None);
         }
         let is_labelled =
@@ -277,14 +277,15 @@ impl Reporter {
         let ledger = self.ledger.borrow();
         let options = self.options();
         let share = if has_failure || before.is_some() { 100 } else { SHARE_OF_PASSES };
-        let own = ledger.of_namespace(&after.of.namespace);
+        let all = ledger.totals(None);
+        let own = ledger.totals(Some(&after.of.namespace));
         let is_small = own.count < SMALL_NAMESPACE.count && own.bytes < SMALL_NAMESPACE.bytes;
         let is_fair = |held, used, most| is_small || Allowance::is_within_share(held, used, most);
-        let has_place = ledger.len() < options.max_reports * share / 100
-            && is_fair(own.count, ledger.len(), options.max_reports);
+        let has_place = all.count < options.max_reports * share / 100
+            && is_fair(own.count, all.count, options.max_reports);
         let growth = after.bytes.saturating_sub(before.unwrap_or_default());
-        let has_bytes = ledger.bytes + growth <= options.max_bytes / 100 * share
-            && is_fair(own.bytes, ledger.bytes, options.max_bytes);
+        let has_bytes = all.bytes + growth <= options.max_bytes / 100 * share
+            && is_fair(own.bytes, all.bytes, options.max_bytes);
         (before.is_some() || has_place) && (growth == 0 || has_bytes)
     }
 }

@@ -160,17 +160,8 @@ impl<'w> Walk<'w> {
     async fn namespaces(&self) -> Result<&Vec<String>, Stop> {
         let list = async || {
             let resource = Resource::new("", "v1", "namespaces", "");
-            let mut pages = self.previews.cluster.pages(resource, "Namespace");
-            let mut names = Vec::new();
-            let mut arena = Arena::new();
-            let unlisted = |error| Stop::Failed(format!("usher cannot list namespaces: {error}"));
-            while let Some(page) = pages.next(&arena).await.map_err(unlisted)? {
-                let name =
-                    |object: &Json<'_>| object.at_path(&["metadata", "name"]).text().to_owned();
-                names.extend(page.objects.iter().map(name));
-                arena.reset();
-            }
-            Ok(names)
+            let names = self.previews.cluster.list(resource, "Namespace").names().await;
+            names.map_err(|error| Stop::Failed(format!("usher cannot list namespaces: {error}")))
         };
         self.namespaces.get_or_try_init(list).await
     }
@@ -178,13 +169,12 @@ impl<'w> Walk<'w> {
     /// Whether the resource could be listed.
     async fn list(&self, served: &Served, namespace: &str) -> Result<bool, Stop> {
         let resource = Resource::new(&served.group, &served.version, &served.plural, namespace);
-        let mut pages = self.previews.cluster.pages(resource, &served.kind);
-        let mut arena = Arena::new();
+        let mut objects = self.previews.cluster.list(resource, &served.kind);
         let is_namespace = (&*served.group, &*served.kind) == ("", "Namespace");
         let place = if is_namespace { "name" } else { "namespace" };
         loop {
-            let page = match pages.next(&arena).await {
-                Ok(Some(page)) => page,
+            let object = match objects.next().await {
+                Ok(Some(object)) => object,
                 Ok(None) => return Ok(true),
                 // A resource such as `bindings` can be written and not listed.
                 Err(ApiError { code: Some(404 | 405), .. }) => return Ok(false),
@@ -193,19 +183,15 @@ impl<'w> Walk<'w> {
                     return Ok(false);
                 }
             };
-            let mut left = page.objects.len() as u64 + page.remaining;
-            for object in page.objects {
-                self.tally().expect(served, left);
-                left -= 1;
-                if self.is_governed(object.at_path(&["metadata", place]).text()) {
-                    match self.judge(served, object).await? {
-                        Ok([before, after]) => self.tally().add(served, object, before, after),
-                        Err(cause) => self.tally().leave_out(cause),
-                    }
+            let object = object.get();
+            self.tally().expect(served, objects.remaining() + 1);
+            if self.is_governed(object.at_path(&["metadata", place]).text()) {
+                match self.judge(served, object).await? {
+                    Ok([before, after]) => self.tally().add(served, object, before, after),
+                    Err(cause) => self.tally().leave_out(cause),
                 }
             }
-            self.tally().expect(served, left);
-            arena.reset();
+            self.tally().expect(served, objects.remaining());
         }
     }
 

@@ -4,6 +4,7 @@
 //! changed in place: an edit copies the path to the change and shares the rest, so a failed rule
 //! leaves nothing behind and [`diff`] skips untouched subtrees by address.
 
+mod digest;
 mod editor;
 mod owned;
 mod parse;

@@ -3,16 +3,16 @@
 //! A webhook never learns whether a write was stored. So a note carries [`Evidence`], by which the
 //! stored object can later show that it was.
 
-use std::hash::BuildHasher;
 use std::time::SystemTime;
 
-use usher_core::json::{Json, pointer};
+use usher_core::json::Json;
 use usher_core::outcome::{Action, Outcome, Status};
 use usher_core::reference::Reference;
 use usher_core::request::{Operation, Request};
 
 use super::finding::{Finding, is_own};
 use super::{Answer, Evaluation};
+use crate::changed_fields::ChangedFields;
 
 const MAX_BYTES: usize = 32 << 10;
 const MAX_CHANGES: usize = 8;
@@ -35,8 +35,8 @@ pub enum Evidence {
     None,
     /// The object was created at about this second.
     Created(i64),
-    /// The pointers of some fields that the write changed, each with a hash of its new value.
-    Changed(Vec<(String, u64)>),
+    /// The write changed these fields.
+    Changed(ChangedFields),
 }
 
 fn is_dry_run(request: &Request<'_>) -> bool {
@@ -95,7 +95,7 @@ impl Evaluation<'_> {
 impl AdmissionRecord {
     /// For a rule that has run on a stored object.
     pub fn of_background(object: Reference, finding: Finding) -> Self {
-        let evidence = Evidence::Changed(Vec::new());
+        let evidence = Evidence::Changed(ChangedFields::default());
         Self { object, is_denied: false, findings: vec![finding], judged: Vec::new(), evidence }
     }
 
@@ -114,11 +114,7 @@ impl AdmissionRecord {
                 created.is_ok_and(|at| at.as_second().abs_diff(*admitted) <= CREATION_SECONDS)
             }
             Evidence::Created(_) => is_same,
-            Evidence::Changed(changes) => {
-                let shows =
-                    |(path, new): &(String, u64)| hash(pointer::resolve(stored, path)) == *new;
-                is_same && changes.iter().all(shows)
-            }
+            Evidence::Changed(changes) => is_same && changes.show_in(stored),
         }
     }
 }
@@ -136,28 +132,13 @@ impl Evidence {
     }
 }
 
-/// The order of keys does not count.
-fn hash(value: Json<'_>) -> u64 {
-    let hasher = foldhash::quality::FixedState::default();
-    match value {
-        Json::Object(members) => {
-            let each = members.iter().map(|(key, value)| hasher.hash_one((key, hash(*value))));
-            each.fold(0, u64::wrapping_add)
-        }
-        Json::Array(items) => items.iter().fold(1, |sum, item| hasher.hash_one((sum, hash(*item)))),
-        Json::String(text) => hasher.hash_one(text),
-        scalar => hasher.hash_one(scalar.to_string()),
-    }
-}
-
 /// Of the metadata, only labels and annotations are the writer's own.
-fn changes(versions: [Json<'_>; 2]) -> Vec<(String, u64)> {
+fn changes(versions: [Json<'_>; 2]) -> ChangedFields {
     let is_servers = |path: &str| match path.strip_prefix("/metadata/") {
         Some(rest) => !matches!(rest.split('/').next(), Some("labels" | "annotations")),
         None => path == "/status",
     };
-    let found = pointer::changes(versions, MAX_CHANGES, is_servers);
-    found.into_iter().map(|(path, new)| (path, hash(new))).collect()
+    ChangedFields::between(versions, MAX_CHANGES, is_servers)
 }
 
 #[cfg(test)]

@@ -1,6 +1,4 @@
 //! The compiled policies of one watched kind.
-//!
-//! A relist takes effect whole when it ends; until then the policies of the last one stay.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -15,6 +13,7 @@ use usher_core::profile::UNREPORTED;
 use usher_core::reference::Reference;
 
 use super::{MemoryLeft, Registry};
+use crate::reflector::{Change, Store, Update};
 
 /// A status may weigh this much more than the rules that it repeats. usher writes none that is larger.
 const STATUS_BYTES: usize = 256 << 10;
@@ -48,13 +47,17 @@ impl Policies {
 
 /// A policy of the cluster, with what it takes to write its status.
 pub struct StoredPolicy {
+    /// The compiled form.
     pub policy: Arc<Policy>,
-    /// Of what was compiled.
+    /// The digest of what was compiled.
     hash: u64,
+    /// `metadata.uid`.
     pub uid: Box<str>,
+    /// The version in which it is watched, with its group.
     pub api_version: Box<str>,
+    /// `metadata.generation`.
     pub generation: i64,
-    /// They grow with every write. Zero for one that is no number.
+    /// It grows with every write. Zero for one that is no number.
     pub resource_version: u64,
     /// Its status, less the fields of the summary, if it has any.
     pub status: Option<OwnedJson>,
@@ -68,6 +71,7 @@ impl StoredPolicy {
         self.policy.past_limit.is_some_and(|limit| limit.is_of_namespace)
     }
 
+    /// What names the stored object.
     pub fn reference(&self) -> Reference {
         let id = &self.policy.id;
         let [api_version, kind, namespace, name, uid] =
@@ -79,10 +83,17 @@ impl StoredPolicy {
 /// The compiled policies of one watched kind.
 pub struct PolicyCache {
     dialects: Registry,
-    /// Absent until the first list has ended.
-    current: Option<Policies>,
-    relist: Option<Policies>,
-    hasher: RandomState,
+    store: Store<Policies>,
+    /// Hashed with the rules, so that nobody can prepare two versions with one hash.
+    salt: i64,
+}
+
+/// What a change has done to a [`PolicyCache`].
+pub struct CacheUpdate {
+    /// Whether [`PolicyCache::stored`] now gives other compiled policies.
+    pub has_changed: bool,
+    /// The policy that had to be compiled, also during a relist.
+    pub compiled: Option<Arc<Policy>>,
 }
 
 fn key(object: Json<'_>) -> Box<str> {
@@ -93,48 +104,64 @@ fn key(object: Json<'_>) -> Box<str> {
 impl PolicyCache {
     /// One that has seen no list yet.
     pub fn new(dialects: Registry) -> Self {
-        Self { dialects, current: None, relist: None, hasher: RandomState::new() }
+        Self {
+            dialects,
+            store: Store::default(),
+            salt: RandomState::new().hash_one(0).cast_signed(),
+        }
     }
 
+    /// The policies. Absent until the first list has ended.
     pub fn stored(&self) -> Option<impl Iterator<Item = &Arc<StoredPolicy>>> {
-        Some(self.current.as_ref()?.by_key.values())
+        Some(self.store.current()?.by_key.values())
     }
 
     /// The memory that the policies of a namespace take. During a relist, those that it has given.
     pub fn bytes_in(&self, namespace: &str) -> usize {
-        let policies = self.relist.as_ref().or(self.current.as_ref());
-        policies.and_then(|policies| policies.bytes.get(namespace)).copied().unwrap_or(0)
+        self.store.newest().and_then(|policies| policies.bytes.get(namespace)).copied().unwrap_or(0)
     }
 
     /// The part of that which the stored version of `object` takes.
     pub fn bytes_of(&self, object: Json<'_>) -> usize {
-        let policies = self.relist.as_ref().or(self.current.as_ref());
-        let stored = policies.and_then(|policies| policies.by_key.get(&key(object)));
+        let stored = self.store.newest().and_then(|policies| policies.by_key.get(&key(object)));
         stored.map_or(0, |stored| stored.policy.bytes)
     }
 
+    /// Whether a list has begun and not ended.
     pub fn is_relisting(&self) -> bool {
-        self.relist.is_some()
+        self.store.is_relisting()
     }
 
-    pub fn start_relist(&mut self) {
-        self.relist = Some(Policies::default());
+    /// Whether the watch has failed and not recovered.
+    pub fn is_failing(&self) -> bool {
+        self.store.is_failing()
     }
 
-    pub fn end_relist(&mut self) {
-        self.current = self.relist.take().or(self.current.take());
+    /// Folds in one change. A write that leaves the rules alone, such as one to the status, costs
+    /// no compilation. A relist hands out the room of each namespace anew, in its order, as the
+    /// first list of another replica would.
+    pub fn apply(&mut self, change: &Change, room: MemoryLeft) -> CacheUpdate {
+        let read = change.applied().map(|object| self.read(object, room));
+        let mut compiled = None;
+        let update = self.store.apply(change, |policies, object| match read {
+            Some(Some((stored, is_new))) => {
+                compiled = is_new.then(|| Arc::clone(&stored.policy));
+                policies.insert(key(object), stored);
+                is_new
+            }
+            Some(None) => false,
+            None => policies.remove(&key(object)),
+        });
+        CacheUpdate { has_changed: update != Update::None, compiled }
     }
 
-    /// Stores an object, and returns its policy if that had to be compiled. A write that leaves
-    /// the rules alone, such as one to the status, costs no compilation. A relist hands out the
-    /// room of each namespace anew, in its order, as the first list of another replica would.
-    pub fn apply(&mut self, object: Json<'_>, room: MemoryLeft) -> Option<Arc<Policy>> {
+    /// What to keep of an object, and whether its policy had to be compiled.
+    fn read(&self, object: Json<'_>, room: MemoryLeft) -> Option<(StoredPolicy, bool)> {
         let label = ("unreported", object.at_path(&["metadata", "labels", UNREPORTED]));
         let uid = ("uid", object.at_path(&["metadata", "uid"]));
         let rules: Vec<_> = super::admission::rules(object).chain([label, uid]).collect();
-        let key = key(object);
-        let hash = self.hasher.hash_one(Json::Object(&rules).to_string());
-        let known = self.current.as_ref().and_then(|current| current.by_key.get(&key));
+        let hash = Json::Array(&[Json::Int(self.salt), Json::Object(&rules)]).digest();
+        let known = self.store.current().and_then(|current| current.by_key.get(&key(object)));
         let fits =
             |known: &&Arc<StoredPolicy>| !known.lacks_room() && known.policy.bytes <= room.bytes();
         let known = known.filter(|known| !self.is_relisting() || fits(known));
@@ -162,13 +189,7 @@ impl PolicyCache {
             status: (!status.is_empty()).then(|| OwnedJson::new(Json::Object(&status))),
             summary: summary.filter(|_| !is_summed_up),
         };
-        self.relist.as_mut().or(self.current.as_mut())?.insert(key, stored);
-        compiled.then_some(policy)
-    }
-
-    /// Whether it was there.
-    pub fn delete(&mut self, object: Json<'_>) -> bool {
-        self.current.as_mut().is_some_and(|current| current.remove(&key(object)))
+        Some((stored, compiled))
     }
 }
 
@@ -199,20 +220,24 @@ mod tests {
     fn a_relist_swaps_in_whole_and_recompiles_only_what_changed() {
         let arena = Arena::new();
         let mut cache = PolicyCache::new(Registry::for_tests());
-        cache.start_relist();
-        assert!(cache.apply(policy(&arena, "a"), MemoryLeft::OfPolicy).is_some());
-        assert_eq!(names(&cache), None);
-        cache.end_relist();
-        cache.apply(policy(&arena, "b"), MemoryLeft::OfPolicy);
-
-        cache.start_relist();
-        assert!(cache.apply(policy(&arena, "b"), MemoryLeft::OfPolicy).is_none());
-        assert!(cache.apply(policy(&arena, "c"), MemoryLeft::OfPolicy).is_some());
-        assert_eq!(names(&cache).unwrap(), ["a", "b"]);
-        cache.end_relist();
-        assert_eq!(names(&cache).unwrap(), ["b", "c"]);
-
-        cache.delete(policy(&arena, "b"));
-        assert_eq!(names(&cache).unwrap(), ["c"]);
+        let applied = |name| Change::Applied(OwnedJson::new(policy(&arena, name)));
+        let deleted = |name| Change::Deleted(OwnedJson::new(policy(&arena, name)));
+        for (change, compiles, expected) in [
+            (Change::RelistStarted, false, None),
+            (applied("a"), true, None),
+            (Change::RelistEnded, false, Some("a")),
+            (applied("b"), true, Some("ab")),
+            (Change::RelistStarted, false, Some("ab")),
+            (applied("b"), false, Some("ab")),
+            (applied("c"), true, Some("ab")),
+            (Change::RelistEnded, false, Some("bc")),
+            (deleted("b"), false, Some("c")),
+        ] {
+            let before = names(&cache);
+            let update = cache.apply(&change, MemoryLeft::OfPolicy);
+            assert_eq!(names(&cache).map(|names| names.concat()).as_deref(), expected);
+            assert_eq!(update.compiled.is_some(), compiles);
+            assert_eq!(update.has_changed, before != names(&cache));
+        }
     }
 }

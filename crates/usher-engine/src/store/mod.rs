@@ -15,7 +15,7 @@ mod settings;
 
 pub use admission::rules;
 pub use audit_only::{audit_only_entries, is_audit_only};
-pub use cache::{PolicyCache, StoredPolicy};
+pub use cache::{CacheUpdate, PolicyCache, StoredPolicy};
 pub use files::{FileSource, Reload};
 pub use limits::MemoryLeft;
 pub use link::link;
