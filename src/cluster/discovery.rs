@@ -10,7 +10,7 @@ use super::request::{NO_ANSWER_IN_TIME, object_text};
 use super::{ApiError, Cluster};
 
 impl Cluster {
-    /// It ends by `deadline`.
+    /// Lists the served resources, or fails by `deadline`.
     pub async fn discover(&self, deadline: Instant) -> Result<Discovery, ApiError> {
         let mut discovery = Discovery::default();
         for path in ["/api", "/apis"] {

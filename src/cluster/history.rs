@@ -12,7 +12,7 @@ use usher_core::json::OwnedJson;
 use super::list_watch::ListWatch;
 use super::{ApiError, Change, Cluster, Selection};
 
-/// A watch does not tell where the past ends. It has ended once the server is silent for this long.
+/// A watch does not mark the end of the replay. It counts as ended once the server is silent for this long.
 const SILENCE: Duration = Duration::from_millis(200);
 /// For the server to start answering.
 const START: Duration = Duration::from_secs(10);
@@ -20,7 +20,7 @@ const START: Duration = Duration::from_secs(10);
 const LONGEST_REPLAY: Duration = Duration::from_secs(2);
 const MAX_BYTES: usize = 16 << 20;
 
-/// The changes that one watch has told of.
+/// The changes that one watch has reported.
 #[derive(Default)]
 struct Replay {
     versions: Vec<OwnedJson>,

@@ -19,7 +19,7 @@ pub use backoff::{Backoff, KeyedBackoff};
 pub use connect::{inside_pod, pod_namespace};
 pub use definitions::Definitions;
 pub use list_watch::Selection;
-pub use lookup::{AllowedServices, Inquiry, Lookups, Resource, ServicePrefix};
+pub use lookup::{AllowedServices, Lookups, RequestLookups, Resource, ServicePrefix};
 pub use objects::text_at;
 pub use request::ApiError;
 pub use usher_engine::reflector::Change;

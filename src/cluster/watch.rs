@@ -214,7 +214,7 @@ impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
         }
     }
 
-    /// Tells of a failure, and waits before the next attempt.
+    /// Reports a failure, and waits before the next attempt.
     async fn failed(&self, error: &ApiError) {
         let cause = &error.message;
         let earlier = self.health().failure.replace(cause.clone());

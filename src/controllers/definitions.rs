@@ -13,7 +13,7 @@ use usher_core::kinds::{ApiKind, Scope, plural};
 use usher_core::policy_kind::{PolicyKind, Presentation, Readiness};
 
 use super::install::{INSTANCE, Install, MANAGED_BY, overlay};
-use super::{Latest, Loaded, Trouble, latest};
+use super::{FailureLog, Latest, Loaded, latest};
 use crate::cluster::{ApiError, Definitions, Resource};
 use crate::dialects::UNCONFIGURED;
 
@@ -21,7 +21,7 @@ const RETRY: Duration = Duration::from_secs(2);
 
 /// The kinds that are no policy, in which usher records its work and its findings.
 static RECORDS: &[(ApiKind<'static>, Presentation)] = &[(
-    super::background::KIND,
+    super::kyverno::KIND,
     Presentation { category: "kyverno", short_name: "gr", readiness: None },
 )];
 
@@ -63,8 +63,8 @@ fn definition(
         }
         Readiness::ConditionStatus => column("Ready", "boolean", ".status.conditionStatus.ready"),
     }));
-    let own = if *kind == super::background::KIND {
-        super::background::COLUMNS
+    let own = if *kind == super::kyverno::KIND {
+        super::kyverno::COLUMNS
     } else {
         super::reports::columns(kind)
     };
@@ -116,7 +116,7 @@ pub(super) async fn run(
     mut present: Definitions,
 ) {
     let fixed = of_groups(&install.options.defined_groups);
-    let mut trouble = Trouble::new("install a CustomResourceDefinition");
+    let mut failure_log = FailureLog::new("install a CustomResourceDefinition");
     let mut checked = BTreeSet::new();
     let mut is_leader = install.is_leader.subscribe();
     loop {
@@ -138,7 +138,7 @@ pub(super) async fn run(
             checked.extend(ensured.is_ok().then(|| name.clone()));
             failure = failure.and(ensured);
         }
-        let is_done = trouble.note(failure).is_some();
+        let is_done = failure_log.check(failure).is_some();
         sleep(RETRY).await;
         if is_done {
             let has_other_kinds = |now: &Option<Arc<Loaded>>| {

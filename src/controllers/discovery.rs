@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use usher_core::discovery::Discovery;
 
 use super::install::Install;
-use super::{Latest, Trouble};
+use super::{FailureLog, Latest};
 use crate::cluster::{Backoff, Definitions};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -23,13 +23,14 @@ pub fn start(
     mut definitions: Definitions,
     tasks: &mut JoinSet<()>,
 ) -> Latest<Discovery> {
-    let (cluster, (sender, receiver)) = (install.cluster.clone(), watch::channel(None));
+    let cluster = install.cluster.clone();
+    let (sender, receiver) = watch::channel(None);
     tasks.spawn(async move {
-        let mut trouble = Trouble::new("discover the resources");
+        let mut failure_log = FailureLog::new("discover the resources");
         let mut backoff = Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE);
         loop {
             let mut pause = backoff.next_pause();
-            match trouble.note(cluster.discover(Instant::now() + CALL_TIME).await) {
+            match failure_log.check(cluster.discover(Instant::now() + CALL_TIME).await) {
                 Some(found) => {
                     _ = sender.send_if_modified(|known| replace(known, found, &definitions))
                 }

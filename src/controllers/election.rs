@@ -12,30 +12,30 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::install::Install;
-use super::replicas::{Own, Peers};
-use super::{Latest, Trouble, latest};
+use super::replicas::{LocalReplica, Peers};
+use super::{FailureLog, Latest, latest};
 use crate::cluster::ApiError;
 use crate::controllers::lease;
 use crate::controllers::wakeup::Wakeup;
 
 pub const DURATION: Duration = Duration::from_secs(15);
 /// How long a renewal lets the holder write.
-const TERM: Duration = Duration::from_secs(10);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Tells for how long a Lease has not changed.
-pub struct Observed {
+/// Measures for how long a Lease has not changed.
+pub struct LeaseObserver {
     version: String,
     since: Instant,
 }
 
-impl Default for Observed {
+impl Default for LeaseObserver {
     fn default() -> Self {
         Self { version: String::new(), since: Instant::now() }
     }
 }
 
-impl Observed {
+impl LeaseObserver {
     /// Whether the Lease has had this resource version for its whole duration.
     pub fn has_ended(&mut self, version: &str) -> bool {
         if self.version != version {
@@ -57,22 +57,23 @@ fn holder(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
-/// A replica that has not loaded its policies could register none of them, so it does not stand.
-pub async fn run(install: Arc<Install>, mut own: Own, peers: Latest<Peers>) {
+/// A replica that has not loaded its policies could register none of them, so it is no candidate.
+pub async fn run(install: Arc<Install>, mut own: LocalReplica, peers: Latest<Peers>) {
     drop(own.loaded.wait_for(Option::is_some).await);
-    let mut observed = Observed::default();
-    let mut trouble = Trouble::new("take part in the election");
+    let mut observed = LeaseObserver::default();
+    let mut failure_log = FailureLog::new("take part in the election");
     let mut resigned = install.resigned.subscribe();
     while !*resigned.borrow_and_update() {
         let started = Instant::now();
         let known = own.report(&install).zip(latest(&peers));
-        let stands = known.is_none_or(|(report, peers)| !report.gives_way(&peers));
-        let attempt = timeout(TERM / 2, campaign(&install, &mut observed, stands)).await;
+        let is_candidate = known.is_none_or(|(report, peers)| !report.yields_to(&peers));
+        let attempt =
+            timeout(RENEW_DEADLINE / 2, campaign(&install, &mut observed, is_candidate)).await;
         let attempt = attempt.unwrap_or_else(|_| Err("no answer in time".to_owned().into()));
-        if let Some(holds) = trouble.note(attempt) {
-            install.leads_until.send_replace(holds.then_some(started + TERM));
+        if let Some(holds) = failure_log.check(attempt) {
+            install.leads_until.send_replace(holds.then_some(started + RENEW_DEADLINE));
         }
-        announce(&install);
+        log_change(&install);
         tokio::select! {
             () = sleep(RETRY) => {}
             _ = resigned.changed() => {}
@@ -95,7 +96,7 @@ pub async fn publish_leadership(install: Arc<Install>) {
     }
 }
 
-fn announce(install: &Install) {
+fn log_change(install: &Install) {
     let leads = install.leads();
     if install.replica_state.leader.swap(leads, Ordering::Relaxed) != leads {
         tracing::info!(
@@ -109,10 +110,10 @@ fn announce(install: &Install) {
 /// Whether this replica now holds the Lease.
 async fn campaign(
     install: &Install,
-    observed: &mut Observed,
-    stands: bool,
+    observed: &mut LeaseObserver,
+    is_candidate: bool,
 ) -> Result<bool, ApiError> {
-    if !stands {
+    if !is_candidate {
         release(install).await;
         return Ok(false);
     }
@@ -142,7 +143,7 @@ async fn campaign(
 /// Gives the Lease up, if this replica holds it. Should that fail, it ends by itself.
 pub async fn release(install: &Install) {
     install.leads_until.send_replace(None);
-    announce(install);
+    log_change(install);
     if let Ok(Some(mut lease)) = lease::get(install, &install.options.name).await
         && holder(&lease) == install.identity
     {

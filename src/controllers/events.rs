@@ -17,8 +17,8 @@ use usher_core::reference::Reference;
 use usher_core::text::shorten;
 
 use super::install::Install;
-use super::pace::Pace;
-use super::{Latest, Loaded, Trouble, digest, latest};
+use super::rate_limiter::RateLimiter;
+use super::{FailureLog, Latest, Loaded, digest, latest};
 use crate::cluster::Resource;
 use crate::fair::Flow;
 use crate::fair::channel::Channel;
@@ -30,12 +30,13 @@ const QUEUE: usize = 1000;
 /// The API server takes 1,024 bytes, and a cut adds three.
 const MAX_MESSAGE_BYTES: usize = 1021;
 /// For how long the API server is not asked again about an Event.
-const MEMORY: Duration = Duration::from_secs(600);
+const REMEMBER_FOR: Duration = Duration::from_secs(600);
 
 pub const ADMISSION: &str = "kyverno-admission";
 pub const SCAN: &str = "kyverno-scan";
 pub const REGISTRATION: &str = "usher-registration";
 
+/// The `reason` of an Event.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
     Violation,
@@ -46,11 +47,12 @@ pub enum Reason {
     RegistrationFailed,
 }
 
+/// An Event that is yet to be written.
 #[derive(Clone)]
 pub struct Event {
     pub regarding: Reference,
     pub related: Option<Reference>,
-    /// It decides the type too.
+    /// The reason also decides whether the Event is a Warning.
     pub reason: Reason,
     /// In Kyverno's words, such as `Resource Passed` or `None`.
     pub action: &'static str,
@@ -59,9 +61,10 @@ pub struct Event {
     pub message: String,
 }
 
+/// Queues Events for the task that writes them. It drops those that find no room.
 #[derive(Clone)]
 pub struct Events {
-    prompt: Arc<Channel<Event>>,
+    urgent: Arc<Channel<Event>>,
     /// A scan's, which must not crowd out the others.
     bulk: Arc<Channel<Event>>,
     replica_state: Arc<ReplicaState>,
@@ -69,25 +72,25 @@ pub struct Events {
 
 impl Events {
     pub fn new(replica_state: Arc<ReplicaState>) -> Self {
-        Self { prompt: Channel::new(QUEUE), bulk: Channel::new(QUEUE), replica_state }
+        Self { urgent: Channel::new(QUEUE), bulk: Channel::new(QUEUE), replica_state }
     }
 
     async fn next(&self) -> Event {
         tokio::select! {
             biased;
-            event = self.prompt.receive() => event,
+            event = self.urgent.receive() => event,
             event = self.bulk.receive() => event,
         }
     }
 
-    /// It never waits.
+    /// Queues an Event without waiting.
     pub fn send(&self, mut event: Event) {
         event.message = shorten(&event.message, MAX_MESSAGE_BYTES).into_owned();
         // As Kyverno names them, whichever version is stored.
         if event.regarding.api_version == "policies.kyverno.io/v1" {
             event.regarding.api_version.push_str("beta1");
         }
-        let queue = if event.source == SCAN { &self.bulk } else { &self.prompt };
+        let queue = if event.source == SCAN { &self.bulk } else { &self.urgent };
         if queue.send_with(event.flow(), || event).is_err() {
             self.replica_state.dropped_events.fetch_add(1, Ordering::Relaxed);
         }
@@ -95,8 +98,8 @@ impl Events {
 }
 
 impl Loaded {
-    /// Whether an Event that tells of a success with this action is wanted.
-    pub(super) fn tells_success(&self, action: &str) -> bool {
+    /// Whether Kyverno's ConfigMap asks for success Events with this action.
+    pub(super) fn wants_success_event(&self, action: &str) -> bool {
         let data = self.kyverno_config.as_ref().map_or(Json::Null, |map| map.get().at("data"));
         let actions = data.at("successEventActions").text().trim();
         data.at("generateSuccessEvents").text().eq_ignore_ascii_case("true")
@@ -107,28 +110,29 @@ impl Loaded {
 pub fn start(install: &Arc<Install>, loaded: Latest<Loaded>, tasks: &mut JoinSet<()>) {
     let install = Arc::clone(install);
     tasks.spawn(async move {
-        let pace = Pace::new(PER_SECOND, BURST);
-        let mut trouble = Trouble::new("write an Event");
+        let limiter = RateLimiter::new(PER_SECOND, BURST);
+        let mut failure_log = FailureLog::new("write an Event");
         let mut written = foldhash::HashSet::default();
         let mut since = Instant::now();
         loop {
             let event = install.events.next().await;
-            if since.elapsed() > MEMORY {
-                (written, since) = (Default::default(), Instant::now());
+            if since.elapsed() > REMEMBER_FOR {
+                written.clear();
+                since = Instant::now();
             }
             let is_wanted = event.reason != Reason::Applied
-                || latest(&loaded).is_some_and(|loaded| loaded.tells_success(event.action));
+                || latest(&loaded).is_some_and(|loaded| loaded.wants_success_event(event.action));
             let identity = event.identity();
             if !is_wanted || event.regarding.name.is_empty() || !written.insert(identity) {
                 continue;
             }
-            pace.wait().await;
+            limiter.wait().await;
             let (resource, document) = event.document(identity, &install.identity);
             match install.cluster.create(&resource, &json!(document)).await {
                 // It exists, or its namespace is gone or going.
                 Err(error) if error.is_outdated() || error.is_namespace_ending() => {}
                 result => {
-                    if trouble.note(result).is_none() {
+                    if failure_log.check(result).is_none() {
                         written.remove(&identity);
                         install.replica_state.dropped_events.fetch_add(1, Ordering::Relaxed);
                     }

@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use usher_engine::AdmissionRecord;
-use usher_engine::store::{LeftPolicies, Registry};
+use usher_engine::store::{LeftPolicies, Registry, StoredPolicy};
 use usher_kyverno::takeover::Takeover;
 
-use super::background::Rights;
 use super::events::Events;
 use super::{Inputs, Latest};
 use crate::cluster::{ApiError, Cluster, Lookups, Resource, Selection, text_at};
@@ -22,8 +21,9 @@ use crate::replica_state::ReplicaState;
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const INSTANCE: &str = "usher/instance";
 
+/// The flags of `--register`: what this installation is called, and how the API server reaches it.
 pub struct Options {
-    /// Of the Service, the ClusterRole and the registration. Other names start with it.
+    /// The name of the Service, the ClusterRole and the registration. Other names start with it.
     pub name: String,
     pub namespace: String,
     /// The name of this replica's Pod, or empty.
@@ -31,7 +31,7 @@ pub struct Options {
     /// The host, and the whole without a slash at its end. Absent for the Service.
     pub url: Option<(String, String)>,
     pub service_port: u16,
-    /// Besides its own.
+    /// The namespaces that no policy governs, besides usher's own.
     pub excluded_namespaces: Vec<String>,
     pub timeout_seconds: u8,
     pub annotations: BTreeMap<String, String>,
@@ -45,6 +45,7 @@ pub struct Options {
     pub reports: super::reports::Options,
 }
 
+/// What all controllers of one replica share: the options, the clients, and whether it leads.
 pub struct Install {
     pub options: Options,
     /// Whether every verdict is only logged and counted.
@@ -59,7 +60,7 @@ pub struct Install {
     /// Results to be reported. Nothing takes them if reports and Events are off.
     pub admission_records: Arc<Channel<AdmissionRecord>>,
     pub replica_state: Arc<ReplicaState>,
-    /// Differs in each process.
+    /// This process's name in Leases and Events.
     pub identity: String,
     pub started: jiff::Timestamp,
     /// The same for replicas that agree on the way to usher and on where certificates come from.
@@ -68,11 +69,33 @@ pub struct Install {
     pub leads_until: watch::Sender<Option<tokio::time::Instant>>,
     /// Wakes the controllers when [`Self::leads`] changes.
     pub is_leader: watch::Sender<bool>,
-    /// When the leader before this one was last known to lead. Absent once that has been seen to.
+    /// When the leader before this one was last known to lead. Absent once a sweep has taken it.
     pub last_led: watch::Sender<Option<jiff::Timestamp>>,
     pub resigned: watch::Sender<bool>,
-    /// By the policy as it is displayed.
-    pub rights: watch::Sender<BTreeMap<String, Rights>>,
+    /// The permissions that usher lacks, by the kind and name of each policy.
+    pub rights: watch::Sender<BTreeMap<String, MissingPermissions>>,
+}
+
+/// Tells one version of a stored policy from all others.
+pub fn policy_version(stored: &StoredPolicy) -> String {
+    format!("{}/{}", stored.uid, stored.generation)
+}
+
+/// The permissions that usher lacks to generate or mutate objects for one version of a policy.
+#[derive(Clone, PartialEq)]
+pub struct MissingPermissions {
+    pub version: String,
+    /// How many of the gaps are for what the policy spells out.
+    pub named: usize,
+    /// What a rule cannot work without.
+    pub required: Vec<String>,
+    pub other: Vec<String>,
+}
+
+impl MissingPermissions {
+    pub fn is_of(&self, stored: &StoredPolicy) -> bool {
+        self.version == policy_version(stored)
+    }
 }
 
 /// Objects by name.

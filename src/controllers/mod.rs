@@ -2,18 +2,18 @@
 //! status of policies, their CustomResourceDefinitions, reports and Events.
 //!
 //! Every replica runs every task and sees the same objects. Only the elected one writes, but for
-//! what a replica has to tell of the requests that it has answered. Each task compares what is with
+//! what a replica reports about the requests that it has answered. Each task compares what is with
 //! what should be, so none depends on having seen an event.
 
-mod background;
 pub mod certificates;
 pub mod definitions;
 mod discovery;
 mod election;
 mod events;
 mod install;
+mod kyverno;
 mod lease;
-mod pace;
+mod rate_limiter;
 mod registration;
 mod replicas;
 pub mod reports;
@@ -51,7 +51,7 @@ const ADMISSION_RECORDS: usize = 512;
 /// The present state of something, absent until it is first known.
 pub type Latest<T> = watch::Receiver<Option<Arc<T>>>;
 
-/// What is in force on this replica.
+/// The policies that this replica has loaded, with their stored state.
 pub struct Loaded {
     pub snapshot: Arc<Snapshot>,
     /// The entries of the break-glass switch.
@@ -64,6 +64,7 @@ pub struct Loaded {
     pub defined_kinds: Vec<Arc<PolicyKind>>,
 }
 
+/// What the controllers need from the rest of the server.
 pub struct Inputs {
     pub cluster: Cluster,
     pub lookups: Arc<Lookups>,
@@ -78,16 +79,17 @@ pub struct Inputs {
     pub replica_state: Arc<ReplicaState>,
 }
 
+/// The handle of the running controllers: what they give the webhook, and how to stop leading.
 pub struct Controllers {
     /// The pair to serve, which the API server trusts.
     pub serving: Latest<Pair>,
-    /// For the webhook, to tell of each admission. Each is absent if nothing would come of it.
+    /// Where the webhook sends results and triggers. Each is absent if nothing would read it.
     pub admission_records: Option<Arc<Channel<AdmissionRecord>>>,
     pub recorder: Option<Arc<dyn Recorder>>,
     install: Arc<Install>,
 }
 
-/// None of the tasks ends.
+/// Starts all controllers in `tasks`. None of them ends.
 pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> Controllers {
     let events = events::Events::new(Arc::clone(&inputs.replica_state));
     let acts = !inputs.is_shadow;
@@ -102,7 +104,7 @@ pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> C
     let offered = files.unwrap_or_else(|| certificates::keep_secret(&install, tasks));
     let discovery = discovery::start(&install, definitions.clone(), tasks);
     let recorder = (acts && !install.takeover.leaves(Phase::Background)).then(|| {
-        background::start(&install, loaded.clone(), discovery.clone(), definitions.clone(), tasks)
+        kyverno::start(&install, loaded.clone(), discovery.clone(), definitions.clone(), tasks)
     });
     tasks.spawn(statistics::run(Arc::clone(&install), loaded.clone(), discovery.clone()));
     let inputs = reports::Inputs {
@@ -113,7 +115,7 @@ pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> C
     };
     let permissions = reports::start(&install, inputs, tasks);
     tasks.spawn(definitions::run(Arc::clone(&install), loaded.clone(), definitions));
-    let own = replicas::Own { loaded, pairs: [offered.clone(), serving.clone()] };
+    let own = replicas::LocalReplica { loaded, pairs: [offered.clone(), serving.clone()] };
     let peers = replicas::start(&install, own.clone(), tasks);
     let registered = registration::start(&install, own.clone(), peers.clone(), discovery, tasks);
     tasks.spawn(election::publish_leadership(Arc::clone(&install)));
@@ -145,7 +147,7 @@ impl Controllers {
 
 /// Gives a task that evaluates policies a thread of its own, so that it never stalls a request, a
 /// probe or a Lease, and takes at most one core.
-fn apart<F: Future<Output = ()>>(
+fn spawn_on_own_thread<F: Future<Output = ()>>(
     tasks: &mut JoinSet<()>,
     task: impl FnOnce() -> F + Send + 'static,
 ) {
@@ -166,15 +168,15 @@ fn latest<T>(receiver: &Latest<T>) -> Option<Arc<T>> {
     receiver.borrow().clone()
 }
 
-/// Logs a failure that lasts, and its end. Its words may differ each time, by a port number for
-/// one, so they are taken anew only once in a while.
-struct Trouble {
+/// Logs when something starts to fail, and when it works again. While it fails, a new cause is
+/// logged at most once a minute, since a port number alone can make the words differ.
+struct FailureLog {
     doing: &'static str,
     cause: Option<(String, Instant)>,
 }
 
-impl Trouble {
-    const RETELL: Duration = Duration::from_secs(60);
+impl FailureLog {
+    const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
     fn new(doing: &'static str) -> Self {
         Self { doing, cause: None }
@@ -184,14 +186,15 @@ impl Trouble {
         self.cause.as_ref().map(|(cause, _)| cause.clone())
     }
 
-    fn note<T>(&mut self, result: Result<T, impl std::fmt::Display>) -> Option<T> {
+    fn check<T>(&mut self, result: Result<T, impl std::fmt::Display>) -> Option<T> {
         match (result.as_ref().map_err(ToString::to_string), &self.cause) {
             (Ok(_), None) => {}
             (Ok(_), Some(_)) => {
                 tracing::info!("can {} again", self.doing);
                 self.cause = None;
             }
-            (Err(cause), Some((told, at))) if cause == *told || at.elapsed() < Self::RETELL => {}
+            (Err(cause), Some((reported, at)))
+                if cause == *reported || at.elapsed() < Self::REPEAT_AFTER => {}
             (Err(cause), _) => {
                 tracing::warn!(cause, "cannot {}", self.doing);
                 self.cause = Some((cause, Instant::now()));

@@ -1,4 +1,4 @@
-//! What each replica has in force, told to the leader through a Lease of its own.
+//! Each replica publishes what it has loaded in a Lease of its own, which the leader reads.
 //!
 //! A replica counts for as long as that Lease exists. It deletes it when it stops, and the leader
 //! deletes one that is no longer renewed, unless its Pod is still ready and so still gets requests.
@@ -18,9 +18,9 @@ use usher_core::policy_kind::PolicyKind;
 use usher_expr::api_path::is_name;
 
 use super::certificates::{Pair, fingerprint};
-use super::election::{self, Observed};
+use super::election::{self, LeaseObserver};
 use super::install::{Install, Objects};
-use super::{Latest, Loaded, Trouble, latest};
+use super::{FailureLog, Latest, Loaded, latest};
 use crate::cluster::{ApiError, Resource, Selection, text_at};
 use crate::controllers::lease;
 use crate::controllers::wakeup::Wakeup;
@@ -30,18 +30,19 @@ const ANNOTATION: &str = "usher/in-force";
 const RENEW: Duration = Duration::from_secs(5);
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
 
-/// This replica's state.
+/// The watch channels from which this replica builds its own [`ReplicaStatus`].
 #[derive(Clone)]
-pub struct Own {
+pub struct LocalReplica {
     pub loaded: Latest<Loaded>,
     /// The pair that it is to serve, and the one that it does.
     pub pairs: [Latest<Pair>; 2],
 }
 
-/// Replicas of two releases read each other's, so a field may be added and none may change.
+/// What a replica writes into its Lease. Replicas of two releases read each other's, so a field may
+/// be added and none may change.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Report {
+pub struct ReplicaStatus {
     /// The highest resource version among the policies of each kind.
     policies: BTreeMap<String, u64>,
     /// The fingerprints of the CAs that it serves from or is about to.
@@ -61,7 +62,7 @@ pub struct Report {
 /// Another replica, as its Lease describes it.
 #[derive(PartialEq)]
 pub struct Peer {
-    pub report: Report,
+    pub report: ReplicaStatus,
     /// Whether it has stopped renewing its Lease.
     pub is_silent: bool,
 }
@@ -73,10 +74,10 @@ fn key(kind: &PolicyKind) -> String {
     format!("{}.{}", kind.kind, kind.group)
 }
 
-impl Report {
+impl ReplicaStatus {
     /// In a rollout the new replica must lead, or it could wait for ever to be registered while the
     /// old leader waits for it to be ready.
-    pub fn gives_way(&self, peers: &Peers) -> bool {
+    pub fn yields_to(&self, peers: &Peers) -> bool {
         let others = peers.iter().filter(|peer| !peer.is_silent).map(|peer| &peer.report);
         let first = others.chain([self]).max_by_key(|it| (it.waiting, it.started, &it.settings));
         first.is_some_and(|first| first.settings != self.settings)
@@ -87,20 +88,21 @@ impl Report {
     }
 }
 
-impl Own {
+impl LocalReplica {
     pub fn pairs(&self) -> impl Iterator<Item = Arc<Pair>> {
         self.pairs.iter().filter_map(latest)
     }
 
-    pub fn report(&self, install: &Install) -> Option<Report> {
-        let (loaded, [_, serving]) = (latest(&self.loaded)?, &self.pairs);
-        let mut report = Report {
+    pub fn report(&self, install: &Install) -> Option<ReplicaStatus> {
+        let loaded = latest(&self.loaded)?;
+        let [_, serving] = &self.pairs;
+        let mut report = ReplicaStatus {
             pod: install.options.pod.clone(),
             started: install.started.as_millisecond(),
             waiting: serving.borrow().is_none(),
             serves_keyed_paths: true,
             settings: install.settings.clone(),
-            ..Report::default()
+            ..ReplicaStatus::default()
         };
         for (kind, stored) in &loaded.stored {
             let newest = stored.iter().map(|stored| stored.resource_version).max();
@@ -118,7 +120,7 @@ fn lease_name(install: &Install) -> String {
     format!("{}-replica-{unique}", install.options.name)
 }
 
-pub fn start(install: &Arc<Install>, own: Own, tasks: &mut JoinSet<()>) -> Latest<Peers> {
+pub fn start(install: &Arc<Install>, own: LocalReplica, tasks: &mut JoinSet<()>) -> Latest<Peers> {
     let label = format!("{LABEL}={}", install.options.name);
     let leases =
         install.follow(Selection::all(install.leases(), "Lease").with_labels(&label), tasks);
@@ -130,21 +132,25 @@ pub fn start(install: &Arc<Install>, own: Own, tasks: &mut JoinSet<()>) -> Lates
 }
 
 /// `renewing` is since when every renewal has succeeded.
-async fn report(install: Arc<Install>, own: Own, renewing: watch::Sender<Option<Instant>>) {
-    let mut trouble = Trouble::new("renew the Lease of this replica");
+async fn report(
+    install: Arc<Install>,
+    own: LocalReplica,
+    renewing: watch::Sender<Option<Instant>>,
+) {
+    let mut failure_log = FailureLog::new("renew the Lease of this replica");
     let mut lease = None;
-    let mut last: Option<(Report, Instant)> = None;
+    let mut last: Option<(ReplicaStatus, Instant)> = None;
     let [offered, serving] = &own.pairs;
     let mut wakeup = Wakeup::new(MIN_INTERVAL).on(&own.loaded).on(offered).on(serving);
     let mut due = None;
     loop {
         wakeup.wait(due).await;
-        let is_due = |report: &Report| {
+        let is_due = |report: &ReplicaStatus| {
             last.as_ref().is_none_or(|(last, at)| last != report || at.elapsed() >= RENEW)
         };
         if let Some(report) = own.report(&install).filter(is_due) {
             let started = Instant::now();
-            lease = trouble.note(renew(&install, lease.take(), &report).await);
+            lease = failure_log.check(renew(&install, lease.take(), &report).await);
             let is_prompt = lease.is_some() && started.elapsed() < RENEW;
             renewing.send_modify(|since| *since = since.or(Some(started)).filter(|_| is_prompt));
             last = lease.is_some().then_some((report, started));
@@ -159,7 +165,7 @@ async fn report(install: Arc<Install>, own: Own, renewing: watch::Sender<Option<
 async fn renew(
     install: &Install,
     known: Option<Lease>,
-    report: &Report,
+    report: &ReplicaStatus,
 ) -> Result<Lease, ApiError> {
     let name = lease_name(install);
     let known = if known.is_some() { known } else { lease::get(install, &name).await? };
@@ -180,7 +186,8 @@ async fn observe(
     renewing: watch::Receiver<Option<Instant>>,
     peers: watch::Sender<Option<Arc<Peers>>>,
 ) {
-    let (own, mut observed) = (lease_name(&install), BTreeMap::<String, Observed>::new());
+    let own = lease_name(&install);
+    let mut observed = BTreeMap::<String, LeaseObserver>::new();
     let pointer = format!("/metadata/annotations/{}", ANNOTATION.replace('/', "~1"));
     loop {
         // A Lease ends when nothing happens to it, which only a timer can show.
@@ -209,7 +216,7 @@ async fn observe(
 }
 
 /// Whether a silent replica may only have lost the API server, and still be behind the Service.
-async fn may_serve(install: &Install, silent: &Report, peers: &Peers) -> bool {
+async fn may_serve(install: &Install, silent: &ReplicaStatus, peers: &Peers) -> bool {
     let is_successor =
         |peer: &Peer| peer.report.pod == silent.pod && peer.report.started > silent.started;
     if !is_name(&silent.pod) || silent.pod == install.options.pod || peers.iter().any(is_successor)

@@ -62,7 +62,7 @@ pub async fn evaluate_as<T>(
     (resource, object): (&str, Json<'_>),
     read: impl Fn(&Evaluation<'_>) -> T,
 ) -> Result<T, String> {
-    let settled = lookups.settle(
+    let settled = lookups.resolve(
         &snapshot.local_objects,
         LOOKUP_TIME,
         |arena, budget, lookup, time_and_seed| {

@@ -17,67 +17,68 @@ use usher_engine::store::StoredPolicy;
 use usher_expr::duration;
 
 use super::install::Install;
-use super::pace::Pace;
-use super::{Latest, Loaded, Trouble, latest};
+use super::rate_limiter::RateLimiter;
+use super::{FailureLog, Latest, Loaded, latest};
 use crate::cluster::{ApiError, Resource};
 use crate::controllers::wakeup::Wakeup;
 
 const PASS: Duration = Duration::from_millis(500);
 const SUMMARIES_PER_PASS: usize = 10;
 /// The least time between two writes of one policy's statistics by one replica.
-const REST: Duration = Duration::from_secs(15);
+const WRITE_INTERVAL: Duration = Duration::from_secs(15);
 /// The same once the definition has turned out to drop them.
-const LONG_REST: Duration = Duration::from_secs(3600);
+const LONG_WRITE_INTERVAL: Duration = Duration::from_secs(3600);
 /// How many of the earlier runs an average stands for at most, so that it follows a change.
-const MEMORY: u64 = 1000;
-/// By phase.
+const MAX_WEIGHT: u64 = 1000;
+/// The status field of each phase.
 const AVERAGES: [&str; 3] = [
     "averageMutationRulesExecutionTime",
     "averageValidationRulesExecutionTime",
     "averageGenerationRulesExecutionTime",
 ];
 
-struct Keeper {
+/// Writes the summaries and the counts into the status of policies.
+struct StatisticsWriter {
     install: Arc<Install>,
     discovery: Latest<Discovery>,
     /// By uid: the counts that are yet to be written, and when they may be.
     unwritten: HashMap<Box<str>, (Tally, Instant)>,
     /// By uid, the summary that was last written. A definition may add to it or drop from it.
     summaries: HashMap<Box<str>, Value>,
-    said: HashSet<(String, &'static str)>,
-    pace: Pace,
-    trouble: Trouble,
+    warned: HashSet<(String, &'static str)>,
+    limiter: RateLimiter,
+    failure_log: FailureLog,
 }
 
 pub async fn run(install: Arc<Install>, loaded: Latest<Loaded>, discovery: Latest<Discovery>) {
-    let mut keeper = Keeper {
+    let mut writer = StatisticsWriter {
         install,
         discovery,
         unwritten: HashMap::default(),
         summaries: HashMap::default(),
-        said: HashSet::default(),
-        pace: Pace::new(20, 1),
-        trouble: Trouble::new("write the statistics of a policy"),
+        warned: HashSet::default(),
+        limiter: RateLimiter::new(20, 1),
+        failure_log: FailureLog::new("write the statistics of a policy"),
     };
-    let is_leader = keeper.install.is_leader.subscribe();
-    let mut wakeup = Wakeup::new(PASS).on(&loaded).on(&keeper.discovery).on(&is_leader);
+    let is_leader = writer.install.is_leader.subscribe();
+    let mut wakeup = Wakeup::new(PASS).on(&loaded).on(&writer.discovery).on(&is_leader);
     let mut are_summaries_due = false;
     loop {
         // Requests count in atomics, which wake nobody, so every pass collects them.
-        let deadline = keeper.install.writes_status().then(Instant::now);
+        let deadline = writer.install.writes_status().then(Instant::now);
         are_summaries_due |= wakeup.wait(deadline).await;
-        let Some(loaded) = latest(&loaded).filter(|_| keeper.install.writes_status()) else {
+        let Some(loaded) = latest(&loaded).filter(|_| writer.install.writes_status()) else {
             continue;
         };
         let all =
             Vec::from_iter(loaded.stored.iter().flat_map(|(_, stored)| stored).map(|it| &**it));
         let uids: HashSet<_> = all.iter().map(|stored| &*stored.uid).collect();
-        keeper.unwritten.retain(|uid, _| uids.contains(&**uid));
-        keeper.summaries.retain(|uid, _| uids.contains(&**uid));
-        if are_summaries_due && keeper.install.leads() {
-            are_summaries_due = keeper.write_summaries(&all).await;
+        writer.unwritten.retain(|uid, _| uids.contains(&**uid));
+        writer.summaries.retain(|uid, _| uids.contains(&**uid));
+        if are_summaries_due && writer.install.leads() {
+            are_summaries_due = writer.write_summaries(&all).await;
         }
-        keeper.count(&all).await;
+        writer.count(&all).await;
     }
 }
 
@@ -86,13 +87,13 @@ fn status(stored: &StoredPolicy) -> Json<'_> {
 }
 
 /// Until a policy has its condition, a write would only make that one wait for the other replicas.
-fn has_verdict(stored: &StoredPolicy) -> bool {
+fn has_condition(stored: &StoredPolicy) -> bool {
     let lists = [&["conditions"][..], &["conditionStatus", "conditions"]];
     let mut conditions = lists.iter().flat_map(|keys| status(stored).at_path(keys).items());
     conditions.any(|it| it.at("observedGeneration") == Json::Int(stored.generation))
 }
 
-impl Keeper {
+impl StatisticsWriter {
     /// Returns whether it has tried to write any, so that others may be left.
     async fn write_summaries(&mut self, all: &[&StoredPolicy]) -> bool {
         let mut left = SUMMARIES_PER_PASS;
@@ -123,22 +124,22 @@ impl Keeper {
             let (tally, due) =
                 self.unwritten.entry(stored.uid.clone()).or_insert((Tally::default(), now));
             stored.policy.id.profile.statistics.move_into(tally);
-            if tally.has_results() && *due <= now && has_verdict(stored) {
+            if tally.has_results() && *due <= now && has_condition(stored) {
                 first = first.filter(|(earliest, _)| *earliest <= *due).or(Some((*due, *stored)));
             }
         }
         let Some((_, stored)) = first else { return };
         let Some((tally, _)) = self.unwritten.remove(&stored.uid) else { return };
         let sums = added(status(stored), &tally, &stored.policy.id.profile.statistics);
-        let (left, rest) = match self.write(stored, sums).await {
-            Ok(true) => (Tally::default(), REST),
-            Ok(false) => (Tally::default(), LONG_REST),
+        let (left, pause) = match self.write(stored, sums).await {
+            Ok(true) => (Tally::default(), WRITE_INTERVAL),
+            Ok(false) => (Tally::default(), LONG_WRITE_INTERVAL),
             Err(Some(409)) => (tally, PASS),
             // It may have been stored, and too low a count is better than too high a one.
-            Err(None | Some(500..)) => (Tally::default(), REST),
-            Err(Some(_)) => (tally, REST),
+            Err(None | Some(500..)) => (Tally::default(), WRITE_INTERVAL),
+            Err(Some(_)) => (tally, WRITE_INTERVAL),
         };
-        self.unwritten.insert(stored.uid.clone(), (left, Instant::now() + rest));
+        self.unwritten.insert(stored.uid.clone(), (left, Instant::now() + pause));
     }
 
     fn may_write(&mut self, stored: &StoredPolicy) -> bool {
@@ -150,14 +151,14 @@ impl Keeper {
                 && it.subresources.iter().all(|(name, _)| name != "status")
         });
         if lacks_status {
-            self.say_once(stored, "the installed definition has no status, so none is written");
+            self.warn_once(stored, "the installed definition has no status, so none is written");
         }
-        !lacks_status && has_verdict(stored)
+        !lacks_status && has_condition(stored)
     }
 
-    fn say_once(&mut self, stored: &StoredPolicy, message: &'static str) {
+    fn warn_once(&mut self, stored: &StoredPolicy, message: &'static str) {
         let kind = stored.policy.id.kind.to_string();
-        if self.said.insert((kind.clone(), message)) {
+        if self.warned.insert((kind.clone(), message)) {
             tracing::warn!(kind, "{message}");
         }
     }
@@ -168,17 +169,17 @@ impl Keeper {
         let version = stored.resource_version.to_string();
         let object =
             json!({"metadata": {"name": name, "resourceVersion": version}, "status": fields});
-        self.pace.wait().await;
+        self.limiter.wait().await;
         let result = self.install.cluster.set_status(&resource(stored), &object).await;
         let code = result.as_ref().err().and_then(|error| error.code);
         if result.as_ref().is_err_and(ApiError::is_outdated) {
             return Err(code);
         }
-        let written = self.trouble.note(result).ok_or(code)?;
+        let written = self.failure_log.check(result).ok_or(code)?;
         let mut keys = fields.as_object().into_iter().flat_map(Map::keys);
         let is_kept = keys.all(|key| written.get("status").is_some_and(|it| it.get(key).is_some()));
         if !is_kept {
-            self.say_once(
+            self.warn_once(
                 stored,
                 "the installed definition drops fields of the status, such as statistics",
             );
@@ -188,7 +189,8 @@ impl Keeper {
 }
 
 fn resource(stored: &StoredPolicy) -> Resource {
-    let ((group, version), id) = (split_api_version(&stored.api_version), &stored.policy.id);
+    let (group, version) = split_api_version(&stored.api_version);
+    let id = &stored.policy.id;
     Resource::new(group, version, &plural(&id.kind), &id.namespace)
 }
 
@@ -199,7 +201,7 @@ fn number(json: Json<'_>) -> u64 {
 /// The average of `runs` that were sampled in `times`, and of `earlier` runs that had `stored`.
 fn average(stored: Json<'_>, earlier: u64, times: &Counts, runs: u64) -> Option<String> {
     let old =
-        duration::parse(stored.text()).map(|nanos| (nanos as f64, earlier.min(MEMORY) as f64));
+        duration::parse(stored.text()).map(|nanos| (nanos as f64, earlier.min(MAX_WEIGHT) as f64));
     let new =
         times.nanos.checked_div(times.samples).map(|nanos| (nanos as f64, runs.max(1) as f64));
     let (sum, weight) = old

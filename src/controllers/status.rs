@@ -16,13 +16,12 @@ use usher_core::policy_kind::{PolicyKind, Readiness};
 use usher_core::text::shorten;
 use usher_engine::store::{self, StoredPolicy};
 
-use super::background::Rights;
-use super::install::Install;
-use super::pace::Pace;
+use super::install::{Install, MissingPermissions};
+use super::rate_limiter::RateLimiter;
 use super::registration::Registered;
 use super::replicas::{Peer, Peers};
 use super::reports::permissions::Permissions;
-use super::{Latest, Trouble, latest};
+use super::{FailureLog, Latest, latest};
 use crate::cluster::{ApiError, Resource};
 use crate::controllers::wakeup::Wakeup;
 use crate::fair::{self, Flow};
@@ -39,8 +38,9 @@ const RETRY: Duration = Duration::from_secs(3);
 const MAX_MESSAGE_BYTES: usize = 4096;
 const PERMITTED: &str = "RBACPermissionsGranted";
 
+/// What the conditions of a policy should say.
 #[derive(Clone, PartialEq)]
-struct Verdict {
+struct DesiredStatus {
     ready: bool,
     message: String,
     generation: i64,
@@ -51,11 +51,11 @@ struct Verdict {
 }
 
 /// A policy whose status is to be written.
-struct Due<'d> {
+struct StatusUpdate<'d> {
     kind: &'d PolicyKind,
     readiness: Readiness,
     stored: &'d StoredPolicy,
-    verdict: Verdict,
+    desired: DesiredStatus,
 }
 
 pub async fn run(
@@ -64,10 +64,10 @@ pub async fn run(
     peers: Latest<Peers>,
     permissions: Latest<Permissions>,
 ) {
-    let mut trouble = Trouble::new("write the status of a policy");
-    let pace = Pace::new(WRITES_PER_SECOND, 1);
+    let mut failure_log = FailureLog::new("write the status of a policy");
+    let limiter = RateLimiter::new(WRITES_PER_SECOND, 1);
     // By uid, so that a policy which is deleted and made again counts as new.
-    let mut resting = HashMap::<Box<str>, (Verdict, Instant)>::default();
+    let mut paused = HashMap::<Box<str>, (DesiredStatus, Instant)>::default();
     let mut wakeup = Wakeup::new(MIN_INTERVAL)
         .on(&registered)
         .on(&peers)
@@ -77,10 +77,10 @@ pub async fn run(
     // When a verdict may come true without a change of any input.
     let mut recheck = None;
     loop {
-        let rested = resting.values().map(|(_, until)| *until);
-        let deadline = rested.chain(recheck.take()).min();
+        let pause_ends = paused.values().map(|(_, until)| *until);
+        let deadline = pause_ends.chain(recheck.take()).min();
         wakeup.wait(deadline).await;
-        resting.retain(|_, (_, until)| Instant::now() < *until);
+        paused.retain(|_, (_, until)| Instant::now() < *until);
         let known = latest(&registered).zip(latest(&peers));
         let Some((registered, peers)) =
             known.filter(|_| install.leads() && install.writes_status())
@@ -88,13 +88,13 @@ pub async fn run(
             continue;
         };
         recheck = registered.next_settled();
-        let is_rested = |due: &Due<'_>| {
-            resting.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.verdict)
+        let is_unpaused = |due: &StatusUpdate<'_>| {
+            paused.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.desired)
         };
         let permissions = latest(&permissions);
         let mut all_due = fair::Queue::default();
         for due in outdated(&install, &registered, &peers, permissions.as_deref()) {
-            if is_rested(&due) && due.is_true(&registered, &peers) {
+            if is_unpaused(&due) && due.is_true(&registered, &peers) {
                 all_due.push(Flow::new(&due.stored.policy.id.namespace, ""), due);
             }
         }
@@ -103,27 +103,27 @@ pub async fn run(
             recheck = Some(Instant::now());
         }
         for due in batch.into_iter().take_while(|_| install.leads()) {
-            pace.wait().await;
+            limiter.wait().await;
             let result = due.write(&install).await;
             let rest = match result.as_ref().map_err(|error| error.code) {
                 Err(Some(409)) => Duration::ZERO,
                 Err(None | Some(429..)) => RETRY,
                 _ => REWRITE,
             };
-            resting.insert(due.stored.uid.clone(), (due.verdict, Instant::now() + rest));
-            // A policy that has changed, is gone or has no status is no trouble.
+            paused.insert(due.stored.uid.clone(), (due.desired, Instant::now() + rest));
+            // A policy that has changed, is gone or has no status is not worth a warning.
             if !result.as_ref().is_err_and(ApiError::is_outdated) {
-                trouble.note(result);
+                failure_log.check(result);
             }
         }
     }
 }
 
-impl Due<'_> {
+impl StatusUpdate<'_> {
     /// Whether the verdict holds already.
     fn is_true(&self, registered: &Registered, peers: &Peers) -> bool {
         let has_it = |peer: &Peer| peer.report.has_loaded(self.kind, self.stored.resource_version);
-        !self.verdict.ready || registered.sends(&self.stored.policy.id) && peers.iter().all(has_it)
+        !self.desired.ready || registered.sends(&self.stored.policy.id) && peers.iter().all(has_it)
     }
 
     async fn write(&self, install: &Install) -> Result<Value, ApiError> {
@@ -133,7 +133,7 @@ impl Due<'_> {
             Resource::new(group, version, &plural(&self.kind.kind), &policy.id.namespace);
         let patch = json!({
             "metadata": {"name": policy.id.name, "resourceVersion": resource_version.to_string()},
-            "status": self.verdict.status(self.stored, self.readiness),
+            "status": self.desired.status(self.stored, self.readiness),
         });
         install.cluster.patch_status(&resource, &patch).await
     }
@@ -144,7 +144,7 @@ fn outdated<'d>(
     registered: &'d Registered,
     peers: &'d Peers,
     permissions: Option<&'d Permissions>,
-) -> impl Iterator<Item = Due<'d>> {
+) -> impl Iterator<Item = StatusUpdate<'d>> {
     let kinds = registered
         .loaded
         .stored
@@ -155,16 +155,16 @@ fn outdated<'d>(
             usher_kyverno::background::rules_of(&it.policy).is_empty()
                 || rights(install, it).is_some()
         };
-        policies.iter().filter(is_checked).map(move |stored| Due {
+        policies.iter().filter(is_checked).map(move |stored| StatusUpdate {
             kind,
             readiness,
             stored,
-            verdict: Verdict {
+            desired: DesiredStatus {
                 permissions: permissions
                     .filter(|_| readiness == Readiness::ConditionStatus)
                     .and_then(|known| known.of(&stored.policy.id)),
-                ..Verdict::new(
-                    hindrance(install, registered, peers, kind, stored),
+                ..DesiredStatus::new(
+                    not_ready_reason(install, registered, peers, kind, stored),
                     install,
                     registered,
                     stored,
@@ -173,17 +173,17 @@ fn outdated<'d>(
             },
         })
     });
-    all.filter(|due| !due.verdict.is_in(due.stored, due.readiness))
+    all.filter(|due| !due.desired.is_in(due.stored, due.readiness))
 }
 
 /// What usher may not do for a policy that generates or changes objects, once that is known.
-fn rights(install: &Install, stored: &StoredPolicy) -> Option<Rights> {
+fn rights(install: &Install, stored: &StoredPolicy) -> Option<MissingPermissions> {
     let all = install.rights.borrow();
     all.get(&stored.policy.id.to_string()).filter(|rights| rights.is_of(stored)).cloned()
 }
 
 /// Why a policy will not be in force, unless something is done.
-fn hindrance(
+fn not_ready_reason(
     install: &Install,
     registered: &Registered,
     peers: &Peers,
@@ -197,7 +197,8 @@ fn hindrance(
     let is_settled = || {
         let mut all = [Readiness::Condition, Readiness::ConditionStatus].into_iter();
         all.any(|readiness| {
-            Verdict::new(None, install, registered, stored, readiness).is_in(stored, readiness)
+            DesiredStatus::new(None, install, registered, stored, readiness)
+                .is_in(stored, readiness)
         })
     };
     let cut_off = peers.iter().find(|peer| {
@@ -211,8 +212,8 @@ fn hindrance(
         Some("the break-glass switch has made the policy audit-only".to_owned())
     } else if excluded.any(|namespace| **namespace == *id.namespace) {
         Some(format!("no policy governs the namespace {}", id.namespace))
-    } else if let Some(rights) = rights(install, stored).filter(|it| !it.vital.is_empty()) {
-        Some(rights.vital.join("; "))
+    } else if let Some(rights) = rights(install, stored).filter(|it| !it.required.is_empty()) {
+        Some(rights.required.join("; "))
     } else if registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none())
         && !usher_kyverno::background::rules_of(&stored.policy)
             .iter()
@@ -241,27 +242,29 @@ fn conditions(stored: &StoredPolicy, readiness: Readiness) -> (&[Json<'_>], &'st
     }
 }
 
-impl Verdict {
+impl DesiredStatus {
     /// What the status is to say once the policy has reached every replica and the API server.
     fn new(
-        hindrance: Option<String>,
+        not_ready_reason: Option<String>,
         install: &Install,
         registered: &Registered,
         stored: &StoredPolicy,
         readiness: Readiness,
     ) -> Self {
-        let ready = hindrance.is_none();
-        let message = hindrance.unwrap_or_else(|| {
+        let ready = not_ready_reason.is_none();
+        let message = not_ready_reason.unwrap_or_else(|| {
             let words =
                 if readiness == Readiness::Condition { "Ready" } else { "Webhook configured." };
             let unserved = registered.needs.of(&stored.policy.id).map(|needed| needed.unserved());
             let unserved = Vec::from_iter(unserved.unwrap_or_default()).join(", ");
-            let note = if unserved.is_empty() { "" } else { "; the cluster does not serve " };
+            let separator = if unserved.is_empty() { "" } else { "; the cluster does not serve " };
             let missing = rights(install, stored).into_iter().flat_map(|rights| rights.other);
             let stuck = registered.failures.lasting();
             let missing = missing
                 .chain(stuck.map(|cause| format!("usher cannot update its registration: {cause}")));
-            missing.fold(format!("{words}{note}{unserved}"), |all, right| format!("{all}; {right}"))
+            missing.fold(format!("{words}{separator}{unserved}"), |all, right| {
+                format!("{all}; {right}")
+            })
         });
         let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();
         let admits = stored.policy.id.profile.reporting.admits;

@@ -27,9 +27,10 @@ const POLL: Duration = Duration::from_millis(500);
 const DEVELOPMENT_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "usher.usher.svc"];
 const DEVELOPMENT_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 
-/// What a new connection is served. Absent until there is a certificate.
+/// The TLS configuration for new connections. Absent until there is a certificate.
 pub type Tls = ArcSwapOption<ServerConfig>;
 
+/// The paths of a serving certificate and its key.
 #[derive(Clone, Debug)]
 pub struct PairFiles {
     pub certificate: PathBuf,

@@ -19,7 +19,7 @@ const WAITING_BYTES: u32 = 16 << 20;
 /// The least time between two lists that are made because a namespace has room again.
 const RELIST_PAUSE: Duration = Duration::from_secs(10);
 
-/// Tells the events of a watch from those of an earlier watch of the same kind.
+/// Identifies a watch, so that the events of an earlier watch of the same kind are ignored.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WatchId(u64);
 

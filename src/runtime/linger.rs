@@ -12,8 +12,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const DRAIN_TIME: Duration = Duration::from_secs(2);
 
+/// A TCP stream that reads what the client still sends before it closes.
 pub struct Lingering {
     stream: TcpStream,
     /// Present once the writing half is closed.
@@ -66,7 +67,7 @@ impl AsyncWrite for Lingering {
         if deadline.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
         }
-        let deadline = deadline.get_or_insert_with(|| Box::pin(sleep(PATIENCE)));
+        let deadline = deadline.get_or_insert_with(|| Box::pin(sleep(DRAIN_TIME)));
         let mut scrap = [0; 16 << 10];
         while deadline.as_mut().poll(cx).is_pending() {
             let mut buffer = ReadBuf::new(&mut scrap);

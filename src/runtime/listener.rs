@@ -23,7 +23,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::certificates::Tls;
 use super::linger::Lingering;
-use super::unproven::{Place, Unproven};
+use super::unproven::{Unproven, UnprovenSlot};
 use crate::cluster::tls::{VERSION_1, is_about_version};
 
 const MAX_CONNECTIONS: usize = 4096;
@@ -100,20 +100,20 @@ fn log_closed(error: &io::Error, peer: SocketAddr) {
 
 async fn connect(
     stream: TcpStream,
-    place: Place,
+    place: UnprovenSlot,
     tls: Option<Arc<Tls>>,
     router: Router,
     drain: watch::Receiver<bool>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     // Anybody may call the admin routes, so an answer there proves nothing.
-    let Some(tls) = tls else { return converse(stream, None, false, router, drain).await };
+    let Some(tls) = tls else { return serve_http(stream, None, false, router, drain).await };
     let tls =
         TlsAcceptor::from(tls.load_full().ok_or_else(|| io::Error::other("no certificate yet"))?);
     let stream = BufReader::with_capacity(READ_AHEAD, Lingering::new(stream));
     let stream = timeout(Duration::from_secs(STALL_SECONDS), tls.accept(stream)).await??;
     let multiplexed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    converse(stream, Some(place), multiplexed, router, drain).await
+    serve_http(stream, Some(place), multiplexed, router, drain).await
 }
 
 /// What a connection has done so far. It is looked at once a second, which costs a request far
@@ -126,16 +126,16 @@ struct Activity {
     /// The count of reads when the last request ended.
     reads_answered: AtomicU64,
     /// Absent where no caller can prove itself.
-    place: Option<Place>,
+    place: Option<UnprovenSlot>,
     is_proven: AtomicBool,
 }
 
 impl Activity {
     /// Any other status shows that the caller has passed the check of its key, if there is one.
-    fn note_status(&self, status: StatusCode) {
+    fn record_status(&self, status: StatusCode) {
         let is_turned_away = matches!(status.as_u16(), 403..=405);
         if !is_turned_away && !self.is_proven.swap(true, Ordering::Relaxed) {
-            self.place.iter().for_each(Place::give_up);
+            self.place.iter().for_each(UnprovenSlot::release);
         }
     }
 }
@@ -150,9 +150,9 @@ impl Drop for Request {
     }
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    place: Option<Place>,
+    place: Option<UnprovenSlot>,
     multiplexed: bool,
     router: Router,
     mut drain: watch::Receiver<bool>,
@@ -166,7 +166,7 @@ async fn converse(
         let response = router.call(request);
         async move {
             let running = running;
-            response.await.inspect(|response| running.0.note_status(response.status()))
+            response.await.inspect(|response| running.0.record_status(response.status()))
         }
     });
     let mut builder = Builder::new(TokioExecutor::new());

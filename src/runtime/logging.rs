@@ -9,6 +9,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 const QUEUED_LINES: usize = 4096;
 
+/// The values of `--log-format`.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum LogFormat {
     Text,

@@ -33,6 +33,7 @@ use crate::webhook::{self, DecisionLog, Previews, Webhook};
 /// Evaluators recurse over documents, whose depth is bounded, and need room for that.
 pub const STACK_BYTES: usize = 16 << 20;
 
+/// All that `usher serve` is configured with.
 pub struct Options {
     pub policies: Vec<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
@@ -57,6 +58,7 @@ pub struct Options {
     pub takeover: Takeover,
 }
 
+/// How long a preview may take, and the key in the path of its route.
 pub struct PreviewOptions {
     pub time: Duration,
     /// Absent for that of the registration.

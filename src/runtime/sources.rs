@@ -27,7 +27,7 @@ const POLL_FILES: Duration = Duration::from_millis(250);
 /// Events that may wait, and that one snapshot may take in.
 const BATCH: usize = 256;
 
-/// What the thread that owns the policies is told.
+/// A message to the thread that owns the policies.
 pub enum Event {
     PollFiles,
     Kind(KindEvent),

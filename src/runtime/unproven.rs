@@ -1,4 +1,4 @@
-//! The connections whose callers have not proved themselves yet.
+//! Limits the connections whose callers have not yet shown a valid key.
 //!
 //! Any Pod can open connections. When there are too many of these, the oldest of the address that
 //! has the most is closed, so they can never keep out the API server or a kubelet's probe.
@@ -24,8 +24,8 @@ struct Connections {
     last_number: u64,
 }
 
-/// The place of one connection among them. It is given up on drop.
-pub struct Place {
+/// The entry of one connection in [`Unproven`]. Dropping it removes the entry.
+pub struct UnprovenSlot {
     unproven: Unproven,
     address: IpAddr,
     number: u64,
@@ -55,7 +55,7 @@ impl Unproven {
     }
 
     /// `close` ends the new connection.
-    pub fn add(&self, address: IpAddr, close: AbortHandle) -> Place {
+    pub fn add(&self, address: IpAddr, close: AbortHandle) -> UnprovenSlot {
         let mut connections = self.lock();
         if connections.count >= MAX_UNPROVEN {
             connections.close_one();
@@ -64,7 +64,7 @@ impl Unproven {
         connections.last_number += 1;
         let number = connections.last_number;
         connections.by_address.entry(address).or_default().insert(number, close);
-        Place { unproven: self.clone(), address, number }
+        UnprovenSlot { unproven: self.clone(), address, number }
     }
 
     /// Makes room for another connection. False if there is none to close.
@@ -73,16 +73,16 @@ impl Unproven {
     }
 }
 
-impl Place {
+impl UnprovenSlot {
     /// The connection is no longer closed to make room.
-    pub fn give_up(&self) {
+    pub fn release(&self) {
         self.unproven.lock().remove(self.address, self.number);
     }
 }
 
-impl Drop for Place {
+impl Drop for UnprovenSlot {
     fn drop(&mut self) {
-        self.give_up();
+        self.release();
     }
 }
 
@@ -98,7 +98,7 @@ mod tests {
             (unproven.add([127, 0, 0, host].into(), close.clone()), close)
         };
         let mut all = vec![connect(1), connect(2)];
-        all[1].0.give_up();
+        all[1].0.release();
         all.extend((0..MAX_UNPROVEN + 1).map(|_| connect(2)));
         let closed = all.iter().enumerate().filter(|(_, (_, close))| close.is_aborted());
         assert_eq!(Vec::from_iter(closed.map(|(position, _)| position)), [2, 3]);

@@ -19,7 +19,7 @@ use super::decisions::{Decision, Line, Recording};
 use super::refusal::Refusal;
 use super::review::Review;
 use super::triggers::Triggers;
-use crate::cluster::Inquiry;
+use crate::cluster::RequestLookups;
 use crate::fair::Flow;
 
 /// Tells work on another thread to stop once nobody waits for it.
@@ -39,7 +39,7 @@ pub struct Call {
     pub body: Held,
     pub snapshot: Arc<Snapshot>,
     pub time_and_seed: TimeAndSeed,
-    pub inquiry: Inquiry,
+    pub inquiry: RequestLookups,
 }
 
 /// How far one evaluation has come.

@@ -20,7 +20,7 @@ use super::body::LARGE_BODY;
 use super::call::{Call, Progress};
 use super::metrics::Counted;
 use super::refusal::Refusal;
-use crate::cluster::Inquiry;
+use crate::cluster::RequestLookups;
 use crate::webhook_key;
 
 pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
@@ -81,7 +81,7 @@ async fn answer(
         body,
         snapshot,
         time_and_seed: TimeAndSeed::now(),
-        inquiry: Inquiry::default(),
+        inquiry: RequestLookups::default(),
     };
     let mut was_heavy = false;
     loop {

@@ -115,7 +115,7 @@ pub async fn check(
             .filter(|it| it.class.own.is_none())
             .flat_map(|it| it.targets.to_vec())
             .collect();
-        let found = lookups.settle(&local_objects, LOOKUP_TIME, |arena, _, lookup, _| {
+        let found = lookups.resolve(&local_objects, LOOKUP_TIME, |arena, _, lookup, _| {
             let document = Document::unplaced(json.copy_into(arena));
             let Some(mut found) =
                 settings.dialects.check(&document, store::MemoryLeft::OfPolicy, arena, lookup)?
@@ -132,7 +132,7 @@ pub async fn check(
         let Some(mut found) = found.await? else { continue };
         found.origin = policy.origin.clone();
         found.diagnostics.extend(settings.dialects.check_against_settings(&found, *json));
-        let reach = lookups.settle(&local_objects, LOOKUP_TIME, |_, _, lookup, _| {
+        let reach = lookups.resolve(&local_objects, LOOKUP_TIME, |_, _, lookup, _| {
             store::requirements(&settings.dialects, &found, &others, lookup)
         });
         let reach = reach

@@ -34,6 +34,7 @@ const KEEP: [(&str, &str); 3] = [
     ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
 ];
 
+/// The arguments of `usher handover`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Handover {
@@ -114,14 +115,14 @@ impl Handover {
         for [namespace, name] in
             BTreeSet::from_iter(kept_objects.iter().filter_map(|it| it.release.as_ref()))
         {
-            let is_heirloom = |listed: &Reference| {
+            let is_kept = |listed: &Reference| {
                 kept_objects.iter().any(|it| {
                     (&it.object.kind, &it.object.name) == (&listed.kind, &listed.name)
                         && ["", &it.object.namespace].contains(&&*listed.namespace)
                 })
             };
             for mut release in Release::read(&live, namespace, name).await? {
-                let removed = release.remove(is_heirloom)?;
+                let removed = release.remove(is_kept)?;
                 if self.apply && !removed.is_empty() {
                     release.write(&live).await?;
                 }

@@ -24,6 +24,7 @@ const SEPARATOR: &str = "\n---\n";
 /// Where Helm's drivers keep a record.
 const HOLDERS: [(&str, &str); 2] = [("Secret", "secrets"), ("ConfigMap", "configmaps")];
 
+/// The last revision of a Helm release, with the Secret or ConfigMap that holds it.
 pub struct Release {
     holder: Value,
     resource: Resource,
@@ -102,7 +103,7 @@ impl Release {
     }
 }
 
-/// Of base64.
+/// How many times the record is encoded in base64.
 fn layers(holders: &Resource) -> usize {
     if holders.plural == "secrets" { 2 } else { 1 }
 }

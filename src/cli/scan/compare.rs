@@ -1,4 +1,4 @@
-//! Holds the verdicts of a scan against the reports that another engine has left in the cluster.
+//! Compares the results of a scan with the reports that another engine has left in the cluster.
 
 use std::collections::BTreeMap;
 
@@ -25,6 +25,7 @@ const MAX_MESSAGE_BYTES: usize = 300;
 /// The result and the message, by policy and rule.
 type Results = BTreeMap<[String; 2], [String; 2]>;
 
+/// Compares the results of a scan with the cluster's PolicyReports, object by object.
 #[derive(Default, Serialize)]
 pub struct Comparison {
     pub disagreements: Vec<Disagreement>,
@@ -40,6 +41,7 @@ pub struct Comparison {
     rules: HashSet<[String; 2]>,
 }
 
+/// A rule for which usher and a stored report have different results on one object.
 #[derive(Serialize)]
 pub struct Disagreement {
     resource: Reference,

@@ -33,6 +33,7 @@ Examples:
   usher scan -o sarif > usher.sarif
   usher scan -o html > report.html";
 
+/// The arguments of `usher scan`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Scan {

@@ -15,6 +15,7 @@ use crate::cli::report::{Page, RULE_RESULTS, Table, Tone};
 /// Of a message in the table.
 const MAX_CELL_BYTES: usize = 300;
 
+/// The result of `usher scan`, from which every output format is made.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ScanReport {
@@ -37,6 +38,7 @@ pub struct Description {
     pub text: String,
 }
 
+/// An object with findings.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Scanned {

@@ -15,6 +15,7 @@ use crate::controllers::scan;
 
 const BAR: &str = "{msg:32!} {wide_bar} {human_pos}/{human_len}";
 
+/// Lists and evaluates the objects for `usher scan`.
 pub struct Walk<'w> {
     pub cluster: Cluster,
     pub lookups: Lookups,

@@ -11,9 +11,9 @@ use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use tokio::sync::watch;
 
-use super::call::Caller;
-use super::feed;
+use super::call::LookupClient;
 use super::quota::Quota;
+use super::refresh;
 use super::source::{Source, View};
 
 /// Each watch holds a connection to the API server.
@@ -21,8 +21,10 @@ const MAX_CACHES: usize = 128;
 /// A cache stops at the end of the first such period in which nothing has read it.
 const IDLE: Duration = Duration::from_secs(30 * 60);
 
+/// The caches that are current, by what each holds.
 pub type Views = HashMap<Source, Published>;
 
+/// The current view of one cache. Reading it keeps the cache running.
 #[derive(Clone)]
 pub struct Published {
     view: Arc<View>,
@@ -44,8 +46,9 @@ struct Running {
     settled: watch::Receiver<bool>,
 }
 
+/// Starts and stops the lookup caches, and publishes their views to requests.
 pub struct Caches {
-    caller: Arc<Caller>,
+    caller: Arc<LookupClient>,
     bytes: Quota,
     places: Quota,
     views: ArcSwap<Views>,
@@ -53,7 +56,7 @@ pub struct Caches {
 }
 
 impl Caches {
-    pub fn new(caller: Arc<Caller>) -> Self {
+    pub fn new(caller: Arc<LookupClient>) -> Self {
         let bytes = Quota::new(256 << 20, "256 MiB for all caches");
         let places = Quota::new(MAX_CACHES, "128 caches");
         Self { caller, bytes, places, views: ArcSwap::default(), running: Mutex::default() }
@@ -73,17 +76,19 @@ impl Caches {
         }
         let place = self.places.reserve(source.flow());
         place.take(usize::from(source.is_one_of_many())).ok()?;
-        let (used, (sender, settled)) = (Arc::new(AtomicBool::new(false)), watch::channel(false));
+        let used = Arc::new(AtomicBool::new(false));
+        let (sender, settled) = watch::channel(false);
         running
             .insert(source.clone(), Running { used: Arc::clone(&used), settled: settled.clone() });
         // A runtime that is shutting down drops the slot at once, which takes the lock.
         drop(running);
-        let slot = Slot { caches: Arc::clone(self), source: source.clone(), used, settled: sender };
+        let handle =
+            CacheHandle { caches: Arc::clone(self), source: source.clone(), used, settled: sender };
         tokio::spawn(async move {
             let _place = place;
             tokio::select! {
-                () = feed::run(&slot, &slot.caches.caller, &slot.caches.bytes) => {}
-                () = slot.falls_idle() => {}
+                () = refresh::run(&handle, &handle.caches.caller, &handle.caches.bytes) => {}
+                () = handle.until_idle() => {}
             }
         });
         Some(settled)
@@ -94,15 +99,15 @@ impl Caches {
     }
 }
 
-/// The place of one cache. However its task ends, it leaves no view behind.
-pub struct Slot {
+/// Lets the task of one cache publish its views. Dropping it withdraws the view.
+pub struct CacheHandle {
     caches: Arc<Caches>,
     pub source: Source,
     used: Arc<AtomicBool>,
     settled: watch::Sender<bool>,
 }
 
-impl Slot {
+impl CacheHandle {
     pub fn publish(&self, view: Option<View>) {
         let published = view.map(|view| Published { view: view.into(), used: self.used.clone() });
         self.caches.views.rcu(|views| {
@@ -116,7 +121,7 @@ impl Slot {
         self.settled.send_replace(true);
     }
 
-    async fn falls_idle(&self) {
+    async fn until_idle(&self) {
         loop {
             tokio::time::sleep(IDLE).await;
             if !self.used.swap(false, Ordering::Relaxed) {
@@ -126,7 +131,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for CacheHandle {
     fn drop(&mut self) {
         self.publish(None);
         self.caches.running().remove(&self.source);
@@ -139,7 +144,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn caches_are_bounded_and_stop_when_unused() {
-        let caches = Arc::new(Caches::new(Arc::new(Caller::new(None, Vec::new()))));
+        let caches = Arc::new(Caches::new(Arc::new(LookupClient::new(None, Vec::new()))));
         let map = |n: usize| Source::ConfigMap { namespace: "a".into(), name: n.to_string() };
         assert_eq!((0..MAX_CACHES).filter_map(|n| caches.start(&map(n))).count(), 97);
         let elsewhere = |n: usize| Source::ConfigMap { namespace: n.to_string(), name: "a".into() };

@@ -51,7 +51,7 @@ impl From<CallError> for String {
     }
 }
 
-/// A [`Call`] that outlives its evaluation.
+/// An owned copy of a [`Call`], which can be sent after its evaluation has ended.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Outgoing {
     /// A path of the API server, or the URL of the service.
@@ -109,14 +109,15 @@ impl Outgoing {
     }
 }
 
-pub struct Caller {
+/// Sends the calls of lookups to the API server, or to a service on the allow-list.
+pub struct LookupClient {
     pub cluster: Option<kube::Client>,
     allowed: Vec<ServicePrefix>,
     services: service::Clients,
     pub calls: AtomicU64,
 }
 
-impl Caller {
+impl LookupClient {
     pub fn new(cluster: Option<kube::Client>, allowed: Vec<ServicePrefix>) -> Self {
         Self { cluster, allowed, services: Default::default(), calls: AtomicU64::new(0) }
     }
@@ -208,8 +209,8 @@ impl Caller {
 }
 
 fn refusal(status: StatusCode) -> String {
-    let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
-    format!("HTTP {status}{note}")
+    let hint = if status.is_redirection() { "; redirects are not followed" } else { "" };
+    format!("HTTP {status}{hint}")
 }
 
 async fn read<B>(body: B, bytes: &Reservation) -> Result<Vec<u8>, CallError>

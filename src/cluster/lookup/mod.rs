@@ -1,16 +1,16 @@
 //! Answers what policies ask about the world, for the webhook.
 //!
-//! An [`Inquiry`] belongs to one request. It answers from the documents given, then from the
+//! An [`RequestLookups`] belongs to one request. It answers from the documents given, then from the
 //! caches, then from what was fetched for it. Anything else suspends the evaluation.
 
 mod allow;
-mod answers;
 mod cache;
 mod call;
-mod feed;
-mod inquiry;
 mod pages;
 mod quota;
+mod refresh;
+mod request;
+mod resolver;
 mod roles;
 mod service;
 mod source;
@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 pub use allow::{AllowedServices, ServicePrefix};
-pub use inquiry::Inquiry;
+pub use request::RequestLookups;
 pub use source::Resource;
 use tokio::time::Instant;
 use usher_core::budget::{Budget, Halt};
@@ -31,14 +31,14 @@ use usher_engine::local_objects::LocalObjects;
 use usher_engine::snapshot::Snapshot;
 
 use self::cache::Caches;
-use self::call::Caller;
+use self::call::LookupClient;
 use self::quota::Quota;
 use super::Cluster;
 use crate::fair::{Flow, Pool};
 
 /// What the lookups of all requests share.
 pub struct Lookups {
-    caller: Arc<Caller>,
+    caller: Arc<LookupClient>,
     caches: Arc<Caches>,
     parked: Quota,
     fetched_bytes: Quota,
@@ -47,7 +47,8 @@ pub struct Lookups {
 
 impl Lookups {
     pub fn new(cluster: Option<&Cluster>, allowed: Vec<ServicePrefix>) -> Self {
-        let caller = Arc::new(Caller::new(cluster.map(|cluster| cluster.client.clone()), allowed));
+        let caller =
+            Arc::new(LookupClient::new(cluster.map(|cluster| cluster.client.clone()), allowed));
         Self {
             caches: Arc::new(Caches::new(Arc::clone(&caller))),
             caller,
@@ -59,36 +60,38 @@ impl Lookups {
 
     /// Runs `round` until it no longer waits for a lookup, for work outside the webhook. `time` is
     /// for all the lookups together.
-    pub async fn settle<T>(
+    pub async fn resolve<T>(
         &self,
         local_objects: &LocalObjects,
         time: Duration,
         mut round: impl FnMut(&Arena, &Budget<'_>, &dyn Lookup, &TimeAndSeed) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
-        let mut inquiry = Inquiry::default();
+        let mut request_lookups = RequestLookups::default();
         let time_and_seed = TimeAndSeed::now();
         let end = Instant::now() + time;
         // No namespace has this name, so none competes with this work for its own share.
         let flow = Flow::new("usher/controllers", "");
         loop {
-            let ended = self.round(&inquiry, local_objects, |arena, budget, lookup| {
+            let ended = self.round(&request_lookups, local_objects, |arena, budget, lookup| {
                 round(arena, budget, lookup, &time_and_seed)
             });
-            if !matches!(ended, Err(Halt::Suspended)) || !inquiry.fetch(self, flow, end).await {
+            if !matches!(ended, Err(Halt::Suspended))
+                || !request_lookups.fetch(self, flow, end).await
+            {
                 return ended;
             }
         }
     }
 
-    /// As [`Self::settle`], with each round on a thread of its own under a permit of `threads`.
-    pub async fn settle_on_thread<T: Send + 'static>(
+    /// As [`Self::resolve`], with each round on a thread of its own under a permit of `threads`.
+    pub async fn resolve_on_thread<T: Send + 'static>(
         self: &Arc<Self>,
         snapshot: Arc<Snapshot>,
         (threads, flow): (&Pool, Flow),
         time: Duration,
         round: impl Fn(&Arena, &Budget<'_>, &dyn Lookup) -> Result<T, Halt> + Send + Sync + 'static,
     ) -> Result<T, Halt> {
-        let mut inquiry = Inquiry::default();
+        let mut request_lookups = RequestLookups::default();
         let round = Arc::new(round);
         let mut end = None;
         loop {
@@ -98,12 +101,14 @@ impl Lookups {
             let round = Arc::clone(&round);
             let work = tokio::task::spawn_blocking(move || {
                 let _permit = permit;
-                (lookups.round(&inquiry, &snapshot.local_objects, &*round), inquiry)
+                (lookups.round(&request_lookups, &snapshot.local_objects, &*round), request_lookups)
             });
             let ended;
-            (ended, inquiry) = work.await.map_err(|_| Halt::Abandoned)?;
+            (ended, request_lookups) = work.await.map_err(|_| Halt::Abandoned)?;
             let end = *end.get_or_insert_with(|| Instant::now() + time);
-            if !matches!(ended, Err(Halt::Suspended)) || !inquiry.fetch(self, flow, end).await {
+            if !matches!(ended, Err(Halt::Suspended))
+                || !request_lookups.fetch(self, flow, end).await
+            {
                 return ended;
             }
         }
@@ -111,13 +116,13 @@ impl Lookups {
 
     fn round<T>(
         &self,
-        inquiry: &Inquiry,
+        request_lookups: &RequestLookups,
         local_objects: &LocalObjects,
         run: impl FnOnce(&Arena, &Budget<'_>, &dyn Lookup) -> T,
     ) -> T {
         let arena = Arena::new();
         let budget = Budget::offline().watching(&arena);
-        run(&arena, &budget, &inquiry.lookup(self, local_objects, &arena))
+        run(&arena, &budget, &request_lookups.lookup(self, local_objects, &arena))
     }
 
     /// The requests that wait for a lookup.

@@ -3,9 +3,9 @@
 use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::table::Columns;
 
-use super::call::{CallError, Caller, Outgoing};
-use super::feed::size;
+use super::call::{CallError, LookupClient, Outgoing};
 use super::quota::{Quota, Reservation};
+use super::refresh::size;
 use crate::cluster::pages::Cursor;
 
 /// Large, since pages come one after another and all must fit into the time of one request.
@@ -24,7 +24,7 @@ struct Page {
 /// The rows of each page. Their bytes are taken from `kept`, and those of a page that is being read from
 /// `quota`. The caller bounds the time.
 pub async fn list(
-    caller: &Caller,
+    caller: &LookupClient,
     call: &Outgoing,
     columns: &Columns,
     quota: &Quota,
@@ -78,7 +78,7 @@ mod tests {
     use usher_engine::local_objects::LocalObjects;
 
     use super::*;
-    use crate::cluster::{Cluster, Inquiry, Lookups};
+    use crate::cluster::{Cluster, Lookups, RequestLookups};
 
     const OBJECTS: usize = 100_000;
 
@@ -119,12 +119,14 @@ mod tests {
             LookupQuery::WatchedRow { table: table("secrets"), namespace: "a", name: "s99999" },
         ];
         let arena = Arena::new();
-        let mut inquiry = Inquiry::default();
+        let mut request_lookups = RequestLookups::default();
         for lookup_query in &needs {
-            assert!(inquiry.lookup(&lookups, &local_objects, &arena).get(lookup_query).is_err());
+            assert!(
+                request_lookups.lookup(&lookups, &local_objects, &arena).get(lookup_query).is_err()
+            );
         }
         assert!(
-            inquiry
+            request_lookups
                 .fetch(
                     &lookups,
                     crate::fair::Flow::new("", ""),
@@ -133,7 +135,7 @@ mod tests {
                 .await
         );
 
-        let lookup = inquiry.lookup(&lookups, &local_objects, &arena);
+        let lookup = request_lookups.lookup(&lookups, &local_objects, &arena);
         let [whole, cut, row] = needs.map(|lookup_query| lookup.get(&lookup_query).unwrap());
         assert_eq!(whole.unwrap().items().len(), OBJECTS);
         assert_eq!(cut, Err("refused"));

@@ -30,7 +30,7 @@ impl Quota {
         self.allowance.used()
     }
 
-    /// An empty share. One of no flow may grow up to the whole.
+    /// An empty reservation. One without a flow may grow to the whole quota.
     pub fn reserve(&self, flow: Option<Flow>) -> Reservation {
         Reservation {
             claim: self.allowance.claim(flow),
@@ -62,7 +62,7 @@ impl Reservation {
         self.claim.shrink(amount);
     }
 
-    /// Makes a share of no flow count as that of `flow`.
+    /// Charges a reservation that has no flow to `flow`.
     pub fn assign(&mut self, flow: Flow) -> Result<(), String> {
         self.claim.assign(flow).map_err(|_| past_the_limit(self.quota))
     }

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use usher_core::json::{Arena, Json};
 
+/// An index of the roles that each user and each group is bound to.
 #[derive(Default)]
 pub struct Bindings {
     /// A ServiceAccount is here under its username.
@@ -21,7 +22,7 @@ enum Grant {
     ClusterRole { name: Box<str>, namespace: Box<str> },
 }
 
-/// The names found so far, sorted and each once.
+/// The Roles and ClusterRoles of one user, sorted and without repeats.
 #[derive(Default)]
 pub struct Roles<'a> {
     roles: BTreeSet<&'a str>,

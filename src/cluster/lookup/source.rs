@@ -15,7 +15,7 @@ use crate::cluster::list_watch::without_managed_fields;
 use crate::cluster::objects::segment;
 use crate::fair::Flow;
 
-/// The name of a cache.
+/// What one cache holds. It is also the key of that cache.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Source {
     Namespaces,
@@ -39,6 +39,7 @@ pub enum Source {
     Call(Outgoing, Duration),
 }
 
+/// The address of a collection in the API server, in one namespace or in all.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Resource {
     pub group: String,
@@ -48,13 +49,14 @@ pub struct Resource {
     pub namespace: String,
 }
 
-/// By `namespace/name`, or by name alone, which is the order of a list.
+/// Cached objects by `namespace/name`, or by name alone. That is the order of a list.
 pub type Objects = BTreeMap<Arc<str>, Arc<OwnedJson>>;
 
 pub fn key(namespace: &str, name: &str) -> String {
     qualified(namespace, name).to_string()
 }
 
+/// What a cache holds or a call has answered, in the form in which lookups read it.
 pub enum View {
     Value(OwnedJson),
     Objects(Objects),

@@ -21,7 +21,7 @@ pub use self::pair::{Certificate, Pair, issue};
 pub(super) use self::pair::{decode_bundle, encode_bundle, fingerprint};
 use super::install::{Install, overlay};
 use super::registration::{Registered, SETTLE};
-use super::{Latest, Trouble, latest};
+use super::{FailureLog, Latest, latest};
 use crate::cluster::{ApiError, Resource, Selection, text_at};
 use crate::controllers::wakeup::Wakeup;
 
@@ -30,22 +30,23 @@ const WRITE_PAUSE: Duration = Duration::from_millis(250);
 /// The longest that a replica which is serving lets API servers take to learn of a new CA.
 const LONGEST_SETTLE: Duration = Duration::from_secs(30);
 
-/// The pair in the Secret. One that is deleted or unreadable leaves the last one on offer.
+/// The pair in the Secret. One that is deleted or unreadable leaves the last good pair in use.
 pub(super) fn keep_secret(install: &Arc<Install>, tasks: &mut JoinSet<()>) -> Latest<Pair> {
     let options = &install.options;
     let secrets = Resource::new("", "v1", "secrets", &options.namespace);
     let name = format!("{}-tls", options.name);
     let host = options.host();
     let mut stored = install.follow(Selection::named(secrets.clone(), "Secret", &name), tasks);
-    let (install, (offer, offered)) = (Arc::clone(install), watch::channel(None));
+    let install = Arc::clone(install);
+    let (offer, offered) = watch::channel(None);
     tasks.spawn(async move {
-        let mut trouble = Trouble::new("write the certificate's Secret");
-        let mut term = install.leads_until.subscribe();
+        let mut failure_log = FailureLog::new("write the certificate's Secret");
+        let mut renewals = install.leads_until.subscribe();
         loop {
             // Either comes at least every few seconds to a replica that can lead.
             tokio::select! {
                 _ = stored.changed() => {}
-                _ = term.changed() => {}
+                _ = renewals.changed() => {}
             }
             let Some(stored) = latest(&stored) else { continue };
             let secret = stored.get(&name);
@@ -56,7 +57,7 @@ pub(super) fn keep_secret(install: &Arc<Install>, tasks: &mut JoinSet<()>) -> La
                 offer.send_replace(Some(Arc::new(pair)));
             }
             if is_due && install.leads() {
-                trouble.note(replace(&install, &secrets, &name, secret.cloned()).await);
+                failure_log.check(replace(&install, &secrets, &name, secret.cloned()).await);
                 sleep(WRITE_PAUSE).await;
             }
         }
@@ -109,14 +110,14 @@ async fn replace(
     Ok(())
 }
 
-/// Serves what is offered once the API server trusts it.
+/// Starts to serve the newest pair once the API server trusts it.
 pub(super) async fn adopt(
     install: Arc<Install>,
     offered: Latest<Pair>,
     registered: Latest<Registered>,
     serving: watch::Sender<Option<Arc<Pair>>>,
 ) {
-    let patience = (install.options.certificate_lifetime / 20).clamp(SETTLE, LONGEST_SETTLE);
+    let longest_wait = (install.options.certificate_lifetime / 20).clamp(SETTLE, LONGEST_SETTLE);
     let mut wakeup = Wakeup::new(Duration::ZERO).on(&offered).on(&registered);
     let mut due = None;
     loop {
@@ -129,7 +130,7 @@ pub(super) async fn adopt(
             Some(old) if *old == new => continue,
             // Nothing is lost by leaving a pair that does not work.
             Some(old) if registered.trusts_for(old).is_none() => Duration::ZERO,
-            Some(_) => patience,
+            Some(_) => longest_wait,
             None => SETTLE,
         };
         match registered.trusts_for(&new).map(|trusted| wait.saturating_sub(trusted)) {

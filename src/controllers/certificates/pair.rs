@@ -1,4 +1,4 @@
-//! A serving pair with the CAs that vouch for it, and the making of one.
+//! A serving certificate with its key and its CAs, and how usher issues one.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -17,6 +17,7 @@ use usher_expr::x509;
 
 use crate::cluster::tls::{BundleVerifier, provider};
 
+/// An X.509 certificate in DER.
 pub type Certificate = CertificateDer<'static>;
 
 /// A new certificate counts from this long ago, for an API server whose clock is behind.

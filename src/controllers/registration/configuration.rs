@@ -22,7 +22,7 @@ const REWRITE: Duration = Duration::from_secs(1);
 /// An uninstall deletes the configuration just before the rights to make it again.
 const RECREATE: Duration = Duration::from_secs(2);
 
-/// A conflict that lasts longer shows that the watch does not tell what is stored.
+/// A conflict that lasts longer shows that the watch is not reporting what is stored.
 const WATCH_LAG: Duration = Duration::from_secs(5);
 
 /// What usher writes of a configuration.
@@ -43,7 +43,7 @@ pub struct Configuration {
     kind: &'static str,
     last_seen: Option<Instant>,
     last_write: Option<Write>,
-    /// Since when every write has found another version than the watch has told of.
+    /// Since when every write has found another version than the watch has reported.
     outdated_since: Option<Instant>,
 }
 
@@ -86,7 +86,7 @@ impl Configuration {
     }
 
     /// Empties the mutating configuration of the other mode, if this installation has been in that.
-    pub async fn retire_other(&self, install: &Install) -> Result<(), ApiError> {
+    pub async fn empty_other(&self, install: &Install) -> Result<(), ApiError> {
         let found = install.cluster.get(&self.resource, &name(install, !install.is_shadow)).await;
         match found {
             Ok(Some(mut other)) if !webhooks_of(&other).is_empty() => {
@@ -141,7 +141,7 @@ impl Configuration {
         let is_outdated = written.as_ref().is_err_and(ApiError::is_outdated);
         self.outdated_since = is_outdated.then(|| self.outdated_since.unwrap_or_else(Instant::now));
         let accepted = match written {
-            // The watch is about to tell what is stored now.
+            // The watch is about to report what is stored now.
             Err(_) if self.outdated_since.is_some_and(|since| since.elapsed() < WATCH_LAG) => {
                 Ok(wanted.webhooks.clone())
             }

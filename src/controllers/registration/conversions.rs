@@ -9,7 +9,7 @@ use usher_core::discovery::Discovery;
 use usher_core::program::HookClass;
 use usher_engine::versions::Conversion;
 
-use super::rules::{Reach, Rule, Write};
+use super::rules::{Rule, RuleTarget, Write};
 use crate::cluster::text_at;
 
 const CONDITION: &str = "needs-conversion";
@@ -70,7 +70,9 @@ pub fn read_all(class: HookClass, webhook: &Value) -> Vec<Conversion> {
         return Vec::new();
     }
     let converted = |rule: Rule| {
-        let Reach::Write(Write { group, version, resource, .. }) = rule.reach else { return None };
+        let RuleTarget::Write(Write { group, version, resource, .. }) = rule.target else {
+            return None;
+        };
         let resource = resource.split('/').next()?.to_owned();
         Some(Conversion { class, group, resource, version })
     };

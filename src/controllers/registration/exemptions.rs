@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use usher_core::policy_kind::{Enforcer, PolicyKind};
 use usher_core::program::Phase;
 
-use super::rules::{Reach, Rule};
+use super::rules::{Rule, RuleTarget};
 
 /// Leases, and the reviews by which components check tokens and rights.
 const LEASE_OR_REVIEW: &str = "
@@ -70,9 +70,9 @@ pub fn outside(namespaces: &Value) -> MatchCondition {
 
 /// The condition that leaves the writes of policies to another webhook.
 pub fn unless_sent_by(rules: &[Rule]) -> MatchCondition {
-    let resources = rules.iter().filter_map(|rule| match &rule.reach {
-        Reach::Write(write) => Some(format!("{}.{}", write.resource, write.group)),
-        Reach::Namespace(_) | Reach::Moved(_) => None,
+    let resources = rules.iter().filter_map(|rule| match &rule.target {
+        RuleTarget::Write(write) => Some(format!("{}.{}", write.resource, write.group)),
+        RuleTarget::Namespace(_) | RuleTarget::Moved(_) => None,
     });
     let exempt = format!(
         "request.operation in ['CREATE', 'UPDATE'] && request.?subResource.orValue('') == ''

@@ -19,7 +19,7 @@ use crate::controllers::certificates::Pair;
 use crate::controllers::install::Install;
 use crate::controllers::replicas::Peers;
 use crate::controllers::wakeup::Wakeup;
-use crate::controllers::{Latest, Trouble, latest};
+use crate::controllers::{FailureLog, Latest, latest};
 use crate::replica_state::PREVIEW_PATH;
 use crate::webhook_key::{Callers, WebhookKey};
 
@@ -33,10 +33,10 @@ const RECHECK: Duration = Duration::from_millis(500);
 /// The key to register, or none for bare paths.
 pub type Wanted = Option<WebhookKey>;
 
-/// What a replica knows at one moment.
+/// What a replica knows of the registration and of its peers at one time.
 #[derive(Clone, Default)]
-struct Situation {
-    /// Of each stored webhook.
+struct Observation {
+    /// The key in the path of each stored webhook.
     stored: Vec<Option<WebhookKey>>,
     leads: bool,
     is_serving: bool,
@@ -59,11 +59,11 @@ struct Keys {
 }
 
 impl Keys {
-    fn update(&mut self, now: &Situation) -> Result<(Callers, Wanted), getrandom::Error> {
+    fn update(&mut self, now: &Observation) -> Result<(Callers, Wanted), getrandom::Error> {
         self.recent.retain(|(key, seen)| seen.elapsed() < GRACE && !now.stored.contains(key));
         self.recent.extend(now.stored.iter().map(|key| (key.clone(), Instant::now())));
         self.recent.dedup_by(|a, b| a.0 == b.0);
-        self.note_exposure(now);
+        self.record_exposure(now);
 
         let is_due = |at: &Instant| now.leads && !now.has_silent_peer && *at <= Instant::now();
         let retired = self.exposed.as_ref().filter(|(_, at)| is_due(at)).map(|(key, _)| key);
@@ -82,7 +82,7 @@ impl Keys {
         Ok((callers, Some(key).filter(|_| !now.has_keyless_peer)))
     }
 
-    fn note_exposure(&mut self, now: &Situation) {
+    fn record_exposure(&mut self, now: &Observation) {
         let is_down = !now.is_serving && !now.has_serving_peer;
         let in_outage = *self.started_in_outage.get_or_insert(is_down && !now.stored.is_empty());
         let Some(key) = now.stored.iter().flatten().next() else { return };
@@ -126,11 +126,11 @@ pub fn start(
     let (sender, receiver) = watch::channel(None::<Arc<Wanted>>);
     tasks.spawn(async move {
         let mut keys = Keys::default();
-        let mut trouble = Trouble::new("choose the key of the registration");
+        let mut failure_log = FailureLog::new("choose the key of the registration");
         loop {
             wakeup.wait(Some(Instant::now() + RECHECK)).await;
-            if let Some(now) = situation(&install, &configurations, &peers, &serving)
-                && let Some((callers, wanted)) = trouble.note(keys.update(&now))
+            if let Some(now) = observe(&install, &configurations, &peers, &serving)
+                && let Some((callers, wanted)) = failure_log.check(keys.update(&now))
             {
                 install.replica_state.callers.store(Arc::new(callers));
                 if sender.borrow().as_deref() != Some(&wanted) {
@@ -139,7 +139,7 @@ pub fn start(
                 // Such a replica is ready a second after it shows, and there may be no leader.
                 if now.has_keyless_peer {
                     for configuration in &configurations {
-                        trouble.note(configuration.edit(&install, strip_key).await);
+                        failure_log.check(configuration.edit(&install, strip_key).await);
                     }
                 }
             }
@@ -149,15 +149,15 @@ pub fn start(
 }
 
 /// Absent until the configurations and the other replicas are known.
-fn situation(
+fn observe(
     install: &Install,
     [mutating, validating]: &[Configuration; 2],
     peers: &Latest<Peers>,
     serving: &Latest<Pair>,
-) -> Option<Situation> {
+) -> Option<Observation> {
     let webhooks = [mutating.webhooks()?, validating.webhooks()?].concat();
     let peers = latest(peers)?;
-    Some(Situation {
+    Some(Observation {
         stored: stored_keys(&webhooks).collect(),
         leads: install.leads(),
         is_serving: serving.borrow().is_some(),
@@ -173,16 +173,16 @@ mod tests {
 
     use super::*;
 
-    fn leading(stored: &Wanted) -> Situation {
-        Situation {
+    fn leading(stored: &Wanted) -> Observation {
+        Observation {
             stored: vec![stored.clone()],
             leads: true,
             is_serving: true,
-            ..Situation::default()
+            ..Observation::default()
         }
     }
 
-    fn admits(keys: &mut Keys, now: &Situation, key: &Wanted) -> bool {
+    fn admits(keys: &mut Keys, now: &Observation, key: &Wanted) -> bool {
         let path = key.as_ref().map_or_else(|| "/validate".to_owned(), |key| key.path("/validate"));
         keys.update(now).unwrap().0.admit(&path)
     }
@@ -190,7 +190,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_first_registration_never_serves_a_bare_path_and_keeps_its_key() {
         let mut keys = Keys::default();
-        let empty = Situation::default();
+        let empty = Observation::default();
         let wanted = keys.update(&empty).unwrap().1;
         assert!(admits(&mut keys, &empty, &wanted) && !admits(&mut keys, &empty, &None));
         advance(10 * ENDPOINTS_LAG).await;
@@ -200,25 +200,25 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn paths_are_bare_while_an_older_release_runs_and_served_for_a_while_after() {
         let mut keys = Keys::default();
-        let mixed = Situation { has_keyless_peer: true, ..leading(&None) };
+        let mixed = Observation { has_keyless_peer: true, ..leading(&None) };
         assert!(keys.update(&mixed).unwrap().1.is_none());
         let wanted = keys.update(&leading(&None)).unwrap().1;
         assert!(wanted.is_some() && admits(&mut keys, &leading(&wanted), &None));
         advance(GRACE).await;
         assert!(!admits(&mut keys, &leading(&wanted), &None));
 
-        let rollback = Situation { has_keyless_peer: true, ..leading(&wanted) };
+        let rollback = Observation { has_keyless_peer: true, ..leading(&wanted) };
         assert!(keys.update(&rollback).unwrap().1.is_none() && admits(&mut keys, &rollback, &None));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_key_is_replaced_after_an_outage_or_a_crash_and_not_after_a_rolling_restart() {
         let old = WebhookKey::generate().ok();
-        let starting = Situation { is_serving: false, ..leading(&old) };
+        let starting = Observation { is_serving: false, ..leading(&old) };
         for (event, is_replaced) in [
-            (Situation { has_serving_peer: true, ..starting.clone() }, false),
+            (Observation { has_serving_peer: true, ..starting.clone() }, false),
             (starting, true),
-            (Situation { has_silent_peer: true, ..leading(&old) }, true),
+            (Observation { has_silent_peer: true, ..leading(&old) }, true),
         ] {
             let mut keys = Keys::default();
             assert!(keys.update(&event).unwrap().1 == old, "calls may still fail");

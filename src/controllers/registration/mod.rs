@@ -9,9 +9,9 @@ mod conversions;
 mod exemptions;
 mod key;
 mod metadata;
-mod needs;
 mod preview;
 mod refusals;
+mod required;
 mod rules;
 mod webhooks;
 mod writer;
@@ -32,13 +32,13 @@ use usher_engine::moves::ProgramId;
 
 use self::configuration::Configuration;
 use self::conversions::Versions;
-use self::needs::{Needed, Needs};
-use self::rules::{Reach, Rule};
+use self::required::{PolicyRules, RequiredRules};
+use self::rules::{Rule, RuleTarget};
 use self::webhooks::Webhooks;
 use self::writer::{Wanted, Writer};
 use super::certificates::{Certificate, Pair, decode_bundle, encode_bundle, fingerprint};
 use super::install::Install;
-use super::replicas::{Own, Peers};
+use super::replicas::{LocalReplica, Peers};
 use super::{Latest, Loaded, latest};
 use crate::cluster::text_at;
 use crate::controllers::wakeup::Wakeup;
@@ -51,10 +51,10 @@ const MIN_INTERVAL: Duration = Duration::from_millis(50);
 /// Rules linger, refused ones are retried and class changes end by the clock.
 const RECHECK: Duration = Duration::from_millis(500);
 
-/// What is stored, held against what one snapshot needs.
+/// The stored registration, compared with what one snapshot needs.
 pub struct Registered {
     pub loaded: Arc<Loaded>,
-    pub needs: Arc<Needs>,
+    pub needs: Arc<RequiredRules>,
     /// Since when each has been stored.
     rules: BTreeMap<Rule, Instant>,
     /// The same for the CAs that every webhook trusts, by fingerprint. Absent without webhooks.
@@ -92,7 +92,7 @@ impl Registered {
 
     /// Whether the API server sends all that a policy of the snapshot must see.
     pub fn sends(&self, policy: &Arc<PolicyId>) -> bool {
-        let mut rules = self.needs.of(policy).into_iter().flat_map(Needed::rules);
+        let mut rules = self.needs.of(policy).into_iter().flat_map(PolicyRules::rules);
         rules.all(|rule| self.since(rule).is_some_and(|since| since.elapsed() >= SETTLE))
     }
 
@@ -134,7 +134,7 @@ impl Registered {
             let mut others = of_phase.filter(|class| class.namespaced == rule.class.namespaced);
             others.any(|class| self.since(&Rule { class, ..rule.clone() }).is_some())
         };
-        let mut rules = self.needs.of(policy).into_iter().flat_map(Needed::rules);
+        let mut rules = self.needs.of(policy).into_iter().flat_map(PolicyRules::rules);
         rules.any(|rule| self.since(rule).is_none() && is_elsewhere(rule))
     }
 
@@ -143,9 +143,10 @@ impl Registered {
     }
 }
 
-struct Registrar {
+/// Compares the stored webhook configurations with the policies, and on the leader writes them.
+struct Reconciler {
     install: Arc<Install>,
-    own: Own,
+    own: LocalReplica,
     peers: Latest<Peers>,
     discovery: Latest<Discovery>,
     configurations: [Configuration; 2],
@@ -160,7 +161,7 @@ struct Registrar {
 
 pub(super) fn start(
     install: &Arc<Install>,
-    own: Own,
+    own: LocalReplica,
     peers: Latest<Peers>,
     discovery: Latest<Discovery>,
     tasks: &mut JoinSet<()>,
@@ -168,7 +169,7 @@ pub(super) fn start(
     let (registered, receiver) = watch::channel(None);
     let configurations = Phase::ALL.map(|phase| Configuration::follow(install, phase, tasks));
     let [_, serving] = own.pairs.clone();
-    let mut registrar = Registrar {
+    let mut reconciler = Reconciler {
         key: key::start(install, &configurations, peers.clone(), serving, tasks),
         configurations,
         install: Arc::clone(install),
@@ -180,17 +181,17 @@ pub(super) fn start(
         wanted: BTreeMap::new(),
         writer: Writer::new(),
     };
-    let [mutating, validating] = &registrar.configurations;
+    let [mutating, validating] = &reconciler.configurations;
     let mut wakeup = Wakeup::new(MIN_INTERVAL)
-        .on(&registrar.own.loaded)
-        .on(&registrar.discovery)
-        .on(&registrar.key)
+        .on(&reconciler.own.loaded)
+        .on(&reconciler.discovery)
+        .on(&reconciler.key)
         .on(&mutating.stored)
         .on(&validating.stored);
     tasks.spawn(async move {
         loop {
             wakeup.wait(Some(Instant::now() + RECHECK)).await;
-            registrar.pass().await;
+            reconciler.pass().await;
         }
     });
     receiver
@@ -212,8 +213,8 @@ fn bundle_of(webhook: &Value) -> Vec<Certificate> {
     decode_bundle(text_at(webhook, "/clientConfig/caBundle"))
 }
 
-impl Registrar {
-    /// Gives up while anything is not known yet.
+impl Reconciler {
+    /// One round of reconciling. It returns early while an input is not known yet.
     async fn pass(&mut self) -> Option<()> {
         // A replica must not become ready before it knows which calls to serve.
         latest(&self.key)?;
@@ -265,9 +266,9 @@ impl Registrar {
     fn follow_moves(&mut self, registered: &Registered) {
         let snapshot = &registered.loaded.snapshot;
         let moved = |program: &Program| {
-            Some(Rule { class: program.class, reach: Reach::Moved(ProgramId::of(program)?) })
+            Some(Rule { class: program.class, target: RuleTarget::Moved(ProgramId::of(program)?) })
         };
-        let is_move = |rule: &Rule| matches!(rule.reach, Reach::Moved(_));
+        let is_move = |rule: &Rule| matches!(rule.target, RuleTarget::Moved(_));
         // No request is answered before the first pass.
         let is_first = self.registered.borrow().is_none();
         if is_first {
@@ -320,7 +321,7 @@ impl Registrar {
                 let snapshot = Arc::clone(&loaded.snapshot);
                 let served = Arc::clone(&discovery);
                 Arc::new(
-                    tokio::task::spawn_blocking(move || Needs::new(&snapshot, &served))
+                    tokio::task::spawn_blocking(move || RequiredRules::new(&snapshot, &served))
                         .await
                         .ok()?,
                 )
@@ -352,12 +353,11 @@ impl Registrar {
         let peers = latest(&self.peers)?;
         let own: Vec<_> = self.own.pairs().flat_map(|pair| pair.authorities.clone()).collect();
         own.first()?;
-        let is_needed =
-            |print: &String| peers.iter().any(|peer| peer.report.authorities.contains(print));
-        let printed = |authority| (fingerprint(&authority), authority);
+        let is_needed = |id: &String| peers.iter().any(|peer| peer.report.authorities.contains(id));
+        let with_fingerprint = |authority| (fingerprint(&authority), authority);
         let kept =
-            stored.iter().flat_map(bundle_of).map(printed).filter(|(print, _)| is_needed(print));
-        let all: BTreeMap<_, _> = own.into_iter().map(printed).chain(kept).collect();
+            stored.iter().flat_map(bundle_of).map(with_fingerprint).filter(|(id, _)| is_needed(id));
+        let all: BTreeMap<_, _> = own.into_iter().map(with_fingerprint).chain(kept).collect();
         Some(encode_bundle(all.values()))
     }
 }

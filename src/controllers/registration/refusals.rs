@@ -71,7 +71,7 @@ impl<P: Clone + Ord> Refusals<P> {
     }
 
     /// Tries the parts in halves, on top of those that have passed. It fails, and blames no rule, if
-    /// leaving some out is no remedy. After that it rests, and says so with `Ok(false)`.
+    /// leaving some out is no remedy. After that it backs off, and meanwhile returns `Ok(false)`.
     pub async fn search<F: Future<Output = Result<(), ApiError>>>(
         &mut self,
         candidates: Candidates<P>,
@@ -247,7 +247,7 @@ mod tests {
             let candidates = || rules([1, 2, 1000], new.iter().copied());
             assert!(refusals.search(candidates(), dry_run).await.is_err(), "{bad:?}");
             assert!(refusals.parts.is_empty());
-            assert!(!refusals.search(candidates(), dry_run).await.unwrap(), "it rests");
+            assert!(!refusals.search(candidates(), dry_run).await.unwrap(), "it backs off");
         }
     }
 

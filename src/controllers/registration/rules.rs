@@ -19,15 +19,16 @@ pub const MAX_RULES: usize = 2000;
 const MAX_RULE_BYTES: usize = 48 << 10;
 const MAX_NAMESPACES: usize = 1000;
 
+/// One thing that the webhook of a class must be sent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
     pub class: HookClass,
-    pub reach: Reach,
+    pub target: RuleTarget,
 }
 
-/// A name may be `*`.
+/// What a [`Rule`] selects. A name may be `*`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
+pub enum RuleTarget {
     Write(Write),
     /// One of those that a webhook of namespaced policies selects.
     Namespace(String),
@@ -66,10 +67,10 @@ impl<'w> Wanted<'w> {
         let mut writes = Vec::new();
         let mut namespaces = Vec::new();
         for rule in rules {
-            match &rule.reach {
-                Reach::Write(write) => writes.push(write),
-                Reach::Namespace(name) => namespaces.push(name.as_str()),
-                Reach::Moved(_) => {}
+            match &rule.target {
+                RuleTarget::Write(write) => writes.push(write),
+                RuleTarget::Namespace(name) => namespaces.push(name.as_str()),
+                RuleTarget::Moved(_) => {}
             }
         }
         Self {
@@ -123,7 +124,7 @@ pub fn describe(rules: &[&Rule]) -> String {
     const SHOWN: usize = 10;
     let mut by_resource = BTreeMap::<_, BTreeSet<_>>::new();
     for rule in rules {
-        if let Reach::Write(Write { group, resource, operation, .. }) = &rule.reach {
+        if let RuleTarget::Write(Write { group, resource, operation, .. }) = &rule.target {
             by_resource.entry((group, resource)).or_default().insert(operation.as_str());
         }
     }
@@ -149,12 +150,12 @@ fn words<'v>(object: &'v Value, pointer: &str) -> impl Iterator<Item = &'v str> 
 impl Rule {
     /// The rule that stands for this one in a webhook that has too many.
     pub fn widest(&self) -> Self {
-        let reach = match &self.reach {
-            Reach::Write(write) => Reach::Write(write.widest()),
-            Reach::Namespace(_) => Reach::Namespace("*".to_owned()),
-            Reach::Moved(program) => Reach::Moved(*program),
+        let target = match &self.target {
+            RuleTarget::Write(write) => RuleTarget::Write(write.widest()),
+            RuleTarget::Namespace(_) => RuleTarget::Namespace("*".to_owned()),
+            RuleTarget::Moved(program) => RuleTarget::Moved(*program),
         };
-        Self { class: self.class, reach }
+        Self { class: self.class, target }
     }
 
     /// Those in a stored webhook.
@@ -163,11 +164,11 @@ impl Rule {
         let listed = selectors
             .find(|it| [text_at(it, "/key"), text_at(it, "/operator")] == [NAME_LABEL, "In"]);
         let namespaces = listed.map_or(vec!["*"], |selector| words(selector, "/values").collect());
-        let mut reaches: Vec<_> =
-            namespaces.into_iter().map(|name| Reach::Namespace(name.to_owned())).collect();
+        let mut targets: Vec<_> =
+            namespaces.into_iter().map(|name| RuleTarget::Namespace(name.to_owned())).collect();
         if let Moves::Only(moves) = webhook_key::moves(address(webhook).unwrap_or_default()) {
             let own = moves.into_iter().filter(|(_, to)| *to == class);
-            reaches.extend(own.map(|(program, _)| Reach::Moved(program)));
+            targets.extend(own.map(|(program, _)| RuleTarget::Moved(program)));
         }
         for rule in items(webhook, "/rules").filter(|rule| text_at(rule, "/scope") != "Cluster") {
             let namespaced = text_at(rule, "/scope") == "Namespaced";
@@ -176,16 +177,16 @@ impl Rule {
             for ((group, version), resource) in
                 versions.flat_map(|pair| words(rule, "/resources").map(move |it| (pair, it)))
             {
-                reaches.extend(words(rule, "/operations").filter_map(Operation::parse).map(
+                targets.extend(words(rule, "/operations").filter_map(Operation::parse).map(
                     |operation| {
                         let [group, version, resource] =
                             [group, version, resource].map(str::to_owned);
-                        Reach::Write(Write { group, version, namespaced, resource, operation })
+                        RuleTarget::Write(Write { group, version, namespaced, resource, operation })
                     },
                 ));
             }
         }
-        reaches.into_iter().map(|reach| Self { class, reach }).collect()
+        targets.into_iter().map(|target| Self { class, target }).collect()
     }
 }
 
@@ -210,8 +211,8 @@ mod tests {
                     operation: Operation::Create,
                 };
                 rules.extend(
-                    [Reach::Write(write), Reach::Namespace(name)]
-                        .map(|reach| Rule { class, reach }),
+                    [RuleTarget::Write(write), RuleTarget::Namespace(name)]
+                        .map(|target| Rule { class, target }),
                 );
             }
             let wanted = Wanted::new(&rules.iter().collect::<Vec<_>>());

@@ -18,7 +18,7 @@ use usher_engine::moves::Moves;
 
 use super::conversions::{self, Versions};
 use super::exemptions;
-use super::rules::{Reach, Rule, Wanted, Write, grouped};
+use super::rules::{Rule, RuleTarget, Wanted, Write, grouped};
 use crate::controllers::install::Options;
 use crate::replica_state::{PREVIEW_PATH, PROBE_PATH};
 use crate::webhook_key::WebhookKey;
@@ -64,7 +64,7 @@ pub fn probe_name(options: &Options) -> String {
 }
 
 fn reaches_namespaces(rule: &Rule) -> bool {
-    let Reach::Write(write) = &rule.reach else { return false };
+    let RuleTarget::Write(write) = &rule.target else { return false };
     let parent = write.resource.split('/').next();
     !write.namespaced
         && matches!(&*write.group, "" | "*")
@@ -79,9 +79,9 @@ impl Webhooks<'_> {
         rules: impl Iterator<Item = &'r Rule>,
     ) -> Vec<Webhook> {
         let rules: Vec<_> = rules.filter(|rule| rule.class.phase == phase).collect();
-        let moves = rules.iter().filter_map(|rule| match rule.reach {
-            Reach::Moved(program) => Some((program, rule.class)),
-            Reach::Write(_) | Reach::Namespace(_) => None,
+        let moves = rules.iter().filter_map(|rule| match rule.target {
+            RuleTarget::Moved(program) => Some((program, rule.class)),
+            RuleTarget::Write(_) | RuleTarget::Namespace(_) => None,
         });
         let moves = if self.key.is_some() { Moves::new(moves.collect()) } else { Moves::Untold };
         let classes = rules.chunk_by(|a, b| a.class == b.class);
@@ -100,7 +100,7 @@ impl Webhooks<'_> {
         let conversions = self.versions.conversions(&wanted.writes, wanted.exact_rules().is_none());
         let as_written = conversions.values().flatten().map(|write| Rule {
             class,
-            reach: Reach::Write(Write { version: "*".to_owned(), ..write.clone() }),
+            target: RuleTarget::Write(Write { version: "*".to_owned(), ..write.clone() }),
         });
         let as_written = Vec::from_iter(as_written);
         let own =

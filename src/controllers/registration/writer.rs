@@ -1,5 +1,5 @@
-//! The leader's part: writes the two configurations, less what the API server refuses, and tells of
-//! whatever keeps failing.
+//! Writes the two webhook configurations on the leader, without the parts that the API server
+//! refuses, and reports failures that last.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
@@ -15,11 +15,11 @@ use usher_core::reference::Reference;
 use super::configuration::{Configuration, Content};
 use super::metadata::{self, Entry};
 use super::refusals::{Candidates, Refusals};
-use super::rules::{Reach, Rule};
+use super::rules::{Rule, RuleTarget};
 use super::webhooks::{PROBE_LABEL, Webhooks};
 use super::{Failures, Registered};
 use crate::cluster::ApiError;
-use crate::controllers::Trouble;
+use crate::controllers::FailureLog;
 use crate::controllers::events::{self, Event, Reason};
 use crate::controllers::install::Install;
 use crate::replica_state::PROBE_ANSWER;
@@ -27,7 +27,7 @@ use crate::replica_state::PROBE_ANSWER;
 /// A failure that is shorter is usual, as while the Service of a new installation gets endpoints.
 const LASTING: Duration = Duration::from_secs(10);
 /// Events expire, so they are sent again. One that still exists is not written twice.
-const RETELL: Duration = Duration::from_secs(60);
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
 /// What can be left out of a configuration, if the API server refuses it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,25 +51,25 @@ pub struct Wanted<'w> {
 pub struct Writer {
     /// Whether the API server has been known to reach this installation.
     pub is_reachable: bool,
-    /// Whether this term of leading has seen to the configuration of the other mode.
-    has_retired: bool,
+    /// Whether this leader has emptied the configuration of the other mode.
+    has_emptied_other: bool,
     /// Of the mutating and of the validating configuration.
     refusals: [Refusals<Part>; 2],
-    trouble: Trouble,
+    failure_log: FailureLog,
     failing_since: Option<Instant>,
     /// What the last Events have said, and when.
-    told: Option<(Failures, Instant)>,
+    reported: Option<(Failures, Instant)>,
 }
 
 impl Writer {
     pub fn new() -> Self {
         Self {
             is_reachable: false,
-            has_retired: false,
+            has_emptied_other: false,
             refusals: [Refusals::new(), Refusals::new()],
-            trouble: Trouble::new("register"),
+            failure_log: FailureLog::new("register"),
             failing_since: None,
-            told: None,
+            reported: None,
         }
     }
 
@@ -81,7 +81,7 @@ impl Writer {
 
     pub fn failures(&self) -> Failures {
         let mut failures = Failures {
-            whole: self.trouble.cause(),
+            whole: self.failure_log.cause(),
             is_lasting: self.failing_since.is_some_and(|since| since.elapsed() >= LASTING),
             ..Failures::default()
         };
@@ -108,9 +108,9 @@ impl Writer {
         let written = self.write_both(install, configurations, wanted).await;
         self.failing_since =
             written.is_err().then(|| self.failing_since.unwrap_or_else(Instant::now));
-        self.trouble.note(written);
+        self.failure_log.check(written);
         let [_, validating] = configurations;
-        self.tell(install, validating, wanted.registered);
+        self.report_failures(install, validating, wanted.registered);
     }
 
     async fn write_both(
@@ -126,35 +126,42 @@ impl Writer {
             validating.reconcile(install, content).await?;
             self.is_reachable = probe(install).await?;
             if !self.is_reachable {
-                return self.trouble.cause().map_or(Ok(()), |cause| Err(cause.into()));
+                return self.failure_log.cause().map_or(Ok(()), |cause| Err(cause.into()));
             }
         }
-        let mut retired = Ok(());
-        if !self.has_retired {
-            retired = mutating.retire_other(install).await;
-            self.has_retired = retired.is_ok();
+        let mut emptied = Ok(());
+        if !self.has_emptied_other {
+            emptied = mutating.empty_other(install).await;
+            self.has_emptied_other = emptied.is_ok();
         }
         let [of_mutating, of_validating] = &mut self.refusals;
         let validating = wanted.write(install, validating, of_validating).await;
         let mutating = wanted.write(install, mutating, of_mutating).await;
-        retired.and(validating).and(mutating)
+        emptied.and(validating).and(mutating)
     }
 
     /// Sets the metric, and sends an Event for the configuration and for each policy that is affected.
-    fn tell(&mut self, install: &Install, configuration: &Configuration, registered: &Registered) {
+    fn report_failures(
+        &mut self,
+        install: &Install,
+        configuration: &Configuration,
+        registered: &Registered,
+    ) {
         let failures = &registered.failures;
         let lasting = failures.lasting();
         let is_failing =
             lasting.is_some() || !failures.rules.is_empty() || !failures.settings.is_empty();
         install.replica_state.registration_failing.store(is_failing, Ordering::Relaxed);
-        let is_told = |(told, at): &(Failures, Instant)| told == failures && at.elapsed() < RETELL;
-        if !is_failing || self.told.as_ref().is_some_and(is_told) {
+        let is_reported = |(reported, at): &(Failures, Instant)| {
+            reported == failures && at.elapsed() < REPEAT_AFTER
+        };
+        if !is_failing || self.reported.as_ref().is_some_and(is_reported) {
             return;
         }
-        let earlier = self.told.replace((failures.clone(), Instant::now()));
-        let is_news = earlier.is_none_or(|(earlier, _)| earlier != *failures);
+        let earlier = self.reported.replace((failures.clone(), Instant::now()));
+        let is_new = earlier.is_none_or(|(earlier, _)| earlier != *failures);
         let send = |regarding: Reference, message: String| {
-            if is_news {
+            if is_new {
                 tracing::warn!(object = %regarding, cause = message, "not registered");
             }
             let reason = Reason::RegistrationFailed;
@@ -245,7 +252,9 @@ impl Wanted<'_> {
         let narrowings = narrowings
             .filter_map(|(class, it)| Some(Part::Narrowing(*class, format!("{:?}", it.as_ref()?))));
         let mut rules = self.rules.clone();
-        rules.retain(|rule| rule.class.phase == phase && matches!(rule.reach, Reach::Write(_)));
+        rules.retain(|rule| {
+            rule.class.phase == phase && matches!(rule.target, RuleTarget::Write(_))
+        });
         rules.sort_by_key(|rule| rule.class.namespaced);
         entries.chain(narrowings).chain(rules.into_iter().cloned().map(Part::Rule)).collect()
     }
@@ -270,7 +279,8 @@ impl Wanted<'_> {
                 }
             }
         }
-        let is_kept = |rule: &&Rule| !matches!(rule.reach, Reach::Write(_)) || rules.contains(rule);
+        let is_kept =
+            |rule: &&Rule| !matches!(rule.target, RuleTarget::Write(_)) || rules.contains(rule);
         let of_policy_check = self.webhooks.of_policy_check.iter().filter(is_kept).cloned();
         let of_policy_check = &Vec::from_iter(of_policy_check);
         let builder = Webhooks { narrowings: &narrowings, of_policy_check, ..self.webhooks };

@@ -15,6 +15,7 @@ const REPORTS: &str = "wgpolicyk8s.io";
 /// What the definition of a report allows.
 const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
 
+/// The kind of object in which findings are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     /// One for each object, with all results.
@@ -81,8 +82,8 @@ pub fn resource(kind: &ApiKind<'_>, namespace: &str) -> Resource {
 }
 
 pub fn word(finding: &Finding) -> &'static str {
-    let is_mild = finding.status == Status::Fail && !finding.policy.is_scored;
-    if is_mild { "warn" } else { finding.status.as_str() }
+    let is_unscored = finding.status == Status::Fail && !finding.policy.is_scored;
+    if is_unscored { "warn" } else { finding.status.as_str() }
 }
 
 impl Form {
@@ -161,7 +162,7 @@ pub fn is_failure(item: &Value) -> bool {
     !matches!(text_at(item, "/result"), "pass" | "skip")
 }
 
-/// Without its time.
+/// A result of a PolicyReport, without its timestamp.
 fn result(finding: &Finding) -> Value {
     let policy = &finding.policy;
     let word = word(finding);
@@ -174,14 +175,14 @@ fn result(finding: &Finding) -> Value {
     if !exceptions.is_empty() {
         properties.insert("exceptions".to_owned(), exceptions.join(",").into());
     }
-    let is_lifted = finding.status == Status::Skip && !exceptions.is_empty();
+    let is_exempted = finding.status == Status::Skip && !exceptions.is_empty();
     let given = ["message".to_owned(), format!("{word}Message")]
         .into_iter()
         .find_map(|key| finding.properties.get(&key).filter(|text| !text.is_empty()));
     let mut result = json!({
         "source": policy.reporting.source,
         "policy": policy.key(),
-        "rule": if is_lifted && finding.rule.is_empty() { "exception" } else { &finding.rule },
+        "rule": if is_exempted && finding.rule.is_empty() { "exception" } else { &finding.rule },
         "result": word,
         "message": given.unwrap_or(&finding.message),
         "category": policy.category,

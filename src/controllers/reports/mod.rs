@@ -1,18 +1,18 @@
-//! Keeps a report of what the policies make of each object, and tells of violations in Events.
+//! Keeps a report of the policy results for each object, and writes Events for violations.
 //!
 //! Everything leads to one step, [`Reporter::review`]: evaluate an object as it is stored, and write
 //! what differs. The leader does that for all objects in a [`sweep`]. Each replica does it for those
 //! that it has admitted, through the [`queue`]. Writes carry the version that was read, so replicas
 //! need not know of each other.
 
+mod content;
+mod events;
 mod forms;
-mod ledger;
+mod index;
 pub mod permissions;
 mod plan;
 mod queue;
-mod sheet;
 mod sweep;
-mod telling;
 mod watches;
 mod writer;
 
@@ -32,20 +32,21 @@ use usher_engine::store::Settings;
 use usher_engine::{AdmissionRecord, Evaluation, Finding};
 
 pub use self::forms::{Form, RECORDS, columns};
-use self::ledger::Ledger;
+use self::index::ReportIndex;
 use self::permissions::Permissions;
 use self::plan::Plan;
 use self::queue::Queue;
-use self::writer::Case;
+use self::writer::ObjectResults;
 use super::install::Install;
-use super::pace::Pace;
-use super::{Latest, Loaded, Trouble, apart, latest, scan};
+use super::rate_limiter::RateLimiter;
+use super::{FailureLog, Latest, Loaded, latest, scan, spawn_on_own_thread};
 use crate::cluster::Definitions;
 use crate::controllers::wakeup::Wakeup;
 
 /// The least time between two passes of a loop.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
 
+/// The flags that choose which reports and Events are written, and their limits.
 #[derive(Clone)]
 pub struct Options {
     pub forms: Vec<Form>,
@@ -59,6 +60,7 @@ pub struct Options {
     pub writes_per_second: u32,
 }
 
+/// What the report controller needs from the rest of the server.
 pub struct Inputs {
     pub settings: Settings,
     pub loaded: Latest<Loaded>,
@@ -66,13 +68,14 @@ pub struct Inputs {
     pub definitions: Definitions,
 }
 
-/// Its loops share one thread, and none keeps a borrow while it waits.
+/// Scans objects and writes their reports. Its loops share one thread, and none keeps a borrow
+/// while it waits.
 struct Reporter {
     install: Arc<Install>,
     loaded: Latest<Loaded>,
     discovery: Latest<Discovery>,
     plan: Latest<Plan>,
-    ledger: RefCell<Ledger>,
+    index: RefCell<ReportIndex>,
     queue: RefCell<Queue>,
     /// Whether something has happened that the last scan may not have seen.
     is_scan_due: Cell<bool>,
@@ -80,14 +83,14 @@ struct Reporter {
     state_changed: watch::Sender<()>,
     /// Sent when an object is added to the queue.
     enqueued: watch::Sender<()>,
-    writes: Pace,
-    trouble: RefCell<Trouble>,
-    said: RefCell<foldhash::HashSet<String>>,
+    writes: RateLimiter,
+    failure_log: RefCell<FailureLog>,
+    warned: RefCell<foldhash::HashSet<String>>,
 }
 
-/// Who has come upon an object.
+/// Where the object under review comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Finder {
+enum FoundBy {
     /// A page of a list, which may be minutes old.
     Sweep,
     Queue,
@@ -109,28 +112,28 @@ pub fn start(
     let install = Arc::clone(install);
     if install.options.reports.is_on() {
         install.replica_state.records_admissions.store(true, Ordering::Relaxed);
-        apart(tasks, move || async move {
+        spawn_on_own_thread(tasks, move || async move {
             let rate = install.options.reports.writes_per_second;
             let reporter = Reporter {
                 install,
                 loaded: inputs.loaded.clone(),
                 discovery: inputs.discovery.clone(),
                 plan,
-                ledger: RefCell::default(),
+                index: RefCell::default(),
                 queue: RefCell::default(),
                 is_scan_due: Cell::new(true),
                 state_changed: watch::Sender::default(),
                 enqueued: watch::Sender::default(),
-                writes: Pace::new(rate, rate),
-                trouble: Trouble::new("write a report").into(),
-                said: RefCell::default(),
+                writes: RateLimiter::new(rate, rate),
+                failure_log: FailureLog::new("write a report").into(),
+                warned: RefCell::default(),
             };
             tokio::join!(
                 plan::keep(&reporter.install.cluster, inputs, publish),
                 reporter.follow_reports(),
                 reporter.follow_unadmitted(),
-                reporter.take_notes(),
-                reporter.work_off_queue(),
+                reporter.receive_admissions(),
+                reporter.process_queue(),
                 reporter.sweep_when_due(),
             );
         });
@@ -149,8 +152,8 @@ impl Reporter {
         Wakeup::new(MIN_INTERVAL).on(&self.plan).on(&self.discovery).on(&is_leader)
     }
 
-    fn say_once(&self, message: &'static str, resource: String, cause: &str) {
-        if self.said.borrow_mut().insert(format!("{message} {resource}")) {
+    fn warn_once(&self, message: &'static str, resource: String, cause: &str) {
+        if self.warned.borrow_mut().insert(format!("{message} {resource}")) {
             tracing::warn!(resource, cause = Some(cause).filter(|it| !it.is_empty()), "{message}");
         }
     }
@@ -171,20 +174,19 @@ impl Reporter {
         resource: &str,
         object: Json<'_>,
         admissions: &[AdmissionRecord],
-        by: Finder,
+        by: FoundBy,
     ) -> bool {
         let reference = Reference::of(object);
         let metadata = object.at("metadata");
         let Some(plan) = latest(&self.plan) else { return false };
         let version = metadata.at("resourceVersion").text().parse().unwrap_or_default();
         let mut found = Vec::new();
-        let case = Case::new(&plan, &reference);
+        let results = ObjectResults::new(&plan, &reference);
         if reference.uid.is_empty() || !self.covers(&reference) {
-            return self.file(&Case { is_gone: true, ..case }).await;
+            return self.store_results(&ObjectResults { is_gone: true, ..results }).await;
         }
         // A report that is made now could hold up the deletion of its namespace.
-        if !metadata.at("deletionTimestamp").is_null()
-            && !self.ledger.borrow().knows(&reference.uid)
+        if !metadata.at("deletionTimestamp").is_null() && !self.index.borrow().knows(&reference.uid)
         {
             return true;
         }
@@ -200,8 +202,14 @@ impl Reporter {
         found.retain(|finding| finding.policy.is_reported);
         let admissions =
             Vec::from_iter(admissions.iter().filter(|admission| admission.was_stored(object)));
-        self.file(&Case { version, scanned: &found, admissions: &admissions, finder: by, ..case })
-            .await
+        self.store_results(&ObjectResults {
+            version,
+            scanned: &found,
+            admissions: &admissions,
+            found_by: by,
+            ..results
+        })
+        .await
     }
 }
 

@@ -17,21 +17,22 @@ use super::MIN_INTERVAL;
 use super::plan::Plan;
 use crate::cluster::Resource;
 use crate::controllers::install::Install;
-use crate::controllers::pace::Pace;
+use crate::controllers::rate_limiter::RateLimiter;
 use crate::controllers::wakeup::Wakeup;
-use crate::controllers::{Latest, Trouble, latest};
+use crate::controllers::{FailureLog, Latest, latest};
 
 const VERBS: [&str; 3] = ["get", "list", "watch"];
 /// How long an answer is believed. A refusal is soon asked about again, since someone may be at it.
 const GRANTED: Duration = Duration::from_secs(300);
 const REFUSED: Duration = Duration::from_secs(10);
 const REVIEWS_PER_SECOND: u32 = 50;
-/// Of one policy.
+/// How many targets of one policy are reviewed.
 const MAX_TARGETS: usize = 32;
 
 /// The verb, the group, the resource and the subresource.
 type Access = (&'static str, [String; 3]);
 
+/// The permissions that usher lacks to scan for each policy.
 #[derive(Default)]
 pub struct Permissions {
     /// It keeps the addresses below from being used again. Absent if reports are off.
@@ -63,38 +64,39 @@ pub fn start(
 ) -> Latest<Permissions> {
     let is_on = install.options.reports.is_on();
     let (sender, permissions) = watch::channel((!is_on).then(Arc::default));
-    let mut asker = Asker {
+    let mut reviewer = AccessReviewer {
         install: Arc::clone(install),
         answers: HashMap::default(),
-        pace: Pace::new(REVIEWS_PER_SECOND, REVIEWS_PER_SECOND),
-        trouble: Trouble::new("review its own permissions"),
+        limiter: RateLimiter::new(REVIEWS_PER_SECOND, REVIEWS_PER_SECOND),
+        failure_log: FailureLog::new("review its own permissions"),
     };
     let mut wakeup = Wakeup::new(MIN_INTERVAL).on(&plan).on(&install.is_leader.subscribe());
     tasks.spawn(async move {
         loop {
-            let expiry = asker.answers.values().map(|(_, until)| *until).min();
-            wakeup.wait(expiry.filter(|_| asker.install.leads())).await;
-            let Some(plan) = latest(&plan).filter(|_| asker.install.leads()) else { continue };
-            let count = asker.answers.len();
-            asker.answers.retain(|_, (_, until)| Instant::now() < *until);
+            let expiry = reviewer.answers.values().map(|(_, until)| *until).min();
+            wakeup.wait(expiry.filter(|_| reviewer.install.leads())).await;
+            let Some(plan) = latest(&plan).filter(|_| reviewer.install.leads()) else { continue };
+            let count = reviewer.answers.len();
+            reviewer.answers.retain(|_, (_, until)| Instant::now() < *until);
             let is_of_plan =
                 |it: &Arc<Permissions>| it.plan.as_ref().is_some_and(|it| Arc::ptr_eq(it, &plan));
-            if asker.answers.len() < count || !sender.borrow().as_ref().is_some_and(is_of_plan) {
-                sender.send_replace(Some(Arc::new(asker.permissions(plan).await)));
+            if reviewer.answers.len() < count || !sender.borrow().as_ref().is_some_and(is_of_plan) {
+                sender.send_replace(Some(Arc::new(reviewer.permissions(plan).await)));
             }
         }
     });
     permissions
 }
 
-struct Asker {
+/// Sends SelfSubjectAccessReviews, and caches their answers.
+struct AccessReviewer {
     install: Arc<Install>,
     answers: HashMap<Access, (bool, Instant)>,
-    pace: Pace,
-    trouble: Trouble,
+    limiter: RateLimiter,
+    failure_log: FailureLog,
 }
 
-impl Asker {
+impl AccessReviewer {
     async fn permissions(&mut self, plan: Arc<Plan>) -> Permissions {
         let ids = plan.snapshot.policies.iter().map(|policy| (policy.id.address(), Vec::new()));
         let mut missing: HashMap<_, Vec<String>> = ids.collect();
@@ -110,7 +112,7 @@ impl Asker {
         Permissions { plan: Some(plan), missing }
     }
 
-    /// In Kyverno's words.
+    /// The missing permissions for one target, in Kyverno's words.
     async fn missing_for(&mut self, target: &Target) -> Vec<String> {
         let names = [&target.group, &target.version, &target.resource, &target.subresource];
         let [group, version, resource, subresource] = names.map(|name| match name {
@@ -140,8 +142,9 @@ impl Asker {
         review.spec.resource_attributes =
             Some(ResourceAttributes { verb, group, resource, subresource, ..Default::default() });
         let reviews = Resource::new("authorization.k8s.io", "v1", "selfsubjectaccessreviews", "");
-        self.pace.wait().await;
-        let answer = self.trouble.note(self.install.cluster.create(&reviews, &json!(review)).await);
+        self.limiter.wait().await;
+        let answer =
+            self.failure_log.check(self.install.cluster.create(&reviews, &json!(review)).await);
         let is_allowed = answer.map(|it| it.pointer("/status/allowed") == Some(&json!(true)));
         let until = Instant::now() + if is_allowed == Some(true) { GRANTED } else { REFUSED };
         self.answers.entry(access).or_insert((is_allowed != Some(false), until)).0

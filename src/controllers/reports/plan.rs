@@ -24,6 +24,7 @@ use crate::cluster::Cluster;
 use crate::controllers::wakeup::Wakeup;
 use crate::controllers::{Loaded, latest, scan};
 
+/// The policies as a background scan runs them.
 pub struct Plan {
     pub snapshot: Snapshot,
     /// Of the rules whose results at admission still count.

@@ -16,11 +16,11 @@ use usher_core::kinds::split_api_version;
 use usher_core::reference::Reference;
 use usher_engine::{AdmissionRecord, Evidence};
 
-use super::writer::Case;
-use super::{Finder, Reporter};
+use super::writer::ObjectResults;
+use super::{FoundBy, Reporter};
 use crate::cluster::Resource;
 use crate::controllers::latest;
-use crate::controllers::pace::Pace;
+use crate::controllers::rate_limiter::RateLimiter;
 use crate::fair::{self, Allowance, Claim, Flow};
 
 const ADMISSIONS_PER_SECOND: u32 = 500;
@@ -33,17 +33,18 @@ const DELAY: Duration = Duration::from_secs(1);
 /// The pause before each attempt. A write that does not show is looked for again.
 const ATTEMPTS: [Duration; 3] = [DELAY, Duration::from_secs(4), Duration::from_secs(16)];
 
+/// The objects that wait to be read and reviewed, with the admissions of each.
 pub struct Queue {
     /// By a reference without a uid, since the first admission of an object does not know that.
-    waiting: foldhash::HashMap<Reference, Visit>,
+    waiting: foldhash::HashMap<Reference, PendingWrites>,
     /// By attempt, each with the time at which it is due.
-    delayed: [VecDeque<(Instant, Turn)>; ATTEMPTS.len()],
-    due: fair::Queue<Turn>,
+    delayed: [VecDeque<(Instant, Attempt)>; ATTEMPTS.len()],
+    due: fair::Queue<Attempt>,
     bytes: Arc<Allowance>,
 }
 
 /// One attempt at reading an object.
-struct Turn {
+struct Attempt {
     object: Reference,
     attempt: usize,
     /// For what was added to the object's visit with this turn.
@@ -61,15 +62,15 @@ fn flow(object: &Reference) -> Flow {
     Flow::new(&object.namespace, &object.kind)
 }
 
-/// All that has happened under one name.
+/// The writes to one object name that are yet to be reviewed.
 #[derive(Default)]
-struct Visit {
+struct PendingWrites {
     uids: Vec<String>,
     /// Oldest first.
     admissions: Vec<AdmissionRecord>,
 }
 
-impl Visit {
+impl PendingWrites {
     fn bytes(&self) -> usize {
         self.uids.len() * ENTRY_BYTES
             + self.admissions.iter().map(AdmissionRecord::bytes).sum::<usize>()
@@ -78,21 +79,21 @@ impl Visit {
 
 impl Queue {
     /// A visit that waits for a later attempt is brought forward by a new write.
-    fn push(&mut self, object: Reference, visit: Visit, attempt: usize) -> bool {
+    fn push(&mut self, object: Reference, pending: PendingWrites, attempt: usize) -> bool {
         let Some((order, delay)) = self.delayed.get_mut(attempt).zip(ATTEMPTS.get(attempt)) else {
             return true;
         };
-        let Ok(bytes) = self.bytes.take(flow(&object), ENTRY_BYTES + visit.bytes()) else {
+        let Ok(bytes) = self.bytes.take(flow(&object), ENTRY_BYTES + pending.bytes()) else {
             return false;
         };
         order.push_back((
             Instant::now() + *delay,
-            Turn { object: object.clone(), attempt, _bytes: bytes },
+            Attempt { object: object.clone(), attempt, _bytes: bytes },
         ));
         let known = self.waiting.entry(object).or_default();
         let place = if attempt == 0 { known.admissions.len() } else { 0 };
-        known.admissions.splice(place..place, visit.admissions);
-        known.uids.extend(visit.uids);
+        known.admissions.splice(place..place, pending.admissions);
+        known.uids.extend(pending.uids);
         true
     }
 
@@ -101,16 +102,16 @@ impl Queue {
         self.delayed.iter().filter_map(|delayed| Some(delayed.front()?.0)).min()
     }
 
-    fn pop(&mut self) -> Option<(Reference, Visit, usize)> {
+    fn pop(&mut self) -> Option<(Reference, PendingWrites, usize)> {
         let now = Instant::now();
         for delayed in &mut self.delayed {
-            while let Some((_, turn)) = delayed.pop_front_if(|(due, _)| *due <= now) {
-                self.due.push(flow(&turn.object), turn);
+            while let Some((_, ready)) = delayed.pop_front_if(|(due, _)| *due <= now) {
+                self.due.push(flow(&ready.object), ready);
             }
         }
-        std::iter::from_fn(|| self.due.pop()).find_map(|Turn { object, attempt, .. }| {
-            let visit = self.waiting.remove(&object)?;
-            Some((object, visit, attempt))
+        std::iter::from_fn(|| self.due.pop()).find_map(|Attempt { object, attempt, .. }| {
+            let pending = self.waiting.remove(&object)?;
+            Some((object, pending, attempt))
         })
     }
 }
@@ -123,8 +124,8 @@ impl Reporter {
         admission: Option<AdmissionRecord>,
     ) -> bool {
         let uids = vec![std::mem::take(&mut object.uid)];
-        let visit = Visit { uids, admissions: Vec::from_iter(admission) };
-        let is_taken = !self.covers(&object) || self.queue.borrow_mut().push(object, visit, 0);
+        let pending = PendingWrites { uids, admissions: Vec::from_iter(admission) };
+        let is_taken = !self.covers(&object) || self.queue.borrow_mut().push(object, pending, 0);
         self.install
             .replica_state
             .dropped_admission_records
@@ -133,54 +134,54 @@ impl Reporter {
         is_taken
     }
 
-    /// Past this pace the channel fills, and the webhook no longer makes notes.
-    pub(super) async fn take_notes(&self) {
-        let pace = Pace::new(ADMISSIONS_PER_SECOND, ADMISSIONS_PER_SECOND);
+    /// Past this rate the channel fills, and the webhook drops its records.
+    pub(super) async fn receive_admissions(&self) {
+        let limiter = RateLimiter::new(ADMISSIONS_PER_SECOND, ADMISSIONS_PER_SECOND);
         loop {
             let mut admission = self.install.admission_records.receive().await;
             if self.covers(&admission.object) {
-                self.tell_of_admission(&admission);
+                self.send_admission_events(&admission);
             }
             // A scan gives the same again, unless the rule is for updates or for some users.
             admission
                 .findings
                 .retain(|it| it.is_failure() || it.policy.reporting.scanned != Some(it.phase));
             let is_write = !matches!(admission.evidence, Evidence::None);
-            let may_be_gone = !is_write && self.ledger.borrow().knows(&admission.object.uid);
+            let may_be_gone = !is_write && self.index.borrow().knows(&admission.object.uid);
             if !admission.is_denied
                 && !admission.object.name.is_empty()
                 && (is_write || may_be_gone)
             {
                 self.enqueue(admission.object.clone(), is_write.then_some(admission));
             }
-            pace.wait().await;
+            limiter.wait().await;
         }
     }
 
-    pub(super) async fn work_off_queue(&self) {
-        let pace = Pace::new(READS_PER_SECOND, READS_PER_SECOND);
+    pub(super) async fn process_queue(&self) {
+        let limiter = RateLimiter::new(READS_PER_SECOND, READS_PER_SECOND);
         let mut wakeup =
             self.wakeup().on(&self.state_changed.subscribe()).on(&self.enqueued.subscribe());
         loop {
             let next = self.is_prepared().then(|| self.queue.borrow_mut().pop());
-            let Some((object, mut visit, attempt)) = next.flatten() else {
+            let Some((object, mut pending, attempt)) = next.flatten() else {
                 let due = self.queue.borrow().next_due().filter(|_| self.is_prepared());
                 wakeup.wait(due).await;
                 continue;
             };
-            pace.wait().await;
-            if !self.revisit(&object, &mut visit).await {
-                self.queue.borrow_mut().push(object, visit, attempt + 1);
+            limiter.wait().await;
+            if !self.read_and_review(&object, &mut pending).await {
+                self.queue.borrow_mut().push(object, pending, attempt + 1);
             }
         }
     }
 
     pub(super) fn is_prepared(&self) -> bool {
-        self.plan.borrow().is_some() && self.ledger.borrow().is_settled()
+        self.plan.borrow().is_some() && self.index.borrow().is_settled()
     }
 
-    /// Reads an object and reviews it. False if what is left of `visit` should be tried again.
-    async fn revisit(&self, object: &Reference, visit: &mut Visit) -> bool {
+    /// Reads an object and reviews it. False if what is left of `pending` should be tried again.
+    async fn read_and_review(&self, object: &Reference, pending: &mut PendingWrites) -> bool {
         let Some((plan, discovery)) = latest(&self.plan).zip(latest(&self.discovery)) else {
             return false;
         };
@@ -192,7 +193,7 @@ impl Reporter {
         let stored = match self.install.cluster.get(&resource, &object.name).await {
             Ok(stored) => stored,
             Err(error) if matches!(error.code, Some(403 | 405)) => {
-                self.say_once("cannot report on a resource", served.to_string(), &error.message);
+                self.warn_once("cannot report on a resource", served.to_string(), &error.message);
                 return true;
             }
             Err(_) => return false,
@@ -200,18 +201,26 @@ impl Reporter {
         let arena = Arena::new();
         let stored = Json::of(&arena, &stored.unwrap_or_default());
         let mut is_done = stored.is_null()
-            || self.review(&served.plural, stored, &visit.admissions, Finder::Queue).await;
+            || self.review(&served.plural, stored, &pending.admissions, FoundBy::Queue).await;
         // The garbage collector would delete these too, where there is one.
-        for uid in visit.uids.iter().filter(|uid| *uid != stored.at("metadata").at("uid").text()) {
+        for uid in pending.uids.iter().filter(|uid| *uid != stored.at("metadata").at("uid").text())
+        {
             let gone = Reference { uid: uid.clone(), ..object.clone() };
-            if self.ledger.borrow().about(uid).any(|(_, it)| it.stamp.of.name == gone.name) {
-                is_done &= self.file(&Case { is_gone: true, ..Case::new(&plan, &gone) }).await;
+            if self.index.borrow().about(uid).any(|(_, it)| it.info.of.name == gone.name) {
+                is_done &= self
+                    .store_results(&ObjectResults {
+                        is_gone: true,
+                        ..ObjectResults::new(&plan, &gone)
+                    })
+                    .await;
             }
         }
         // One that came before a write that shows was overtaken by it, or denied.
-        let shown =
-            visit.admissions.iter().rposition(|admission| is_done && admission.was_stored(stored));
-        visit.admissions.drain(..shown.map_or(0, |last| last + 1));
-        is_done && visit.admissions.is_empty()
+        let shown = pending
+            .admissions
+            .iter()
+            .rposition(|admission| is_done && admission.was_stored(stored));
+        pending.admissions.drain(..shown.map_or(0, |last| last + 1));
+        is_done && pending.admissions.is_empty()
     }
 }

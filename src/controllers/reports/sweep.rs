@@ -1,5 +1,5 @@
-//! The background scan: the leader reviews every object that a policy matches, page by page, and
-//! then looks at the reports that it has not come past.
+//! The background scan. The leader reviews every object that a policy matches, page by page, and
+//! then the reports of the objects that it has not listed.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -12,16 +12,16 @@ use usher_core::discovery::Served;
 use usher_core::json::Json;
 use usher_core::reference::Reference;
 
+use super::content::ReportContent;
 use super::plan::Plan;
-use super::sheet::Sheet;
-use super::writer::Case;
-use super::{Finder, Reporter};
+use super::writer::ObjectResults;
+use super::{FoundBy, Reporter};
 use crate::cluster::{ApiError, Backoff, Resource};
 use crate::controllers::{latest, scan};
 
-/// After a scan the leader rests for as long as it took, within these.
-const SHORTEST_REST: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(30);
+/// After a scan the leader pauses for as long as it took, within these.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// The wait after a scan that had a failure doubles from this.
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
@@ -31,7 +31,7 @@ const SLOW: Duration = Duration::from_millis(250);
 /// namespaces take turns.
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 
-/// What one scan has come past.
+/// What one scan has seen so far.
 #[derive(Default)]
 struct Progress {
     hasher: foldhash::quality::RandomState,
@@ -81,11 +81,11 @@ impl Reporter {
                 .chain(retry)
                 .min()
                 .and_then(|wait| Instant::now().checked_add(wait));
-            sleep(started.elapsed().clamp(SHORTEST_REST, LONGEST_REST)).await;
+            sleep(started.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
     }
 
-    /// Each object is held against the newest policies, so a change need not start the scan anew.
+    /// Each object is evaluated with the newest policies, so a change need not start the scan anew.
     async fn sweep(&self, resources: &[Served]) -> bool {
         let mut progress = Progress::default();
         let mut unread = Vec::new();
@@ -94,13 +94,13 @@ impl Reporter {
                 // A resource such as `bindings` can be written and not listed.
                 Ok(()) | Err(ApiError { code: Some(404 | 405), .. }) => {}
                 Err(error) => {
-                    self.say_once("cannot scan a resource", served.to_string(), &error.message);
+                    self.warn_once("cannot scan a resource", served.to_string(), &error.message);
                     unread.push(served);
                 }
             }
         }
         let Some(plan) = latest(&self.plan).filter(|_| self.install.leads()) else { return false };
-        for object in self.passed_over(&plan, &progress) {
+        for object in self.unlisted_objects(&plan, &progress) {
             let is_its = |it: &Served| it.kind == object.kind && it.group == object.group();
             if !self.install.leads() || unread.iter().any(|served| is_its(served)) {
                 continue;
@@ -109,14 +109,19 @@ impl Reporter {
                 // It is gone, or newer than the list.
                 progress.has_failed |= !self.enqueue(object, None);
             } else {
-                progress.has_failed |= !self.file(&Case::new(&plan, &object)).await;
+                progress.has_failed |=
+                    !self.store_results(&ObjectResults::new(&plan, &object)).await;
             }
         }
         let replica_state = &self.install.replica_state;
         let discovery = latest(&self.discovery).unwrap_or_default();
         let stale = scan::undiscovered(plan.snapshot.programs().iter(), &discovery);
         for group in &stale {
-            self.say_once("cannot scan a resource", format!("*.{group}"), "its discovery is stale");
+            self.warn_once(
+                "cannot scan a resource",
+                format!("*.{group}"),
+                "its discovery is stale",
+            );
         }
         replica_state.unscanned_resources.store(unread.len() + stale.len(), Ordering::Relaxed);
         replica_state.scans.fetch_add(1, Ordering::Relaxed);
@@ -152,7 +157,7 @@ impl Reporter {
             return self.enqueue(Reference::of(object), None);
         }
         let started = Instant::now();
-        let is_done = self.review(&served.plural, object, &[], Finder::Sweep).await;
+        let is_done = self.review(&served.plural, object, &[], FoundBy::Sweep).await;
         if started.elapsed() > SLOW {
             *progress.delays.entry(namespace.to_owned()).or_default() += started.elapsed();
         }
@@ -161,14 +166,14 @@ impl Reporter {
 
     /// The objects that were not listed, and have a report with more than results of admissions
     /// that still count.
-    fn passed_over(&self, plan: &Plan, progress: &Progress) -> Vec<Reference> {
-        let ledger = self.ledger.borrow();
-        let nothing = Sheet::default().digest();
-        let stamps = ledger.entries().map(|entry| &entry.stamp).filter(|stamp| {
-            !progress.uids.contains(&progress.hasher.hash_one(stamp.of.uid.as_str()))
-                && !Case::new(plan, &stamp.of).is_met_by(stamp, nothing)
+    fn unlisted_objects(&self, plan: &Plan, progress: &Progress) -> Vec<Reference> {
+        let index = self.index.borrow();
+        let nothing = ReportContent::default().digest();
+        let infos = index.entries().map(|entry| &entry.info).filter(|info| {
+            !progress.uids.contains(&progress.hasher.hash_one(info.of.uid.as_str()))
+                && !ObjectResults::new(plan, &info.of).is_met_by(info, nothing)
         });
-        let mut objects = Vec::from_iter(stamps.map(|stamp| stamp.of.clone()));
+        let mut objects = Vec::from_iter(infos.map(|info| info.of.clone()));
         objects.sort_by(|a, b| a.uid.cmp(&b.uid));
         objects.dedup();
         objects

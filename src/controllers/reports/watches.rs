@@ -12,7 +12,7 @@ use usher_core::kinds::ApiKind;
 use usher_core::reference::Reference;
 use usher_engine::reflector::{Store, Update};
 
-use super::ledger::{Ledger, Watch};
+use super::index::{ReportIndex, WatchState};
 use super::{MIN_INTERVAL, Reporter, forms};
 use crate::cluster::{Change, Resource};
 use crate::controllers::install::INSTANCE;
@@ -64,17 +64,18 @@ impl Reporter {
         let wakeup = Wakeup::new(MIN_INTERVAL).on(&self.discovery);
         restart_on_change(wakeup, wanted, async |kinds| {
             let Some(kinds) = kinds else { return };
-            self.ledger.replace(Ledger::new(kinds.iter().map(|(_, kind)| *kind)));
+            self.index.replace(ReportIndex::new(kinds.iter().map(|(_, kind)| *kind)));
             self.export_totals();
             self.state_changed.send_replace(());
             let watches = kinds.iter().map(|&(form, kind)| {
                 let resource = forms::resource(kind, "");
                 let cluster = &self.install.cluster;
                 cluster.watch_metadata(resource, kind.kind, label, move |change| async move {
-                    let state = self.ledger.borrow_mut().apply(form, kind, &change);
+                    let state = self.index.borrow_mut().apply(form, kind, &change);
                     self.export_totals();
                     if let Some(state) = state {
-                        self.is_scan_due.set(self.is_scan_due.get() || state == Watch::Current);
+                        self.is_scan_due
+                            .set(self.is_scan_due.get() || state == WatchState::Current);
                         self.state_changed.send_replace(());
                     }
                 })
@@ -85,7 +86,7 @@ impl Reporter {
     }
 
     fn export_totals(&self) {
-        let totals = self.ledger.borrow().totals(None);
+        let totals = self.index.borrow().totals(None);
         self.install.replica_state.reports.store(totals.count, Ordering::Relaxed);
         self.install.replica_state.report_bytes.store(totals.bytes, Ordering::Relaxed);
     }

@@ -1,4 +1,4 @@
-//! Makes the stored reports and violations about one object say what was found.
+//! Updates the stored reports and violations of one object to match its results.
 //!
 //! It writes only what differs, only to what is usher's or Kyverno's, and only within the limits.
 
@@ -10,11 +10,11 @@ use usher_core::json::{Arena, Json};
 use usher_core::reference::Reference;
 use usher_engine::{AdmissionRecord, Finding};
 
+use super::content::{self, Item, ReportContent, ReportInfo, SCANNED};
 use super::forms::{self, Form};
-use super::ledger::{Totals, Watch};
+use super::index::{Totals, WatchState};
 use super::plan::Plan;
-use super::sheet::{self, Item, SCANNED, Sheet, Stamp};
-use super::{Finder, Reporter};
+use super::{FoundBy, Reporter};
 use crate::cluster::{ApiError, text_at};
 use crate::controllers::install::{INSTANCE, MANAGED_BY};
 use crate::fair::Allowance;
@@ -26,8 +26,8 @@ const SHARE_OF_PASSES: usize = 80;
 /// A namespace with more must leave a part of each limit to the others.
 const SMALL_NAMESPACE: Totals = Totals { count: 1000, bytes: 8 << 20 };
 
-/// All that has been found about one object.
-pub(super) struct Case<'c> {
+/// The results of a scan and of recent admissions for one object.
+pub(super) struct ObjectResults<'c> {
     pub plan: &'c Plan,
     pub object: &'c Reference,
     /// The object's resource version.
@@ -35,7 +35,7 @@ pub(super) struct Case<'c> {
     pub scanned: &'c [Finding],
     /// Of the writes that were stored, oldest first.
     pub admissions: &'c [&'c AdmissionRecord],
-    pub finder: Finder,
+    pub found_by: FoundBy,
     /// Whether the object no longer exists, or is not to be reported on.
     pub is_gone: bool,
 }
@@ -43,17 +43,17 @@ pub(super) struct Case<'c> {
 /// What is to be in one report or violation, besides what it carries.
 #[derive(Default)]
 struct Wanted {
-    sheet: Sheet,
+    content: ReportContent,
     admitted: Vec<Item>,
-    /// Absent if the ledger has none.
-    known: Option<Stamp>,
+    /// Absent if the index has none.
+    known: Option<ReportInfo>,
 }
 
-impl<'c> Case<'c> {
+impl<'c> ObjectResults<'c> {
     /// For an object that no scan finds anything about.
     pub fn new(plan: &'c Plan, object: &'c Reference) -> Self {
-        let finder = Finder::Queue;
-        Self { plan, object, version: 0, scanned: &[], admissions: &[], finder, is_gone: false }
+        let found_by = FoundBy::Queue;
+        Self { plan, object, version: 0, scanned: &[], admissions: &[], found_by, is_gone: false }
     }
 
     /// A later admission replaces all that an earlier one found with the same rules.
@@ -81,14 +81,14 @@ impl<'c> Case<'c> {
             && !self.admissions.iter().any(|admission| admission.judged.contains(&origin))
     }
 
-    /// Whether the stamp shows that there is nothing to write.
-    pub fn is_met_by(&self, stamp: &Stamp, scanned: u64) -> bool {
-        stamp.scanned == scanned && stamp.admitted.iter().all(|(_, origin)| self.keeps(*origin))
+    /// Whether the annotation shows that there is nothing to write.
+    pub fn is_met_by(&self, info: &ReportInfo, scanned: u64) -> bool {
+        info.scanned == scanned && info.admitted.iter().all(|(_, origin)| self.keeps(*origin))
     }
 }
 
-fn stamp_of(stored: &Value) -> Option<Stamp> {
-    with_metadata(stored, Stamp::read)
+fn info_of(stored: &Value) -> Option<ReportInfo> {
+    with_metadata(stored, ReportInfo::read)
 }
 
 fn with_metadata<T>(stored: &Value, read: impl FnOnce(Json<'_>) -> T) -> T {
@@ -96,125 +96,131 @@ fn with_metadata<T>(stored: &Value, read: impl FnOnce(Json<'_>) -> T) -> T {
 }
 
 impl Reporter {
-    /// False if it should be tried again.
-    pub(super) async fn file(&self, case: &Case<'_>) -> bool {
-        let object = case.object;
+    /// Writes the reports of one object. Returns false if that should be tried again.
+    pub(super) async fn store_results(&self, results: &ObjectResults<'_>) -> bool {
+        let object = results.object;
         let mut is_done = true;
-        // The failures that no report had. Absent while there is no report to tell by.
-        let mut news: Option<Vec<&Finding>> = None;
+        // The failures that no report had. Absent while there is no report to compare with.
+        let mut new_findings: Option<Vec<&Finding>> = None;
         for &form in &self.options().forms {
             let kind = form.kind(&object.namespace);
-            let wanted = self.wanted(form, case);
-            let watch = self.ledger.borrow().watch(kind);
-            if watch != Some(Watch::Current) {
+            let wanted = self.wanted(form, results);
+            let watch = self.index.borrow().watch(kind);
+            if watch != Some(WatchState::Current) {
                 if watch.is_none() && !wanted.is_empty() {
                     let message = "the cluster does not serve this kind, so none is written";
-                    self.say_once(message, format!("{}.{}", kind.kind, kind.group), "");
+                    self.warn_once(message, format!("{}.{}", kind.kind, kind.group), "");
                 }
-                is_done &= matches!(watch, None | Some(Watch::Failed));
+                is_done &= matches!(watch, None | Some(WatchState::Failed));
                 continue;
             }
             let mut unlisted = Vec::new();
             for (name, wanted) in wanted {
-                let result = self.settle(form, &name, wanted, case).await;
+                let result = self.reconcile_report(form, &name, wanted, results).await;
                 match result {
                     Err(error) if error.is_namespace_ending() => {}
                     Err(error) if error.is_outdated() => is_done = false,
                     Ok(None) => {}
                     result => {
-                        let replaced = self.trouble.borrow_mut().note(result).flatten();
+                        let replaced = self.failure_log.borrow_mut().check(result).flatten();
                         is_done &= replaced.is_some();
                         let Some(replaced) = replaced else { continue };
-                        unlisted.extend(case.scanned.iter().filter(|it| {
+                        unlisted.extend(results.scanned.iter().filter(|it| {
                             form.name_for(it, &object.uid, &self.options().results).as_ref()
                                 == Some(&name)
-                                && sheet::find(form, sheet::items(form, &replaced), &form.item(it))
-                                    .is_none()
+                                && content::find(
+                                    form,
+                                    content::items(form, &replaced),
+                                    &form.item(it),
+                                )
+                                .is_none()
                         }));
                     }
                 }
             }
-            news.get_or_insert(unlisted);
+            new_findings.get_or_insert(unlisted);
         }
-        self.tell_of_scan(case, news.as_deref());
+        self.send_scan_events(results, new_findings.as_deref());
         is_done
     }
 
     /// By name, with an empty one for each that is stored and has nothing to say any more.
-    fn wanted(&self, form: Form, case: &Case<'_>) -> BTreeMap<String, Wanted> {
-        let (mut all, uid) = (BTreeMap::<String, Wanted>::new(), &case.object.uid);
-        let admitted = case.admitted().into_iter().map(|it| (it.policy.origin(it.phase), it));
-        for (origin, finding) in case.scanned.iter().map(|it| (SCANNED, it)).chain(admitted) {
+    fn wanted(&self, form: Form, results: &ObjectResults<'_>) -> BTreeMap<String, Wanted> {
+        let mut all = BTreeMap::<String, Wanted>::new();
+        let uid = &results.object.uid;
+        let admitted = results.admitted().into_iter().map(|it| (it.policy.origin(it.phase), it));
+        for (origin, finding) in results.scanned.iter().map(|it| (SCANNED, it)).chain(admitted) {
             let Some(name) = form.name_for(finding, uid, &self.options().results) else { continue };
-            let Wanted { sheet, admitted, .. } = all.entry(name).or_default();
-            sheet.policy.clone_from(&finding.policy.reference.name);
-            let items = if origin == SCANNED { &mut sheet.items } else { admitted };
+            let Wanted { content, admitted, .. } = all.entry(name).or_default();
+            content.policy.clone_from(&finding.policy.reference.name);
+            let items = if origin == SCANNED { &mut content.items } else { admitted };
             items.push(Item { origin, body: form.item(finding) });
         }
-        let ledger = self.ledger.borrow();
-        for (name, entry) in ledger.about(uid) {
-            if entry.form == form && entry.stamp.of.namespace == case.object.namespace {
-                all.entry(name.to_owned()).or_default().known = Some(entry.stamp.clone());
+        let index = self.index.borrow();
+        for (name, entry) in index.about(uid) {
+            if entry.form == form && entry.info.of.namespace == results.object.namespace {
+                all.entry(name.to_owned()).or_default().known = Some(entry.info.clone());
             }
         }
         all
     }
 
     /// What it has replaced, which is null for nothing. Absent if it has not written.
-    async fn settle(
+    async fn reconcile_report(
         &self,
         form: Form,
         name: &str,
-        Wanted { mut sheet, admitted, known }: Wanted,
-        case: &Case<'_>,
+        Wanted { mut content, admitted, known }: Wanted,
+        results: &ObjectResults<'_>,
     ) -> Result<Option<Value>, ApiError> {
-        let scanned = sheet.digest();
+        let scanned = content.digest();
         let cluster = &self.install.cluster;
-        let resource = forms::resource(form.kind(&case.object.namespace), &case.object.namespace);
+        let resource =
+            forms::resource(form.kind(&results.object.namespace), &results.object.namespace);
         if let Some(known) = &known {
-            if admitted.is_empty() && case.is_met_by(known, scanned) {
+            if admitted.is_empty() && results.is_met_by(known, scanned) {
                 return Ok(None);
             }
-            if case.finder == Finder::Sweep && known.version > case.version {
-                self.enqueue(case.object.clone(), None);
+            if results.found_by == FoundBy::Sweep && known.version > results.version {
+                self.enqueue(results.object.clone(), None);
                 return Ok(None);
             }
         }
-        sheet.items.extend(admitted);
-        let of = case.object.clone();
-        let version = case.version;
-        let mut stamp = Stamp { of, version, scanned, ..Stamp::default() };
+        content.items.extend(admitted);
+        let of = results.object.clone();
+        let version = results.version;
+        let mut info = ReportInfo { of, version, scanned, ..ReportInfo::default() };
         if known.is_none() {
-            match self.write(form, name, &sheet, &Value::Null, &mut stamp).await {
+            match self.write(form, name, &content, &Value::Null, &mut info).await {
                 Err(error) if error.code == Some(409) => {}
                 written => return Ok(written?.then_some(Value::Null)),
             }
         }
         self.writes.wait().await;
         let stored = cluster.get(&resource, name).await?.unwrap_or_default();
-        if !stored.is_null() && !self.is_own(&stored, &case.object.uid) {
+        if !stored.is_null() && !self.is_own(&stored, &results.object.uid) {
             return Ok(None);
         }
-        let found = stamp_of(&stored);
+        let found = info_of(&stored);
         if let Some(found) = &found {
-            sheet.carry(form, &stored, found, |origin| case.keeps(origin));
+            content.carry_over(form, &stored, found, |origin| results.keeps(origin));
         }
-        if sheet.items.is_empty() {
+        if content.items.is_empty() {
             if !stored.is_null() {
                 cluster.delete(&resource, &stored).await?;
                 self.install.replica_state.report_writes.fetch_add(1, Ordering::Relaxed);
             }
-            self.ledger.borrow_mut().remove(form, name, &resource.namespace);
+            self.index.borrow_mut().remove(form, name, &resource.namespace);
             return Ok(None);
         }
         let is_labelled =
             stored.pointer("/metadata/labels").is_some_and(|it| it.get(INSTANCE).is_some());
         if is_labelled
-            && found.is_some_and(|it| (it.scanned, it.content) == (scanned, sheet.digest()))
+            && found.is_some_and(|it| (it.scanned, it.content) == (scanned, content.digest()))
         {
             return Ok(None);
         }
-        Ok(self.write(form, name, &sheet, &stored, &mut stamp).await?.then_some(stored))
+        Ok(self.write(form, name, &content, &stored, &mut info).await?.then_some(stored))
     }
 
     /// Kyverno's report on the same object is taken over, and another installation's is not.
@@ -235,50 +241,50 @@ impl Reporter {
         &self,
         form: Form,
         name: &str,
-        sheet: &Sheet,
+        content: &ReportContent,
         stored: &Value,
-        stamp: &mut Stamp,
+        info: &mut ReportInfo,
     ) -> Result<bool, ApiError> {
-        stamp.content = sheet.digest();
-        let document = sheet.document(form, name, &self.install.options.name, stored, stamp);
+        info.content = content.digest();
+        let document = content.document(form, name, &self.install.options.name, stored, info);
         let replica_state = &self.install.replica_state;
         let cluster = &self.install.cluster;
-        let kind = form.kind(&stamp.of.namespace);
-        let has_failure = sheet.items.iter().any(|item| forms::is_failure(&item.body));
-        if !self.has_room(stamp_of(stored).map(|it| it.bytes), stamp, has_failure) {
+        let kind = form.kind(&info.of.namespace);
+        let has_failure = content.items.iter().any(|item| forms::is_failure(&item.body));
+        if !self.has_room(info_of(stored).map(|it| it.bytes), info, has_failure) {
             let message =
                 "reports are at --max-reports or --max-report-mib, so some are not written";
-            self.say_once(message, format!("{}.{}", kind.kind, kind.group), "");
+            self.warn_once(message, format!("{}.{}", kind.kind, kind.group), "");
             replica_state.refused_reports.fetch_add(1, Ordering::Relaxed);
             return Ok(false);
         }
-        for _ in usize::from(!stored.is_null())..stamp.bytes.div_ceil(BYTES_PER_WRITE) {
+        for _ in usize::from(!stored.is_null())..info.bytes.div_ceil(BYTES_PER_WRITE) {
             self.writes.wait().await;
         }
-        let resource = forms::resource(kind, &stamp.of.namespace);
+        let resource = forms::resource(kind, &info.of.namespace);
         let written = if stored.is_null() {
             cluster.create(&resource, &document).await?
         } else {
             cluster.update(&resource, &document).await?
         };
         replica_state.report_writes.fetch_add(1, Ordering::Relaxed);
-        with_metadata(&written, |metadata| self.ledger.borrow_mut().put(form, metadata));
+        with_metadata(&written, |metadata| self.index.borrow_mut().put(form, metadata));
         let fields = [form.pointer(), "/summary", "/scope", "/status/lastUpdateTime"];
         let is_pruned = |it: &&str| document.pointer(it).is_some() && written.pointer(it).is_none();
         if let Some(field) = fields.into_iter().find(is_pruned) {
             let message = "the installed definition drops a field of this kind";
-            self.say_once(message, format!("{}.{}", kind.kind, kind.group), field);
+            self.warn_once(message, format!("{}.{}", kind.kind, kind.group), field);
         }
         Ok(true)
     }
 
     /// `before` is the size of what is replaced.
-    fn has_room(&self, before: Option<usize>, after: &Stamp, has_failure: bool) -> bool {
-        let ledger = self.ledger.borrow();
+    fn has_room(&self, before: Option<usize>, after: &ReportInfo, has_failure: bool) -> bool {
+        let index = self.index.borrow();
         let options = self.options();
         let share = if has_failure || before.is_some() { 100 } else { SHARE_OF_PASSES };
-        let all = ledger.totals(None);
-        let own = ledger.totals(Some(&after.of.namespace));
+        let all = index.totals(None);
+        let own = index.totals(Some(&after.of.namespace));
         let is_small = own.count < SMALL_NAMESPACE.count && own.bytes < SMALL_NAMESPACE.bytes;
         let is_fair = |held, used, most| is_small || Allowance::is_within_share(held, used, most);
         let has_place = all.count < options.max_reports * share / 100

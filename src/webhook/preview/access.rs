@@ -1,5 +1,4 @@
-//! What the author of a policy may read, as SubjectAccessReviews tell. What they do not tell is
-//! refused.
+//! Finds out by SubjectAccessReviews what the author of a policy may read. All else is refused.
 
 use std::cell::RefCell;
 
@@ -13,13 +12,14 @@ use crate::cluster::{ApiError, Cluster, Resource};
 /// A right that a preview needs.
 pub type Access = Permission;
 
-pub struct Rights<'r> {
+/// Asks the API server what one user may read, and remembers the answers.
+pub struct AccessReviewer<'r> {
     cluster: &'r Cluster,
     user: Json<'r>,
     known: RefCell<HashMap<Access, bool>>,
 }
 
-impl<'r> Rights<'r> {
+impl<'r> AccessReviewer<'r> {
     pub fn new(cluster: &'r Cluster, user: Json<'r>) -> Self {
         Self { cluster, user, known: RefCell::default() }
     }
@@ -75,8 +75,8 @@ mod tests {
             ("/api/v1/namespaces/a/../b/pods", None),
             ("/api/v1/nodes/a/proxy/logs", None),
         ] {
-            let told = |it: Access| format!("{it} in '{}' '{}'", it.namespace, it.name);
-            assert_eq!(Access::of_address(address).map(told).as_deref(), expected, "{address}");
+            let describe = |it: Access| format!("{it} in '{}' '{}'", it.namespace, it.name);
+            assert_eq!(Access::of_address(address).map(describe).as_deref(), expected, "{address}");
         }
     }
 }

@@ -5,7 +5,7 @@
 //! review comes from the API server: its path ends in a key that only the registration holds.
 
 mod access;
-mod guarded;
+mod authorized;
 mod plan;
 mod tally;
 mod walk;
@@ -43,6 +43,7 @@ const AT_ONCE: usize = 2;
 /// The values of the `result` label.
 pub const RESULTS: [&str; 3] = ["whole", "partial", "busy"];
 
+/// What all previews share: the cluster, the time limit, and the policies in force.
 pub struct Previews {
     cluster: Cluster,
     time: Duration,
@@ -64,8 +65,8 @@ pub async fn answer(webhook: Arc<Webhook>, request: Request) -> Response {
     let given = request.uri().path().strip_prefix(PREVIEW_PATH).unwrap_or_default();
     // Digests are compared, so that the time which that takes says nothing about the key.
     let key = webhook.replica_state.preview_key.load_full();
-    let is_vouched = key.is_some_and(|key| digest(key.as_bytes()) == digest(given.as_bytes()));
-    let Some(previews) = webhook.previews.get().filter(|_| is_vouched) else {
+    let has_key = key.is_some_and(|key| digest(key.as_bytes()) == digest(given.as_bytes()));
+    let Some(previews) = webhook.previews.get().filter(|_| has_key) else {
         return (StatusCode::NOT_FOUND, "there is no preview under this key\n").into_response();
     };
     let body = respond(&webhook, previews, request).await;

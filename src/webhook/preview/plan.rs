@@ -39,7 +39,7 @@ pub struct Candidate {
 pub struct Plan {
     pub before: Snapshot,
     pub after: Snapshot,
-    /// Whether the candidate is told of by what it lifts from others.
+    /// Whether the candidate is an exception, whose effect is what it lifts from other policies.
     pub is_exception: bool,
 }
 

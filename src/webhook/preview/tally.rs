@@ -15,6 +15,7 @@ use super::plan::Plan;
 const NAMED: usize = 3;
 const MAX_WARNING_BYTES: usize = 1024;
 
+/// What a policy would do to an object.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effect {
     Deny,
@@ -46,15 +47,15 @@ impl Effects {
 
 /// What one warning says of some objects, in the order of the warnings.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum Statement {
     Has(Effect),
     /// Those that the policy no longer denies, or no longer changes.
-    Spares(Phase),
+    NoLonger(Phase),
     Exempts,
     Unexempts,
 }
 
-impl Claim {
+impl Statement {
     /// The words before and after the objects.
     fn words(self) -> (&'static str, &'static str) {
         match self {
@@ -63,8 +64,8 @@ impl Claim {
             Self::Has(Effect::Change) => ("would change", ""),
             Self::Has(Effect::ChangeIfEnforced) => ("would change", " if enforced"),
             Self::Has(Effect::Error) => ("would end in an error for", ""),
-            Self::Spares(Phase::Mutate) => ("would no longer change", ""),
-            Self::Spares(_) => ("would no longer deny", ""),
+            Self::NoLonger(Phase::Mutate) => ("would no longer change", ""),
+            Self::NoLonger(_) => ("would no longer deny", ""),
             Self::Exempts => ("would newly exempt", ""),
             Self::Unexempts => ("would no longer exempt", ""),
         }
@@ -75,7 +76,7 @@ impl Claim {
 struct Objects {
     /// By the position of the kind.
     counts: BTreeMap<usize, u64>,
-    /// Those that the claim holds for already.
+    /// Those that the statement holds for already.
     already: u64,
     namespaces: BTreeSet<String>,
     /// Each with the position of its kind.
@@ -87,13 +88,14 @@ struct Kind {
     seen: u64,
 }
 
+/// Counts the effects on the objects seen so far, and words them as warnings.
 #[derive(Default)]
 pub struct Tally {
-    /// What the policy would do to none of the objects, if there is no claim.
+    /// What the policy would do to none of the objects, if there is no statement.
     verb: &'static str,
     is_exception: bool,
     kinds: Vec<Kind>,
-    claims: BTreeMap<Claim, Objects>,
+    statements: BTreeMap<Statement, Objects>,
     /// The resources of which the author may not list all, and those that usher has failed to.
     hidden: Vec<String>,
     forbidden: Vec<String>,
@@ -126,7 +128,7 @@ impl Tally {
         self.left = (left > 0).then(|| (noun(served, left), left));
     }
 
-    /// Notes an API group whose resources discovery could not list.
+    /// Records an API group whose resources discovery could not list.
     pub fn miss_group(&mut self, group: &str) {
         self.unlisted.push(format!("*.{group}"));
     }
@@ -159,31 +161,33 @@ impl Tally {
         }
         if self.is_exception {
             let lifts = |from: Effects, to: Effects| from.0 & !to.0 != 0 && !to.have(Effect::Error);
-            let claims =
-                [(Claim::Exempts, lifts(before, after)), (Claim::Unexempts, lifts(after, before))];
-            for (claim, _) in claims.into_iter().filter(|(_, holds)| *holds) {
-                self.claim(claim, object, false);
+            let statements = [
+                (Statement::Exempts, lifts(before, after)),
+                (Statement::Unexempts, lifts(after, before)),
+            ];
+            for (statement, _) in statements.into_iter().filter(|(_, holds)| *holds) {
+                self.count(statement, object, false);
             }
             if after.have(Effect::Error) && !before.have(Effect::Error) {
-                self.claim(Claim::Has(Effect::Error), object, false);
+                self.count(Statement::Has(Effect::Error), object, false);
             }
             return;
         }
         use Effect::{Change, ChangeIfEnforced, Deny, DenyIfEnforced, Error};
         for effect in [Deny, DenyIfEnforced, Change, ChangeIfEnforced, Error] {
             if after.have(effect) {
-                self.claim(Claim::Has(effect), object, before.have(effect));
+                self.count(Statement::Has(effect), object, before.have(effect));
             }
         }
         for (effect, phase) in [(Deny, Phase::Validate), (Change, Phase::Mutate)] {
             if before.have(effect) && !after.have(effect) && !after.have(Error) {
-                self.claim(Claim::Spares(phase), object, false);
+                self.count(Statement::NoLonger(phase), object, false);
             }
         }
     }
 
-    fn claim(&mut self, claim: Claim, object: Json<'_>, already: bool) {
-        let objects = self.claims.entry(claim).or_default();
+    fn count(&mut self, statement: Statement, object: Json<'_>, already: bool) {
+        let objects = self.statements.entry(statement).or_default();
         let kind = self.kinds.len() - 1;
         let [namespace, name] =
             ["namespace", "name"].map(|key| object.at("metadata").at(key).text());
@@ -193,11 +197,11 @@ impl Tally {
             objects.namespaces.insert(namespace.to_owned());
         }
         // What the write changes is worth more than what it leaves as it is.
-        let news = objects.counts.values().sum::<u64>() - objects.already;
-        if !already && news == 1 {
+        let new_count = objects.counts.values().sum::<u64>() - objects.already;
+        if !already && new_count == 1 {
             objects.examples.clear();
         }
-        if objects.examples.len() < NAMED && (!already || news == 0) {
+        if objects.examples.len() < NAMED && (!already || new_count == 0) {
             objects.examples.push((kind, qualified(namespace, name).to_string()));
         }
     }
@@ -207,7 +211,9 @@ impl Tally {
     }
 
     pub fn warnings(&self, subject: &str) -> Vec<String> {
-        let mut said = Vec::from_iter(self.claims.iter().map(|(claim, it)| self.tell(*claim, it)));
+        let mut said = Vec::from_iter(
+            self.statements.iter().map(|(statement, it)| self.describe(*statement, it)),
+        );
         if said.is_empty() && !self.kinds.is_empty() {
             let counts = self.kinds.iter().enumerate().map(|(position, kind)| {
                 let existing = if position == 0 { " existing" } else { "" };
@@ -226,7 +232,7 @@ impl Tally {
         said.into_iter().map(line).collect()
     }
 
-    fn tell(&self, claim: Claim, objects: &Objects) -> String {
+    fn describe(&self, statement: Statement, objects: &Objects) -> String {
         let counts =
             objects.counts.iter().filter_map(|(at, count)| Some((self.kinds.get(*at)?, count)));
         let counts = counts.enumerate().map(|(position, (Kind { served, seen }, count))| {
@@ -238,7 +244,8 @@ impl Tally {
                 noun(served, *seen)
             )
         });
-        let ((verb, condition), all) = (claim.words(), objects.counts.values().sum::<u64>());
+        let (verb, condition) = statement.words();
+        let all = objects.counts.values().sum::<u64>();
         let mut text = format!("{verb} {}", list(counts, "kinds"));
         match objects.namespaces.len() as u64 {
             0 => {}
@@ -247,12 +254,12 @@ impl Tally {
         }
         text += condition;
         if objects.already > 0 {
-            let news = if all == objects.already {
+            let new_count = if all == objects.already {
                 "none".to_owned()
             } else {
                 with_commas(all - objects.already)
             };
-            text += &format!(" ({news} of them newly)");
+            text += &format!(" ({new_count} of them newly)");
         }
         let examples = objects.examples.iter().map(|(kind, name)| match self.kinds.get(*kind) {
             Some(kind) if objects.counts.len() > 1 => format!("{} {name}", kind.served.kind),

@@ -22,8 +22,8 @@ use usher_engine::Hook;
 use usher_engine::snapshot::Snapshot;
 
 use super::Previews;
-use super::access::{Access, Rights};
-use super::guarded::{Guarded, Obstacle};
+use super::access::{Access, AccessReviewer};
+use super::authorized::{AuthorizedLookup, BlockedLookup};
 use super::plan::{Candidate, Plan};
 use super::tally::{Effect, Effects, Tally};
 use crate::cluster::{ApiError, Lookups, Resource};
@@ -39,6 +39,7 @@ const REVIEWS_AT_ONCE: usize = 16;
 /// Longer than any preview, so that a slow lookup ends the preview and is no error of the policy.
 const LOOKUP_TIME: Duration = Duration::from_secs(90);
 
+/// Evaluates the existing objects for one preview, and adds the effects to its [`Tally`].
 pub struct Walk<'w> {
     previews: &'w Previews,
     lookups: &'w Lookups,
@@ -46,7 +47,7 @@ pub struct Walk<'w> {
     plan: &'w Plan,
     tally: &'w Mutex<Tally>,
     abandoned: &'w AtomicBool,
-    rights: Rights<'w>,
+    rights: AccessReviewer<'w>,
     namespaces: OnceCell<Vec<String>>,
 }
 
@@ -73,7 +74,7 @@ impl<'w> Walk<'w> {
         tally: &'w Mutex<Tally>,
         abandoned: &'w AtomicBool,
     ) -> Self {
-        let rights = Rights::new(&previews.cluster, candidate.user.get());
+        let rights = AccessReviewer::new(&previews.cluster, candidate.user.get());
         Self {
             previews,
             lookups,
@@ -186,7 +187,7 @@ impl<'w> Walk<'w> {
             let object = object.get();
             self.tally().expect(served, objects.remaining() + 1);
             if self.is_governed(object.at_path(&["metadata", place]).text()) {
-                match self.judge(served, object).await? {
+                match self.evaluate(served, object).await? {
                     Ok([before, after]) => self.tally().add(served, object, before, after),
                     Err(cause) => self.tally().leave_out(cause),
                 }
@@ -196,19 +197,20 @@ impl<'w> Walk<'w> {
     }
 
     /// The effects before and after the write, or why the author is not told of them.
-    async fn judge(
+    async fn evaluate(
         &self,
         served: &Served,
         object: Json<'_>,
     ) -> Result<Result<[Effects; 2], String>, Stop> {
-        let obstacle = RefCell::new(None);
+        let blocked = RefCell::new(None);
         let local_objects = &self.candidate.inputs.snapshot.local_objects;
         while !self.abandoned.load(Ordering::Relaxed) {
-            let settled = self.lookups.settle(
+            let settled = self.lookups.resolve(
                 local_objects,
                 LOOKUP_TIME,
                 |arena, _, source, time_and_seed| {
-                    let lookup = Guarded { source, rights: &self.rights, obstacle: &obstacle };
+                    let lookup =
+                        AuthorizedLookup { source, rights: &self.rights, blocked: &blocked };
                     let budget = Budget::new(Lane::Token, Some(self.abandoned)).watching(arena);
                     let round =
                         Round { arena, budget: &budget, lookup: &lookup, time_and_seed, served };
@@ -218,11 +220,11 @@ impl<'w> Walk<'w> {
                     ])
                 },
             );
-            match (settled.await, obstacle.take()) {
-                (_, Some(Obstacle::Unasked(access))) => {
+            match (settled.await, blocked.take()) {
+                (_, Some(BlockedLookup::Unreviewed(access))) => {
                     self.rights.allow(&access).await.map_err(unreviewed)?;
                 }
-                (_, Some(Obstacle::Refused(cause))) => return Ok(Err(cause)),
+                (_, Some(BlockedLookup::Refused(cause))) => return Ok(Err(cause)),
                 (Ok(effects), None) => return Ok(Ok(effects)),
                 (Err(Halt::Abandoned), None) => break,
                 (Err(halt), None) => return Ok(Err(halt.to_string())),
