@@ -65,7 +65,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: ["usher", kyverno-resource-mutating-webhook-cfg]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   # To notice a kind being installed or removed, and for the schemas of custom kinds.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -2,7 +2,7 @@
 //!
 //! An API server keeps the changes of at least the last 75 seconds, and replays them to a watch.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -11,6 +11,7 @@ use usher_core::json::OwnedJson;
 
 use super::list_watch::ListWatch;
 use super::{ApiError, Change, Cluster, Selection};
+use crate::fair::lock;
 
 /// A watch does not mark the end of the replay. It counts as ended once the server is silent for this long.
 const SILENCE: Duration = Duration::from_millis(200);
@@ -50,7 +51,7 @@ impl Cluster {
     async fn replay(&self, selection: &Selection, after: &str) -> Result<Vec<OwnedJson>, ApiError> {
         let replay = Mutex::new(Replay::default());
         let heard = Notify::new();
-        let replay = || replay.lock().unwrap_or_else(PoisonError::into_inner);
+        let replay = || lock(&replay);
         let report = |change| {
             let mut replay = replay();
             replay.has_started = true;

@@ -5,7 +5,7 @@
 //! reports nothing, so the reader keeps what it last knew.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use usher_engine::reflector::{Store, Update};
 use super::backoff::Backoff;
 use super::list_watch::ListWatch;
 use super::{ApiError, Change, Cluster, Definitions, Resource, Selection};
+use crate::fair::lock;
 
 /// Short, since policies that changed meanwhile are not in force until the watch is back.
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
@@ -94,7 +95,7 @@ impl Cluster {
     pub async fn reflect(&self, selection: &Selection, publish: impl Fn(&BTreeMap<String, Value>)) {
         let store = Mutex::new(Store::default());
         let report = |change| {
-            let mut store = store.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut store = lock(&store);
             if store.apply_by_name(&change, |object| json!(object)) != Update::None {
                 store.current().into_iter().for_each(&publish);
             }
@@ -142,7 +143,7 @@ impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
     }
 
     fn health(&self) -> MutexGuard<'_, Health> {
-        self.health.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.health)
     }
 
     async fn discover(

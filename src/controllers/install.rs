@@ -156,6 +156,12 @@ impl Install {
         !self.is_shadow && self.takeover.is_complete()
     }
 
+    /// Whether [`Self::writes_status`] can ever be true. On standby it turns true some seconds after
+    /// Kyverno's webhook has gone, and no channel reports that.
+    pub fn may_write_status(&self) -> bool {
+        !self.is_shadow && self.takeover.left_phases.is_empty()
+    }
+
     pub fn leases(&self) -> Resource {
         Resource::new("coordination.k8s.io", "v1", "leases", &self.options.namespace)
     }

@@ -1,11 +1,11 @@
 //! A limit on how often something is done.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::fair::{Flow, Pool};
+use crate::fair::{Flow, Pool, lock};
 
 /// A token bucket. Callers pass at a steady rate, in the order in which they came.
 pub struct RateLimiter {
@@ -32,7 +32,7 @@ impl RateLimiter {
     }
 
     fn take(&self, now: Instant) -> Instant {
-        let mut next = self.next.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next = lock(&self.next);
         let steady = now.max(*next);
         *next = steady + self.interval;
         steady.checked_sub(self.lead).map_or(now, |turn| turn.max(now))

@@ -11,7 +11,6 @@ use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 use usher_core::discovery::Discovery;
 use usher_core::json::Json;
-use usher_core::kinds::{plural, split_api_version};
 use usher_core::statistics::{Counts, Statistics, Tally};
 use usher_engine::store::StoredPolicy;
 use usher_expr::duration;
@@ -65,7 +64,7 @@ pub async fn run(install: Arc<Install>, loaded: Latest<Loaded>, discovery: Lates
     let mut are_summaries_due = false;
     loop {
         // Requests count in atomics, which wake nobody, so every pass collects them.
-        let deadline = writer.install.writes_status().then(Instant::now);
+        let deadline = writer.install.may_write_status().then(Instant::now);
         are_summaries_due |= wakeup.wait(deadline).await;
         let Some(loaded) = latest(&loaded).filter(|_| writer.install.writes_status()) else {
             continue;
@@ -189,9 +188,7 @@ impl StatisticsWriter {
 }
 
 fn resource(stored: &StoredPolicy) -> Resource {
-    let (group, version) = split_api_version(&stored.api_version);
-    let id = &stored.policy.id;
-    Resource::new(group, version, &plural(&id.kind), &id.namespace)
+    Resource::of_kind(&stored.api_version, &stored.policy.id.kind, &stored.policy.id.namespace)
 }
 
 fn number(json: Json<'_>) -> u64 {

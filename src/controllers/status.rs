@@ -11,7 +11,6 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use usher_core::json::Json;
-use usher_core::kinds::{plural, split_api_version};
 use usher_core::policy_kind::{PolicyKind, Readiness};
 use usher_core::text::shorten;
 use usher_engine::store::{self, StoredPolicy};
@@ -81,12 +80,12 @@ pub async fn run(
         let deadline = pause_ends.chain(recheck.take()).min();
         wakeup.wait(deadline).await;
         paused.retain(|_, (_, until)| Instant::now() < *until);
-        let known = latest(&registered).zip(latest(&peers));
-        let Some((registered, peers)) =
-            known.filter(|_| install.leads() && install.writes_status())
-        else {
+        if !install.writes_status() {
+            recheck = install.may_write_status().then(Instant::now);
             continue;
-        };
+        }
+        let known = latest(&registered).zip(latest(&peers));
+        let Some((registered, peers)) = known.filter(|_| install.leads()) else { continue };
         recheck = registered.next_settled();
         let is_unpaused = |due: &StatusUpdate<'_>| {
             paused.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.desired)
@@ -128,9 +127,7 @@ impl StatusUpdate<'_> {
 
     async fn write(&self, install: &Install) -> Result<Value, ApiError> {
         let StoredPolicy { policy, api_version, resource_version, .. } = self.stored;
-        let (group, version) = split_api_version(api_version);
-        let resource =
-            Resource::new(group, version, &plural(&self.kind.kind), &policy.id.namespace);
+        let resource = Resource::of_kind(api_version, &self.kind.kind, &policy.id.namespace);
         let patch = json!({
             "metadata": {"name": policy.id.name, "resourceVersion": resource_version.to_string()},
             "status": self.desired.status(self.stored, self.readiness),

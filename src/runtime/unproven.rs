@@ -5,10 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::HashMap;
 use futures::future::AbortHandle;
+
+use crate::fair::lock;
 
 const MAX_UNPROVEN: usize = 1024;
 
@@ -51,7 +53,7 @@ impl Connections {
 
 impl Unproven {
     fn lock(&self) -> MutexGuard<'_, Connections> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// `close` ends the new connection.

@@ -4,7 +4,7 @@
 //! while it is known to be current, so its absence always means "ask the server".
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -15,6 +15,7 @@ use super::call::LookupClient;
 use super::quota::Quota;
 use super::refresh;
 use super::source::{Source, View};
+use crate::fair::lock;
 
 /// Each watch holds a connection to the API server.
 const MAX_CACHES: usize = 128;
@@ -95,7 +96,7 @@ impl Caches {
     }
 
     fn running(&self) -> MutexGuard<'_, HashMap<Source, Running>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.running)
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use usher_core::discovery::Discovery;
 use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::kinds::{plural, split_api_version};
 use usher_core::table::{Columns, Row};
 use usher_core::text::qualified;
 
@@ -73,6 +74,12 @@ impl Resource {
         let [group, version, plural, namespace] =
             [group, version, plural, namespace].map(str::to_owned);
         Self { group, version, plural, namespace }
+    }
+
+    /// For a kind whose plural is regular, as that of every policy is.
+    pub fn of_kind(api_version: &str, kind: &str, namespace: &str) -> Self {
+        let (group, version) = split_api_version(api_version);
+        Self::new(group, version, &plural(kind), namespace)
     }
 
     pub fn discovery(&self) -> Outgoing {

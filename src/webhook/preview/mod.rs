@@ -11,7 +11,7 @@ mod tally;
 mod walk;
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -35,7 +35,7 @@ use super::handler::patience;
 use super::refusal::Refusal;
 use super::review::Review;
 use crate::cluster::Cluster;
-use crate::fair::Pool;
+use crate::fair::{Pool, lock};
 use crate::replica_state::PREVIEW_PATH;
 
 const AT_ONCE: usize = 2;
@@ -124,14 +124,14 @@ async fn preview(
             // The turn goes with the work, which may outlive the request by a little.
             let _turn = turn;
             let Some(plan) = candidate.plan() else {
-                return tally.lock().unwrap_or_else(PoisonError::into_inner).end(None);
+                return lock(&tally).end(None);
             };
             let walk = Walk::new(&previews, &lookups, &candidate, &plan, &tally, &abandoned);
             drop(Handle::current().block_on(timeout_at(end, walk.run())));
         }
     });
     drop(timeout_at(end, work).await);
-    let tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
+    let tally = lock(&tally);
     if tally.is_whole() { whole } else { partial }.fetch_add(1, Ordering::Relaxed);
     tally.warnings(&subject)
 }

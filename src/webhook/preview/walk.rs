@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -27,6 +27,7 @@ use super::authorized::{AuthorizedLookup, BlockedLookup};
 use super::plan::{Candidate, Plan};
 use super::tally::{Effect, Effects, Tally};
 use crate::cluster::{ApiError, Lookups, Resource};
+use crate::fair::lock;
 
 const WRITES: [Operation; 2] = [Operation::Create, Operation::Update];
 /// Someone whom no policy names. Without any user, a rule for one would match too.
@@ -88,7 +89,7 @@ impl<'w> Walk<'w> {
     }
 
     fn tally(&self) -> MutexGuard<'w, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(self.tally)
     }
 
     fn programs(&self) -> impl Iterator<Item = &'w Program> {

@@ -2,7 +2,7 @@
 //! The limit of a cluster-wide policy is shared fairly between the namespaces of its triggers. So
 //! no namespace can make usher refuse a request in another.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -14,7 +14,7 @@ use crate::cluster::{Resource, Selection};
 use crate::controllers::install::Install;
 use crate::controllers::kyverno::record::generate_request::{KIND, ONCE, Record};
 use crate::controllers::rate_limiter::FairRateLimiter;
-use crate::fair::{Allowance, Flow};
+use crate::fair::{Allowance, Flow, lock};
 
 /// Records for triggers that leave no object, and records a second: the first of one cluster-wide
 /// policy and the second of all of them.
@@ -40,10 +40,6 @@ struct Waiting {
     counted: HashMap<String, [String; 2]>,
     /// By each of [`counters`].
     counts: HashMap<String, usize>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The two counts that a record is in: that of its share, and of its trigger's namespace in that.

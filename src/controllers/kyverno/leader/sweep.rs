@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use serde_json::json;
 use usher_core::access::Usage;
 use usher_core::discovery::{Discovery, Served};
-use usher_core::kinds::{plural, split_api_version};
 use usher_kyverno::background::BackgroundRule;
 
 use super::{gap, missed};
@@ -152,8 +151,7 @@ async fn since(cx: &Context<'_>, tracked: &TrackedPolicy) -> Result<Timestamp, A
     if !tracked.rules().iter().any(BackgroundRule::catches_up) {
         return Ok(Timestamp::MAX);
     }
-    let (group, version) = split_api_version(&stored.api_version);
-    let policies = Resource::new(group, version, &plural(&stored.kind), &stored.namespace);
+    let policies = Resource::of_kind(&stored.api_version, &stored.kind, &stored.namespace);
     let policy = install.cluster.find(&policies, &stored.name).await?.unwrap_or_default();
     let lease =
         install.cluster.find(&install.leases(), &install.options.name).await?.unwrap_or_default();
