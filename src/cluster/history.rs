@@ -13,7 +13,8 @@ use super::list_watch::ListWatch;
 use super::{ApiError, Change, Cluster, Selection};
 use crate::fair::lock;
 
-/// A watch does not mark the end of the replay. It counts as ended once the server is silent for this long.
+/// A watch does not mark the end of the replay. It counts as ended once the server is silent for
+/// this long.
 const SILENCE: Duration = Duration::from_millis(200);
 /// For the server to start answering.
 const START: Duration = Duration::from_secs(10);

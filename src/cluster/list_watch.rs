@@ -151,7 +151,8 @@ impl<'l> ListWatch<'l> {
         }
         report(Change::Healthy(true)).await;
         let mut line = Vec::new();
-        // A connection that breaks is no failure yet. The next request shows whether the server is away.
+        // A connection that breaks is no failure yet. The next request shows whether the server is
+        // away.
         while let Some(Ok(frame)) = body.frame().await {
             let data = frame.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {

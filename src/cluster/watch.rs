@@ -104,7 +104,8 @@ impl Cluster {
         self.watch_selection(selection, report).await;
     }
 
-    /// As [`Self::watch_selection`] with only the metadata of each object, of those that have the `labels`.
+    /// As [`Self::watch_selection`] with only the metadata of each object, of those that have the
+    /// `labels`.
     pub async fn watch_metadata<F: Future<Output = ()>>(
         &self,
         of: Resource,

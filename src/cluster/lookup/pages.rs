@@ -21,8 +21,8 @@ struct Page {
     next: String,
 }
 
-/// The rows of each page. Their bytes are taken from `kept`, and those of a page that is being read from
-/// `quota`. The caller bounds the time.
+/// The rows of each page. Their bytes are taken from `kept`, and those of a page that is being read
+/// from `quota`. The caller bounds the time.
 pub async fn list(
     caller: &LookupClient,
     call: &Outgoing,

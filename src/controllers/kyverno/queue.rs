@@ -26,7 +26,8 @@ const LARGE_SLOTS_OF_TENANT: usize = 2;
 /// The longest pause of a [`loop_backoff`].
 pub const LONGEST_LOOP_PAUSE: Duration = Duration::from_secs(30);
 
-/// Slows down work that keeps causing itself: a fight over an object, or a rule that its own writes trigger.
+/// Slows down work that keeps causing itself: a fight over an object, or a rule that its own writes
+/// trigger.
 pub fn loop_backoff() -> KeyedBackoff {
     KeyedBackoff::new(Duration::from_millis(10), LONGEST_LOOP_PAUSE)
 }

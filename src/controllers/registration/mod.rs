@@ -261,8 +261,8 @@ impl Reconciler {
         Some(())
     }
 
-    /// Ends the class changes that the stored registration has caught up with, and wants a move for each
-    /// program that is still in one.
+    /// Ends the class changes that the stored registration has caught up with, and wants a move for
+    /// each program that is still in one.
     fn follow_moves(&mut self, registered: &Registered) {
         let snapshot = &registered.loaded.snapshot;
         let moved = |program: &Program| {

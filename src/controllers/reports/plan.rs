@@ -94,7 +94,8 @@ struct Native {
 }
 
 impl Native {
-    /// Absent until they are listed. Without the right to read them, the other policies are still scanned.
+    /// Absent until they are listed. Without the right to read them, the other policies are still
+    /// scanned.
     fn policies(&self) -> Option<Vec<Arc<Policy>>> {
         let cache = self.cache.borrow();
         let known = cache.stored().map(|all| all.map(|it| Arc::clone(&it.policy)).collect());

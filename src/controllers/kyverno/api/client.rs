@@ -36,7 +36,8 @@ impl Client {
         (is_served && !*self.pruned.borrow()).then_some(resource)
     }
 
-    /// Creates the GenerateRequest from a record that is already encrypted, and gives its resource version.
+    /// Creates the GenerateRequest from a record that is already encrypted, and gives its resource
+    /// version.
     pub async fn create(&self, store: &Resource, record: &Record) -> Result<String, ApiError> {
         let document = record.document(&self.install.options.name);
         let stored = self.install.cluster.create(store, &document).await?;

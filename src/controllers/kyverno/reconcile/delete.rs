@@ -14,8 +14,8 @@ use crate::controllers::kyverno::record::generate_request::{Entry, Object};
 /// By then this job has stored that it leaves. If not, its next attempt asks again.
 const HANDOVER: Duration = Duration::from_millis(50);
 
-/// Deletes the objects of a rule. An object that another trigger asks for too stays, and the entry waits until that has
-/// taken it over or is gone itself.
+/// Deletes the objects of a rule. An object that another trigger asks for too stays, and the entry
+/// waits until that has taken it over or is gone itself.
 pub async fn all(job: &mut Job<'_>, entry: &mut Entry) -> JobResult {
     job.make_room_for(entry.objects.len())?;
     let mut done = Ok(());

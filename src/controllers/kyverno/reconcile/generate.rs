@@ -1,6 +1,7 @@
 //! Creates and restores generated objects. Nothing else is ever written here.
 //!
-//! An object is a policy's if Kyverno or usher has given it that policy's labels, or if it has the uid that is on record.
+//! An object is a policy's if Kyverno or usher has given it that policy's labels, or if it has the
+//! uid that is on record.
 
 use serde_json::{Value, json};
 use usher_core::outcome::Status;
