@@ -2,7 +2,7 @@
 //!
 //! An API server keeps the changes of at least the last 75 seconds, and replays them to a watch.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -11,8 +11,10 @@ use usher_core::json::OwnedJson;
 
 use super::list_watch::ListWatch;
 use super::{ApiError, Change, Cluster, Selection};
+use crate::fair::lock;
 
-/// A watch does not tell where the past ends. It has ended once the server is silent for this long.
+/// A watch does not mark the end of the replay. It counts as ended once the server is silent for
+/// this long.
 const SILENCE: Duration = Duration::from_millis(200);
 /// For the server to start answering.
 const START: Duration = Duration::from_secs(10);
@@ -20,7 +22,7 @@ const START: Duration = Duration::from_secs(10);
 const LONGEST_REPLAY: Duration = Duration::from_secs(2);
 const MAX_BYTES: usize = 16 << 20;
 
-/// The changes that one watch has told of.
+/// The changes that one watch has reported.
 #[derive(Default)]
 struct Replay {
     versions: Vec<OwnedJson>,
@@ -39,7 +41,9 @@ impl Cluster {
         let mut replayed = self.replay(selection, after).await;
         // The oldest version may move on between two requests.
         for _ in 0..3 {
-            let Some(oldest) = replayed.as_ref().err().and_then(oldest_version) else { break };
+            let Some(oldest) = replayed.as_ref().err().and_then(ApiError::oldest_version) else {
+                break;
+            };
             replayed = self.replay(selection, &oldest).await;
         }
         replayed
@@ -48,7 +52,7 @@ impl Cluster {
     async fn replay(&self, selection: &Selection, after: &str) -> Result<Vec<OwnedJson>, ApiError> {
         let replay = Mutex::new(Replay::default());
         let heard = Notify::new();
-        let replay = || replay.lock().unwrap_or_else(PoisonError::into_inner);
+        let replay = || lock(&replay);
         let report = |change| {
             let mut replay = replay();
             replay.has_started = true;
@@ -75,10 +79,4 @@ impl Cluster {
         let Replay { versions, has_started, .. } = std::mem::take(&mut *replay());
         has_started.then_some(versions).ok_or_else(|| "the watch did not start".to_owned().into())
     }
-}
-
-/// From the server's `too old resource version: 1 (4711)`.
-fn oldest_version(error: &ApiError) -> Option<String> {
-    let (_, rest) = error.message.split_once("too old resource version: ")?;
-    Some(rest.split_once('(')?.1.split_once(')')?.0.to_owned())
 }

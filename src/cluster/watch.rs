@@ -4,14 +4,18 @@
 //! A kind counts as empty only when discovery says that it is not served. Any other failure
 //! reports nothing, so the reader keeps what it last knew.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use usher_core::kinds::ApiKind;
+use usher_engine::reflector::{Store, Update};
 
 use super::backoff::Backoff;
 use super::list_watch::ListWatch;
 use super::{ApiError, Change, Cluster, Definitions, Resource, Selection};
+use crate::fair::lock;
 
 /// Short, since policies that changed meanwhile are not in force until the watch is back.
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
@@ -87,7 +91,21 @@ impl Cluster {
         self.watch_for_ever(selection, LONGEST_RETRY, report).await;
     }
 
-    /// The same with only the metadata of each object, of those that have the `labels`.
+    /// Gives `publish` all selected objects by name, after each list and each change. It never returns.
+    pub async fn reflect(&self, selection: &Selection, publish: impl Fn(&BTreeMap<String, Value>)) {
+        let store = Mutex::new(Store::default());
+        let report = |change| {
+            let mut store = lock(&store);
+            if store.apply_by_name(&change, |object| json!(object)) != Update::None {
+                store.current().into_iter().for_each(&publish);
+            }
+            async {}
+        };
+        self.watch_selection(selection, report).await;
+    }
+
+    /// As [`Self::watch_selection`] with only the metadata of each object, of those that have the
+    /// `labels`.
     pub async fn watch_metadata<F: Future<Output = ()>>(
         &self,
         of: Resource,
@@ -126,7 +144,7 @@ impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
     }
 
     fn health(&self) -> MutexGuard<'_, Health> {
-        self.health.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.health)
     }
 
     async fn discover(
@@ -198,7 +216,7 @@ impl<'w, F: Fn(Change) -> R, R: Future<Output = ()>> Watch<'w, F> {
         }
     }
 
-    /// Tells of a failure, and waits before the next attempt.
+    /// Reports a failure, and waits before the next attempt.
     async fn failed(&self, error: &ApiError) {
         let cause = &error.message;
         let earlier = self.health().failure.replace(cause.clone());

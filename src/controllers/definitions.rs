@@ -13,7 +13,7 @@ use usher_core::kinds::{ApiKind, Scope, plural};
 use usher_core::policy_kind::{PolicyKind, Presentation, Readiness};
 
 use super::install::{INSTANCE, Install, MANAGED_BY, overlay};
-use super::{Latest, Loaded, Trouble, latest};
+use super::{FailureLog, Latest, Loaded, latest};
 use crate::cluster::{ApiError, Definitions, Resource};
 use crate::dialects::UNCONFIGURED;
 
@@ -21,7 +21,7 @@ const RETRY: Duration = Duration::from_secs(2);
 
 /// The kinds that are no policy, in which usher records its work and its findings.
 static RECORDS: &[(ApiKind<'static>, Presentation)] = &[(
-    super::background::KIND,
+    super::kyverno::KIND,
     Presentation { category: "kyverno", short_name: "gr", readiness: None },
 )];
 
@@ -63,9 +63,12 @@ fn definition(
         }
         Readiness::ConditionStatus => column("Ready", "boolean", ".status.conditionStatus.ready"),
     }));
-    columns.extend(
-        super::reports::columns(kind).iter().map(|[name, form, path]| column(name, form, path)),
-    );
+    let own = if *kind == super::kyverno::KIND {
+        super::kyverno::COLUMNS
+    } else {
+        super::reports::columns(kind)
+    };
+    columns.extend(own.iter().map(|[name, form, path]| column(name, form, path)));
     columns.push(column("Age", "date", ".metadata.creationTimestamp"));
     let schema = json!({
         "description": description,
@@ -113,13 +116,13 @@ pub(super) async fn run(
     mut present: Definitions,
 ) {
     let fixed = of_groups(&install.options.defined_groups);
-    let mut trouble = Trouble::new("install a CustomResourceDefinition");
+    let mut failure_log = FailureLog::new("install a CustomResourceDefinition");
     let mut checked = BTreeSet::new();
-    let mut term = install.leads_until.subscribe();
+    let mut is_leader = install.is_leader.subscribe();
     loop {
         if !install.leads() {
             checked.clear();
-            drop(term.changed().await);
+            drop(is_leader.changed().await);
             continue;
         }
         let defined =
@@ -135,16 +138,19 @@ pub(super) async fn run(
             checked.extend(ensured.is_ok().then(|| name.clone()));
             failure = failure.and(ensured);
         }
-        let is_done = trouble.note(failure).is_some();
+        let is_done = failure_log.check(failure).is_some();
         sleep(RETRY).await;
         if is_done {
             let has_other_kinds = |now: &Option<Arc<Loaded>>| {
                 now.as_ref().is_some_and(|now| now.defined_kinds != defined)
             };
+            // Without the right to watch definitions, none is known to be present.
+            let is_unseen = checked.iter().any(|name| !present.contains(name));
             tokio::select! {
+                _ = is_leader.changed() => {}
                 () = present.any_change() => {}
                 Ok(()) = async { loaded.wait_for(has_other_kinds).await.map(drop) } => {}
-                () = sleep(Duration::from_secs(60)) => {}
+                () = sleep(Duration::from_secs(60)), if is_unseen => {}
             }
         }
     }

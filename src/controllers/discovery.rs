@@ -9,11 +9,13 @@ use tokio::time::{Instant, sleep, timeout};
 use usher_core::discovery::Discovery;
 
 use super::install::Install;
-use super::{Latest, Trouble};
-use crate::cluster::Definitions;
+use super::{FailureLog, Latest};
+use crate::cluster::{Backoff, Definitions};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The longest pause after a failure.
+const RETRY: Duration = Duration::from_secs(2);
 const CALL_TIME: Duration = Duration::from_secs(30);
 
 pub fn start(
@@ -21,23 +23,28 @@ pub fn start(
     mut definitions: Definitions,
     tasks: &mut JoinSet<()>,
 ) -> Latest<Discovery> {
-    let (cluster, (sender, receiver)) = (install.cluster.clone(), watch::channel(None));
+    let cluster = install.cluster.clone();
+    let (sender, receiver) = watch::channel(None);
     tasks.spawn(async move {
-        let mut trouble = Trouble::new("discover the resources");
-        let mut pause = SHORTEST_PAUSE;
+        let mut failure_log = FailureLog::new("discover the resources");
+        let mut backoff = Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE);
         loop {
-            match trouble.note(cluster.discover(Instant::now() + CALL_TIME).await) {
+            let mut pause = backoff.next_pause();
+            match failure_log.check(cluster.discover(Instant::now() + CALL_TIME).await) {
                 Some(found) => {
                     _ = sender.send_if_modified(|known| replace(known, found, &definitions))
                 }
-                None => pause = pause.min(Duration::from_secs(2)),
+                None if pause > RETRY => {
+                    pause = RETRY;
+                    backoff.reset();
+                }
+                None => {}
             }
             sleep(SHORTEST_PAUSE).await;
             // Discovery lags behind a definition, so it is asked again and again, ever more rarely.
-            pause = match timeout(pause, definitions.any_change()).await {
-                Ok(()) => SHORTEST_PAUSE,
-                Err(_) => (pause * 2).min(LONGEST_PAUSE),
-            };
+            if timeout(pause, definitions.any_change()).await.is_ok() {
+                backoff.reset();
+            }
         }
     });
     receiver

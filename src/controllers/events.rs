@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::events::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use usher_core::json::Json;
@@ -15,8 +17,8 @@ use usher_core::reference::Reference;
 use usher_core::text::shorten;
 
 use super::install::Install;
-use super::pace::Pace;
-use super::{Latest, Loaded, Trouble, digest, latest};
+use super::rate_limiter::RateLimiter;
+use super::{FailureLog, Latest, Loaded, digest, latest};
 use crate::cluster::Resource;
 use crate::fair::Flow;
 use crate::fair::channel::Channel;
@@ -28,12 +30,13 @@ const QUEUE: usize = 1000;
 /// The API server takes 1,024 bytes, and a cut adds three.
 const MAX_MESSAGE_BYTES: usize = 1021;
 /// For how long the API server is not asked again about an Event.
-const MEMORY: Duration = Duration::from_secs(600);
+const REMEMBER_FOR: Duration = Duration::from_secs(600);
 
 pub const ADMISSION: &str = "kyverno-admission";
 pub const SCAN: &str = "kyverno-scan";
 pub const REGISTRATION: &str = "usher-registration";
 
+/// The `reason` of an Event.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
     Violation,
@@ -44,11 +47,12 @@ pub enum Reason {
     RegistrationFailed,
 }
 
+/// An Event that is yet to be written.
 #[derive(Clone)]
 pub struct Event {
     pub regarding: Reference,
     pub related: Option<Reference>,
-    /// It decides the type too.
+    /// The reason also decides whether the Event is a Warning.
     pub reason: Reason,
     /// In Kyverno's words, such as `Resource Passed` or `None`.
     pub action: &'static str,
@@ -57,9 +61,10 @@ pub struct Event {
     pub message: String,
 }
 
+/// Queues Events for the task that writes them. It drops those that find no room.
 #[derive(Clone)]
 pub struct Events {
-    prompt: Arc<Channel<Event>>,
+    urgent: Arc<Channel<Event>>,
     /// A scan's, which must not crowd out the others.
     bulk: Arc<Channel<Event>>,
     replica_state: Arc<ReplicaState>,
@@ -67,25 +72,25 @@ pub struct Events {
 
 impl Events {
     pub fn new(replica_state: Arc<ReplicaState>) -> Self {
-        Self { prompt: Channel::new(QUEUE), bulk: Channel::new(QUEUE), replica_state }
+        Self { urgent: Channel::new(QUEUE), bulk: Channel::new(QUEUE), replica_state }
     }
 
     async fn next(&self) -> Event {
         tokio::select! {
             biased;
-            event = self.prompt.receive() => event,
+            event = self.urgent.receive() => event,
             event = self.bulk.receive() => event,
         }
     }
 
-    /// It never waits.
+    /// Queues an Event without waiting.
     pub fn send(&self, mut event: Event) {
         event.message = shorten(&event.message, MAX_MESSAGE_BYTES).into_owned();
         // As Kyverno names them, whichever version is stored.
         if event.regarding.api_version == "policies.kyverno.io/v1" {
             event.regarding.api_version.push_str("beta1");
         }
-        let queue = if event.source == SCAN { &self.bulk } else { &self.prompt };
+        let queue = if event.source == SCAN { &self.bulk } else { &self.urgent };
         if queue.send_with(event.flow(), || event).is_err() {
             self.replica_state.dropped_events.fetch_add(1, Ordering::Relaxed);
         }
@@ -93,8 +98,8 @@ impl Events {
 }
 
 impl Loaded {
-    /// Whether an Event that tells of a success with this action is wanted.
-    pub(super) fn tells_success(&self, action: &str) -> bool {
+    /// Whether Kyverno's ConfigMap asks for success Events with this action.
+    pub(super) fn wants_success_event(&self, action: &str) -> bool {
         let data = self.kyverno_config.as_ref().map_or(Json::Null, |map| map.get().at("data"));
         let actions = data.at("successEventActions").text().trim();
         data.at("generateSuccessEvents").text().eq_ignore_ascii_case("true")
@@ -105,28 +110,29 @@ impl Loaded {
 pub fn start(install: &Arc<Install>, loaded: Latest<Loaded>, tasks: &mut JoinSet<()>) {
     let install = Arc::clone(install);
     tasks.spawn(async move {
-        let pace = Pace::new(PER_SECOND, BURST);
-        let mut trouble = Trouble::new("write an Event");
+        let limiter = RateLimiter::new(PER_SECOND, BURST);
+        let mut failure_log = FailureLog::new("write an Event");
         let mut written = foldhash::HashSet::default();
         let mut since = Instant::now();
         loop {
             let event = install.events.next().await;
-            if since.elapsed() > MEMORY {
-                (written, since) = (Default::default(), Instant::now());
+            if since.elapsed() > REMEMBER_FOR {
+                written.clear();
+                since = Instant::now();
             }
             let is_wanted = event.reason != Reason::Applied
-                || latest(&loaded).is_some_and(|loaded| loaded.tells_success(event.action));
-            let (said, identity) = event.content();
+                || latest(&loaded).is_some_and(|loaded| loaded.wants_success_event(event.action));
+            let identity = event.identity();
             if !is_wanted || event.regarding.name.is_empty() || !written.insert(identity) {
                 continue;
             }
-            pace.wait().await;
-            let (resource, document) = event.document(said, identity, &install.identity);
-            match install.cluster.create(&resource, &document).await {
+            limiter.wait().await;
+            let (resource, document) = event.document(identity, &install.identity);
+            match install.cluster.create(&resource, &json!(document)).await {
                 // It exists, or its namespace is gone or going.
                 Err(error) if error.is_outdated() || error.is_namespace_ending() => {}
                 result => {
-                    if trouble.note(result).is_none() {
+                    if failure_log.check(result).is_none() {
                         written.remove(&identity);
                         install.replica_state.dropped_events.fetch_add(1, Ordering::Relaxed);
                     }
@@ -144,16 +150,20 @@ impl Event {
         Flow::new(namespace.unwrap_or_default(), self.source)
     }
 
-    /// All that tells it from another, and the digest of that.
-    fn content(&self) -> (Value, u64) {
-        let (kind, reason) = match self.reason {
+    fn type_and_reason(&self) -> (&'static str, &'static str) {
+        match self.reason {
             Reason::Violation => ("Warning", "PolicyViolation"),
             Reason::Error => ("Warning", "PolicyError"),
             Reason::Applied => ("Normal", "PolicyApplied"),
             Reason::Skipped => ("Normal", "PolicySkipped"),
             Reason::RegistrationFailed => ("Warning", "RegistrationFailed"),
-        };
-        let said = json!({
+        }
+    }
+
+    /// The digest of all that sets it apart. It is part of the stored name, so it must not change.
+    fn identity(&self) -> u64 {
+        let (kind, reason) = self.type_and_reason();
+        let content = json!({
             "regarding": self.regarding,
             "related": self.related,
             "type": kind,
@@ -162,11 +172,10 @@ impl Event {
             "reportingController": self.source,
             "note": self.message,
         });
-        let identity = digest(said.to_string().as_bytes());
-        (said, identity)
+        digest(content.to_string().as_bytes())
     }
 
-    fn document(&self, mut said: Value, identity: u64, instance: &str) -> (Resource, Value) {
+    fn document(&self, identity: u64, instance: &str) -> (Resource, v1::Event) {
         let Reference { namespace, name, .. } = &self.regarding;
         let namespace = if namespace.is_empty() { "default" } else { namespace };
         // The name of a role may hold characters that the name of an Event may not.
@@ -174,12 +183,24 @@ impl Event {
         let mut stem = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
         stem.truncate(200);
         let name = format!("{}.{identity:016x}", stem.trim_end_matches('-'));
-        let rest = json!({
-            "metadata": {"name": name.trim_start_matches('.')},
-            "eventTime": format!("{:.6}", jiff::Timestamp::now()),
-            "reportingInstance": shorten(instance, 125),
-        });
-        super::install::overlay(&mut said, rest);
-        (Resource::new("events.k8s.io", "v1", "events", namespace), said)
+        let (kind, reason) = self.type_and_reason();
+        let reference = |object| serde_json::from_value(json!(object)).ok();
+        let event = v1::Event {
+            metadata: ObjectMeta {
+                name: Some(name.trim_start_matches('.').to_owned()),
+                ..ObjectMeta::default()
+            },
+            regarding: reference(&self.regarding),
+            related: self.related.as_ref().and_then(reference),
+            type_: Some(kind.to_owned()),
+            reason: Some(reason.to_owned()),
+            action: Some(self.action.to_owned()),
+            note: Some(self.message.clone()),
+            event_time: Some(MicroTime(jiff::Timestamp::now())),
+            reporting_controller: Some(self.source.to_owned()),
+            reporting_instance: Some(shorten(instance, 125).into_owned()),
+            ..v1::Event::default()
+        };
+        (Resource::new("events.k8s.io", "v1", "events", namespace), event)
     }
 }

@@ -4,25 +4,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use usher_engine::AdmissionRecord;
-use usher_engine::store::{LeftPolicies, Registry};
+use usher_engine::store::{LeftPolicies, Registry, StoredPolicy};
 use usher_kyverno::takeover::Takeover;
 
-use super::background::Rights;
 use super::events::Events;
 use super::{Inputs, Latest};
-use crate::cluster::{ApiError, Change, Cluster, Lookups, Resource, Selection, text_at};
+use crate::cluster::{ApiError, Cluster, Lookups, Resource, Selection, text_at};
 use crate::fair::channel::Channel;
 use crate::replica_state::ReplicaState;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const INSTANCE: &str = "usher/instance";
 
+/// The flags of `--register`: what this installation is called, and how the API server reaches it.
 pub struct Options {
-    /// Of the Service, the ClusterRole and the registration. Other names start with it.
+    /// The name of the Service, the ClusterRole and the registration. Other names start with it.
     pub name: String,
     pub namespace: String,
     /// The name of this replica's Pod, or empty.
@@ -30,7 +31,7 @@ pub struct Options {
     /// The host, and the whole without a slash at its end. Absent for the Service.
     pub url: Option<(String, String)>,
     pub service_port: u16,
-    /// Besides its own.
+    /// The namespaces that no policy governs, besides usher's own.
     pub excluded_namespaces: Vec<String>,
     pub timeout_seconds: u8,
     pub annotations: BTreeMap<String, String>,
@@ -44,6 +45,7 @@ pub struct Options {
     pub reports: super::reports::Options,
 }
 
+/// What all controllers of one replica share: the options, the clients, and whether it leads.
 pub struct Install {
     pub options: Options,
     /// Whether every verdict is only logged and counted.
@@ -58,18 +60,42 @@ pub struct Install {
     /// Results to be reported. Nothing takes them if reports and Events are off.
     pub admission_records: Arc<Channel<AdmissionRecord>>,
     pub replica_state: Arc<ReplicaState>,
-    /// Differs in each process.
+    /// This process's name in Leases and Events.
     pub identity: String,
     pub started: jiff::Timestamp,
     /// The same for replicas that agree on the way to usher and on where certificates come from.
     pub settings: String,
     /// Until when this replica may write, unless it renews its Lease.
     pub leads_until: watch::Sender<Option<tokio::time::Instant>>,
-    /// When the leader before this one was last known to lead. Absent once that has been seen to.
+    /// Wakes the controllers when [`Self::leads`] changes.
+    pub is_leader: watch::Sender<bool>,
+    /// When the leader before this one was last known to lead. Absent once a sweep has taken it.
     pub last_led: watch::Sender<Option<jiff::Timestamp>>,
     pub resigned: watch::Sender<bool>,
-    /// By the policy as it is displayed.
-    pub rights: watch::Sender<BTreeMap<String, Rights>>,
+    /// The permissions that usher lacks, by the kind and name of each policy.
+    pub rights: watch::Sender<BTreeMap<String, MissingPermissions>>,
+}
+
+/// Tells one version of a stored policy from all others.
+pub fn policy_version(stored: &StoredPolicy) -> String {
+    format!("{}/{}", stored.uid, stored.generation)
+}
+
+/// The permissions that usher lacks to generate or mutate objects for one version of a policy.
+#[derive(Clone, PartialEq)]
+pub struct MissingPermissions {
+    pub version: String,
+    /// How many of the gaps are for what the policy spells out.
+    pub named: usize,
+    /// What a rule cannot work without.
+    pub required: Vec<String>,
+    pub other: Vec<String>,
+}
+
+impl MissingPermissions {
+    pub fn is_of(&self, stored: &StoredPolicy) -> bool {
+        self.version == policy_version(stored)
+    }
 }
 
 /// Objects by name.
@@ -98,7 +124,7 @@ impl Install {
         let host = if options.pod.is_empty() { "usher" } else { &options.pod };
         let random = getrandom::u32().unwrap_or_else(|_| std::process::id());
         let identity = format!("{host}_{random:08x}");
-        let (leads_until, last_led, resigned, rights) = Default::default();
+        let (leads_until, is_leader, last_led, resigned, rights) = Default::default();
         Self {
             options,
             is_shadow: inputs.is_shadow,
@@ -114,6 +140,7 @@ impl Install {
             started: jiff::Timestamp::now(),
             settings,
             leads_until,
+            is_leader,
             last_led,
             resigned,
             rights,
@@ -129,58 +156,47 @@ impl Install {
         !self.is_shadow && self.takeover.is_complete()
     }
 
+    /// Whether [`Self::writes_status`] can ever be true. On standby it turns true some seconds after
+    /// Kyverno's webhook has gone, and no channel reports that.
+    pub fn may_write_status(&self) -> bool {
+        !self.is_shadow && self.takeover.left_phases.is_empty()
+    }
+
     pub fn leases(&self) -> Resource {
         Resource::new("coordination.k8s.io", "v1", "leases", &self.options.namespace)
     }
 
     /// The metadata of an object that goes when usher is uninstalled: its owner is usher's
     /// ClusterRole, if there is one.
-    pub async fn metadata(&self, name: &str) -> Result<Value, ApiError> {
+    pub async fn metadata(&self, name: &str) -> Result<ObjectMeta, ApiError> {
         let roles = Resource::new("rbac.authorization.k8s.io", "v1", "clusterroles", "");
         let role = match self.cluster.get(&roles, &self.options.name).await {
             Err(error) if error.code == Some(403) => None,
             answer => answer?,
         };
-        let owner = role.map(|role| {
-            json!({
-                "apiVersion": "rbac.authorization.k8s.io/v1",
-                "kind": "ClusterRole",
-                "name": self.options.name,
-                "uid": text_at(&role, "/metadata/uid"),
-            })
+        let owner = role.map(|role| OwnerReference {
+            api_version: "rbac.authorization.k8s.io/v1".to_owned(),
+            kind: "ClusterRole".to_owned(),
+            name: self.options.name.clone(),
+            uid: text_at(&role, "/metadata/uid").to_owned(),
+            ..OwnerReference::default()
         });
-        let labels = json!({INSTANCE: self.options.name});
-        Ok(json!({"name": name, "labels": labels, "ownerReferences": Vec::from_iter(owner)}))
+        Ok(ObjectMeta {
+            name: Some(name.to_owned()),
+            labels: Some([(INSTANCE.to_owned(), self.options.name.clone())].into()),
+            owner_references: Some(Vec::from_iter(owner)),
+            ..ObjectMeta::default()
+        })
     }
 
     /// The selected objects as they last were seen.
     pub fn follow(&self, selection: Selection, tasks: &mut JoinSet<()>) -> Latest<Objects> {
-        let (cluster, (sender, receiver)) = (self.cluster.clone(), watch::channel(None));
-        let (changes, mut changed) = mpsc::channel(16);
+        let cluster = self.cluster.clone();
+        let (sender, receiver) = watch::channel(None);
         tasks.spawn(async move {
-            let report = |change| async { drop(changes.send(change).await) };
-            cluster.watch_selection(&selection, report).await;
-        });
-        tasks.spawn(async move {
-            let mut objects = Objects::new();
-            let mut relisting = false;
-            while let Some(change) = changed.recv().await {
-                match change {
-                    Change::Healthy(_) => continue,
-                    Change::RelistStarted => (objects, relisting) = (Objects::new(), true),
-                    Change::RelistEnded => relisting = false,
-                    Change::Applied(object) => {
-                        let object = serde_json::to_value(object.get()).unwrap_or_default();
-                        objects.insert(text_at(&object, "/metadata/name").to_owned(), object);
-                    }
-                    Change::Deleted(object) => {
-                        objects.remove(object.get().at_path(&["metadata", "name"]).text());
-                    }
-                }
-                if !relisting {
-                    sender.send_replace(Some(Arc::new(objects.clone())));
-                }
-            }
+            let publish =
+                |objects: &Objects| _ = sender.send_replace(Some(Arc::new(objects.clone())));
+            cluster.reflect(&selection, publish).await;
         });
         receiver
     }

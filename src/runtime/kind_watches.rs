@@ -19,7 +19,7 @@ const WAITING_BYTES: u32 = 16 << 20;
 /// The least time between two lists that are made because a namespace has room again.
 const RELIST_PAUSE: Duration = Duration::from_secs(10);
 
-/// Tells the events of a watch from those of an earlier watch of the same kind.
+/// Identifies a watch, so that the events of an earlier watch of the same kind are ignored.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WatchId(u64);
 
@@ -35,7 +35,6 @@ pub struct KindEvent {
 pub struct KindWatch {
     pub kind: Arc<PolicyKind>,
     pub cache: PolicyCache,
-    pub is_healthy: bool,
     /// Makes the watch list again.
     pub relist: Arc<Notify>,
     _stop: oneshot::Sender<()>,
@@ -117,7 +116,6 @@ impl KindWatches {
         let watch = KindWatch {
             kind: Arc::clone(&kind),
             cache: PolicyCache::new(self.dialects.clone()),
-            is_healthy: true,
             relist: Arc::clone(&relist),
             _stop: stop,
         };

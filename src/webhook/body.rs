@@ -27,7 +27,7 @@ const STALL: Duration = Duration::from_secs(5);
 pub struct Bodies(Arc<Allowance>);
 
 /// A body, which counts until it is dropped.
-pub struct Held {
+pub struct BufferedBody {
     pub bytes: Bytes,
     claim: Claim,
 }
@@ -38,7 +38,7 @@ impl Default for Bodies {
     }
 }
 
-impl Held {
+impl BufferedBody {
     pub fn flow(&self) -> Flow {
         self.claim.flow().unwrap_or_else(|| flow_of(&self.bytes))
     }
@@ -54,7 +54,7 @@ impl Held {
 
 impl Bodies {
     /// The declared length is claimed as soon as the namespace is known, before the rest is read.
-    pub async fn read(&self, mut body: Body, deadline: Instant) -> Result<Held, Refusal> {
+    pub async fn read(&self, mut body: Body, deadline: Instant) -> Result<BufferedBody, Refusal> {
         let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         if declared > MAX_BODY {
             return Err(Refusal::TooLarge);
@@ -70,7 +70,7 @@ impl Bodies {
             // Most bodies are one frame, and are never copied.
             if joined.is_empty() && data.len() == declared {
                 claim_for(&mut claim, &data, declared)?;
-                return Ok(Held { bytes: data, claim });
+                return Ok(BufferedBody { bytes: data, claim });
             }
             joined.extend_from_slice(&data);
             let length =
@@ -78,7 +78,7 @@ impl Bodies {
             claim_for(&mut claim, &joined, length)?;
             joined.reserve(length - joined.len());
         }
-        Ok(Held { bytes: joined.into(), claim })
+        Ok(BufferedBody { bytes: joined.into(), claim })
     }
 }
 

@@ -14,12 +14,12 @@ use usher_engine::snapshot::Snapshot;
 use usher_engine::{Answer, Evaluation, Hook};
 
 use super::Webhook;
-use super::body::{Held, LARGE_BODY};
+use super::body::{BufferedBody, LARGE_BODY};
 use super::decisions::{Decision, Line, Recording};
 use super::refusal::Refusal;
 use super::review::Review;
 use super::triggers::Triggers;
-use crate::cluster::Inquiry;
+use crate::cluster::RequestLookups;
 use crate::fair::Flow;
 
 /// Tells work on another thread to stop once nobody waits for it.
@@ -36,10 +36,10 @@ impl Drop for CancelOnDrop {
 pub struct Call {
     pub hook: Hook,
     pub moves: Moves,
-    pub body: Held,
+    pub body: BufferedBody,
     pub snapshot: Arc<Snapshot>,
     pub time_and_seed: TimeAndSeed,
-    pub inquiry: Inquiry,
+    pub lookups: RequestLookups,
 }
 
 /// How far one evaluation has come.
@@ -84,7 +84,7 @@ impl Call {
         let is_overloaded =
             || lane == Lane::Inline && webhook.permits.is_overloaded(|| self.body.flow());
         let budget = &Budget::new(lane, abandoned).watching(&arena).yielding_if(&is_overloaded);
-        let lookup = self.inquiry.lookup(&webhook.lookups, &self.snapshot.local_objects, &arena);
+        let lookup = self.lookups.lookup(&webhook.lookups, &self.snapshot.local_objects, &arena);
         let read_only = ReadOnly(&lookup);
         let lookup: &dyn Lookup = if webhook.shadow.is_some() { &read_only } else { &lookup };
         let recording = webhook.decisions.as_ref().map(|_| Recording::new(lookup));

@@ -20,7 +20,7 @@ use super::body::LARGE_BODY;
 use super::call::{Call, Progress};
 use super::metrics::Counted;
 use super::refusal::Refusal;
-use crate::cluster::Inquiry;
+use crate::cluster::RequestLookups;
 use crate::webhook_key;
 
 pub async fn admit(webhook: Arc<Webhook>, hook: Hook, request: Request) -> Response {
@@ -67,11 +67,11 @@ async fn answer(
     if !is_json(&head.headers) {
         return Err(Refusal::ContentType);
     }
-    let patience = patience(head.uri.query());
+    let time_limit = time_limit(head.uri.query());
     let moves = webhook_key::moves(head.uri.path());
     // The connection reuses its buffer only once nothing refers to it.
     drop(head);
-    let deadline = started + patience;
+    let deadline = started + time_limit;
     let body = webhook.bodies.read(body, deadline).await?;
     let mut lane = if body.bytes.len() > LARGE_BODY { Lane::Blocking } else { Lane::Inline };
     let snapshot = webhook.snapshot.load_full().ok_or(Refusal::Unsynced)?;
@@ -81,7 +81,7 @@ async fn answer(
         body,
         snapshot,
         time_and_seed: TimeAndSeed::now(),
-        inquiry: Inquiry::default(),
+        lookups: RequestLookups::default(),
     };
     let mut was_heavy = false;
     loop {
@@ -113,7 +113,7 @@ async fn answer(
             Progress::Halted(Halt::Suspended) => {
                 let flow = call.body.flow();
                 // The last tenth is kept for the evaluation that turns a slow lookup into a verdict.
-                let fetch = call.inquiry.fetch(&webhook.lookups, flow, deadline - patience / 10);
+                let fetch = call.lookups.fetch(&webhook.lookups, flow, deadline - time_limit / 10);
                 // Boxed, so that requests without lookups do not carry its state.
                 if !Box::pin(fetch).await {
                     return Err(Refusal::Internal);
@@ -134,7 +134,7 @@ fn is_json(headers: &HeaderMap) -> bool {
 
 /// How long a request may take. The API server rounds its `?timeout=` up to whole seconds, so up to
 /// one second of that may not exist.
-pub fn patience(query: Option<&str>) -> Duration {
+pub fn time_limit(query: Option<&str>) -> Duration {
     let timeout = query.into_iter().flat_map(|query| query.split('&')).find_map(|pair| {
         let value = pair.strip_prefix("timeout=")?;
         match value.strip_suffix("ms") {
@@ -162,7 +162,7 @@ mod tests {
             (Some("timeout=-1s"), 9000),
             (Some("timeout=soon"), 9000),
         ] {
-            assert_eq!(patience(query), Duration::from_millis(millis), "{query:?}");
+            assert_eq!(time_limit(query), Duration::from_millis(millis), "{query:?}");
         }
     }
 }

@@ -31,6 +31,8 @@ fn assets() -> Option<PathBuf> {
 pub enum Profile {
     /// Works without a controller manager, and checks who may set owners, as OpenShift does.
     Bare,
+    /// The same, and anyone may set owner references. The release 87da622 needs that to register.
+    UncheckedOwners,
     /// As kubeadm sets one up: Pods get a ServiceAccount, controllers act under their own, client
     /// certificates are signed and accepted, and the administrator is `kubernetes-admin`.
     Kubeadm,
@@ -189,6 +191,7 @@ impl ControlPlane {
                 "--disable-admission-plugins=ServiceAccount",
                 "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             ][..],
+            Profile::UncheckedOwners => &["--disable-admission-plugins=ServiceAccount"],
             Profile::Kubeadm => &["--client-ca-file=ca.crt"],
             Profile::LeaseCandidates => &[
                 "--disable-admission-plugins=ServiceAccount",

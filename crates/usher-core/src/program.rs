@@ -393,7 +393,7 @@ pub trait Evaluate: Send + Sync {
     }
 
     /// The requests that each rule is for, if its rules differ in that.
-    fn aims(&self) -> Vec<(&str, Vec<Target>)> {
+    fn targets_by_rule(&self) -> Vec<(&str, Vec<Target>)> {
         Vec::new()
     }
 }

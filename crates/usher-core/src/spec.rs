@@ -79,7 +79,7 @@ impl Diagnostics {
         self.found.take()
     }
 
-    /// What [`Field::note_lookup`] has been told so far.
+    /// What [`Field::record_lookup`] has been told so far.
     pub fn take_lookups(&self) -> Vec<FieldAccess> {
         self.lookups.take()
     }
@@ -155,7 +155,7 @@ impl<'a> Field<'a> {
 
     /// Records what the lookup that stands here can do. Whatever compiles a lookup calls this, so
     /// that none is missed however deep it is nested.
-    pub fn note_lookup(&self, access: impl Into<Access>) {
+    pub fn record_lookup(&self, access: impl Into<Access>) {
         let mut lookups = self.diagnostics.lookups.borrow_mut();
         let access = match lookups.len() {
             ..MAX_ACCESSES => access.into(),

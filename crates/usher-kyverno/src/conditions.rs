@@ -33,7 +33,8 @@ impl Conditions {
         }
         let mark = cx.trace.mark();
         let result = self.decide(scope);
-        cx.trace.sum_up(mark, || Step::new(kind, "").answered(result.as_ref().map(|it| it.0)));
+        cx.trace
+            .record_parent(mark, || Step::new(kind, "").answered(result.as_ref().map(|it| it.0)));
         result
     }
 
@@ -55,7 +56,7 @@ impl Conditions {
                 let (holds, key) = condition.evaluate(scope, name)?;
                 if holds { &mut met } else { &mut unmet }.push((condition, key));
                 if holds == decisive {
-                    rest.for_each(|later| cx.trace.tell(|| later.step(name).unevaluated()));
+                    rest.for_each(|later| cx.trace.record(|| later.step(name).unevaluated()));
                     return Ok(true);
                 }
             }
@@ -107,7 +108,7 @@ impl Condition {
         let mut operands = [Json::Null; 2];
         let result = self.compare(scope, &mut operands);
         let [key, value] = &operands;
-        trace.sum_up(mark, || match (&result, self.value.constant()) {
+        trace.record_parent(mark, || match (&result, self.value.constant()) {
             (Ok(holds), Some(_)) => {
                 self.step(list).holds(*holds).compared(format_args!("{operator} {value}"), *key)
             }

@@ -230,7 +230,7 @@ impl Guard for ConfigMapGuard {
             "webhooks or matchConditions"
         };
         let step = || Step::new(Kind::Exclude, format_args!("{keys} of Kyverno's ConfigMap"));
-        cx.trace.sum_up(mark, || step().holds(true));
+        cx.trace.record_parent(mark, || step().holds(true));
         Ok(false)
     }
 

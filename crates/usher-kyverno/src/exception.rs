@@ -65,7 +65,7 @@ impl Exception {
                 Ok((true, _))
             );
         let name = format_args!("{}/{}", self.id.namespace, self.id.name);
-        trace.sum_up(mark, || Step::new(Kind::Exception, name).holds(applies));
+        trace.record_parent(mark, || Step::new(Kind::Exception, name).holds(applies));
         Ok(applies)
     }
 }

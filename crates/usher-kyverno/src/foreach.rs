@@ -28,7 +28,7 @@ impl Loop {
         let mark = cx.trace.mark();
         let list = self.list.evaluate(scope);
         let step = || Step::new(Kind::Expression, format_args!("list: {}", self.list.source));
-        cx.trace.sum_up(mark, || step().valued(list.as_ref().copied()));
+        cx.trace.record_parent(mark, || step().valued(list.as_ref().copied()));
         let items = match list? {
             Json::Array(items) => items,
             other => cx.arena.alloc([other]),
@@ -62,10 +62,10 @@ impl Loop {
         let mark = scope.cx().trace.mark();
         let result = scope.enter(Some(element), &self.context, |scope| {
             let result = body(scope);
-            scope.tell_unread();
+            scope.record_unread();
             result
         });
-        trace.sum_up(mark, || Step {
+        trace.record_parent(mark, || Step {
             holds: holds(&result),
             ..Step::new(Kind::Element, self.label(element)).value(element.value)
         });

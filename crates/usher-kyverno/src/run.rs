@@ -102,9 +102,10 @@ impl Evaluate for Runner {
         self.stage == Stage::Trigger
     }
 
-    fn aims<'r>(&'r self) -> Vec<(&'r str, Vec<Target>)> {
-        let aim = |rule: &'r Rule| Some((&*rule.variants.first()?.name, rule.targets().collect()));
-        self.policy.rules_of(self.phase).filter_map(aim).collect()
+    fn targets_by_rule<'r>(&'r self) -> Vec<(&'r str, Vec<Target>)> {
+        let of_rule =
+            |rule: &'r Rule| Some((&*rule.variants.first()?.name, rule.targets().collect()));
+        self.policy.rules_of(self.phase).filter_map(of_rule).collect()
     }
 }
 
@@ -145,7 +146,7 @@ impl Runner {
         }
         let is_namespace = (cx.request.kind.group, cx.request.kind.name) == ("", "Namespace");
         if is_namespace && !self.id.namespace.is_empty() {
-            cx.trace.tell(|| Step::new(Kind::Exclude, NOT_IN_ITSELF).holds(true));
+            cx.trace.record(|| Step::new(Kind::Exclude, NOT_IN_ITSELF).holds(true));
             return false;
         }
         true
@@ -200,7 +201,7 @@ impl Runner {
         let has_applied = if is_enforced { &mut applied.enforcing } else { &mut applied.auditing };
         if *has_applied && self.policy.settings.stops_at_first {
             let text = "applyRules is One, and an earlier rule has applied";
-            cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
+            cx.trace.record(|| Step::new(Kind::Exclude, text).holds(true));
             return Ok(None);
         }
 
@@ -314,7 +315,7 @@ impl Runner {
         Scope::new(&subject).enter(None, &rule.context, |scope| {
             let mut judged = self.judge_in_scope(rule, variant, candidate, scope)?;
             judged.iter_mut().try_for_each(|judged| rule.properties.add(scope, judged))?;
-            scope.tell_unread();
+            scope.record_unread();
             Ok(judged)
         })
     }
@@ -463,7 +464,9 @@ impl Runner {
             validation.evaluate(scope, variant, excused)
         });
         let failed = matches!(judged.caught()?, Ok(Some(Judged { status: Status::Fail, .. })));
-        cx.trace.sum_up(mark, || Step::new(Kind::Note, "the old object fails too").holds(failed));
+        cx.trace.record_parent(mark, || {
+            Step::new(Kind::Note, "the old object fails too").holds(failed)
+        });
         Ok(failed)
     }
 }

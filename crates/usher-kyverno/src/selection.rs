@@ -114,7 +114,7 @@ impl Selection {
     pub fn matches(&self, candidate: &Candidate<'_, '_>, role: Role) -> Result<bool> {
         for (position, filter) in self.filters.iter().enumerate() {
             let miss = filter.miss(candidate, role)?;
-            candidate.cx.trace.tell(|| {
+            candidate.cx.trace.record(|| {
                 let kind = if role == Role::Exclude { Kind::Exclude } else { Kind::Match };
                 let list = if self.needs_all { "all" } else { "any" };
                 let place = (self.filters.len() > 1).then(|| format!("{list}[{position}] "));

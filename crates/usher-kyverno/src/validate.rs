@@ -142,7 +142,7 @@ impl<'a> Run<'_, 'a> {
                 let rendered = check.patterns().iter().try_for_each(|it| it.render(scope));
                 rendered.during(format_args!("variable substitution failed"))?;
                 let text = "a deletion has no object to compare";
-                scope.cx().trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
+                scope.cx().trace.record(|| Step::new(Kind::Exclude, text).holds(true));
                 Ok(None)
             }
             Check::Pattern(pattern) => self.pattern(pattern, scope, element).map(Some),
@@ -171,7 +171,7 @@ impl<'a> Run<'_, 'a> {
         let trace = scope.cx().trace;
         let mark = scope.cx().trace.mark();
         let verdict = pattern.check(scope, element.unwrap_or(scope.subject.object.get()), within);
-        trace.sum_up(mark, || {
+        trace.record_parent(mark, || {
             let name = alternative.map(|index| format!("anyPattern[{index}]"));
             let step = Step::new(Kind::Pattern, name.unwrap_or_default());
             match &verdict {

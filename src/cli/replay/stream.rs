@@ -23,14 +23,14 @@ use crate::runtime::STACK_BYTES;
 const PROGRESS: &str = "{spinner} {human_pos} records, {elapsed}";
 
 /// A value that each chunk has in its turn.
-struct Relay<T>(Receiver<T>);
+struct InOrder<T>(Receiver<T>);
 
 struct Turn<T> {
     from: Receiver<T>,
     to: SyncSender<T>,
 }
 
-impl<T> Relay<T> {
+impl<T> InOrder<T> {
     fn new(value: T) -> Self {
         let (to, from) = sync_channel(1);
         // There is room, and a receiver.
@@ -56,8 +56,8 @@ impl<T> Turn<T> {
 struct Source<'p> {
     paths: std::slice::Iter<'p, PathBuf>,
     log: Option<Log>,
-    events: Relay<Events>,
-    tally: Relay<Box<Tally>>,
+    events: InOrder<Events>,
+    tally: InOrder<Box<Tally>>,
 }
 
 struct Job {
@@ -99,8 +99,8 @@ pub fn replay(
     events: Events,
 ) -> anyhow::Result<Tally> {
     let has_room = AtomicBool::new(true);
-    let events = Relay::new(events);
-    let tally = Relay::new(Box::default());
+    let events = InOrder::new(events);
+    let tally = InOrder::new(Box::default());
     let source = Mutex::new(Source { paths: paths.iter(), log: None, events, tally });
     let progress = ProgressBar::no_length();
     progress.set_style(ProgressStyle::with_template(PROGRESS)?);

@@ -3,10 +3,9 @@
 use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::table::Columns;
 
-use super::call::{Caller, ONE_ANSWER, Outgoing};
-use super::feed::size;
-use super::past_the_limit;
+use super::call::{CallError, LookupClient, Outgoing};
 use super::quota::{Quota, Reservation};
+use super::refresh::size;
 use crate::cluster::pages::Cursor;
 
 /// Large, since pages come one after another and all must fit into the time of one request.
@@ -22,10 +21,10 @@ struct Page {
     next: String,
 }
 
-/// The rows of each page. Their bytes are taken from `kept`, and those of a page in transit from
-/// `quota`. The caller bounds the time.
+/// The rows of each page. Their bytes are taken from `kept`, and those of a page that is being read
+/// from `quota`. The caller bounds the time.
 pub async fn list(
-    caller: &Caller,
+    caller: &LookupClient,
     call: &Outgoing,
     columns: &Columns,
     quota: &Quota,
@@ -45,7 +44,7 @@ pub async fn list(
             .await
         {
             // Annotations can make even metadata large.
-            Err(cause) if cause == past_the_limit(ONE_ANSWER) && cursor.shrink() => continue,
+            Err(CallError::TooLarge) if cursor.shrink() => continue,
             answer => answer?.ok_or("the answer is no list")?,
         };
         kept.take(page.bytes)?;
@@ -61,7 +60,7 @@ fn read(list: Json<'_>, columns: &Columns) -> Option<Page> {
     let items =
         list.get("items").or(list.at("kind").text().ends_with("List").then_some(Json::Null))?;
     let rows = columns.rows(&arena, items.items());
-    let next = list.at_path(&["metadata", "continue"]).text().to_owned();
+    let next = Cursor::token_in(list).to_owned();
     Some(Page { rows: OwnedJson::new(rows), bytes: size(rows), next })
 }
 
@@ -79,7 +78,7 @@ mod tests {
     use usher_engine::local_objects::LocalObjects;
 
     use super::*;
-    use crate::cluster::{Cluster, Inquiry, Lookups};
+    use crate::cluster::{Cluster, Lookups, RequestLookups};
 
     const OBJECTS: usize = 100_000;
 
@@ -120,12 +119,14 @@ mod tests {
             LookupQuery::WatchedRow { table: table("secrets"), namespace: "a", name: "s99999" },
         ];
         let arena = Arena::new();
-        let mut inquiry = Inquiry::default();
+        let mut request_lookups = RequestLookups::default();
         for lookup_query in &needs {
-            assert!(inquiry.lookup(&lookups, &local_objects, &arena).get(lookup_query).is_err());
+            assert!(
+                request_lookups.lookup(&lookups, &local_objects, &arena).get(lookup_query).is_err()
+            );
         }
         assert!(
-            inquiry
+            request_lookups
                 .fetch(
                     &lookups,
                     crate::fair::Flow::new("", ""),
@@ -134,7 +135,7 @@ mod tests {
                 .await
         );
 
-        let lookup = inquiry.lookup(&lookups, &local_objects, &arena);
+        let lookup = request_lookups.lookup(&lookups, &local_objects, &arena);
         let [whole, cut, row] = needs.map(|lookup_query| lookup.get(&lookup_query).unwrap());
         assert_eq!(whole.unwrap().items().len(), OBJECTS);
         assert_eq!(cut, Err("refused"));

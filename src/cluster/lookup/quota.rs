@@ -6,6 +6,7 @@ use super::past_the_limit;
 use crate::fair::{Allowance, Claim, Flow};
 
 /// An amount that the lookups of all namespaces share fairly.
+#[derive(Clone)]
 pub struct Quota {
     allowance: Arc<Allowance>,
     /// The limit in words.
@@ -29,7 +30,7 @@ impl Quota {
         self.allowance.used()
     }
 
-    /// An empty share. One of no flow may grow up to the whole.
+    /// An empty reservation. One without a flow may grow to the whole quota.
     pub fn reserve(&self, flow: Option<Flow>) -> Reservation {
         Reservation {
             claim: self.allowance.claim(flow),
@@ -61,7 +62,7 @@ impl Reservation {
         self.claim.shrink(amount);
     }
 
-    /// Makes a share of no flow count as that of `flow`.
+    /// Charges a reservation that has no flow to `flow`.
     pub fn assign(&mut self, flow: Flow) -> Result<(), String> {
         self.claim.assign(flow).map_err(|_| past_the_limit(self.quota))
     }

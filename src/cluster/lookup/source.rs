@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use usher_core::discovery::Discovery;
 use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::kinds::{plural, split_api_version};
 use usher_core::table::{Columns, Row};
 use usher_core::text::qualified;
 
@@ -15,7 +16,7 @@ use crate::cluster::list_watch::without_managed_fields;
 use crate::cluster::objects::segment;
 use crate::fair::Flow;
 
-/// The name of a cache.
+/// What one cache holds. It is also the key of that cache.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Source {
     Namespaces,
@@ -39,6 +40,7 @@ pub enum Source {
     Call(Outgoing, Duration),
 }
 
+/// The address of a collection in the API server, in one namespace or in all.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Resource {
     pub group: String,
@@ -48,13 +50,14 @@ pub struct Resource {
     pub namespace: String,
 }
 
-/// By `namespace/name`, or by name alone, which is the order of a list.
+/// Cached objects by `namespace/name`, or by name alone. That is the order of a list.
 pub type Objects = BTreeMap<Arc<str>, Arc<OwnedJson>>;
 
 pub fn key(namespace: &str, name: &str) -> String {
     qualified(namespace, name).to_string()
 }
 
+/// What a cache holds or a call has answered, in the form in which lookups read it.
 pub enum View {
     Value(OwnedJson),
     Objects(Objects),
@@ -71,6 +74,12 @@ impl Resource {
         let [group, version, plural, namespace] =
             [group, version, plural, namespace].map(str::to_owned);
         Self { group, version, plural, namespace }
+    }
+
+    /// For a kind whose plural is regular, as that of every policy is.
+    pub fn of_kind(api_version: &str, kind: &str, namespace: &str) -> Self {
+        let (group, version) = split_api_version(api_version);
+        Self::new(group, version, &plural(kind), namespace)
     }
 
     pub fn discovery(&self) -> Outgoing {

@@ -1,4 +1,4 @@
-//! A serving pair with the CAs that vouch for it, and the making of one.
+//! A serving certificate with its key and its CAs, and how usher issues one.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,6 +18,7 @@ use usher_expr::x509;
 
 use crate::cluster::tls::{BundleVerifier, provider};
 
+/// An X.509 certificate in DER.
 pub type Certificate = CertificateDer<'static>;
 
 /// A new certificate counts from this long ago, for an API server whose clock is behind.
@@ -125,10 +126,11 @@ pub fn decode_bundle(text: &str) -> Vec<Certificate> {
     CertificateDer::pem_slice_iter(&pem).map_while(Result::ok).collect()
 }
 
-pub fn encode_bundle<'c>(certificates: impl IntoIterator<Item = &'c Certificate>) -> String {
+/// The certificates as PEM.
+pub fn encode_bundle<'c>(certificates: impl IntoIterator<Item = &'c Certificate>) -> Vec<u8> {
     let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
     let encode = |der: &Certificate| pem::encode_config(&Pem::new("CERTIFICATE", &**der), config);
-    BASE64_STANDARD.encode(String::from_iter(certificates.into_iter().map(encode)))
+    String::from_iter(certificates.into_iter().map(encode)).into_bytes()
 }
 
 #[cfg(test)]
@@ -149,6 +151,6 @@ mod tests {
         assert!(!pair(&a, &a).is_valid("a.c.svc", Duration::ZERO));
         assert!(!pair(&a, &b).is_valid("a.b.svc", Duration::ZERO));
         assert!(pair(&a, &a).expiry().unwrap().abs_diff((now() + day).as_secs() as i64) < 600);
-        assert_eq!(encode_bundle(&read(&a.authority)), BASE64_STANDARD.encode(&a.authority));
+        assert_eq!(encode_bundle(&read(&a.authority)), a.authority.as_bytes());
     }
 }

@@ -3,12 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
+use k8s_openapi::api::admissionregistration::v1::MatchCondition;
+use serde_json::Value;
 use usher_core::discovery::Discovery;
 use usher_core::program::HookClass;
 use usher_engine::versions::Conversion;
 
-use super::rules::{Reach, Rule, Write};
+use super::rules::{Rule, RuleTarget, Write};
 use crate::cluster::text_at;
 
 const CONDITION: &str = "needs-conversion";
@@ -57,8 +58,9 @@ impl<'d> Versions<'d> {
 }
 
 /// Keeps from a webhook the writes that are in `version` already.
-pub fn condition(version: &str) -> Value {
-    json!({"name": CONDITION, "expression": format!("request.requestResource.version != '{version}'")})
+pub fn condition(version: &str) -> MatchCondition {
+    let expression = format!("request.requestResource.version != '{version}'");
+    MatchCondition { name: CONDITION.to_owned(), expression }
 }
 
 /// Those that a stored webhook of `class` makes.
@@ -68,7 +70,9 @@ pub fn read_all(class: HookClass, webhook: &Value) -> Vec<Conversion> {
         return Vec::new();
     }
     let converted = |rule: Rule| {
-        let Reach::Write(Write { group, version, resource, .. }) = rule.reach else { return None };
+        let RuleTarget::Write(Write { group, version, resource, .. }) = rule.target else {
+            return None;
+        };
         let resource = resource.split('/').next()?.to_owned();
         Some(Conversion { class, group, resource, version })
     };

@@ -5,13 +5,13 @@
 //! review comes from the API server: its path ends in a key that only the registration holds.
 
 mod access;
-mod guarded;
+mod authorized;
 mod plan;
 mod tally;
 mod walk;
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -31,11 +31,11 @@ use self::tally::Tally;
 use self::walk::Walk;
 use super::Webhook;
 use super::call::CancelOnDrop;
-use super::handler::patience;
+use super::handler::time_limit;
 use super::refusal::Refusal;
 use super::review::Review;
 use crate::cluster::Cluster;
-use crate::fair::Pool;
+use crate::fair::{Pool, lock};
 use crate::replica_state::PREVIEW_PATH;
 
 const AT_ONCE: usize = 2;
@@ -43,6 +43,7 @@ const AT_ONCE: usize = 2;
 /// The values of the `result` label.
 pub const RESULTS: [&str; 3] = ["whole", "partial", "busy"];
 
+/// What all previews share: the cluster, the time limit, and the policies in force.
 pub struct Previews {
     cluster: Cluster,
     time: Duration,
@@ -64,8 +65,8 @@ pub async fn answer(webhook: Arc<Webhook>, request: Request) -> Response {
     let given = request.uri().path().strip_prefix(PREVIEW_PATH).unwrap_or_default();
     // Digests are compared, so that the time which that takes says nothing about the key.
     let key = webhook.replica_state.preview_key.load_full();
-    let is_vouched = key.is_some_and(|key| digest(key.as_bytes()) == digest(given.as_bytes()));
-    let Some(previews) = webhook.previews.get().filter(|_| is_vouched) else {
+    let has_key = key.is_some_and(|key| digest(key.as_bytes()) == digest(given.as_bytes()));
+    let Some(previews) = webhook.previews.get().filter(|_| has_key) else {
         return (StatusCode::NOT_FOUND, "there is no preview under this key\n").into_response();
     };
     let body = respond(&webhook, previews, request).await;
@@ -78,11 +79,11 @@ async fn respond(
     request: Request,
 ) -> Result<Vec<u8>, Refusal> {
     let started = Instant::now();
-    let patience = patience(request.uri().query());
-    let body = webhook.bodies.read(request.into_body(), started + patience).await?;
+    let time_limit = time_limit(request.uri().query());
+    let body = webhook.bodies.read(request.into_body(), started + time_limit).await?;
     let inputs = previews.inputs.load_full().ok_or(Refusal::Unsynced)?;
     let permit =
-        webhook.permits.thread(Lane::Compile, false, body.flow(), started + patience).await?;
+        webhook.permits.thread(Lane::Compile, false, body.flow(), started + time_limit).await?;
     let read = spawn_blocking(move || {
         let _permit = permit;
         let arena = Arena::new();
@@ -91,7 +92,7 @@ async fn respond(
     });
     let (reply, candidate) = read.await.map_err(|_| Refusal::Internal)??;
     let warnings = match candidate {
-        Some(it) => preview(webhook, previews, it, started + previews.time.min(patience)).await,
+        Some(it) => preview(webhook, previews, it, started + previews.time.min(time_limit)).await,
         None => Vec::new(),
     };
     reply.allow(&warnings).map_err(|_| Refusal::Internal)
@@ -123,14 +124,14 @@ async fn preview(
             // The turn goes with the work, which may outlive the request by a little.
             let _turn = turn;
             let Some(plan) = candidate.plan() else {
-                return tally.lock().unwrap_or_else(PoisonError::into_inner).end(None);
+                return lock(&tally).end(None);
             };
             let walk = Walk::new(&previews, &lookups, &candidate, &plan, &tally, &abandoned);
             drop(Handle::current().block_on(timeout_at(end, walk.run())));
         }
     });
     drop(timeout_at(end, work).await);
-    let tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
+    let tally = lock(&tally);
     if tally.is_whole() { whole } else { partial }.fetch_add(1, Ordering::Relaxed);
     tally.warnings(&subject)
 }

@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -22,11 +22,12 @@ use usher_engine::Hook;
 use usher_engine::snapshot::Snapshot;
 
 use super::Previews;
-use super::access::{Access, Rights};
-use super::guarded::{Guarded, Obstacle};
+use super::access::{Access, AccessReviewer};
+use super::authorized::{AuthorizedLookup, BlockedLookup};
 use super::plan::{Candidate, Plan};
 use super::tally::{Effect, Effects, Tally};
 use crate::cluster::{ApiError, Lookups, Resource};
+use crate::fair::lock;
 
 const WRITES: [Operation; 2] = [Operation::Create, Operation::Update];
 /// Someone whom no policy names. Without any user, a rule for one would match too.
@@ -39,6 +40,7 @@ const REVIEWS_AT_ONCE: usize = 16;
 /// Longer than any preview, so that a slow lookup ends the preview and is no error of the policy.
 const LOOKUP_TIME: Duration = Duration::from_secs(90);
 
+/// Evaluates the existing objects for one preview, and adds the effects to its [`Tally`].
 pub struct Walk<'w> {
     previews: &'w Previews,
     lookups: &'w Lookups,
@@ -46,7 +48,7 @@ pub struct Walk<'w> {
     plan: &'w Plan,
     tally: &'w Mutex<Tally>,
     abandoned: &'w AtomicBool,
-    rights: Rights<'w>,
+    rights: AccessReviewer<'w>,
     namespaces: OnceCell<Vec<String>>,
 }
 
@@ -73,7 +75,7 @@ impl<'w> Walk<'w> {
         tally: &'w Mutex<Tally>,
         abandoned: &'w AtomicBool,
     ) -> Self {
-        let rights = Rights::new(&previews.cluster, candidate.user.get());
+        let rights = AccessReviewer::new(&previews.cluster, candidate.user.get());
         Self {
             previews,
             lookups,
@@ -87,7 +89,7 @@ impl<'w> Walk<'w> {
     }
 
     fn tally(&self) -> MutexGuard<'w, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(self.tally)
     }
 
     fn programs(&self) -> impl Iterator<Item = &'w Program> {
@@ -160,17 +162,8 @@ impl<'w> Walk<'w> {
     async fn namespaces(&self) -> Result<&Vec<String>, Stop> {
         let list = async || {
             let resource = Resource::new("", "v1", "namespaces", "");
-            let mut pages = self.previews.cluster.pages(resource, "Namespace");
-            let mut names = Vec::new();
-            let mut arena = Arena::new();
-            let unlisted = |error| Stop::Failed(format!("usher cannot list namespaces: {error}"));
-            while let Some(page) = pages.next(&arena).await.map_err(unlisted)? {
-                let name =
-                    |object: &Json<'_>| object.at_path(&["metadata", "name"]).text().to_owned();
-                names.extend(page.objects.iter().map(name));
-                arena.reset();
-            }
-            Ok(names)
+            let names = self.previews.cluster.list(resource, "Namespace").names().await;
+            names.map_err(|error| Stop::Failed(format!("usher cannot list namespaces: {error}")))
         };
         self.namespaces.get_or_try_init(list).await
     }
@@ -178,13 +171,12 @@ impl<'w> Walk<'w> {
     /// Whether the resource could be listed.
     async fn list(&self, served: &Served, namespace: &str) -> Result<bool, Stop> {
         let resource = Resource::new(&served.group, &served.version, &served.plural, namespace);
-        let mut pages = self.previews.cluster.pages(resource, &served.kind);
-        let mut arena = Arena::new();
+        let mut objects = self.previews.cluster.list(resource, &served.kind);
         let is_namespace = (&*served.group, &*served.kind) == ("", "Namespace");
         let place = if is_namespace { "name" } else { "namespace" };
         loop {
-            let page = match pages.next(&arena).await {
-                Ok(Some(page)) => page,
+            let object = match objects.next().await {
+                Ok(Some(object)) => object,
                 Ok(None) => return Ok(true),
                 // A resource such as `bindings` can be written and not listed.
                 Err(ApiError { code: Some(404 | 405), .. }) => return Ok(false),
@@ -193,36 +185,33 @@ impl<'w> Walk<'w> {
                     return Ok(false);
                 }
             };
-            let mut left = page.objects.len() as u64 + page.remaining;
-            for object in page.objects {
-                self.tally().expect(served, left);
-                left -= 1;
-                if self.is_governed(object.at_path(&["metadata", place]).text()) {
-                    match self.judge(served, object).await? {
-                        Ok([before, after]) => self.tally().add(served, object, before, after),
-                        Err(cause) => self.tally().leave_out(cause),
-                    }
+            let object = object.get();
+            self.tally().expect(served, objects.remaining() + 1);
+            if self.is_governed(object.at_path(&["metadata", place]).text()) {
+                match self.evaluate(served, object).await? {
+                    Ok([before, after]) => self.tally().add(served, object, before, after),
+                    Err(cause) => self.tally().leave_out(cause),
                 }
             }
-            self.tally().expect(served, left);
-            arena.reset();
+            self.tally().expect(served, objects.remaining());
         }
     }
 
     /// The effects before and after the write, or why the author is not told of them.
-    async fn judge(
+    async fn evaluate(
         &self,
         served: &Served,
         object: Json<'_>,
     ) -> Result<Result<[Effects; 2], String>, Stop> {
-        let obstacle = RefCell::new(None);
+        let blocked = RefCell::new(None);
         let local_objects = &self.candidate.inputs.snapshot.local_objects;
         while !self.abandoned.load(Ordering::Relaxed) {
-            let settled = self.lookups.settle(
+            let settled = self.lookups.resolve(
                 local_objects,
                 LOOKUP_TIME,
                 |arena, _, source, time_and_seed| {
-                    let lookup = Guarded { source, rights: &self.rights, obstacle: &obstacle };
+                    let lookup =
+                        AuthorizedLookup { source, rights: &self.rights, blocked: &blocked };
                     let budget = Budget::new(Lane::Token, Some(self.abandoned)).watching(arena);
                     let round =
                         Round { arena, budget: &budget, lookup: &lookup, time_and_seed, served };
@@ -232,11 +221,11 @@ impl<'w> Walk<'w> {
                     ])
                 },
             );
-            match (settled.await, obstacle.take()) {
-                (_, Some(Obstacle::Unasked(access))) => {
+            match (settled.await, blocked.take()) {
+                (_, Some(BlockedLookup::Unreviewed(access))) => {
                     self.rights.allow(&access).await.map_err(unreviewed)?;
                 }
-                (_, Some(Obstacle::Refused(cause))) => return Ok(Err(cause)),
+                (_, Some(BlockedLookup::Refused(cause))) => return Ok(Err(cause)),
                 (Ok(effects), None) => return Ok(Ok(effects)),
                 (Err(Halt::Abandoned), None) => break,
                 (Err(halt), None) => return Ok(Err(halt.to_string())),

@@ -113,7 +113,7 @@ impl Tracer<'_> {
         }
     }
 
-    /// The current place, for [`Self::sum_up`] or [`Self::retract`].
+    /// The current place, for [`Self::record_parent`] or [`Self::retract`].
     #[inline]
     pub fn mark(self) -> Mark {
         Mark(self.0.map_or(0, |trace| trace.steps.borrow().len()))
@@ -121,13 +121,13 @@ impl Tracer<'_> {
 
     /// Records a step. `step` is called only if there is a trace.
     #[inline]
-    pub fn tell(self, step: impl FnOnce() -> Step) {
+    pub fn record(self, step: impl FnOnce() -> Step) {
         self.add(None, step);
     }
 
     /// Tells a step that consists of those told since `mark`.
     #[inline]
-    pub fn sum_up(self, mark: Mark, step: impl FnOnce() -> Step) {
+    pub fn record_parent(self, mark: Mark, step: impl FnOnce() -> Step) {
         self.add(Some(mark), step);
     }
 
@@ -147,11 +147,11 @@ impl Tracer<'_> {
 
     /// Tells of each of these variables that nothing has read it, unless something has.
     #[inline]
-    pub fn tell_unread<'n>(self, names: impl Iterator<Item = &'n str>) {
+    pub fn record_unread<'n>(self, names: impl Iterator<Item = &'n str>) {
         let Some(trace) = self.0 else { return };
         for name in names {
             if !trace.steps.borrow().iter().any(|step| step.declares(name)) {
-                self.tell(|| Step::new(Kind::Variable, name).unevaluated());
+                self.record(|| Step::new(Kind::Variable, name).unevaluated());
             }
         }
     }

@@ -81,7 +81,7 @@ impl<'a> Run<'_, 'a> {
         };
         let entry = fault.map_or(self.first, |(entry, ..)| entry);
         cx.trace.begin(&entry.policy, entry.field);
-        cx.trace.tell(|| {
+        cx.trace.record(|| {
             let step = Step::new(trace::Kind::Field, path()).holds(fault.is_none());
             step.compared(self.expectation(), parent.at_path(self.check.keys))
         });

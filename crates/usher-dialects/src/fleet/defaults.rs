@@ -29,7 +29,7 @@ impl Evaluate for Defaults {
             let Some(entry) = self.0.list(kind, default.rule).first() else { continue };
             let is_empty = text_at(object, &keys) == Ok("");
             cx.trace.begin(&entry.policy, entry.field);
-            cx.trace.tell(|| {
+            cx.trace.record(|| {
                 let step = Step::new(trace::Kind::Match, keys.join(".")).holds(is_empty);
                 step.compared("not set", object.at_path(&keys))
             });

@@ -117,7 +117,7 @@ impl Kind {
             && kind.checks().iter().all(|check| check.reads_alike(request.old_object, cx.object));
         if exempt || unchanged {
             let text = if exempt { "an exempt user" } else { "an update of no checked field" };
-            cx.trace.tell(|| Step::new(trace::Kind::Exclude, text).holds(true));
+            cx.trace.record(|| Step::new(trace::Kind::Exclude, text).holds(true));
             return None;
         }
         Some(kind)

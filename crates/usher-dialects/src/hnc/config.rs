@@ -82,7 +82,7 @@ fn check_types<'a>(
             fail("FieldValueDuplicate", format!("Duplicate value: {entry}"));
         }
         sound &= holds;
-        cx.trace.tell(|| Step::new(Kind::Field, format_args!("{path} {entry}")).holds(holds));
+        cx.trace.record(|| Step::new(Kind::Field, format_args!("{path} {entry}")).holds(holds));
         if entry.mode().is_none() {
             let message = format!(
                 "{:?} is no mode; expected Propagate, AllowPropagate, Ignore or Remove",
@@ -111,7 +111,7 @@ fn first_conflicts<'a>(
         let sources = hnc.propagation.sources(cx.budget, *found, *mode, list?)?;
         let conflicts = conflicts::find(&forest, &sources, cx.budget)?;
         let text = format_args!("propagating {found} overwrites nothing");
-        cx.trace.tell(|| Step::new(Kind::Validation, text).holds(conflicts.listed.is_empty()));
+        cx.trace.record(|| Step::new(Kind::Validation, text).holds(conflicts.listed.is_empty()));
         if !conflicts.listed.is_empty() {
             return Ok(Some((*found, conflicts)));
         }

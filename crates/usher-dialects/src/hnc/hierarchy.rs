@@ -29,7 +29,7 @@ pub fn check<'a>(
 ) -> Result<(), Stop> {
     let parent = decode(cx, cx.object, KIND, |root| root.get("spec").get("parent").string())?;
     let objection = objection(&hnc.namespaces, cx, parent.filter(|parent| !parent.is_empty()))?;
-    cx.trace.tell(|| {
+    cx.trace.record(|| {
         let expected =
             "no new parent, or a managed namespace that exists and is not below this one";
         let step = Step::new(Kind::Field, "spec.parent").holds(objection.is_none());

@@ -161,7 +161,7 @@ impl Evaluate for Validator {
         let mut report = Report { policy: &self.id, arena: cx.arena, outcomes };
         // The manager writes the status of both kinds, also of an object that is not valid.
         if cx.request.groups().any(|group| group == self.installation.account_group) {
-            cx.trace.tell(|| Step::new(Kind::Exclude, "a service account of HNC").holds(true));
+            cx.trace.record(|| Step::new(Kind::Exclude, "a service account of HNC").holds(true));
             report.allow("HNC SA");
             return Ok(());
         }

@@ -40,7 +40,7 @@ impl Evaluate for Runner {
         let mutates = self.mutates();
         if is_exempt(cx.request) || mutates && cx.request.operation == Operation::Delete {
             let text = "the API server asks no such policy about this request";
-            cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
+            cx.trace.record(|| Step::new(Kind::Exclude, text).holds(true));
             return Ok(());
         }
         match (definition.matching.matches(cx)?, &self.broken) {
@@ -131,7 +131,7 @@ impl Runner {
         let outcome =
             |status| Outcome { action: binding.action, ..Outcome::new(&self.id, name, status) };
         if !params.is_null() {
-            cx.trace.tell(|| Step::new(Kind::Variable, "params").value(params));
+            cx.trace.record(|| Step::new(Kind::Variable, "params").value(params));
         }
         if !definition.body.conditions.is_empty() {
             let inputs = Inputs { params, hides_namespace: true, ..Inputs::of(cx) };

@@ -47,7 +47,7 @@ pub fn unselected(snapshot: &Snapshot, phase: Phase, request: &Request<'_>) -> V
     let mut sections = Vec::new();
     for program in snapshot.programs().iter().filter(|program| program.class.phase == phase) {
         if untold.remove(&program.policy.address()) {
-            let mut rules = program.evaluator.aims();
+            let mut rules = program.evaluator.targets_by_rule();
             rules.extend(rules.is_empty().then(|| ("", program.targets.to_vec())));
             sections.extend(rules.into_iter().map(|(rule, targets)| Section {
                 policy: Arc::clone(&program.policy),
@@ -84,7 +84,7 @@ struct TracedLookup<'t> {
 impl Lookup for TracedLookup<'_> {
     fn get<'a>(&'a self, query: &LookupQuery<'_>) -> Result<Found<'a>, Halt> {
         let found = self.lookup.get(query)?;
-        Tracer(Some(self.trace)).tell(|| Step::new(Kind::Lookup, query).valued(found));
+        Tracer(Some(self.trace)).record(|| Step::new(Kind::Lookup, query).valued(found));
         Ok(found)
     }
 }

@@ -65,7 +65,7 @@ fn describe(write: &Write<'_>) -> String {
 }
 
 /// Kyverno's words for a change to an existing object.
-fn tell(write: &Write<'_>) -> String {
+fn describe_write(write: &Write<'_>) -> String {
     let Reference { kind, namespace, name, .. } = Reference::of(write.after);
     let place = if namespace.is_empty() { "" } else { " in namespace " };
     format!("mutated {kind}/{name}{place}{namespace}")
@@ -95,7 +95,7 @@ fn finding(outcome: &Outcome<'_>, phase: Phase, redactor: &Redactor) -> Finding 
         // A policy without rules says the same as in a scan.
         _ if outcome.rule.is_empty() => outcome.message,
         [only] if outcome.status == Status::Pass && !only.before.is_null() => {
-            &redactor.text(&tell(only)).into_owned()
+            &redactor.text(&describe_write(only)).into_owned()
         }
         // The engine has redacted it.
         _ => outcome.message,

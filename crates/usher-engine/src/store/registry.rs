@@ -100,7 +100,7 @@ impl Registry {
 
 #[cfg(test)]
 impl Registry {
-    pub fn for_tests() -> Self {
+    pub(crate) fn for_tests() -> Self {
         let dialects: [Arc<dyn Dialect>; 3] = [
             Arc::new(usher_dialects::Fleet::default()),
             Arc::new(usher_dialects::Native::default()),

@@ -113,7 +113,7 @@ impl<'a> Evaluator<'_, 'a> {
             _ => {}
         }
         step.adopt(parts);
-        trace.tell(|| step);
+        trace.record(|| step);
         result
     }
 

@@ -90,7 +90,7 @@ impl<'f, 'a> Frame<'f, 'a> {
         let (value, cost) = program.evaluate(self.cx, self);
         self.spent.update(|spent| spent + cost);
         self.cx.redactor.add_public(&expression.source);
-        self.cx.trace.sum_up(mark, || {
+        self.cx.trace.record_parent(mark, || {
             let step = with_result(Step::new(kind, text.trim()), self.cx, value);
             // Of a condition, either answer can be the surprise.
             let is_plain = step.error.is_none()
@@ -104,8 +104,8 @@ impl<'f, 'a> Frame<'f, 'a> {
         value
     }
 
-    pub(super) fn tell_unread(&self) {
-        self.cx.trace.tell_unread(self.variables.names());
+    pub(super) fn record_unread(&self) {
+        self.cx.trace.record_unread(self.variables.names());
     }
 
     /// The value, or the error in Kubernetes' words. An explanation shows it as `kind`.
@@ -162,7 +162,7 @@ impl<'f, 'a> Frame<'f, 'a> {
                 Ok(Value::Bool(false)) => {
                     for later in conditions.iter().skip(position + 1) {
                         let step = || Step::new(Kind::Condition, later.source.trim());
-                        self.cx.trace.tell(|| step().unevaluated());
+                        self.cx.trace.record(|| step().unevaluated());
                     }
                     return Ok(Ok(false));
                 }

@@ -159,21 +159,21 @@ impl Matching {
         };
         if !self.rules.is_empty() {
             if !any(&self.rules) {
-                cx.trace.tell(|| against(told(Kind::Match, "resourceRules", false), &self.rules));
+                cx.trace.record(|| against(told(Kind::Match, "resourceRules", false), &self.rules));
                 return Ok(Ok(false));
             }
-            cx.trace.tell(|| told(Kind::Match, "resourceRules", true));
+            cx.trace.record(|| told(Kind::Match, "resourceRules", true));
         }
         if any(&self.excluded) {
             let step = || told(Kind::Exclude, "excludeResourceRules", true);
-            cx.trace.tell(|| against(step(), &self.excluded));
+            cx.trace.record(|| against(step(), &self.excluded));
             return Ok(Ok(false));
         }
         let own = || labels(if cx.object.is_null() { request.old_object } else { cx.object });
         if let Some(selector) = &self.objects {
             let holds = selected(selector);
             let step = || told(Kind::Match, "objectSelector", holds);
-            cx.trace.tell(|| step().compared(selector, own().unwrap_or_default()));
+            cx.trace.record(|| step().compared(selector, own().unwrap_or_default()));
             if !holds {
                 return Ok(Ok(false));
             }
@@ -197,7 +197,8 @@ impl Matching {
             }
         };
         let holds = selector.matches(labels);
-        cx.trace.tell(|| told(Kind::Match, "namespaceSelector", holds).compared(selector, labels));
+        cx.trace
+            .record(|| told(Kind::Match, "namespaceSelector", holds).compared(selector, labels));
         Ok(Ok(holds))
     }
 }

@@ -322,10 +322,10 @@ fn declared(found: &Type, flavor: Flavor) -> Type {
     }
 }
 
-fn note_lookups(program: &Program, field: &Field<'_>) {
-    program.accesses().into_iter().for_each(|access| field.note_lookup(access));
+fn record_lookups(program: &Program, field: &Field<'_>) {
+    program.accesses().into_iter().for_each(|access| field.record_lookup(access));
     if program.reads_variable(slot::NAMESPACE) {
-        field.note_lookup(ObjectAccess::of_resource(Usage::Get, "", "namespaces"));
+        field.record_lookup(ObjectAccess::of_resource(Usage::Get, "", "namespaces"));
     }
 }
 
@@ -352,7 +352,7 @@ fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Ex
         Err(message) if is_unsupported => field.fail(message),
         Err(message) if !source.is_empty() => field.refuse(message),
         Err(_) => {}
-        Ok(program) => note_lookups(program, field),
+        Ok(program) => record_lookups(program, field),
     }
     let flavor = environment.flavor;
     let variables = environment.variables.len() - slot::VARIABLES;

@@ -105,7 +105,7 @@ impl Validation {
                 break;
             }
         }
-        frame.tell_unread();
+        frame.record_unread();
         Ok(failures)
     }
 

@@ -115,7 +115,7 @@ impl Violation {
             let step = Step::new(Kind::Field, path).holds(false);
             Step { expected: Some(expected.to_owned()), found, ..step }
         };
-        trace.tell(|| {
+        trace.record(|| {
             let text = format_args!("podSecurity {}: {}", self.id(), self.reason);
             let steps = Step::abridged(self.faults.iter().map(field).collect());
             Step { steps, ..Step::new(Kind::Validation, text).holds(false) }

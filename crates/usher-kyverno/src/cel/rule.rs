@@ -49,7 +49,7 @@ impl CelCheck {
         let params = ParamKind::read(&cel.get("paramKind"))
             .map(|kind| (kind, ParamRef::read(&cel.get("paramRef"))));
         if let Some((kind, reference)) = &params {
-            cel.get("paramKind").note_lookup(kind.access(reference.as_ref()));
+            cel.get("paramKind").record_lookup(kind.access(reference.as_ref()));
         }
         let mut reader = Reader::new(Style::KyvernoRule { has_params: params.is_some() }, false);
         let variables = reader.variables(&cel.get("variables"));
@@ -133,7 +133,7 @@ impl CelCheck {
         let mut unmet = 0;
         for &params in &all_params {
             if !params.is_null() {
-                cx.trace.tell(|| Step::new(Kind::Variable, "params").value(params));
+                cx.trace.record(|| Step::new(Kind::Variable, "params").value(params));
             }
             let inputs = Inputs {
                 object,

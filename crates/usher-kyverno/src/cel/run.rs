@@ -65,7 +65,7 @@ impl Runner {
             self.policy.phase == Phase::Mutate && request.operation == Operation::Delete;
         if is_deleted || !self.governs(request) {
             let text = if is_deleted { "a deletion is not mutated" } else { NOT_IN_ITSELF };
-            cx.trace.tell(|| Step::new(Kind::Exclude, text).holds(true));
+            cx.trace.record(|| Step::new(Kind::Exclude, text).holds(true));
             return Ok(None);
         }
         for (matching, template) in &self.policy.variants {
@@ -254,7 +254,7 @@ impl Runner {
                 && Frame::new(cx, &self.policy.body.variables, inputs)
                     .meets(&exception.conditions)?
                     == Ok(true);
-            cx.trace.sum_up(mark, || {
+            cx.trace.record_parent(mark, || {
                 let state = if is_valid { "" } else { ", which has expired" };
                 let PolicyId { namespace, name, .. } = &*exception.id;
                 Step::new(Kind::Exception, format_args!("{namespace}/{name}{state}")).holds(applies)

@@ -68,7 +68,7 @@ impl Global {
             }))
         };
         if let Source::Objects([group, _, resource, namespace]) = &source {
-            objects.note_lookup(ObjectAccess {
+            objects.record_lookup(ObjectAccess {
                 namespace: namespace.to_string(),
                 ..ObjectAccess::of_resource(Usage::Watch, group, resource)
             });

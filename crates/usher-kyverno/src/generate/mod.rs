@@ -32,7 +32,7 @@ const SERVER_FIELDS: [&str; 8] = [
 
 /// What the patterns of a rule have come to so far.
 #[derive(Default)]
-struct Yield<'a> {
+struct Generated<'a> {
     writes: Vec<Write<'a>>,
     sources: Vec<Json<'a>>,
     /// A source that does not exist fails the rule, and holds up none of its other objects.
@@ -47,7 +47,7 @@ impl Generation {
         rule: &'a str,
     ) -> Result<Judged<'a>> {
         let cx = scope.cx();
-        let mut made = Yield::default();
+        let mut made = Generated::default();
         for (each, pattern) in &self.patterns {
             let Some(each) = each else {
                 pattern.add_objects(scope, &mut made)?;
@@ -106,7 +106,7 @@ fn labelled<'a>(
 }
 
 impl GeneratePattern {
-    fn add_objects<'a>(&'a self, scope: &Scope<'_, 'a>, made: &mut Yield<'a>) -> Result<()> {
+    fn add_objects<'a>(&'a self, scope: &Scope<'_, 'a>, made: &mut Generated<'a>) -> Result<()> {
         let (GenerateSource::Data(tree)
         | GenerateSource::Clone(tree)
         | GenerateSource::CloneList(tree)) = &self.source;

@@ -58,7 +58,7 @@ impl MutationStep {
         let render = |tree: &'a Tree| {
             let mark = cx.trace.mark();
             let patch = tree.render(scope);
-            cx.trace.sum_up(mark, || {
+            cx.trace.record_parent(mark, || {
                 let is_merge = matches!(self, Self::Merge(..));
                 let form = if is_merge { "patchStrategicMerge" } else { "patchesJson6902" };
                 trace::Step::new(Kind::Mutation, form).valued(patch.as_ref().copied())

@@ -138,7 +138,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         cause: fmt::Arguments<'_>,
     ) -> Stop<'a> {
         let step = || Step::new(Kind::Field, path.field()).holds(false);
-        self.cx.trace.tell(|| step().compared(expected, found));
+        self.cx.trace.record(|| step().compared(expected, found));
         let cause = cause.to_string();
         if let Err(halt) = self.cx.budget.charge(100 + cause.len()) {
             return halt.into();
@@ -389,7 +389,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         let trace = self.cx.trace;
         let mark = self.cx.trace.mark();
         let skip = |kind: &str, cause: &str| {
-            trace.sum_up(mark, || {
+            trace.record_parent(mark, || {
                 let step = Step::new(Kind::Anchor, path.field()).holds(false);
                 if value.is_some() { step } else { step.compared("a value", Json::Null) }
             });

@@ -140,11 +140,11 @@ impl Entry {
             }
         };
         if let Some(access) = source.access() {
-            spec.note_lookup(access);
+            spec.record_lookup(access);
         }
         // Any path with `request.namespace` in it could then lead anywhere.
         if name == "request" {
-            field.note_lookup(Access::Anything("redefines the variable request"));
+            field.record_lookup(Access::Anything("redefines the variable request"));
         }
         Some(Self {
             name: name.into(),
@@ -184,9 +184,9 @@ impl CallSpec {
         let posts = field.get("method").one_of(&[("GET", false), ("POST", true)]) == Some(true);
         let address = Template::read(&if service.is_set() { service.get("url") } else { path });
         if service.is_set() {
-            field.note_lookup(address::of_service(&address));
+            field.record_lookup(address::of_service(&address));
         } else {
-            address::of_path(&address, posts).into_iter().for_each(|it| field.note_lookup(it));
+            address::of_path(&address, posts).into_iter().for_each(|it| field.record_lookup(it));
         }
         Self {
             address,

@@ -132,8 +132,8 @@ impl<'s, 'a> Scope<'s, 'a> {
         })
     }
 
-    pub fn tell_unread(&self) {
-        self.cx().trace.tell_unread(self.entries.iter().map(|entry| &*entry.name));
+    pub fn record_unread(&self) {
+        self.cx().trace.record_unread(self.entries.iter().map(|entry| &*entry.name));
     }
 
     /// The entries of this scope that nothing has read.
@@ -223,8 +223,9 @@ impl<'s, 'a> Scope<'s, 'a> {
             {
                 let trace = self.cx().trace;
                 if preset.is_some() && entry.is_lookup() {
-                    trace
-                        .tell(|| Step::new(Kind::Variable, name).value(preset.unwrap_or_default()));
+                    trace.record(|| {
+                        Step::new(Kind::Variable, name).value(preset.unwrap_or_default())
+                    });
                     return Ok(preset);
                 }
                 if slot.get().is_none() {
@@ -238,7 +239,7 @@ impl<'s, 'a> Scope<'s, 'a> {
                     let mark = trace.mark();
                     let value = entry.load(&earlier).caught()?;
                     let step = || Step::new(Kind::Variable, name);
-                    trace.sum_up(mark, || step().valued(value.as_ref().copied()));
+                    trace.record_parent(mark, || step().valued(value.as_ref().copied()));
                     let _ = slot.set(value);
                 }
                 return Ok(slot.get().cloned().transpose()?);

@@ -418,7 +418,7 @@ impl Source {
         let trace = scope.cx().trace;
         let mark = trace.mark();
         let value = query.evaluate(&scope.for_variables());
-        trace.sum_up(mark, || {
+        trace.record_parent(mark, || {
             let step = Step::new(Kind::Expression, format_args!("{{{{ {} }}}}", query.source));
             step.valued(value.as_ref().copied())
         });

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::governed_traffic;
 use crate::support::api::namespace;
-use crate::support::control_plane::ControlPlane;
+use crate::support::control_plane::{ControlPlane, Profile};
 use crate::support::installation::{Installation, Release};
 use crate::support::kyverno::{cluster_policy, config_map, yaml};
 use crate::support::review::Review;
@@ -26,7 +26,11 @@ async fn roll(it: &mut Installation, replicas: &mut Vec<Usher>, release: Release
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_write_fails_and_no_password_changes_in_an_upgrade_or_a_rollback() {
     let released = Release::built_in(std::env::var("RELEASED").expect("run make test-upgrade"));
-    let mut it = ControlPlane::start().await.unwrap().install_release(released.clone(), "").await;
+    let mut it = ControlPlane::start_as(Profile::UncheckedOwners)
+        .await
+        .unwrap()
+        .install_release(released.clone(), "")
+        .await;
     let pods = [(); 2].map(|()| it.run(it.pod_with_certificate()));
     let mut replicas = futures::future::join_all(pods).await;
     it.grant("configmaps").await;

@@ -64,17 +64,17 @@ pub fn validate(
     let (decoded, mut refusal) =
         written.watch(|| Decoder { arena, budget }.message(&written, schema::ROOT));
     let spec = Spec { name, root: written.holding(decoded?), budget };
-    trace.tell(|| Step::new(Kind::Validation, "decoding").holds(refusal.is_none()));
+    trace.record(|| Step::new(Kind::Validation, "decoding").holds(refusal.is_none()));
     for (stage, validator) in CHAIN {
         let step = || Step::new(Kind::Validation, stage);
         if refusal.is_some() {
-            trace.tell(|| step().unevaluated());
+            trace.record(|| step().unevaluated());
             continue;
         }
         let finished;
         (finished, refusal) = written.watch(|| validator.validate(&spec));
         finished?;
-        trace.tell(|| step().holds(refusal.is_none()));
+        trace.record(|| step().holds(refusal.is_none()));
     }
     Ok(diagnostics.take())
 }

@@ -210,7 +210,7 @@ impl<'a> Merger<'_, 'a> {
         };
         self.cx.trace.retract(mark);
         let step = || Step::new(Kind::Anchor, key).holds(holds);
-        self.cx.trace.tell(|| step().compared(pattern, value.unwrap_or_default()));
+        self.cx.trace.record(|| step().compared(pattern, value.unwrap_or_default()));
         Ok(holds)
     }
 
