@@ -73,7 +73,7 @@ pub async fn run(
         .on(&permissions)
         .on(&install.rights.subscribe())
         .on(&install.is_leader.subscribe());
-    // When a verdict may come true without a change of any input.
+    // When a status may come true without a change of any input.
     let mut recheck = None;
     loop {
         let pause_ends = paused.values().map(|(_, until)| *until);
@@ -119,7 +119,7 @@ pub async fn run(
 }
 
 impl StatusUpdate<'_> {
-    /// Whether the verdict holds already.
+    /// Whether the status is true already.
     fn is_true(&self, registered: &Registered, peers: &Peers) -> bool {
         let has_it = |peer: &Peer| peer.report.has_loaded(self.kind, self.stored.resource_version);
         !self.desired.ready || registered.sends(&self.stored.policy.id) && peers.iter().all(has_it)
@@ -211,7 +211,7 @@ fn not_ready_reason(
         Some(format!("no policy governs the namespace {}", id.namespace))
     } else if let Some(rights) = rights(install, stored).filter(|it| !it.required.is_empty()) {
         Some(rights.required.join("; "))
-    } else if registered.needs.of(id).is_none_or(|needed| needed.rules().next().is_none())
+    } else if registered.required.of(id).is_none_or(|needed| needed.rules().next().is_none())
         && !usher_kyverno::background::rules_of(&stored.policy)
             .iter()
             .any(|background_rule| background_rule.for_existing)
@@ -252,7 +252,8 @@ impl DesiredStatus {
         let message = not_ready_reason.unwrap_or_else(|| {
             let words =
                 if readiness == Readiness::Condition { "Ready" } else { "Webhook configured." };
-            let unserved = registered.needs.of(&stored.policy.id).map(|needed| needed.unserved());
+            let unserved =
+                registered.required.of(&stored.policy.id).map(|needed| needed.unserved());
             let unserved = Vec::from_iter(unserved.unwrap_or_default()).join(", ");
             let separator = if unserved.is_empty() { "" } else { "; the cluster does not serve " };
             let missing = rights(install, stored).into_iter().flat_map(|rights| rights.other);

@@ -12,7 +12,7 @@ use crate::webhook::Review;
 
 pub(super) static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
     let texts = [
-        include_str!("../../fuzz/fixtures/library.yaml"),
+        include_str!("../../fuzz/fixtures/objects.yaml"),
         include_str!("../../fuzz/seeds/policies/fleet.yaml"),
         include_str!("../../fuzz/seeds/policies/kyverno.yaml"),
         include_str!("../../fuzz/seeds/policies/kyverno-cel.yaml"),

@@ -22,7 +22,7 @@ static POD: LazyLock<OwnedJson> = LazyLock::new(|| {
 });
 pub static LOCAL_OBJECTS: LazyLock<LocalObjects> = LazyLock::new(|| {
     let arena = Arena::new();
-    link(&fixtures(&arena, include_str!("../../fuzz/fixtures/library.yaml"))).local_objects
+    link(&fixtures(&arena, include_str!("../../fuzz/fixtures/objects.yaml"))).local_objects
 });
 
 #[expect(clippy::expect_used, reason = "the text is part of the source")]

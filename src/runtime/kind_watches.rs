@@ -95,15 +95,22 @@ impl KindWatches {
     pub fn follow(&mut self, defined: &[Arc<PolicyKind>]) {
         let wanted = self.dialects.kinds().chain(defined).filter(|kind| kind.is_watched);
         let wanted = Vec::from_iter(wanted.cloned());
-        self.running.retain(|_, watch| wanted.contains(&watch.kind));
+        let ended = self.running.extract_if(.., |_, watch| !wanted.contains(&watch.kind));
+        let mut ended = Vec::from_iter(ended.map(|(_, watch)| watch));
         for kind in wanted {
-            if self.iter().all(|watch| watch.kind != kind) {
-                self.start(kind);
+            if self.iter().any(|watch| watch.kind == kind) {
+                continue;
             }
+            // If a template changes its kind, the policies stay in force until they are listed again.
+            let is_same =
+                |old: &mut KindWatch| (old.kind.group, &old.kind.kind) == (kind.group, &kind.kind);
+            let earlier = ended.extract_if(.., is_same).next().map(|old| old.cache);
+            let cache = earlier.unwrap_or_else(|| PolicyCache::new(self.dialects.clone()));
+            self.start(kind, cache);
         }
     }
 
-    fn start(&mut self, kind: Arc<PolicyKind>) {
+    fn start(&mut self, kind: Arc<PolicyKind>, cache: PolicyCache) {
         let (Some((cluster, definitions)), Some(events)) =
             (self.cluster.clone(), self.events.upgrade())
         else {
@@ -113,12 +120,8 @@ impl KindWatches {
         self.next_id += 1;
         let relist = Arc::new(Notify::new());
         let (stop, stopped) = oneshot::channel();
-        let watch = KindWatch {
-            kind: Arc::clone(&kind),
-            cache: PolicyCache::new(self.dialects.clone()),
-            relist: Arc::clone(&relist),
-            _stop: stop,
-        };
+        let watch =
+            KindWatch { kind: Arc::clone(&kind), cache, relist: Arc::clone(&relist), _stop: stop };
         self.running.insert(id, watch);
 
         let waiting_bytes = Arc::clone(&self.waiting_bytes);

@@ -259,8 +259,8 @@ impl Page<'_> {
             "Whether the registration or a part of it cannot be written.",
             flag(&replica_state.registration_failing),
         )?;
-        let glass = replica_state.audit_only_entries.load(Ordering::Relaxed);
-        self.gauge("usher_break_glass", "Entries that make policies audit-only.", glass)?;
+        let entries = replica_state.audit_only_entries.load(Ordering::Relaxed);
+        self.gauge("usher_break_glass", "Entries that make policies audit-only.", entries)?;
         for (name, help, counter) in [
             (
                 "usher_dropped_events",

@@ -23,7 +23,7 @@ const BRIEFLY: Duration = Duration::from_secs(2);
 pub struct Triggers {
     admitted: Admitted,
     /// Whether the request fails without the record.
-    is_vital: bool,
+    is_required: bool,
 }
 
 impl Triggers {
@@ -54,19 +54,19 @@ impl Triggers {
         });
         Ok(Some(Box::new(Self {
             admitted: Admitted { request: OwnedJson::new(request), rules: rules.collect() },
-            is_vital: deferred.iter().any(|outcome| outcome.action == Action::Deny),
+            is_required: deferred.iter().any(|outcome| outcome.action == Action::Deny),
         })))
     }
 
     pub async fn record(self, webhook: &Webhook, deadline: Instant) -> Result<(), Refusal> {
         let Some(recorder) = webhook.recorder.get() else { return Ok(()) };
-        let end = if self.is_vital { deadline } else { deadline.min(Instant::now() + BRIEFLY) };
+        let end = if self.is_required { deadline } else { deadline.min(Instant::now() + BRIEFLY) };
         let recorded = timeout_at(end, recorder.record(self.admitted)).await;
         let Err(cause) = recorded.unwrap_or_else(|_| Err("no answer in time".to_owned())) else {
             return Ok(());
         };
         webhook.replica_state.unrecorded_triggers.fetch_add(1, Ordering::Relaxed);
-        if self.is_vital { Err(Refusal::Unrecorded(cause)) } else { Ok(()) }
+        if self.is_required { Err(Refusal::Unrecorded(cause)) } else { Ok(()) }
     }
 }
 

@@ -32,6 +32,7 @@ struct Labels;
 struct Template {
     defined_kind: String,
     label: String,
+    writes_status: bool,
 }
 
 struct Constraint {
@@ -55,9 +56,12 @@ impl Dialect for Labels {
     }
 
     fn kinds_defined_by(&self, template: &Policy) -> Vec<PolicyKind> {
-        let readiness = Some(Readiness::Condition);
         let define = |template: Arc<Template>| PolicyKind {
-            presentation: Some(Presentation { category: "labels", short_name: "", readiness }),
+            presentation: Some(Presentation {
+                category: "labels",
+                short_name: "",
+                readiness: template.writes_status.then_some(Readiness::Condition),
+            }),
             ..PolicyKind::new(CONSTRAINTS, &["v1"], template.defined_kind.clone(), Scope::Cluster)
         };
         Vec::from_iter(template.body().map(define))
@@ -66,7 +70,8 @@ impl Dialect for Labels {
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
         let text = |key| document.get("spec").get(key).required_string().to_owned();
         if &*id.kind == "LabelTemplate" {
-            Arc::new(Template { defined_kind: text("kind"), label: text("label") })
+            let writes_status = document.get("spec").get("writeStatus").boolean().unwrap_or(true);
+            Arc::new(Template { defined_kind: text("kind"), label: text("label"), writes_status })
         } else {
             Arc::new(Constraint { governed_kind: text("kind") })
         }

@@ -220,7 +220,7 @@ pub struct RequiredVerbs {
     /// What they are used on.
     pub objects: ObjectAccess,
     /// Without these the rule cannot work.
-    pub vital: Vec<&'static str>,
+    pub required: Vec<&'static str>,
     /// Without these it only notices changes late.
     pub optional: Vec<&'static str>,
 }
@@ -228,7 +228,7 @@ pub struct RequiredVerbs {
 impl RequiredVerbs {
     /// Those that the usage of `objects` takes.
     pub fn new(field: &str, objects: ObjectAccess) -> Self {
-        let (vital, optional): (&[_], &[_]) = match objects.usage {
+        let (required, optional): (&[_], &[_]) = match objects.usage {
             Usage::Get => (&["get"], &[]),
             Usage::List => (&["list"], &[]),
             Usage::Watch => (&["list", "watch"], &[]),
@@ -246,7 +246,7 @@ impl RequiredVerbs {
         Self {
             field: field.to_owned(),
             objects,
-            vital: vital.to_vec(),
+            required: required.to_vec(),
             optional: optional.to_vec(),
         }
     }

@@ -36,7 +36,7 @@ pub enum Lane {
     Heavy,
     /// On a thread of its own, under the separate cap for compiling policies.
     Compile,
-    /// On a thread of its own, with one of the tokens for validating an Aperture Policy.
+    /// On a thread of its own, with one of the tokens for a validator that takes long.
     Token,
 }
 

@@ -124,7 +124,8 @@ pub async fn check(
             };
             let missing = settings.dialects.missing_for_all(&found, &targets, account, lookup)?;
             found.diagnostics.extend(missing.into_iter().map(|right| {
-                let severity = if right.is_vital { Severity::Refused } else { Severity::Warning };
+                let severity =
+                    if right.is_required { Severity::Refused } else { Severity::Warning };
                 Diagnostic { severity, message: right.to_string(), path: right.path, line: None }
             }));
             Ok(Some(found))

@@ -87,7 +87,7 @@ impl Scan {
             Output::Sarif => {
                 let sarif = Sarif::new(&report);
                 sarif
-                    .why_not_running()
+                    .truncation_warning()
                     .iter()
                     .for_each(|line| super::complain(format_args!("{line}")));
                 serde_json::to_string_pretty(&sarif.document())? + "\n"

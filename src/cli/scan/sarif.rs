@@ -36,7 +36,7 @@ impl<'r> Sarif<'r> {
     }
 
     /// Says how many findings there was no room for, if there are any.
-    pub fn why_not_running(&self) -> Option<String> {
+    pub fn truncation_warning(&self) -> Option<String> {
         let left_out = self.left_out;
         (left_out > 0).then(|| {
             format!(
@@ -50,7 +50,7 @@ impl<'r> Sarif<'r> {
             BTreeMap::from_iter(self.findings.iter().map(|(_, it)| (rule_id(it), &it.policy)));
         let rules = Vec::from_iter(rules.iter().map(|(id, policy)| rule(self.report, id, policy)));
         let results = Vec::from_iter(self.findings.iter().map(|(object, it)| result(object, it)));
-        let problems = self.report.problem_lines().chain(self.why_not_running());
+        let problems = self.report.problem_lines().chain(self.truncation_warning());
         let notifications = problems.map(|line| json!({"message": {"text": escaped(&line)}}));
         json!({
             "version": "2.1.0",
@@ -143,7 +143,7 @@ mod tests {
             report.add(policy, vec![grading.grade(Phase::Validate, &outcome)]);
         }
         let sarif = Sarif::new(&report);
-        assert!(sarif.why_not_running().unwrap().contains("and 2 more are left out"));
+        assert!(sarif.truncation_warning().unwrap().contains("and 2 more are left out"));
         assert_eq!(sarif.findings.len(), MAX_RESULTS);
         assert!(is_enforced(sarif.findings[0].1));
     }

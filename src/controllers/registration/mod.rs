@@ -54,7 +54,7 @@ const RECHECK: Duration = Duration::from_millis(500);
 /// The stored registration, compared with what one snapshot needs.
 pub struct Registered {
     pub loaded: Arc<Loaded>,
-    pub needs: Arc<RequiredRules>,
+    pub required: Arc<RequiredRules>,
     /// Since when each has been stored.
     rules: BTreeMap<Rule, Instant>,
     /// The same for the CAs that every webhook trusts, by fingerprint. Absent without webhooks.
@@ -92,7 +92,7 @@ impl Registered {
 
     /// Whether the API server sends all that a policy of the snapshot must see.
     pub fn sends(&self, policy: &Arc<PolicyId>) -> bool {
-        let mut rules = self.needs.of(policy).into_iter().flat_map(PolicyRules::rules);
+        let mut rules = self.required.of(policy).into_iter().flat_map(PolicyRules::rules);
         rules.all(|rule| self.since(rule).is_some_and(|since| since.elapsed() >= SETTLE))
     }
 
@@ -104,7 +104,7 @@ impl Registered {
 
     fn is_same_as(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.loaded, &other.loaded)
-            && Arc::ptr_eq(&self.needs, &other.needs)
+            && Arc::ptr_eq(&self.required, &other.required)
             && self.rules == other.rules
             && self.authorities == other.authorities
             && self.failures == other.failures
@@ -112,7 +112,7 @@ impl Registered {
 
     /// Names the rules of a policy that the API server refuses, if there are any.
     pub fn refusal_of(&self, policy: &Arc<PolicyId>) -> Option<String> {
-        let rules = self.needs.of(policy).filter(|_| !self.failures.rules.is_empty())?.rules();
+        let rules = self.required.of(policy).filter(|_| !self.failures.rules.is_empty())?.rules();
         let refused = rules.filter(|rule| self.since(rule).is_none());
         let refused = refused.filter_map(|rule| self.failures.rules.get_key_value(rule));
         let (rules, causes): (Vec<_>, Vec<_>) = refused.unzip();
@@ -134,7 +134,7 @@ impl Registered {
             let mut others = of_phase.filter(|class| class.namespaced == rule.class.namespaced);
             others.any(|class| self.since(&Rule { class, ..rule.clone() }).is_some())
         };
-        let mut rules = self.needs.of(policy).into_iter().flat_map(PolicyRules::rules);
+        let mut rules = self.required.of(policy).into_iter().flat_map(PolicyRules::rules);
         rules.any(|rule| self.since(rule).is_none() && is_elsewhere(rule))
     }
 
@@ -229,9 +229,9 @@ impl Reconciler {
 
         let registered = Arc::new(self.observe(&stored).await?);
         let now = Instant::now();
-        self.wanted.extend(registered.needs.all.iter().map(|rule| (rule.clone(), now)));
+        self.wanted.extend(registered.required.all.iter().map(|rule| (rule.clone(), now)));
         self.wanted.retain(|_, needed| needed.elapsed() < LINGER);
-        let is_behind = registered.needs.all.iter().any(|rule| registered.since(rule).is_none());
+        let is_behind = registered.required.all.iter().any(|rule| registered.since(rule).is_none());
         self.install.replica_state.registration_behind.store(is_behind, Ordering::Relaxed);
         self.follow_moves(&registered);
         self.publish_conversions(&stored);
@@ -252,8 +252,8 @@ impl Reconciler {
             ca_bundle: &self.bundle(&stored)?,
             is_shadow: self.install.is_shadow,
             policy_kinds: &registered.loaded.snapshot.kinds,
-            of_policy_check: &registered.needs.of_policy_check,
-            narrowings: &registered.needs.narrowings,
+            of_policy_check: &registered.required.of_policy_check,
+            narrowings: &registered.required.narrowings,
         };
         let wanted =
             Wanted { webhooks, rules: self.wanted.keys().collect(), registered: &registered };
@@ -315,8 +315,8 @@ impl Reconciler {
             Arc::ptr_eq(&earlier.loaded.snapshot, &loaded.snapshot)
                 && self.resolved_by.as_ref().is_some_and(|known| Arc::ptr_eq(known, &discovery))
         });
-        let needs = match unchanged {
-            Some(earlier) => Arc::clone(&earlier.needs),
+        let required = match unchanged {
+            Some(earlier) => Arc::clone(&earlier.required),
             None => {
                 let snapshot = Arc::clone(&loaded.snapshot);
                 let served = Arc::clone(&discovery);
@@ -344,7 +344,7 @@ impl Reconciler {
             let earlier = earlier.as_ref().and_then(|earlier| earlier.authorities.as_ref());
             dated(common.iter().map(fingerprint), earlier)
         });
-        Some(Registered { loaded, needs, rules, authorities, failures: self.writer.failures() })
+        Some(Registered { loaded, required, rules, authorities, failures: self.writer.failures() })
     }
 
     /// This replica's CAs, and the stored ones that another still needs. A Lease can thus keep a

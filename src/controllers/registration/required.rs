@@ -47,13 +47,14 @@ impl RequiredRules {
         for served in &discovery.resources {
             by_kind.entry(&served.kind).or_default().push(served);
         }
-        let mut needs = Self::default();
+        let mut required = Self::default();
         let mut known = BTreeMap::<_, Vec<(_, Arc<Resolved>)>>::new();
         for program in snapshot.programs().iter().filter(|it| it.class.phase != Phase::Background) {
             // The check of a policy can do without what the policies do not see.
             if !program.is_policy_check() {
                 let own = program.guard.as_ref().and_then(|guard| guard.narrowing());
-                let common = needs.narrowings.entry(program.class).or_insert_with(|| own.cloned());
+                let common =
+                    required.narrowings.entry(program.class).or_insert_with(|| own.cloned());
                 *common = common.take().zip(own).and_then(|(common, own)| common.shared(own));
             }
             // Most policies have the targets of one shortly before.
@@ -61,26 +62,26 @@ impl RequiredRules {
             let same = alike.iter().rev().take(8).find(|(targets, _)| *targets == &program.targets);
             let resolved = same.map(|(_, resolved)| Arc::clone(resolved)).unwrap_or_else(|| {
                 let resolved = Arc::new(Resolved::new(program, &by_kind));
-                needs.all.extend(resolved.rules.iter().cloned());
+                required.all.extend(resolved.rules.iter().cloned());
                 alike.push((&program.targets, Arc::clone(&resolved)));
                 resolved
             });
             if program.is_policy_check() {
-                needs.of_policy_check.extend(resolved.rules.iter().cloned());
+                required.of_policy_check.extend(resolved.rules.iter().cloned());
             }
-            let needed = needs.by_policy.entry(program.policy.address()).or_default();
+            let needed = required.by_policy.entry(program.policy.address()).or_default();
             let is_selected = program.class.namespaced && !resolved.rules.is_empty();
             if let Some(namespace) = program.namespace.as_ref().filter(|_| is_selected) {
                 let rule = Rule {
                     class: program.class,
                     target: RuleTarget::Namespace(namespace.to_string()),
                 };
-                needs.all.insert(rule.clone());
+                required.all.insert(rule.clone());
                 needed.namespaces.push(rule);
             }
             needed.resolved.push(resolved);
         }
-        needs
+        required
     }
 
     /// Absent for a policy of the snapshot that has no program.

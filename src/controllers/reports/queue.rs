@@ -47,7 +47,7 @@ pub struct Queue {
 struct Attempt {
     object: Reference,
     attempt: usize,
-    /// For what was added to the object's visit with this turn.
+    /// For the pending writes that came with this entry.
     _bytes: Claim,
 }
 
@@ -78,7 +78,7 @@ impl PendingWrites {
 }
 
 impl Queue {
-    /// A visit that waits for a later attempt is brought forward by a new write.
+    /// An object that waits for a later attempt is brought forward by a new write.
     fn push(&mut self, object: Reference, pending: PendingWrites, attempt: usize) -> bool {
         let Some((order, delay)) = self.delayed.get_mut(attempt).zip(ATTEMPTS.get(attempt)) else {
             return true;

@@ -99,7 +99,7 @@ impl PolicyCheck {
         let missing =
             dialects.missing_for_background_rules(policy, cx.lookup)?.into_iter().map(|right| {
                 // As upstream, it refuses only for the objects that a rule names.
-                if right.is_vital && !right.path.is_empty() {
+                if right.is_required && !right.path.is_empty() {
                     found(Severity::Refused, right.path.clone(), right.to_string())
                 } else {
                     found(Severity::Warning, "spec".to_owned(), right.to_string())

@@ -95,7 +95,7 @@ impl BackgroundRule {
         let watched = |mut verbs: RequiredVerbs, is_watched: bool| {
             if is_watched {
                 verbs.optional = vec!["list", "watch"];
-                verbs.optional.retain(|verb| !verbs.vital.contains(verb));
+                verbs.optional.retain(|verb| !verbs.required.contains(verb));
             }
             verbs
         };
@@ -104,7 +104,7 @@ impl BackgroundRule {
             if matches!(verbs.objects.usage, Usage::Generate { .. })
                 && self.generate_options.is_some_and(|options| options.server_side)
             {
-                verbs.vital.push("patch");
+                verbs.required.push("patch");
             }
             Some(watched(verbs, self.is_synchronized()))
         });

@@ -253,3 +253,34 @@ impl Lookup for AsRecorded<'_> {
         Ok(found)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use usher_core::lookup::{Call, Destination, LookupQuery, Shared};
+
+    /// A GenerateRequest keeps each answer under a digest of this text. With another text, a changed
+    /// answer would pass for an unchanged one.
+    #[test]
+    fn a_query_is_spelt_as_stored_records_have_it() {
+        let path = Call { destination: Destination::ApiServer("/version"), body: None };
+        let service = Destination::Service { url: "u", headers: &[("k", "v")], ca_bundle: "" };
+        let source = Shared::Objects { group: "", version: "v1", resource: "pods", namespace: "" };
+        let queries = [
+            LookupQuery::NamespaceLabels("a"),
+            LookupQuery::ConfigMap { namespace: "a", name: "b", templated: false },
+            LookupQuery::definition("c"),
+            LookupQuery::Call(path),
+            LookupQuery::Call(Call { destination: service, body: Some("1") }),
+            LookupQuery::Shared { name: "d", source },
+        ];
+        let stored = [
+            r#"NamespaceLabels("a")"#,
+            r#"ConfigMap { namespace: "a", name: "b", templated: false }"#,
+            r#"Object { group: "apiextensions.k8s.io", version: "v1", resource: "customresourcedefinitions", namespace: "", name: "c" }"#,
+            r#"Call(Call { destination: ApiServer("/version"), body: None })"#,
+            r#"Call(Call { destination: Service { url: "u", headers: [("k", "v")], ca_bundle: "" }, body: Some("1") })"#,
+            r#"Shared { name: "d", source: Objects { group: "", version: "v1", resource: "pods", namespace: "" } }"#,
+        ];
+        assert_eq!(queries.map(|query| format!("{query:?}")), stored);
+    }
+}

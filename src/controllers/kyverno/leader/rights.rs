@@ -24,8 +24,8 @@ pub async fn check(cx: &Context<'_>, key: &str) -> Next {
         cx.install.dialects.missing_for_background_rules(&tracked.policy, lookup)
     });
     let Ok(missing) = missing.await else { return Next::Retry };
-    let named = |is_vital| {
-        missing.iter().filter(move |it| it.is_vital == is_vital).map(ToString::to_string)
+    let named = |is_required| {
+        missing.iter().filter(move |it| it.is_required == is_required).map(ToString::to_string)
     };
     let (required, mut other): (Vec<_>, Vec<_>) = (named(true).collect(), named(false).collect());
     // A kind or a namespace that is a variable shows only when the work is done.

@@ -117,5 +117,16 @@ async fn a_kind_comes_and_goes_with_its_template() {
     installation.store(&template()).await;
     wait::until("a denial", async || kubectl.dry_run(&unlabelled()).await.stderr.contains(MISSING))
         .await;
+
+    // If the template changes its kind, the object stays in force while it cannot be listed again.
+    kubectl.run("delete clusterrolebinding labels").await.succeeds();
+    let mut changed = template();
+    changed["spec"] = json!({"kind": "TeamLabel", "label": "owner", "writeStatus": false});
+    installation.store(&changed).await;
+    wait::until("the changed template", async || {
+        !kubectl.dry_run(&unlabelled()).await.stderr.contains(MISSING)
+    })
+    .await;
+    kubectl.dry_run(&unlabelled()).await.fails_with("the label owner is missing");
     drop(first);
 }

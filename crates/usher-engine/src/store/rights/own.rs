@@ -39,7 +39,7 @@ pub struct MissingRight {
     verbs: Vec<&'static str>,
     objects: String,
     /// Whether the rule cannot work without it. Otherwise it only notices changes late.
-    pub is_vital: bool,
+    pub is_required: bool,
 }
 
 impl fmt::Display for MissingRight {
@@ -95,9 +95,9 @@ fn missing(
         if !policy.id.namespace.is_empty() {
             needed.objects.namespace = policy.id.namespace.to_string();
         }
-        for is_vital in [true, false] {
+        for is_required in [true, false] {
             // One round asks all that it can.
-            match account.missing(&needed, is_vital, lookup) {
+            match account.missing(&needed, is_required, lookup) {
                 Ok(found) => missing.extend(found.filter(|found| !missing.contains(found))),
                 Err(halted) => halt = Some(halted),
             }
@@ -110,7 +110,7 @@ impl Account<'_> {
     fn missing(
         self,
         needed: &RequiredVerbs,
-        is_vital: bool,
+        is_required: bool,
         lookup: &dyn Lookup,
     ) -> Result<Option<MissingRight>, Halt> {
         let objects = &needed.objects;
@@ -132,7 +132,7 @@ impl Account<'_> {
                 ..Permission::new(verb, group, served.at("resource").text(), namespace)
             }
         };
-        let verbs = if is_vital { &needed.vital } else { &needed.optional };
+        let verbs = if is_required { &needed.required } else { &needed.optional };
         let answers: Vec<_> =
             verbs.iter().map(|verb| self.is_refused(&permission(*verb), lookup)).collect();
         let mut refused = Vec::new();
@@ -142,7 +142,7 @@ impl Account<'_> {
         let Some(objects) = refused.last().map(|verb| permission(*verb).objects()) else {
             return Ok(None);
         };
-        Ok(Some(MissingRight { path: needed.field.clone(), verbs: refused, objects, is_vital }))
+        Ok(Some(MissingRight { path: needed.field.clone(), verbs: refused, objects, is_required }))
     }
 
     fn is_refused(self, permission: &Permission, lookup: &dyn Lookup) -> Result<bool, Halt> {
