@@ -43,6 +43,8 @@ async fn main() -> ExitCode {
 async fn run() {
     eprintln!("starting etcd, kube-apiserver and usher");
     let Some(plane) = ControlPlane::start().await else { return };
+    // usher gets its rights to generate and look up objects by aggregation.
+    let _controllers = plane.start_controllers("clusterrole-aggregation");
     plane.install_crds(FLEET_CRDS).await;
     plane.kubectl.apply(&list(manifests(POLICIES))).await.succeeds();
     let installation = plane.install("--set log.format=text").await;
