@@ -38,7 +38,7 @@ fn run(source: &str, flavor: Flavor) -> String {
     let Ok(program) = Program::compile(source, &environment) else { return "refused".to_owned() };
 
     let arena = Arena::new();
-    let budget = Budget::for_fuzzing();
+    let budget = Budget::with_few_steps();
     let time_and_seed = world::time_and_seed();
     let Some(request) = world::creation(&arena, world::pod()) else { return String::new() };
     let lookup = world::LOCAL_OBJECTS.offline(&arena);
@@ -68,7 +68,7 @@ pub fn jmespath(input: &[u8]) -> String {
     let time_and_seed = world::time_and_seed();
     let env = Env {
         arena: &arena,
-        budget: &Budget::for_fuzzing(),
+        budget: &Budget::with_few_steps(),
         now: time_and_seed.now,
         seed: &time_and_seed.seed,
         draws: &Cell::new(0),

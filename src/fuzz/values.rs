@@ -45,7 +45,7 @@ pub fn values(input: &[u8]) -> String {
 
 /// The two engines must agree.
 fn regexes(pattern: &str, text: &str) -> Result<String, Halt> {
-    let budget = Budget::for_fuzzing();
+    let budget = Budget::with_few_steps();
     let charge = |steps| budget.charge(steps);
     let small = Matcher::new(pattern);
     let full = match Regex::new(pattern, &charge)? {

@@ -96,7 +96,7 @@ pub fn admit(
     let verdict = |phase| {
         let arena = Arena::new();
         let time_and_seed = time_and_seed();
-        let budget = Budget::for_fuzzing().watching(&arena);
+        let budget = Budget::with_few_steps().watching(&arena);
         let lookup = local_objects.offline(&arena);
         let cx = Context::new(&arena, &budget, request, &lookup, &time_and_seed);
         let evaluation = match usher_engine::evaluate(snapshot, Hook::all(phase), cx) {

@@ -118,9 +118,9 @@ impl<'a> Budget<'a> {
         Self::new(Lane::Token, None)
     }
 
-    /// With a hundredth of the steps. An input that then takes long has found work that nothing
-    /// charges for.
-    pub fn for_fuzzing() -> Self {
+    /// With a hundredth of the steps: for the extra evaluations of an explanation, and for fuzzing,
+    /// where an input that then takes long has found work that nothing charges for.
+    pub fn with_few_steps() -> Self {
         let policy_limit = POLICY_STEPS / 100;
         Self { policy_limit, policy_ends: Cell::new(policy_limit), ..Self::offline() }
     }

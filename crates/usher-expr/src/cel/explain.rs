@@ -51,7 +51,7 @@ pub fn with_result<'a>(step: Step, cx: &Context<'a>, result: Evaluated<'a>) -> S
 
 fn shown<'a>(cx: &Context<'a>, value: Value<'a>) -> serde_json::Value {
     // A value can repeat a part of itself more often than could be copied.
-    let cx = &Context { budget: cx.arena.alloc(Budget::for_fuzzing()), ..*cx };
+    let cx = &Context { budget: cx.arena.alloc(Budget::with_few_steps()), ..*cx };
     match super::visit(cx, &NoVariables, value).and_then(|()| value.to_json(cx.arena)) {
         Ok(json) => excerpt(json),
         Err(_) => format!("({})", value.type_name()).into(),
