@@ -25,6 +25,14 @@ pub const KEYED_LISTS: [(&str, &str); 6] = [
 pub const ROWS: &[Listed] = &[
     erases("An immutable field of a Pod or Job on an update", erase_immutable),
     erases("List items that a patch names", sort_named_lists),
+    erases("An item of the object without its merge key", |it, object| {
+        let Some(patched) = it.usher.object().filter(|_| !patches(it).is_empty()) else { return };
+        for (name, key) in KEYED_LISTS {
+            if items(&patched["spec"][name]).iter().any(|item| item[key].is_null()) {
+                erase(object, name);
+            }
+        }
+    }),
     erases(
         "A number merged over a string in an int-or-string field, such as `maxSurge`",
         |it, object| {
