@@ -16,7 +16,7 @@ IMAGE_ARCHIVE ?= $(TARGET_DIR)/usher-image.tar
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-upgrade e2e lint deny corpus conformance conformance-cluster differential bench bench-quick fuzz certs dev manifests image
+.PHONY: help build run test test-upgrade e2e lint deny corpus conformance conformance-cluster conformance-sample differential bench bench-quick fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -68,6 +68,13 @@ conformance: ## Run the cases in CORPUS and print a table
 
 conformance-cluster: ## Run the Chainsaw tests in CORPUS on throwaway control planes; TESTS picks some
 	@CORPUS="$(CORPUS)" CARGO="$(CARGO)" scripts/conformance-cluster.sh
+
+conformance-sample: TESTS = autogen deferred events exceptions filter globalcontext policy-validation rangeoperators \
+	generate/clusterpolicy/standard/data/sync generate/validation mutate/cascading mutate/e2e \
+	mutating-policies/admission reports/admission validate/anchors \
+	validate/clusterpolicy/standard/cel/deny validating-policies/exceptions
+conformance-sample: ## The same for a sample of those tests that takes minutes
+	@$(MAKE) --no-print-directory conformance-cluster TESTS="$(TESTS)"
 
 differential: ## Compare generated cases with KYVERNO_BINARY and kube-apiserver; CASES says how many
 	@CARGO="$(CARGO)" scripts/differential.sh
