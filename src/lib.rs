@@ -15,6 +15,8 @@ mod fair;
 pub mod fuzz;
 #[cfg(all(test, not(fuzzing)))]
 mod fuzz;
+mod providers;
+mod registry;
 mod replica_state;
 mod runtime;
 mod triggers;

@@ -23,9 +23,14 @@ pub struct Live {
     pub discovery: Discovery,
 }
 
-pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+/// For what a command does on the network.
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder.worker_threads(1).thread_stack_size(STACK_BYTES).enable_all().build()?;
+    builder.worker_threads(1).thread_stack_size(STACK_BYTES).enable_all().build()
+}
+
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = runtime()?;
     let done = runtime.block_on(work);
     runtime.shutdown_background();
     done

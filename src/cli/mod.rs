@@ -11,6 +11,7 @@ mod hnc;
 mod live;
 mod preview;
 mod register;
+mod registry;
 mod replay;
 mod report;
 mod reporting;

@@ -13,9 +13,11 @@ use usher_engine::store::Settings;
 use super::decision_log::DecisionLogArgs;
 use super::preview::PreviewArgs;
 use super::register::RegisterArgs;
+use super::registry::{RegistryArgs, optional};
 use super::takeover::TakeoverArgs;
 use super::{Configuration, SettingsArgs, Verdict};
-use crate::cluster::{self, AllowedServices, ServicePrefix};
+use crate::cluster;
+use crate::cluster::http::{AllowedServices, HttpSettings, ServicePrefix};
 use crate::runtime::certificates::PairFiles;
 use crate::runtime::logging::{self, LogFormat};
 use crate::runtime::{self, Exit};
@@ -64,10 +66,10 @@ pub struct Serve {
     #[arg(long, value_name = "MIB", env = "USHER_NAMESPACE_POLICY_MIB", default_value = "32")]
     namespace_policy_mib: NonZeroU16,
     /// Let cluster-wide policies call the URLs that start with this scheme, host, port and path [default: none]
-    #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_SERVICE", value_delimiter = ',', value_parser = service_prefix)]
+    #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_SERVICE", value_delimiter = ',', value_parser = optional::<ServicePrefix>)]
     allow_service: Vec<Option<ServicePrefix>>,
     /// The same for namespaced policies too [default: none]
-    #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_NAMESPACED_SERVICE", value_delimiter = ',', value_parser = service_prefix)]
+    #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_NAMESPACED_SERVICE", value_delimiter = ',', value_parser = optional::<ServicePrefix>)]
     allow_namespaced_service: Vec<Option<ServicePrefix>>,
     /// Also run the ValidatingAdmissionPolicies and MutatingAdmissionPolicies of the cluster
     #[arg(long, env = "USHER_ENFORCE_NATIVE_POLICIES")]
@@ -91,6 +93,8 @@ pub struct Serve {
     decision_log: DecisionLogArgs,
     #[command(flatten)]
     preview: PreviewArgs,
+    #[command(flatten)]
+    registries: RegistryArgs,
 }
 
 /// `host:port`, or `:port` for every interface.
@@ -98,11 +102,6 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     let full = if text.starts_with(':') { format!("[::]{text}") } else { text.to_owned() };
     let found = full.to_socket_addrs().ok().and_then(|addresses| addresses.min());
     found.ok_or_else(|| "expected an address such as 127.0.0.1:8443 or :8443".to_owned())
-}
-
-/// An empty variable allows nothing.
-fn service_prefix(text: &str) -> Result<Option<ServicePrefix>, &'static str> {
-    (!text.is_empty()).then(|| text.parse()).transpose()
 }
 
 impl Serve {
@@ -135,6 +134,10 @@ impl Serve {
             namespace_policy_bytes: Some(usize::from(self.namespace_policy_mib.get()) << 20),
             ..configuration.settings()
         };
+        let services = self.allow_service.into_iter().flatten().collect();
+        let http =
+            HttpSettings { services, namespaced_services: opened, ..HttpSettings::default() };
+        let outside = self.registries.into_outside(http, self.settings.kyverno_namespace())?;
         let kyverno = configuration.dialects.kyverno;
         let exit = runtime::serve(runtime::Options {
             policies: self.policies,
@@ -155,7 +158,7 @@ impl Serve {
             registration: self.register.into_options(preview.is_some())?,
             preview,
             max_concurrency: self.max_concurrency.map_or(cores.max(3), |given| given.get().into()),
-            allowed_services: self.allow_service.into_iter().flatten().chain(opened).collect(),
+            outside,
             shutdown_delay: self.shutdown_delay.unwrap_or(default_delay),
             decision_log: self.decision_log.into_target(),
             settings,

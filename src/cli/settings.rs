@@ -67,6 +67,11 @@ impl Configuration {
 }
 
 impl SettingsArgs {
+    /// Where Kyverno is or was installed, and so where its policies expect their Secrets.
+    pub fn kyverno_namespace(&self) -> &str {
+        &self.kyverno_config.0
+    }
+
     /// A server's, except that the exceptions given count unless a flag says otherwise.
     pub fn for_recorded(&self) -> Configuration {
         let mut configuration = self.for_mode(Mode::Serve);

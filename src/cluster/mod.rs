@@ -1,4 +1,4 @@
-//! The Kubernetes API server, and the services that policies call. No type of the kube client
+//! The Kubernetes API server, and the services and providers that policies call. No type of the kube client
 //! leaves this module.
 
 mod backoff;
@@ -6,8 +6,10 @@ mod connect;
 mod definitions;
 mod discovery;
 mod history;
+pub mod http;
 mod list_watch;
 mod lookup;
+pub mod memo;
 mod objects;
 mod pages;
 mod request;
@@ -19,7 +21,7 @@ pub use backoff::{Backoff, KeyedBackoff};
 pub use connect::{inside_pod, pod_namespace};
 pub use definitions::Definitions;
 pub use list_watch::Selection;
-pub use lookup::{AllowedServices, Lookups, RequestLookups, Resource, ServicePrefix};
+pub use lookup::{Lookups, RequestLookups, Resource, provider};
 pub use objects::text_at;
 pub use request::ApiError;
 pub use usher_engine::reflector::Change;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hyper::header::RETRY_AFTER;
+use hyper::header::{HeaderMap, RETRY_AFTER};
 use hyper::{Response, StatusCode};
 use tokio::time::{Instant, sleep_until};
 
@@ -19,7 +19,10 @@ where
 {
     for _ in 0..MAX_RETRIES {
         let response = send().await?;
-        let again = retry_after(&response).and_then(|pause| Instant::now().checked_add(pause));
+        let status = response.status();
+        let is_busy = status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
+        let pause = retry_after(response.headers()).filter(|_| is_busy);
+        let again = pause.and_then(|pause| Instant::now().checked_add(pause));
         let Some(again) = again.filter(|again| *again < deadline) else { return Ok(response) };
         drop(response);
         sleep_until(again).await;
@@ -27,13 +30,9 @@ where
     send().await
 }
 
-fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
-    let status = response.status();
-    if status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error() {
-        return None;
-    }
-    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
-    Some(Duration::from_secs(seconds))
+/// The pause that a server asks for, if it gives it in seconds.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    Some(Duration::from_secs(headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?))
 }
 
 #[cfg(test)]

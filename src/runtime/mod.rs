@@ -24,9 +24,10 @@ use tokio::task::JoinSet;
 use usher_engine::store::{FileSource, Settings};
 use usher_kyverno::takeover::Takeover;
 
-use crate::cluster::{Cluster, Lookups, ServicePrefix};
+use crate::cluster::Cluster;
 pub use crate::controllers::Options as Registration;
 use crate::controllers::{self, Inputs};
+use crate::providers::Outside;
 pub use crate::webhook::DecisionTarget;
 use crate::webhook::{self, DecisionLog, Previews, Webhook};
 
@@ -46,7 +47,7 @@ pub struct Options {
     /// The namespace and name of the break-glass switch.
     pub switch: Option<(String, String)>,
     pub max_concurrency: usize,
-    pub allowed_services: Vec<ServicePrefix>,
+    pub outside: Outside,
     pub shutdown_delay: Duration,
     pub decision_log: Option<DecisionTarget>,
     pub preview: Option<PreviewOptions>,
@@ -109,7 +110,7 @@ async fn run(options: Options) -> anyhow::Result<Exit> {
     let admin = socket::listen(options.admin_listen)?;
     let addresses = (listener.local_addr()?.to_string(), admin.local_addr()?.to_string());
 
-    let lookups = Arc::new(Lookups::new(cluster.as_ref(), options.allowed_services));
+    let lookups = Arc::new(options.outside.into_lookups(cluster.as_ref()));
     let decisions = options.decision_log.map(DecisionLog::start).transpose()?;
     let routes = webhook::Options {
         max_concurrency: options.max_concurrency,

@@ -14,6 +14,7 @@
 mod comparison;
 mod dialect;
 mod generate;
+mod images;
 mod listed;
 mod outcome;
 mod shrink;
@@ -48,6 +49,9 @@ async fn run() -> Result<bool, String> {
     let Some(folder) = env::args_os().nth(1).map(PathBuf::from).filter(|_| is_isolated()) else {
         return Err("run `make differential`, which cuts the programs off the network".into());
     };
+    if variable("DIALECTS").is_some_and(|names| names == "images") {
+        return images::run().await;
+    }
     listed::check_rows()?;
     let dialects = dialect::select(variable("DIALECTS").as_deref())?;
     let wanted = number("CASES", 50_000)?;

@@ -16,6 +16,7 @@ mod conformance;
 mod docs;
 mod fleet;
 mod hnc;
+mod images;
 mod kyverno;
 mod kyverno_cli;
 mod regressions;

@@ -33,13 +33,19 @@ impl Pki {
 
     /// The same for another Service, given by its name or its address.
     pub fn generate_for(service: &str) -> Self {
+        Self::generate_for_all(&[service])
+    }
+
+    /// The same for several hosts.
+    pub fn generate_for_all(hosts: &[&str]) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "usher test CA");
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
 
         let key = KeyPair::generate().unwrap();
-        let names = ["localhost", "127.0.0.1", service].map(String::from);
+        let names =
+            Vec::from_iter(["localhost", "127.0.0.1"].iter().chain(hosts).map(|it| it.to_string()));
         let cert = CertificateParams::new(names).unwrap().signed_by(&key, &ca).unwrap();
         Self {
             ca: ca.pem(),

@@ -22,6 +22,10 @@ pub enum Access {
         /// The part of the URL that no request can change.
         url: String,
     },
+    /// Reads image registries, whichever a request or a variable names.
+    Registry,
+    /// Has a provider read the Secret of this name, in the namespace that goes with the policy.
+    OwnSecret(String),
     /// Reads the GlobalContextEntry of this name, or any.
     GlobalEntry(Name),
     /// There is no telling. The text completes "the policy ...".

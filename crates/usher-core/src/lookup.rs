@@ -101,6 +101,38 @@ pub enum LookupQuery<'n> {
         /// Where its content comes from.
         source: Shared<'n>,
     },
+    /// The JSON that a provider answers. The binary registers the providers.
+    Provider(ProviderQuery<'n>),
+}
+
+/// A question to a provider, which alone knows how to find the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ProviderQuery<'n> {
+    /// The name under which it is registered.
+    pub provider: &'static str,
+    /// What sort of thing is asked, for people to read.
+    pub topic: &'static str,
+    /// What it is asked about, for people to read.
+    pub subject: &'n str,
+    /// All that the provider is told. Equal questions share their answer.
+    pub question: &'n str,
+    /// Which earlier answers will do.
+    pub reuse: Reuse,
+}
+
+/// Which earlier answers of a provider will do. A call that is under way always does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reuse {
+    /// Any that the provider still vouches for.
+    Any,
+    /// One of the last few seconds.
+    Recent,
+    /// None, but the answer is kept for one that asks with [`Self::Taken`].
+    Kept,
+    /// One that was just fetched with [`Self::Kept`]. The second webhook of a write asks so.
+    Taken,
+    /// None.
+    Never,
 }
 
 impl<'n> LookupQuery<'n> {
@@ -140,6 +172,7 @@ impl<'n> LookupQuery<'n> {
                     _ => AnswerContents::Objects,
                 }
             }
+            Self::Provider(_) => AnswerContents::Anything,
             Self::NamespaceLabels(_)
             | Self::ConfigMap { .. }
             | Self::Roles { .. }
@@ -197,6 +230,11 @@ impl fmt::Display for LookupQuery<'_> {
                 ..
             } => {
                 write!(f, "all {} in {namespace:?}", join(&[group, version, resource]))
+            }
+            Self::Provider(ProviderQuery { provider, topic, subject, question, reuse }) => {
+                let again = if reuse == Reuse::Recent { " again" } else { "" };
+                let question = digest(question.as_bytes());
+                write!(f, "{provider}: {topic} of {subject} {question:016x}{again}")
             }
         }
     }
@@ -279,6 +317,15 @@ pub fn status_failure(status: impl fmt::Display) -> String {
 /// The HTTP status in a cause that [`status_failure`] wrote.
 pub fn failed_status(cause: &str) -> Option<u16> {
     cause.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
+}
+
+/// Stands in the cause of a lookup that a command has not made, before the flag that would make it.
+pub const NOT_CHECKED: &str = "was not checked without --";
+
+/// The cause of a question to a provider that is not registered.
+pub fn not_asked(query: &ProviderQuery<'_>) -> String {
+    let ProviderQuery { provider, topic, .. } = query;
+    format!("the {topic} {NOT_CHECKED}{provider}")
 }
 
 /// Answers what an evaluation asks: from a cluster, from files, or from a recording.

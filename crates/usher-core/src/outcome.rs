@@ -95,7 +95,7 @@ pub struct Write<'a> {
     pub subresource: &'a str,
 }
 
-/// What only reports and Events show of an outcome.
+/// What few outcomes have, mostly for reports and Events.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Remarks<'a> {
     /// The keys and values for the `properties` of a report's result.
@@ -104,6 +104,8 @@ pub struct Remarks<'a> {
     pub exceptions: &'a [&'a PolicyId],
     /// Those that apply, and excuse only some images, values or controls.
     pub partial_exceptions: &'a [&'a PolicyId],
+    /// What the client is told even if the rule passes. Empty for nothing.
+    pub warning: &'a str,
 }
 
 /// What one rule made of one request.
@@ -132,6 +134,9 @@ pub struct Outcome<'a> {
     /// Whether it only says that the request triggers such a rule. If its action is to deny, the
     /// request must not be allowed unless that is on record.
     pub deferred: bool,
+    /// Whether it only carries a mutation, since the validating phase has the result of its rule. The
+    /// engine makes the mutation and drops the outcome.
+    pub is_provisional: bool,
     /// Absent for the usual one of the dialect.
     pub reason: Option<Reason>,
     /// What the `details` of its denial hold.
@@ -159,6 +164,7 @@ impl<'a> Outcome<'a> {
             writes: &[],
             sources: &[],
             deferred: false,
+            is_provisional: false,
             reason: None,
             details: Details::OfRequest,
             cause: "",

@@ -387,6 +387,12 @@ pub trait Evaluate: Send + Sync {
         false
     }
 
+    /// Whether it must see what all other mutations have made of the object. No program that says so
+    /// depends on another, so one round gathers the lookups of all.
+    fn runs_last(&self) -> bool {
+        false
+    }
+
     /// Whether it tells which rules for other objects a request triggers.
     fn finds_triggers(&self) -> bool {
         false

@@ -57,11 +57,6 @@ impl Dialect for Unsupported {
             is_watched: self.watches_kyverno,
             ..PolicyKind::new(group, &[], kind, scope)
         };
-        // Where usher takes Kyverno's place, nothing else would enforce them.
-        let at_admission = |kind, scope| PolicyKind {
-            is_watched: self.watches_kyverno,
-            ..PolicyKind::new("policies.kyverno.io", &["v1", "v1beta1", "v1alpha1"], kind, scope)
-        };
         vec![
             of_gatekeeper("constraints.gatekeeper.sh", ANY_KIND),
             of_gatekeeper("mutations.gatekeeper.sh", ANY_KIND),
@@ -70,10 +65,8 @@ impl Dialect for Unsupported {
             after_admission("kyverno.io", "ClusterCleanupPolicy", Cluster),
             after_admission("policies.kyverno.io", "DeletingPolicy", Cluster),
             after_admission("policies.kyverno.io", "GeneratingPolicy", Cluster),
-            at_admission("ImageValidatingPolicy", Cluster),
             after_admission("policies.kyverno.io", "NamespacedDeletingPolicy", Namespaced),
             after_admission("policies.kyverno.io", "NamespacedGeneratingPolicy", Namespaced),
-            at_admission("NamespacedImageValidatingPolicy", Namespaced),
         ]
     }
 

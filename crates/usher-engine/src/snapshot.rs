@@ -73,7 +73,8 @@ impl Snapshot {
         local_objects: LocalObjects,
         mut programs: Vec<Program>,
     ) -> Self {
-        programs.sort_by(|a, b| (a.class, a.policy.key()).cmp(&(b.class, b.policy.key())));
+        let place = |it: &Program| (it.class.phase, it.evaluator.runs_last(), it.class);
+        programs.sort_by(|a, b| (place(a), a.policy.key()).cmp(&(place(b), b.policy.key())));
         let mut indexes = <[Index; 3]>::default();
         for (position, program) in (0..).zip(&programs) {
             if let Some(index) = indexes.get_mut(program.class.phase as usize) {

@@ -7,7 +7,7 @@ use usher_expr::pod_controller::{POD_CONTROLLERS, USUAL_TEMPLATE, pod_path};
 
 use super::kinds::KindSelector;
 use super::rule::Variant;
-use super::spec::{EffectSpec, Filter, PolicySpec, RuleSpec, Selection, Targeted};
+use super::spec::{CheckSpec, EffectSpec, Filter, PolicySpec, RuleSpec, Selection, Targeted};
 
 const MAX_NAME_BYTES: usize = 63;
 
@@ -29,7 +29,7 @@ pub fn controllers(policy: &PolicySpec) -> Vec<Controller> {
         EffectSpec::Mutate(mutation) | EffectSpec::MutateTargets(Targeted { mutation, .. }) => {
             mutation.has_json_patch(1)
         }
-        EffectSpec::Validate(_) | EffectSpec::Missing => false,
+        EffectSpec::Validate(_) | EffectSpec::VerifyImages(_) | EffectSpec::Missing => false,
     };
     let is_unfit_filter =
         |filter: &Filter| filter.names_objects() || filter.kinds.len() > 1 && names_pods(filter);
@@ -65,7 +65,8 @@ pub fn controllers(policy: &PolicySpec) -> Vec<Controller> {
 /// Whether a rule with this effect means the same on the Pod template of a controller.
 pub fn is_fit(effect: &EffectSpec) -> bool {
     match effect {
-        EffectSpec::Validate(_) | EffectSpec::Missing => true,
+        EffectSpec::Validate(validate) => !matches!(validate.check, CheckSpec::Manifests(_)),
+        EffectSpec::VerifyImages(_) | EffectSpec::Missing => true,
         EffectSpec::Mutate(mutation) => !mutation.has_json_patch(usize::MAX),
         EffectSpec::MutateTargets(_) | EffectSpec::Generate(_) => false,
     }

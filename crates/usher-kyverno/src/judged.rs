@@ -25,6 +25,8 @@ pub struct Details<'a> {
     pub writes: &'a [Write<'a>],
     pub sources: &'a [Json<'a>],
     pub deferred: bool,
+    pub is_provisional: bool,
+    pub cause: &'static str,
     pub annotations: &'a [(&'a str, &'a str)],
     pub remarks: Option<&'a Remarks<'a>>,
 }
@@ -37,6 +39,8 @@ impl Details<'_> {
         writes: &[],
         sources: &[],
         deferred: false,
+        is_provisional: false,
+        cause: "",
         annotations: &[],
         remarks: None,
     };
@@ -81,6 +85,8 @@ impl<'a> Judged<'a> {
             writes: self.writes,
             sources: self.sources,
             deferred: self.deferred,
+            is_provisional: self.is_provisional,
+            cause: self.cause,
             annotations: self.annotations,
             remarks: self.remarks,
             ..Outcome::new(policy, rule, self.status)

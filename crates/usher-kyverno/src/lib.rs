@@ -17,6 +17,7 @@ mod exception;
 mod fault;
 mod foreach;
 mod generate;
+mod images;
 mod judged;
 mod kinds;
 mod link;
@@ -54,7 +55,7 @@ use usher_core::policy_kind::{KindRole, PolicyKind, Presentation, Readiness};
 use usher_core::profile::Reporting;
 use usher_core::program::{Phase, Program};
 use usher_core::spec::{Field, Severity};
-use usher_expr::cel_policy::{Schemas, Style};
+use usher_expr::cel_policy::Schemas;
 use usher_expr::wildcard;
 
 use self::background::{BackgroundRule, NOT_RUN};
@@ -131,6 +132,8 @@ impl Dialect for Kyverno {
             classic("GlobalContextEntry", V2, Cluster, Configuration, "gctxentry"),
             in_cel("ValidatingPolicy", Cluster, Policy, "vpol"),
             in_cel("MutatingPolicy", Cluster, Policy, "mpol"),
+            in_cel("ImageValidatingPolicy", Cluster, Policy, "ivpol"),
+            in_cel("NamespacedImageValidatingPolicy", Namespaced, Policy, "nivpol"),
             in_cel("NamespacedValidatingPolicy", Namespaced, Policy, "nvpol"),
             in_cel("NamespacedMutatingPolicy", Namespaced, Policy, "nmpol"),
             in_cel("PolicyException", Namespaced, Exception, ""),
@@ -180,7 +183,7 @@ impl Dialect for Kyverno {
             .iter()
             .try_for_each(|rule| CelCheck::check_types(rule, &schemas))?;
         lint::check_places(document, lookup)?;
-        schemas.check_policy(&spec, Style::Kyverno)
+        schemas.check_policy(&spec, cel::style_of(document.json.at("kind").text()))
     }
 
     fn check_change(&self, old: Json<'_>, new: &Field<'_>) {

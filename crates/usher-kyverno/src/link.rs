@@ -1,7 +1,7 @@
 //! Makes programs of compiled policies. Each gets the ConfigMap, the exceptions that name its policy
 //! and the global context entries.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use usher_core::dialect::{Linking, Mode};
@@ -13,7 +13,7 @@ use crate::background::BackgroundRule;
 use crate::config::{Config, ConfigMapGuard};
 use crate::context::Globals;
 use crate::exception::Exception;
-use crate::policy::{Compiled, Targets};
+use crate::policy::{Compiled, RuleSet, Targets};
 use crate::run::{Runner, Stage};
 use crate::standby::Standby;
 use crate::{Kyverno, cel};
@@ -29,6 +29,8 @@ pub struct Linker<'l> {
     guard_with_conditions: Arc<dyn Guard>,
     /// The ConfigMap without them, for a policy that has its own.
     pub guard: Arc<dyn Guard>,
+    /// The last class in which a policy mutates. It is known once all are linked.
+    last_mutation: Arc<OnceLock<Option<HookClass>>>,
 }
 
 impl<'l> Linker<'l> {
@@ -46,6 +48,7 @@ impl<'l> Linker<'l> {
             guard_with_conditions: ConfigMapGuard::guard(&config, true),
             guard: ConfigMapGuard::guard(&config, false),
             config,
+            last_mutation: Arc::default(),
         }
     }
 
@@ -59,13 +62,17 @@ impl<'l> Linker<'l> {
             }
             let exceptions =
                 exceptions.get(&policy.id.profile.key()).map_or(&[][..], Vec::as_slice);
-            let phases = [Phase::Mutate, Phase::Validate, Phase::Background];
-            let triggers = self.stage_at_admission().map(|stage| (Phase::Background, stage));
-            let stages = phases.map(|phase| (phase, Stage::Work)).into_iter().chain(triggers);
-            for (phase, stage) in stages.filter(|(phase, _)| self.includes(*phase)) {
-                programs.extend(self.programs(&policy.id, &compiled, exceptions, phase, stage));
+            let triggers =
+                self.stage_at_admission().map(|stage| (RuleSet::Of(Phase::Background), stage));
+            let stages = RuleSet::ALL.map(|set| (set, Stage::Work)).into_iter().chain(triggers);
+            for (set, stage) in stages.filter(|(set, _)| self.includes(set.phase())) {
+                programs.extend(self.programs(&policy.id, &compiled, exceptions, set, stage));
             }
         }
+        let mutations = programs
+            .iter()
+            .filter(|it| it.class.phase == Phase::Mutate && !it.evaluator.runs_last());
+        self.last_mutation.get_or_init(|| mutations.map(|program| program.class).max());
         programs.into_iter().map(|program| self.on_standby(program)).collect()
     }
 
@@ -86,13 +93,14 @@ impl<'l> Linker<'l> {
         id: &Arc<PolicyId>,
         compiled: &Arc<Compiled>,
         exceptions: &[Arc<Exception>],
-        phase: Phase,
+        set: RuleSet,
         stage: Stage,
     ) -> impl Iterator<Item = Program> {
+        let phase = set.phase();
         let hook = if stage == Stage::Work { phase } else { Phase::Validate };
         let records_excluded = stage == Stage::Trigger
             && compiled.background_rules.iter().any(BackgroundRule::may_be_excluded);
-        let Targets { enforced, audited } = compiled.targets(phase);
+        let Targets { enforced, audited } = compiled.targets(set);
         let parts = [
             (enforced, Arc::default(), Action::Deny),
             (audited, Arc::clone(enforced), compiled.audit_action()),
@@ -100,14 +108,12 @@ impl<'l> Linker<'l> {
         let parts = parts.into_iter().filter(|(targets, ..)| !targets.is_empty());
         parts.map(move |(targets, leaves, action)| {
             let action = if stage == Stage::Idle { compiled.audit_action() } else { action };
+            let class =
+                HookClass::of(id, hook, compiled.settings.failure_policy.unless_audited(action));
             Program {
                 policy: Arc::clone(id),
                 companions: exceptions.iter().map(|it| Arc::clone(&it.id)).collect(),
-                class: HookClass::of(
-                    id,
-                    hook,
-                    compiled.settings.failure_policy.unless_audited(action),
-                ),
+                class,
                 namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
                 targets: Arc::clone(targets),
                 guard: Some(self.guard_of(compiled, records_excluded, action)),
@@ -115,7 +121,11 @@ impl<'l> Linker<'l> {
                 evaluator: Box::new(Runner {
                     id: Arc::clone(id),
                     policy: Arc::clone(compiled),
+                    set,
                     phase,
+                    mode: self.linking.mode,
+                    class,
+                    last_mutation: Arc::clone(&self.last_mutation),
                     config: Arc::clone(&self.config),
                     globals: Arc::clone(&self.globals),
                     exceptions: exceptions.to_vec(),

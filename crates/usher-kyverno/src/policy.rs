@@ -15,11 +15,32 @@ pub struct Compiled {
     pub settings: PolicySettings,
     pub rules: Vec<Rule>,
     pub background_rules: Vec<BackgroundRule>,
-    /// By phase.
-    targets: [Targets; 3],
+    /// In the order of [`RuleSet::ALL`].
+    targets: [Targets; 4],
 }
 
-/// The requests that the rules of one phase match.
+/// The rules of a policy that run together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RuleSet {
+    Of(Phase),
+    /// Those that verify images, as they run after all mutations. They are among the validations too.
+    ImagePins,
+}
+
+impl RuleSet {
+    pub const ALL: [Self; 4] = [
+        Self::Of(Phase::Mutate),
+        Self::ImagePins,
+        Self::Of(Phase::Validate),
+        Self::Of(Phase::Background),
+    ];
+
+    pub fn phase(self) -> Phase {
+        if let Self::Of(phase) = self { phase } else { Phase::Mutate }
+    }
+}
+
+/// The requests that the rules of one set match.
 #[derive(Default)]
 pub struct Targets {
     /// Those that a rule may deny.
@@ -49,12 +70,11 @@ impl Compiled {
         }
         let mut policy =
             Self { settings: spec.settings, rules, background_rules, targets: Default::default() };
-        policy.targets = [Phase::Mutate, Phase::Validate, Phase::Background]
-            .map(|phase| policy.find_targets(phase));
+        policy.targets = RuleSet::ALL.map(|set| policy.find_targets(set));
         policy
     }
 
-    fn find_targets(&self, phase: Phase) -> Targets {
+    fn find_targets(&self, set: RuleSet) -> Targets {
         let mut targets = Targets::default();
         let mut seen = foldhash::HashSet::default();
         for (list, enforces) in [(&mut targets.enforced, true), (&mut targets.audited, false)] {
@@ -64,7 +84,10 @@ impl Compiled {
                 };
                 rule.targets().filter_map(move |target| target.narrowed(is_listed))
             };
-            let all = self.rules_of(phase).flat_map(of_rule);
+            let all = self.rules_of(set).flat_map(of_rule);
+            let all = all.filter_map(|it| {
+                if set == RuleSet::ImagePins { it.in_phase(Phase::Mutate) } else { Some(it) }
+            });
             *list = all.filter(|target| seen.insert(target.clone())).collect();
         }
         targets
@@ -79,21 +102,25 @@ impl Compiled {
         if self.settings.emits_warnings { Action::Warn } else { Action::Audit }
     }
 
-    pub fn rules_of(&self, phase: Phase) -> impl Iterator<Item = &Rule> {
-        self.rules.iter().filter(move |rule| rule.phase == phase)
+    pub fn rules_of(&self, set: RuleSet) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| match set {
+            RuleSet::Of(phase) => rule.phase == phase,
+            RuleSet::ImagePins => rule.verifies_images(),
+        })
     }
 
-    /// Whether any rule of the phase can deny a request.
-    pub fn may_enforce(&self, phase: Phase) -> bool {
-        self.rules_of(phase).any(|rule| self.may_deny(rule))
+    /// Whether any rule of the set can deny a request.
+    pub fn may_enforce(&self, set: RuleSet) -> bool {
+        self.rules_of(set).any(|rule| self.may_deny(rule))
     }
 
-    pub fn targets(&self, phase: Phase) -> &Targets {
-        let [mutate, validate, background] = &self.targets;
-        match phase {
-            Phase::Mutate => mutate,
-            Phase::Validate => validate,
-            Phase::Background => background,
+    pub fn targets(&self, set: RuleSet) -> &Targets {
+        let [mutate, image_pins, validate, background] = &self.targets;
+        match set {
+            RuleSet::Of(Phase::Mutate) => mutate,
+            RuleSet::ImagePins => image_pins,
+            RuleSet::Of(Phase::Validate) => validate,
+            RuleSet::Of(Phase::Background) => background,
         }
     }
 }

@@ -23,6 +23,11 @@ pub fn of(policy: &Policy, background_rules: &[BackgroundRule], others: &[Arc<Po
             Access::GlobalEntry(name) => {
                 accesses.extend(of_entry(name, others).into_iter().map(|it| it.at(&lookup.field)))
             }
+            // Those of a cluster-wide policy are passed over if usher may not read them.
+            Access::OwnSecret(name) => accesses.extend(is_confined.then(|| {
+                let secrets = ObjectAccess::of_resource(Usage::Get, "", "secrets");
+                Access::from(ObjectAccess { name: name.clone(), ..secrets }).at(&lookup.field)
+            })),
             // `http` fails in a namespaced policy, whatever is allowed.
             Access::Service { .. } if is_confined && cel.is_some() => {}
             _ => accesses.push(lookup.clone()),
@@ -59,7 +64,11 @@ fn of_entry(name: &Name, others: &[Arc<Policy>]) -> Vec<Access> {
 fn sends_data(lookup: &FieldAccess) -> bool {
     match &lookup.access {
         Access::Objects(objects) => objects.usage == Usage::Post,
-        Access::Service { .. } | Access::GlobalEntry(_) | Access::Anything(_) => true,
+        Access::OwnSecret(_) => false,
+        Access::Service { .. }
+        | Access::Registry
+        | Access::GlobalEntry(_)
+        | Access::Anything(_) => true,
     }
 }
 
@@ -80,14 +89,15 @@ impl Matched {
             let for_existing = rule.variants.iter().any(|variant| sweeping.contains(&variant.name));
             let trigger =
                 (rule.phase == Phase::Background).then_some(Usage::Trigger { for_existing });
-            let mutates = rule.phase == Phase::Mutate && !policy.settings.audits_mutations;
+            let mutates = rule.phase == Phase::Mutate && !policy.settings.audits_mutations
+                || rule.verifies_images();
             let field = format!("{}.match", rule.field);
             rule.targets().for_each(|target| self.add(&field, &target, mutates, trigger));
         }
     }
 
     fn add_constraints(&mut self, policy: &CelPolicy) {
-        let mutates = policy.mutates_at_admission();
+        let mutates = policy.mutates_at_admission() || policy.pins_images();
         let trigger = policy
             .background_rules
             .first()

@@ -10,7 +10,7 @@ use super::fault::Result;
 use super::selection::Candidate;
 use super::spec::{
     Conditions, EffectSpec, Entry, FailureAction, Generation, Mutation, Properties, Role, RuleSpec,
-    Selection, Targeted,
+    Selection, Targeted, VerifyImages,
 };
 use super::validate::Validation;
 
@@ -34,6 +34,8 @@ pub enum Effect {
     Mutate(Mutation),
     MutateTargets(Targeted),
     Generate(Generation),
+    /// It also runs while mutating, after all mutations.
+    VerifyImages(VerifyImages),
     /// The rule cannot run, for this reason. Each request that it matches is an error.
     Broken(String),
 }
@@ -113,6 +115,9 @@ impl Rule {
             EffectSpec::Generate(generation) => {
                 (Phase::Background, of_background, Effect::Generate(generation))
             }
+            EffectSpec::VerifyImages(images) => {
+                (Phase::Validate, spec.action, Effect::VerifyImages(images))
+            }
             EffectSpec::Missing => (Phase::Validate, spec.action, Effect::Broken(String::new())),
         };
         Self {
@@ -127,8 +132,13 @@ impl Rule {
         }
     }
 
+    pub fn verifies_images(&self) -> bool {
+        matches!(self.effect, Effect::VerifyImages(_))
+    }
+
     pub fn targets(&self) -> impl Iterator<Item = Target> {
         self.variants.iter().flat_map(|variant| match self.phase {
+            _ if self.verifies_images() => variant.matching.targets(Operations::WRITES),
             Phase::Mutate => variant.matching.targets(Operations::WRITES),
             Phase::Validate => variant.matching.targets(Operations::ALL),
             Phase::Background => variant.matching.triggers(),
@@ -141,7 +151,9 @@ impl Rule {
             && !self.variants.iter().all(|variant| variant.excluding.covers(operation));
         match &self.effect {
             Effect::Validate(validation) => may_apply && validation.may_fail_for(operation),
-            Effect::Mutate(_) => may_apply && operation != Operation::Delete,
+            Effect::Mutate(_) | Effect::VerifyImages(_) => {
+                may_apply && operation != Operation::Delete
+            }
             Effect::MutateTargets(_) | Effect::Generate(_) | Effect::Broken(_) => true,
         }
     }

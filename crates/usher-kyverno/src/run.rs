@@ -1,12 +1,13 @@
 //! Runs the rules of one policy on one request: selection, preconditions, exceptions, the effect.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use usher_core::budget::Halt;
+use usher_core::dialect::Mode;
 use usher_core::json::Json;
 use usher_core::outcome::{Action, Outcome, Status};
 use usher_core::policy::PolicyId;
-use usher_core::program::{Context, Evaluate, FailurePolicy, Phase, Target};
+use usher_core::program::{Context, Evaluate, FailurePolicy, HookClass, Phase, Target};
 use usher_core::request::{Operation, Request};
 use usher_core::trace::{Kind, Step};
 use usher_expr::cel_policy::{Frame, Inputs, NO_VARIABLES};
@@ -16,13 +17,15 @@ use super::config::Config;
 use super::context::Globals;
 use super::exception::Exception;
 use super::fault::{Explain, Result};
+use super::images::ImageRule;
 use super::judged::Judged;
-use super::policy::Compiled;
+use super::policy::{Compiled, RuleSet};
 use super::rule::{Effect, Rule, Variant};
 use super::selection::{Candidate, User};
 use super::validate::Validation;
 use super::variables::{Scope, Subject};
 use crate::background::{BackgroundRule, NOT_RUN};
+use crate::spec::VerifyImages;
 
 pub const NOT_IN_ITSELF: &str = "a Namespace is not inside itself";
 
@@ -30,7 +33,13 @@ pub const NOT_IN_ITSELF: &str = "a Namespace is not inside itself";
 pub struct Runner {
     pub id: Arc<PolicyId>,
     pub policy: Arc<Compiled>,
+    pub set: RuleSet,
+    /// That of the set.
     pub phase: Phase,
+    pub mode: Mode,
+    pub class: HookClass,
+    /// The last class in which any policy mutates.
+    pub last_mutation: Arc<OnceLock<Option<HookClass>>>,
     pub config: Arc<Config>,
     pub globals: Arc<Globals>,
     /// Those that name this policy, and the name that they know it by.
@@ -98,6 +107,10 @@ impl Evaluate for Runner {
             && self.policy.settings.failure_policy == FailurePolicy::Fail
     }
 
+    fn runs_last(&self) -> bool {
+        self.set == RuleSet::ImagePins
+    }
+
     fn finds_triggers(&self) -> bool {
         self.stage == Stage::Trigger
     }
@@ -105,7 +118,7 @@ impl Evaluate for Runner {
     fn targets_by_rule<'r>(&'r self) -> Vec<(&'r str, Vec<Target>)> {
         let of_rule =
             |rule: &'r Rule| Some((&*rule.variants.first()?.name, rule.targets().collect()));
-        self.policy.rules_of(self.phase).filter_map(of_rule).collect()
+        self.policy.rules_of(self.set).filter_map(of_rule).collect()
     }
 }
 
@@ -122,7 +135,7 @@ impl Runner {
             Ok(true) => {}
             Ok(false) => return Ok(()),
             Err(cause) => {
-                let may_deny = self.policy.may_enforce(self.phase);
+                let may_deny = self.policy.may_enforce(self.set);
                 let action = if may_deny { Action::Deny } else { self.policy.audit_action() };
                 outcomes.push(Judged::new(Status::Error, cause).outcome(&self.id, "", action));
                 return Ok(());
@@ -167,7 +180,7 @@ impl Runner {
         &self,
         request: &Request<'_>,
     ) -> impl Iterator<Item = (&Rule, &Variant)> + use<'_> {
-        let rules = || self.policy.rules_of(self.phase);
+        let rules = || self.policy.rules_of(self.set);
         let written = rules().filter_map(|rule| Some((rule, rule.variants.first()?)));
         // The commonest request of all need not try the rules for controllers.
         let generated = (request.kind.name != "Pod").then(rules).into_iter().flatten();
@@ -269,12 +282,29 @@ impl Runner {
         let outcome = judged.outcome(&self.id, &variant.name, action);
         Ok(match judged.mutated {
             _ if self.phase != Phase::Mutate => outcome,
+            _ if self.set == RuleSet::ImagePins => {
+                Outcome { is_provisional: !self.is_final(&outcome), ..outcome }
+            }
             _ if self.policy.settings.audits_mutations => cx.withhold(outcome)?,
             Some(_) if self.policy.settings.emits_warnings => {
                 Outcome { action: Action::Warn, ..outcome }
             }
             _ => outcome,
         })
+    }
+
+    /// Whether a result for images stands as it is while mutating. The others come again while
+    /// validating. That includes a denial if a later webhook may still change the image.
+    fn is_final(&self, outcome: &Outcome<'_>) -> bool {
+        let denies = outcome.action == Action::Deny
+            && self.mode == Mode::Serve
+            && self.last_mutation.get().copied().flatten().is_none_or(|last| last <= self.class);
+        match outcome.status {
+            Status::Pass => !outcome.is_provisional,
+            Status::Skip => false,
+            Status::Fail => denies,
+            Status::Error => denies && self.policy.settings.failure_policy == FailurePolicy::Fail,
+        }
     }
 
     fn subject<'a>(
@@ -307,11 +337,15 @@ impl Runner {
     ) -> Result<Option<Judged<'a>>> {
         let cx = candidate.cx;
         // Upstream's webhook lets a deletion pass before it evaluates anything of a mutating rule.
-        if matches!(rule.effect, Effect::Mutate(_)) && cx.request.operation == Operation::Delete {
+        let needs_object = matches!(rule.effect, Effect::Mutate(_) | Effect::VerifyImages(_));
+        if needs_object && cx.request.operation == Operation::Delete {
             return Ok(None);
         }
-        let subject =
+        let mut subject =
             self.subject(cx, variant, cx.request.operation, [cx.object, cx.request.old_object]);
+        if let Effect::VerifyImages(images) = &rule.effect {
+            subject.extractors = Some(&images.extractors);
+        }
         Scope::new(&subject).enter(None, &rule.context, |scope| {
             let mut judged = self.judge_in_scope(rule, variant, candidate, scope)?;
             judged.iter_mut().try_for_each(|judged| rule.properties.add(scope, judged))?;
@@ -330,6 +364,9 @@ impl Runner {
         scope: &Scope<'_, 'a>,
     ) -> Result<Option<Judged<'a>>> {
         let cx = candidate.cx;
+        if let Effect::VerifyImages(images) = &rule.effect {
+            return self.verify_images(rule, images, variant, candidate, scope);
+        }
         if !matches!(rule.effect, Effect::Broken(_))
             && let Some(skipped) = unmet_preconditions(rule, scope)?
         {
@@ -360,8 +397,31 @@ impl Runner {
             Effect::Generate(generation) => generation.evaluate(scope, &self.id, &variant.name)?,
             Effect::MutateTargets(targeted) => targeted.evaluate(scope)?,
             Effect::Broken(cause) => Judged::new(Status::Error, cause),
+            Effect::VerifyImages(_) => return Ok(None),
         };
         Ok(Some(judged))
+    }
+
+    /// An object without an image that the rule is for has no result, whatever its preconditions say.
+    #[inline(never)]
+    fn verify_images<'a>(
+        &'a self,
+        rule: &'a Rule,
+        images: &'a VerifyImages,
+        variant: &'a Variant,
+        candidate: &Candidate<'_, 'a>,
+        scope: &Scope<'_, 'a>,
+    ) -> Result<Option<Judged<'a>>> {
+        let images =
+            ImageRule::new(scope, images, (&self.id, &variant.name), self.phase, self.mode)?;
+        let Some(images) = images else { return Ok(None) };
+        if let Some(skipped) = unmet_preconditions(rule, scope)? {
+            return Ok(Some(skipped));
+        }
+        match self.exceptions_for(rule, variant, candidate)?.as_slice() {
+            [] => images.evaluate().map(Some),
+            exceptions => excepted(candidate.cx, exceptions).map(Some),
+        }
     }
 
     /// Exceptions that each name controls of a Pod Security Standard excuse only those.

@@ -58,4 +58,8 @@ impl Evaluate for Standby {
         outcomes.extend(found.into_iter().filter(|_| mutator != Mutator::Kyverno));
         Ok(())
     }
+
+    fn runs_last(&self) -> bool {
+        self.mutations.runs_last()
+    }
 }

@@ -24,6 +24,7 @@ pub fn reporting(kind: &str, spec: Json<'_>) -> Reporting {
     };
     let (source, phase) = match kind.trim_start_matches("Namespaced") {
         "ValidatingPolicy" => ("KyvernoValidatingPolicy", Phase::Validate),
+        "ImageValidatingPolicy" => ("KyvernoImageValidatingPolicy", Phase::Validate),
         "MutatingPolicy" => ("KyvernoMutatingPolicy", Phase::Mutate),
         _ => ("kyverno", Phase::Validate),
     };

@@ -17,7 +17,7 @@ use super::judged::Judged;
 use super::pattern::{Mismatch, Pattern, Verdict};
 use super::rule::Variant;
 use super::variables::{Scope, Template};
-use crate::spec::{CheckSpec, Conditions, Loop, ValidateSpec};
+use crate::spec::{CheckSpec, Conditions, Loop, Manifests, Templated, ValidateSpec};
 
 const MAX_FINDINGS: usize = 10;
 const MAX_FOUND_BYTES: usize = 200;
@@ -37,12 +37,14 @@ enum Check {
     ForEach(Vec<(Loop, Check)>),
     PodSecurity(Box<Standard>),
     Cel(Box<CelCheck>),
+    Manifests(Box<Templated<Manifests>>),
 }
 
 impl Validation {
     pub fn compile(spec: ValidateSpec, has_preconditions: bool) -> Self {
         let judges_the_object = match &spec.check {
             CheckSpec::Cel(cel) => cel.compiles && !cel.judges_the_request(),
+            CheckSpec::Manifests(_) => false,
             _ => true,
         };
         Self {
@@ -62,9 +64,10 @@ impl Validation {
     /// Whether any request with this operation can fail it.
     pub fn may_fail_for(&self, operation: Operation) -> bool {
         match &self.check {
-            Check::Pattern(_) | Check::AnyPattern(_) | Check::PodSecurity(_) => {
-                operation != Operation::Delete
-            }
+            Check::Pattern(_)
+            | Check::AnyPattern(_)
+            | Check::PodSecurity(_)
+            | Check::Manifests(_) => operation != Operation::Delete,
             check => check.may_fail_for(operation),
         }
     }
@@ -93,6 +96,7 @@ impl Check {
             ),
             CheckSpec::PodSecurity(standard) => Self::PodSecurity(standard),
             CheckSpec::Cel(cel) => Self::Cel(cel),
+            CheckSpec::Manifests(manifests) => Self::Manifests(manifests),
         }
     }
 
@@ -148,6 +152,7 @@ impl<'a> Run<'_, 'a> {
             Check::Pattern(pattern) => self.pattern(pattern, scope, element).map(Some),
             Check::AnyPattern(patterns) => self.any_pattern(patterns, scope, element).map(Some),
             Check::PodSecurity(standard) => self.pod_security(standard, scope).map(Some),
+            Check::Manifests(manifests) => manifests.fill(scope)?.evaluate(scope).map(Some),
         }
     }
 

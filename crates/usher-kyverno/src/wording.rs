@@ -8,6 +8,8 @@ use usher_core::program::Phase;
 use usher_core::request::Request;
 use usher_core::text::one_line;
 
+use crate::images::DENIAL_CAUSE;
+
 pub fn denial(phase: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
     let (cel, rules): (Vec<&Outcome<'_>>, Vec<_>) =
         outcomes.iter().partition(|outcome| is_cel(outcome));
@@ -37,7 +39,7 @@ fn of_cel(outcome: &Outcome<'_>) -> String {
 }
 
 fn of_rules(phase: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
-    if phase == Phase::Validate {
+    if phase == Phase::Validate || outcomes.iter().all(|it| it.cause == DENIAL_CAUSE) {
         return blocked(request, outcomes);
     }
     let line = |outcome: &&Outcome<'_>| {

@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use usher_core::spec::nearest;
 
 use crate::cli::SettingsArgs;
+use crate::cli::registry::OptionalRegistryArgs;
 use crate::cli::report::Form;
 use crate::cli::simulation::Inputs;
 
@@ -70,6 +71,8 @@ pub struct Apply {
     pub foreign: Foreign,
     #[command(flatten)]
     _implied: Implied,
+    #[command(flatten)]
+    pub registry: OptionalRegistryArgs,
 }
 
 /// What `--output` names: a form of the report, or as in Kyverno's CLI a place for the objects.
@@ -112,8 +115,6 @@ pub struct Foreign {
     cluster: bool,
     #[arg(long, alias = "context", hide = true)]
     kubeconfig: Option<String>,
-    #[arg(long, hide = true)]
-    registry: bool,
     #[arg(short = 'b', long, hide = true)]
     git_branch: Option<String>,
     #[arg(long, alias = "envoy-payload", hide = true)]
@@ -129,7 +130,6 @@ impl Foreign {
                 self.cluster || self.kubeconfig.is_some(),
                 "usher apply reads no cluster; pipe `kubectl get -o yaml` into --resource -",
             ),
-            (self.registry, "--registry: usher apply reads no image registry"),
             (
                 self.git_branch.is_some(),
                 "--git-branch: usher reads local files only; clone the repository first",

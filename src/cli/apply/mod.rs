@@ -20,7 +20,7 @@ use super::Verdict;
 use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
 use super::report::{Form, Format, render_data};
-use super::simulation::{Setup, Simulation, Write, read_context_files};
+use super::simulation::{BlockingProviders, Setup, Simulation, Write, read_context_files};
 
 impl Apply {
     pub fn run(self) -> anyhow::Result<Verdict> {
@@ -30,7 +30,9 @@ impl Apply {
             self.inputs.read_documents(&arena, &self.policies, &self.resource, &self.json)?;
         let context = read_context_files(&arena, &self.inputs.context_file)?;
         let configuration = self.settings.for_mode(Mode::Offline);
-        let setup = Setup { explains: self.form() == Form::Html, ..self.inputs.setup(&arena)? };
+        let providers = BlockingProviders::start(self.registry.outside(&self.settings)?)?;
+        let setup =
+            Setup { explains: self.form() == Form::Html, providers, ..self.inputs.setup(&arena)? };
         let cluster = Simulation::new(
             &policies,
             &manifests,

@@ -102,7 +102,7 @@ pub async fn check(
         Some(NonResourceAttributes { verb: Some("get".to_owned()), path: Some("/".to_owned()) });
     live.cluster.create(&reviews, &json!(review)).await.context("cannot ask what usher may do")?;
 
-    let lookups = Lookups::new(Some(&live.cluster), Vec::new());
+    let lookups = Lookups::of_cluster(&live.cluster);
     let local_objects = LocalObjects::default();
     let mut checked = Vec::new();
     let others = policies.sources.iter().chain(&stored.sources);

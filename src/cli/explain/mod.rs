@@ -17,8 +17,11 @@ use usher_engine::snapshot::Snapshot;
 use super::check::{CheckedPolicy, require_policies};
 use super::explanation::Explanation;
 use super::grading::Grading;
+use super::registry::OptionalRegistryArgs;
 use super::report::{Format, Page, render_data};
-use super::simulation::{Admission, Inputs, Setup, Simulation, Write, read_context_files};
+use super::simulation::{
+    Admission, BlockingProviders, Inputs, Setup, Simulation, Write, read_context_files,
+};
 use super::{SettingsArgs, Verdict};
 
 const EXAMPLES: &str = "\
@@ -69,6 +72,8 @@ pub struct Explain {
     inputs: Inputs,
     #[command(flatten)]
     settings: SettingsArgs,
+    #[command(flatten)]
+    registry: OptionalRegistryArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -123,7 +128,8 @@ impl Explain {
             Some(_) => self.settings.for_recorded(),
             None => self.settings.for_mode(Mode::Offline),
         };
-        let mut setup = Setup { explains: true, ..self.inputs.setup(&arena)? };
+        let providers = BlockingProviders::start(self.registry.outside(&self.settings)?)?;
+        let mut setup = Setup { explains: true, providers, ..self.inputs.setup(&arena)? };
         // A recorded object is decoded already, perhaps by a release that has more fields.
         setup.decodes &= self.review.is_none();
         let context = read_context_files(&arena, &self.inputs.context_file)?;

@@ -21,6 +21,7 @@ use self::walk::Walk;
 use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
 use super::live::{Live, block_on};
+use super::registry::OptionalRegistryArgs;
 use super::simulation::Policies;
 use super::{SettingsArgs, Verdict};
 use crate::cluster::Lookups;
@@ -57,6 +58,8 @@ pub struct Scan {
     compare_reports: bool,
     #[command(flatten)]
     settings: SettingsArgs,
+    #[command(flatten)]
+    registry: OptionalRegistryArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -131,7 +134,10 @@ impl Scan {
             report.comparison = Some(Comparison::read(&live, &policies, namespace).await?);
         }
         let walk = Walk {
-            lookups: Lookups::new(Some(&live.cluster), Vec::new()),
+            lookups: match self.registry.outside(&self.settings)? {
+                Some(outside) => outside.into_lookups(Some(&live.cluster)),
+                None => Lookups::of_cluster(&live.cluster),
+            },
             grading: Grading::new(&policies, false),
             namespace,
             cluster: live.cluster,

@@ -10,7 +10,7 @@ use usher_core::json::{Arena, Json};
 use usher_core::lookup::{Call, Destination, Found, Lookup, LookupQuery, Shared, status_failure};
 use usher_core::spec::Field;
 use usher_core::time_and_seed::TimeAndSeed;
-use usher_engine::local_objects::Offline;
+use usher_engine::local_objects::{LocalObjects, Offline};
 use usher_expr::jmespath::{self, Env, Expression};
 use usher_kyverno::test_values::TestValues;
 
@@ -200,6 +200,8 @@ fn search<'a>(arena: &'a Arena, path: &Field<'_>, data: Json<'_>) -> Json<'a> {
 
 /// All that one write can look up.
 pub struct SimulatedLookup<'w> {
+    pub arena: &'w Arena,
+    pub local_objects: &'w LocalObjects,
     pub documents: Offline<'w>,
     pub setup: &'w Setup<'w>,
 }
@@ -211,6 +213,10 @@ impl Lookup for SimulatedLookup<'_> {
             LookupQuery::Call(call)
             | LookupQuery::Shared { source: Shared::Call { call, .. }, .. } => {
                 self.setup.mocks.answer(call)
+            }
+            LookupQuery::Provider(query) => {
+                let providers = self.setup.providers.as_ref();
+                providers.map(|providers| providers.ask(self.arena, query, self.local_objects))
             }
             _ => None,
         };

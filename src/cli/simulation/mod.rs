@@ -6,6 +6,7 @@ mod flags;
 mod input;
 mod mocks;
 mod object;
+mod providers;
 mod rebase;
 mod values;
 
@@ -18,6 +19,7 @@ pub use input::{
 };
 pub use mocks::{Mocks, SimulatedLookup, User};
 pub use object::{diff_as_yaml, without_empty};
+pub use providers::BlockingProviders;
 use usher_core::budget::Budget;
 use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::kinds::Kinds;
@@ -48,6 +50,8 @@ pub struct Setup<'s> {
     pub explains: bool,
     /// Whether policies see objects as an API server decodes them, and not as they are written.
     pub decodes: bool,
+    /// Absent where nothing is contacted.
+    pub providers: Option<BlockingProviders>,
 }
 
 /// Stands in for an API server with usher registered, for the commands on files.
@@ -181,6 +185,8 @@ impl<'s> Simulation<'s> {
 
     pub fn lookup<'a>(&'a self, arena: &'a Arena) -> SimulatedLookup<'a> {
         SimulatedLookup {
+            arena,
+            local_objects: &self.snapshot.local_objects,
             documents: self.snapshot.local_objects.offline(arena),
             setup: &self.setup,
         }

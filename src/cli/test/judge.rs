@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use usher_core::json::{Arena, Json};
+use usher_core::lookup::NOT_CHECKED;
 use usher_core::outcome::{Outcome, Status};
 use usher_core::spec::{Diagnostic, Severity, UNSUPPORTED, nearest};
 
@@ -282,6 +283,15 @@ impl<'t> Target<'t> {
         {
             return Ok(skipped);
         }
+        // So may an image that was not read, in the rule itself or in a mutation before it.
+        let mut all = mutations.iter().chain(telling);
+        if let Some(unread) =
+            all.find(|it| it.status == Status::Error && it.message.contains(NOT_CHECKED))
+            && (judgement.grade == Grade::Failed || self.names(unread))
+        {
+            let skipped = Judgement::new(Grade::Skipped, format!("an image {NOT_CHECKED}registry"));
+            return Ok(Judgement { message: unread.message.to_owned(), ..skipped });
+        }
         judgement.found = found;
         if let Some(outcome) = telling {
             let lines = [outcome.message].into_iter().chain(outcome.findings.iter().copied());
@@ -293,6 +303,14 @@ impl<'t> Target<'t> {
     /// The object once this policy has run, which later policies may still change.
     fn object_after<'a>(&self, admission: &Admission<'a>) -> Json<'a> {
         let outcomes = &admission.mutation.outcomes;
+        // Images are pinned last, by a rule whose result is among the validations.
+        let validations = &admission.validation.outcomes;
+        if !admission.mutated.is_null()
+            && validations.iter().any(|it| self.names(it))
+            && !outcomes.iter().any(|it| self.names(it))
+        {
+            return admission.mutated;
+        }
         let end = outcomes
             .iter()
             .rposition(|outcome| self.owns(outcome))

@@ -17,6 +17,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use self::report::TestReport;
 use self::selector::Selector;
+use super::registry::OptionalRegistryArgs;
 use super::report::{Format, Report};
 use super::{SettingsArgs, Verdict};
 use crate::runtime::STACK_BYTES;
@@ -66,6 +67,8 @@ pub struct Test {
     settings: SettingsArgs,
     #[command(flatten)]
     _implied: Implied,
+    #[command(flatten)]
+    registry: OptionalRegistryArgs,
 }
 
 /// Flags of `kyverno test` that ask for what usher does anyway.
@@ -80,9 +83,12 @@ struct Implied {
 impl Test {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let files = find_suites(&self.folders, &self.file_name)?;
-        let configuration = self.settings.for_mode(Mode::Test);
+        let shared = run::Shared {
+            configuration: self.settings.for_mode(Mode::Test),
+            outside: self.registry.outside(&self.settings)?,
+        };
         let selector = self.test_case_selector.unwrap_or_default();
-        let suites = in_parallel(&files, |file| run::file(file, &selector, &configuration))?;
+        let suites = in_parallel(&files, |file| run::file(file, &selector, &shared))?;
         let report = TestReport::new(suites.into_iter().flatten().collect(), self.detailed_results);
         anyhow::ensure!(!report.is_empty(), "no test case was found or selected");
         report.print(self.output)?;

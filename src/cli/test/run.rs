@@ -18,18 +18,26 @@ use super::suite::{Expectation, Reference, Suite};
 use super::written::{compare_all, identity, unlabelled};
 use crate::cli::Configuration;
 use crate::cli::simulation::{
-    Admission, Policies, Setup, Simulation, User, Values, Write, read_context, read_fields,
-    read_manifests, read_payloads, read_settings,
+    Admission, BlockingProviders, Policies, Setup, Simulation, User, Values, Write, read_context,
+    read_fields, read_manifests, read_payloads, read_settings,
 };
+use crate::providers::Outside;
 
-pub fn file(path: &Path, selector: &Selector, configuration: &Configuration) -> Vec<SuiteReport> {
+/// What the flags say for all suites.
+pub struct Shared {
+    pub configuration: Configuration,
+    /// Absent where nothing is contacted. Each suite has providers of its own, as it has Secrets.
+    pub outside: Option<Outside>,
+}
+
+pub fn file(path: &Path, selector: &Selector, shared: &Shared) -> Vec<SuiteReport> {
     let arena = Arena::new();
     let folder = path.parent().unwrap_or(path);
     let blank = || SuiteReport { file: path.display().to_string(), ..SuiteReport::default() };
     let unreadable = |error: String| vec![SuiteReport { error: Some(error), ..blank() }];
     let run = |document| {
         let mut report = blank();
-        let outcome = suite(&arena, document, folder, selector, configuration, &mut report);
+        let outcome = suite(&arena, document, folder, selector, shared, &mut report);
         SuiteReport { error: outcome.err().map(|error| format!("{error:#}")), ..report }
     };
     match Input::named(path).read_any(&arena) {
@@ -44,7 +52,7 @@ fn suite<'a>(
     document: &Document<'a>,
     folder: &Path,
     selector: &Selector,
-    configuration: &Configuration,
+    shared: &Shared,
     report: &mut SuiteReport,
 ) -> anyhow::Result<()> {
     let read = || read_fields(arena, document, |root| Suite::read(arena, root, folder));
@@ -59,15 +67,7 @@ fn suite<'a>(
     for alike in expectations.chunk_by(|a, b| a.clone_source == b.clone_source) {
         let mut suite = first.take().map_or_else(read, Ok)?;
         suite.context.extend(alike.first().and_then(|wanted| wanted.clone_source.clone()));
-        report.cases.extend(entries(
-            arena,
-            document,
-            folder,
-            suite,
-            alike,
-            selector,
-            configuration,
-        )?);
+        report.cases.extend(entries(arena, document, folder, suite, alike, selector, shared)?);
     }
     Ok(())
 }
@@ -79,7 +79,7 @@ fn entries<'a>(
     suite: Suite<'a>,
     expectations: &[Expectation<'a>],
     selector: &Selector,
-    configuration: &Configuration,
+    shared: &Shared,
 ) -> anyhow::Result<Vec<CaseReport>> {
     let mut cases = Vec::new();
     let policies = Policies::read(arena, &suite.policies)?;
@@ -87,11 +87,18 @@ fn entries<'a>(
         expectations.iter().map(|wanted| Target::find(&policies, wanted)).collect();
     // The other files of a suite that cannot run may be in forms that usher does not read.
     let (resources, simulation) = if targets.iter().any(Result::is_ok) {
-        load(arena, suite, folder, &policies, configuration)?
+        load(arena, suite, folder, &policies, shared)?
     } else {
         (
             Vec::new(),
-            Simulation::new(&policies, &[], &[], Setup::default(), "default", configuration),
+            Simulation::new(
+                &policies,
+                &[],
+                &[],
+                Setup::default(),
+                "default",
+                &shared.configuration,
+            ),
         )
     };
     let mut run = Run {
@@ -141,9 +148,10 @@ fn load<'a>(
     suite: Suite<'a>,
     folder: &Path,
     policies: &Policies<'_>,
-    configuration: &Configuration,
+    shared: &Shared,
 ) -> anyhow::Result<(Vec<Document<'a>>, Simulation<'a>)> {
-    let mut setup = Setup { mocks: suite.mocks, ..Setup::default() };
+    let providers = BlockingProviders::start(shared.outside.clone())?;
+    let mut setup = Setup { mocks: suite.mocks, providers, ..Setup::default() };
     match (suite.values, &suite.values_file) {
         (Some(values), _) => setup.values = values,
         (None, Some(path)) => {
@@ -167,7 +175,7 @@ fn load<'a>(
         context.extend(read_context(arena, path, folder)?);
     }
     let simulation =
-        Simulation::new(policies, &resources, &context, setup, "default", configuration);
+        Simulation::new(policies, &resources, &context, setup, "default", &shared.configuration);
     resources.extend(payloads);
     Ok((resources, simulation))
 }

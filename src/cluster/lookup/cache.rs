@@ -145,7 +145,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn caches_are_bounded_and_stop_when_unused() {
-        let caches = Arc::new(Caches::new(Arc::new(LookupClient::new(None, Vec::new()))));
+        let caches = Arc::new(Caches::new(Arc::new(LookupClient::new(None, Arc::default()))));
         let map = |n: usize| Source::ConfigMap { namespace: "a".into(), name: n.to_string() };
         assert_eq!((0..MAX_CACHES).filter_map(|n| caches.start(&map(n))).count(), 97);
         let elsewhere = |n: usize| Source::ConfigMap { namespace: n.to_string(), name: "a".into() };

@@ -2,10 +2,11 @@
 
 use std::error::Error;
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Body;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, StatusCode};
@@ -15,10 +16,10 @@ use usher_core::json::{self, Arena, Json, ParseError, stored};
 use usher_core::lookup::{Call, Destination, status_failure};
 use usher_core::text::shorten;
 
-use super::allow::{self, ServicePrefix};
 use super::quota::Reservation;
-use super::{past_the_limit, service};
+use super::{headers, past_the_limit};
 use crate::cluster::Cluster;
+use crate::cluster::http::Http;
 use crate::cluster::request::innermost_cause;
 use crate::cluster::retry::with_retries;
 use crate::webhook_key;
@@ -112,20 +113,19 @@ impl Outgoing {
 /// Sends the calls of lookups to the API server, or to a service on the allow-list.
 pub struct LookupClient {
     pub cluster: Option<kube::Client>,
-    allowed: Vec<ServicePrefix>,
-    services: service::Clients,
+    pub http: Arc<Http>,
     pub calls: AtomicU64,
 }
 
 impl LookupClient {
-    pub fn new(cluster: Option<kube::Client>, allowed: Vec<ServicePrefix>) -> Self {
-        Self { cluster, allowed, services: Default::default(), calls: AtomicU64::new(0) }
+    pub fn new(cluster: Option<kube::Client>, http: Arc<Http>) -> Self {
+        Self { cluster, http, calls: AtomicU64::new(0) }
     }
 
     /// Whether the call has somewhere to go.
     pub fn permits(&self, call: &Outgoing) -> Result<(), String> {
         match (&call.service, &self.cluster) {
-            (Some(_), _) => allow::check(&self.allowed, &call.address).map(drop),
+            (Some(_), _) => self.http.service_url(&call.address).map(drop),
             (None, Some(_)) => Ok(()),
             (None, None) => Err(NO_CLUSTER.to_owned()),
         }
@@ -195,11 +195,15 @@ impl LookupClient {
         bytes: &Reservation,
         deadline: Instant,
     ) -> Result<Vec<u8>, CallError> {
-        let mut request = call.request(Full::new(call.body.clone().unwrap_or_default()));
-        *request.uri_mut() = allow::check(&self.allowed, &call.address)?;
-        request.headers_mut().extend(service::headers(&service.headers)?);
-        let client = self.services.trusting(&service.ca_bundle).await?;
-        let response = with_retries(deadline, || client.request(request.clone())).await;
+        let mut request = call.request(call.body.clone().unwrap_or_default());
+        *request.uri_mut() = self.http.service_url(&call.address)?;
+        request.headers_mut().extend(headers::headers(&service.headers)?);
+        let client = self.http.service_client(&service.ca_bundle).await?;
+        let send = || async {
+            let response = client.execute(request.clone().try_into()?).await;
+            response.map(hyper::Response::<reqwest::Body>::from)
+        };
+        let response = with_retries(deadline, send).await;
         let response = response.map_err(|error| innermost_cause(&error))?;
         if !response.status().is_success() {
             return Err(refusal(response.status()).into());

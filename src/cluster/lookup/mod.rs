@@ -3,23 +3,22 @@
 //! An [`RequestLookups`] belongs to one request. It answers from the documents given, then from the
 //! caches, then from what was fetched for it. Anything else suspends the evaluation.
 
-mod allow;
 mod cache;
 mod call;
+mod headers;
 mod pages;
+pub mod provider;
 mod quota;
 mod refresh;
 mod request;
 mod resolver;
 mod roles;
-mod service;
 mod source;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-pub use allow::{AllowedServices, ServicePrefix};
 pub use request::RequestLookups;
 pub use source::Resource;
 use tokio::time::Instant;
@@ -32,27 +31,39 @@ use usher_engine::snapshot::Snapshot;
 
 use self::cache::Caches;
 use self::call::LookupClient;
+use self::provider::{Provider, Providers};
 use self::quota::Quota;
 use super::Cluster;
+use super::http::Http;
 use crate::fair::{Flow, Pool};
 
 /// What the lookups of all requests share.
 pub struct Lookups {
     caller: Arc<LookupClient>,
     caches: Arc<Caches>,
+    pub providers: Providers,
     parked: Quota,
     fetched_bytes: Quota,
     listed_bytes: Quota,
 }
 
 impl Lookups {
-    pub fn new(cluster: Option<&Cluster>, allowed: Vec<ServicePrefix>) -> Self {
-        let caller =
-            Arc::new(LookupClient::new(cluster.map(|cluster| cluster.client.clone()), allowed));
+    /// For the API server alone.
+    pub fn of_cluster(cluster: &Cluster) -> Self {
+        Self::new(Some(cluster), Arc::default(), Vec::new())
+    }
+
+    pub fn new(
+        cluster: Option<&Cluster>,
+        http: Arc<Http>,
+        providers: Vec<Arc<dyn Provider>>,
+    ) -> Self {
+        let caller = Arc::new(LookupClient::new(cluster.map(|it| it.client.clone()), http));
         Self {
             caches: Arc::new(Caches::new(Arc::clone(&caller))),
             caller,
-            parked: Quota::new(512, "512 requests that wait for lookups"),
+            providers: Providers::new(providers),
+            parked: Quota::new(1024, "1,024 requests that wait for lookups"),
             fetched_bytes: Quota::new(128 << 20, "128 MiB for the lookups of all requests"),
             listed_bytes: Quota::new(256 << 20, "256 MiB for the paged lists of all requests"),
         }
@@ -137,7 +148,7 @@ impl Lookups {
 
     /// The calls made so far, not counting watches.
     pub fn calls(&self) -> u64 {
-        self.caller.calls.load(Ordering::Relaxed)
+        self.caller.calls.load(Ordering::Relaxed) + self.caller.http.sent.load(Ordering::Relaxed)
     }
 }
 

@@ -109,7 +109,7 @@ mod tests {
             Ok::<_, Infallible>(response.unwrap())
         });
         let cluster = Cluster { client: kube::Client::new(server, "default") };
-        let lookups = Lookups::new(Some(&cluster), Vec::new());
+        let lookups = Lookups::of_cluster(&cluster);
         let local_objects = LocalObjects::default();
         let columns = &Columns::new([["metadata", "uid"]]);
         let table = |resource| Table { group: "", version: "v1", resource, kind: "Any", columns };

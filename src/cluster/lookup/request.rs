@@ -11,16 +11,18 @@ use futures::future::join_all;
 use tokio::time::{Instant, timeout};
 use usher_core::budget::Halt;
 use usher_core::json::{Arena, Json};
-use usher_core::lookup::Lookup;
+use usher_core::lookup::{Lookup, ProviderQuery, Reuse};
 use usher_core::table::Columns;
 use usher_engine::local_objects::LocalObjects;
 
 use super::cache::Views;
 use super::call::Outgoing;
+use super::provider::{Answer, Pending, key_of};
 use super::quota::Reservation;
 use super::resolver::Resolver;
 use super::source::{Source, View};
 use super::{Lookups, pages, past_the_limit};
+use crate::cluster::memo::Key;
 use crate::fair::Flow;
 
 const MAX_ROUNDS: usize = 64;
@@ -48,6 +50,11 @@ pub struct RequestLookups {
     listed_bytes: OnceCell<Reservation>,
     pending: RefCell<Vec<Fetch>>,
     fetched: Vec<(Fetch, Result<Arc<View>, String>)>,
+    questions: RefCell<Vec<Pending>>,
+    /// What providers have answered, as it first was, by question and whether it had to be recent.
+    answers: OnceCell<elsa::FrozenMap<(Key, bool), Box<Result<Answer, String>>>>,
+    /// How many questions have gone to providers.
+    asked: usize,
     rounds: usize,
     /// Why nothing more is fetched.
     exhausted: Option<String>,
@@ -79,7 +86,9 @@ impl RequestLookups {
         }
         let mut pending = self.pending.borrow_mut();
         if !pending.contains(&wanted) {
-            if let Err(cause) = self.admit(lookups, &wanted.call, pending.len()) {
+            let admit =
+                || self.admit(lookups, wanted.call.size(), self.fetched.len() + pending.len());
+            if let Err(cause) = lookups.caller.permits(&wanted.call).and_then(|()| admit()) {
                 return Ok(Err(cause));
             }
             pending.push(wanted);
@@ -87,22 +96,53 @@ impl RequestLookups {
         Err(Halt::Suspended)
     }
 
-    fn admit(&self, lookups: &Lookups, call: &Outgoing, pending: usize) -> Result<(), String> {
-        lookups.caller.permits(call)?;
+    /// The same for a question to a provider.
+    pub(super) fn provided(
+        &self,
+        lookups: &Lookups,
+        query: &ProviderQuery<'_>,
+        local_objects: &LocalObjects,
+    ) -> Result<Result<&Answer, String>, Halt> {
+        let answers = self.answers.get_or_init(elsa::FrozenMap::new);
+        let key = key_of(query);
+        let is_recent = query.reuse == Reuse::Recent;
+        let mut questions = self.questions.borrow_mut();
+        if questions.iter().any(|it| (it.key, it.is_recent()) == (key, is_recent)) {
+            return Err(Halt::Suspended);
+        }
+        let known = answers.get(&(key, is_recent)).or_else(|| {
+            let known = lookups.providers.known(key, query.reuse)?;
+            Some(answers.insert((key, is_recent), Box::new(known)))
+        });
+        if let Some(known) = known {
+            return Ok(known.as_ref().map_err(String::clone));
+        }
+        let pending = Pending::new(query, local_objects);
+        if let Err(cause) = self.admit(lookups, pending.size(), self.asked + questions.len()) {
+            return Ok(Err(cause));
+        }
+        questions.push(pending);
+        Err(Halt::Suspended)
+    }
+
+    /// Whether one more may be queued after `earlier` of its sort.
+    fn admit(&self, lookups: &Lookups, bytes: usize, earlier: usize) -> Result<(), String> {
         self.exhausted.clone().map_or(Ok(()), Err)?;
-        if self.fetched.len() + pending >= MAX_CALLS {
+        if earlier >= MAX_CALLS {
             return Err(past_the_limit("256 calls for one request"));
         }
         let reserve =
             || lookups.fetched_bytes.reserve(None).up_to(32 << 20, "32 MiB for one request");
-        self.bytes.get_or_init(reserve).take(call.size())
+        self.bytes.get_or_init(reserve).take(bytes)
     }
 
     /// Fetches all that is queued, at once, and returns before `end`. False if nothing is queued,
     /// so that another round would end as the last did.
     pub async fn fetch(&mut self, lookups: &Lookups, flow: Flow, end: Instant) -> bool {
         let pending = std::mem::take(self.pending.get_mut());
-        let (false, Some(bytes)) = (pending.is_empty(), self.bytes.get_mut()) else { return false };
+        let questions = std::mem::take(self.questions.get_mut());
+        let is_queued = !pending.is_empty() || !questions.is_empty();
+        let Some(bytes) = self.bytes.get_mut().filter(|_| is_queued) else { return false };
         // One call that hangs must leave time for those that other policies have yet to ask for.
         let time = end.saturating_duration_since(Instant::now()) * 2 / 3;
         let place = lookups.parked.reserve(Some(flow));
@@ -122,20 +162,31 @@ impl RequestLookups {
                 .up_to(128 << 20, "128 MiB for the paged lists of one request")
         };
         let bytes = Reservations { fetched: bytes, listed: self.listed_bytes.get_or_init(reserve) };
-        let answers = join_all(pending.iter().map(|wanted| async move {
-            timeout(time, fetch_one(lookups, wanted, bytes, time)).await.unwrap_or_else(|_| {
-                let millis = time.as_millis();
-                Err(past_the_limit(&format!("{millis} ms under the timeout of the request")))
-            })
-        }));
-        let answers = answers.await;
-        self.fetched.extend(pending.into_iter().zip(answers));
+        let calls =
+            pending.iter().map(|wanted| within(time, fetch_one(lookups, wanted, bytes, time)));
+        let asked = questions.iter().map(|it| within(time, lookups.providers.fetch(it, flow)));
+        let (fetched, provided) = tokio::join!(join_all(calls), join_all(asked));
+        self.fetched.extend(pending.into_iter().zip(fetched));
+        self.asked += questions.len();
+        for (question, answer) in questions.iter().zip(provided) {
+            let answers = self.answers.get_or_init(elsa::FrozenMap::new);
+            answers.insert((question.key, question.is_recent()), Box::new(answer));
+        }
         self.rounds += 1;
         if self.rounds == MAX_ROUNDS {
             self.exhausted = Some(past_the_limit("64 rounds for one request"));
         }
         true
     }
+}
+
+async fn within<T>(
+    time: Duration,
+    fetch: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    timeout(time, fetch).await.unwrap_or_else(|_| {
+        Err(past_the_limit(&format!("{} ms under the timeout of the request", time.as_millis())))
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -187,11 +238,14 @@ mod tests {
     use usher_core::lookup::{Call, Destination};
 
     use super::*;
+    use crate::cluster::http::{Http, HttpSettings};
 
     /// Nothing here reaches the network: each limit is met before a call is made.
     #[tokio::test]
     async fn a_limit_becomes_the_error_of_the_lookup() {
-        let lookups = Lookups::new(None, vec!["http://127.0.0.1:0".parse().unwrap()]);
+        let services = vec!["http://127.0.0.1:0".parse().unwrap()];
+        let http = Http::new(HttpSettings { services, ..HttpSettings::default() });
+        let lookups = Lookups::new(None, http.into(), Vec::new());
         let ask = |request_lookups: &RequestLookups, n: usize| {
             let url = &format!("http://127.0.0.1:0/{n}");
             let destination = Destination::Service { url, headers: &[], ca_bundle: "" };
@@ -210,14 +264,14 @@ mod tests {
 
         let mut request_lookups = RequestLookups::default();
         let others = lookups.parked.reserve(None);
-        others.take(512).unwrap();
+        others.take(1024).unwrap();
         assert_eq!(ask(&request_lookups, 0), Err(Halt::Suspended));
         assert!(
             request_lookups
                 .fetch(&lookups, Flow::new("", ""), Instant::now() + Duration::from_secs(9))
                 .await
         );
-        assert_eq!(ask(&request_lookups, 0), past("512 requests that wait for lookups"));
+        assert_eq!(ask(&request_lookups, 0), past("1,024 requests that wait for lookups"));
         assert_eq!(lookups.calls(), 0);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use usher_core::budget::Halt;
 use usher_core::json::{Arena, Json};
-use usher_core::lookup::{Found, Lookup, LookupQuery, Shared};
+use usher_core::lookup::{Found, Lookup, LookupQuery, Shared, not_asked};
 use usher_core::table::{Selection, Table};
 use usher_engine::local_objects::LocalObjects;
 
@@ -61,6 +61,14 @@ impl<'l> Resolver<'l> {
                     entry.at("name").text() == resource
                 })?
                 .at("kind")),
+            (LookupQuery::Provider(query), _) if !self.lookups.providers.has(query.provider) => {
+                Err(Miss::Failed(not_asked(&query)))
+            }
+            (LookupQuery::Provider(query), _) => {
+                let answer =
+                    self.request_lookups.provided(self.lookups, &query, self.local_objects);
+                Ok(answer.map_err(Miss::Halted)?.map_err(Miss::Failed)?.get())
+            }
             // Without a cluster, the documents are all that there is.
             (
                 LookupQuery::ResourceOf { .. }

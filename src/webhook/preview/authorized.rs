@@ -49,6 +49,7 @@ impl Lookup for AuthorizedLookup<'_> {
                 source: Shared::Objects { group, resource, namespace, .. },
                 ..
             } => Ok(Access::list(group, resource, namespace)),
+            LookupQuery::Provider(_) => Err("a preview calls no registry"),
             LookupQuery::Call(call)
             | LookupQuery::Shared { source: Shared::Call { call, .. }, .. } => of_call(call),
         };

@@ -1,38 +1,17 @@
-//! Kyverno's admission controller, as a replica that serves and never leads.
-//!
-//! A leader would register webhooks and write the status of each policy, which costs more than all
-//! reviews together. So its Lease is taken, its certificate is given, and it is called directly.
+//! Calls a running Kyverno, and starts it again after a panic.
 
 use std::cell::RefCell;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::EXCEPTION_NAMESPACE;
-use super::api_server::ApiServer;
 use crate::outcome::{Outcome, Webhook};
 use crate::support::client::{Endpoint, Protocol};
 use crate::support::control_plane::ControlPlane;
-use crate::support::pki::Pki;
-use crate::support::process::{Process, free_address};
+use crate::support::kyverno_server::Files;
+use crate::support::process::Process;
 use crate::support::review::Review;
 use crate::support::wait;
-
-/// The paths of Kyverno's program and of the folder with its CustomResourceDefinitions.
-pub struct Files {
-    binary: String,
-    definitions: String,
-}
-
-impl Files {
-    pub fn find() -> Result<Self, String> {
-        let required = |name| {
-            let advice = format!("set {name}, or leave Kyverno out with DIALECTS=native");
-            crate::variable(name).ok_or(advice)
-        };
-        Ok(Self { binary: required("KYVERNO_BINARY")?, definitions: required("KYVERNO_CRDS")? })
-    }
-}
 
 /// A running Kyverno, killed on drop.
 pub struct Kyverno {
@@ -43,50 +22,9 @@ pub struct Kyverno {
 }
 
 impl Kyverno {
-    pub async fn start(plane: &ControlPlane, api: &ApiServer, files: &Files) -> Self {
-        let create = format!("create --recursive -f {}", files.definitions);
-        plane.kubectl.run(&create).await.succeeds();
-        let established = "wait --for=condition=Established crds --all";
-        wait::until_ok("Kyverno's kinds", async || {
-            plane.kubectl.run(established).await.into_result()
-        })
-        .await;
-        let pki = Pki::generate();
-        for document in prerequisites(&pki) {
-            api.create(&document).await.unwrap();
-        }
-
-        let endpoint = Endpoint::new(free_address(), &pki.ca);
-        let mut command = Command::new(&files.binary);
-        for name in
-            ["NAMESPACE", "SERVICEACCOUNT_NAME", "DEPLOYMENT", "POD_NAME", "SVC", "ROLE_NAME"]
-        {
-            command.env(format!("KYVERNO_{name}"), "kyverno");
-        }
-        command.envs([
-            ("INIT_CONFIG", "kyverno"),
-            ("METRICS_CONFIG", "metrics"),
-            ("NO_PROXY", "*"),
-        ]);
-        command.env("GOGC", "400").arg("--kubeconfig").arg(&plane.kubectl.kubeconfig).args([
-            &format!("--serverIP={}", endpoint.address),
-            &format!("--webhookServerPort={}", endpoint.address.port()),
-            &format!("--exceptionNamespace={EXCEPTION_NAMESPACE}"),
-            "--enablePolicyException",
-            // Without it, Kyverno does not check the rules that validate when a policy is applied.
-            "--reportsServiceAccountName=system:serviceaccount:kyverno:reports",
-            "--webhookServerHost=127.0.0.1",
-            "--caSecretName=ca",
-            "--tlsSecretName=tls",
-            "--disableMetrics",
-            "--controllerRuntimeMetricsAddress=0",
-            "--clientRateLimitQPS=10000",
-            "--clientRateLimitBurst=10000",
-            "--admissionReports=false",
-            "--enableReporting=",
-            "--omitEvents=PolicyViolation,PolicyApplied,PolicyError,PolicySkipped",
-            "-v=0",
-        ]);
+    pub async fn start(plane: &ControlPlane, files: &Files, arguments: &[String]) -> Self {
+        let (mut command, endpoint) = files.prepare(plane).await;
+        command.args(arguments);
         let process = Process::spawn("kyverno", &mut command).into();
         let kyverno =
             Self { webhook: Webhook::new(&endpoint), endpoint, command: command.into(), process };
@@ -134,52 +72,6 @@ impl Kyverno {
         };
         let answer = self.webhook.call(path, &Review::create(document)).await?;
         if answer.allowed() { Ok(()) } else { Err(answer.message().to_owned()) }
-    }
-}
-
-fn prerequisites(pki: &Pki) -> [Value; 4] {
-    let secret = |name: &str, certificate: &str, key: &str| {
-        json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": name, "namespace": "kyverno"},
-            "type": "kubernetes.io/tls",
-            "stringData": {"tls.crt": certificate, "tls.key": key},
-        })
-    };
-    let lease = json!({
-        "apiVersion": "coordination.k8s.io/v1",
-        "kind": "Lease",
-        "metadata": {"name": "kyverno", "namespace": "kyverno"},
-        "spec": {"holderIdentity": "differential", "leaseDurationSeconds": 100_000_000},
-    });
-    let role = json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1",
-        "kind": "ClusterRole",
-        "metadata": {"name": "kyverno:webhook"},
-    });
-    [secret("ca", &pki.ca, &pki.ca_key), secret("tls", &pki.cert, &pki.key), lease, role]
-}
-
-/// The paths on which Kyverno runs this policy and no other, mutation first.
-pub fn paths(policy: &Value) -> Vec<String> {
-    let name = policy["metadata"]["name"].as_str().unwrap();
-    let key = match policy["metadata"]["namespace"].as_str() {
-        Some(namespace) => format!("{namespace}/{name}"),
-        None => name.to_owned(),
-    };
-    match policy["kind"].as_str().unwrap() {
-        "ValidatingPolicy" => vec![format!("/vpol/{name}")],
-        "MutatingPolicy" => vec![format!("/mpol/{name}")],
-        "NamespacedValidatingPolicy" => vec![format!("/nvpol/{name}")],
-        "NamespacedMutatingPolicy" => vec![format!("/nmpol/{name}")],
-        _ => {
-            let rules = policy["spec"]["rules"].as_array().cloned().unwrap_or_default();
-            let phases = ["mutate", "validate"].into_iter();
-            let phases = phases.filter(|phase| rules.iter().any(|rule| rule.get(phase).is_some()));
-            let class = if policy["spec"]["failurePolicy"] == "Ignore" { "ignore" } else { "fail" };
-            phases.map(|phase| format!("/{phase}/{class}/finegrained/{key}")).collect()
-        }
     }
 }
 

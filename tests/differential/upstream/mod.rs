@@ -1,7 +1,7 @@
 //! The programs that define the right verdict, around one throwaway control plane.
 
 mod api_server;
-mod kyverno;
+pub mod kyverno;
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -11,11 +11,11 @@ use self::kyverno::Kyverno;
 use crate::outcome::{Effect, Outcome};
 use crate::suite::Suite;
 use crate::support::control_plane::ControlPlane;
-use crate::support::wait;
+pub use crate::support::kyverno_server::EXCEPTION_NAMESPACE;
+use crate::support::{kyverno_server, wait};
 
 /// The suites that are worked on at one time.
 pub const CONCURRENCY: usize = 6;
-pub const EXCEPTION_NAMESPACE: &str = "exceptions";
 
 /// Who judges the requests of a dialect.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +77,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start(namespaces: &[String], needs_kyverno: bool) -> Result<Self, String> {
-        let files = needs_kyverno.then(kyverno::Files::find).transpose()?;
+        let files = needs_kyverno.then(kyverno_server::Files::find).transpose()?;
         let plane = ControlPlane::start().await.ok_or("there is no control plane")?;
         let api = ApiServer::new(plane.client().await);
         for name in ["kyverno", EXCEPTION_NAMESPACE, api_server::PLAIN_NAMESPACE] {
@@ -90,7 +90,7 @@ impl Cluster {
             stream::iter(documents).for_each_concurrent(8, create).await;
         }
         let kyverno = match files {
-            Some(files) => Some(Kyverno::start(&plane, &api, &files).await),
+            Some(files) => Some(Kyverno::start(&plane, &files, &[]).await),
             None => None,
         };
         Ok(Self { kyverno, api, _plane: plane })
@@ -161,7 +161,7 @@ impl Cluster {
 
     pub fn session(&self, suite: &Suite) -> Session<'_> {
         match self.kyverno_for(suite) {
-            Some(kyverno) => Session::Kyverno(kyverno, kyverno::paths(suite.policy())),
+            Some(kyverno) => Session::Kyverno(kyverno, kyverno_server::paths(suite.policy())),
             None => Session::ApiServer(&self.api, reads_all_metadata(suite.policy())),
         }
     }

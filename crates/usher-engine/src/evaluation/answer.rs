@@ -93,6 +93,10 @@ impl<'a> Answer<'a> {
         let mut warnings = Vec::new();
         let mut unenforced = Vec::new();
         for (position, outcome) in evaluation.outcomes.iter().enumerate() {
+            if let Some(message) = outcome.remarks.map(|it| it.warning).filter(|it| !it.is_empty())
+            {
+                warn(&mut warnings, &Outcome { message, ..*outcome });
+            }
             let action = match outcome.status {
                 // A policy may ask that the client is told of each mutation.
                 Status::Pass if outcome.mutated.is_some() && outcome.action == Action::Warn => {
@@ -105,10 +109,8 @@ impl<'a> Answer<'a> {
                 denying.push(outcome);
                 continue;
             }
-            if action == Action::Warn && warnings.len() < MAX_WARNINGS {
-                let warning = (outcome.policy.dialect.warning)(outcome);
-                let warning = shorten(&one_line(&warning), MAX_LINE_BYTES).into_owned();
-                warnings.extend((!warnings.contains(&warning)).then_some(warning));
+            if action == Action::Warn {
+                warn(&mut warnings, outcome);
             }
             // The check of a policy that is being applied is no finding of an audit.
             if outcome.status != Status::Pass
@@ -143,6 +145,14 @@ impl<'a> Answer<'a> {
             unenforced,
             annotations: annotations(&evaluation.outcomes),
         }
+    }
+}
+
+fn warn(warnings: &mut Vec<String>, outcome: &Outcome<'_>) {
+    if warnings.len() < MAX_WARNINGS {
+        let warning = (outcome.policy.dialect.warning)(outcome);
+        let warning = shorten(&one_line(&warning), MAX_LINE_BYTES).into_owned();
+        warnings.extend((!warnings.contains(&warning)).then_some(warning));
     }
 }
 

@@ -203,20 +203,24 @@ fn run_programs<'a>(
                 ..Outcome::new(&program.policy, "", Status::Error)
             }),
             // Validations are independent, so one round can gather what all of them need.
-            Err(Halt::Suspended) if phase == Phase::Validate => suspended = true,
+            Err(Halt::Suspended) if phase == Phase::Validate || program.evaluator.runs_last() => {
+                suspended = true
+            }
             Err(halt) => return Err(halt),
         }
         deferred.extend(outcomes.extract_if(first.., |outcome| outcome.deferred));
+        // The API server fails a DELETE that is answered with a patch.
+        if phase == Phase::Mutate && cx.request.operation != Operation::Delete {
+            let own = outcomes.iter().skip(first);
+            cx.object = own.filter_map(|outcome| outcome.mutated).next_back().unwrap_or(cx.object);
+            outcomes.extract_if(first.., |outcome| outcome.is_provisional).for_each(drop);
+        }
         for (position, outcome) in outcomes.iter().enumerate().skip(first) {
             if outcome.status == Status::Error
                 && program.class.failure_policy == FailurePolicy::Ignore
                 && !program.evaluator.applies_failure_policy()
             {
                 ignored.push(position);
-            }
-            // The API server fails a DELETE that is answered with a patch.
-            if phase == Phase::Mutate && cx.request.operation != Operation::Delete {
-                cx.object = outcome.mutated.unwrap_or(cx.object);
             }
         }
     }

@@ -6,7 +6,7 @@
 use usher_core::budget::Halt;
 use usher_core::json::{Arena, Json};
 use usher_core::kinds::Scope;
-use usher_core::lookup::{Call, Destination, Found, Lookup, LookupQuery, Shared};
+use usher_core::lookup::{Call, Destination, Found, Lookup, LookupQuery, Shared, not_asked};
 use usher_core::manifest::Document;
 use usher_core::table::{Selection, Table};
 
@@ -65,7 +65,8 @@ impl LocalObjects {
             LookupQuery::Served { .. }
             | LookupQuery::Listed(..)
             | LookupQuery::Watched(_)
-            | LookupQuery::WatchedRow { .. } => None,
+            | LookupQuery::WatchedRow { .. }
+            | LookupQuery::Provider(_) => None,
         }
     }
 
@@ -140,6 +141,7 @@ impl Lookup for Offline<'_> {
                 Ok(object.map_or(Json::Null, |object| table.columns.row(arena, object)))
             }
             LookupQuery::Roles { .. } => Ok(Json::Object(&[])),
+            LookupQuery::Provider(query) => Err(arena.alloc_str(&not_asked(&query))),
             LookupQuery::ConfigMap { .. } | LookupQuery::KindOf { .. } => Err(ABSENT),
             LookupQuery::Call(call)
             | LookupQuery::Shared { source: Shared::Call { call, .. }, .. } => {

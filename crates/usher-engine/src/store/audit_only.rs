@@ -65,4 +65,8 @@ impl Evaluate for Audited {
         }
         ended
     }
+
+    fn runs_last(&self) -> bool {
+        self.0.runs_last()
+    }
 }

@@ -25,6 +25,11 @@ pub trait Activation<'a> {
         Err(Error::Failed("there is no global context here"))
     }
 
+    /// What a function that reads a registry gives.
+    fn image(&self, _call: super::ImageCall<'a>) -> Result<usher_core::json::Json<'a>, Error<'a>> {
+        Err(Error::Failed("there is no registry to ask here"))
+    }
+
     /// Whether a test suite makes up the answers of services.
     fn has_mocked_services(&self) -> bool {
         false

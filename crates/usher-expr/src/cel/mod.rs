@@ -28,8 +28,9 @@ use std::fmt;
 
 pub use eval::{Activation, visit};
 pub(crate) use explain::{Marked, with_result};
-pub use library::AUTHORIZER;
+pub(crate) use library::OF_IMAGE_POLICIES;
 pub(crate) use library::RESOURCE_CHECK;
+pub use library::{AUTHORIZER, ImageCall};
 pub use types::{Record, Type};
 use usher_core::budget::Halt;
 use usher_core::compile_budget;
@@ -75,17 +76,10 @@ impl Program {
     /// Parses `source`, checks its types, and resolves its names in `environment`.
     pub fn compile(source: &str, environment: &Environment) -> Result<Self, CompileError> {
         let charged = compile_budget::charge(BYTES_PER_CHARACTER * source.len());
-        charged.map_err(|exhausted| CompileError::Invalid(exhausted.to_string()))?;
-        let expr =
-            syntax::parse(source).map_err(|issue| CompileError::Invalid(show(source, &issue)))?;
-        compile::compile(&expr, environment, false).map_err(|rejection| {
-            let issues = rejection.issues.iter().map(|issue| show(source, issue));
-            let text = Vec::from_iter(issues).join("\n");
-            if rejection.is_unsupported {
-                CompileError::Unsupported(text)
-            } else {
-                CompileError::Invalid(text)
-            }
+        charged.map_err(|exhausted| CompileError(exhausted.to_string()))?;
+        let expr = syntax::parse(source).map_err(|issue| CompileError(show(source, &issue)))?;
+        compile::compile(&expr, environment, false).map_err(|issues| {
+            CompileError(Vec::from_iter(issues.iter().map(|issue| show(source, issue))).join("\n"))
         })
     }
 }
@@ -93,14 +87,8 @@ impl Program {
 /// Why an expression does not compile. The text has each mistake as cel-go shows it, with a caret
 /// under the place.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CompileError {
-    /// Its syntax or its types are wrong, or it is past a limit.
-    #[error("{0}")]
-    Invalid(String),
-    /// It calls a function that upstream has and usher lacks.
-    #[error("{0}")]
-    Unsupported(String),
-}
+#[error("{0}")]
+pub struct CompileError(String);
 
 fn show(source: &str, issue: &syntax::Issue) -> String {
     let before = source.get(..issue.at).unwrap_or(source);

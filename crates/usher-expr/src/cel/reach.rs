@@ -18,6 +18,14 @@ impl Program {
         calls.collect()
     }
 
+    /// The first of `names` that it calls.
+    pub(crate) fn calls_any(&self, names: &[&str]) -> Option<&str> {
+        self.nodes().find_map(|node| match node {
+            Node::Call(call) => Some(&*call.name).filter(|name| names.contains(name)),
+            _ => None,
+        })
+    }
+
     /// Whether it reads the variable at this position of its environment.
     pub(crate) fn reads_variable(&self, position: usize) -> bool {
         self.nodes().any(|node| matches!(node, Node::Variable(read) if *read == position))
@@ -86,6 +94,10 @@ fn of_call(call: &Call) -> Option<Access> {
             }
             _ => service(None),
         },
+        "image.getmetadata"
+        | "getimagedata"
+        | "verifyimagesignatures"
+        | "verifyattestationsignatures" => Access::Registry,
         "globalcontext.get" => {
             Access::GlobalEntry(literal(arguments.first()).map_or(Name::Any, Name::new))
         }

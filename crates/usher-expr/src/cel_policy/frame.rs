@@ -10,12 +10,22 @@ use usher_core::trace::{Kind, Step};
 
 use super::reader::{Expression, Variables, slot};
 use crate::cel::{
-    AUTHORIZER, Activation, Error, Evaluated, Program, RESOURCE_CHECK, Value, visit, with_result,
+    AUTHORIZER, Activation, Error, Evaluated, ImageCall, Program, RESOURCE_CHECK, Value, visit,
+    with_result,
 };
 use crate::pod_controller::as_named_pod;
 
 /// Gives a GlobalContextEntry by name and projection.
 pub type Globals<'g, 'a> = &'g dyn Fn(&str, &str) -> Evaluated<'a>;
+
+/// What a policy knows of images, which its dialect gives.
+pub trait Images<'a> {
+    /// The variable `images`, `attestors` or `attestations`.
+    fn variable(&self, name: &str) -> Result<Json<'a>, Error<'a>>;
+
+    /// The result of a function that reads a registry. It may evaluate expressions in `frame`.
+    fn call(&self, frame: &Frame<'_, 'a>, call: ImageCall<'a>) -> Result<Json<'a>, Error<'a>>;
+}
 
 /// The values that the expressions of a policy start from.
 #[derive(Clone, Copy, Default)]
@@ -38,6 +48,10 @@ pub struct Inputs<'i, 'a> {
     pub confined_to: Option<&'a str>,
     /// Answers `globalContext.Get`, in a policy that has it.
     pub globals: Option<Globals<'i, 'a>>,
+    /// Present in Kyverno's kinds.
+    pub images: Option<&'i dyn Images<'a>>,
+    /// The variable `ref`.
+    pub image_reference: &'a str,
     /// Whether a test suite makes up the answers of services.
     pub has_mocked_services: bool,
 }
@@ -181,6 +195,10 @@ impl<'f, 'a> Frame<'f, 'a> {
         })
     }
 
+    fn images(&self) -> Result<&'f dyn Images<'a>, Error<'a>> {
+        self.inputs.images.ok_or(Error::Failed("there is no registry to ask here"))
+    }
+
     #[inline(never)]
     fn request_for_template(&self) -> Json<'a> {
         let arena = self.cx.arena;
@@ -263,6 +281,10 @@ impl<'a> Activation<'a> for Frame<'_, 'a> {
             slot::PARAMS => inputs.params.into(),
             slot::EXCEPTIONS => inputs.exceptions.into(),
             slot::NAMESPACE => self.namespace()?,
+            slot::IMAGES => self.images()?.variable("images")?.into(),
+            slot::ATTESTORS => self.images()?.variable("attestors")?.into(),
+            slot::ATTESTATIONS => self.images()?.variable("attestations")?.into(),
+            slot::REFERENCE => Value::String(inputs.image_reference),
             slot::AUTHORIZER => Value::tagged(arena, AUTHORIZER, Value::JsonMap(&[])),
             slot::REQUEST_RESOURCE => {
                 let attributes = [
@@ -287,6 +309,10 @@ impl<'a> Activation<'a> for Frame<'_, 'a> {
         self.inputs.globals.ok_or(Error::Failed("there is no global context here"))?(
             name, projection,
         )
+    }
+
+    fn image(&self, call: ImageCall<'a>) -> Result<Json<'a>, Error<'a>> {
+        self.images()?.call(self, call)
     }
 
     fn confined_to(&self) -> Option<&'a str> {

@@ -12,7 +12,7 @@ mod schema;
 mod validation;
 
 pub use body::Body;
-pub use frame::{Frame, Inputs};
+pub use frame::{Frame, Images, Inputs};
 pub use matching::Matching;
 pub use mutation::{Atomics, Mutation};
 pub use params::{Misconfigured, ParamKind, ParamRef};

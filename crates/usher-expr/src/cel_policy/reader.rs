@@ -10,7 +10,8 @@ use usher_core::access::{ObjectAccess, Usage};
 use usher_core::spec::Field;
 
 use crate::cel::{
-    AUTHORIZER, CompileError, Environment, Flavor, Marked, Program, RESOURCE_CHECK, Record, Type,
+    AUTHORIZER, Environment, Flavor, Marked, OF_IMAGE_POLICIES, Program, RESOURCE_CHECK, Record,
+    Type,
 };
 use crate::reads::Reads;
 
@@ -27,7 +28,11 @@ pub mod slot {
     pub const AUTHORIZER: usize = 5;
     pub const REQUEST_RESOURCE: usize = 6;
     pub const EXCEPTIONS: usize = 7;
-    pub const VARIABLES: usize = 8;
+    pub const IMAGES: usize = 8;
+    pub const ATTESTORS: usize = 9;
+    pub const ATTESTATIONS: usize = 10;
+    pub const REFERENCE: usize = 11;
+    pub const VARIABLES: usize = 12;
 }
 
 /// Whose rules a policy follows.
@@ -45,6 +50,8 @@ pub enum Style {
     },
     /// A policy of `policies.kyverno.io`.
     Kyverno,
+    /// An ImageValidatingPolicy, which also has `images`, `attestors` and `attestations`.
+    KyvernoImages,
 }
 
 /// One expression of a policy, whether or not it compiles.
@@ -70,6 +77,10 @@ impl Expression {
             "authorizer",
             "authorizer",
             "exceptions",
+            "images",
+            "attestors",
+            "attestations",
+            "ref",
         ];
         self.program.as_ref().map(|program| program.reads(&NAMES)).unwrap_or_default()
     }
@@ -182,7 +193,9 @@ pub fn object_type() -> Type {
 impl Reader {
     /// With `mutation`, expressions may build `Object{}` and `JSONPatch{}`.
     pub fn new(style: Style, mutation: bool) -> Self {
-        let is_kyverno = style == Style::Kyverno;
+        let has_images = style == Style::KyvernoImages;
+        let is_kyverno = style == Style::Kyverno || has_images;
+        let by_name = |value| has_images.then(|| Type::map(Type::String, value));
         let opaque = |name: &str| (!is_kyverno).then(|| Type::Opaque(name.into()));
         let exceptions =
             ["allowedImages", "allowedValues"].map(|field| (field, Type::list(Type::String)));
@@ -203,6 +216,10 @@ impl Reader {
             ("authorizer", opaque(AUTHORIZER)),
             ("authorizer.requestResource", opaque(RESOURCE_CHECK)),
             ("exceptions", is_kyverno.then(|| Type::record("libs.Exception", exceptions))),
+            ("images", by_name(Type::list(Type::String))),
+            ("attestors", by_name(Type::Dyn)),
+            ("attestations", by_name(Type::String)),
+            ("ref", None),
         ];
         let flavor = if is_kyverno { Flavor::Kyverno } else { Flavor::Kubernetes };
         let variables =
@@ -216,6 +233,15 @@ impl Reader {
             },
             has_failed: Cell::new(false),
         }
+    }
+
+    /// For `matchImageReferences`, whose expressions see `ref` and nothing else.
+    pub fn of_image_references() -> Self {
+        let mut reader = Self::new(Style::Kyverno, false);
+        for (position, (_, declared)) in reader.environment.variables.iter_mut().enumerate() {
+            *declared = (position == slot::REFERENCE).then_some(Type::String);
+        }
+        reader
     }
 
     /// Whether any expression that was read so far does not compile.
@@ -332,9 +358,14 @@ fn record_lookups(program: &Program, field: &Field<'_>) {
 fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Expression {
     let source = field.required_string();
     let compiled = Program::compile(source, environment);
-    let is_unsupported = matches!(compiled, Err(CompileError::Unsupported(_)));
+    let has_images = matches!(environment.variables.get(slot::IMAGES), Some((_, Some(_))));
     let program =
         compiled.map_err(|error| format!("compilation failed: {error}")).and_then(|program| {
+            if let Some(name) = program.calls_any(&OF_IMAGE_POLICIES).filter(|_| !has_images) {
+                return Err(format!(
+                    "compilation failed: only an ImageValidatingPolicy has {name}"
+                ));
+            }
             let found = &program.result;
             match results {
                 _ if results.iter().any(|wanted| *found != Type::Open && wanted.is_same(found)) => {
@@ -349,7 +380,6 @@ fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Ex
             }
         });
     match &program {
-        Err(message) if is_unsupported => field.fail(message),
         Err(message) if !source.is_empty() => field.refuse(message),
         Err(_) => {}
         Ok(program) => record_lookups(program, field),

@@ -21,7 +21,10 @@ impl BackgroundRule {
                 targeted.for_existing.unwrap_or(policy.mutates_for_existing),
                 targeted.accesses(),
             ),
-            EffectSpec::Validate(_) | EffectSpec::Mutate(_) | EffectSpec::Missing => return None,
+            EffectSpec::Validate(_)
+            | EffectSpec::VerifyImages(_)
+            | EffectSpec::Mutate(_)
+            | EffectSpec::Missing => return None,
         };
         let triggers = rule.matching.triggers();
         let expressions = policy.conditions.iter().map(Expression::reads).chain([rule.reads()]);

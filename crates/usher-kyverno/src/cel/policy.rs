@@ -1,4 +1,5 @@
-//! A ValidatingPolicy or a MutatingPolicy, or the namespaced form of one, compiled.
+//! A ValidatingPolicy, a MutatingPolicy or an ImageValidatingPolicy, or the namespaced form of one,
+//! compiled.
 
 use usher_core::kinds::plural;
 use usher_core::outcome::Action;
@@ -9,6 +10,7 @@ use usher_expr::cel_policy::{Atomics, Body, Matching, Reader, Style, read_action
 use usher_expr::pod_controller::POD_CONTROLLERS;
 
 use super::existing::Existing;
+use super::images::spec::{self as images, ImagePolicy};
 use crate::background::BackgroundRule;
 use crate::run::Stage;
 use crate::spec::audits_mutations;
@@ -27,6 +29,8 @@ pub struct CelPolicy {
     pub body: Body,
     pub atomics: Atomics,
     pub existing: Option<Existing>,
+    /// Present in an ImageValidatingPolicy.
+    pub images: Option<ImagePolicy>,
     /// Empty unless it mutates existing objects.
     pub background_rules: Vec<BackgroundRule>,
 }
@@ -41,6 +45,10 @@ const FIELDS: [&str; 8] = [
     "variables",
     "webhookConfiguration",
 ];
+
+pub fn style_of(kind: &str) -> Style {
+    if kind.ends_with("ImageValidatingPolicy") { Style::KyvernoImages } else { Style::Kyverno }
+}
 
 impl CelPolicy {
     pub fn compile(kind: &str, document: &Field<'_>) -> Self {
@@ -58,7 +66,9 @@ impl CelPolicy {
         } else {
             (Phase::Validate, &["validations", "validationActions"])
         };
-        spec.only(&[&FIELDS[..], own].concat())
+        let style = style_of(kind);
+        let of_images = if style == Style::KyvernoImages { &images::FIELDS[..] } else { &[] };
+        spec.only(&[&FIELDS[..], own, of_images].concat())
             .get("webhookConfiguration")
             .only(&["timeoutSeconds"]);
         let evaluation = spec.get("evaluation");
@@ -108,7 +118,7 @@ impl CelPolicy {
                 Vec::new()
             }
         };
-        let mut reader = Reader::new(Style::Kyverno, phase == Phase::Mutate);
+        let mut reader = Reader::new(style, phase == Phase::Mutate);
         let body = Body::read(&mut reader, &spec);
         let existing = (phase == Phase::Mutate).then(|| Existing::compile(&spec, &reader));
         if !mutates_existing && existing.as_ref().is_some_and(Existing::has_targets) {
@@ -136,6 +146,7 @@ impl CelPolicy {
                 Atomics::Refused
             },
             existing,
+            images: (style == Style::KyvernoImages).then(|| ImagePolicy::parse(&spec, &reader)),
             background_rules: Vec::new(),
         };
         if let Some(existing) = policy.existing.as_ref().filter(|_| mutates_existing) {
@@ -157,6 +168,12 @@ impl CelPolicy {
             && self.action == Action::Deny
             && self.admission
             && !self.has_targets()
+    }
+
+    /// Whether it adds digests to the images of containers.
+    pub fn pins_images(&self) -> bool {
+        self.images.as_ref().is_some_and(|images| images.mutates_digest)
+            && !self.variants.is_empty()
     }
 
     /// Whether a trigger that cannot be put on record fails its request.

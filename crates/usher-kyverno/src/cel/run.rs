@@ -13,6 +13,7 @@ use usher_expr::cel::{Error, Value};
 use usher_expr::cel_policy::{Annotation, Expression, Frame, Inputs, Validation};
 use usher_expr::pod_controller::as_named_pod;
 
+use super::images::ImageFunctions;
 use super::{CelException, CelPolicy};
 use crate::config::Config;
 use crate::context::Globals;
@@ -56,7 +57,7 @@ impl Runner {
     }
 
     /// The keys of the Pod template in the variant that matches, if one does.
-    fn select(&self, cx: &Context<'_>) -> Result<Option<&'static [&'static str]>> {
+    pub fn select(&self, cx: &Context<'_>) -> Result<Option<&'static [&'static str]>> {
         let request = cx.request;
         if request.kind.name == PAYLOAD_KIND {
             return Ok(self.policy.variants.is_empty().then_some(&[]));
@@ -94,13 +95,25 @@ impl Runner {
     }
 
     pub fn subject<'a>(&'a self, cx: &Context<'a>) -> Subject<'a> {
-        let confined_to = Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty());
-        Subject::new(cx, &self.config, &self.globals, confined_to)
+        Subject::new(cx, &self.config, &self.globals, self.confined_to())
+    }
+
+    pub fn confined_to(&self) -> Option<&str> {
+        Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty())
     }
 
     pub fn with_inputs<'a, T>(
         &'a self,
         cx: &Context<'a>,
+        run: impl FnOnce(Inputs<'_, 'a>) -> T,
+    ) -> T {
+        self.with_images(cx, &ImageFunctions::new(cx, self.confined_to(), None), run)
+    }
+
+    fn with_images<'a, T>(
+        &'a self,
+        cx: &Context<'a>,
+        images: &ImageFunctions<'a>,
         run: impl FnOnce(Inputs<'_, 'a>) -> T,
     ) -> T {
         let globals = |name: &str, projection: &str| {
@@ -115,7 +128,8 @@ impl Runner {
         };
         run(Inputs {
             own_namespace: cx.request.old_object,
-            confined_to: Some(&*self.id.namespace).filter(|namespace| !namespace.is_empty()),
+            confined_to: self.confined_to(),
+            images: Some(images),
             globals: Some(&globals),
             has_mocked_services: self
                 .config
@@ -133,65 +147,100 @@ impl Runner {
         template: &'static [&'static str],
         conditions: &'a [Expression],
     ) -> Result<Judged<'a>> {
-        self.with_inputs(cx, |inputs| {
+        let images = ImageFunctions::new(cx, self.confined_to(), None);
+        self.within(cx, template, conditions, &images, &|frame, inputs| {
+            self.conclude(frame, inputs)
+        })
+    }
+
+    /// The result of `body`, unless an exception, a mistake in the policy or `conditions` give one first.
+    #[inline]
+    pub fn within<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        template: &'static [&'static str],
+        conditions: &'a [Expression],
+        images: &ImageFunctions<'a>,
+        body: &impl Fn(&Frame<'_, 'a>, Inputs<'_, 'a>) -> Result<Judged<'a>>,
+    ) -> Result<Judged<'a>> {
+        self.with_images(cx, images, |inputs| {
             let mut partial = Vec::new();
             let exceptions = match self.excepted(cx, inputs, &mut partial)? {
                 Ok(allowances) => allowances,
                 Err(excepted) => return Ok(excepted),
             };
-            let judged = self.decide(cx, Inputs { exceptions, ..inputs }, template, conditions)?;
+            let judged =
+                self.decide(cx, Inputs { exceptions, template, ..inputs }, conditions, body)?;
             Ok(judged.eased_by(cx, &partial))
         })
     }
 
+    #[inline]
     fn decide<'a>(
         &'a self,
         cx: &Context<'a>,
         inputs: Inputs<'_, 'a>,
-        template: &'static [&'static str],
         conditions: &'a [Expression],
+        body: &impl Fn(&Frame<'_, 'a>, Inputs<'_, 'a>) -> Result<Judged<'a>>,
     ) -> Result<Judged<'a>> {
-        let policy = &*self.policy;
-        let namespace = cx.request.namespace;
         if let Some(cause) = &self.broken {
             return Ok(Judged::new(Status::Error, cause));
         }
-        let view = |object: Json<'a>| {
-            let pod = as_named_pod(cx.arena, object, template, namespace);
-            if policy.phase != Phase::Mutate || pod.is(object) {
-                return pod;
-            }
-            // A mutation sees the controller's metadata, with the template's labels and annotations.
-            let take = |metadata: Json<'a>, key| match pod.at("metadata").get(key) {
-                Some(value) => metadata.with(cx.arena, key, value),
-                None => metadata.without(cx.arena, key),
-            };
-            let keys = ["labels", "annotations", "namespace"];
-            pod.with(cx.arena, "metadata", keys.into_iter().fold(object.at("metadata"), take))
-        };
-        let inputs = Inputs {
-            object: view(cx.object),
-            old_object: view(cx.request.old_object),
-            template,
-            ..inputs
-        };
-        let frame = Frame::new(cx, &policy.body.variables, inputs);
+        let [object, old_object] =
+            [cx.object, cx.request.old_object].map(|it| self.view(cx, inputs.template, it));
+        let inputs = Inputs { object, old_object, ..inputs };
+        let frame = Frame::new(cx, &self.policy.body.variables, inputs);
         match frame.meets(conditions)? {
-            Ok(true) => {}
-            Err(cause) if policy.failure_policy == FailurePolicy::Fail => {
-                return Err(format!("failed to load context: {cause}").into());
+            Ok(true) => body(&frame, inputs),
+            Err(cause) if self.policy.failure_policy == FailurePolicy::Fail => {
+                Err(format!("failed to load context: {cause}").into())
             }
-            Ok(false) | Err(_) => return Ok(Judged::new(Status::Skip, "skip")),
+            Ok(false) | Err(_) => Ok(Judged::new(Status::Skip, "skip")),
         }
+    }
+
+    /// `object` as the expressions see it.
+    #[inline]
+    fn view<'a>(
+        &self,
+        cx: &Context<'a>,
+        template: &'static [&'static str],
+        object: Json<'a>,
+    ) -> Json<'a> {
+        let pod = as_named_pod(cx.arena, object, template, cx.request.namespace);
+        if self.policy.phase != Phase::Mutate || pod.is(object) {
+            return pod;
+        }
+        // A mutation sees the controller's metadata, with the template's labels and annotations.
+        let take = |metadata: Json<'a>, key| match pod.at("metadata").get(key) {
+            Some(value) => metadata.with(cx.arena, key, value),
+            None => metadata.without(cx.arena, key),
+        };
+        let keys = ["labels", "annotations", "namespace"];
+        pod.with(cx.arena, "metadata", keys.into_iter().fold(object.at("metadata"), take))
+    }
+
+    /// Runs the mutations, the validations and the audit annotations.
+    pub fn conclude<'a>(
+        &'a self,
+        frame: &Frame<'_, 'a>,
+        inputs: Inputs<'_, 'a>,
+    ) -> Result<Judged<'a>> {
+        let cx = frame.cx;
+        let policy = &*self.policy;
+        let template = inputs.template;
         let mut object = cx.object;
         for mutation in &policy.body.mutations {
-            let frame =
-                Frame::new(cx, &policy.body.variables, Inputs { object: view(object), ..inputs });
+            let frame = Frame::new(
+                cx,
+                &policy.body.variables,
+                Inputs { object: self.view(cx, template, object), ..inputs },
+            );
             object =
                 mutation.apply(&frame, object, template, policy.atomics)?.map_err(str::to_owned)?;
         }
-        let judged = self.validate(&frame)?;
-        let annotations = match Annotation::run_all(&policy.body.annotations, &frame)? {
+        let judged = self.validate(frame)?;
+        let annotations = match Annotation::run_all(&policy.body.annotations, frame)? {
             // The error could be ignored, and the failure with it.
             Err(_) if judged.status == Status::Fail => &[],
             annotations => annotations.map_err(str::to_owned)?,

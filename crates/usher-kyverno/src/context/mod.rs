@@ -10,6 +10,7 @@ use usher_expr::api_path;
 
 use super::fault::{Explain, Result};
 use super::variables::{Query, Scope, Template, Tree};
+use crate::images::Registry;
 use crate::spec::{Entry, EntryPath, EntrySource};
 
 impl EntryPath {
@@ -54,7 +55,7 @@ impl Entry {
             EntrySource::ConfigMap { namespace, name } => {
                 namespace.literal().is_some() && name.literal().is_some()
             }
-            EntrySource::Call(_) | EntrySource::Global(_) => false,
+            EntrySource::Call(_) | EntrySource::Global(_) | EntrySource::Registry(..) => false,
         }
     }
 
@@ -79,6 +80,21 @@ impl Entry {
                     found.map_err(|cause| format!("failed to fetch data for APICall: {cause}"))
                 }
             },
+            EntrySource::Registry(reference, credentials) => {
+                let image = reference.text(scope).during(format_args!(
+                    "failed to substitute variables in context entry {name}"
+                ))?;
+                let registry = Registry::new(
+                    scope.cx(),
+                    scope.subject.confined_to,
+                    &*credentials.fill(scope)?,
+                );
+                let metadata = registry.metadata(image)?;
+                let data = metadata.map(|metadata| metadata.for_rules(scope.cx()));
+                data.map_err(|cause| {
+                    format!("failed to fetch image descriptor: {image}, error: {cause}")
+                })
+            }
             EntrySource::Global(entry) => scope
                 .subject
                 .globals

@@ -3,7 +3,9 @@
 use usher_core::access::{Access, ObjectAccess, Usage};
 use usher_core::program::Name;
 use usher_core::spec::{Field, Severity};
+use usher_images::question::Credentials;
 
+use super::{Templated, attestors};
 use crate::address;
 use crate::objects::literal_name;
 use crate::variables::{Query, Template, Tree};
@@ -30,6 +32,8 @@ pub enum EntrySource {
     },
     Call(CallSpec),
     Global(Template),
+    /// `imageRegistry`, with its reference.
+    Registry(Template, Templated<Credentials>),
 }
 
 /// A `jmesPath`, which may hold variables itself.
@@ -55,10 +59,10 @@ pub struct Service {
 }
 
 impl EntrySource {
-    /// A call records its own.
+    /// A call and a registry record their own.
     fn access(&self) -> Option<Access> {
         match self {
-            Self::Variable(_) | Self::Call(_) => None,
+            Self::Variable(_) | Self::Call(_) | Self::Registry(..) => None,
             Self::ConfigMap { namespace, name } => Some(Access::Objects(ObjectAccess {
                 namespace: literal_name(namespace.literal()),
                 name: literal_name(name.literal()),
@@ -135,8 +139,13 @@ impl Entry {
                 EntrySource::Global(named())
             }
             _ => {
-                spec.fail("usher does not support imageRegistry");
-                return None;
+                let reference = spec
+                    .only(&["imageRegistryCredentials", "jmesPath", "reference"])
+                    .get("reference");
+                reference.required_string();
+                let credentials =
+                    Templated::parse(&spec.get("imageRegistryCredentials"), attestors::credentials);
+                EntrySource::Registry(Template::read(&reference), credentials)
             }
         };
         if let Some(access) = source.access() {

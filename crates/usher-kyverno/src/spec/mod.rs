@@ -5,14 +5,18 @@
 //! and adds what follows from it: the rules for Pod controllers, the targets and the patterns.
 
 mod action;
+pub mod attestors;
 mod conditions;
 mod context;
 mod foreach;
 mod generate;
+mod images;
+mod manifests;
 mod mutate;
 mod reads;
 mod rule;
 mod selection;
+mod templated;
 mod validate;
 
 use usher_core::program::FailurePolicy;
@@ -24,9 +28,12 @@ pub use self::conditions::{Condition, Conditions};
 pub use self::context::{CallSpec, Entry, EntryPath, EntrySource, Service};
 pub use self::foreach::Loop;
 pub use self::generate::{GeneratePattern, GenerateSource, Generation};
+pub use self::images::{Attestation, Evidence, Extractor, Extractors, ImageCheck, VerifyImages};
+pub use self::manifests::Manifests;
 pub use self::mutate::{MergeStyle, Mutation, MutationStep, MutationTarget, PLACE, Targeted};
 pub use self::rule::{EffectSpec, Properties, RuleSpec};
 pub use self::selection::{Filter, Role, Selection};
+pub use self::templated::Templated;
 pub use self::validate::{CheckSpec, ValidateSpec};
 
 const AUTOGEN_CONTROLLERS: &str = "pod-policies.kyverno.io/autogen-controllers";

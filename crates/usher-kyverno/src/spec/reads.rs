@@ -19,7 +19,9 @@ impl RuleSpec {
             EffectSpec::Mutate(mutation) => of_mutation(mutation),
             EffectSpec::MutateTargets(targeted) => of_targeted(targeted),
             EffectSpec::Generate(generation) => of_generation(generation),
-            EffectSpec::Validate(_) | EffectSpec::Missing => Reads::default(),
+            EffectSpec::Validate(_) | EffectSpec::VerifyImages(_) | EffectSpec::Missing => {
+                Reads::default()
+            }
         });
         reads
     }
@@ -45,6 +47,9 @@ fn of_entry(entry: &Entry) -> Reads {
             [namespace, name].map(Template::reads).into_iter().collect()
         }
         EntrySource::Global(name) => name.reads(),
+        EntrySource::Registry(reference, credentials) => {
+            Reads::from_iter([reference.reads(), credentials.reads()])
+        }
         EntrySource::Call(call) => {
             let data =
                 call.data.iter().flatten().flat_map(|(key, value)| [key.reads(), value.reads()]);

@@ -4,7 +4,8 @@ use usher_core::json::Json;
 use usher_core::spec::{Field, Severity};
 
 use super::{
-    Conditions, Entry, FailureAction, Generation, Mutation, Role, Selection, Targeted, ValidateSpec,
+    Conditions, Entry, FailureAction, Generation, Mutation, Role, Selection, Targeted,
+    ValidateSpec, VerifyImages,
 };
 use crate::variables::Template;
 
@@ -33,6 +34,7 @@ pub enum EffectSpec {
     Mutate(Mutation),
     MutateTargets(Targeted),
     Generate(Generation),
+    VerifyImages(VerifyImages),
     /// It has none that usher can run.
     Missing,
 }
@@ -92,7 +94,7 @@ impl RuleSpec {
         let name = field.only(&[&FIELDS[..], &EFFECTS].concat()).get("name").required_string();
         let skips_background_requests = field.get("skipBackgroundRequests").boolean();
         let action = parse_action(field, key, inherited);
-        let effect = EffectSpec::parse(field, key);
+        let effect = EffectSpec::parse(field, key, inherited);
         let excluding = Some(field.get("exclude")).filter(Field::is_set);
         let excluding = excluding.map(|block| Selection::parse(&block, Role::Exclude));
         let preconditions = Some(field.get("preconditions")).filter(Field::is_set);
@@ -128,7 +130,7 @@ fn parse_action(rule: &Field<'_>, key: &str, inherited: &FailureAction) -> Failu
 }
 
 impl EffectSpec {
-    fn parse(rule: &Field<'_>, key: &str) -> Self {
+    fn parse(rule: &Field<'_>, key: &str, inherited: &FailureAction) -> Self {
         let body = rule.get(key);
         match key {
             "validate" => ValidateSpec::parse(rule).map_or(Self::Missing, Self::Validate),
@@ -137,10 +139,7 @@ impl EffectSpec {
             }
             "mutate" => Self::MutateTargets(Targeted::parse(&body)),
             "generate" => Self::Generate(Generation::parse(&body)),
-            "verifyImages" => {
-                body.unsupported(key);
-                Self::Missing
-            }
+            "verifyImages" => Self::VerifyImages(VerifyImages::parse(rule, inherited)),
             _ => {
                 rule.fail("one of validate, mutate, generate and verifyImages is required");
                 Self::Missing

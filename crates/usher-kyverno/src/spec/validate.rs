@@ -4,7 +4,7 @@ use usher_core::json::Json;
 use usher_core::spec::{Field, Severity};
 use usher_expr::pod_security::Standard;
 
-use super::{Conditions, Loop};
+use super::{Conditions, Loop, Manifests, Templated};
 use crate::anchor::Anchor;
 use crate::cel::CelCheck;
 use crate::variables::{Template, Tree};
@@ -24,6 +24,7 @@ pub enum CheckSpec {
     ForEach(Vec<(Loop, CheckSpec)>),
     PodSecurity(Box<Standard>),
     Cel(Box<CelCheck>),
+    Manifests(Box<Templated<Manifests>>),
 }
 
 const ONLY_ONE: &str = "only one of pattern, anyPattern, deny, foreach, cel can be specified";
@@ -41,16 +42,16 @@ impl ValidateSpec {
             "allowExistingViolations",
             "podSecurity",
         ];
-        let unsupported = ["manifests", "assert"];
-        field.only(&[&CHECKS[..], &own, &unsupported].concat());
-        let (_, lacking) = field.watch(|| {
-            unsupported.map(|key| field.get(key).unsupported(&format!("validate.{key}")))
-        });
+        field.only(&[&CHECKS[..], &own, &["assert", "manifests"]].concat());
+        let (_, lacking) = field.watch(|| field.get("assert").unsupported("validate.assert"));
         let check = match field.get("podSecurity") {
             _ if lacking.is_some() => None,
             standard if standard.is_set() => {
                 Some(CheckSpec::PodSecurity(Box::new(Standard::compile(&standard))))
             }
+            _ if field.get("manifests").is_set() => Some(CheckSpec::Manifests(Box::new(
+                Templated::parse(&field.get("manifests"), Manifests::parse),
+            ))),
             _ if field.get("cel").is_set() => {
                 if CHECKS.iter().any(|key| field.get(key).is_set()) {
                     field.refuse(ONLY_ONE);

@@ -3,7 +3,6 @@
 //! Text is split and its expressions are parsed when the policy is compiled. What a variable gives
 //! is data: text from a request is never searched for variables.
 
-mod images;
 mod reference;
 mod request_use;
 mod scan;

@@ -12,13 +12,12 @@ use usher_core::trace::{Kind, Step};
 use usher_expr::jmespath::{self, Env, Expression, PathSteps, Root};
 use usher_expr::pod_controller::as_pod;
 
-use super::images::images;
 use super::request_use::{CONTROLLER_REQUEST, RequestUse, leads_to_controller};
 use crate::config::Config;
 use crate::context::Globals;
 use crate::fault::{Explain, Fault, Result};
 use crate::selection::roles_of;
-use crate::spec::Entry;
+use crate::spec::{Entry, Extractors};
 
 /// One rule's view of one request.
 pub struct Subject<'a> {
@@ -35,6 +34,8 @@ pub struct Subject<'a> {
     pub old_object: Json<'a>,
     /// The existing object that a mutation changes in place of that of the request, or null.
     pub target: Cell<Json<'a>>,
+    /// Those of a rule that verifies images.
+    pub extractors: Option<&'a Extractors>,
     /// What a test has set.
     pub presets: Json<'a>,
     pub memo: Memo<'a>,
@@ -61,6 +62,7 @@ impl<'a> Subject<'a> {
             object,
             old_object,
             target: Cell::default(),
+            extractors: None,
             presets: Json::Null,
             memo: Memo::default(),
         }
@@ -97,6 +99,8 @@ pub struct Scope<'s, 'a> {
     /// The value of each entry, once it is known.
     slots: &'s [Slot<'a>],
     element: Option<Element<'a>>,
+    /// A map of more variables, such as the fields of a predicate.
+    variables: Json<'a>,
     /// In a `{{ }}` on a DELETE, `request.object` means the old object.
     in_variable: bool,
     request_use: RequestUse,
@@ -110,6 +114,7 @@ impl<'s, 'a> Scope<'s, 'a> {
             entries: &[],
             slots: &[],
             element: None,
+            variables: Json::Null,
             in_variable: false,
             request_use: RequestUse::default(),
         }
@@ -130,6 +135,15 @@ impl<'s, 'a> Scope<'s, 'a> {
             element,
             ..Scope::new(self.subject)
         })
+    }
+
+    /// Runs `body` in a scope that adds the members of `variables` to this one.
+    pub fn with_variables<T>(
+        &self,
+        variables: Json<'a>,
+        body: impl FnOnce(&Scope<'_, 'a>) -> T,
+    ) -> T {
+        body(&Scope { parent: Some(self), variables, ..Scope::new(self.subject) })
     }
 
     pub fn record_unread(&self) {
@@ -205,7 +219,8 @@ impl<'s, 'a> Scope<'s, 'a> {
 
     /// The innermost entry of that name.
     fn entry(&self, name: &str) -> Option<&'a Entry> {
-        let mut entries = self.chain().flat_map(|scope| scope.entries.iter().rev());
+        let scopes = self.chain().take_while(|scope| scope.variables.get(name).is_none());
+        let mut entries = scopes.flat_map(|scope| scope.entries.iter().rev());
         entries.find(|entry| *entry.name == *name)
     }
 
@@ -244,7 +259,8 @@ impl<'s, 'a> Scope<'s, 'a> {
                 }
                 return Ok(slot.get().cloned().transpose()?);
             }
-            if let Some(value) = scope.element.and_then(|element| element.named(name)) {
+            let element = scope.element.and_then(|element| element.named(name));
+            if let Some(value) = element.or_else(|| scope.variables.get(name)) {
                 return Ok(Some(value));
             }
         }
@@ -255,7 +271,7 @@ impl<'s, 'a> Scope<'s, 'a> {
     }
 
     fn built_in(&self, name: &str, path_steps: PathSteps<'_>) -> Result<Option<Json<'a>>> {
-        let Subject { cx, config, memo, object, .. } = self.subject;
+        let Subject { cx, memo, object, .. } = self.subject;
         let account = |part: usize| {
             let account = cx.request.username().strip_prefix("system:serviceaccount:");
             let parts = account.and_then(|account| account.split_once(':')).unwrap_or_default();
@@ -269,7 +285,7 @@ impl<'s, 'a> Scope<'s, 'a> {
             "images" => match memo.images.get() {
                 Some(known) => *known,
                 None => {
-                    let found = images(cx, config, object.get())?;
+                    let found = crate::images::variable(self, object.get())?;
                     *memo.images.get_or_init(|| found)
                 }
             },
@@ -384,7 +400,8 @@ impl<'a> Root<'a> for Scope<'_, 'a> {
         let fixed =
             ["request", "serviceAccountName", "serviceAccountNamespace", "element", "elementIndex"];
         let mut whole = Json::Object(&[]);
-        for name in fixed.into_iter().chain(loaded) {
+        let added = self.chain().flat_map(|scope| scope.variables.members()).map(|(name, _)| *name);
+        for name in fixed.into_iter().chain(loaded).chain(added) {
             if let Some(value) = self.get(name)? {
                 whole = whole.with(self.cx().arena, name, value);
             }

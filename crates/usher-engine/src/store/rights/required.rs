@@ -116,6 +116,8 @@ pub fn requirements(
                 Err(Unresolved::Discovery(cause)) => return Ok(Err(cause)),
             },
             Access::Service { url } => vec![Capability::Service(url.clone())],
+            // Anyone may read a registry, and a dialect has said whose Secret it is.
+            Access::Registry | Access::OwnSecret(_) => Vec::new(),
             Access::GlobalEntry(_) => vec![Capability::Anything("reads a GlobalContextEntry")],
             Access::Anything(cause) => vec![Capability::Anything(cause)],
         };

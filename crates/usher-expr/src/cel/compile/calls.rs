@@ -141,10 +141,6 @@ impl<'c> Compiler<'c> {
                     None => {}
                 },
                 (Check::Conversion(_), _) => {}
-                (Check::Unsupported(message), _) => {
-                    self.is_unsupported = true;
-                    return self.fail(at, message);
-                }
             }
         }
         let node = match (name, nodes.len()) {

@@ -20,24 +20,16 @@ const MAX_TYPE_SIZE: usize = 64;
 
 type Typed = (Node, Type);
 
-/// What is wrong with an expression that parses.
-pub struct Rejection {
-    pub issues: Vec<Issue>,
-    /// Whether it calls a function that upstream has and usher lacks.
-    pub is_unsupported: bool,
-}
-
 pub fn compile(
     expr: &Expr<'_>,
     environment: &Environment,
     marks: bool,
-) -> Result<Program, Rejection> {
+) -> Result<Program, Vec<Issue>> {
     let mut compiler = Compiler {
         environment,
         locals: Vec::new(),
         most_locals: 0,
         issues: Vec::new(),
-        is_unsupported: false,
         mixes_freely: false,
         marks,
         budget: Budget::offline(),
@@ -47,7 +39,7 @@ pub fn compile(
     if compiler.issues.is_empty() {
         Ok(Program { root, locals: compiler.most_locals, result })
     } else {
-        Err(Rejection { issues: compiler.issues, is_unsupported: compiler.is_unsupported })
+        Err(compiler.issues)
     }
 }
 
@@ -57,7 +49,6 @@ struct Compiler<'c> {
     locals: Vec<(&'c str, Type)>,
     most_locals: usize,
     issues: Vec<Issue>,
-    is_unsupported: bool,
     /// Inside the arguments of `format`, where a list may hold any types.
     mixes_freely: bool,
     /// Whether each part keeps its text.

@@ -36,6 +36,7 @@ use std::sync::LazyLock;
 
 pub use authorizer::{AUTHORIZER, RESOURCE_CHECK};
 pub use interpolation::check_template;
+pub use kyverno::image::{ImageCall, OF_IMAGE_POLICIES};
 
 use super::site::CallSite;
 use super::types::Signature;
@@ -64,8 +65,6 @@ pub enum Check {
     UncheckedPattern(usize),
     /// The call is replaced by its result, and refused if it has none.
     Conversion(conversions::Convert),
-    /// The call is refused with this message, whatever its arguments.
-    Unsupported(&'static str),
 }
 
 impl Function {

@@ -61,7 +61,7 @@ fn images() {
         [parseImageReference('r.io/ab:1@DIGEST')].map(i, [i.tag(), i.identifier()]) => [["","DIGEST"]]
         ['a', 'Nginx', 'nginx:', 'nginx@sha256:12', 'r.io:x/ab', ''].exists(text, isImage(text)) => false
         image('a b') => could not parse reference: a b
-        image.GetMetadata('nginx').config => refused: usher does not support imageRegistry
-        ['nginx'].all(image, image.getMetadata(image) != null) => refused: usher does not support imageRegistry
+        image.GetMetadata('nginx').config => there is no registry to ask here
+        ['nginx'].all(image, image.getMetadata(image) != null) => there is no registry to ask here
     "#.replace("DIGEST", &format!("sha256:{}", "0a".repeat(32))));
 }

@@ -1,14 +1,14 @@
-//! Image references as go-containerregistry reads them. Its grammar is looser than that of
-//! [`crate::image`], and it writes Docker Hub's defaults out.
+//! Image references, and the functions that read a registry. The dialect answers the latter.
 
+use usher_core::json::Json;
+
+use crate::cel::library::Function;
 use crate::cel::library::arguments::{receiver, texts};
-use crate::cel::library::{Check, Function};
 use crate::cel::site::CallSite;
 use crate::cel::{Error, Evaluated, Value};
-use crate::url::check_authority;
+use crate::image::Reference;
 
 const IMAGE: &str = "kyverno.image";
-const HUB: &str = "index.docker.io";
 const PART: &[&str] = &["kyverno.image . -> string"];
 
 pub const FUNCTIONS: &[Function] = &[
@@ -30,7 +30,9 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("registry", PART, |site, arguments| {
         Ok(Value::String(reference(site, arguments)?.registry))
     }),
-    Function::new("repository", PART, repository),
+    Function::new("repository", PART, |site, arguments| {
+        site.string(&reference(site, arguments)?.path())
+    }),
     Function::new("tag", PART, |site, arguments| {
         Ok(Value::String(reference(site, arguments)?.tag))
     }),
@@ -38,59 +40,78 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(Value::String(reference(site, arguments)?.digest))
     }),
     Function::new("identifier", PART, |site, arguments| {
-        let Reference { tag, digest, .. } = reference(site, arguments)?;
-        Ok(Value::String(if digest.is_empty() { tag } else { digest }))
+        Ok(Value::String(reference(site, arguments)?.identifier()))
     }),
-    Function::intrinsic("image.GetMetadata", &["dyn -> dyn"])
-        .also("image.getMetadata")
-        .checking(Check::Unsupported("usher does not support imageRegistry")),
+    Function::new("image.GetMetadata", &["dyn -> dyn"], |site, arguments| {
+        let [image] = texts(arguments)?;
+        decoded_answer(site, ImageCall::Metadata(image))
+    })
+    .also("image.getMetadata"),
+    Function::new("getImageData", &["string -> dyn"], |site, arguments| {
+        let [image] = texts(arguments)?;
+        answer(site, ImageCall::Data(image)).map(Value::from)
+    }),
+    Function::new("verifyImageSignatures", &["string list<dyn> -> int"], |site, arguments| {
+        let [Value::String(image), attestors] = arguments else { return Err(Error::NoOverload) };
+        let attestors = site.json(*attestors)?.items();
+        answer(site, ImageCall::Verify { image, attestation: None, attestors }).map(Value::from)
+    }),
+    Function::new(
+        "verifyAttestationSignatures",
+        &["string string list<dyn> -> int"],
+        |site, arguments| {
+            let [Value::String(image), Value::String(attestation), attestors] = arguments else {
+                return Err(Error::NoOverload);
+            };
+            let attestors = site.json(*attestors)?.items();
+            answer(site, ImageCall::Verify { image, attestation: Some(attestation), attestors })
+                .map(Value::from)
+        },
+    ),
+    Function::new("extractPayload", &["string string -> dyn"], |site, arguments| {
+        let [image, attestation] = texts(arguments)?;
+        decoded_answer(site, ImageCall::Payload { image, attestation })
+    }),
 ];
 
-/// It has a tag or a digest, never both.
-struct Reference<'t> {
-    registry: &'t str,
-    repository: &'t str,
-    tag: &'t str,
-    digest: &'t str,
+/// The functions that only an ImageValidatingPolicy has.
+pub const OF_IMAGE_POLICIES: [&str; 4] =
+    ["getImageData", "verifyImageSignatures", "verifyAttestationSignatures", "extractPayload"];
+
+/// A call of a function that reads a registry.
+#[derive(Clone, Copy)]
+pub enum ImageCall<'a> {
+    /// `image.GetMetadata`
+    Metadata(&'a str),
+    /// `getImageData`
+    Data(&'a str),
+    /// `verifyImageSignatures` or `verifyAttestationSignatures`
+    Verify {
+        /// The reference.
+        image: &'a str,
+        /// The name of the attestation, if it is one.
+        attestation: Option<&'a str>,
+        /// Values of the variable `attestors`.
+        attestors: &'a [Json<'a>],
+    },
+    /// `extractPayload`
+    Payload {
+        /// The reference.
+        image: &'a str,
+        /// The name of the attestation.
+        attestation: &'a str,
+    },
 }
 
-fn made_of(text: &str, lengths: std::ops::RangeInclusive<usize>, allowed: fn(u8) -> bool) -> bool {
-    lengths.contains(&text.len()) && text.bytes().all(allowed)
+fn answer<'a>(site: &CallSite<'_, 'a>, call: ImageCall<'a>) -> Result<Json<'a>, Error<'a>> {
+    site.activation.image(call)
 }
 
-impl<'t> Reference<'t> {
-    fn parse(text: &'t str) -> Option<Self> {
-        let Some((name, digest)) = text.split_once('@') else { return Self::tagged(text) };
-        let is_digest = made_of(
-            digest.strip_prefix("sha256:")?,
-            64..=64,
-            |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'),
-        );
-        Some(Self { tag: "", digest, ..Self::tagged(name).filter(|_| is_digest)? })
-    }
-
-    fn tagged(text: &'t str) -> Option<Self> {
-        let (name, tag) =
-            text.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((text, "latest"));
-        let is_registry = |first: &str| first == "localhost" || first.contains(['.', ':']);
-        let (registry, repository) =
-            name.split_once('/').filter(|(first, _)| is_registry(first)).unwrap_or((HUB, name));
-        let is_valid =
-            made_of(tag, 1..=128, |byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
-                && made_of(
-                    repository,
-                    2..=255,
-                    |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' | b'.' | b'/'),
-                )
-                && !registry.contains('%')
-                && check_authority(registry).is_ok();
-        is_valid.then_some(Self {
-            registry: if registry == "docker.io" { HUB } else { registry },
-            repository,
-            tag,
-            digest: "",
-        })
-    }
+/// A statement may be large, so its copy costs the request's budget, and not the expression's.
+fn decoded_answer<'a>(site: &CallSite<'_, 'a>, call: ImageCall<'a>) -> Evaluated<'a> {
+    let answer = answer(site, call)?;
+    site.cx.budget.charge_for(answer)?;
+    Ok(super::with_doubles(site.arena(), answer).into())
 }
 
 fn reference<'a>(
@@ -99,13 +120,4 @@ fn reference<'a>(
 ) -> Result<Reference<'a>, Error<'a>> {
     let [text] = texts(&[receiver(IMAGE, arguments)?.0])?;
     site.work(text.len()).and_then(|()| Reference::parse(text).ok_or(Error::NoOverload))
-}
-
-fn repository<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
-    match reference(site, arguments)? {
-        Reference { registry: HUB, repository, .. } if !repository.contains('/') => {
-            site.string(&format!("library/{repository}"))
-        }
-        Reference { repository, .. } => Ok(Value::String(repository)),
-    }
 }

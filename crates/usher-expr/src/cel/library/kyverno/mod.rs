@@ -13,20 +13,22 @@ use crate::cel::site::CallSite;
 use crate::cel::{Error, Value};
 
 /// JSON as Go decodes it without a schema: every number is a double.
-fn decoded<'a>(site: &CallSite<'_, 'a>, json: Json<'a>) -> Result<Json<'a>, Error<'a>> {
-    fn convert<'a>(arena: &'a Arena, json: Json<'a>) -> Json<'a> {
-        match json {
-            Json::Int(number) => Json::Float(number as f64),
-            Json::Array(items) => Json::Array(
-                arena.alloc_slice_fill_iter(items.iter().map(|item| convert(arena, *item))),
-            ),
-            Json::Object(members) => Json::Object(arena.alloc_slice_fill_iter(
-                members.iter().map(|(key, value)| (*key, convert(arena, *value))),
-            )),
-            other => other,
-        }
+fn with_doubles<'a>(arena: &'a Arena, json: Json<'a>) -> Json<'a> {
+    match json {
+        Json::Int(number) => Json::Float(number as f64),
+        Json::Array(items) => Json::Array(
+            arena.alloc_slice_fill_iter(items.iter().map(|item| with_doubles(arena, *item))),
+        ),
+        Json::Object(members) => Json::Object(arena.alloc_slice_fill_iter(
+            members.iter().map(|(key, value)| (*key, with_doubles(arena, *value))),
+        )),
+        other => other,
     }
-    site.weigh(json.into()).map(|()| convert(site.arena(), json))
+}
+
+/// The same, at the cost of the expression.
+fn decoded<'a>(site: &CallSite<'_, 'a>, json: Json<'a>) -> Result<Json<'a>, Error<'a>> {
+    site.weigh(json.into()).map(|()| with_doubles(site.arena(), json))
 }
 
 /// The entries of a map of strings, in the order of their keys.

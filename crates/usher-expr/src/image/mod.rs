@@ -2,6 +2,10 @@
 //!
 //! The grammar and the error texts are those of `distribution/reference`.
 
+mod reference;
+
+pub use reference::Reference;
+
 const MAX_PATH: usize = 255;
 const MAX_TAG: usize = 128;
 
