@@ -35,6 +35,7 @@ test: ## Run the tests, some against a throwaway etcd and kube-apiserver
 	$(CARGO) build --example test-dialect
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
 		$(CARGO) test --test it -- --test-threads $(TEST_THREADS) --skip conformance:: --skip upgrade:: $$([ -n "$$assets" ] || echo --skip cluster::) \
+		$$(scripts/conda-prefix.sh crane=0.21 >/dev/null && scripts/conda-prefix.sh cosign=3.0.4 >/dev/null || { echo "skipping all that needs cosign and crane" >&2; [ "$$CI" = true ] || echo --skip images::; }) \
 		$$(command -v chromedriver >/dev/null || { echo "skipping all that needs a browser: install Chromium and chromedriver" >&2; echo --skip browser::; })
 
 $(RELEASED)/usher:

@@ -82,8 +82,10 @@ rules:
       - clusterpolicyviolations.kyverno.io
       - validatingpolicies.policies.kyverno.io
       - mutatingpolicies.policies.kyverno.io
+      - imagevalidatingpolicies.policies.kyverno.io
       - namespacedvalidatingpolicies.policies.kyverno.io
       - namespacedmutatingpolicies.policies.kyverno.io
+      - namespacedimagevalidatingpolicies.policies.kyverno.io
       - policyexceptions.policies.kyverno.io
       - policyreports.wgpolicyk8s.io
       - clusterpolicyreports.wgpolicyk8s.io
@@ -95,11 +97,7 @@ rules:
     resources: ["clusterpolicies","policies","policyexceptions","globalcontextentries","generaterequests"]
     verbs: [list, watch]
   - apiGroups: [policies.kyverno.io]
-    resources: ["validatingpolicies","mutatingpolicies","namespacedvalidatingpolicies","namespacedmutatingpolicies","policyexceptions"]
-    verbs: [list, watch]
-  # Not supported. They are read so that what they forbid does not pass unnoticed.
-  - apiGroups: [policies.kyverno.io]
-    resources: [imagevalidatingpolicies, namespacedimagevalidatingpolicies]
+    resources: ["validatingpolicies","mutatingpolicies","imagevalidatingpolicies","namespacedvalidatingpolicies","namespacedmutatingpolicies","namespacedimagevalidatingpolicies","policyexceptions"]
     verbs: [list, watch]
   # Not supported. They are read to say so.
   - apiGroups: [policies.kyverno.io]
@@ -123,8 +121,10 @@ rules:
     resources:
       - validatingpolicies/status
       - mutatingpolicies/status
+      - imagevalidatingpolicies/status
       - namespacedvalidatingpolicies/status
       - namespacedmutatingpolicies/status
+      - namespacedimagevalidatingpolicies/status
     verbs: [patch]
   # For `roles` and `clusterRoles`.
   - apiGroups: [rbac.authorization.k8s.io]
@@ -407,6 +407,8 @@ spec:
             - --scan-interval=1h
             - --max-reports=50000
             - --max-report-mib=256
+            - --registry-credential-helper=default,amazon,azure,google,github
+            - --image-cache-lifetime=1h
             - --certificate-lifetime=365d
             - --kyverno-config=kyverno/kyverno
           env:

@@ -28,6 +28,9 @@ KUBEBUILDER_ASSETS=$(scripts/control-plane.sh)
 CHAINSAW=$(scripts/chainsaw.sh)
 if [ -z "$KUBEBUILDER_ASSETS" ] || [ -z "$CHAINSAW" ]; then skip "a program is missing"; fi
 export KUBEBUILDER_ASSETS CHAINSAW
+# The runner cannot install them from within its namespace.
+scripts/conda-prefix.sh crane=0.21 >/dev/null
+scripts/conda-prefix.sh cosign=3.0.4 >/dev/null
 
 target="${CARGO_TARGET_DIR:-target}"
 runner="$target/debug/examples/chainsaw"

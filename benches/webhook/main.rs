@@ -17,6 +17,7 @@ mod floor;
 mod forest;
 mod generate;
 mod growth;
+mod images;
 mod inputs;
 mod load;
 mod replay;
@@ -37,7 +38,7 @@ use workloads::WORKLOADS;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const OTHERS: [&str; 9] = [
+const OTHERS: [&str; 10] = [
     api_server::NAME,
     growth::NAME,
     changes::NAME,
@@ -47,6 +48,7 @@ const OTHERS: [&str; 9] = [
     scan::NAME,
     generate::NAME,
     replay::NAME,
+    images::NAME,
 ];
 
 fn main() -> ExitCode {
@@ -87,6 +89,7 @@ async fn run(name: &str) {
         forest::NAME => forest::run().await,
         scan::NAME => scan::run().await,
         generate::NAME => generate::run().await,
+        images::NAME => images::run().await,
         replay::NAME => replay::run().await,
         _ => match WORKLOADS.iter().find(|workload| workload.name == name) {
             Some(workload) => workload.run().await,

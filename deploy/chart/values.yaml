@@ -37,6 +37,10 @@ podAnnotations: {}
 log: {format: json, level: info}
 extraArgs: []
 extraEnv: []
+# Volumes by name, such as `docker: {secret: {secretName: config}}`. Each is mounted read-only at /extra/NAME.
+extraVolumes: {}
+# For a workload identity, such as eks.amazonaws.com/role-arn.
+serviceAccount: {annotations: {}}
 
 # A dialect that is off has no rights, and its policies in the cluster are not read.
 dialects:
@@ -101,6 +105,24 @@ lookups:
   allowServices: []
   # Those that namespaced policies may call too.
   allowNamespacedServices: []
+
+# For policies that verify images or read their metadata. See docs/guide/images.md.
+images:
+  # Registries, as HOST or HOST:PORT, that may be at a loopback or link-local address or speak plain HTTP.
+  allowRegistries: []
+  # A ConfigMap with the key ca.crt, which has more CAs to trust.
+  caConfigMap: ""
+  # Pull Secrets for all cluster-wide policies, as NAMESPACE/NAME. usher gets the right to read each.
+  pullSecrets: []
+  # More Secrets that usher may read, for the keys and pull Secrets that policies and Pods name. Each is
+  # NAMESPACE/NAME, NAMESPACE/* or */*.
+  readSecrets: []
+  credentialHelpers: [default, amazon, azure, google, github]
+  cacheLifetime: 1h
+  # A ConfigMap with the key trusted_root.json, in place of the built-in root of Sigstore's public instance.
+  trustedRootConfigMap: ""
+  # Or a TUF repository, and a ConfigMap with its root.json unless it is a mirror of Sigstore's.
+  tuf: {mirror: "", rootConfigMap: ""}
 
 generate:
   # What rules may generate or change, as {apiGroups, resources}. A ClusterRole with the label

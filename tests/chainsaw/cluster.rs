@@ -9,6 +9,7 @@ use tokio::process::Command;
 
 use crate::baseline::Baseline;
 use crate::corpus::Corpus;
+use crate::images::Images;
 use crate::support::cluster::{list, manifests};
 use crate::support::control_plane::{ControlPlane, Profile};
 use crate::support::installation::Installation;
@@ -33,7 +34,8 @@ fn options_of(test: &str) -> &'static str {
     own.map_or("", |(_, options)| options)
 }
 
-pub struct Cluster {
+pub struct Cluster<'i> {
+    images: &'i Images,
     options: &'static str,
     usher: Usher,
     controllers: Process,
@@ -50,18 +52,18 @@ pub struct Run {
     pub log: String,
 }
 
-impl Cluster {
+impl<'i> Cluster<'i> {
     /// One that is clean and set up for `test`: `used` if that will do, else a new one.
-    pub async fn ready_for(test: &str, used: Option<Self>) -> Self {
+    pub async fn ready_for(test: &str, used: Option<Self>, images: &'i Images) -> Self {
         let options = options_of(test);
         let Some(mut cluster) = used.filter(|used| used.options == options) else {
-            return Self::start(options).await;
+            return Self::start(options, images).await;
         };
         cluster.reset().await;
         cluster
     }
 
-    async fn start(options: &'static str) -> Self {
+    async fn start(options: &'static str, images: &'i Images) -> Self {
         let plane = ControlPlane::start_as(Profile::Kubeadm).await.unwrap();
         let controllers = plane.start_controllers(CONTROLLERS);
         plane.kubectl.apply(&list(manifests("tests/chainsaw/setup.yaml"))).await.succeeds();
@@ -75,18 +77,27 @@ impl Cluster {
             format!("auth can-i list deployments --as system:serviceaccount:{NAMESPACE}:{NAME}");
         let kubectl = &installation.plane.kubectl;
         wait::until_ok("aggregated roles", async || kubectl.run(&rights).await.into_result()).await;
-        let usher = installation.replica().await;
+        let usher = installation.run(images.reached_by(installation.pod())).await;
         let hooks =
             format!("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/{NAME}");
         wait::until("usher's registration", async || {
             installation.get(&hooks).await["webhooks"].to_string().contains("clusterpolicies")
         })
         .await;
-        let kinds = "get clusterpolicies,validatingpolicies,mutatingpolicies";
+        let kinds =
+            "get clusterpolicies,validatingpolicies,mutatingpolicies,imagevalidatingpolicies";
         wait::until_ok("usher's kinds", async || kubectl.run(kinds).await.into_result()).await;
 
         let baseline = Baseline::take(&installation.plane).await;
-        Self { options, usher, controllers, installation, baseline, home: TempDir::new().unwrap() }
+        Self {
+            images,
+            options,
+            usher,
+            controllers,
+            installation,
+            baseline,
+            home: TempDir::new().unwrap(),
+        }
     }
 
     /// Some tests use a kind before discovery lists it, which Chainsaw does not retry. On a busy
@@ -136,7 +147,8 @@ impl Cluster {
     async fn reset(&mut self) {
         self.controllers.assert_running();
         if self.usher.process.exit_status().is_some() {
-            self.usher = self.installation.replica().await;
+            self.usher =
+                self.installation.run(self.images.reached_by(self.installation.pod())).await;
         }
         let is_policy = |key: &str| {
             ["kyverno.io/", "policies.kyverno.io/", "validatingadmissionpolic"]

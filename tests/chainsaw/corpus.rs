@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use crate::adapt::adapt;
+use crate::images::Images;
 
 const TEST_FILE: &str = "chainsaw-test.yaml";
 
@@ -17,7 +18,7 @@ pub struct Corpus {
 }
 
 impl Corpus {
-    pub fn copy(source: &Path) -> Self {
+    pub fn copy(source: &Path, images: &Images) -> Self {
         let (dir, mut tests) = (TempDir::with_prefix("usher-chainsaw-").unwrap(), Vec::new());
         for entry in WalkDir::new(source).sort_by_file_name() {
             let entry = entry.unwrap();
@@ -28,7 +29,12 @@ impl Corpus {
             } else if entry.file_name() == TEST_FILE {
                 let folder = relative.parent().unwrap().to_str().unwrap();
                 tests.push(folder.to_owned());
-                fs::write(copy, adapt(folder, &fs::read_to_string(entry.path()).unwrap())).unwrap();
+                let text = images.adapt(&fs::read_to_string(entry.path()).unwrap());
+                fs::write(copy, adapt(folder, &text)).unwrap();
+            } else if relative.to_str().unwrap().contains("image")
+                || fs::read_to_string(entry.path()).is_ok_and(|it| it.contains("verifyImages"))
+            {
+                fs::write(copy, images.adapt(&fs::read_to_string(entry.path()).unwrap())).unwrap();
             } else {
                 fs::copy(entry.path(), copy).unwrap();
             }

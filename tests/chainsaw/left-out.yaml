@@ -46,21 +46,6 @@ skipped:
       - background-only/policy/no-admission-report
       - background-only/policy/no-admission-report-deprecated
       - reports/admission/label
-  - reason: needs imageRegistry
-    tests:
-      - mutating-policies/context/image-data
-      - validate/e2e/trusted-images
-      - validate/e2e/trusted-images-deprecated
-      - validating-policies/context/image-data
-      - validating-policies/context/image-data-arch
-  - reason: needs validate.manifests
-    tests:
-      - validate/e2e/yaml-signing
-      - validate/e2e/yaml-signing-deprecated
-  - reason: needs verifyImages
-    tests:
-      - reports/background/verify-image-fail
-      - reports/background/verify-image-pass
 
 # Each reason is a row of docs/reference/compatibility.md.
 differences:

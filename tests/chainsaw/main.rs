@@ -14,6 +14,7 @@ mod adapt;
 mod baseline;
 mod cluster;
 mod corpus;
+mod images;
 mod left_out;
 #[path = "../support/mod.rs"]
 mod support;
@@ -27,6 +28,7 @@ use std::{env, fs};
 
 use cluster::Cluster;
 use corpus::Corpus;
+use images::Images;
 use left_out::LeftOut;
 use support::tool::{exit_code, is_isolated, variable};
 use table::{Table, Verdict};
@@ -46,7 +48,9 @@ async fn run() -> Result<bool, String> {
         .map_or(Ok(3), |count| count.parse::<std::num::NonZero<usize>>().map(usize::from));
     let planes = planes.map_err(|error| format!("PLANES: {error}"))?;
 
-    let (started, corpus) = (Instant::now(), Corpus::copy(suites));
+    let started = Instant::now();
+    let images = Images::start().await;
+    let corpus = Corpus::copy(suites, &images);
     let left_out = LeftOut::read(&corpus)?;
     let (mut table, mut queue) = (Table::default(), Vec::new());
     for test in corpus.select(&variable("TESTS").unwrap_or_default())? {
@@ -62,7 +66,7 @@ async fn run() -> Result<bool, String> {
     let work = async |_| {
         let mut used = None;
         while let Some((position, test)) = next() {
-            let mut cluster = Cluster::ready_for(test, used).await;
+            let mut cluster = Cluster::ready_for(test, used, &images).await;
             let started = Instant::now();
             let run = cluster.run(&corpus, test).await;
             keep(&failures.join(test), &run);

@@ -3,3 +3,5 @@ log: {format: text}
 dialects:
   kyverno:
     exceptionNamespaces: ["*"]
+images:
+  readSecrets: ["*/*"]

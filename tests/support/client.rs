@@ -119,6 +119,12 @@ impl Connection {
         })
     }
 
+    /// Another handle to a connection of HTTP/2, for requests at the same time.
+    pub fn shared(&self) -> Self {
+        let Self::Http2(sender) = self else { panic!("only HTTP/2 can be shared") };
+        Self::Http2(sender.clone())
+    }
+
     pub async fn get(&mut self, path: &str) -> io::Result<Reply> {
         self.send("GET", path, None, Bytes::new()).await
     }

@@ -103,7 +103,20 @@ fn prerequisites(pki: &Pki) -> [Value; 4] {
     [secret("ca", &pki.ca, &pki.ca_key), secret("tls", &pki.cert, &pki.key), lease, role]
 }
 
-/// The paths on which Kyverno runs this policy and no other, mutation first.
+/// Does for a ClusterPolicy what the leader would, so that the paths for all policies run it.
+pub async fn mark_ready(client: &kube::Client, name: &str) {
+    let ready = json!({
+        "type": "Ready", "status": "True", "reason": "Succeeded", "message": "Ready",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    });
+    let request =
+        hyper::Request::patch(format!("/apis/kyverno.io/v1/clusterpolicies/{name}/status"));
+    let request = request.header("content-type", "application/merge-patch+json");
+    let body = json!({"status": {"conditions": [ready]}}).to_string().into_bytes();
+    client.request::<Value>(request.body(body).unwrap()).await.unwrap();
+}
+
+/// The paths on which Kyverno runs this policy, mutation first.
 pub fn paths(policy: &Value) -> Vec<String> {
     let name = policy["metadata"]["name"].as_str().unwrap();
     let key = match policy["metadata"]["namespace"].as_str() {
@@ -125,7 +138,10 @@ pub fn paths(policy: &Value) -> Vec<String> {
                 rules.iter().any(|rule| rule.get(phase).or(rule.get("verifyImages")).is_some())
             });
             let class = if policy["spec"]["failurePolicy"] == "Ignore" { "ignore" } else { "fail" };
-            phases.map(|phase| format!("/{phase}/{class}/finegrained/{key}")).collect()
+            // The path of one policy verifies no images. See [`mark_ready`].
+            let verifies = rules.iter().any(|rule| rule.get("verifyImages").is_some());
+            let own = if verifies { String::new() } else { format!("/finegrained/{key}") };
+            phases.map(|phase| format!("/{phase}/{class}{own}")).collect()
         }
     }
 }

@@ -24,8 +24,13 @@ pub enum Access {
     },
     /// Reads image registries, whichever a request or a variable names.
     Registry,
-    /// Has a provider read the Secret of this name, in the namespace that goes with the policy.
-    OwnSecret(String),
+    /// Has a provider read a Secret. None of its data reaches the policy.
+    OwnSecret {
+        /// Empty for the one that goes with the policy.
+        namespace: String,
+        /// Empty if a variable decides it.
+        name: String,
+    },
     /// Reads the GlobalContextEntry of this name, or any.
     GlobalEntry(Name),
     /// There is no telling. The text completes "the policy ...".

@@ -24,7 +24,7 @@ pub fn of(policy: &Policy, background_rules: &[BackgroundRule], others: &[Arc<Po
                 accesses.extend(of_entry(name, others).into_iter().map(|it| it.at(&lookup.field)))
             }
             // Those of a cluster-wide policy are passed over if usher may not read them.
-            Access::OwnSecret(name) => accesses.extend(is_confined.then(|| {
+            Access::OwnSecret { name, .. } => accesses.extend(is_confined.then(|| {
                 let secrets = ObjectAccess::of_resource(Usage::Get, "", "secrets");
                 Access::from(ObjectAccess { name: name.clone(), ..secrets }).at(&lookup.field)
             })),
@@ -64,7 +64,7 @@ fn of_entry(name: &Name, others: &[Arc<Policy>]) -> Vec<Access> {
 fn sends_data(lookup: &FieldAccess) -> bool {
     match &lookup.access {
         Access::Objects(objects) => objects.usage == Usage::Post,
-        Access::OwnSecret(_) => false,
+        Access::OwnSecret { .. } => false,
         Access::Service { .. }
         | Access::Registry
         | Access::GlobalEntry(_)

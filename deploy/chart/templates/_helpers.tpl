@@ -46,7 +46,13 @@ metadata:
 fleet.cattle.io: [policies, gitreporestrictions]
 kyverno.io: [clusterpolicies, policies, policyexceptions, globalcontextentries, generaterequests]
 policies.kyverno.io:
-  [validatingpolicies, mutatingpolicies, namespacedvalidatingpolicies, namespacedmutatingpolicies, policyexceptions]
+  - validatingpolicies
+  - mutatingpolicies
+  - imagevalidatingpolicies
+  - namespacedvalidatingpolicies
+  - namespacedmutatingpolicies
+  - namespacedimagevalidatingpolicies
+  - policyexceptions
 {{- end }}
 
 {{/* The same for the kinds in which findings are stored. */}}
@@ -88,6 +94,8 @@ webhook configurations, and usher all others: a field that both write would fail
   "install-crds" (include "usher.crdGroups" . | fromJsonArray)
   "allow-service" .Values.lookups.allowServices
   "allow-namespaced-service" .Values.lookups.allowNamespacedServices
+  "allow-registry" .Values.images.allowRegistries
+  "image-pull-secret" .Values.images.pullSecrets
   "exception-namespace" $dialects.kyverno.exceptionNamespaces
   "fleet-exempt-user" $dialects.fleet.exemptUsers }}
 {{- range $flag, $values := $lists }}
@@ -102,6 +110,15 @@ webhook configurations, and usher all others: a field that both write would fail
   (print "--max-reports=" (int .maxCount))
   (print "--max-report-mib=" (int .maxMiB))) }}
 {{- end }}
+{{- end }}
+{{- with .Values.images }}
+{{- $args = concat $args (list
+  (print "--registry-credential-helper=" (join "," .credentialHelpers))
+  (print "--image-cache-lifetime=" .cacheLifetime)) }}
+{{- if .caConfigMap }}{{ $args = append $args "--registry-ca-file=/registry-ca/ca.crt" }}{{ end }}
+{{- if .trustedRootConfigMap }}{{ $args = append $args "--trusted-root=/trusted-root/trusted_root.json" }}{{ end }}
+{{- with .tuf.mirror }}{{ $args = append $args (print "--tuf-mirror=" .) }}{{ end }}
+{{- if .tuf.rootConfigMap }}{{ $args = append $args "--tuf-root=/tuf-root/root.json" }}{{ end }}
 {{- end }}
 {{- with .Values.decisionLog }}
 {{- if eq .output "stdout" }}{{ $args = append $args "--decision-log=-" }}{{ end }}

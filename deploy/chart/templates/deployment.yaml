@@ -6,8 +6,16 @@
 {{- if eq .Values.decisionLog.output "file" }}
 {{- $_ := set $volumes "decisions" (.Values.decisionLog.volume | default (dict "emptyDir" dict)) }}
 {{- end }}
-{{- with .Values.webhook.clientCAConfigMap }}
-{{- $_ := set $volumes "client-ca" (dict "configMap" (dict "name" .)) }}
+{{- $configMaps := dict
+  "client-ca" .Values.webhook.clientCAConfigMap
+  "registry-ca" .Values.images.caConfigMap
+  "trusted-root" .Values.images.trustedRootConfigMap
+  "tuf-root" .Values.images.tuf.rootConfigMap }}
+{{- range $name, $configMap := $configMaps }}
+{{- with $configMap }}{{ $_ := set $volumes $name (dict "configMap" (dict "name" .)) }}{{ end }}
+{{- end }}
+{{- range $name, $source := .Values.extraVolumes }}
+{{- $_ := set $volumes (print "extra-" $name) $source }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -119,7 +127,7 @@ spec:
       {{- with $volumes }}
           volumeMounts:
             {{- range $name, $_ := . }}
-            - {name: {{ $name }}, mountPath: /{{ $name }}, readOnly: {{ ne $name "decisions" }}}
+            - {name: {{ $name }}, mountPath: /{{ regexReplaceAll "^extra-" $name "extra/" }}, readOnly: {{ ne $name "decisions" }}}
             {{- end }}
       volumes:
         {{- range $name, $source := . }}

@@ -6,6 +6,10 @@
 apiVersion: v1
 kind: ServiceAccount
 {{ include "usher.metadata" (dict "root" .) }}
+{{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+{{- end }}
 ---
 # What usher makes at run time is owned by this role, and so goes with it.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -58,10 +62,6 @@ rules:
     resources: {{ get $resources . | toJson }}
     verbs: [list, watch]
   {{- end }}
-  # Not supported. They are read so that what they forbid does not pass unnoticed.
-  - apiGroups: [policies.kyverno.io]
-    resources: [imagevalidatingpolicies, namespacedimagevalidatingpolicies]
-    verbs: [list, watch]
   # Not supported. They are read to say so.
   - apiGroups: [policies.kyverno.io]
     resources:
@@ -84,8 +84,10 @@ rules:
     resources:
       - validatingpolicies/status
       - mutatingpolicies/status
+      - imagevalidatingpolicies/status
       - namespacedvalidatingpolicies/status
       - namespacedmutatingpolicies/status
+      - namespacedimagevalidatingpolicies/status
     verbs: [patch]
   # For `roles` and `clusterRoles`.
   - apiGroups: [rbac.authorization.k8s.io]

@@ -92,6 +92,7 @@ pub async fn check(
     policies: &Policies<'_>,
     stored: &Policies<'_>,
     account: Account<'_>,
+    secret_namespace: &str,
     settings: &Settings,
 ) -> anyhow::Result<Vec<Checked>> {
     // A review that fails finds nothing lacking, which must not pass for an answer.
@@ -122,7 +123,9 @@ pub async fn check(
             else {
                 return Ok(None);
             };
-            let missing = settings.dialects.missing_for_all(&found, &targets, account, lookup)?;
+            let mut missing =
+                settings.dialects.missing_for_all(&found, &targets, account, lookup)?;
+            missing.extend(account.unreadable_secrets(&found, secret_namespace, lookup)?);
             found.diagnostics.extend(missing.into_iter().map(|right| {
                 let severity =
                     if right.is_required { Severity::Refused } else { Severity::Warning };

@@ -83,7 +83,15 @@ impl Check {
         }
         let (namespace, name) = &self.service_account;
         let account = Account::Named { namespace, name };
-        let checked = cluster::check(&live, &policies, &entries, account, &settings).await?;
+        let checked = cluster::check(
+            &live,
+            &policies,
+            &entries,
+            account,
+            self.settings.kyverno_namespace(),
+            &settings,
+        )
+        .await?;
         let compiled = checked.iter().map(|it| Arc::clone(&it.policy)).collect();
         let mut report =
             CheckReport { leftovers, ..CheckReport::new(compiled, policies.others.len()) };

@@ -78,9 +78,9 @@ fn input_that_checks_nothing_is_an_error() {
 
 #[test]
 fn an_unsupported_policy_follows_its_failure_policy() {
-    let policy = "{apiVersion: policies.kyverno.io/v1, kind: ImageValidatingPolicy, metadata: {name: signed},
-        spec: {failurePolicy: Fail, matchConstraints: {resourceRules: [
-            {apiGroups: [''], operations: [CREATE], resources: [pods]}]}}}";
+    let policy = "{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {name: p}, spec: {
+        failurePolicy: Fail, validationFailureAction: Enforce,
+        rules: [{name: r, match: {resources: {kinds: [Pod]}}, validate: {assert: {object: {}}}}]}}";
     let manifests = "[{apiVersion: v1, kind: Pod, metadata: {name: a}}, {apiVersion: v1, kind: Service, metadata: {name: a}}]";
     for (failure_policy, allowed) in [("Fail", false), ("Ignore", true)] {
         let scratch = Scratch::new().file("p.yaml", policy.replace("Fail", failure_policy));
@@ -90,8 +90,7 @@ fn an_unsupported_policy_follows_its_failure_policy() {
             (output.code, &resources[0]["allowed"], &resources[1]["allowed"]),
             (1, &json!(allowed), &json!(true))
         );
-        let cause =
-            "the policy does not compile: kind: usher does not support ImageValidatingPolicy";
+        let cause = "the policy does not compile: spec.rules[0].validate.assert: usher does not support validate.assert";
         assert_eq!(resources[0]["results"][0]["message"], cause);
     }
 }

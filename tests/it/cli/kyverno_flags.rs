@@ -134,7 +134,6 @@ fn no_report_shows_the_data_of_a_secret() {
 fn a_flag_without_meaning_here_gets_a_reason() {
     for (flags, message) in [
         ("--cluster", "usher apply reads no cluster"),
-        ("-r r.yaml --registry", "reads no image registry"),
         ("-r https://a.test/r.yaml", "usher reads local files only"),
         ("-r r.yaml -o jsno", "did you mean json?"),
         ("-r r.yaml -s novalue", "expected name=value"),

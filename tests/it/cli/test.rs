@@ -76,13 +76,12 @@ fn a_resource_that_is_not_matched_satisfies_pass_and_skip() {
 }
 
 #[test]
-fn only_the_rule_that_needs_an_unsupported_feature_is_skipped() {
+fn only_the_rule_that_needs_a_registry_is_skipped() {
     let scratch = edited(
         "      validate:",
-        "      context: [{name: i, imageRegistry: {reference: a}}]\n      validate:",
+        "      context: [{name: i, imageRegistry: {reference: a}}]\n      preconditions: [{key: '{{ i.image }}', operator: Equals, value: a}]\n      validate:",
     );
-    let expected =
-        "skipped 2 cases: usher does not support imageRegistry\n1 passed, 0 failed, 2 skipped\n";
+    let expected = "skipped 2 cases: an image was not checked without --registry\n1 passed, 0 failed, 2 skipped\n";
     let output = scratch.run("test a");
     assert_eq!((output.code, output.stdout.as_str()), (0, expected));
     let junit = scratch.run("test a -o junit").stdout;
@@ -147,7 +146,7 @@ fn a_run_that_tests_nothing_is_an_error() {
 
 #[test]
 fn require_tests_fails_if_every_case_is_skipped() {
-    let unsupported = "context: [{name: i, imageRegistry: {reference: a}}], validate: {deny: {}}";
+    let unsupported = "validate: {assert: {object: {}}}";
     let scratch = one_case(&policy("Pod", unsupported), "result: fail");
     assert_eq!(scratch.run("test .").code, 0);
     let output = scratch.run("test . --require-tests");

@@ -39,7 +39,7 @@ async fn a_broken_or_unsupported_policy_is_refused(plane: &ControlPlane) {
     let refused = plane.kubectl.apply(&cluster_policy("broken", rule)).await;
     refused.fails_with("spec.rules[0].validate.deny.conditions[0].operator");
     let refused = plane.kubectl.apply(&yaml(UNSUPPORTED)).await;
-    refused.fails_with("usher does not support ImageValidatingPolicy");
+    refused.fails_with("usher does not support validate.assert");
 }
 
 async fn exceptions_count_from_one_namespace(plane: &ControlPlane) {
@@ -142,12 +142,12 @@ async fn a_cel_policy_is_checked_and_enforced(plane: &ControlPlane) {
 }
 
 const UNSUPPORTED: &str = "
-apiVersion: policies.kyverno.io/v1
-kind: ImageValidatingPolicy
-metadata: {name: cel}
+apiVersion: kyverno.io/v1
+kind: ClusterPolicy
+metadata: {name: asserting}
 spec:
-  matchConstraints:
-    resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [pods], operations: [CREATE]}]";
+  validationFailureAction: Enforce
+  rules: [{name: r, match: {resources: {kinds: [Pod]}}, validate: {assert: {object: {}}}}]";
 
 /// Stores it while usher is not asked, as one from before usher would have been.
 async fn a_stored_unsupported_policy_fails_closed(plane: &ControlPlane) {
@@ -159,8 +159,7 @@ async fn a_stored_unsupported_policy_fails_closed(plane: &ControlPlane) {
     hooks["metadata"] = json!({"name": "usher"});
     kubectl.apply(&hooks).await.succeeds();
 
-    until_refused(plane, &pod("default", "any"), "usher does not support ImageValidatingPolicy")
-        .await;
+    until_refused(plane, &pod("default", "any"), "usher does not support validate.assert").await;
     kubectl.submit("delete", &policy).await.succeeds();
     until_admitted(plane, &pod("default", "any")).await;
 }

@@ -6,6 +6,7 @@ mod aperture;
 mod definitions;
 mod hnc;
 mod scenarios;
+mod sigstore;
 mod suites;
 
 use std::collections::BTreeMap;

@@ -1,56 +1,50 @@
-//! Images in a real registry, signed by the real cosign.
+//! Images in a real registry, signed by the real cosign. Here: what the tests share.
 
-use crate::support::images::{World, cases};
+mod cache;
+mod cases;
+mod clouds;
+mod commands;
+pub mod credentials;
+mod guard;
+pub mod manifests;
+mod outages;
+mod protocol;
+mod revocation;
+mod rules;
+pub mod tampering;
+
+use serde_json::{Value, json};
+
+use crate::support::images::cases::{by_key, signed_by_a, signed_by_a_in_cel, verifying};
+use crate::support::images::pod_of;
+use crate::support::kyverno::yaml;
 use crate::support::review::Review;
+use crate::support::usher::Usher;
 
-/// Each case twice, so that the cache gives the second verdict.
-async fn run_cases(group: &str) {
-    let world = World::start().await;
-    let (policies, cases) = cases::read(&world, Some(group)).await;
-    let usher = world.usher(&policies).start().await;
-    assert_eq!(usher.metrics().await.count("usher_policies", &[("state", "broken")]), 0);
-    let mut wrong = std::collections::BTreeSet::new();
-    for case in cases.iter().chain(&cases) {
-        let (answer, _) = usher.admit(&Review::create(case.pod.clone())).await;
-        let is_denied_with = |part: &String| !answer.allowed() && answer.message().contains(part);
-        if !case.denial.as_ref().map_or(answer.allowed(), is_denied_with) {
-            wrong.insert(format!(
-                "{}: expected {:?}, found {:?}\n",
-                case.title(),
-                case.denial,
-                answer.message()
-            ));
-        }
-    }
-    assert!(cases.len() > 5 && wrong.is_empty(), "{}", String::from_iter(wrong));
+fn with_spec(mut policy: Value, field: &str, value: Value) -> Value {
+    policy["spec"][field] = value;
+    policy
 }
 
-#[tokio::test]
-async fn cases_of_keys() {
-    run_cases("keys").await;
+/// The same for the namespace `shop` alone.
+fn namespaced(mut policy: Value) -> Value {
+    let is_cel = policy["kind"] == "ImageValidatingPolicy";
+    policy["kind"] = if is_cel { "NamespacedImageValidatingPolicy" } else { "Policy" }.into();
+    policy["metadata"]["namespace"] = "shop".into();
+    policy
 }
 
-#[tokio::test]
-async fn cases_of_certificates() {
-    run_cases("certificates").await;
+/// The denial of a Pod with these images, or else "allowed".
+async fn verdict(usher: &Usher, images: &[&str]) -> String {
+    verdict_of(usher, &Review::create(pod_of(images))).await
 }
 
-#[tokio::test]
-async fn cases_of_attestations() {
-    run_cases("attestations").await;
+async fn verdict_of(usher: &Usher, review: &Review) -> String {
+    let (answer, _) = usher.admit(review).await;
+    if answer.allowed() { "allowed".to_owned() } else { answer.message().to_owned() }
 }
 
-#[tokio::test]
-async fn cases_of_bundles() {
-    run_cases("bundles").await;
-}
-
-#[tokio::test]
-async fn cases_of_notary() {
-    run_cases("notary").await;
-}
-
-#[tokio::test]
-async fn cases_of_metadata() {
-    run_cases("metadata").await;
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in {text:?}");
 }

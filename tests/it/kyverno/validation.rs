@@ -50,7 +50,7 @@ const CASES: &[(&str, &str, Option<&str>)] = &[
     ("validate: {podSecurity: {level: baseline, version: latest}}", "spec: {hostPID: true, containers: [{name: a}]}", Some("It violates PodSecurity \"baseline:latest\"")),
     ("validate: {podSecurity: {level: baseline, exclude: [{controlName: Host Namespaces}]}}", "spec: {hostPID: true, containers: [{name: a}]}", None),
     ("validate: {patern: {}}", "{}", Some("spec.rules[0].validate.patern: unknown field; did you mean pattern?")),
-    ("verifyImages: [{imageReferences: ['*']}]", "{}", Some("usher does not support verifyImages")),
+    ("validate: {assert: {object: {}}}", "{}", Some("usher does not support validate.assert")),
 ];
 
 #[tokio::test]

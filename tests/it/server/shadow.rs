@@ -69,8 +69,8 @@ async fn a_shadow_answers_nothing_but_yes_and_tells_what_it_would_have_done() {
 #[tokio::test]
 async fn each_stage_switches_alone() {
     let unsupported = cluster_policy(
-        "images",
-        yaml("{match: {resources: {kinds: [Pod]}}, verifyImages: [{imageReferences: ['*']}]}"),
+        "asserting",
+        yaml("{match: {resources: {kinds: [Pod]}}, validate: {assert: {object: {}}}}"),
     );
     for (flag, expected) in [
         ("--validation=off", [false, true]),

@@ -42,6 +42,25 @@ pub fn image_policy(name: &str, fields: &Value) -> Value {
     json!({"apiVersion": "policies.kyverno.io/v1", "kind": "ImageValidatingPolicy", "metadata": {"name": name}, "spec": spec})
 }
 
+/// The attestors that ask for a signature by one key, and for no log.
+pub fn by_key(key: &str) -> Value {
+    json!([{"entries": [{"keys": {"publicKeys": key, "rekor": {"ignoreTlog": true}, "ctlog": {"ignoreSCT": true}}}]}])
+}
+
+/// A ClusterPolicy `signed` that demands a signature by the key `a`.
+pub fn signed_by_a() -> Value {
+    verifying("signed", &json!({"attestors": by_key("$KEY_A")}))
+}
+
+/// The same as an ImageValidatingPolicy.
+pub fn signed_by_a_in_cel() -> Value {
+    let fields = "
+        attestors: [{name: a, cosign: {key: {data: $KEY_A}, ctlog: {insecureIgnoreTlog: true}}}]
+        validations:
+          - {expression: 'images.containers.all(i, verifyImageSignatures(i, [attestors.a]) > 0)', message: not signed}";
+    image_policy("signed", &yaml(fields))
+}
+
 /// It selects only the Pods whose label `case` has its name.
 fn policy_of(name: &str, written: &Value) -> Value {
     let mut policy = match (written.get("verifyImages"), written.get("rule")) {

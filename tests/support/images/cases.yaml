@@ -37,6 +37,7 @@ keys:
       missing: image tag not found
       bundle: "which needs type: SigstoreBundle"
       signed-elsewhere: no signatures found
+      front/referred: no signatures found
   rsa:
     verifyImages: {attestors: [{entries: [{keys: {publicKeys: $KEY_RSA, rekor: *no-log, ctlog: *no-sct}}]}]}
     images: {by-rsa: pass, by-a: "crypto/rsa: verification error"}
@@ -71,6 +72,9 @@ keys:
   repository:
     verifyImages: {repository: $REGISTRY/signatures, attestors: *by-a}
     images: {signed-elsewhere: pass, by-a: no signatures found}
+  legacy-referrer:
+    verifyImages: {cosignOCI11: true, attestors: *by-a}
+    images: {front/referred: pass, front/by-a: pass, front/by-b: invalid signature}
   variables:
     rule:
       context: [{name: key, variable: {value: $KEY_A}}]
@@ -190,6 +194,12 @@ attestations:
       attestations: [{name: scan, type: *scan, attestors: *by-a}]
       validate: {message: "{{ scan.critical }} findings", deny: {conditions: {any: [{key: "{{ scan.critical }}", operator: GreaterThan, value: 0}]}}}
     images: {scanned: pass, scanned-twice: "validation in verifyImages failed: 3 findings"}
+    differences: {scanned: An attestation's name in `validate.message`}
+  named-by-type:
+    verifyImages:
+      attestations: [{name: scan, type: *scan, attestors: *by-a}]
+      validate: {deny: {conditions: {any: [{key: "{{ scan.critical }}", operator: GreaterThan, value: 0}]}}}
+    images: {scanned: pass, scanned-twice: "validation in verifyImages failed"}
     differences: {scanned: *strangers}
   keyless-attestation:
     verifyImages: {attestations: [{type: *scan, attestors: *workflow, conditions: *clean}]}
@@ -198,7 +208,7 @@ attestations:
   nested-attestor:
     verifyImages: {attestations: [{type: *scan, attestors: [{entries: [{attestor: {entries: [*a]}}]}]}]}
     images: {scanned: pass, scanned-keyless: no matching attestations}
-    differences: {scanned: &nested A nested attestor of an attestation}
+    differences: {scanned: &nested A nested attestor of an attestation, scanned-keyless: *nested}
   any-signer:
     verifyImages: {attestations: [{type: *scan}]}
     images: {scanned-keyless: pass, scanned: no certificate found}
@@ -217,52 +227,54 @@ bundles:
     verifyImages: {type: SigstoreBundle, attestors: *by-a}
     images:
       bundle: pass
+      front/bundle: pass
       bundle-scanned: pass
+      front/bundle-scanned: pass
       unsigned: "sigstore bundle verification failed: no matching signatures found"
       by-a: "which needs type: Cosign"
     differences: {bundle: *fallback, bundle-scanned: *fallback}
   bundle-other-key:
     verifyImages: {type: SigstoreBundle, attestors: [{entries: [*b]}]}
-    images: {bundle: no matching signatures found}
+    images: {front/bundle: no matching signatures found}
   bundle-annotations:
     verifyImages: {type: SigstoreBundle, attestors: [{entries: [{<<: *a, annotations: {team: shop}}]}]}
-    images: {bundle: pass, bundle-logged: no signature matched the required annotations}
-    differences: {bundle: *fallback}
+    images: {front/bundle: pass, front/bundle-logged: no signature matched the required annotations}
+    differences: {front/bundle-logged: *ignored}
   bundle-log:
     verifyImages: {type: SigstoreBundle, attestors: [{entries: [{keys: {publicKeys: $KEY_A, rekor: {url: $SIGSTORE, pubkey: $REKOR_KEY}}}]}]}
-    images: {bundle-logged: pass, bundle: no entry of a trusted log}
-    differences: {bundle-logged: *fallback}
+    images: {front/bundle-logged: pass, front/bundle: no entry of a trusted log}
   bundle-keyless:
     verifyImages: {type: SigstoreBundle, attestors: *workflow}
-    images: {bundle-keyless: pass, bundle-without-sct: does not include required embedded SCT, bundle-logged: no certificate found}
-    differences: {bundle-keyless: *fallback}
+    images: {front/bundle-keyless: pass, front/bundle-without-sct: does not include required embedded SCT, front/bundle-logged: no certificate found}
+    differences: {front/bundle-without-sct: *ignored}
   bundle-timestamp:
     verifyImages:
       type: SigstoreBundle
       attestors: [{entries: [{keyless: {subject: $SUBJECT, issuer: $ISSUER, rekor: {url: $SIGSTORE, ignoreTlog: true}}}]}]
-    images: {bundle-timestamped: pass, bundle-keyless: no trusted timestamp}
-    differences: {bundle-timestamped: *fallback}
+    images: {front/bundle-timestamped: pass, front/bundle-keyless: no trusted timestamp}
   bundle-wildcard:
     verifyImages: {type: SigstoreBundle, attestors: [{entries: [{keyless: {subject: "*", issuer: $ISSUER, rekor: *log}}]}]}
-    images: {bundle-keyless: subject mismatch}
+    images: {front/bundle-keyless: subject mismatch}
   bundle-without-issuer:
     verifyImages: {type: SigstoreBundle, attestors: [{entries: [{keyless: {subject: $SUBJECT, rekor: *log}}]}]}
-    images: {bundle-keyless: needs both a subject and an issuer}
+    images: {front/bundle-keyless: needs both a subject and an issuer}
   bundle-extension:
     verifyImages:
       type: SigstoreBundle
       attestors: [{entries: [{keyless: {subject: $SUBJECT, issuer: $ISSUER, rekor: *log, additionalExtensions: {githubWorkflowRef: other}}}]}]
-    images: {bundle-keyless: extension mismatch}
+    images: {front/bundle-keyless: extension mismatch}
+    differences: {front/bundle-keyless: *ignored}
   bundle-roots:
     verifyImages: {type: SigstoreBundle, attestors: [{entries: [{keyless: {subject: $SUBJECT, issuer: $ISSUER, rekor: *log, roots: $COMPANY_CHAIN}}]}]}
-    images: {bundle-keyless: unknown authority}
+    images: {front/bundle-keyless: unknown authority}
+    differences: {front/bundle-keyless: *ignored}
   bundle-repository:
     verifyImages: {type: SigstoreBundle, repository: $REGISTRY/signatures, attestors: *by-a}
-    images: {bundle: no matching signatures found}
+    images: {front/bundle: no matching signatures found}
+    differences: {front/bundle: *ignored}
   bundle-attestation:
     verifyImages: {type: SigstoreBundle, attestations: [{type: *scan, attestors: *by-a, conditions: *clean}]}
-    images: {bundle-scanned: pass, bundle: attestions not found}
-    differences: {bundle-scanned: *fallback}
+    images: {front/bundle-scanned: pass, front/bundle: attestions not found}
   cel-key:
     policy: {attestors: *key-a, validations: *signed}
     images: {by-a: pass, bundle: pass, bundle-scanned: pass, unsigned: "Policy cel-key failed: not signed", missing: does not have a digest}
@@ -272,6 +284,7 @@ bundles:
       attestors: [{name: x, cosign: {key: {expression: variables.key}, annotations: {team: shop}, ctlog: *unlogged}}]
       validations: *signed
     images: {by-a: pass, bundle-logged: required annotations}
+    differences: {by-a: "`annotations` in an ImageValidatingPolicy"}
   cel-keyless:
     policy: {attestors: [{name: x, cosign: {keyless: {identities: *identity}, tuf: *tuf, ctlog: *log}}], validations: *signed}
     images: {keyless: pass, bundle-keyless: pass, bundle-without-sct: not signed}
@@ -326,6 +339,7 @@ notary:
     verifyImages: {type: Notary, attestors: *company}
     images:
       notary-jws: pass
+      front/notary-cose: pass
       notary-jws-rsa: pass
       notary-cose: pass
       notary-cose-rsa: pass

@@ -12,8 +12,12 @@ use super::{SCAN, SUBJECT, World};
 const OTHER: Option<&str> = Some("https://git.test/other");
 
 impl World {
-    /// The reference of the image of this name, with its tag.
+    /// The reference of the image of this name, with its tag. `front/NAME` is behind [`World::front`].
     pub async fn image(&self, name: &str) -> String {
+        if let Some(name) = name.strip_prefix("front/") {
+            Box::pin(self.image(name)).await;
+            return format!("{}/{name}:v1", self.front.address);
+        }
         if name != "missing" && !self.digests.borrow().contains_key(name) {
             Box::pin(self.make(name)).await;
         }
@@ -51,6 +55,7 @@ impl World {
                 self.copy_signatures(name, "signatures", name, |_| ()).await;
                 self.registry.delete(&self.signature_path(name, name)).await;
             }
+            "referred" => self.sign(name, "a", "--registry-referrers-mode=oci-1-1").await,
             "logged" => self.sign(name, "a", "+log").await,
             "logged-without-receipt" => {
                 self.sign(name, "a", "+log").await;
@@ -166,16 +171,25 @@ impl World {
         critical: u32,
         flags: &str,
     ) {
-        self.file(
-            "predicate.json",
-            &json!({"critical": critical, "scanner": {"name": "trivy"}}).to_string(),
-        );
+        let predicate = json!({"critical": critical, "scanner": {"name": "trivy"}});
+        self.attest_to(name, key, predicate_type, &predicate, flags).await;
+    }
+
+    pub async fn attest_to(
+        &self,
+        name: &str,
+        key: &str,
+        predicate_type: &str,
+        predicate: &Value,
+        flags: &str,
+    ) {
+        self.file("predicate.json", &predicate.to_string());
         let flags = format!("--type {predicate_type} --predicate predicate.json {flags}");
         self.run_signer("attest", name, key, &flags).await;
     }
 
     /// cosign's flags for a certificate of the key `c` from the private Sigstore.
-    fn keyless(&self, subject: Option<&str>, has_sct: bool) -> String {
+    pub fn keyless(&self, subject: Option<&str>, has_sct: bool) -> String {
         let sigstore = &self.sigstore;
         let log = has_sct.then_some(&sigstore.sct_key);
         let certificate = sigstore.fulcio.issue_keyless(&self.keys["c"], subject, sigstore.at, log);

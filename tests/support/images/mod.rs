@@ -23,7 +23,7 @@ use self::registry::Registry;
 use self::sigstore::{Sigstore, public_pem};
 use super::process::free_address;
 use super::review::{Answer, Review};
-use super::stand_in::StandIn;
+use super::stand_in::{Asked, Response, StandIn, Transport};
 use super::usher::{Launch, Usher};
 
 /// Of the certificates that the private Sigstore issues.
@@ -47,6 +47,8 @@ pub fn digest_of(bytes: &[u8]) -> String {
 /// All that signs and stores images for one test.
 pub struct World {
     pub registry: Registry,
+    /// The same registry with the API for referrers. It keeps what it is asked.
+    pub front: StandIn,
     pub sigstore: Arc<Sigstore>,
     pub sigstore_server: StandIn,
     /// A company's own, for the certificates of its signers.
@@ -64,8 +66,13 @@ impl World {
         let (sigstore, sigstore_server) = Sigstore::start().await;
         let p256 = ["a", "b", "c"].map(|name| (name, p256_key()));
         let p384 = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
+        let registry = Registry::start().await;
+        let address = registry.address;
+        let forward =
+            move |asked| async move { registry::forward_with_referrers(address, &asked, 50).await };
         let world = Self {
-            registry: Registry::start().await,
+            registry,
+            front: StandIn::start(Transport::Plain, forward).await,
             sigstore,
             sigstore_server,
             company: Authority::new("company"),
@@ -96,6 +103,8 @@ impl World {
             ("HOME", self.dir.path().to_str().unwrap()),
             ("COSIGN_PASSWORD", ""),
             ("COSIGN_YES", "true"),
+            // For signatures in the legacy format that are referrers.
+            ("COSIGN_EXPERIMENTAL", if line.contains("oci-1-1") { "1" } else { "0" }),
             ("SIGSTORE_CT_LOG_PUBLIC_KEY_FILE", "ctfe.pub"),
             ("TUF_MIRROR", &format!("{}/tuf", self.sigstore_server.url)),
             ("TUF_ROOT_JSON", "root.json"),
@@ -196,6 +205,25 @@ impl World {
     /// In PEM.
     pub fn company_certificate(&self, key: &str) -> String {
         self.company.issue(&authority::signer("releases"), &self.keys[key]).pem()
+    }
+
+    /// A server before the registry, which answers itself where `answer` gives a response.
+    pub async fn intercept(
+        &self,
+        transport: Transport<'_>,
+        answer: impl Fn(&Asked) -> Option<Response> + Send + Sync + 'static,
+    ) -> StandIn {
+        let address = self.registry.address;
+        StandIn::start(transport, move |asked| {
+            let own = answer(&asked);
+            async move {
+                match own {
+                    Some(response) => response,
+                    None => registry::forward_with_referrers(address, &asked, 2).await,
+                }
+            }
+        })
+        .await
     }
 
     /// These documents as one stream of YAML.

@@ -97,6 +97,16 @@ impl Registry {
             "config": {"User": "1000", "Labels": {"org.example.word": word}},
             "rootfs": {"type": "layers", "diff_ids": [digest_of(layer)]},
         });
+        self.push_configured(repository, tag, &config, layer).await
+    }
+
+    pub async fn push_configured(
+        &self,
+        repository: &str,
+        tag: &str,
+        config: &Value,
+        layer: &[u8],
+    ) -> Value {
         let config = config.to_string().into_bytes();
         let config =
             self.push_blob(repository, "application/vnd.oci.image.config.v1+json", &config).await;
@@ -147,4 +157,33 @@ pub async fn forward(address: SocketAddr, asked: &Asked) -> Response {
     let mut response = respond(reply.status, &[], reply.body);
     *response.headers_mut() = reply.headers;
     response
+}
+
+/// The same, as a registry with the API for referrers would answer. A page has `page_size` of them.
+pub async fn forward_with_referrers(
+    address: SocketAddr,
+    asked: &Asked,
+    page_size: usize,
+) -> Response {
+    let Some((repository, digest)) = asked.path.split_once("/referrers/") else {
+        return forward(address, asked).await;
+    };
+    let mut connection = Connection::plain(address).await.unwrap();
+    let mut manifest = async |reference: &str| {
+        let reply = connection.get(&format!("{repository}/manifests/{reference}")).await.unwrap();
+        if reply.status == 200 { reply.json() } else { json!({"manifests": []}) }
+    };
+    let mut all =
+        manifest(&digest.replace(':', "-")).await["manifests"].as_array().unwrap().clone();
+    for listed in &mut all {
+        let own = manifest(listed["digest"].as_str().unwrap()).await;
+        listed["artifactType"] =
+            own.get("artifactType").unwrap_or(&own["config"]["mediaType"]).clone();
+    }
+    let start = asked.parameter("start").parse().unwrap_or(0);
+    let end = all.len().min(start + page_size);
+    let link = format!("<{}?start={end}>; rel=\"next\"", asked.path);
+    let headers = [("content-type", INDEX), ("link", &link)];
+    let page = json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": all[start..end]});
+    respond(200, &headers[..1 + usize::from(end < all.len())], page.to_string())
 }

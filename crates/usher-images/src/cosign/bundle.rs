@@ -3,7 +3,10 @@
 
 use serde_json::Value;
 use sigstore_types::bundle::VerificationMaterialContent;
-use sigstore_types::{Bundle, DerPublicKey, Sha256Hash, SignatureContent};
+use sigstore_types::{
+    Bundle, Checkpoint, DerPublicKey, KindVersion, Sha256Hash, SignatureContent,
+    TransparencyLogEntry,
+};
 use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy};
 
 use super::{NO_CERTIFICATE, Rejection, Trusted, Verified, Verifier, statement};
@@ -138,6 +141,10 @@ impl Verifier<'_> {
             self.log_keys.iter().any(|log| log.id == entry.log_id.key_id.as_bytes())
         });
         ensure(!entries.is_empty(), "the bundle has no entry of a trusted log")?;
+        ensure(
+            entries.iter().all(agrees_with_its_checkpoint),
+            "the inclusion proof contradicts its checkpoint",
+        )?;
         // The library needs a time for a certificate. Rekor v1 gives one, and v2 does not.
         if !has_certificate || entries.iter().any(|entry| entry.inclusion_promise.is_some()) {
             material.timestamp_verification_data.rfc3161_timestamps.clear();
@@ -168,6 +175,17 @@ impl Verifier<'_> {
         let verified = verified.map_err(|error| Invalid(error.to_string()))?;
         Ok(verified.integrated_time().map(|time| time.as_second()))
     }
+}
+
+/// A proof repeats what the log has signed. For Rekor v2, the library does not read those copies.
+fn agrees_with_its_checkpoint(entry: &TransparencyLogEntry) -> bool {
+    let Some(proof) = &entry.inclusion_proof else { return true };
+    // Rekor v1 counts its entries across all of its trees.
+    let has_its_index =
+        entry.kind_version != KindVersion::HashedRekordV002 || proof.log_index == entry.log_index;
+    let is_its_tree =
+        |it: &Checkpoint| (it.tree_size(), it.root_hash()) == (proof.tree_size, &proof.root_hash);
+    has_its_index && proof.checkpoint.checkpoint().is_none_or(is_its_tree)
 }
 
 /// The signer's comes first.

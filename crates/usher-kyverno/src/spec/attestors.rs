@@ -83,7 +83,8 @@ pub fn pattern(field: &Field<'_>, of: fn(String) -> Pattern) -> Option<Pattern> 
 /// Records that a provider reads the Secret that `name` gives, as `name` or `namespace/name`.
 pub fn read_secret(field: &Field<'_>, name: &str) -> SecretName {
     let literal = if has_variable(name) { "" } else { name };
-    field.record_lookup(Access::OwnSecret(SecretName::parse(literal).name));
+    let SecretName { namespace, name: literal } = SecretName::parse(literal);
+    field.record_lookup(Access::OwnSecret { namespace, name: literal });
     SecretName::parse(name)
 }
 

@@ -11,6 +11,7 @@ mod classes;
 mod defined_kinds;
 mod disruptions;
 mod fairness;
+mod images;
 mod lockout;
 mod oversize;
 mod preview;

@@ -38,7 +38,7 @@ async fn items(installation: &Installation, path: &str) -> Vec<Value> {
 }
 
 /// Waits until the reports in `shop` are these, each as `object: policy=result ...`.
-async fn until_reports(installation: &Installation, expected: &[&str]) {
+pub(super) async fn until_reports(installation: &Installation, expected: &[&str]) {
     wait::until_ok("the reports", async || {
         let line = |report: &Value| {
             let results = report["results"].as_array().into_iter().flatten();

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use usher_core::access::{RequiredVerbs, Usage};
+use usher_core::access::{Access, RequiredVerbs, Usage};
 use usher_core::budget::Halt;
 use usher_core::json::Json;
 use usher_core::lookup::{ACCESS_REVIEWS, Call, Destination, Lookup, LookupQuery};
@@ -107,6 +107,34 @@ fn missing(
 }
 
 impl Account<'_> {
+    /// The Secrets that providers read for `policy`, and that this account may not. One that a
+    /// cluster-wide policy names without a namespace is in `usual_namespace`.
+    pub fn unreadable_secrets(
+        self,
+        policy: &Policy,
+        usual_namespace: &str,
+        lookup: &dyn Lookup,
+    ) -> Result<Vec<MissingRight>, Halt> {
+        let mut missing = Vec::new();
+        for read in &policy.lookups {
+            let Access::OwnSecret { namespace, name } = &read.access else { continue };
+            let namespace =
+                [&*policy.id.namespace, namespace].into_iter().find(|it| !it.is_empty());
+            let permission =
+                Permission::get("", "secrets", namespace.unwrap_or(usual_namespace), name);
+            if !name.is_empty() && self.is_refused(&permission, lookup)? {
+                let objects = permission.objects();
+                missing.push(MissingRight {
+                    path: read.field.clone(),
+                    verbs: vec!["get"],
+                    objects,
+                    is_required: true,
+                });
+            }
+        }
+        Ok(missing)
+    }
+
     fn missing(
         self,
         needed: &RequiredVerbs,

@@ -117,7 +117,7 @@ pub fn requirements(
             },
             Access::Service { url } => vec![Capability::Service(url.clone())],
             // Anyone may read a registry, and a dialect has said whose Secret it is.
-            Access::Registry | Access::OwnSecret(_) => Vec::new(),
+            Access::Registry | Access::OwnSecret { .. } => Vec::new(),
             Access::GlobalEntry(_) => vec![Capability::Anything("reads a GlobalContextEntry")],
             Access::Anything(cause) => vec![Capability::Anything(cause)],
         };

@@ -31,6 +31,10 @@ pub struct ImageFunctions<'a> {
     policy: Option<&'a ImagePolicy>,
     pub reuse: Reuse,
     pub tag_reuse: Reuse,
+    /// Whether an attestor that could not be asked counts as if it had signed.
+    pub passes_errors: bool,
+    /// The first cause for which an image could not be checked.
+    pub outage: OnceCell<String>,
     /// The variable `images`, once the policy's extractors have run.
     pub images: OnceCell<Json<'a>>,
     pub attempts: RefCell<Vec<Attempt<'a>>>,
@@ -115,6 +119,8 @@ impl<'a> ImageFunctions<'a> {
             policy,
             reuse: Reuse::Any,
             tag_reuse: Reuse::Never,
+            passes_errors: false,
+            outage: OnceCell::new(),
             images,
             attempts,
             is_computing_attestor,
@@ -214,6 +220,14 @@ impl<'a> ImageFunctions<'a> {
             && verdicts.iter().all(|it| matches!(it, Err(Unmet::Failure(_))))
         {
             verdicts = ask_all(Reuse::Recent)?;
+        }
+        for verdict in &mut verdicts {
+            if let Err(Unmet::Error(cause)) = verdict {
+                self.outage.get_or_init(|| cause.clone());
+                if self.passes_errors {
+                    *verdict = Ok(Json::Null);
+                }
+            }
         }
         let count = verdicts.iter().flatten().count();
         let verified = verdicts.iter().flatten().next_back().copied();

@@ -124,9 +124,40 @@ impl Evaluate for ImageValidator {
     }
 }
 
+/// How the answers about images are taken in one evaluation.
+#[derive(Clone, Copy)]
+struct Reading {
+    reuse: Reuse,
+    /// See [`ImageFunctions::passes_errors`].
+    passes_errors: bool,
+}
+
 impl ImageValidator {
+    /// An error may be ignored, so it must not hide a failure. And it must not cause one. So if an image
+    /// could not be checked, the policy fails only if it also would had that image passed.
     fn judge<'a>(&'a self, cx: &Context<'a>, reuse: Reuse) -> Result<Option<Judged<'a>>> {
-        let Some((judged, functions)) = self.validate(&self.runner, cx, reuse)? else {
+        let (judged, outage) = match self.conclude(cx, Reading { reuse, passes_errors: false })? {
+            Some((judged, Some(outage))) if judged.status != Status::Pass => (judged, outage),
+            other => return Ok(other.map(|(judged, _)| judged)),
+        };
+        let quiet = &Context { trace: Tracer::default(), ..*cx };
+        Ok(Some(match self.conclude(quiet, Reading { reuse, passes_errors: true }).caught()? {
+            Ok(Some((regardless, _))) if regardless.status == Status::Fail => regardless,
+            _ if judged.status == Status::Error => judged,
+            _ => Judged::new(
+                Status::Error,
+                cx.format(format_args!("failed to evaluate policy: {outage}"))?,
+            ),
+        }))
+    }
+
+    /// The result, and the first cause for which an image could not be checked.
+    fn conclude<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        reading: Reading,
+    ) -> Result<Option<(Judged<'a>, Option<String>)>> {
+        let Some((judged, functions)) = self.validate(&self.runner, cx, reading)? else {
             return Ok(None);
         };
         let is_required =
@@ -134,7 +165,7 @@ impl ImageValidator {
         let attempts = functions.attempts.borrow();
         let mut judged = match judged.status {
             Status::Pass if is_required => {
-                let unmet = self.unverified(cx, &functions, reuse)?;
+                let unmet = self.unverified(cx, &functions, reading)?;
                 unmet.map_or(Ok(judged), |unmet| {
                     cx.format(format_args!("{unmet}"))
                         .map(|message| Judged::new(unmet.status(), message))
@@ -154,7 +185,7 @@ impl ImageValidator {
             }
             judged = judged.with(cx, |it| it.findings = cx.arena.alloc_slice_copy(&findings));
         }
-        Ok(Some(judged))
+        Ok(Some((judged, functions.outage.get().cloned())))
     }
 
     /// The result of a policy before `required` is applied, and what it has verified.
@@ -162,13 +193,14 @@ impl ImageValidator {
         &self,
         runner: &'a Runner,
         cx: &Context<'a>,
-        reuse: Reuse,
+        reading: Reading,
     ) -> Result<Option<(Judged<'a>, ImageFunctions<'a>)>> {
         let (Some(template), Some(policy)) = (runner.select(cx)?, &runner.policy.images) else {
             return Ok(None);
         };
         let mut functions = ImageFunctions::new(cx, runner.confined_to(), Some(policy));
-        functions.reuse = reuse;
+        functions.reuse = reading.reuse;
+        functions.passes_errors = reading.passes_errors;
         functions.tag_reuse = if self.mode == Mode::Scan { Reuse::Recent } else { Reuse::Never };
         let judged = runner.within(
             cx,
@@ -212,7 +244,10 @@ impl ImageValidator {
                 },
             )
         }))?;
-        Ok(Unmet::worst(unmet))
+        let unmet = Unmet::worst(unmet);
+        let Some(Unmet::Error(cause)) = &unmet else { return Ok(unmet) };
+        functions.outage.get_or_init(|| cause.clone());
+        Ok(unmet.filter(|_| !functions.passes_errors))
     }
 
     /// The first image that neither this policy nor another has verified. A namespace's own policies
@@ -221,7 +256,7 @@ impl ImageValidator {
         &'a self,
         cx: &Context<'a>,
         own: &ImageFunctions<'a>,
-        reuse: Reuse,
+        reading: Reading,
     ) -> Result<Option<Unmet>> {
         let is_verified = |functions: &ImageFunctions<'_>, image: &str| {
             functions.attempts.borrow().iter().any(|it| it.image == image && it.verified.is_some())
@@ -237,7 +272,10 @@ impl ImageValidator {
         };
         let quiet = &Context { trace: Tracer::default(), ..*cx };
         let others = gather(
-            self.all.iter().filter(counts).map(|other| self.validate(other, quiet, reuse).caught()),
+            self.all
+                .iter()
+                .filter(counts)
+                .map(|other| self.validate(other, quiet, reading).caught()),
         )?;
         let others =
             Vec::from_iter(others.into_iter().flatten().flatten().map(|(_, functions)| functions));

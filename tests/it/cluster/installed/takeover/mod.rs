@@ -76,10 +76,10 @@ impl Release {
 }
 
 /// One that usher cannot run, with the label by which it is left to Kyverno.
-fn verifying_images() -> Value {
+fn asserting() -> Value {
     yaml(
-        "{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {name: signed, labels: {engine: kyverno}}, spec: {
+        "{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {name: old, labels: {engine: kyverno}}, spec: {
           validationFailureAction: Enforce,
-          rules: [{name: r, match: {resources: {kinds: [Pod]}}, verifyImages: [{imageReferences: ['*']}]}]}}",
+          rules: [{name: r, match: {resources: {kinds: [Pod]}}, validate: {assert: {object: {}}}}]}}",
     )
 }

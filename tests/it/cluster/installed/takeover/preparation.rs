@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::{Release, verifying_images};
+use super::{Release, asserting};
 use crate::cluster::installed::requiring_team;
 use crate::support::api::path;
 use crate::support::cluster::list;
@@ -39,7 +39,7 @@ async fn a_check_names_all_that_stands_in_the_way_and_chosen_policies_are_left_a
     let release = Release::install(&plane).await;
     plane.create_namespace("shop").await;
     let mut stored = yaml(STORED).as_array().unwrap().clone();
-    stored.push(verifying_images());
+    stored.push(asserting());
     plane.kubectl.apply(&list(stored)).await.succeeds();
     let it = plane.install("--set takeover.leavePolicies=engine=kyverno").await;
     let kubectl = &it.plane.kubectl;
@@ -51,7 +51,7 @@ async fn a_check_names_all_that_stands_in_the_way_and_chosen_policies_are_left_a
         "error: ClusterPolicy looking: spec.rules[1].generate: usher may not create limitranges in the namespace shop",
         "error: ClusterPolicy looking: spec.rules[0].context[0].apiCall: usher may not list secrets",
         "warning: ClusterPolicy looking: spec.rules[0].context[2].apiCall: the call fails, unless --allow-service names it",
-        "error: ClusterPolicy signed: spec.rules[0].verifyImages: usher does not support verifyImages",
+        "error: ClusterPolicy old: spec.rules[0].validate.assert: usher does not support validate.assert",
         "error: PolicyException shop/e: metadata.namespace: it excuses nothing, unless --exception-namespace names its namespace",
         "error: ValidatingPolicy cel: spec.validations[0].expression: usher may not get secrets in the namespace shop",
         "warning: ValidatingPolicy cel: usher may not get, list priorityclasses.scheduling.k8s.io",
@@ -79,14 +79,14 @@ async fn a_check_names_all_that_stands_in_the_way_and_chosen_policies_are_left_a
         (requiring_team("team", &["ConfigMap"]), config_map("shop", "a", json!({})));
     it.enforce(&team).await;
     kubectl.dry_run(&pod("shop", "a")).await.succeeds();
-    let mut signed = verifying_images();
-    signed["spec"]["background"] = false.into();
-    kubectl.apply(&signed).await.succeeds();
-    assert_eq!(it.get(&path(&signed)).await["status"], Value::Null);
+    let mut old = asserting();
+    old["spec"]["background"] = false.into();
+    kubectl.apply(&old).await.succeeds();
+    assert_eq!(it.get(&path(&old)).await["status"], Value::Null);
     kubectl
-        .run("label clusterpolicy signed engine-")
+        .run("label clusterpolicy old engine-")
         .await
-        .fails_with("usher does not support verifyImages");
+        .fails_with("usher does not support validate.assert");
 
     // Kyverno's exclusions are in the registration, so that they hold during an outage.
     let selectors = &it.configuration("validating").await["webhooks"][0]["namespaceSelector"];
