@@ -108,7 +108,7 @@ impl Images {
         }
         for (repository, tags, digest, flags) in [
             (SAMPLE, "cosign-oci11", "", "--registry-referrers-mode=oci-1-1"),
-            (SAMPLE, "tsa", "", "+timestamp"),
+            (SAMPLE, "tsa", "", "+log +timestamp"),
             ("kyverno/test-verify-image-rollback", "signed-1", "e0cc6dba", "+log"),
             ("kyverno/test-verify-image-rollback", "signed-2", "0fc1f3b7", "+log"),
             ("stefanprodan/podinfo", "6.3.3 6.3.4 6.3.5", "", "+log"),
@@ -187,6 +187,7 @@ impl Images {
     /// A file of a test, with the keys, digests and issuer of these images.
     pub fn adapt(&self, text: &str) -> String {
         let mut text = text.replace("https://token.actions.githubusercontent.com", ISSUER);
+        text = text.replace(r"token\.actions\.githubusercontent.+", r"tokens\.git.+");
         // cosign 3 signs only a type that is a URI.
         text = text.replace(
             ": cosign.sigstore.dev/attestation",
@@ -222,10 +223,10 @@ fn replace_pem(text: &str, label: &str, own: &str) -> String {
     let Some(found) = Regex::new(&format!(r"{block}(\s*{block})*")).unwrap().find(text) else {
         return text.to_owned();
     };
-    let theirs = &text[found.range()];
+    let theirs = text.get(found.range()).unwrap();
     let (_, body) = theirs.split_once(&format!("{label}-----")).unwrap();
     // In a quoted text a line ends in `\n`, and in a block the next one is indented.
     let line_break =
-        if body.starts_with("\\n") { "\\n" } else { &body[..body.len() - body.trim_start().len()] };
+        if body.starts_with("\\n") { "\\n" } else { body.strip_suffix(body.trim_start()).unwrap() };
     text.replace(theirs, &Vec::from_iter(own.lines()).join(line_break))
 }

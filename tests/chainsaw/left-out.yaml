@@ -46,6 +46,19 @@ skipped:
       - background-only/policy/no-admission-report
       - background-only/policy/no-admission-report-deprecated
       - reports/admission/label
+  - reason: fails against Kyverno 1.19 too, where `required` denies an image that no policy verifies
+    tests:
+      - image-validating-policies/context/configmap
+      - namespaced-image-validating-policies/context/image-data
+  - reason: needs a token for a private image on ghcr.io
+    tests:
+      - verify-images/clusterpolicy/standard/notary-image-verification-secret-from-policy
+  - reason: is marked `skip`
+    tests:
+      - verify-images/clusterpolicy/standard/update-multi-containers
+  - reason: needs a default from Kyverno's schemas
+    tests:
+      - image-validating-policies/context/globalreference
 
 # Each reason is a row of docs/reference/compatibility.md.
 differences:
@@ -65,9 +78,16 @@ differences:
     tests:
       - globalcontext/validate-crd
       - globalcontext/validate-reference
+      - image-validating-policies/validation-checks/invalid-action
       - validating-policies/validation-checks/invalid-action
   - reason: the webhook configurations have one webhook for each hook class
     tests:
+      - image-validating-policies/webhook-configuration/basic/single
+      - image-validating-policies/webhook-configuration/combined
+      - image-validating-policies/webhook-configuration/ephemeral-containers/single
+      - image-validating-policies/webhook-configuration/fine-grained/match-conditions
+      - image-validating-policies/webhook-configuration/fine-grained/match-constraints
+      - image-validating-policies/webhook-configuration/fine-grained/timeout
       - validating-policies/apply-v1
       - validating-policies/webhook-configuration/basic/match-labels
       - validating-policies/webhook-configuration/basic/multiple

@@ -19,6 +19,8 @@ pub struct Reporting {
     pub scanned: Option<Phase>,
     /// Whether it runs at admission.
     pub admits: bool,
+    /// Whether its name is also the `rule` of its results in a PolicyReport.
+    pub is_its_own_rule: bool,
 }
 
 /// The facts about one version of a policy that its results are reported with.
@@ -51,7 +53,7 @@ pub struct Profile {
 impl Reporting {
     /// For a policy that validates, both at admission and in scans.
     pub fn of_validations(source: &'static str) -> Self {
-        Self { source, scanned: Some(Phase::Validate), admits: true }
+        Self { source, scanned: Some(Phase::Validate), admits: true, is_its_own_rule: false }
     }
 }
 

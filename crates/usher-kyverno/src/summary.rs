@@ -28,7 +28,16 @@ pub fn reporting(kind: &str, spec: Json<'_>) -> Reporting {
         "MutatingPolicy" => ("KyvernoMutatingPolicy", Phase::Mutate),
         _ => ("kyverno", Phase::Validate),
     };
-    Reporting { source, scanned: is_on("background").then_some(phase), admits: is_on("admission") }
+    Reporting {
+        source,
+        scanned: is_on("background").then_some(phase),
+        admits: is_on("admission"),
+        is_its_own_rule: is_of_images(kind),
+    }
+}
+
+fn is_of_images(kind: &str) -> bool {
+    kind.ends_with("ImageValidatingPolicy")
 }
 
 /// The fields of the status that follow from the policy alone.
@@ -171,6 +180,11 @@ fn configs(compiled: &CelPolicy, written: Json<'_>) -> Value {
         });
         let mut spec = json!(written);
         repoint(&mut spec, "", template);
+        // Upstream's definition fills these in.
+        if let (Some(images), Some(spec)) = (&compiled.images, spec.as_object_mut()) {
+            let settings = json!({"mutateDigest": images.mutates_digest, "required": images.is_required, "verifyDigest": images.verifies_digest});
+            spec.insert("validationConfigurations".to_owned(), settings);
+        }
         if let Some(listed) = spec.pointer_mut("/matchConstraints/resourceRules") {
             *listed = rules.collect();
         }

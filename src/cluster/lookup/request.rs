@@ -39,6 +39,9 @@ pub struct Fetch {
     pub columns: Option<Columns>,
 }
 
+/// What providers have answered, as it first was, by question and whether it had to be recent.
+type Answers = elsa::FrozenMap<(Key, bool), Box<Result<Answer, String>>>;
+
 /// Collects the lookups that one request waits for, fetches them, and remembers their answers. It
 /// allocates nothing until a policy makes a lookup.
 #[derive(Default)]
@@ -51,8 +54,7 @@ pub struct RequestLookups {
     pending: RefCell<Vec<Fetch>>,
     fetched: Vec<(Fetch, Result<Arc<View>, String>)>,
     questions: RefCell<Vec<Pending>>,
-    /// What providers have answered, as it first was, by question and whether it had to be recent.
-    answers: OnceCell<elsa::FrozenMap<(Key, bool), Box<Result<Answer, String>>>>,
+    answers: OnceCell<Answers>,
     /// How many questions have gone to providers.
     asked: usize,
     rounds: usize,

@@ -176,13 +176,18 @@ fn result(finding: &Finding) -> Value {
         properties.insert("exceptions".to_owned(), exceptions.join(",").into());
     }
     let is_exempted = finding.status == Status::Skip && !exceptions.is_empty();
+    let rule = match &*finding.rule {
+        "" if is_exempted => "exception",
+        "" if policy.reporting.is_its_own_rule => &policy.reference.name,
+        rule => rule,
+    };
     let given = ["message".to_owned(), format!("{word}Message")]
         .into_iter()
         .find_map(|key| finding.properties.get(&key).filter(|text| !text.is_empty()));
     let mut result = json!({
         "source": policy.reporting.source,
         "policy": policy.key(),
-        "rule": if is_exempted && finding.rule.is_empty() { "exception" } else { &finding.rule },
+        "rule": rule,
         "result": word,
         "message": given.unwrap_or(&finding.message),
         "category": policy.category,

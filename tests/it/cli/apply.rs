@@ -83,7 +83,7 @@ fn an_unsupported_policy_follows_its_failure_policy() {
         rules: [{name: r, match: {resources: {kinds: [Pod]}}, validate: {assert: {object: {}}}}]}}";
     let manifests = "[{apiVersion: v1, kind: Pod, metadata: {name: a}}, {apiVersion: v1, kind: Service, metadata: {name: a}}]";
     for (failure_policy, allowed) in [("Fail", false), ("Ignore", true)] {
-        let scratch = Scratch::new().file("p.yaml", policy.replace("Fail", failure_policy));
+        let scratch = Scratch::new().file("p.yaml", policy.replacen("Fail", failure_policy, 1));
         let output = scratch.pipe(manifests, "apply p.yaml -r - -o json");
         let resources = &output.json()["resources"];
         assert_eq!(

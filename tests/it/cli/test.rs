@@ -79,7 +79,7 @@ fn a_resource_that_is_not_matched_satisfies_pass_and_skip() {
 fn only_the_rule_that_needs_a_registry_is_skipped() {
     let scratch = edited(
         "      validate:",
-        "      context: [{name: i, imageRegistry: {reference: a}}]\n      preconditions: [{key: '{{ i.image }}', operator: Equals, value: a}]\n      validate:",
+        "      context: [{name: i, imageRegistry: {reference: nginx}}]\n      preconditions: [{key: '{{ i.image }}', operator: Equals, value: a}]\n      validate:",
     );
     let expected = "skipped 2 cases: an image was not checked without --registry\n1 passed, 0 failed, 2 skipped\n";
     let output = scratch.run("test a");

@@ -1,5 +1,5 @@
 # Cases that must come out as failed, by the folder or file of their suite. Without `resource`,
-# an entry covers every failure of the suite. `cases` is how many it covers.
+# an entry covers every failure of the suite. `cases` is how many it covers, or 0 if the suite cannot be read.
 
 - suite: kyverno-library/istio/add-ambient-mode-namespace/.kyverno-test
   cases: 4
@@ -20,6 +20,10 @@
 - suite: kyverno-cli/test-fail/missing-rule
   cases: 1
   reason: the suite is meant to fail
+
+- suite: kyverno-cli/test-context-resource-ivpol/.kyverno-test
+  cases: 0
+  reason: the suite names a file that does not exist
 
 # The rule matches and mutates. Kyverno drops the case, as patchedResources lacks the object.
 - suite: kyverno-cli/test/secret

@@ -11,7 +11,13 @@ fn run(name: &str, at_least: usize) {
     let mut tally = Tally::default();
     for suite in report["suites"].as_array().unwrap() {
         let (place, _) = suite["file"].as_str().unwrap().rsplit_once('/').unwrap();
-        tally.failures.extend(suite.get("error").map(|error| format!("{place}: {error}")));
+        match (
+            suite.get("error"),
+            known.iter().find(|(entry, _)| entry["suite"] == place && entry["cases"] == 0),
+        ) {
+            (Some(_), Some((entry, _))) => tally.skip(entry["reason"].as_str().unwrap()),
+            (error, _) => tally.failures.extend(error.map(|error| format!("{place}: {error}"))),
+        }
         for case in suite["cases"].as_array().unwrap() {
             let entry = known.iter_mut().find(|(entry, _)| {
                 entry["suite"] == place
@@ -40,10 +46,36 @@ fn run(name: &str, at_least: usize) {
 
 #[test]
 fn kyverno_library() {
-    run("kyverno-library", 4437);
+    run("kyverno-library", 4449);
 }
 
 #[test]
 fn kyverno_cli() {
-    run("kyverno-cli", 388);
+    run("kyverno-cli", 404);
+}
+
+/// Their suites need the internet, so [`kyverno_library`] skips those.
+#[test]
+fn the_library_policies_for_images_load() {
+    const FEATURES: [&str; 5] = [
+        "verifyImages:",
+        "kind: ImageValidatingPolicy",
+        "imageRegistry:",
+        "GetMetadata(",
+        "manifests:",
+    ];
+    let Some(folder) = corpus::find("kyverno-library") else { return };
+    let mut tally = Tally::default();
+    let is_visible = |it: &walkdir::DirEntry| {
+        it.depth() == 0 || !it.file_name().to_string_lossy().starts_with('.')
+    };
+    for entry in walkdir::WalkDir::new(&folder).into_iter().filter_entry(is_visible) {
+        let path = entry.unwrap().into_path();
+        let is_policy = path.extension().is_some_and(|it| it == "yaml");
+        if is_policy && FEATURES.iter().any(|feature| super::read(&path).contains(feature)) {
+            let output = run_in(&folder, ["check", path.to_str().unwrap()], "");
+            tally.check(output.code == 0, || format!("{output:?}"));
+        }
+    }
+    tally.finish("image-policies", 30);
 }

@@ -11,9 +11,10 @@ use crate::cli::{Scratch, yaml};
 use crate::support::repo_path;
 
 /// The `sh` blocks of each guide. A command that a test can run belongs in a `console` block.
-const BLOCKS_NOT_RUN: [(&str, usize); 6] = [
+const BLOCKS_NOT_RUN: [(&str, usize); 7] = [
     ("docs/guide/emergency.md", 1),
     ("docs/guide/exceptions.md", 1),
+    ("docs/guide/images.md", 3),
     ("docs/guide/install.md", 3),
     ("docs/guide/migrate-from-kyverno.md", 10),
     ("docs/guide/roll-out.md", 1),

@@ -5,11 +5,10 @@ use crate::support::images::{ISSUER, SUBJECT, World};
 use crate::support::process::free_address;
 use crate::support::stand_in::{Transport, respond};
 
-fn auditing(mut policy: Value) -> Value {
+fn auditing(policy: Value) -> Value {
     if policy["kind"] != "ClusterPolicy" {
         return with_spec(policy, "validationActions", json!(["Audit"]));
     }
-    policy["spec"]["rules"][0]["verifyImages"][0]["mutateDigest"] = false.into();
     with_spec(policy, "validationFailureAction", json!("Audit"))
 }
 

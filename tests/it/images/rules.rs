@@ -196,15 +196,14 @@ async fn a_mistake_in_a_policy_is_refused_with_its_field() {
         ("{type: Notary, attestors: [{entries: [{keys: {publicKeys: k8s://a/b}}]}]}", "entries[0]"),
         ("{type: Other}", "verifyImages[0].type"),
         ("{atestors: []}", "did you mean attestors?"),
-        ("{failureAction: Audit}", "mutateDigest"),
     ] {
         let answer = usher.validate(&Review::create(verifying("p", &yaml(entry)))).await;
         assert!(!answer.allowed() && answer.message().contains(expected), "{entry}: {answer:?}");
     }
-    let anyone = verifying("p", &yaml("attestations: [{type: a}]"));
-    let answer = usher.validate(&Review::create(anyone)).await;
-    assert!(
-        answer.allowed() && answer.warnings().concat().contains("attestations[0]"),
-        "{answer:?}"
-    );
+    for (entry, expected) in
+        [("attestations: [{type: a}]", "attestations[0]"), ("failureAction: Audit", "mutateDigest")]
+    {
+        let answer = usher.validate(&Review::create(verifying("p", &yaml(entry)))).await;
+        assert!(answer.allowed() && answer.warnings().concat().contains(expected), "{answer:?}");
+    }
 }

@@ -37,7 +37,9 @@ pub fn flipped(bytes: &[u8], random: &mut Rng) -> Vec<u8> {
 pub fn misspelt(text: &str, random: &mut Rng) -> String {
     let positions = Vec::from_iter(text.match_indices(|it: char| it.is_ascii_alphanumeric()));
     let (position, old) = random.choice(positions).unwrap();
-    format!("{}{}{}", &text[..position], if old == "1" { '2' } else { '1' }, &text[position + 1..])
+    let mut text = text.to_owned();
+    text.replace_range(position..=position, if old == "1" { "2" } else { "1" });
+    text
 }
 
 /// A token of RFC 3161 has parts that nobody signs. This changes its time, or its signature.

@@ -3,13 +3,14 @@
 use serde_json::{Value, json};
 
 use super::{World, pod_of};
-use crate::support::kyverno::{cluster_policy, yaml};
+use crate::support::kyverno::{cluster_policy, deployment, yaml};
 
 /// One image under one policy.
 pub struct Case {
     pub policy: Value,
     /// That of the image.
     pub name: String,
+    /// A Pod, unless the case has another `kind`.
     pub pod: Value,
     /// A part of the denial. Absent if the Pod is allowed.
     pub denial: Option<String>,
@@ -93,6 +94,11 @@ pub async fn read(world: &World, group: Option<&str>) -> (Vec<Value>, Vec<Case>)
         let policy = world.fill(&policy_of(name, written));
         for (image, expected) in written["images"].as_object().unwrap() {
             let mut pod = pod_of(&[&world.image(image).await]);
+            if written["kind"] == "Deployment" {
+                let spec = pod["spec"].take();
+                pod = deployment("shop");
+                pod["spec"]["template"]["spec"] = spec;
+            }
             pod["metadata"]["labels"] = json!({"case": name});
             let text = |value: &Value| value.as_str().map(str::to_owned);
             cases.push(Case {

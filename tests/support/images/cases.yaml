@@ -83,6 +83,7 @@ keys:
   references:
     verifyImages: {imageReferences: ["*/by-?:*", "*/unsigned*"], skipImageReferences: ["*/unsigned:v1"], attestors: *by-a}
     images: {by-a: pass, by-b: invalid signature, unsigned: pass, index: pass}
+    differences: {unsigned: A skipped image in `kyverno.io/verify-images`}
   pin-only:
     verifyImages: {required: false}
     images: {unsigned: pass, missing: failed to update digest}
@@ -327,6 +328,13 @@ bundles:
   cel-required:
     policy: {attestors: *key-a, validations: [{expression: "true"}]}
     images: {by-a: "is not verified: no policy performed a signature or attestation check on it"}
+  cel-required-of-a-controller:
+    kind: Deployment
+    policy:
+      matchConstraints: {resourceRules: [{apiGroups: [apps], apiVersions: [v1], operations: [CREATE], resources: [deployments]}]}
+      attestors: *key-a
+      validations: [{expression: "true"}]
+    images: {by-a: is not verified}
   cel-required-and-failed:
     policy: {attestors: *key-a, validations: [{expression: "images.containers.all(i, verifyImageSignatures(i, [attestors.x]) >= 0)"}]}
     images: {by-a: pass, unsigned: failed signature or attestation verification}

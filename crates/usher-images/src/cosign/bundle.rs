@@ -61,8 +61,8 @@ impl Verifier<'_> {
             (times, expires) = self.times(proven, certificate);
             times.iter().try_for_each(|time| certificate.check_valid_at(*time))?;
             // An instance without a certificate transparency log, as GitHub's, issues no SCT.
-            let needs_sct =
-                !self.attestor.ignores_sct && !(is_kyverno_type && self.sct_keys.is_empty());
+            let has_no_log = is_kyverno_type && self.sct_keys.is_empty();
+            let needs_sct = !(self.attestor.ignores_sct || has_no_log);
             self.check_chain(certificate, intermediates, &times, needs_sct)?;
         }
         self.check_identity(certificate)?;

@@ -336,10 +336,6 @@ impl<'r, 'a> ImageRule<'r, 'a> {
             for check in checks {
                 is_seen_again |= matches_any(self.scope, &check.references, &reference)?;
             }
-            // Upstream marks a skipped image under both of its references.
-            if let Some(Ok(Passed::Skipped)) = checked.verified {
-                marks.insert(found.image.reference.clone(), Mark::Skip);
-            }
             marks.extend(checked.verified.as_ref().map(|verdict| match verdict {
                 Ok(Passed::Verified(_)) => (reference, Mark::Pass),
                 Ok(Passed::Skipped) => (reference, Mark::Skip),

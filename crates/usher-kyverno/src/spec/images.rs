@@ -1,7 +1,7 @@
 //! The `verifyImages` of a rule, and its `imageExtractors`.
 
 use usher_core::json::{Arena, Json};
-use usher_core::spec::Field;
+use usher_core::spec::{Field, Severity};
 use usher_images::question::{Cosign, Credentials, Format};
 
 use super::attestors::{self, AttestorSet, Inherited, flag, text, text_map};
@@ -78,7 +78,7 @@ impl ImageCheck {
         {
             field
                 .get("mutateDigest")
-                .refuse("mutateDigest must be set to false for ‘Audit’ failure action");
+                .report(Severity::Warning, "the rule only audits, and still pins images; Kyverno says that mutateDigest must be set to false for ‘Audit’ failure action");
         }
         let patterns = |fields: Vec<Field<'_>>| {
             Vec::from_iter(

@@ -211,12 +211,15 @@ impl ImageValidator {
                 let images = extract(policy, &functions, frame, &inputs)
                     .during(format_args!("failed to evaluate policy"))?;
                 functions.images.get_or_init(|| images);
-                match self.lacks_digest(policy, &functions)? {
-                    Some(unmet) => {
-                        Ok(Judged::new(unmet.status(), cx.format(format_args!("{unmet}"))?))
-                    }
-                    None => runner.conclude(frame, inputs),
-                }
+                let Some(unmet) = self.lacks_digest(policy, &functions)? else {
+                    return runner.conclude(frame, inputs);
+                };
+                let unpinned = Judged::new(unmet.status(), cx.format(format_args!("{unmet}"))?);
+                // What was stored before the policy has no digest. A failed validation says more.
+                let validated = (self.mode == Mode::Scan)
+                    .then(|| runner.conclude(frame, inputs))
+                    .transpose()?;
+                Ok(validated.filter(|it| it.status == Status::Fail).unwrap_or(unpinned))
             },
         )?;
         Ok(Some((judged, functions)))
