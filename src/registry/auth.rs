@@ -18,6 +18,7 @@ use super::repository::{Repository, refusal};
 use super::{Fault, Result, expiring, fault, parse_url, text_at};
 use crate::cluster::http::{HttpError, HttpRequest, HttpResponse, Origin};
 use crate::cluster::memo::{FEW_SECONDS, Fetched, Key};
+use crate::fair::lock;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -178,14 +179,17 @@ impl Repository<'_> {
         Ok(expiring(format!("Bearer {token}"), &answer, 60))
     }
 
-    /// Over HTTPS. A host that `--allow-registry` names is asked over HTTP if it does not speak TLS.
+    /// Over HTTPS. A host that `--allow-registry` names is asked over HTTP, unless it has ever
+    /// spoken TLS.
     async fn send_on_its_scheme(&self, secure: HttpRequest) -> Result<HttpResponse> {
         let registries = self.inquiry.registries;
         let mut plain = secure.clone();
         let address =
             secure.url.as_str().split_once("/v2/").map(|(_, rest)| rest).unwrap_or_default();
         plain.url = parse_url(&format!("http://{}/v2/{address}", self.host))?;
-        if !registries.http.is_allowed_registry(&plain.url) {
+        if !registries.http.is_allowed_registry(&plain.url)
+            || lock(&registries.tls_hosts).contains(&*self.host)
+        {
             return self.inquiry.send(secure).await;
         }
         let key = Key::of(&[b"plain", self.host.as_bytes()]);
@@ -197,15 +201,22 @@ impl Repository<'_> {
         let error = match self.inquiry.try_send(secure).await {
             Err(error @ HttpError::Unreachable(_)) => error,
             Err(error @ HttpError::Refused(_)) if is_only_plain => error,
-            other => return other.map_err(|error| fault(&url, &error)),
+            Err(error) => return Err(fault(&url, &error)),
+            Ok(response) => {
+                lock(&registries.tls_hosts).insert(self.host.to_string());
+                return Ok(response);
+            }
         };
         let response = self.inquiry.send(plain).await?;
         // A server that does speak TLS answers 400 to plain HTTP.
         if response.status == StatusCode::BAD_REQUEST {
             return Err(fault(&url, &error));
         }
-        let remember = async { Ok(Fetched::new(String::new(), HOUR, 0)) };
-        registries.texts.get_or_fetch(key, Duration::MAX, remember).await?;
+        // Any web server answers 404, also in front of a registry that is down.
+        if response.status != StatusCode::NOT_FOUND {
+            let remember = async { Ok(Fetched::new(String::new(), HOUR, 0)) };
+            registries.texts.get_or_fetch(key, Duration::MAX, remember).await?;
+        }
         Ok(response)
     }
 }

@@ -107,6 +107,8 @@ pub struct Registries {
     texts: Memo<String, Fault>,
     logins: Memo<Option<Login>, Fault>,
     secrets: Memo<secrets::Read, Fault>,
+    /// Those of the hosts in `--allow-registry` that have answered over TLS.
+    tls_hosts: std::sync::Mutex<foldhash::HashSet<String>>,
     trust_roots: Memo<trust::Loaded, Fault>,
     /// What each TUF repository has shown, so that it cannot go back to older metadata.
     tuf_stores: quick_cache::sync::Cache<Key, Arc<sigstore_tuf::MemoryStore>>,
@@ -123,6 +125,7 @@ impl Registries {
             texts: Memo::new(4 << 20),
             logins: Memo::new(1 << 20),
             secrets: Memo::new(4 << 20),
+            tls_hosts: Default::default(),
             trust_roots: Memo::new(4 << 20),
             tuf_stores: quick_cache::sync::Cache::new(16),
         }
@@ -141,9 +144,15 @@ impl Provider for Registries {
         Box::pin(async move {
             let question =
                 serde_json::from_str(&call.question).map_err(|error| error.to_string())?;
-            let inquiry =
-                Inquiry { registries: &self, call, question, downloaded: AtomicUsize::new(0) };
-            match inquiry.answer().await {
+            let inquiry = Inquiry::new(&self, call, question);
+            let answer = inquiry.answer().await;
+            let Inquiry { call, question, outdated_root, .. } = inquiry;
+            if let Some(source) = outdated_root.into_inner() {
+                tokio::spawn(async move {
+                    Inquiry::new(&self, call, question).refresh_trust_root(&source).await;
+                });
+            }
+            match answer {
                 Ok(fetched) => Ok(fetched),
                 Err(Fault::Failure(cause)) => failure(&cause, FEW_SECONDS),
                 Err(Fault::Error(cause)) => Err(cause),
@@ -158,9 +167,16 @@ struct Inquiry<'r> {
     call: ProviderCall,
     question: Question,
     downloaded: AtomicUsize,
+    /// A trust root that is to be read again once the question is answered.
+    outdated_root: std::sync::OnceLock<question::TrustRootSource>,
 }
 
-impl Inquiry<'_> {
+impl<'r> Inquiry<'r> {
+    fn new(registries: &'r Registries, call: ProviderCall, question: Question) -> Self {
+        let (downloaded, outdated_root) = Default::default();
+        Self { registries, call, question, downloaded, outdated_root }
+    }
+
     async fn answer(&self) -> Result<Fetched<Answer>> {
         let Question { image, topic, .. } = &self.question;
         let keychain = &self.keychain().await?;

@@ -21,6 +21,7 @@ use crate::fair::{Allowance, Claim};
 const REFRESH: Duration = Duration::from_hours(1);
 /// How long a trust root is still used while its source cannot be read.
 const LIFETIME: Duration = Duration::from_hours(24);
+const REFRESH_TIME: Duration = Duration::from_secs(30);
 const MAX_TUF_BYTES: usize = 16 << 20;
 
 /// The trust root of the policies that name none.
@@ -59,19 +60,32 @@ async fn read_file(path: impl AsRef<std::path::Path>) -> Result<Vec<u8>> {
 }
 
 impl Inquiry<'_> {
+    /// One that is due to be read again is still used, so that a source which hangs holds up no request.
     pub(super) async fn trust_root(
         &self,
         source: &TrustRootSource,
     ) -> Result<Arc<Fetched<Loaded>>> {
-        let described = serde_json::json!([source, self.is_confined()]).to_string();
-        let key = Key::of(&[described.as_bytes()]);
+        let key = self.key_of(source);
         let roots = &self.registries.trust_roots;
+        if let Some(known) = roots.value(key, LIFETIME) {
+            if roots.get(key, REFRESH).is_none() {
+                self.outdated_root.get_or_init(|| source.clone());
+            }
+            return Ok(known);
+        }
         let loaded = roots.get_or_fetch(key, REFRESH, Box::pin(self.load(source, key))).await;
-        loaded.or_else(|cause| {
-            roots
-                .value(key, LIFETIME)
-                .ok_or_else(|| cause.into_error("failed to get the trust root"))
-        })
+        loaded.map_err(|cause| cause.into_error("failed to get the trust root"))
+    }
+
+    pub(super) async fn refresh_trust_root(&self, source: &TrustRootSource) {
+        let key = self.key_of(source);
+        let load = Box::pin(self.load(source, key));
+        let refreshed = self.registries.trust_roots.get_or_fetch(key, REFRESH, load);
+        drop(tokio::time::timeout(REFRESH_TIME, refreshed).await);
+    }
+
+    fn key_of(&self, source: &TrustRootSource) -> Key {
+        Key::of(&[serde_json::json!([source, self.is_confined()]).to_string().as_bytes()])
     }
 
     async fn load(&self, source: &TrustRootSource, key: Key) -> Result<Fetched<Loaded>> {

@@ -319,6 +319,8 @@ pub fn failed_status(cause: &str) -> Option<u16> {
     cause.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
 }
 
+/// How the cause ends for a lookup past the limit of calls.
+pub const CALL_LIMIT: &str = "256 calls for one request";
 /// Stands in the cause of a lookup that a command has not made, before the flag that would make it.
 pub const NOT_CHECKED: &str = "was not checked without --";
 

@@ -414,14 +414,39 @@ impl Runner {
     ) -> Result<Option<Judged<'a>>> {
         let images =
             ImageRule::new(scope, images, (&self.id, &variant.name), self.phase, self.mode)?;
-        let Some(images) = images else { return Ok(None) };
+        let Some(mut images) = images else { return Ok(None) };
         if let Some(skipped) = unmet_preconditions(rule, scope)? {
             return Ok(Some(skipped));
         }
+        images.was_subject = self.was_subject(rule, variant, candidate)?;
         match self.exceptions_for(rule, variant, candidate)?.as_slice() {
             [] => images.evaluate().map(Some),
             exceptions => excepted(candidate.cx, exceptions).map(Some),
         }
+    }
+
+    /// Whether the request is an update, and the rule is for the stored object too.
+    fn was_subject<'a>(
+        &'a self,
+        rule: &'a Rule,
+        variant: &'a Variant,
+        candidate: &Candidate<'_, 'a>,
+    ) -> Result<bool, Halt> {
+        let cx = candidate.cx;
+        let old = cx.request.old_object;
+        if cx.request.operation != Operation::Update || old.is_null() {
+            return Ok(false);
+        }
+        let subject = self.subject(cx, variant, Operation::Update, [old, old]);
+        let mark = cx.trace.mark();
+        let applied = Scope::new(&subject).enter(None, &rule.context, |scope| {
+            Result::<_>::Ok(
+                variant.selects(&Candidate { object: old, ..*candidate })?
+                    && unmet_preconditions(rule, scope)?.is_none(),
+            )
+        });
+        cx.trace.retract(mark);
+        Ok(applied.caught()? == Ok(true))
     }
 
     /// Exceptions that each name controls of a Pod Security Standard excuse only those.

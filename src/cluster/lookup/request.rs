@@ -131,7 +131,7 @@ impl RequestLookups {
     fn admit(&self, lookups: &Lookups, bytes: usize, earlier: usize) -> Result<(), String> {
         self.exhausted.clone().map_or(Ok(()), Err)?;
         if earlier >= MAX_CALLS {
-            return Err(past_the_limit("256 calls for one request"));
+            return Err(past_the_limit(usher_core::lookup::CALL_LIMIT));
         }
         let reserve =
             || lookups.fetched_bytes.reserve(None).up_to(32 << 20, "32 MiB for one request");

@@ -109,3 +109,48 @@ async fn the_manifest_may_be_a_signed_image() {
         assert_has(&verdict_of(&usher, &Review::create(object)).await, expected);
     }
 }
+
+#[tokio::test]
+async fn only_what_an_api_server_adds_may_differ_from_the_manifest() {
+    let world = World::start().await;
+    let network = yaml(
+        "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a, namespace: shop},
+          spec: {podSelector: {}}}",
+    );
+    let mut pod = pod_of(&["app:v1"]);
+    pod["spec"]["securityContext"] = json!({"runAsUser": 1000});
+    let token = "{name: kube-api-access-x, projected: {sources:
+        [{serviceAccountToken: {}}, {configMap: {name: kube-root-ca.crt}}, {downwardAPI: {}}]}}";
+    let secret = token.replace("configMap", "secret");
+    let policies = ["NetworkPolicy", "Pod", "ConfigMap"].map(|kind| {
+        let ignored = json!([{"fields": ["data.free"]}]);
+        let mut policy =
+            demanding(kind, json!({"attestors": by_key("$KEY_A"), "ignoreFields": ignored}));
+        policy["metadata"]["name"] = kind.to_lowercase().into();
+        with_spec(policy, "failurePolicy", json!("Ignore"))
+    });
+    let usher = world.usher(&policies).start().await;
+    for (manifest, change, expected) in [
+        (&network, "spec: {ingress: [{}]}", "spec.ingress.0"),
+        (&network, "spec: {ingress: [{from: [{namespaceSelector: {}}]}]}", "namespaceSelector"),
+        (&network, "spec: {ingress: []}", "allowed"),
+        (&pod, "spec: {securityContext: {runAsUser: 0}}", "runAsUser"),
+        (&pod, "spec: {serviceAccountName: admin}", "serviceAccountName"),
+        (&pod, "spec: {serviceAccountName: default, dnsPolicy: ClusterFirst}", "allowed"),
+        (&pod, "spec: {dnsPolicy: None}", "dnsPolicy"),
+        (&pod, "spec: {tolerations: [{operator: Exists}]}", "tolerations"),
+        (&pod, "spec: {tolerations: [{key: node.kubernetes.io/not-ready}]}", "allowed"),
+        (&pod, &format!("spec: {{volumes: [{token}]}}"), "allowed"),
+        (&pod, &format!("spec: {{volumes: [{secret}]}}"), "spec.volumes.0"),
+        (&settings(), "data: {freedom.sh: a}", "data.freedom.sh"),
+        (&settings(), "data: {x.data.free: a}", "data.x.data.free"),
+    ] {
+        let mut object = signed(&world, manifest.clone(), manifest.to_string().as_bytes(), &["a"]);
+        json_patch::merge(&mut object, &yaml(change));
+        assert_has(&verdict_of(&usher, &Review::create(object)).await, expected);
+    }
+    let mut elsewhere = settings();
+    let image = format!("{}/xx@sha256:{}", crate::support::process::free_address(), "0".repeat(64));
+    elsewhere["metadata"]["annotations"] = json!({"cosign.sigstore.dev/resourceBundleRef": image});
+    assert_has(&verdict_of(&usher, &Review::create(elsewhere)).await, "Connection refused");
+}

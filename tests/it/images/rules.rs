@@ -207,3 +207,57 @@ async fn a_mistake_in_a_policy_is_refused_with_its_field() {
         assert!(answer.allowed() && answer.warnings().concat().contains(expected), "{answer:?}");
     }
 }
+
+#[tokio::test]
+async fn a_mark_that_was_stored_outside_the_rule_excuses_nothing() {
+    let world = World::start().await;
+    let [signed, unsigned] = [&world.image("by-a").await, &world.image("unsigned").await];
+    let down = world.intercept(Transport::Plain, |_| Some(respond(501, &[], ""))).await;
+    let mut policy = signed_by_a();
+    let resources =
+        json!({"kinds": ["Pod", "Deployment"], "selector": {"matchLabels": {"env": "prod"}}});
+    policy["spec"]["rules"][0]["match"] = json!({"any": [{"resources": resources}]});
+    let usher = world.usher(&[policy]).start().await;
+    assert!(unsigned.contains("/unsigned"));
+    for mut object in [pod_of(&[signed]), deployment_of(signed)] {
+        object["metadata"]["labels"] = json!({"env": "prod"});
+        let stored = usher.admit(&Review::create(object)).await.1.to_string();
+        let forged = stored
+            .replace("/by-a", "/unsigned")
+            .replace(&world.digest("by-a"), &world.digest("unsigned"));
+        let unreachable =
+            forged.replace(&world.registry.address.to_string(), &down.address.to_string());
+        for (text, cause) in [(forged, "no signatures found"), (unreachable, "HTTP 501")] {
+            let [old, new] = [text.replace("prod", "test"), text].map(|it| yaml(&it));
+            assert_has(&verdict_of(&usher, &Review::update(old, new)).await, cause);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_pattern_for_a_tag_holds_after_another_policy_has_pinned_the_image() {
+    let world = World::start().await;
+    let unsigned = &world.image("unsigned").await;
+    let mut by_tag = signed_by_a();
+    by_tag["spec"]["rules"][0]["verifyImages"][0]["imageReferences"] = json!(["*/unsigned:*"]);
+    let pin = verifying("a-pin", &json!({"required": false}));
+    let usher = world.usher(&[pin, by_tag]).start().await;
+    for image in [unsigned, &format!("{unsigned}@{}", world.digest("unsigned"))] {
+        assert_has(&verdict(&usher, &[image]).await, "no signatures found");
+    }
+}
+
+#[tokio::test]
+async fn no_other_image_turns_a_failure_into_an_error_that_is_ignored() {
+    let world = World::start().await;
+    let unsigned = &world.image("unsigned").await;
+    let down = crate::support::process::free_address();
+    let many = Vec::from_iter((0..300).map(|index| format!("{down}/app{index}:v1")));
+    let many = Vec::from_iter(many.iter().chain([unsigned]).map(String::as_str));
+    for policy in [signed_by_a(), signed_by_a_in_cel()] {
+        let usher =
+            world.usher(&[with_spec(policy, "failurePolicy", json!("Ignore"))]).start().await;
+        assert_ne!(verdict(&usher, &["Not/A//Ref", unsigned]).await, "allowed");
+        assert_has(&verdict(&usher, &many).await, "past the limit of 256 calls");
+    }
+}

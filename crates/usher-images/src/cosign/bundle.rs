@@ -140,7 +140,10 @@ impl Verifier<'_> {
         entries.retain(|entry| {
             self.log_keys.iter().any(|log| log.id == entry.log_id.key_id.as_bytes())
         });
-        ensure(!entries.is_empty(), "the bundle has no entry of a trusted log")?;
+        ensure(
+            !entries.is_empty(),
+            "the bundle has no entry of a trusted log; rekor.ignoreTlog waives that",
+        )?;
         ensure(
             entries.iter().all(agrees_with_its_checkpoint),
             "the inclusion proof contradicts its checkpoint",

@@ -1,5 +1,7 @@
 //! Finds the images of an object, and gives them as the variable `images`.
 
+use std::cell::Cell;
+
 use usher_core::json::{Arena, Json, pointer};
 use usher_expr::image::Image;
 use usher_expr::pod_controller::pod_path;
@@ -106,6 +108,8 @@ impl<'a> FoundImage<'a> {
 
 /// What one extractor looks for.
 struct Sought<'s, 'a> {
+    /// Gets the cause for the first image that is no valid reference.
+    invalid: &'s Cell<Option<&'a str>>,
     list: &'a str,
     key: &'a str,
     value: &'a str,
@@ -148,7 +152,7 @@ impl<'a> Sought<'_, 'a> {
         }
     }
 
-    /// Nothing if the image is missing or blank.
+    /// Nothing if the image is missing, blank or invalid.
     fn read(
         &self,
         holder: Json<'a>,
@@ -179,8 +183,18 @@ impl<'a> Sought<'_, 'a> {
             }
         };
         self.scope.cx().budget.charge(200 + 8 * reference.len())?;
-        let image = Image::parse(reference, &config.default_registry, config.registry_mutation)
-            .map_err(|cause| format!("invalid image '{reference}' ({cause})"))?;
+        let image =
+            match Image::parse(reference, &config.default_registry, config.registry_mutation) {
+                Ok(image) => image,
+                Err(cause) => {
+                    let cause = self
+                        .scope
+                        .cx()
+                        .format(format_args!("invalid image '{reference}' ({cause})"))?;
+                    self.invalid.update(|first| first.or(Some(cause)));
+                    return Ok(None);
+                }
+            };
         // A mutation may have taken the reference from a Secret.
         let redactor = self.scope.cx().redactor;
         if redactor.is_secret(Json::String(written)) {
@@ -204,7 +218,12 @@ impl<'a> Sought<'_, 'a> {
 }
 
 /// Those that the rule's extractors find for the kind of the request, or else those of the containers.
-pub fn find<'a>(scope: &Scope<'_, 'a>, object: Json<'a>) -> Result<Vec<FoundImage<'a>>> {
+/// Beside them, why the first that is no valid reference is none.
+pub fn find_valid<'a>(
+    scope: &Scope<'_, 'a>,
+    object: Json<'a>,
+) -> Result<(Vec<FoundImage<'a>>, Option<&'a str>)> {
+    let invalid = &Cell::new(None);
     let kind = scope.cx().request.kind.name;
     let mut found = Vec::new();
     let mut walk = |sought: Sought<'_, 'a>, path: &[&'a str]| {
@@ -218,6 +237,7 @@ pub fn find<'a>(scope: &Scope<'_, 'a>, object: Json<'a>) -> Result<Vec<FoundImag
                 key: &it.key,
                 value: &it.value,
                 extractor: Some(it),
+                invalid,
                 scope,
             };
             walk(sought, &Vec::from_iter(it.path.iter().map(|key| &**key)))?;
@@ -225,18 +245,20 @@ pub fn find<'a>(scope: &Scope<'_, 'a>, object: Json<'a>) -> Result<Vec<FoundImag
     } else if let Some(template) = pod_path(kind) {
         for list in ["containers", "ephemeralContainers", "initContainers"] {
             if !object.at_path(template).at("spec").at(list).items().is_empty() {
-                let sought = Sought { list, key: "name", value: "image", extractor: None, scope };
+                let sought =
+                    Sought { list, key: "name", value: "image", extractor: None, invalid, scope };
                 walk(sought, &[template, &["spec", list, "*"]].concat())?;
             }
         }
     }
-    Ok(found)
+    Ok((found, invalid.get()))
 }
 
 /// By list of containers and then by name. Absent where there is no image.
 pub fn variable<'a>(scope: &Scope<'_, 'a>, object: Json<'a>) -> Result<Option<Json<'a>>> {
     let cx = scope.cx();
-    let mut found = find(scope, object)?;
+    let (mut found, invalid) = find_valid(scope, object)?;
+    invalid.map_or(Ok(()), |cause| Err(cause.to_owned()))?;
     found.sort_by_key(|it| it.list);
     let member = |it: &FoundImage<'a>| {
         let parts = it.parts(cx.arena, &it.image.digest);

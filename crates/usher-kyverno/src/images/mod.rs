@@ -10,6 +10,6 @@ mod metadata;
 mod registry;
 mod verify;
 
-pub use extract::{FoundImage, find, variable};
+pub use extract::{FoundImage, find_valid, variable};
 pub use registry::{Registry, Unmet, Verdict, by_digest, gather, with_second_look};
 pub use verify::{DENIAL_CAUSE, ImageRule};

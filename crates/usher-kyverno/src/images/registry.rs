@@ -2,7 +2,7 @@
 
 use usher_core::budget::Halt;
 use usher_core::json::Json;
-use usher_core::lookup::Reuse;
+use usher_core::lookup::{CALL_LIMIT, Reuse};
 use usher_core::outcome::Status;
 use usher_core::program::Context;
 use usher_expr::image::Reference;
@@ -99,6 +99,8 @@ impl<'a> Registry<'a> {
             Ok(answer) => answer
                 .get("failure")
                 .map_or(Ok(answer), |cause| Err(Unmet::Failure(cause.text().to_owned()))),
+            // The requester chooses how many images there are, and an error may be ignored.
+            Err(cause) if cause.ends_with(CALL_LIMIT) => Err(Unmet::Failure(cause.to_owned())),
             Err(cause) => Err(Unmet::Error(cause.to_owned())),
         })
     }

@@ -12,15 +12,14 @@ use usher_core::lookup::Reuse;
 use usher_core::outcome::{Remarks, Status};
 use usher_core::policy::PolicyId;
 use usher_core::program::Phase;
-use usher_core::request::Operation;
 use usher_core::trace::{Kind, Step};
-use usher_expr::pod_controller::pod_path;
+use usher_expr::image::Image;
 use usher_expr::wildcard;
 use usher_images::question::SecretName;
 
 use super::evidence::Inspection;
 use super::marks::{self, Mark, Marks};
-use super::{FoundImage, Registry, Unmet, Verdict, find, gather, with_second_look};
+use super::{FoundImage, Registry, Unmet, Verdict, find_valid, gather, with_second_look};
 use crate::fault::{Explain, Fault, Result};
 use crate::judged::Judged;
 use crate::spec::{ImageCheck, VerifyImages};
@@ -40,6 +39,10 @@ pub struct ImageRule<'r, 'a> {
     mode: Mode,
     /// Each image that an entry is for, with those entries.
     images: Vec<(FoundImage<'a>, Vec<&'a ImageCheck>)>,
+    /// Why the first image that is no valid reference is none.
+    invalid: Option<&'a str>,
+    /// For an update, whether the rule is for the stored object too.
+    pub was_subject: bool,
     stored_marks: OnceCell<Marks>,
 }
 
@@ -91,6 +94,18 @@ fn matches_any<'a>(scope: &Scope<'_, 'a>, patterns: &'a [Tree], reference: &str)
     Ok(false)
 }
 
+/// Whether `check` is for an image, which may have been pinned since a pattern named its tag.
+fn is_for<'a>(
+    scope: &Scope<'_, 'a>,
+    check: &'a ImageCheck,
+    image: &Image,
+    reference: &str,
+) -> Result<bool> {
+    let is_pinned_tag = !image.tag.is_empty() && reference != image.reference_with_tag;
+    Ok(matches_any(scope, &check.references, reference)?
+        || is_pinned_tag && matches_any(scope, &check.references, &image.reference_with_tag)?)
+}
+
 impl<'r, 'a> ImageRule<'r, 'a> {
     /// Nothing if the object has no image that the rule is for.
     pub fn new(
@@ -101,18 +116,18 @@ impl<'r, 'a> ImageRule<'r, 'a> {
         mode: Mode,
     ) -> Result<Option<Self>> {
         let mut images = Vec::new();
-        for found in
-            find(scope, scope.cx().object).during(format_args!("failed to extract images"))?
-        {
+        let (valid, invalid) = find_valid(scope, scope.cx().object)
+            .during(format_args!("failed to extract images"))?;
+        for found in valid {
             let mut checks = Vec::new();
             for check in &rule.checks {
                 checks.extend(
-                    matches_any(scope, &check.references, &found.image.reference)?.then_some(check),
+                    is_for(scope, check, &found.image, &found.image.reference)?.then_some(check),
                 );
             }
             images.extend((!checks.is_empty()).then_some((found, checks)));
         }
-        if images.is_empty() {
+        if images.is_empty() && invalid.is_none() {
             scope.cx().trace.record(|| {
                 Step::new(Kind::Exclude, "no image matches imageReferences").holds(true)
             });
@@ -126,6 +141,8 @@ impl<'r, 'a> ImageRule<'r, 'a> {
             phase,
             mode,
             images,
+            invalid,
+            was_subject: false,
             stored_marks: OnceCell::new(),
         }))
     }
@@ -148,7 +165,16 @@ impl<'r, 'a> ImageRule<'r, 'a> {
             }))
         });
         let checked = gather(each)?;
-        if self.phase == Phase::Mutate { self.pin(&checked) } else { self.conclude(&checked) }
+        let judged =
+            if self.phase == Phase::Mutate { self.pin(&checked) } else { self.conclude(&checked) }?;
+        match self.invalid {
+            // The error may be ignored, so it must not hide a failure.
+            Some(cause) if judged.status != Status::Fail => {
+                let message = cx.format(format_args!("failed to extract images: {cause}"))?;
+                Ok(Judged::new(Status::Error, message).with(cx, |it| it.mutated = judged.mutated))
+            }
+            _ => Ok(judged),
+        }
     }
 
     /// Upstream pins all images of a rule if one of its entries asks for that.
@@ -162,14 +188,6 @@ impl<'r, 'a> ImageRule<'r, 'a> {
         checks: &[&'a ImageCheck],
         reuse: Reuse,
     ) -> Result<Checked<'a>> {
-        let stored = self.stored_mark(found);
-        // The Pods of a controller are verified when they are created.
-        let is_controller =
-            pod_path(self.scope.cx().request.kind.name).is_some_and(|path| !path.is_empty());
-        let unchanged = |mark| Checked { verified: Some(Ok(mark)), digest: None };
-        if let Some(passed) = stored.clone().filter(|_| is_controller) {
-            return Ok(unchanged(passed));
-        }
         let is_unpinned = found.image.digest.is_empty();
         let lacks_digest = is_unpinned && self.demands_digest(checks) && !self.pins();
         if lacks_digest && self.phase == Phase::Validate {
@@ -222,7 +240,8 @@ impl<'r, 'a> ImageRule<'r, 'a> {
         };
         let checked = Checked { verified, digest };
         // What is stored and unchanged does not have to wait for its registry to come back.
-        Ok(stored.filter(|_| checked.status() == Status::Error).map_or(checked, unchanged))
+        let stored = (checked.status() == Status::Error).then(|| self.stored_mark(found)).flatten();
+        Ok(stored.map_or(checked, |passed| Checked { verified: Some(Ok(passed)), digest: None }))
     }
 
     fn inspect(
@@ -296,10 +315,11 @@ impl<'r, 'a> ImageRule<'r, 'a> {
         self.mode != Mode::Scan && checks.iter().any(|check| check.verifies_digest)
     }
 
-    /// For an update that leaves the image as it is, what the stored object says of it.
+    /// What the stored object says of the image, if the update neither changes the image nor brings
+    /// the object under the rule. Such an update gains nothing by a forged mark.
     fn stored_mark(&self, found: &FoundImage<'a>) -> Option<Passed> {
         let request = self.scope.cx().request;
-        if request.operation != Operation::Update
+        if !self.was_subject
             || pointer::resolve(request.old_object, &found.pointer()).text() != found.written
         {
             return None;
@@ -334,7 +354,7 @@ impl<'r, 'a> ImageRule<'r, 'a> {
                 );
             }
             for check in checks {
-                is_seen_again |= matches_any(self.scope, &check.references, &reference)?;
+                is_seen_again |= is_for(self.scope, check, &found.image, &reference)?;
             }
             marks.extend(checked.verified.as_ref().map(|verdict| match verdict {
                 Ok(Passed::Verified(_)) => (reference, Mark::Pass),
@@ -366,6 +386,8 @@ impl<'r, 'a> ImageRule<'r, 'a> {
             // An image that could not be resolved could not be pinned, and the failure policy decides.
             let unmet = checked.unmet().map(|unmet| match unmet {
                 Unmet::Failure(cause) if self.mode == Mode::Serve => {
+                    let lead = format!("failed to verify image {image}: ");
+                    let cause = cause.strip_prefix(&lead).unwrap_or(&cause);
                     Unmet::Failure(format!("unverified image {image}: {cause}"))
                 }
                 other => other,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use usher_core::access::{Access, ObjectAccess, Usage};
+use usher_core::access::Access;
 use usher_core::spec::{Field, Severity};
 use usher_expr::regex::Matcher;
 use usher_images::Hash;
@@ -90,16 +90,16 @@ pub fn read_secret(field: &Field<'_>, name: &str) -> SecretName {
 
 /// A key as a policy gives it. One in a Secret is recorded as a lookup.
 pub fn key(field: &Field<'_>, reference: String, hash: Hash) -> Signer {
-    if let Some(name) = reference.trim().strip_prefix("k8s://").filter(|name| !has_variable(name)) {
-        let SecretName { namespace, name } = SecretName::parse(name);
-        field.record_lookup(ObjectAccess {
-            namespace,
-            name,
-            ..ObjectAccess::of_resource(Usage::Get, "", "secrets")
-        });
+    if let Some(name) = reference.trim().strip_prefix("k8s://") {
+        read_secret(field, name);
     }
     if reference.contains("BEGIN PGP PUBLIC KEY") {
         field.fail("usher does not support PGP keys");
+    } else if reference.starts_with("-----BEGIN")
+        && !reference.contains("{{")
+        && let Err(invalid) = usher_images::PublicKey::from_pem(&reference)
+    {
+        field.report(Severity::Warning, format!("no image passes: {}", invalid.0));
     }
     Signer::Key(reference, hash)
 }

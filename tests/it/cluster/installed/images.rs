@@ -107,7 +107,8 @@ async fn images_are_verified_at_admission_and_in_scans() {
     };
     assert_eq!(results(""), "bad error, private error");
     assert_eq!(results("--registry --allow-registry 127.0.0.1"), "bad fail");
-    assert_eq!(run("check policy.yaml").code, 0);
+    let checked = run("check policy.yaml");
+    assert_eq!(checked.code, 0, "{checked:?}");
     let said = run("check unreadable.yaml").stdout;
     let lacking = Vec::from_iter(
         said.lines()

@@ -65,7 +65,7 @@ impl DigestPinner {
         let object = std::cell::Cell::new(cx.object);
         runner.within(cx, template, &runner.policy.body.conditions, &functions, &|_, inputs| {
             let mut wanted = Vec::new();
-            for found in images::find(&Scope::new(&runner.subject(cx)), cx.object)? {
+            for found in images::find_valid(&Scope::new(&runner.subject(cx)), cx.object)?.0 {
                 // It is written back as upstream spells it, which the policy must still match.
                 let reference = cx.arena.alloc_str(&found.image.reference);
                 if found.image.digest.is_empty()

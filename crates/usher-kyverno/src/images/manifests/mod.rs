@@ -97,8 +97,14 @@ impl<'a> Inspection<'_, 'a> {
             )),
             error => error,
         };
-        Ok(Unmet::worst(sets.into_iter().filter_map(|set| set.err()).map(worded))
-            .map_or(Ok(()), Err))
+        let unmet = Unmet::worst(sets.into_iter().filter_map(|set| set.err()).map(worded));
+        // The requester must not get an error that is ignored by the choice of a host.
+        let is_requesters =
+            !["", &self.manifests.repository].contains(&self.annotation("resourceBundleRef"));
+        Ok(match unmet {
+            Some(Unmet::Error(cause)) if is_requesters => Err(Unmet::Failure(cause)),
+            unmet => unmet.map_or(Ok(()), Err),
+        })
     }
 
     fn annotation(&self, name: &str) -> &'a str {
@@ -113,13 +119,7 @@ impl<'a> Inspection<'_, 'a> {
             .into_iter()
             .find(|it| !it.is_empty());
         if let Some(image) = image {
-            // The requester may have chosen it, and must not get an error that is ignored by that choice.
-            let is_policys = image == self.manifests.repository;
             let digest = self.registry.digest(image, Reuse::Never)?;
-            let digest =
-                digest.map_err(
-                    |unmet| if is_policys { unmet } else { Unmet::Failure(unmet.to_string()) },
-                );
             return Ok(digest.map(|digest| Source::Image(by_digest(image, digest))));
         }
         let signature = |index: usize| {
