@@ -75,6 +75,8 @@ rules:
     resourceNames:
       - clusterpolicies.kyverno.io
       - policies.kyverno.io
+      - clustercleanuppolicies.kyverno.io
+      - cleanuppolicies.kyverno.io
       - policyexceptions.kyverno.io
       - globalcontextentries.kyverno.io
       - generaterequests.kyverno.io
@@ -86,6 +88,10 @@ rules:
       - namespacedvalidatingpolicies.policies.kyverno.io
       - namespacedmutatingpolicies.policies.kyverno.io
       - namespacedimagevalidatingpolicies.policies.kyverno.io
+      - generatingpolicies.policies.kyverno.io
+      - namespacedgeneratingpolicies.policies.kyverno.io
+      - deletingpolicies.policies.kyverno.io
+      - namespaceddeletingpolicies.policies.kyverno.io
       - policyexceptions.policies.kyverno.io
       - policyreports.wgpolicyk8s.io
       - clusterpolicyreports.wgpolicyk8s.io
@@ -94,28 +100,24 @@ rules:
     resources: ["policies","gitreporestrictions"]
     verbs: [list, watch]
   - apiGroups: [kyverno.io]
-    resources: ["clusterpolicies","policies","policyexceptions","globalcontextentries","generaterequests"]
+    resources: ["clusterpolicies","policies","clustercleanuppolicies","cleanuppolicies","policyexceptions","globalcontextentries","generaterequests"]
     verbs: [list, watch]
   - apiGroups: [policies.kyverno.io]
-    resources: ["validatingpolicies","mutatingpolicies","imagevalidatingpolicies","namespacedvalidatingpolicies","namespacedmutatingpolicies","namespacedimagevalidatingpolicies","policyexceptions"]
-    verbs: [list, watch]
-  # Not supported. They are read to say so.
-  - apiGroups: [policies.kyverno.io]
-    resources:
-      - deletingpolicies
-      - generatingpolicies
-      - namespaceddeletingpolicies
-      - namespacedgeneratingpolicies
-    verbs: [list, watch]
-  - apiGroups: [kyverno.io]
-    resources: [cleanuppolicies, clustercleanuppolicies]
+    resources: ["validatingpolicies","mutatingpolicies","imagevalidatingpolicies","namespacedvalidatingpolicies","namespacedmutatingpolicies","namespacedimagevalidatingpolicies","generatingpolicies","namespacedgeneratingpolicies","deletingpolicies","namespaceddeletingpolicies","policyexceptions"]
     verbs: [list, watch]
   # To make sure that a policy is gone before anything is deleted with it, and for when it changed.
   - apiGroups: [kyverno.io]
     resources: [clusterpolicies, policies]
     verbs: [get]
+  - apiGroups: [policies.kyverno.io]
+    resources: [generatingpolicies, namespacedgeneratingpolicies]
+    verbs: [get]
   - apiGroups: [kyverno.io]
-    resources: [clusterpolicies/status, policies/status]
+    resources:
+      - clusterpolicies/status
+      - policies/status
+      - clustercleanuppolicies/status
+      - cleanuppolicies/status
     verbs: [patch]
   - apiGroups: [policies.kyverno.io]
     resources:
@@ -125,6 +127,10 @@ rules:
       - namespacedvalidatingpolicies/status
       - namespacedmutatingpolicies/status
       - namespacedimagevalidatingpolicies/status
+      - generatingpolicies/status
+      - namespacedgeneratingpolicies/status
+      - deletingpolicies/status
+      - namespaceddeletingpolicies/status
     verbs: [patch]
   # For `roles` and `clusterRoles`.
   - apiGroups: [rbac.authorization.k8s.io]
@@ -144,7 +150,11 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   # What is scanned, and the API server's own policies, which are reported on.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resources:
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
     verbs: [list, watch]
   - {"apiGroups":[""],"resources":["configmaps","limitranges","namespaces","persistentvolumeclaims","pods","replicationcontrollers","resourcequotas","serviceaccounts","services"],"verbs":["get","list","watch"]}
   - {"apiGroups":["apps"],"resources":["daemonsets","deployments","replicasets","statefulsets"],"verbs":["get","list","watch"]}

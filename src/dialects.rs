@@ -3,7 +3,6 @@
 use std::sync::{Arc, LazyLock};
 
 use usher_core::dialect::Dialect;
-use usher_core::program::Phase;
 use usher_dialects::{Aperture, Fleet, Hnc, Native, Unsupported};
 use usher_engine::store::Registry;
 use usher_kyverno::Kyverno;
@@ -32,10 +31,7 @@ impl Dialects {
             Arc::new(self.hnc.clone()),
             Arc::new(self.kyverno.clone()),
             Arc::new(self.native.clone()),
-            Arc::new(Unsupported {
-                watches_kyverno: self.kyverno.is_watched,
-                leaves_validation: self.kyverno.takeover.leaves(Phase::Validate),
-            }),
+            Arc::new(Unsupported),
         ];
         Registry::new(built_in.into_iter().chain(self.others.iter().cloned()))
     }

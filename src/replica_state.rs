@@ -59,9 +59,18 @@ pub struct ReplicaState {
     pub generate_requests: [AtomicUsize; Self::STATES.len()],
     /// Generated objects that were left because their policy's definition was deleted.
     pub spared_objects: AtomicU64,
+    /// The objects that were to be deleted, by [`Self::CLEANUP_CAUSES`] and [`Self::CLEANUP_RESULTS`].
+    pub cleanup_objects: [[AtomicU64; Self::CLEANUP_RESULTS.len()]; Self::CLEANUP_CAUSES.len()],
+    /// The runs of policies that delete, by [`Self::CLEANUP_RUNS`].
+    pub cleanup_runs: [AtomicU64; Self::CLEANUP_RUNS.len()],
+    /// The policy files and watches that cannot be read.
+    pub stale_sources: AtomicUsize,
 }
 
 impl ReplicaState {
     pub const VERBS: [&str; 4] = ["create", "update", "delete", "mutate"];
+    pub const CLEANUP_CAUSES: [&str; 2] = ["policy", "ttl"];
+    pub const CLEANUP_RESULTS: [&str; 3] = ["deleted", "failed", "withheld"];
+    pub const CLEANUP_RUNS: [&str; 2] = ["complete", "incomplete"];
     pub const STATES: [&str; 3] = ["Pending", "Failed", "Completed"];
 }

@@ -50,6 +50,8 @@ dialects:
     config: kyverno/kyverno
     # The namespaces whose PolicyExceptions count, or "*".
     exceptionNamespaces: []
+    # Gives every policy the failure policy Ignore, as Kyverno's forceFailurePolicyIgnore does.
+    forceFailurePolicyIgnore: false
   fleet:
     enabled: true
     exemptUsers: []
@@ -74,11 +76,13 @@ crds:
   policies.kyverno.io: true
   fleet.cattle.io: false
   wgpolicyk8s.io: true
+  # Only if reports.forms has openreports.
+  openreports.io: true
 
 # Background scans, and what findings are written as.
 reports:
   enabled: true
-  # Of reports (PolicyReport), violations (PolicyViolation) and events.
+  # Of reports (PolicyReport), openreports (Report of openreports.io), violations (PolicyViolation) and events.
   forms: [reports, events]
   results: [pass, fail, warn, error, skip]
   scanInterval: 1h
@@ -130,6 +134,12 @@ generate:
   write: []
   # A fifth as many objects may be deleted.
   writesPerSecond: 50
+
+# For DeletingPolicies, cleanup policies and the label cleanup.kyverno.io/ttl. See docs/reference/cleanup.md.
+cleanup:
+  # What they may delete, as {apiGroups, resources}. Nothing else is ever deleted for them.
+  delete: []
+  deletesPerSecond: 10
 
 # Applying a policy warns of what it would do to existing objects. See docs/reference/preview.md.
 preview:

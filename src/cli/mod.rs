@@ -2,6 +2,7 @@
 
 mod apply;
 mod check;
+mod cleanup;
 mod decision_log;
 mod explain;
 mod explanation;

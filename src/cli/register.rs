@@ -7,6 +7,7 @@ use clap::builder::PossibleValuesParser;
 use hyper::Uri;
 use usher_expr::names;
 
+use super::cleanup::CleanupArgs;
 use super::reporting::ReportArgs;
 use crate::controllers::definitions;
 use crate::{cluster, runtime};
@@ -56,6 +57,8 @@ pub struct RegisterArgs {
     generate_rate: u32,
     #[command(flatten)]
     reports: ReportArgs,
+    #[command(flatten)]
+    pub cleanup: CleanupArgs,
 }
 
 pub fn defined_group() -> PossibleValuesParser {
@@ -113,6 +116,7 @@ impl RegisterArgs {
         if !self.register {
             anyhow::ensure!(self.webhook_url.is_none(), "--webhook-url needs --register");
             anyhow::ensure!(self.install_crds.is_empty(), "--install-crds needs --register");
+            anyhow::ensure!(!self.cleanup.deletable().is_on(), "--cleanup needs --register");
             return Ok(None);
         }
         Ok(Some(runtime::Registration {
@@ -131,6 +135,8 @@ impl RegisterArgs {
             certificate_lifetime: self.certificate_lifetime,
             defined_groups: self.install_crds,
             background_rate: self.generate_rate,
+            deletable: self.cleanup.deletable(),
+            cleanup_rate: self.cleanup.cleanup_rate,
             previews,
             reports: self.reports.into_options(),
         }))

@@ -10,8 +10,8 @@ use crate::controllers::reports::{Form, Options};
 #[derive(Args)]
 #[command(next_help_heading = "Reports")]
 pub struct ReportArgs {
-    /// What findings are written as: reports, violations, events. With '' nothing is scanned
-    #[arg(long, value_name = "FORM", env = "USHER_REPORT", value_delimiter = ',', default_value = "reports,events", value_parser = ["reports", "violations", "events", ""], hide_possible_values = true)]
+    /// What findings are written as: reports, openreports, violations, events. With '' nothing is scanned
+    #[arg(long, value_name = "FORM", env = "USHER_REPORT", value_delimiter = ',', default_value = "reports,events", value_parser = ["reports", "openreports", "violations", "events", ""], hide_possible_values = true)]
     report: Vec<String>,
     /// The results that reports list
     #[arg(long, value_name = "RESULT", env = "USHER_REPORT_RESULT", value_delimiter = ',', default_value = "pass,fail,warn,error,skip", value_parser = ["pass", "fail", "warn", "error", "skip"], hide_possible_values = true)]
@@ -33,7 +33,11 @@ pub struct ReportArgs {
 impl ReportArgs {
     pub fn into_options(self) -> Options {
         let wants = |word: &str| self.report.iter().any(|given| given == word);
-        let forms = [("reports", Form::Report), ("violations", Form::Violation)];
+        let forms = [
+            ("reports", Form::Report),
+            ("openreports", Form::OpenReport),
+            ("violations", Form::Violation),
+        ];
         Options {
             forms: forms.into_iter().filter(|(word, _)| wants(word)).map(|it| it.1).collect(),
             events: wants("events"),

@@ -112,6 +112,7 @@ impl Serve {
         dialects.fleet.is_watched = is_watched("fleet");
         dialects.kyverno.is_watched = is_watched("kyverno");
         dialects.kyverno.runs_background = self.register.register || self.takeover.shadow;
+        dialects.kyverno.deletable = self.register.cleanup.deletable();
         dialects.kyverno.takeover = self.takeover.takeover();
         dialects.native.is_watched = self.enforce_native_policies;
         configuration

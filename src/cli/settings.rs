@@ -26,6 +26,9 @@ pub struct SettingsArgs {
     /// A namespace whose PolicyExceptions count, or * [default: none in serve and check, else *]
     #[arg(long, value_name = "NS", env = "USHER_EXCEPTION_NAMESPACE", value_delimiter = ',')]
     exception_namespace: Vec<String>,
+    /// Give each of Kyverno's policies the failure policy Ignore, whatever it says
+    #[arg(long, env = "USHER_FORCE_FAILURE_POLICY_IGNORE")]
+    force_failure_policy_ignore: bool,
     /// Leave the stored policies and exceptions with these labels to another engine
     #[arg(long, value_name = "SELECTOR", env = "USHER_LEAVE_POLICIES", value_parser = left_policies)]
     leave_policies: Option<LeftPolicies>,
@@ -72,6 +75,11 @@ impl SettingsArgs {
         &self.kyverno_config.0
     }
 
+    /// The name of Kyverno's ConfigMap in that namespace.
+    pub fn kyverno_config_name(&self) -> &str {
+        &self.kyverno_config.1
+    }
+
     /// A server's, except that the exceptions given count unless a flag says otherwise.
     pub fn for_recorded(&self) -> Configuration {
         let mut configuration = self.for_mode(Mode::Serve);
@@ -101,6 +109,7 @@ impl SettingsArgs {
                 is_watched: true,
                 config_map: flags.kyverno_config,
                 exception_namespaces,
+                ignores_failures: flags.force_failure_policy_ignore,
                 ..Kyverno::default()
             },
             ..Dialects::default()

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 use usher_core::json::Arena;
 use usher_core::json::stored::{self, Envelope, UNREADABLE};
+use usher_core::reference::Reference;
 
 use super::request::{NO_ANSWER_IN_TIME, object_text};
 use super::{ApiError, Cluster, Resource};
@@ -167,6 +168,19 @@ impl Cluster {
         let preconditions = json!({"resourceVersion": version});
         let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
         self.call(Method::DELETE, path_of(resource, object), JSON, &options).await
+    }
+
+    /// Fails unless the object has this uid and this resource version.
+    pub async fn delete_exactly(
+        &self,
+        resource: &Resource,
+        object: &Reference,
+        version: &str,
+        propagation: Option<&str>,
+    ) -> Result<()> {
+        let preconditions = json!({"uid": object.uid, "resourceVersion": version});
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
+        self.call(Method::DELETE, path_to(resource, &object.name), JSON, &options).await.map(drop)
     }
 
     /// Whatever its version. It need not exist.

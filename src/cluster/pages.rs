@@ -75,6 +75,19 @@ impl Cluster {
         Pager { is_consistent: false, ..self.list_as_watched(Selection::all(resource, kind)) }
     }
 
+    /// One object, read with the right to list.
+    pub async fn find_by_list(
+        &self,
+        resource: Resource,
+        kind: &str,
+        name: &str,
+    ) -> Result<Option<OwnedJson>, ApiError> {
+        // A field selector takes these three characters only after a backslash.
+        let name = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        let selection = Selection::named(resource, kind, &name);
+        Pager { is_consistent: false, ..self.list_as_watched(selection) }.next().await
+    }
+
     /// The objects at one resource version, without `managedFields`. A list that outlasts the
     /// server's history fails with 410.
     pub fn list_as_watched(&self, selection: Selection) -> Pager<'_> {

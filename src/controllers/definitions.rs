@@ -26,6 +26,8 @@ static RECORDS: &[(ApiKind<'static>, Presentation)] = &[(
 )];
 
 const OF_POLICY: &str = "usher checks this object when it is applied, and names each mistake.";
+const OF_SCHEDULES: &[[&str; 3]] =
+    &[["Schedule", "string", ".spec.schedule"], ["Last run", "date", ".status.lastExecutionTime"]];
 const OF_RECORD: &str = "usher writes this object.";
 
 fn records() -> impl Iterator<Item = &'static (ApiKind<'static>, Presentation)> {
@@ -38,49 +40,75 @@ pub fn groups() -> BTreeSet<&'static str> {
     policies.map(|kind| kind.group).chain(records().map(|(kind, _)| kind.group)).collect()
 }
 
+/// A kind that usher has a definition for. The definition is large, and is made when it is needed.
+#[derive(Clone, Copy)]
+struct Defined<'k> {
+    kind: ApiKind<'k>,
+    presentation: Presentation,
+    /// Absent for one of the records.
+    policy_kind: Option<&'k PolicyKind>,
+}
+
+impl<'k> Defined<'k> {
+    fn of_policy(kind: &'k PolicyKind) -> Option<Self> {
+        Some(Self { kind: kind.api(), presentation: kind.presentation?, policy_kind: Some(kind) })
+    }
+
+    fn of_groups(groups: &[String]) -> Vec<Self> {
+        let policies = UNCONFIGURED.kinds().filter_map(|kind| Self::of_policy(kind));
+        let records =
+            records().map(|&(kind, presentation)| Self { kind, presentation, policy_kind: None });
+        policies
+            .chain(records)
+            .filter(|it| groups.iter().any(|group| group == it.kind.group))
+            .collect()
+    }
+}
+
 /// The names and the definitions of the kinds in `groups`.
 pub fn of_groups(groups: &[String]) -> Vec<(String, Value)> {
-    let is_wanted = |group: &str| groups.iter().any(|wanted| wanted == group);
-    let policies = UNCONFIGURED.kinds().filter(|kind| is_wanted(kind.group));
-    let records = records().filter(|(kind, _)| is_wanted(kind.group));
-    let records = records.map(|(kind, presentation)| definition(kind, *presentation, OF_RECORD));
-    policies.filter_map(|kind| of_policy(kind)).chain(records).collect()
+    let all = Defined::of_groups(groups).into_iter();
+    all.map(|it| (it.kind.qualified_resource(), definition(it))).collect()
 }
 
-fn of_policy(kind: &PolicyKind) -> Option<(String, Value)> {
-    Some(definition(&kind.api(), kind.presentation?, OF_POLICY))
-}
-
-fn definition(
-    kind: &ApiKind<'_>,
-    presentation: Presentation,
-    description: &str,
-) -> (String, Value) {
+fn definition(Defined { kind, presentation, policy_kind }: Defined<'_>) -> Value {
+    let kind = &kind;
     let column = |name, form, path| json!({"name": name, "type": form, "jsonPath": path});
     let mut columns = Vec::from_iter(presentation.readiness.map(|readiness| match readiness {
         Readiness::Condition => {
             column("Ready", "string", ".status.conditions[?(@.type == \"Ready\")].status")
         }
-        Readiness::ConditionStatus => column("Ready", "boolean", ".status.conditionStatus.ready"),
+        Readiness::ConditionStatus | Readiness::ConditionStatusWithoutWebhook => {
+            column("Ready", "boolean", ".status.conditionStatus.ready")
+        }
     }));
     let own = if *kind == super::kyverno::KIND {
         super::kyverno::COLUMNS
     } else {
         super::reports::columns(kind)
     };
+    let deletes = kind.kind.ends_with("CleanupPolicy") || kind.kind.ends_with("DeletingPolicy");
+    let own = if deletes { OF_SCHEDULES } else { own };
     columns.extend(own.iter().map(|[name, form, path]| column(name, form, path)));
     columns.push(column("Age", "date", ".metadata.creationTimestamp"));
-    let schema = json!({
-        "description": description,
-        "type": "object",
-        "x-kubernetes-preserve-unknown-fields": true,
-    });
+    let schema = |version: &str| {
+        // That version has other fields. And with it, the definition would be too large for `kubectl apply`.
+        let is_early = (kind.group, version) == ("kyverno.io", "v1alpha1");
+        let fields = policy_kind.filter(|_| !is_early).and_then(|it| UNCONFIGURED.schema(it));
+        let mut schema = json!({
+            "description": if policy_kind.is_some() { OF_POLICY } else { OF_RECORD },
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": true,
+        });
+        fields.into_iter().for_each(|fields| overlay(&mut schema, fields));
+        schema
+    };
     let versions = kind.versions.iter().enumerate().map(|(position, name)| {
         let mut version = json!({
             "name": name,
             "served": true,
             "storage": position == 0,
-            "schema": {"openAPIV3Schema": schema},
+            "schema": {"openAPIV3Schema": schema(name)},
             "additionalPrinterColumns": columns,
         });
         if presentation.readiness.is_some() {
@@ -88,11 +116,10 @@ fn definition(
         }
         version
     });
-    let name = kind.qualified_resource();
-    let definition = json!({
+    json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": name},
+        "metadata": {"name": kind.qualified_resource()},
         "spec": {
             "group": kind.group,
             "scope": if kind.scope == Scope::Cluster { "Cluster" } else { "Namespaced" },
@@ -104,8 +131,7 @@ fn definition(
             },
             "versions": Vec::from_iter(versions),
         },
-    });
-    (name, definition)
+    })
 }
 
 /// Installs the definitions of the chosen groups, and those of the kinds that templates define. A
@@ -115,7 +141,7 @@ pub(super) async fn run(
     mut loaded: Latest<Loaded>,
     mut present: Definitions,
 ) {
-    let fixed = of_groups(&install.options.defined_groups);
+    let fixed = Defined::of_groups(&install.options.defined_groups);
     let mut failure_log = FailureLog::new("install a CustomResourceDefinition");
     let mut checked = BTreeSet::new();
     let mut is_leader = install.is_leader.subscribe();
@@ -128,13 +154,14 @@ pub(super) async fn run(
         let defined =
             latest(&loaded).map(|loaded| loaded.defined_kinds.clone()).unwrap_or_default();
         let of_templates = defined.iter().filter(|_| !install.is_shadow);
-        let of_templates = Vec::from_iter(of_templates.filter_map(|kind| of_policy(kind)));
+        let of_templates = Vec::from_iter(of_templates.filter_map(|kind| Defined::of_policy(kind)));
         let mut failure = Ok(());
-        for (name, definition) in fixed.iter().chain(&of_templates) {
+        for wanted in fixed.iter().chain(&of_templates) {
+            let name = &wanted.kind.qualified_resource();
             if checked.contains(name) && present.contains(name) {
                 continue;
             }
-            let ensured = ensure(&install, name, definition.clone()).await;
+            let ensured = ensure(&install, name, definition(*wanted)).await;
             checked.extend(ensured.is_ok().then(|| name.clone()));
             failure = failure.and(ensured);
         }

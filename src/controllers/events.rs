@@ -34,6 +34,7 @@ const REMEMBER_FOR: Duration = Duration::from_secs(600);
 
 pub const ADMISSION: &str = "kyverno-admission";
 pub const SCAN: &str = "kyverno-scan";
+pub const CLEANUP: &str = "kyverno-cleanup";
 pub const REGISTRATION: &str = "usher-registration";
 
 /// The `reason` of an Event.
@@ -43,6 +44,8 @@ pub enum Reason {
     Error,
     /// Written only if Kyverno's ConfigMap has `generateSuccessEvents`.
     Applied,
+    /// As `Applied`, and always written.
+    Deleted,
     Skipped,
     RegistrationFailed,
 }
@@ -65,7 +68,7 @@ pub struct Event {
 #[derive(Clone)]
 pub struct Events {
     urgent: Arc<Channel<Event>>,
-    /// A scan's, which must not crowd out the others.
+    /// Those of scans and of deletions, which must not crowd out the others.
     bulk: Arc<Channel<Event>>,
     replica_state: Arc<ReplicaState>,
 }
@@ -90,7 +93,7 @@ impl Events {
         if event.regarding.api_version == "policies.kyverno.io/v1" {
             event.regarding.api_version.push_str("beta1");
         }
-        let queue = if event.source == SCAN { &self.bulk } else { &self.urgent };
+        let queue = if [SCAN, CLEANUP].contains(&event.source) { &self.bulk } else { &self.urgent };
         if queue.send_with(event.flow(), || event).is_err() {
             self.replica_state.dropped_events.fetch_add(1, Ordering::Relaxed);
         }
@@ -154,7 +157,7 @@ impl Event {
         match self.reason {
             Reason::Violation => ("Warning", "PolicyViolation"),
             Reason::Error => ("Warning", "PolicyError"),
-            Reason::Applied => ("Normal", "PolicyApplied"),
+            Reason::Applied | Reason::Deleted => ("Normal", "PolicyApplied"),
             Reason::Skipped => ("Normal", "PolicySkipped"),
             Reason::RegistrationFailed => ("Warning", "RegistrationFailed"),
         }

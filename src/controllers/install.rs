@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use usher_engine::AdmissionRecord;
 use usher_engine::store::{LeftPolicies, Registry, StoredPolicy};
+use usher_kyverno::cleanup::Deletable;
 use usher_kyverno::takeover::Takeover;
 
 use super::events::Events;
@@ -40,6 +41,9 @@ pub struct Options {
     pub defined_groups: Vec<String>,
     /// How many objects rules may write in a second.
     pub background_rate: u32,
+    /// What policies and the TTL label may delete, and how many objects in a second.
+    pub deletable: Deletable,
+    pub cleanup_rate: u32,
     /// Whether there is a webhook for previews.
     pub previews: bool,
     pub reports: super::reports::Options,
@@ -81,7 +85,7 @@ pub fn policy_version(stored: &StoredPolicy) -> String {
     format!("{}/{}", stored.uid, stored.generation)
 }
 
-/// The permissions that usher lacks to generate or mutate objects for one version of a policy.
+/// The permissions that usher lacks to generate, mutate or delete objects for one version of a policy.
 #[derive(Clone, PartialEq)]
 pub struct MissingPermissions {
     pub version: String,

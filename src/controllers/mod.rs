@@ -1,11 +1,13 @@
 //! What `--register` keeps in the cluster: the webhook registration, the certificate's Secret, the
-//! status of policies, their CustomResourceDefinitions, reports and Events.
+//! status of policies, their CustomResourceDefinitions, reports and Events. It also generates and
+//! deletes the objects that policies ask for.
 //!
 //! Every replica runs every task and sees the same objects. Only the elected one writes, but for
 //! what a replica reports about the requests that it has answered. Each task compares what is with
 //! what should be, so none depends on having seen an event.
 
 pub mod certificates;
+mod cleanup;
 pub mod definitions;
 mod discovery;
 mod election;
@@ -106,6 +108,7 @@ pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> C
     let recorder = (acts && !install.takeover.leaves(Phase::Background)).then(|| {
         kyverno::start(&install, loaded.clone(), discovery.clone(), definitions.clone(), tasks)
     });
+    cleanup::start(&install, loaded.clone(), discovery.clone(), tasks);
     tasks.spawn(statistics::run(Arc::clone(&install), loaded.clone(), discovery.clone()));
     let inputs = reports::Inputs {
         settings,

@@ -9,6 +9,7 @@ use usher_core::discovery::{Discovery, Served};
 use usher_core::json::stored::why_unreadable;
 use usher_core::json::{Arena, Json};
 use usher_core::lookup::{Lookup, LookupQuery, ReadOnly};
+use usher_core::policy::PolicyId;
 use usher_core::program::{Context, Name, Phase, Program};
 use usher_core::request::{Draft, Operation, Request, TypeName};
 use usher_engine::Evaluation;
@@ -51,14 +52,31 @@ pub async fn evaluate<T>(
     listed: (&str, Json<'_>),
     read: impl Fn(&Evaluation<'_>) -> T,
 ) -> Result<T, String> {
-    evaluate_as(snapshot, lookups, (phase, false), listed, read).await
+    evaluate_as(snapshot, lookups, Pass::of(phase), listed, read).await
 }
 
-/// As [`evaluate`], with a trace if it `explains`.
+/// Which programs an object is evaluated with, and how.
+#[derive(Clone, Copy)]
+pub struct Pass<'p> {
+    pub phase: Phase,
+    /// Absent for all policies.
+    pub only: Option<&'p PolicyId>,
+    /// Whether the evaluation has a trace.
+    pub explains: bool,
+}
+
+impl Pass<'_> {
+    /// With all policies, and without a trace.
+    pub fn of(phase: Phase) -> Self {
+        Self { phase, only: None, explains: false }
+    }
+}
+
+/// As [`evaluate`], for any pass.
 pub async fn evaluate_as<T>(
     snapshot: &Snapshot,
     lookups: &Lookups,
-    (phase, explains): (Phase, bool),
+    Pass { phase, only, explains }: Pass<'_>,
     (resource, object): (&str, Json<'_>),
     read: impl Fn(&Evaluation<'_>) -> T,
 ) -> Result<T, String> {
@@ -72,7 +90,9 @@ pub async fn evaluate_as<T>(
                 Err(error) => return Ok(Err(error)),
             };
             let mut by_version = BTreeMap::from([(None, (request, Vec::new()))]);
-            for program in snapshot.select(phase, &request) {
+            let selected = snapshot.select(phase, &request).into_iter();
+            for program in selected.filter(|it| only.is_none_or(|id| std::ptr::eq(id, &*it.policy)))
+            {
                 let converted = converted(program, &request, arena, &lookup)?;
                 let version = converted.map(|it| it.resource.version);
                 let known =

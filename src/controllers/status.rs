@@ -150,6 +150,7 @@ fn outdated<'d>(
     let all = kinds.flat_map(move |(kind, readiness, policies)| {
         let is_checked = |it: &&Arc<StoredPolicy>| {
             usher_kyverno::background::rules_of(&it.policy).is_empty()
+                && usher_kyverno::cleanup::deletion_of(&it.policy).is_none()
                 || rights(install, it).is_some()
         };
         policies.iter().filter(is_checked).map(move |stored| StatusUpdate {
@@ -173,7 +174,7 @@ fn outdated<'d>(
     all.filter(|due| !due.desired.is_in(due.stored, due.readiness))
 }
 
-/// What usher may not do for a policy that generates or changes objects, once that is known.
+/// What usher may not do for a policy that generates, changes or deletes objects, once that is known.
 fn rights(install: &Install, stored: &StoredPolicy) -> Option<MissingPermissions> {
     let all = install.rights.borrow();
     all.get(&stored.policy.id.to_string()).filter(|rights| rights.is_of(stored)).cloned()
@@ -192,8 +193,7 @@ fn not_ready_reason(
     let mut excluded = options.excluded_namespaces.iter().chain([&options.namespace]);
     // A write of the status makes the object newer than any replica that is cut off can know.
     let is_settled = || {
-        let mut all = [Readiness::Condition, Readiness::ConditionStatus].into_iter();
-        all.any(|readiness| {
+        kind.presentation.and_then(|it| it.readiness).is_some_and(|readiness| {
             DesiredStatus::new(None, install, registered, stored, readiness)
                 .is_in(stored, readiness)
         })
@@ -236,6 +236,9 @@ fn conditions(stored: &StoredPolicy, readiness: Readiness) -> (&[Json<'_>], &'st
         Readiness::ConditionStatus => {
             (status.at_path(&["conditionStatus", "conditions"]).items(), "WebhookConfigured")
         }
+        Readiness::ConditionStatusWithoutWebhook => {
+            (status.at_path(&["conditionStatus", "conditions"]).items(), "Ready")
+        }
     }
 }
 
@@ -250,8 +253,11 @@ impl DesiredStatus {
     ) -> Self {
         let ready = not_ready_reason.is_none();
         let message = not_ready_reason.unwrap_or_else(|| {
-            let words =
-                if readiness == Readiness::Condition { "Ready" } else { "Webhook configured." };
+            let words = if readiness == Readiness::ConditionStatus {
+                "Webhook configured."
+            } else {
+                "Ready"
+            };
             let unserved =
                 registered.required.of(&stored.policy.id).map(|needed| needed.unserved());
             let unserved = Vec::from_iter(unserved.unwrap_or_default()).join(", ");
@@ -322,7 +328,7 @@ impl DesiredStatus {
         let conditions = Vec::from_iter(self.conditions(own).map(condition).chain(others));
         match readiness {
             Readiness::Condition => json!({"conditions": conditions}),
-            Readiness::ConditionStatus => {
+            Readiness::ConditionStatus | Readiness::ConditionStatusWithoutWebhook => {
                 let message = if self.ready { "" } else { &self.message };
                 let own =
                     json!({"ready": self.ready, "message": message, "conditions": conditions});

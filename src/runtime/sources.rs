@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -65,6 +65,8 @@ struct Sources {
     changed: bool,
     /// Whether a stored policy has changed, be it only in its status.
     has_stored_change: bool,
+    /// When the next exception ends. The controllers then get a new snapshot, so that reports follow.
+    next_expiry: Option<SystemTime>,
     publish: Publish,
     /// Policies whose diagnostics are not yet logged.
     compiled: Vec<Arc<Policy>>,
@@ -115,6 +117,7 @@ pub fn start(
         webhook: Arc::clone(webhook),
         changed: true,
         has_stored_change: false,
+        next_expiry: None,
         publish,
         compiled,
     };
@@ -214,15 +217,19 @@ impl Sources {
     }
 
     fn publish(&mut self) {
+        self.changed |= self.next_expiry.is_some_and(|end| end <= SystemTime::now());
         if self.changed {
             self.follow_templates();
         }
         let maps = [&self.config, &self.switch.map];
+        let matters = |it: &&KindWatch| {
+            it.kind.is_required() || it.cache.stored().is_some_and(|mut all| all.next().is_some())
+        };
         let failing =
-            self.watched.iter().filter(|it| it.cache.is_failing() && it.kind.is_required()).count()
+            self.watched.iter().filter(|it| it.cache.is_failing()).filter(matters).count()
                 + maps.iter().filter(|map| map.store.is_failing()).count();
         self.webhook
-            .metrics
+            .replica_state
             .stale_sources
             .store(failing + self.files.unreadable(), Ordering::Relaxed);
         let is_due = self.changed || self.has_stored_change && self.publish.is_some();
@@ -233,7 +240,7 @@ impl Sources {
         let is_first = self.webhook.snapshot.load().is_none();
         let of_kind = |it: &KindWatch| {
             let stored = it.cache.stored().map(|stored| Vec::from_iter(stored.cloned()));
-            let may_lag = !is_first || !it.kind.is_required();
+            let may_lag = !is_first || !it.kind.is_required() && it.cache.is_failing();
             Some((Arc::clone(&it.kind), stored.or_else(|| may_lag.then(Vec::new))?))
         };
         let Some(stored) = self.watched.iter().map(of_kind).collect::<Option<Vec<_>>>() else {
@@ -267,6 +274,9 @@ impl Sources {
     fn link<'s>(&mut self, stored: impl Iterator<Item = &'s Arc<Policy>>) {
         let mut policies: Vec<_> = self.files.policies().cloned().collect();
         policies.extend(stored.cloned());
+        let now = SystemTime::now();
+        self.next_expiry =
+            policies.iter().filter_map(|it| it.expires).filter(|end| now < *end).min();
         self.settings.audit_only = self.switch.read(&policies);
         self.webhook
             .replica_state

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use usher_core::budget::{Budget, Halt, Lane};
@@ -44,8 +45,14 @@ pub struct Call {
 
 /// How far one evaluation has come.
 pub enum Progress {
-    Answered { body: Vec<u8>, triggers: Option<Box<Triggers>>, line: Option<Line> },
+    Answered {
+        body: Vec<u8>,
+        triggers: Option<Box<Triggers>>,
+        line: Option<Line>,
+    },
     Halted(Halt),
+    /// It waits for lookups. If only policies with a timeout of their own do, for at most that long.
+    Suspended(Option<Duration>),
 }
 
 impl Call {
@@ -93,11 +100,13 @@ impl Call {
         let cx = Context::new(&arena, budget, &review.request, lookup, &self.time_and_seed);
         let evaluation = match self.evaluate(webhook, cx) {
             Ok(evaluation) => evaluation,
+            Err(Halt::Suspended) => return Ok(Progress::Suspended(budget.longest_wait())),
             Err(halt) => return Ok(Progress::Halted(halt)),
         };
         let answer = Answer::new(&evaluation);
         let triggers = match Triggers::of(&self.snapshot, &evaluation, &answer, cx) {
             Ok(triggers) => triggers,
+            Err(Halt::Suspended) => return Ok(Progress::Suspended(None)),
             Err(halt) => return Ok(Progress::Halted(halt)),
         };
         let line = recording.as_ref().and_then(|lookups| {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
@@ -110,7 +111,7 @@ impl Collector for Exporter {
         let previews = RESULTS.into_iter().zip(&metrics.previews);
         let previews = previews.map(|(result, count)| (labels([("result", result)]), load(count)));
         page.counters("usher_previews", "Policies tried on existing objects.", previews)?;
-        let stale = metrics.stale_sources.load(Ordering::Relaxed);
+        let stale = self.webhook.replica_state.stale_sources.load(Ordering::Relaxed);
         page.gauge("usher_stale_sources", "Policy files and watches that cannot be read.", stale)?;
         page.gauge(
             "usher_ready",
@@ -130,6 +131,11 @@ impl Collector for Exporter {
             (labels([("dialect", dialect), ("state", state)]), count)
         });
         page.gauges("usher_policies", "Policies loaded.", states)?;
+        page.gauges(
+            "usher_exception_expiry_timestamp_seconds",
+            "When an exception stops counting.",
+            expiries(policies),
+        )?;
         let (results, left_out) = self.policy_results(policies);
         page.counters("usher_policy_results", "Results of rules, by policy.", results)?;
         page.gauge("usher_policies_without_series", "Policies past the limit on series.", left_out)
@@ -198,6 +204,20 @@ impl Exporter {
         }
         (series, left_out)
     }
+}
+
+/// Those that end first, and after them those that have ended.
+fn expiries(policies: &[Arc<Policy>]) -> BTreeMap<Labels, usize> {
+    let now = SystemTime::now();
+    let mut all = Vec::from_iter(policies.iter().filter_map(|it| Some((it.expires?, it))));
+    all.sort_by_key(|(end, _)| (*end <= now, *end));
+    let series = all.into_iter().take(MAX_POLICY_SERIES).map(|(end, policy)| {
+        let id = &policy.id;
+        let seconds = end.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        let name = [("group", policy.kind.group), ("namespace", &id.namespace), ("name", &id.name)];
+        (labels(name), seconds as usize)
+    });
+    series.collect()
 }
 
 struct Page<'e>(DescriptorEncoder<'e>);
@@ -303,6 +323,16 @@ impl Page<'_> {
         let states =
             states.map(|(state, n)| (vec![("state", state.into())], n.load(Ordering::Relaxed)));
         self.gauges("usher_generate_requests", "GenerateRequests, on the leader.", states)?;
+        let causes = ReplicaState::CLEANUP_CAUSES.into_iter().zip(&replica_state.cleanup_objects);
+        let objects = causes.flat_map(|(cause, counts)| {
+            let results = ReplicaState::CLEANUP_RESULTS.into_iter().zip(counts);
+            results
+                .map(move |(result, n)| (labels([("cause", cause), ("result", result)]), load(n)))
+        });
+        self.counters("usher_cleanup_objects", "Objects that were to be deleted.", objects)?;
+        let runs = ReplicaState::CLEANUP_RUNS.into_iter().zip(&replica_state.cleanup_runs);
+        let runs = runs.map(|(result, count)| (labels([("result", result)]), load(count)));
+        self.counters("usher_cleanup_runs", "Runs of policies that delete.", runs)?;
         let spared = [(vec![], load(&replica_state.spared_objects))];
         self.counters(
             "usher_spared_objects",

@@ -110,10 +110,11 @@ async fn answer(
                 was_heavy |= heavier == Lane::Heavy;
                 lane = heavier;
             }
-            Progress::Halted(Halt::Suspended) => {
+            Progress::Suspended(timeout) => {
                 let flow = call.body.flow();
+                let time = timeout.map_or(time_limit, |own| usable_part(own).min(time_limit));
                 // The last tenth is kept for the evaluation that turns a slow lookup into a verdict.
-                let fetch = call.lookups.fetch(&webhook.lookups, flow, deadline - time_limit / 10);
+                let fetch = call.lookups.fetch(&webhook.lookups, flow, started + time - time / 10);
                 // Boxed, so that requests without lookups do not carry its state.
                 if !Box::pin(fetch).await {
                     return Err(Refusal::Internal);
@@ -121,6 +122,7 @@ async fn answer(
             }
             // It has made way for another namespace, and waits for its next turn.
             Progress::Halted(Halt::Abandoned) => {}
+            Progress::Halted(Halt::Suspended) => return Err(Refusal::Internal),
             Progress::Halted(Halt::Limit(_)) => return Err(Refusal::Deadline),
         }
     }
@@ -143,7 +145,10 @@ pub fn time_limit(query: Option<&str>) -> Duration {
         }
     });
     let timeout = timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::from_secs(10));
-    let timeout = timeout.min(Duration::from_secs(30));
+    usable_part(timeout.min(Duration::from_secs(30)))
+}
+
+fn usable_part(timeout: Duration) -> Duration {
     timeout - (timeout / 4).min(Duration::from_secs(1))
 }
 

@@ -35,8 +35,6 @@ pub struct Metrics {
     pub(super) in_flight: AtomicUsize,
     pub(super) unlogged_denials: AtomicU64,
     pub(super) previews: [AtomicU64; RESULTS.len()],
-    /// Files that cannot be read and watches that fail, so that older policies are in force.
-    pub stale_sources: AtomicUsize,
 }
 
 /// Counts durations in fixed buckets.

@@ -26,8 +26,11 @@ const CONTROLLERS: &str = "clusterrole-aggregation,csrsigning,deployment,garbage
                            replicaset,root-ca-cert-publisher,serviceaccount";
 
 /// The suites that Kyverno runs under a configuration of their own, with helm's options for that.
-const OWN_OPTIONS: [(&str, &str); 1] =
-    [("reports-exclude-result", "--set reports.results={fail,error,warn}")];
+const OWN_OPTIONS: [(&str, &str); 3] = [
+    ("force-failure-policy-ignore", "--set dialects.kyverno.forceFailurePolicyIgnore=true"),
+    ("openreports", "--set reports.forms={openreports,events}"),
+    ("reports-exclude-result", "--set reports.results={fail,error,warn}"),
+];
 
 fn options_of(test: &str) -> &'static str {
     let own = OWN_OPTIONS.iter().find(|(suite, _)| Path::new(test).starts_with(suite));
@@ -84,8 +87,7 @@ impl<'i> Cluster<'i> {
             installation.get(&hooks).await["webhooks"].to_string().contains("clusterpolicies")
         })
         .await;
-        let kinds =
-            "get clusterpolicies,validatingpolicies,mutatingpolicies,imagevalidatingpolicies";
+        let kinds = "get clusterpolicies,validatingpolicies,mutatingpolicies,imagevalidatingpolicies,cleanuppolicies,namespaceddeletingpolicies";
         wait::until_ok("usher's kinds", async || kubectl.run(kinds).await.into_result()).await;
 
         let baseline = Baseline::take(&installation.plane).await;

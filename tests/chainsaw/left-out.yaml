@@ -56,9 +56,6 @@ skipped:
   - reason: is marked `skip`
     tests:
       - verify-images/clusterpolicy/standard/update-multi-containers
-  - reason: needs a default from Kyverno's schemas
-    tests:
-      - image-validating-policies/context/globalreference
 
 # Each reason is a row of docs/reference/compatibility.md.
 differences:

@@ -5,3 +5,5 @@ dialects:
     exceptionNamespaces: ["*"]
 images:
   readSecrets: ["*/*"]
+cleanup:
+  delete: [{apiGroups: [""], resources: [pods]}]

@@ -89,6 +89,7 @@ impl Dialect for Labels {
                 namespace: None,
                 targets: [Target::writes("", &constraint.governed_kind)].into(),
                 guard: None,
+                timeout_seconds: None,
                 action: Action::Deny,
                 evaluator: Box::new(RequireLabel { id: Arc::clone(&policy.id), template }),
             })

@@ -118,6 +118,8 @@ pub enum Usage {
     Clone,
     /// Stored ones are changed.
     Update,
+    /// Stored ones are deleted.
+    Delete,
     /// Their content can go into other objects, or to a service.
     Trigger {
         /// Whether stored objects trigger the rule too, and not only new requests.
@@ -248,6 +250,7 @@ impl RequiredVerbs {
             Usage::Trigger { for_existing: false } => (&["get"], &["watch"]),
             Usage::Trigger { for_existing: true } => (&["get", "list"], &["watch"]),
             Usage::Update => (&["get", "list", "update"], &[]),
+            Usage::Delete => (&["list", "delete"], &[]),
             Usage::Mutate(_) => (&[], &[]),
             // For a scan.
             Usage::Match => (&[], &["get", "list"]),

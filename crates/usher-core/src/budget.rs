@@ -80,6 +80,8 @@ pub struct Budget<'a> {
     policy_base: Cell<usize>,
     /// The count of steps at which to look at the limits again.
     next_check: Cell<u64>,
+    /// The longest timeout, in seconds, of the policies that wait for a lookup.
+    longest_wait: Cell<u8>,
 }
 
 impl<'a> Budget<'a> {
@@ -98,6 +100,7 @@ impl<'a> Budget<'a> {
             request_base: 0,
             policy_base: Cell::new(0),
             next_check: Cell::new(STEPS_PER_CHECK),
+            longest_wait: Cell::new(0),
         }
     }
 
@@ -146,6 +149,17 @@ impl<'a> Budget<'a> {
         self.policy_start.set(self.steps.get());
         self.policy_ends.set(self.steps.get().saturating_add(limit));
         self.policy_base.set(self.arena.map_or(0, size));
+    }
+
+    /// Notes that a policy with this timeout of its own, or with none, waits for a lookup.
+    pub fn note_wait(&self, timeout_seconds: Option<u8>) {
+        self.longest_wait.update(|longest| longest.max(timeout_seconds.unwrap_or(u8::MAX)));
+    }
+
+    /// For how long the request may wait, if each policy that waits has a timeout of its own.
+    pub fn longest_wait(&self) -> Option<std::time::Duration> {
+        let seconds = Some(self.longest_wait.get()).filter(|it| !matches!(*it, 0 | u8::MAX))?;
+        Some(std::time::Duration::from_secs(seconds.into()))
     }
 
     /// Whether the running policy has done more than an async worker may.

@@ -60,7 +60,7 @@ impl Linking<'_> {
     }
 }
 
-/// Who writes the objects that a dialect's policies generate or change after admission.
+/// Who writes the objects that a dialect's policies generate, change or delete after admission.
 #[derive(Clone, Copy)]
 pub enum BackgroundWriter {
     /// This server, which needs the rights for that.
@@ -69,6 +69,8 @@ pub enum BackgroundWriter {
     Other,
     /// Nobody, for this reason. A policy that needs a writer is refused.
     Nobody(&'static str),
+    /// This server, once it is told to. Until then a policy gets this warning.
+    Off(&'static str),
 }
 
 /// A policy language. A value of it is built with the settings that the operator has given it.
@@ -105,6 +107,16 @@ pub trait Dialect: Send + Sync {
 
     /// The fields of a stored policy's status that follow from its document alone.
     fn summary(&self, _policy: &Policy, _document: Json<'_>) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// The OpenAPI schema of a kind, for its CustomResourceDefinition.
+    fn schema(&self, _kind: &PolicyKind) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// When an exception stops counting, if it ever does.
+    fn expiry(&self, _policy: &Policy) -> Option<std::time::SystemTime> {
         None
     }
 
@@ -145,14 +157,14 @@ pub trait Dialect: Send + Sync {
         Vec::new()
     }
 
-    /// What usher's account needs to generate and change the objects that `policy` asks for. Absent
+    /// What usher's account needs to generate, change and delete the objects that `policy` asks for. Absent
     /// if it asks for none.
     fn background_verbs(&self, _policy: &Policy) -> Option<Vec<RequiredVerbs>> {
         None
     }
 
     /// Who writes those objects.
-    fn background_writer(&self) -> BackgroundWriter {
+    fn background_writer(&self, _policy: &Policy) -> BackgroundWriter {
         BackgroundWriter::Other
     }
 
@@ -163,6 +175,10 @@ pub trait Dialect: Send + Sync {
 
     /// Warns of what a server would ignore in a policy, because of its settings.
     fn check_against_settings(&self, _policy: &Policy, _document: &Field<'_>) {}
+
+    /// Warns of why a server would make no use of `policy`, which is being applied. `stored` are all
+    /// policies of this dialect.
+    fn check_use(&self, _policy: &Policy, _stored: &[Arc<Policy>], _document: &Field<'_>) {}
 
     /// Warnings about `candidate` that depend on `peers`: the other policies of this dialect in its
     /// namespace, in the same order.

@@ -126,6 +126,8 @@ pub struct Policy {
     pub lookups: Vec<FieldAccess>,
     /// The compiled form, whose type only its dialect knows.
     pub body: Body,
+    /// When an exception stops counting.
+    pub expires: Option<std::time::SystemTime>,
     /// An estimate of its memory. See [`super::compile_budget`].
     pub bytes: usize,
     /// Present if the document is past a limit. The body is then compiled from a part of it, and

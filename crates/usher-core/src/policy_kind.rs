@@ -27,6 +27,10 @@ pub struct PolicyKind {
     pub enforcer: Enforcer,
     /// Whether a server reads the objects that its cluster stores.
     pub is_watched: bool,
+    /// Whether [`Dialect::schema`](super::dialect::Dialect::schema) has one for it.
+    pub has_schema: bool,
+    /// Whether its policies only act after admission, so that usher can serve without them.
+    pub acts_after_admission: bool,
     /// Absent for a kind that usher has no CustomResourceDefinition for.
     pub presentation: Option<Presentation>,
 }
@@ -55,9 +59,6 @@ pub enum Enforcer {
     ApiServer,
     /// Another controller does.
     Other,
-    /// They take no part in admission, and usher does not run them. One may be stored, with a
-    /// warning, and usher serves without the right to read them.
-    Nobody,
 }
 
 /// How a kind appears in a cluster.
@@ -78,6 +79,8 @@ pub enum Readiness {
     Condition,
     /// `conditionStatus.ready`, and the condition `WebhookConfigured` beside it.
     ConditionStatus,
+    /// The same with the condition `Ready`, for a policy that has no webhook.
+    ConditionStatusWithoutWebhook,
 }
 
 impl PolicyKind {
@@ -96,6 +99,8 @@ impl PolicyKind {
             role: KindRole::Policy,
             enforcer: Enforcer::Usher,
             is_watched: true,
+            has_schema: false,
+            acts_after_admission: false,
             presentation: None,
         }
     }
@@ -107,6 +112,6 @@ impl PolicyKind {
 
     /// Whether a server must have read the stored objects before it answers a request.
     pub fn is_required(&self) -> bool {
-        self.is_watched && self.enforcer != Enforcer::Nobody
+        self.is_watched && !self.acts_after_admission
     }
 }

@@ -8,6 +8,10 @@ use super::text::{digest, qualified, shorten};
 
 /// A policy with this label appears in no report.
 pub const UNREPORTED: &str = "reports.kyverno.io/disabled";
+/// A native policy with this label set to `true` is scanned for, also if it mutates or has no binding.
+pub const REPORTED: &str = "reports.kyverno.io/enabled";
+/// An object with this label is deleted at the time that it gives, and an exception ends then.
+pub const TTL_LABEL: &str = "cleanup.kyverno.io/ttl";
 const MAX_ANNOTATION_BYTES: usize = 256;
 
 /// What a dialect says about the part that a policy has in reports.

@@ -26,6 +26,8 @@ pub enum Phase {
     Validate,
     /// What follows from a write that was admitted, for other objects. The leader runs it.
     Background,
+    /// On a schedule, for stored objects. A pass says that the object is to be deleted.
+    Cleanup,
 }
 
 impl Phase {
@@ -38,7 +40,13 @@ impl Phase {
             Self::Mutate => "mutate",
             Self::Validate => "validate",
             Self::Background => "background",
+            Self::Cleanup => "cleanup",
         }
+    }
+
+    /// Whether its programs run in a webhook.
+    pub fn is_of_admission(self) -> bool {
+        Self::ALL.contains(&self)
     }
 }
 
@@ -145,24 +153,46 @@ impl HookClass {
     }
 }
 
-/// The validating webhook that a built-in validator has to itself, as it has upstream. Its programs
-/// see whatever is sent to its path, be it among their targets or not.
+/// The webhook that a built-in validator has to itself. Its programs see whatever is sent to its
+/// path, be it among their targets or not.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OwnHook {
     /// The first label of the webhook's name.
     pub name: &'static str,
     /// The URL path that the API server calls.
     pub path: &'static str,
+    /// A mutating one changes nothing. It is called before usher's other webhooks, and once.
+    pub phase: Phase,
+    /// The webhook's `failurePolicy`.
+    pub failure_policy: FailurePolicy,
     /// The API server sends only the objects that have this label.
     pub object_label: Option<(&'static str, &'static str)>,
+    /// The API server sends only the writes that add this label or change its value.
+    pub changed_label: Option<&'static str>,
+    /// Whether it is sent the writes of the namespaces that no policy governs.
+    pub sees_excluded_namespaces: bool,
     /// For one that needs more time than the others are given.
     pub timeout_seconds: Option<u8>,
 }
 
 impl OwnHook {
-    /// The class of its programs, which validates and fails closed.
+    /// One that validates all writes of its own kind, and fails closed.
+    pub const fn new(name: &'static str, path: &'static str) -> Self {
+        Self {
+            name,
+            path,
+            phase: Phase::Validate,
+            failure_policy: FailurePolicy::Fail,
+            object_label: None,
+            changed_label: None,
+            sees_excluded_namespaces: true,
+            timeout_seconds: None,
+        }
+    }
+
+    /// The class of its programs.
     pub fn class(&'static self) -> HookClass {
-        HookClass { own: Some(self), ..HookClass::new(Phase::Validate, FailurePolicy::Fail) }
+        HookClass { own: Some(self), ..HookClass::new(self.phase, self.failure_policy) }
     }
 }
 
@@ -450,6 +480,8 @@ pub struct Program {
     pub guard: Option<Arc<dyn Guard>>,
     /// The strongest action of its rules.
     pub action: Action,
+    /// How long its policy lets a request wait for it. Absent for the server's own setting.
+    pub timeout_seconds: Option<u8>,
     /// The compiled rules.
     pub evaluator: Box<dyn Evaluate>,
 }
@@ -460,9 +492,14 @@ impl Program {
         [&self.policy].into_iter().chain(&self.companions).map(|id| &**id)
     }
 
+    /// Whether it is a check of usher's own, and no policy.
+    pub fn is_ushers_own(&self) -> bool {
+        self.policy.dialect.name == "usher"
+    }
+
     /// Whether it is usher's own check of a policy that is being applied.
     pub fn is_policy_check(&self) -> bool {
-        self.policy.dialect.name == "usher"
+        self.is_ushers_own() && self.class.own.is_none()
     }
 }
 

@@ -34,6 +34,11 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
+    /// Whether it is about a value of the wrong type, as the getters of [`Field`] report one.
+    pub fn is_of_wrong_type(&self) -> bool {
+        self.message.starts_with("expected ") && !self.message.starts_with("expected one of")
+    }
+
     /// Whether it is about a feature that usher lacks, as [`Field::unsupported`] reports one.
     pub fn is_unsupported(&self) -> bool {
         self.message.starts_with(UNSUPPORTED)

@@ -8,7 +8,6 @@ mod evaluation;
 pub mod input;
 pub mod local_objects;
 pub mod moves;
-pub mod permission;
 pub mod reflector;
 pub mod snapshot;
 pub mod store;

@@ -36,7 +36,7 @@ impl Role {
         let phase = match program.class.phase {
             Phase::Mutate => Phase::Mutate,
             Phase::Validate if program.evaluator.finds_triggers() => Phase::Background,
-            Phase::Validate | Phase::Background => return None,
+            Phase::Validate | Phase::Background | Phase::Cleanup => return None,
         };
         Some(Role { phase, enforces: program.action == Action::Deny })
     }

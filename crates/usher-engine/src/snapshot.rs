@@ -25,7 +25,7 @@ pub struct Snapshot {
     /// In the order in which they run: hook class, dialect, namespace, name.
     programs: Vec<Program>,
     /// By phase.
-    indexes: [Index; 3],
+    indexes: [Index; 4],
     /// The positions of the programs that have a webhook of their own.
     own: Vec<usize>,
     /// By the address of the policy's id.
@@ -75,9 +75,12 @@ impl Snapshot {
     ) -> Self {
         let place = |it: &Program| (it.class.phase, it.evaluator.runs_last(), it.class);
         programs.sort_by(|a, b| (place(a), a.policy.key()).cmp(&(place(b), b.policy.key())));
-        let mut indexes = <[Index; 3]>::default();
+        let mut indexes = <[Index; 4]>::default();
         for (position, program) in (0..).zip(&programs) {
-            if let Some(index) = indexes.get_mut(program.class.phase as usize) {
+            // Those of usher's own checks that have a webhook to themselves run only there.
+            if let Some(index) = indexes.get_mut(program.class.phase as usize)
+                && (!program.is_ushers_own() || program.is_policy_check())
+            {
                 index.insert(position, program);
             }
         }

@@ -119,7 +119,8 @@ impl Config {
         Some(value)
     }
 
-    fn filters_object(&self, cx: &Context<'_>) -> Result<bool> {
+    /// Whether `resourceFilters` leave the object out.
+    pub fn filters_object(&self, cx: &Context<'_>) -> Result<bool> {
         let request = cx.request;
         let name =
             request.subject().at_path(&["metadata", "name"]).as_str().unwrap_or(request.name);

@@ -7,6 +7,7 @@ use usher_core::spec::Field;
 use usher_core::trace::{Kind, Step};
 use usher_expr::pod_security::Exclusion;
 
+use super::expiry::Expiry;
 use super::fault::{Explain, Result};
 use super::lint;
 use super::selection::{Candidate, any_matches};
@@ -18,6 +19,7 @@ pub struct Exception {
     pub id: Arc<PolicyId>,
     /// Each policy as `name` or `namespace/name`, with patterns for its rules.
     pub rules: Vec<(Box<str>, Vec<Box<str>>)>,
+    pub expiry: Expiry,
     matching: Selection,
     conditions: Conditions,
     /// With these, a `podSecurity` rule still runs and excuses only what they name.
@@ -25,7 +27,8 @@ pub struct Exception {
 }
 
 impl Exception {
-    pub fn compile(id: &Arc<PolicyId>, spec: &Field<'_>) -> Self {
+    pub fn compile(id: &Arc<PolicyId>, document: &Field<'_>) -> Self {
+        let spec = &document.get("spec");
         spec.only(&["background", "conditions", "exceptions", "match", "podSecurity"]);
         if spec.get("background").boolean().unwrap_or(true) {
             lint::check_scanned_users(&spec.get("match"));
@@ -41,6 +44,7 @@ impl Exception {
         Self {
             id: Arc::clone(id),
             rules: spec.get("exceptions").items().iter().map(rules).collect(),
+            expiry: Expiry::new(document, None),
             matching: Selection::parse(&spec.get("match"), Role::Exception),
             conditions: Conditions::parse(&spec.get("conditions")).without_empty_any(),
             pod_security: spec.get("podSecurity").items().iter().map(Exclusion::compile).collect(),
@@ -51,7 +55,7 @@ impl Exception {
         self.rules.iter().any(|(name, rules)| **name == *policy && any_matches(rules, rule))
     }
 
-    /// One whose conditions cannot be evaluated excuses nothing.
+    /// Whether or not it has expired. One whose conditions cannot be evaluated excuses nothing.
     pub fn applies<'a>(
         &'a self,
         candidate: &Candidate<'_, 'a>,
@@ -64,8 +68,10 @@ impl Exception {
                 self.conditions.evaluate(scope, Kind::Preconditions).caught()?,
                 Ok((true, _))
             );
-        let name = format_args!("{}/{}", self.id.namespace, self.id.name);
-        trace.record_parent(mark, || Step::new(Kind::Exception, name).holds(applies));
+        trace.record_parent(mark, || {
+            let step = Step::new(Kind::Exception, self.expiry.title(candidate.cx, &self.id));
+            step.holds(applies && !self.expiry.has_passed(candidate.cx))
+        });
         Ok(applies)
     }
 }

@@ -1,5 +1,5 @@
-//! Kyverno's kinds: ClusterPolicy, Policy, PolicyException and GlobalContextEntry of `kyverno.io`,
-//! and those of `policies.kyverno.io`, which are written in CEL.
+//! Kyverno's kinds: ClusterPolicy, Policy, the cleanup policies, PolicyException and GlobalContextEntry
+//! of `kyverno.io`, and those of `policies.kyverno.io`, which are written in CEL.
 //!
 //! The module `spec` parses a policy, `policy` and `rule` compile that, `link` makes programs of
 //! it, and `run` evaluates those.
@@ -10,10 +10,13 @@ mod anchor;
 mod autogen;
 pub mod background;
 mod cel;
+pub mod cleanup;
 mod conditions;
 mod config;
 mod context;
 mod exception;
+mod exception_use;
+mod expiry;
 mod fault;
 mod foreach;
 mod generate;
@@ -53,13 +56,15 @@ use usher_core::lookup::Lookup;
 use usher_core::policy::{Body, DialectInfo, Policy, PolicyId};
 use usher_core::policy_kind::{KindRole, PolicyKind, Presentation, Readiness};
 use usher_core::profile::Reporting;
-use usher_core::program::{Phase, Program};
+use usher_core::program::{FailurePolicy, OwnHook, Phase, Program};
+use usher_core::schema::Types;
 use usher_core::spec::{Field, Severity};
 use usher_expr::cel_policy::Schemas;
 use usher_expr::wildcard;
 
 use self::background::{BackgroundRule, NOT_RUN};
 use self::cel::{CelCheck, CelException, CelPolicy};
+use self::cleanup::{CleanupPolicy, Deletable, deletion_of};
 use self::context::Global;
 use self::exception::Exception;
 use self::link::Linker;
@@ -68,8 +73,8 @@ use self::spec::PolicySpec;
 use self::takeover::Takeover;
 use self::test_values::TestValues;
 
-/// Asks Kyverno to delete an object after a time. usher deletes nothing.
-pub const TTL_LABEL: &str = "cleanup.kyverno.io/ttl";
+const UNTRUSTED: &str = "it excuses nothing, unless --exception-namespace names its namespace";
+const TYPES: Types = Types(include_str!("types.txt"));
 
 /// Kyverno's policies, exceptions and global context entries.
 #[derive(Clone, Default)]
@@ -82,6 +87,10 @@ pub struct Kyverno {
     pub exception_namespaces: Vec<String>,
     /// Whether a server has the controller that generates and changes other objects.
     pub runs_background: bool,
+    /// The resources whose objects a server deletes for policies and for the TTL label.
+    pub deletable: Deletable,
+    /// Whether every policy has the failure policy `Ignore`, whatever it says.
+    pub ignores_failures: bool,
     /// What is still left to Kyverno.
     pub takeover: Takeover,
     /// What a command on files sets in place of a cluster.
@@ -110,6 +119,7 @@ impl Dialect for Kyverno {
         let declare = |kind: PolicyKind, role, short_name, readiness| PolicyKind {
             role,
             is_watched: self.is_watched,
+            has_schema: true,
             presentation: Some(Presentation {
                 category: "kyverno",
                 short_name,
@@ -125,6 +135,11 @@ impl Dialect for Kyverno {
             let kind = PolicyKind::new(cel::GROUP, &["v1", "v1beta1", "v1alpha1"], kind, scope);
             declare(kind, role, short_name, Readiness::ConditionStatus)
         };
+        let after_admission = |kind| PolicyKind { acts_after_admission: true, ..kind };
+        let deleting = |kind, scope, short_name| {
+            let kind = after_admission(in_cel(kind, scope, Policy, short_name));
+            declare(kind, Policy, short_name, Readiness::ConditionStatusWithoutWebhook)
+        };
         vec![
             classic("ClusterPolicy", &["v1", "v2beta1", "v1alpha1"], Cluster, Policy, "cpol"),
             classic("Policy", &["v1", "v2beta1"], Namespaced, Policy, "pol"),
@@ -137,6 +152,12 @@ impl Dialect for Kyverno {
             in_cel("NamespacedValidatingPolicy", Namespaced, Policy, "nvpol"),
             in_cel("NamespacedMutatingPolicy", Namespaced, Policy, "nmpol"),
             in_cel("PolicyException", Namespaced, Exception, ""),
+            after_admission(in_cel("GeneratingPolicy", Cluster, Policy, "gpol")),
+            after_admission(in_cel("NamespacedGeneratingPolicy", Namespaced, Policy, "ngpol")),
+            deleting("DeletingPolicy", Cluster, "dpol"),
+            deleting("NamespacedDeletingPolicy", Namespaced, "ndpol"),
+            after_admission(classic("ClusterCleanupPolicy", V2, Cluster, Policy, "ccleanpol")),
+            after_admission(classic("CleanupPolicy", V2, Namespaced, Policy, "cleanpol")),
         ]
     }
 
@@ -158,14 +179,36 @@ impl Dialect for Kyverno {
         summary::status(policy, document)
     }
 
+    fn schema(&self, kind: &PolicyKind) -> Option<serde_json::Value> {
+        let name = kind.kind.trim_start_matches("Namespaced").trim_start_matches("Cluster");
+        let is_cel_exception = kind.group == cel::GROUP && kind.role == KindRole::Exception;
+        Some(TYPES.document(if is_cel_exception { "CelException" } else { name }))
+    }
+
+    fn expiry(&self, policy: &Policy) -> Option<std::time::SystemTime> {
+        let of_cel = || policy.body.downcast_ref().map(|it: &CelException| it.expiry);
+        policy
+            .body
+            .downcast_ref()
+            .map(|it: &Exception| it.expiry)
+            .or_else(of_cel)?
+            .0
+            .map(Into::into)
+    }
+
+    fn own_hooks(&self) -> &'static [OwnHook] {
+        &cleanup::LABEL_HOOKS
+    }
+
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
         match &*id.kind {
             "PolicyException" if document.json.at("apiVersion").text().starts_with(cel::GROUP) => {
-                Arc::new(CelException::compile(id, &document.get("spec")))
+                Arc::new(CelException::compile(id, document))
             }
-            "PolicyException" => Arc::new(Exception::compile(id, &document.get("spec"))),
+            "PolicyException" => Arc::new(Exception::compile(id, document)),
             "GlobalContextEntry" => Arc::new(Global::compile(&document.get("spec"))),
             "ClusterPolicy" | "Policy" => Arc::new(Compiled::new(PolicySpec::parse(document))),
+            "ClusterCleanupPolicy" | "CleanupPolicy" => Arc::new(CleanupPolicy::compile(document)),
             kind => Arc::new(CelPolicy::compile(kind, document)),
         }
     }
@@ -178,6 +221,9 @@ impl Dialect for Kyverno {
     ) -> Result<(), Halt> {
         let schemas = Schemas::new(arena, lookup);
         let spec = document.get("spec");
+        if document.json.at("kind").text().ends_with("DeletingPolicy") {
+            return Ok(());
+        }
         spec.get("rules")
             .items()
             .iter()
@@ -198,11 +244,20 @@ impl Dialect for Kyverno {
 
     fn background_verbs(&self, policy: &Policy) -> Option<Vec<RequiredVerbs>> {
         let rules = background::rules_of(policy);
-        (!rules.is_empty()).then(|| rules.iter().flat_map(BackgroundRule::required_verbs).collect())
+        let of_rules = || rules.iter().flat_map(BackgroundRule::required_verbs).collect();
+        deletion_of(policy)
+            .map(|it| it.required_verbs())
+            .or_else(|| (!rules.is_empty()).then(of_rules))
     }
 
-    fn background_writer(&self) -> BackgroundWriter {
-        if self.takeover.leaves(Phase::Background) {
+    fn background_writer(&self, policy: &Policy) -> BackgroundWriter {
+        if deletion_of(policy).is_some() {
+            if self.deletable.is_on() {
+                BackgroundWriter::Usher
+            } else {
+                BackgroundWriter::Off(cleanup::OFF)
+            }
+        } else if self.takeover.leaves(Phase::Background) {
             BackgroundWriter::Other
         } else if self.runs_background {
             BackgroundWriter::Usher
@@ -217,8 +272,7 @@ impl Dialect for Kyverno {
 
     fn check_against_settings(&self, policy: &Policy, document: &Field<'_>) {
         if policy.kind.role == KindRole::Exception && !self.trusts_exception(policy) {
-            let message = "it excuses nothing, unless --exception-namespace names its namespace";
-            document.get("metadata").get("namespace").refuse(message);
+            document.get("metadata").get("namespace").refuse(UNTRUSTED);
         }
         for lookup in policy.lookups.iter().filter(|it| matches!(it.access, Access::Service { .. }))
         {
@@ -230,6 +284,18 @@ impl Dialect for Kyverno {
         }
     }
 
+    fn check_use(&self, policy: &Policy, stored: &[Arc<Policy>], document: &Field<'_>) {
+        if policy.kind.role != KindRole::Exception {
+            return;
+        }
+        // Whoever may not write exceptions that count is not told which policies there are.
+        if self.counts_exceptions_of(policy) {
+            exception_use::check(policy, stored, document);
+        } else {
+            document.get("metadata").get("namespace").report(Severity::Warning, UNTRUSTED);
+        }
+    }
+
     fn link(&self, policies: &[Arc<Policy>], linking: &Linking<'_>) -> Vec<Program> {
         Linker::new(self, policies, linking).link()
     }
@@ -238,7 +304,17 @@ impl Dialect for Kyverno {
 impl Kyverno {
     /// An exception with a mistake, or from a namespace that is not trusted with them, excuses nothing.
     fn trusts_exception(&self, exception: &Policy) -> bool {
-        let is_own = |pattern: &String| wildcard::matches(pattern, &exception.id.namespace);
-        self.exception_namespaces.iter().any(is_own) && exception.breakage().is_none()
+        self.counts_exceptions_of(exception) && exception.breakage().is_none()
+    }
+
+    /// Whether the exceptions in the namespace of `document` count.
+    fn counts_exceptions_of(&self, document: &Policy) -> bool {
+        let is_own = |pattern: &String| wildcard::matches(pattern, &document.id.namespace);
+        self.exception_namespaces.iter().any(is_own)
+    }
+
+    /// What a policy's own failure policy comes to.
+    fn failure_policy(&self, own: FailurePolicy) -> FailurePolicy {
+        if self.ignores_failures { FailurePolicy::Ignore } else { own }
     }
 }

@@ -10,6 +10,7 @@ use usher_core::policy::{Policy, PolicyId};
 use usher_core::program::{Guard, HookClass, Phase, Program};
 
 use crate::background::BackgroundRule;
+use crate::cleanup::{self, CleanupPolicy, CleanupRunner, Deleter, TtlLabelGuard};
 use crate::config::{Config, ConfigMapGuard};
 use crate::context::Globals;
 use crate::exception::Exception;
@@ -56,6 +57,7 @@ impl<'l> Linker<'l> {
         let exceptions = self.exceptions_by_policy();
         let mut programs = cel::link(self);
         for policy in self.policies {
+            programs.extend(self.cleanup_program(policy));
             let Some(compiled) = policy.body::<Compiled>() else { continue };
             if !self.linking.mode.runs(compiled.settings.admission, compiled.settings.background) {
                 continue;
@@ -73,7 +75,41 @@ impl<'l> Linker<'l> {
             .iter()
             .filter(|it| it.class.phase == Phase::Mutate && !it.evaluator.runs_last());
         self.last_mutation.get_or_init(|| mutations.map(|program| program.class).max());
-        programs.into_iter().map(|program| self.on_standby(program)).collect()
+        let programs = programs.into_iter().map(|program| self.on_standby(program));
+        programs.chain(self.label_programs()).collect()
+    }
+
+    fn cleanup_program(&self, policy: &Policy) -> Option<Program> {
+        let compiled = policy.body::<CleanupPolicy>().filter(|_| self.includes(Phase::Cleanup))?;
+        let runner = CleanupRunner {
+            policy: Arc::clone(&compiled),
+            namespace: Arc::clone(&policy.id.namespace),
+            config: Arc::clone(&self.config),
+            globals: Arc::clone(&self.globals),
+        };
+        Some(Deleter::program(self, (policy, &compiled.deletion), runner, None))
+    }
+
+    /// While Kyverno has a part in the policies, it may well act on the label itself.
+    fn label_programs(&self) -> Vec<Program> {
+        let Kyverno { is_watched, runs_background, deletable, takeover, .. } = self.kyverno;
+        let is_served = self.linking.mode == Mode::Serve && self.linking.phases.is_none();
+        let is_ushers = deletable.is_on() || takeover.left_phases.is_empty();
+        if is_served && *is_watched && *runs_background && is_ushers {
+            cleanup::label_programs(deletable)
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Keeps a namespaced policy from setting the TTL label with rights that its author lacks.
+    pub fn guarding_ttl_label(&self, program: Program, names_label: bool) -> Program {
+        let writes = program.class.namespaced && program.class.phase != Phase::Validate;
+        if writes && !names_label && self.kyverno.deletable.is_on() {
+            Program { evaluator: Box::new(TtlLabelGuard(program.evaluator)), ..program }
+        } else {
+            program
+        }
     }
 
     pub fn includes(&self, phase: Phase) -> bool {
@@ -108,9 +144,9 @@ impl<'l> Linker<'l> {
         let parts = parts.into_iter().filter(|(targets, ..)| !targets.is_empty());
         parts.map(move |(targets, leaves, action)| {
             let action = if stage == Stage::Idle { compiled.audit_action() } else { action };
-            let class =
-                HookClass::of(id, hook, compiled.settings.failure_policy.unless_audited(action));
-            Program {
+            let failure_policy = self.kyverno.failure_policy(compiled.settings.failure_policy);
+            let class = HookClass::of(id, hook, failure_policy.unless_audited(action));
+            let program = Program {
                 policy: Arc::clone(id),
                 companions: exceptions.iter().map(|it| Arc::clone(&it.id)).collect(),
                 class,
@@ -118,6 +154,7 @@ impl<'l> Linker<'l> {
                 targets: Arc::clone(targets),
                 guard: Some(self.guard_of(compiled, records_excluded, action)),
                 action,
+                timeout_seconds: compiled.settings.timeout_seconds,
                 evaluator: Box::new(Runner {
                     id: Arc::clone(id),
                     policy: Arc::clone(compiled),
@@ -125,6 +162,7 @@ impl<'l> Linker<'l> {
                     phase,
                     mode: self.linking.mode,
                     class,
+                    failure_policy,
                     last_mutation: Arc::clone(&self.last_mutation),
                     config: Arc::clone(&self.config),
                     globals: Arc::clone(&self.globals),
@@ -134,7 +172,8 @@ impl<'l> Linker<'l> {
                     stage,
                     records_excluded,
                 }),
-            }
+            };
+            self.guarding_ttl_label(program, compiled.settings.names_ttl_label)
         })
     }
 

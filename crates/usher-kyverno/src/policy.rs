@@ -120,7 +120,7 @@ impl Compiled {
             RuleSet::Of(Phase::Mutate) => mutate,
             RuleSet::ImagePins => image_pins,
             RuleSet::Of(Phase::Validate) => validate,
-            RuleSet::Of(Phase::Background) => background,
+            RuleSet::Of(Phase::Background | Phase::Cleanup) => background,
         }
     }
 }

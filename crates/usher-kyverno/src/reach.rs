@@ -11,6 +11,7 @@ use super::cel::CelPolicy;
 use super::context::Global;
 use super::policy::Compiled;
 use crate::background::BackgroundRule;
+use crate::cleanup::deletion_of;
 
 /// `others` hold the GlobalContextEntries.
 pub fn of(policy: &Policy, background_rules: &[BackgroundRule], others: &[Arc<Policy>]) -> Reach {
@@ -45,7 +46,22 @@ pub fn of(policy: &Policy, background_rules: &[BackgroundRule], others: &[Arc<Po
     if let Some(cel) = cel {
         matched.add_constraints(cel);
     }
-    Reach { accesses: matched.accesses, is_confined }
+    let mut accesses = matched.accesses;
+    let field = if cel.is_some() { "spec.matchConstraints" } else { "spec.match" };
+    accesses.extend(deletion_of(policy).into_iter().flat_map(|it| it.accesses(field)));
+    let of_rules = policy.body.downcast_ref::<Compiled>().map(|it| it.settings.names_ttl_label);
+    if of_rules.or(cel.map(|it| it.names_ttl_label)) == Some(true) {
+        accesses.extend(Vec::from_iter(accesses.iter().filter_map(as_deletion)));
+    }
+    Reach { accesses, is_confined }
+}
+
+/// What a write comes to if it sets the TTL label.
+fn as_deletion(write: &FieldAccess) -> Option<FieldAccess> {
+    let objects = write.access.objects()?;
+    matches!(objects.usage, Usage::Mutate(_) | Usage::Update | Usage::Generate { .. }).then(|| {
+        Access::from(ObjectAccess { usage: Usage::Delete, ..objects.clone() }).at(&write.field)
+    })
 }
 
 /// An entry's call is made with the variables of the policy that reads it.

@@ -141,7 +141,7 @@ impl Rule {
             _ if self.verifies_images() => variant.matching.targets(Operations::WRITES),
             Phase::Mutate => variant.matching.targets(Operations::WRITES),
             Phase::Validate => variant.matching.targets(Operations::ALL),
-            Phase::Background => variant.matching.triggers(),
+            Phase::Background | Phase::Cleanup => variant.matching.triggers(),
         })
     }
 

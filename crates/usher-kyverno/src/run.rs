@@ -38,6 +38,8 @@ pub struct Runner {
     pub phase: Phase,
     pub mode: Mode,
     pub class: HookClass,
+    /// The policy's own, unless the operator has overridden it.
+    pub failure_policy: FailurePolicy,
     /// The last class in which any policy mutates.
     pub last_mutation: Arc<OnceLock<Option<HookClass>>>,
     pub config: Arc<Config>,
@@ -62,6 +64,13 @@ pub enum Stage {
     Trigger,
     /// Nothing would make their writes, so each trigger gets an error.
     Idle,
+}
+
+/// Whether an exception has expired.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Validity {
+    InForce,
+    Lapsed,
 }
 
 /// For `applyRules: One`: whether a rule of each action has applied.
@@ -103,8 +112,7 @@ impl Evaluate for Runner {
 
     /// A rule that cannot act on an operation can still err on it, in the class that fails open.
     fn applies_failure_policy(&self) -> bool {
-        self.phase != Phase::Background
-            && self.policy.settings.failure_policy == FailurePolicy::Fail
+        self.phase != Phase::Background && self.failure_policy == FailurePolicy::Fail
     }
 
     fn runs_last(&self) -> bool {
@@ -275,8 +283,7 @@ impl Runner {
         judged: Judged<'a>,
         denies: bool,
     ) -> Result<Outcome<'a>, Halt> {
-        let fails_open = judged.deferred
-            && self.policy.settings.failure_policy == FailurePolicy::Ignore
+        let fails_open = judged.deferred && self.failure_policy == FailurePolicy::Ignore
             || self.stage == Stage::Idle;
         let action = if denies && !fails_open { Action::Deny } else { self.policy.audit_action() };
         let outcome = judged.outcome(&self.id, &variant.name, action);
@@ -303,7 +310,7 @@ impl Runner {
             Status::Pass => !outcome.is_provisional,
             Status::Skip => false,
             Status::Fail => denies,
-            Status::Error => denies && self.policy.settings.failure_policy == FailurePolicy::Fail,
+            Status::Error => denies && self.failure_policy == FailurePolicy::Fail,
         }
     }
 
@@ -348,6 +355,12 @@ impl Runner {
         }
         Scope::new(&subject).enter(None, &rule.context, |scope| {
             let mut judged = self.judge_in_scope(rule, variant, candidate, scope)?;
+            if let Some(failure) = judged.as_mut().filter(|it| it.status == Status::Fail) {
+                let lapsed = self.exceptions_for(rule, variant, candidate, Validity::Lapsed);
+                for exception in lapsed.caught()?.unwrap_or_default() {
+                    *failure = exception.expiry.noted_in(cx, &exception.id, *failure)?;
+                }
+            }
             judged.iter_mut().try_for_each(|judged| rule.properties.add(scope, judged))?;
             scope.record_unread();
             Ok(judged)
@@ -373,7 +386,7 @@ impl Runner {
             // To the leader, a skip is an exception, which leaves generated objects alone.
             return Ok(Some(skipped).filter(|_| cx.focus.is_none()));
         }
-        let exceptions = self.exceptions_for(rule, variant, candidate)?;
+        let exceptions = self.exceptions_for(rule, variant, candidate, Validity::InForce)?;
         let judged = match &rule.effect {
             Effect::Validate(validation) => {
                 return self.validate(rule, validation, variant, scope, &exceptions);
@@ -419,7 +432,7 @@ impl Runner {
             return Ok(Some(skipped));
         }
         images.was_subject = self.was_subject(rule, variant, candidate)?;
-        match self.exceptions_for(rule, variant, candidate)?.as_slice() {
+        match self.exceptions_for(rule, variant, candidate, Validity::InForce)?.as_slice() {
             [] => images.evaluate().map(Some),
             exceptions => excepted(candidate.cx, exceptions).map(Some),
         }
@@ -493,11 +506,13 @@ impl Runner {
         rule: &'a Rule,
         variant: &Variant,
         candidate: &Candidate<'_, 'a>,
+        validity: Validity,
     ) -> Result<Vec<&'a Exception>> {
         let cx = candidate.cx;
         let mut found = Vec::new();
+        let named = self.exceptions.iter().filter(|it| it.names(&self.key, &variant.name));
         for exception in
-            self.exceptions.iter().filter(|exception| exception.names(&self.key, &variant.name))
+            named.filter(|it| it.expiry.has_passed(cx) == (validity == Validity::Lapsed))
         {
             let subject = Subject {
                 template: &[],

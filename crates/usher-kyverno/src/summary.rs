@@ -26,18 +26,16 @@ pub fn reporting(kind: &str, spec: Json<'_>) -> Reporting {
         "ValidatingPolicy" => ("KyvernoValidatingPolicy", Phase::Validate),
         "ImageValidatingPolicy" => ("KyvernoImageValidatingPolicy", Phase::Validate),
         "MutatingPolicy" => ("KyvernoMutatingPolicy", Phase::Mutate),
+        "GeneratingPolicy" => ("KyvernoGeneratingPolicy", Phase::Background),
+        "DeletingPolicy" | "CleanupPolicy" | "ClusterCleanupPolicy" => ("kyverno", Phase::Cleanup),
         _ => ("kyverno", Phase::Validate),
     };
     Reporting {
         source,
-        scanned: is_on("background").then_some(phase),
-        admits: is_on("admission"),
-        is_its_own_rule: is_of_images(kind),
+        scanned: (is_on("background") && phase.is_of_admission()).then_some(phase),
+        admits: is_on("admission") && phase != Phase::Cleanup,
+        is_its_own_rule: phase == Phase::Background || kind.ends_with("ImageValidatingPolicy"),
     }
-}
-
-fn is_of_images(kind: &str) -> bool {
-    kind.ends_with("ImageValidatingPolicy")
 }
 
 /// The fields of the status that follow from the policy alone.
@@ -48,7 +46,8 @@ pub fn status(policy: &Policy, document: Json<'_>) -> Option<Value> {
         _ => json!({}),
     };
     if let Some(compiled) = policy.body::<CelPolicy>() {
-        return Some(json!({"autogen": wrapped("configs", configs(&compiled, spec))}));
+        let summary = || json!({"autogen": wrapped("configs", configs(&compiled, spec))});
+        return compiled.phase.is_of_admission().then(summary);
     }
     let rules = rules(&*policy.body::<Compiled>()?, spec);
     let count = |effect| {
@@ -223,6 +222,7 @@ mod tests {
             diagnostics: Vec::new(),
             lookups: Vec::new(),
             body,
+            expires: None,
             bytes: 0,
             past_limit: None,
         };

@@ -73,6 +73,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some objects have no report, for want of a right or of room.
+      - alert: UsherCleanupFailing
+        expr: >-
+          sum(increase(usher_cleanup_objects_total{job="usher", result="failed"}[1h])) > 0
+            or sum(increase(usher_cleanup_runs_total{job="usher", result="incomplete"}[15m])) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Objects that are to be deleted stay. The log has the cause.
+      - alert: UsherExceptionEndsSoon
+        expr: >-
+          max by (namespace, name) (usher_exception_expiry_timestamp_seconds{job="usher"}) - time() > 0 < 3 * 86400
+        labels: {severity: info}
+        annotations:
+          summary: "The PolicyException {{ $labels.namespace }}/{{ $labels.name }} ends within three days."
       - alert: UsherDroppingDecisions
         expr: sum by (cause) (rate(usher_dropped_decisions_total{job="usher"}[5m])) > 0
         for: 10m

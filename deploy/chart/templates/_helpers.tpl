@@ -36,6 +36,7 @@ metadata:
 {{- range $group, $wanted := .Values.crds }}
 {{- $dialect := ternary $.Values.dialects.fleet $.Values.dialects.kyverno (eq $group "fleet.cattle.io") }}
 {{- $feature := ternary $.Values.reports $dialect (eq $group "wgpolicyk8s.io") }}
+{{- if eq $group "openreports.io" }}{{ $feature = dict "enabled" (and $.Values.reports.enabled (has "openreports" $.Values.reports.forms)) }}{{ end }}
 {{- if and $wanted $feature.enabled }}{{ $groups = append $groups $group }}{{ end }}
 {{- end }}
 {{- toJson $groups }}
@@ -44,7 +45,14 @@ metadata:
 {{/* The resources that usher has definitions for, by group. */}}
 {{- define "usher.resources" -}}
 fleet.cattle.io: [policies, gitreporestrictions]
-kyverno.io: [clusterpolicies, policies, policyexceptions, globalcontextentries, generaterequests]
+kyverno.io:
+  - clusterpolicies
+  - policies
+  - clustercleanuppolicies
+  - cleanuppolicies
+  - policyexceptions
+  - globalcontextentries
+  - generaterequests
 policies.kyverno.io:
   - validatingpolicies
   - mutatingpolicies
@@ -52,6 +60,10 @@ policies.kyverno.io:
   - namespacedvalidatingpolicies
   - namespacedmutatingpolicies
   - namespacedimagevalidatingpolicies
+  - generatingpolicies
+  - namespacedgeneratingpolicies
+  - deletingpolicies
+  - namespaceddeletingpolicies
   - policyexceptions
 {{- end }}
 
@@ -59,6 +71,9 @@ policies.kyverno.io:
 {{- define "usher.findings" -}}
 kyverno.io: [policyviolations, clusterpolicyviolations]
 wgpolicyk8s.io: [policyreports, clusterpolicyreports]
+{{- if has "openreports" .Values.reports.forms }}
+openreports.io: [reports, clusterreports]
+{{- end }}
 {{- end }}
 
 {{/*
@@ -111,6 +126,15 @@ webhook configurations, and usher all others: a field that both write would fail
   (print "--max-report-mib=" (int .maxMiB))) }}
 {{- end }}
 {{- end }}
+{{- if and $dialects.kyverno.enabled (.Values.cleanup).delete }}
+{{- range $rule := .Values.cleanup.delete }}
+{{- range $group := $rule.apiGroups }}
+{{- range $rule.resources }}{{ $args = append $args (printf "--cleanup=%s.%s" . $group) }}{{ end }}
+{{- end }}
+{{- end }}
+{{- $args = append $args (print "--cleanup-rate=" (int (.Values.cleanup.deletesPerSecond | default 10))) }}
+{{- end }}
+{{- if $dialects.kyverno.forceFailurePolicyIgnore }}{{ $args = append $args "--force-failure-policy-ignore" }}{{ end }}
 {{- with .Values.images }}
 {{- $args = concat $args (list
   (print "--registry-credential-helper=" (join "," .credentialHelpers))

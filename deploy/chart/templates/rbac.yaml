@@ -62,33 +62,23 @@ rules:
     resources: {{ get $resources . | toJson }}
     verbs: [list, watch]
   {{- end }}
-  # Not supported. They are read to say so.
-  - apiGroups: [policies.kyverno.io]
-    resources:
-      - deletingpolicies
-      - generatingpolicies
-      - namespaceddeletingpolicies
-      - namespacedgeneratingpolicies
-    verbs: [list, watch]
-  - apiGroups: [kyverno.io]
-    resources: [cleanuppolicies, clustercleanuppolicies]
-    verbs: [list, watch]
   # To make sure that a policy is gone before anything is deleted with it, and for when it changed.
   - apiGroups: [kyverno.io]
     resources: [clusterpolicies, policies]
     verbs: [get]
-  - apiGroups: [kyverno.io]
-    resources: [clusterpolicies/status, policies/status]
-    verbs: [patch]
   - apiGroups: [policies.kyverno.io]
+    resources: [generatingpolicies, namespacedgeneratingpolicies]
+    verbs: [get]
+  {{- range $group := list "kyverno.io" "policies.kyverno.io" }}
+  - apiGroups: [{{ $group }}]
     resources:
-      - validatingpolicies/status
-      - mutatingpolicies/status
-      - imagevalidatingpolicies/status
-      - namespacedvalidatingpolicies/status
-      - namespacedmutatingpolicies/status
-      - namespacedimagevalidatingpolicies/status
+      {{- range get $resources $group }}
+      {{- if hasSuffix "policies" . }}
+      - {{ . }}/status
+      {{- end }}
+      {{- end }}
     verbs: [patch]
+  {{- end }}
   # For `roles` and `clusterRoles`.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]
@@ -117,7 +107,7 @@ rules:
     verbs: [create]
   {{- end }}
   {{- if .Values.reports.enabled }}
-  {{- range $form, $group := dict "reports" "wgpolicyk8s.io" "violations" "kyverno.io" }}
+  {{- range $form, $group := dict "reports" "wgpolicyk8s.io" "openreports" "openreports.io" "violations" "kyverno.io" }}
   {{- if has $form $.Values.reports.forms }}
   - apiGroups: [{{ $group }}]
     resources: {{ get $findings $group | toJson }}
@@ -126,7 +116,11 @@ rules:
   {{- end }}
   # What is scanned, and the API server's own policies, which are reported on.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resources:
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
     verbs: [list, watch]
   {{- range ternary .Values.reports.read list $runsCel }}
   - {{ merge (dict "verbs" (list "get" "list" "watch")) . | toJson }}
@@ -247,6 +241,18 @@ rules:
   - {{ merge (dict "verbs" (list "get" "list" "watch" "create" "update" "patch" "delete")) . | toJson }}
   {{- end }}
 {{- end }}
+{{- end }}
+{{- if and $dialects.kyverno.enabled (.Values.cleanup).delete }}
+{{- $bindings = append $bindings (list "ClusterRole" ":cleanup") }}
+---
+# What policies and the TTL label may delete.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "usher.metadata" (dict "root" . "suffix" ":cleanup" "clusterScoped" true) }}
+rules:
+  {{- range .Values.cleanup.delete }}
+  - {{ merge (dict "verbs" (ternary (list "list" "watch") (list "list" "watch" "delete") $.Values.takeover.shadow)) . | toJson }}
+  {{- end }}
 {{- end }}
 {{- if .Values.reports.enabled }}
 ---

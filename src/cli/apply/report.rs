@@ -120,7 +120,8 @@ impl ApplyReport {
             page.line(format_args!("  {line}"));
         }
         for Written { policy, rule, verb, title, text, .. } in &resource.writes {
-            page.line(format_args!("  {verb}s {title} ({policy}/{rule})"));
+            let slash = if rule.is_empty() { "" } else { "/" };
+            page.line(format_args!("  {verb}s {title} ({policy}{slash}{rule})"));
             text.lines().for_each(|line| page.line(format_args!("    {line}")));
         }
     }

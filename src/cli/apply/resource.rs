@@ -3,6 +3,7 @@
 use serde::Serialize;
 use usher_core::json::{Arena, diff};
 use usher_core::manifest::Document;
+use usher_core::outcome::Status;
 use usher_core::program::Phase;
 use usher_engine::Answer;
 
@@ -32,7 +33,7 @@ pub struct Resource {
     pub patch: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patched: Option<serde_json::Value>,
-    /// The other objects that the rules generate or change, if this one is allowed.
+    /// The other objects that the rules generate or change, and its own deletion, if this one is allowed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<Written>,
     #[serde(skip)]
@@ -88,6 +89,11 @@ impl Resource {
         }
         if resource.allowed {
             resource.results.extend(Explanation::results(&admission.background, grading)?);
+            resource.results.extend(Explanation::results(&admission.cleanup, grading)?);
+            let deleting = admission.cleanup.outcomes.iter().filter(|it| it.status == Status::Pass);
+            let deleted =
+                |it| Written::deleted(grading.grade(Phase::Cleanup, it), admission.cleanup.object);
+            resource.writes.extend(deleting.map(deleted));
         }
         for outcome in admission.background.outcomes.iter().filter(|_| resource.allowed) {
             let result = || grading.grade(Phase::Background, outcome);

@@ -61,7 +61,7 @@ pub async fn leftovers(live: &Live) -> anyhow::Result<Vec<Leftover>> {
     Ok(found)
 }
 
-/// Those that usher would watch, be it only to warn of them.
+/// Those that usher would watch.
 pub async fn stored<'a>(
     live: &Live,
     settings: &Settings,

@@ -16,7 +16,7 @@ use usher_core::text::count;
 use usher_engine::local_objects::LocalObjects;
 use usher_engine::snapshot::Snapshot;
 use usher_engine::store::{self, Account, Requirement, Settings};
-use usher_kyverno::TTL_LABEL;
+use usher_kyverno::cleanup::ttl;
 
 use self::cluster::Leftover;
 use super::live::{Live, block_on};
@@ -123,12 +123,9 @@ impl Check {
                     .map(Arc::new),
             );
             if let Some(place) = &document.place
-                && document.json.at_path(&["metadata", "labels"]).get(TTL_LABEL).is_some()
+                && let Some(mistake) = ttl::mistake(document.json)
             {
-                notes.push(place.error(
-                    "metadata.labels",
-                    format!("warning: usher deletes nothing for the label {TTL_LABEL}"),
-                ));
+                notes.push(place.error("metadata.labels", format!("warning: {mistake}")));
             }
         }
         notes.iter().for_each(|note| super::complain(format_args!("{note}")));

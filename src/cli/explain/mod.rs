@@ -9,7 +9,6 @@ use serde::Serialize;
 use usher_core::dialect::Mode;
 use usher_core::json::Arena;
 use usher_core::manifest::Document;
-use usher_core::program::Phase;
 use usher_engine::Answer;
 use usher_engine::input::is_stdin;
 use usher_engine::snapshot::Snapshot;
@@ -212,13 +211,15 @@ impl Explained {
     ) -> anyhow::Result<Self> {
         let mut rules = Vec::new();
         let mut message = None;
-        for evaluation in [&admission.mutation, &admission.validation, &admission.background] {
+        for evaluation in
+            [&admission.mutation, &admission.validation, &admission.background, &admission.cleanup]
+        {
             let phase = evaluation.phase;
             let request = evaluation.request;
             let unselected = usher_engine::unselected(snapshot, phase, request).into_iter();
             rules.extend(Explanation::all(evaluation, grading)?);
             rules.extend(unselected.map(|section| Explanation::of(phase, section, grading)));
-            if message.is_none() && phase != Phase::Background {
+            if message.is_none() && phase.is_of_admission() {
                 message = Answer::new(evaluation).denial.map(|denial| denial.message);
             }
         }

@@ -8,11 +8,16 @@ mod walk;
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use clap::Args;
+use foldhash::HashSet;
 use usher_core::dialect::Mode;
-use usher_core::json::{Arena, OwnedJson};
+use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::policy_kind::{Enforcer, PolicyKind};
+use usher_core::program::{Phase, Program};
 use usher_engine::local_objects::LocalObjects;
-use usher_engine::store;
+use usher_engine::snapshot::Snapshot;
+use usher_engine::store::{self, Settings};
 
 use self::compare::Comparison;
 use self::report::{Description, ScanReport};
@@ -22,9 +27,9 @@ use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
 use super::live::{Live, block_on};
 use super::registry::OptionalRegistryArgs;
-use super::simulation::Policies;
+use super::simulation::{Policies, Source};
 use super::{SettingsArgs, Verdict};
-use crate::cluster::Lookups;
+use crate::cluster::{Lookups, Resource};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -113,13 +118,22 @@ impl Scan {
         let settings = configuration.settings();
         let live = Live::connect(self.kubeconfig.as_deref(), self.context.clone()).await?;
         if self.policies.is_empty() {
-            policies = live.policies(|kind| kind.is_required(), &settings, &arena).await?;
+            policies = live.policies(|kind| kind.is_watched, &settings, &arena).await?;
         } else {
             require_policies(policies.sources.len(), &self.policies)?;
+            add_native_counterparts(&live, &settings, &arena, &mut policies).await?;
         }
         let others = policies.others.iter().map(|document| OwnedJson::new(document.json).into());
         let compiled = policies.sources.iter().map(|source| source.policy.clone()).collect();
         let snapshot = store::link(compiled, LocalObjects::new(others), &settings);
+        // Of the mutations, only the API server's own are scanned: those that are given, or ask for it.
+        let is_scanned = |it: &Program| {
+            it.class.phase != Phase::Mutate
+                || it.policy.dialect.name == "kubernetes"
+                    && (!self.policies.is_empty() || it.policy.profile.reporting.scanned.is_some())
+        };
+        let snapshot = snapshot.with_only(is_scanned);
+        let deleting = self.deleting(&live, &snapshot, &settings).await?;
 
         let checked =
             policies.sources.iter().map(|source| CheckedPolicy::new(&source.policy, &snapshot));
@@ -141,11 +155,61 @@ impl Scan {
             grading: Grading::new(&policies, false),
             namespace,
             cluster: live.cluster,
-            snapshot: &snapshot,
             explains: self.output == Output::Html,
         };
-        walk.run(&live.discovery, &mut report).await;
+        for pass in
+            [(&snapshot, Phase::Validate), (&snapshot, Phase::Mutate), (&deleting, Phase::Cleanup)]
+        {
+            walk.run(pass, &live.discovery, &mut report).await;
+        }
         report.comparison.iter_mut().for_each(Comparison::finish);
         Ok(report)
     }
+
+    /// The policies that delete, as a server links them. Unlike a scan, they heed Kyverno's ConfigMap.
+    async fn deleting(
+        &self,
+        live: &Live,
+        scanned: &Snapshot,
+        settings: &Settings,
+    ) -> anyhow::Result<Snapshot> {
+        let mut config = None;
+        if scanned.programs().iter().any(|it| it.class.phase == Phase::Cleanup) {
+            let maps = Resource::new("", "v1", "configmaps", self.settings.kyverno_namespace());
+            let found = live.cluster.get(&maps, self.settings.kyverno_config_name()).await;
+            config = found.context("cannot read Kyverno's ConfigMap")?;
+        }
+        let config = config.map(|map| OwnedJson::new(Json::view(&Arena::new(), &map)).into());
+        let settings =
+            Settings { mode: Mode::Serve, phases: Some(&[Phase::Cleanup]), ..settings.clone() };
+        let mut snapshot =
+            store::link(scanned.policies.to_vec(), LocalObjects::new(config), &settings);
+        snapshot.local_objects = scanned.local_objects.clone();
+        Ok(snapshot)
+    }
+}
+
+/// A native policy in a file gets its bindings from the cluster, and a binding its policy.
+async fn add_native_counterparts<'a>(
+    live: &Live,
+    settings: &Settings,
+    arena: &'a Arena,
+    policies: &mut Policies<'a>,
+) -> anyhow::Result<()> {
+    let is_native = |kind: &PolicyKind| kind.enforcer == Enforcer::ApiServer;
+    // The kind and the name of the policy that a document is, or binds.
+    let subject = |it: &Source<'_>| {
+        let name = it.json.at_path(&["spec", "policyName"]).as_str().unwrap_or(&it.policy.id.name);
+        format!("{} {name}", it.policy.id.kind.trim_end_matches("Binding"))
+    };
+    let given = policies.sources.iter().filter(|it| is_native(&it.policy.kind));
+    let (subjects, names): (HashSet<_>, HashSet<_>) =
+        given.map(|it| (subject(it), it.policy.id.to_string())).unzip();
+    if !subjects.is_empty() {
+        let stored = live.policies(is_native, settings, arena).await?.sources.into_iter();
+        policies.sources.extend(stored.filter(|it| {
+            subjects.contains(&subject(it)) && !names.contains(&it.policy.id.to_string())
+        }));
+    }
+    Ok(())
 }

@@ -1,15 +1,18 @@
-//! What a scan found. Objects without a finding are only counted, so memory follows the findings.
+//! What a scan found. Objects without a finding are only counted, so memory mostly follows the findings.
 
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use serde::Serialize;
 use usher_core::json::Json;
 use usher_core::manifest::Document;
-use usher_core::text::{count, shorten};
+use usher_core::program::Phase;
+use usher_core::reference::Reference;
+use usher_core::text::{count, digest, shorten};
 
 use super::compare::Comparison;
 use crate::cli::check::CheckedPolicy;
-use crate::cli::grading::{Counts, RuleResult};
+use crate::cli::grading::{Counts, PolicyName, RuleResult};
 use crate::cli::report::{Page, RULE_RESULTS, Table, Tone};
 
 /// Of a message in the table.
@@ -21,9 +24,15 @@ const MAX_CELL_BYTES: usize = 300;
 pub struct ScanReport {
     /// Those with a result that is neither a pass nor a skip.
     pub resources: Vec<Scanned>,
+    /// What the policies that delete would delete now.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    deletions: Vec<Deletion>,
     policy_problems: Vec<CheckedPolicy>,
     pub unread: Vec<Unread>,
     summary: Summary,
+    /// The digests of the uids of the objects, which several phases may list.
+    #[serde(skip)]
+    seen: HashSet<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
     /// By the policy's kind, a space, and its name after any namespace.
@@ -48,6 +57,14 @@ pub struct Scanned {
     pub name: String,
     pub uid: String,
     pub results: Vec<RuleResult>,
+}
+
+/// An object that a policy would delete.
+#[derive(Serialize)]
+struct Deletion {
+    policy: PolicyName,
+    #[serde(flatten)]
+    object: Reference,
 }
 
 /// A resource whose list failed, so that some or all of its objects were not scanned.
@@ -79,6 +96,8 @@ impl ScanReport {
         let policy_problems = policies.filter(|policy| policy.broken).collect();
         Self {
             resources: Vec::new(),
+            deletions: Vec::new(),
+            seen: HashSet::default(),
             policy_problems,
             unread: Vec::new(),
             summary,
@@ -87,9 +106,20 @@ impl ScanReport {
         }
     }
 
-    pub fn add(&mut self, object: Json<'_>, results: Vec<RuleResult>) {
-        self.comparison.iter_mut().for_each(|comparison| comparison.add(object, &results));
-        self.summary.scanned += 1;
+    pub fn add(&mut self, phase: Phase, object: Json<'_>, mut results: Vec<RuleResult>) {
+        if phase == Phase::Validate {
+            self.comparison.iter_mut().for_each(|comparison| comparison.add(object, &results));
+        }
+        let is_new = self.seen.insert(digest(format!("{:?}", Reference::of(object)).as_bytes()));
+        self.summary.scanned += usize::from(is_new);
+        if phase == Phase::Cleanup {
+            let is_going = !object.at_path(&["metadata", "deletionTimestamp"]).is_null();
+            let deleting = results.extract_if(.., |it| it.result == "pass").filter(|_| !is_going);
+            self.deletions.extend(
+                deleting.map(|it| Deletion { policy: it.policy, object: Reference::of(object) }),
+            );
+            results.retain(|it| it.result == "error");
+        }
         self.summary.results.add(&results);
         let document = Document::unplaced(object);
         let uid = object.at_path(&["metadata", "uid"]).text();
@@ -98,7 +128,14 @@ impl ScanReport {
                 .map(str::to_owned);
         let mut scanned = Scanned { api_version, kind, namespace, name, uid, results };
         scanned.results.retain(|result| !matches!(result.result, "pass" | "skip"));
-        self.resources.extend(Some(scanned).filter(|scanned| !scanned.results.is_empty()));
+        if scanned.results.is_empty() {
+            return;
+        }
+        let mut earlier = self.resources.iter_mut().take_while(|_| !is_new);
+        match earlier.find(|it| it.uid == scanned.uid) {
+            Some(earlier) => earlier.results.append(&mut scanned.results),
+            None => self.resources.push(scanned),
+        }
     }
 
     pub fn has_failures(&self) -> bool {
@@ -116,6 +153,12 @@ impl ScanReport {
         self.policy_problems.iter().flat_map(CheckedPolicy::lines).chain(unread)
     }
 
+    fn deletion_lines(&self) -> impl Iterator<Item = String> {
+        self.deletions.iter().map(|Deletion { policy, object }| {
+            format!("{} {policy} would delete {object}", policy.kind)
+        })
+    }
+
     pub fn html_table(&self) -> Table {
         let mut table = Table::new("usher scan", RULE_RESULTS);
         table.totals = vec![
@@ -123,7 +166,7 @@ impl ScanReport {
             (self.resources.len(), "with findings", Tone::Bad),
         ];
         table.totals.extend(self.summary.results.totals());
-        table.notes.extend(self.problem_lines());
+        table.notes.extend(self.problem_lines().chain(self.deletion_lines()));
         for Scanned { kind, namespace, name, uid, results, .. } in &self.resources {
             let name = format!("{kind}/{name}");
             let place = format!("with uid {uid}");
@@ -154,6 +197,7 @@ impl ScanReport {
         if rows.len() > 1 {
             page.table(&rows);
         }
+        self.deletion_lines().for_each(|line| page.line(line));
         page.line(format_args!(
             "{} of {} with findings, by {}: {} failed, {} warned, {} erred",
             self.resources.len(),

@@ -140,7 +140,11 @@ mod tests {
         let mut report = ScanReport::new(std::iter::empty());
         for action in std::iter::repeat_n(Action::Audit, MAX_RESULTS + 1).chain([Action::Deny]) {
             let outcome = Outcome { action, ..Outcome::new(id, "r", Status::Fail) };
-            report.add(policy, vec![grading.grade(Phase::Validate, &outcome)]);
+            report.add(
+                usher_core::program::Phase::Validate,
+                policy,
+                vec![grading.grade(Phase::Validate, &outcome)],
+            );
         }
         let sarif = Sarif::new(&report);
         assert!(sarif.truncation_warning().unwrap().contains("and 2 more are left out"));

@@ -1,4 +1,4 @@
-//! Lists what the policies match, page by page, and validates each object as if it were created.
+//! Lists what the policies match, page by page, and evaluates each object as if it were created.
 
 use indicatif::{ProgressBar, ProgressStyle};
 use usher_core::discovery::{Discovery, Served};
@@ -11,7 +11,7 @@ use super::report::{ScanReport, Unread};
 use crate::cli::explanation::Explanation;
 use crate::cli::grading::Grading;
 use crate::cluster::{ApiError, Cluster, Lookups, Resource};
-use crate::controllers::scan;
+use crate::controllers::scan::{self, Pass};
 
 const BAR: &str = "{msg:32!} {wide_bar} {human_pos}/{human_len}";
 
@@ -19,7 +19,6 @@ const BAR: &str = "{msg:32!} {wide_bar} {human_pos}/{human_len}";
 pub struct Walk<'w> {
     pub cluster: Cluster,
     pub lookups: Lookups,
-    pub snapshot: &'w Snapshot,
     pub grading: Grading<'w>,
     /// Empty for all.
     pub namespace: &'w str,
@@ -27,12 +26,17 @@ pub struct Walk<'w> {
 }
 
 impl Walk<'_> {
-    pub async fn run(&self, discovery: &Discovery, report: &mut ScanReport) {
+    /// Runs the programs that `snapshot` has for `phase`.
+    pub async fn run(
+        &self,
+        (snapshot, phase): (&Snapshot, Phase),
+        discovery: &Discovery,
+        report: &mut ScanReport,
+    ) {
         // It shows only on a terminal.
         let progress = ProgressBar::new(0);
         progress.set_style(ProgressStyle::with_template(BAR).unwrap_or_else(|_| progress.style()));
-        let programs =
-            self.snapshot.programs().iter().filter(|it| it.class.phase == Phase::Validate);
+        let programs = snapshot.programs().iter().filter(|it| it.class.phase == phase);
         let is_in_reach = |it: &&Served| self.namespace.is_empty() || it.scope == Scope::Namespaced;
         for group in scan::undiscovered(programs.clone(), discovery) {
             let cause = "the discovery of this API group is stale, so its resources are not known";
@@ -40,7 +44,7 @@ impl Walk<'_> {
         }
         for served in scan::matched(programs, discovery).into_iter().filter(is_in_reach) {
             progress.set_message(served.to_string());
-            match self.list(served, report, &progress).await {
+            match self.list((snapshot, phase), served, report, &progress).await {
                 // A resource such as `bindings` can be written and not listed.
                 Ok(()) | Err(ApiError { code: Some(404 | 405), .. }) => {}
                 Err(error) => report
@@ -53,6 +57,7 @@ impl Walk<'_> {
 
     async fn list(
         &self,
+        (snapshot, phase): (&Snapshot, Phase),
         served: &Served,
         report: &mut ScanReport,
         progress: &ProgressBar,
@@ -61,14 +66,21 @@ impl Walk<'_> {
             Resource::new(&served.group, &served.version, &served.plural, self.namespace);
         let mut objects = self.cluster.list(resource, &served.kind);
         let grade = |evaluation: &Evaluation<'_>| {
-            Explanation::results(evaluation, &self.grading).map_err(|error| error.to_string())
+            let mut results = Explanation::results(evaluation, &self.grading)
+                .map_err(|error| error.to_string())?;
+            for (result, _) in
+                results.iter_mut().zip(&evaluation.outcomes).filter(|(_, it)| it.mutated.is_some())
+            {
+                (result.result, result.message) = ("fail", "mutation is not applied".to_owned());
+            }
+            Ok(results)
         };
         while let Some(object) = objects.next().await? {
             progress.set_length(progress.position() + 1 + objects.remaining());
             let listed = (&*served.plural, object.get());
-            let how = (Phase::Validate, self.explains);
-            let results = scan::evaluate_as(self.snapshot, &self.lookups, how, listed, grade);
-            report.add(object.get(), results.await.flatten()?);
+            let pass = Pass { explains: self.explains, ..Pass::of(phase) };
+            let results = scan::evaluate_as(snapshot, &self.lookups, pass, listed, grade);
+            report.add(phase, object.get(), results.await.flatten()?);
             progress.inc(1);
         }
         Ok(())

@@ -21,6 +21,7 @@ pub use mocks::{Mocks, SimulatedLookup, User};
 pub use object::{diff_as_yaml, without_empty};
 pub use providers::BlockingProviders;
 use usher_core::budget::Budget;
+use usher_core::dialect::Mode;
 use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::kinds::Kinds;
 use usher_core::lookup::Lookup;
@@ -57,6 +58,8 @@ pub struct Setup<'s> {
 /// Stands in for an API server with usher registered, for the commands on files.
 pub struct Simulation<'s> {
     pub snapshot: Snapshot,
+    /// That of a server for recorded requests, in which nothing is deleted.
+    mode: Mode,
     setup: Setup<'s>,
     pub test_values: Arc<TestValues>,
     /// Of manifests that name none.
@@ -82,6 +85,8 @@ pub struct Admission<'a> {
     pub mutated: Json<'a>,
     pub validation: Evaluation<'a>,
     pub background: Evaluation<'a>,
+    /// Whether policies would delete the object, once it is stored.
+    pub cleanup: Evaluation<'a>,
 }
 
 impl<'s> Simulation<'s> {
@@ -120,7 +125,7 @@ impl<'s> Simulation<'s> {
         configuration.dialects.kyverno.test_values = Some(Arc::clone(&test_values));
         let mut snapshot = store::link(compiled, trusted, &configuration.settings());
         snapshot.local_objects = LocalObjects::new([beside, tested, rest].concat());
-        Self { snapshot, setup, test_values, namespace, decoder }
+        Self { snapshot, mode: configuration.mode, setup, test_values, namespace, decoder }
     }
 
     /// Warns of the fields of `manifest` that an API server would drop or refuse.
@@ -135,7 +140,11 @@ impl<'s> Simulation<'s> {
     /// Whether a built-in validator is for the kind of `manifest`.
     pub fn is_built_in(&self, manifest: &Document<'_>) -> bool {
         let named = [manifest.group_and_version().0, manifest.kind()].map(Name::new);
-        let mut targets = self.snapshot.of_own_hooks().flat_map(|program| program.targets.iter());
+        let mut targets = self
+            .snapshot
+            .of_own_hooks()
+            .filter(|it| !it.is_ushers_own())
+            .flat_map(|program| program.targets.iter());
         targets.any(|target| [&target.group, &target.kind] == named.each_ref())
     }
 
@@ -207,7 +216,9 @@ impl<'s> Simulation<'s> {
             let json = sent.json.with(arena, "object", object);
             let request = arena.alloc(Request { object, json, ..sent });
             let cx = Context::new(arena, budget, request, lookup, time_and_seed);
-            if phase == Phase::Mutate && first != phase {
+            if phase == Phase::Mutate && first != phase
+                || phase == Phase::Cleanup && self.mode == Mode::Serve
+            {
                 return usher_engine::run(Vec::new(), phase, cx);
             }
             let cx = if self.setup.explains { usher_engine::explained(cx) } else { cx };
@@ -221,7 +232,8 @@ impl<'s> Simulation<'s> {
         let stored = if is_mutated { self.decoded_again(arena, mutated) } else { mutated };
         let validation = run(Phase::Validate, stored, &mutation.redactor)?;
         let background = run(Phase::Background, stored, &validation.redactor)?;
-        Ok(Admission { mutation, mutated, validation, background })
+        let cleanup = run(Phase::Cleanup, stored, &background.redactor)?;
+        Ok(Admission { mutation, mutated, validation, background, cleanup })
     }
 
     fn request<'a>(&'a self, arena: &'a Arena, write: Write<'a>) -> anyhow::Result<Request<'a>> {

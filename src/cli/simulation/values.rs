@@ -68,9 +68,11 @@ impl<'a> Values<'a> {
         for item in root.get("policies").items() {
             values.read_policy(arena, &with_keys(arena, &item, &["name", "rules", "resources"]));
         }
-        let namespace = |json| {
-            Json::Object(&[("apiVersion", Json::String("v1")), ("kind", Json::String("Namespace"))])
-                .overlaid(arena, json)
+        // An entry is a Namespace whatever type it states.
+        let namespace = |json: Json<'a>| {
+            let type_meta =
+                [("apiVersion", Json::String("v1")), ("kind", Json::String("Namespace"))];
+            json.overlaid(arena, Json::object(arena, &type_meta))
         };
         for item in root.get("namespaceSelector").items() {
             let metadata = with_keys(arena, &item, &["name", "labels"]);

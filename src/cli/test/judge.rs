@@ -229,7 +229,12 @@ impl<'t> Target<'t> {
         patched: Option<&[Json<'a>]>,
     ) -> anyhow::Result<Judgement> {
         let mutations = &admission.mutation.outcomes;
-        let later = admission.validation.outcomes.iter().chain(&admission.background.outcomes);
+        let later = admission
+            .validation
+            .outcomes
+            .iter()
+            .chain(&admission.background.outcomes)
+            .chain(&admission.cleanup.outcomes);
         let named = mutations.iter().chain(later).filter(|outcome| self.names(outcome));
         let telling = if self.has_rules {
             named.min_by_key(|outcome| self.result_of(outcome) == expected)

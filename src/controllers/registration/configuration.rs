@@ -68,7 +68,9 @@ impl Configuration {
     pub fn follow(install: &Install, phase: Phase, tasks: &mut JoinSet<()>) -> Self {
         let kind = match phase {
             Phase::Mutate => "MutatingWebhookConfiguration",
-            Phase::Validate | Phase::Background => "ValidatingWebhookConfiguration",
+            Phase::Validate | Phase::Background | Phase::Cleanup => {
+                "ValidatingWebhookConfiguration"
+            }
         };
         let resource = Resource::new(GROUP, "v1", &format!("{}s", kind.to_lowercase()), "");
         let name = name(install, install.is_shadow && phase == Phase::Mutate);

@@ -82,6 +82,13 @@ pub fn unless_sent_by(rules: &[Rule]) -> MatchCondition {
     unless("no-write-of-a-policy", &exempt)
 }
 
+/// The condition that sends only the writes which add a label or change its value.
+pub fn unless_label_is_unchanged(key: &str) -> MatchCondition {
+    let [new, old] =
+        ["object", "oldObject"].map(|side| format!("{side}.?metadata.?labels[?'{key}']"));
+    unless("sets-the-label", &format!("!{new}.hasValue() || oldObject != null && {new} == {old}"))
+}
+
 fn unless(name: &str, exempt: &str) -> MatchCondition {
     let words: Vec<_> = exempt.split_whitespace().collect();
     MatchCondition { name: name.to_owned(), expression: format!("!({})", words.join(" ")) }
@@ -102,7 +109,8 @@ fn own_roles(name: &str) -> String {
         && request.resource.group == 'rbac.authorization.k8s.io'
         && request.resource.resource in ['clusterroles', 'clusterrolebindings']
         && oldObject.metadata.name in ['{name}', '{name}:lookups', '{name}:lookups:values',
-             '{name}:generate', '{name}:generate:values', '{name}:view-reports']"
+             '{name}:generate', '{name}:generate:values', '{name}:cleanup',
+             '{name}:view-reports']"
     )
 }
 

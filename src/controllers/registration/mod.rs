@@ -254,6 +254,7 @@ impl Reconciler {
             policy_kinds: &registered.loaded.snapshot.kinds,
             of_policy_check: &registered.required.of_policy_check,
             narrowings: &registered.required.narrowings,
+            timeouts: &registered.required.timeouts,
         };
         let wanted =
             Wanted { webhooks, rules: self.wanted.keys().collect(), registered: &registered };

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use usher_core::discovery::{Discovery, Served};
 use usher_core::kinds::{is_never_sent, plural};
 use usher_core::policy::PolicyId;
-use usher_core::program::{HookClass, Name, Narrowing, Phase, Program, Target};
+use usher_core::program::{HookClass, Name, Narrowing, Program, Target};
 use usher_core::request::Operation;
 use usher_engine::snapshot::Snapshot;
 
@@ -39,6 +39,8 @@ pub struct RequiredRules {
     by_policy: HashMap<usize, PolicyRules>,
     /// What the guards of all policies of a class have in common.
     pub narrowings: BTreeMap<HookClass, Option<Narrowing>>,
+    /// The timeouts that the policies of each class ask for. Absent for one that names none.
+    pub timeouts: BTreeMap<HookClass, BTreeSet<Option<u8>>>,
 }
 
 impl RequiredRules {
@@ -49,7 +51,8 @@ impl RequiredRules {
         }
         let mut required = Self::default();
         let mut known = BTreeMap::<_, Vec<(_, Arc<Resolved>)>>::new();
-        for program in snapshot.programs().iter().filter(|it| it.class.phase != Phase::Background) {
+        for program in snapshot.programs().iter().filter(|it| it.class.phase.is_of_admission()) {
+            required.timeouts.entry(program.class).or_default().insert(program.timeout_seconds);
             // The check of a policy can do without what the policies do not see.
             if !program.is_policy_check() {
                 let own = program.guard.as_ref().and_then(|guard| guard.narrowing());

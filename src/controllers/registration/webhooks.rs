@@ -49,6 +49,7 @@ pub struct Webhooks<'w> {
     /// The rules that send the writes of policies.
     pub of_policy_check: &'w [Rule],
     pub narrowings: &'w BTreeMap<HookClass, Option<Narrowing>>,
+    pub timeouts: &'w BTreeMap<HookClass, BTreeSet<Option<u8>>>,
 }
 
 pub fn name(options: &Options, class: HookClass) -> String {
@@ -84,8 +85,11 @@ impl Webhooks<'_> {
             RuleTarget::Write(_) | RuleTarget::Namespace(_) => None,
         });
         let moves = if self.key.is_some() { Moves::new(moves.collect()) } else { Moves::Untold };
-        let classes = rules.chunk_by(|a, b| a.class == b.class);
+        let mut classes = Vec::from_iter(rules.chunk_by(|a, b| a.class == b.class));
+        let is_first = |rule: &&Rule| phase == Phase::Mutate && rule.class.own.is_some();
+        classes.sort_by_key(|rules| !rules.first().is_some_and(is_first));
         let webhooks = classes
+            .into_iter()
             .filter_map(|rules| Some(self.in_each_version(rules.first()?.class, rules, &moves)));
         webhooks.flatten().collect()
     }
@@ -122,8 +126,8 @@ impl Webhooks<'_> {
 
     fn of_class(&self, class: HookClass, rules: &[&Rule], moves: &Moves) -> Webhook {
         let options = self.options;
-        // A built-in validator guards its own kind, which has no part in running the cluster.
-        let others = options.excluded_namespaces.iter().filter(|_| class.own.is_none());
+        let sees_excluded = class.own.is_some_and(|own| own.sees_excluded_namespaces);
+        let others = options.excluded_namespaces.iter().filter(|_| !sees_excluded);
         let excluded: BTreeSet<_> = others.chain([&options.namespace]).collect();
         let wanted = Wanted::new(rules);
         let mut conditions = exemptions::conditions(class.phase, &options.name, self.policy_kinds);
@@ -151,6 +155,8 @@ impl Webhooks<'_> {
                 conditions.push(exemptions::unless_sent_by(self.of_policy_check));
             }
         }
+        let changed_label = class.own.and_then(|own| own.changed_label);
+        conditions.splice(..0, changed_label.map(exemptions::unless_label_is_unchanged));
         let fails = class.failure_policy == FailurePolicy::Fail && !self.is_shadow;
         let mut webhook =
             self.base(name(options, class), &self.keyed(&moves.path(&class.path())), fails);
@@ -164,14 +170,22 @@ impl Webhooks<'_> {
         if let Some((key, value)) = class.own.and_then(|own| own.object_label) {
             objects.match_labels.get_or_insert_default().insert(key.to_owned(), value.to_owned());
         }
-        if let Some(seconds) = class.own.and_then(|own| own.timeout_seconds) {
+        if let Some(key) = changed_label {
+            let exists =
+                LabelSelectorRequirement { values: None, ..requirement(key, "Exists", [""]) };
+            objects.match_expressions.get_or_insert_default().push(exists);
+        }
+        let asked = self.timeouts.get(&class).into_iter().flatten();
+        let longest = asked.map(|seconds| seconds.unwrap_or(options.timeout_seconds)).max();
+        if let Some(seconds) = class.own.and_then(|own| own.timeout_seconds).or(longest) {
             webhook.timeout_seconds = Some(seconds.into());
         }
         if class.phase == Phase::Validate && class.own.is_none() && !self.is_shadow {
             webhook.side_effects = "NoneOnDryRun".to_owned();
         }
         if class.phase == Phase::Mutate {
-            let once = class.reinvocation == Reinvocation::Never || self.is_shadow;
+            let once =
+                class.reinvocation == Reinvocation::Never || class.own.is_some() || self.is_shadow;
             webhook.reinvocation_policy = Some(if once { "Never" } else { "IfNeeded" }.to_owned());
         }
         webhook
@@ -187,7 +201,8 @@ impl Webhooks<'_> {
     }
 
     fn for_policy_writes(&self, class: HookClass) -> Webhook {
-        let unnarrowed = Webhooks { narrowings: &BTreeMap::new(), ..*self };
+        let unnarrowed =
+            Webhooks { narrowings: &BTreeMap::new(), timeouts: &BTreeMap::new(), ..*self };
         unnarrowed.of_class(class, &Vec::from_iter(self.of_policy_check), &Moves::Untold)
     }
 

@@ -158,7 +158,7 @@ impl ReportContent {
         let now = json!({"timestamp": {"seconds": jiff::Timestamp::now().as_second(), "nanos": 0}});
         let timed = |item: &&Item| {
             let mut fresh = item.body.clone();
-            if form == Form::Report {
+            if form != Form::Violation {
                 overlay(&mut fresh, now.clone());
             }
             find(form, items(form, stored), &item.body).cloned().unwrap_or(fresh)

@@ -12,6 +12,7 @@ use usher_engine::Finding;
 use crate::cluster::{Resource, text_at};
 
 const REPORTS: &str = "wgpolicyk8s.io";
+const OPEN_REPORTS: &str = "openreports.io";
 /// What the definition of a report allows.
 const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
 
@@ -20,6 +21,8 @@ const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
 pub enum Form {
     /// One for each object, with all results.
     Report,
+    /// The same in `openreports.io`.
+    OpenReport,
     /// One for each object and policy, with the rules that failed.
     Violation,
 }
@@ -32,23 +35,26 @@ const fn record(
 ) -> (ApiKind<'static>, Presentation) {
     let (group, versions): (_, &[_]) = match form {
         Form::Report => (REPORTS, &["v1alpha2"]),
+        Form::OpenReport => (OPEN_REPORTS, &["v1alpha1"]),
         Form::Violation => ("kyverno.io", &["v1"]),
     };
     let presentation = Presentation { category: "usher", short_name, readiness: None };
     (ApiKind { group, versions, kind, scope }, presentation)
 }
 
-pub static RECORDS: [(ApiKind<'static>, Presentation); 4] = [
+pub static RECORDS: [(ApiKind<'static>, Presentation); 6] = [
     record(Form::Violation, "PolicyViolation", "polv", Scope::Namespaced),
     record(Form::Violation, "ClusterPolicyViolation", "cpolv", Scope::Cluster),
     record(Form::Report, "PolicyReport", "polr", Scope::Namespaced),
     record(Form::Report, "ClusterPolicyReport", "cpolr", Scope::Cluster),
+    record(Form::OpenReport, "Report", "reps", Scope::Namespaced),
+    record(Form::OpenReport, "ClusterReport", "creps", Scope::Cluster),
 ];
 
 /// The name, the type and the path of what `kubectl get` shows.
 pub fn columns(kind: &ApiKind<'_>) -> &'static [[&'static str; 3]] {
     match kind.kind.trim_start_matches("Cluster") {
-        "PolicyReport" => &[
+        "PolicyReport" | "Report" => &[
             ["Kind", "string", ".scope.kind"],
             ["Object", "string", ".scope.name"],
             ["Pass", "integer", ".summary.pass"],
@@ -71,7 +77,7 @@ pub fn may_be_about(group: &str, kind: &str) -> bool {
     match group {
         "" | "events.k8s.io" => kind != "Event",
         "kyverno.io" => !kind.ends_with("Violation") && !kind.ends_with("Request"),
-        REPORTS | "openreports.io" | "reports.kyverno.io" | "coordination.k8s.io" => false,
+        REPORTS | OPEN_REPORTS | "reports.kyverno.io" | "coordination.k8s.io" => false,
         _ => true,
     }
 }
@@ -88,19 +94,23 @@ pub fn word(finding: &Finding) -> &'static str {
 
 impl Form {
     pub fn kind(self, namespace: &str) -> &'static ApiKind<'static> {
-        let [violation, cluster_violation, report, cluster_report] = &RECORDS;
+        let [violation, cluster_violation, report, cluster_report, open, cluster_open] = &RECORDS;
         match (self, namespace) {
             (Self::Violation, "") => &cluster_violation.0,
             (Self::Violation, _) => &violation.0,
             (Self::Report, "") => &cluster_report.0,
             (Self::Report, _) => &report.0,
+            (Self::OpenReport, "") => &cluster_open.0,
+            (Self::OpenReport, _) => &open.0,
         }
     }
 
     /// The name of the object that lists a finding, if one does.
     pub fn name_for(self, finding: &Finding, uid: &str, results: &[String]) -> Option<String> {
         match self {
-            Self::Report => results.iter().any(|it| it == word(finding)).then(|| uid.to_owned()),
+            Self::Report | Self::OpenReport => {
+                results.iter().any(|it| it == word(finding)).then(|| uid.to_owned())
+            }
             Self::Violation => (finding.status == Status::Fail).then(|| {
                 let policy = digest(finding.policy.reference.to_string().as_bytes());
                 format!("{uid}-{policy:016x}")
@@ -110,25 +120,28 @@ impl Form {
 
     /// Where the items are.
     pub fn pointer(self) -> &'static str {
-        if self == Self::Report { "/results" } else { "/spec/rules" }
+        if self != Self::Violation { "/results" } else { "/spec/rules" }
     }
 
     pub fn item(self, finding: &Finding) -> Value {
-        if self == Self::Report {
+        if self != Self::Violation {
             return result(finding);
         }
         let kind = match finding.phase {
             Phase::Mutate => "Mutation",
             Phase::Validate => "Validation",
-            Phase::Background => "Generation",
+            Phase::Background | Phase::Cleanup => "Generation",
         };
         json!({"name": finding.rule, "type": kind, "message": finding.message})
     }
 
     /// The policy and the rule of an item, by which items are ordered.
     pub fn key(self, item: &Value) -> [&str; 3] {
-        let keys =
-            if self == Self::Report { ["policy", "rule", "source"] } else { ["", "name", "type"] };
+        let keys = if self != Self::Violation {
+            ["policy", "rule", "source"]
+        } else {
+            ["", "name", "type"]
+        };
         keys.map(|key| item.get(key).and_then(Value::as_str).unwrap_or_default())
     }
 
@@ -136,7 +149,7 @@ impl Form {
     pub fn body(self, of: &Reference, policy: &str, all: &[&Value], listed: Vec<Value>) -> Value {
         let count = |word| all.iter().filter(|item| text_at(item, "/result") == word).count();
         match self {
-            Self::Report => {
+            Self::Report | Self::OpenReport => {
                 let words = ["pass", "fail", "warn", "error", "skip"];
                 let summary = Value::from_iter(words.map(|word| (word, count(word))));
                 json!({"scope": of, "results": listed, "summary": summary})
@@ -176,7 +189,18 @@ fn result(finding: &Finding) -> Value {
         properties.insert("exceptions".to_owned(), exceptions.join(",").into());
     }
     let is_exempted = finding.status == Status::Skip && !exceptions.is_empty();
+    // The rule of a native policy's finding is its binding.
+    let is_native_mutation = policy.reporting.source == "MutatingAdmissionPolicy";
+    if policy.dialect == "kubernetes" && !finding.rule.is_empty() {
+        let key = if is_native_mutation { "mapBinding" } else { "binding" };
+        properties.insert(key.to_owned(), finding.rule.as_str().into());
+    }
+    let message = match finding.status {
+        Status::Pass if is_native_mutation => "mutation is successfully applied",
+        _ => &finding.message,
+    };
     let rule = match &*finding.rule {
+        _ if is_native_mutation => &policy.reference.name,
         "" if is_exempted => "exception",
         "" if policy.reporting.is_its_own_rule => &policy.reference.name,
         rule => rule,
@@ -189,7 +213,7 @@ fn result(finding: &Finding) -> Value {
         "policy": policy.key(),
         "rule": rule,
         "result": word,
-        "message": given.unwrap_or(&finding.message),
+        "message": given.map_or(message, String::as_str),
         "category": policy.category,
         "severity": if SEVERITIES.contains(&&*policy.severity) { &policy.severity } else { "" },
         "scored": policy.is_scored,

@@ -21,6 +21,7 @@ use crate::controllers::rate_limiter::RateLimiter;
 use crate::controllers::wakeup::Wakeup;
 use crate::controllers::{FailureLog, Latest, latest};
 
+const READY: &str = "Policy is ready for reporting.";
 const VERBS: [&str; 3] = ["get", "list", "watch"];
 /// How long an answer is believed. A refusal is soon asked about again, since someone may be at it.
 const GRANTED: Duration = Duration::from_secs(300);
@@ -44,12 +45,16 @@ pub struct Permissions {
 impl Permissions {
     /// Whether all is granted, and the message. Absent until that is known.
     pub fn of(&self, policy: &Arc<PolicyId>) -> Option<(bool, String)> {
+        // Its results are reported as it runs.
+        if policy.kind.ends_with("GeneratingPolicy") {
+            return Some((true, READY.to_owned()));
+        }
         if self.plan.is_none() || policy.profile.reporting.scanned.is_none() {
             let message = "Background scanning disabled; reporting permissions not required.";
             return Some((true, message.to_owned()));
         }
         Some(match self.missing.get(&policy.address())?.join("; ") {
-            none if none.is_empty() => (true, "Policy is ready for reporting.".to_owned()),
+            none if none.is_empty() => (true, READY.to_owned()),
             some => {
                 (false, format!("Policy is not ready for reporting, missing permissions: {some}."))
             }

@@ -1,6 +1,6 @@
 //! The policies as they are run on objects that exist.
 //!
-//! The cluster's ValidatingAdmissionPolicies are among them even if the webhook leaves those to the
+//! The cluster's own admission policies are among them even if the webhook leaves those to the
 //! API server. They are then watched here, so that the webhook never waits for them.
 
 use std::cell::{Cell, RefCell};
@@ -109,7 +109,6 @@ pub async fn keep(cluster: &Cluster, inputs: Inputs, publish: watch::Sender<Opti
         .dialects
         .kinds()
         .filter(|kind| kind.enforcer == Enforcer::ApiServer && !kind.is_watched)
-        .filter(|kind| kind.kind.starts_with("Validating"))
         .map(|kind| Native {
             kind: Arc::clone(kind),
             cache: PolicyCache::new(settings.dialects.clone()).into(),

@@ -260,7 +260,7 @@ impl Decision<'_, '_> {
         all.dedup_by_key(|program| address(program));
         let first = all.iter().find(|program| program.class.phase == self.hook.phase);
         let lead = first.is_none_or(|program| self.hook.runs(program.class));
-        let policies = all.into_iter().filter(|program| !program.is_policy_check());
+        let policies = all.into_iter().filter(|program| !program.is_ushers_own());
         let policies = policies.map(|program| Selected {
             policy: versioned(&program.policy),
             phase: program.class.phase.as_str(),

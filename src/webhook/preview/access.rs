@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 use serde_json::Value;
 use usher_core::json::Json;
-use usher_engine::permission::Permission;
+use usher_core::permission::Permission;
 
 use crate::cluster::{ApiError, Cluster, Resource};
 

@@ -16,6 +16,9 @@ use usher_engine::store::Settings;
 
 use crate::fair::Flow;
 
+/// Those that are previewed. Work on other objects is not.
+pub const PHASES: [Phase; 3] = [Phase::Mutate, Phase::Validate, Phase::Cleanup];
+
 /// What is in force, and what it was linked with.
 pub struct PreviewInputs {
     pub snapshot: Arc<Snapshot>,
@@ -73,9 +76,9 @@ impl Candidate {
         if policy.diagnostics.iter().any(|found| found.severity != Severity::Warning) {
             return None;
         }
-        // What the policy says, whoever enforces it today. Work on other objects is no part of that.
+        // What the policy says, whoever enforces it today.
         let settings =
-            Settings { phases: Some(&Phase::ALL), audit_only: Vec::new(), ..settings.clone() };
+            Settings { phases: Some(&PHASES), audit_only: Vec::new(), ..settings.clone() };
         let is_merged = settings.dialects.dialect_of(&policy)?.merges_by_namespace();
         let id = &policy.id;
         let is_it = |other: &PolicyId| {

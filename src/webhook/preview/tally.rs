@@ -22,6 +22,7 @@ pub enum Effect {
     DenyIfEnforced,
     Change,
     ChangeIfEnforced,
+    Delete,
     Error,
 }
 
@@ -49,7 +50,7 @@ impl Effects {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Statement {
     Has(Effect),
-    /// Those that the policy no longer denies, or no longer changes.
+    /// Those that the policy no longer denies, changes or deletes.
     NoLonger(Phase),
     Exempts,
     Unexempts,
@@ -63,6 +64,8 @@ impl Statement {
             Self::Has(Effect::DenyIfEnforced) => ("would deny", " if enforced"),
             Self::Has(Effect::Change) => ("would change", ""),
             Self::Has(Effect::ChangeIfEnforced) => ("would change", " if enforced"),
+            Self::Has(Effect::Delete) => ("would delete", ""),
+            Self::NoLonger(Phase::Cleanup) => ("would no longer delete", ""),
             Self::Has(Effect::Error) => ("would end in an error for", ""),
             Self::NoLonger(Phase::Mutate) => ("would no longer change", ""),
             Self::NoLonger(_) => ("would no longer deny", ""),
@@ -114,6 +117,7 @@ impl Tally {
         self.is_exception = plan.is_exception;
         self.verb = match Phase::ALL.map(has) {
             _ if plan.is_exception => "would newly exempt",
+            _ if has(Phase::Cleanup) => "would delete",
             [true, true] => "would deny or change",
             [true, false] => "would change",
             [false, _] => "would deny",
@@ -173,13 +177,15 @@ impl Tally {
             }
             return;
         }
-        use Effect::{Change, ChangeIfEnforced, Deny, DenyIfEnforced, Error};
-        for effect in [Deny, DenyIfEnforced, Change, ChangeIfEnforced, Error] {
+        use Effect::{Change, ChangeIfEnforced, Delete, Deny, DenyIfEnforced, Error};
+        for effect in [Deny, DenyIfEnforced, Change, ChangeIfEnforced, Delete, Error] {
             if after.have(effect) {
                 self.count(Statement::Has(effect), object, before.have(effect));
             }
         }
-        for (effect, phase) in [(Deny, Phase::Validate), (Change, Phase::Mutate)] {
+        for (effect, phase) in
+            [(Deny, Phase::Validate), (Change, Phase::Mutate), (Delete, Phase::Cleanup)]
+        {
             if before.have(effect) && !after.have(effect) && !after.have(Error) {
                 self.count(Statement::NoLonger(phase), object, false);
             }

@@ -24,7 +24,7 @@ use usher_engine::snapshot::Snapshot;
 use super::Previews;
 use super::access::{Access, AccessReviewer};
 use super::authorized::{AuthorizedLookup, BlockedLookup};
-use super::plan::{Candidate, Plan};
+use super::plan::{Candidate, PHASES, Plan};
 use super::tally::{Effect, Effects, Tally};
 use crate::cluster::{ApiError, Lookups, Resource};
 use crate::fair::lock;
@@ -263,7 +263,7 @@ impl<'a> Round<'a> {
     ) -> Result<Effects, Halt> {
         let mut effects = Effects::default();
         let old_object = if operation == Operation::Update { object } else { Json::Null };
-        for phase in Phase::ALL {
+        for phase in PHASES {
             if snapshot.programs().iter().all(|program| program.class.phase != phase) {
                 continue;
             }
@@ -279,6 +279,7 @@ impl<'a> Round<'a> {
             let evaluation = usher_engine::evaluate(snapshot, Hook::all(phase), cx)?;
             for outcome in &evaluation.outcomes {
                 effects.add(match (outcome.status, outcome.action, phase) {
+                    (Status::Pass, _, Phase::Cleanup) => Effect::Delete,
                     (Status::Pass | Status::Skip, ..) => continue,
                     (Status::Error, ..) => Effect::Error,
                     (Status::Fail, Action::Deny, _) => Effect::Deny,

@@ -12,6 +12,7 @@ mod yaml;
 use std::fmt;
 use std::rc::Rc;
 
+use self::yaml::Booleans;
 use super::json::{self, Arena, Json};
 use super::text::one_line;
 
@@ -169,7 +170,22 @@ pub fn parse<'a>(
             values.into_iter().for_each(|(json, text, line)| add(json, text, line));
             continue;
         }
-        add(yaml::parse(arena, chunk).map_err(refuse)?, chunk, line);
+        add(yaml::parse(arena, chunk, Booleans::OfYaml11).map_err(refuse)?, chunk, line);
+    }
+    Ok(documents)
+}
+
+/// The documents of `text` that are not empty, each with its first line. Unlike in a manifest, `yes`
+/// and `no` are text. An error has a line too.
+pub fn parse_yaml_12<'a>(
+    arena: &'a Arena,
+    text: &str,
+) -> Result<Vec<(usize, Json<'a>)>, (usize, String)> {
+    let mut documents = Vec::new();
+    for (chunk, line) in split(text) {
+        let json = yaml::parse(arena, chunk, Booleans::OfYaml12);
+        let json = json.map_err(|(offset, cause)| (line + offset, cause))?;
+        documents.extend((!json.is_null()).then(|| (line, repeated::keep_last(arena, json).0)));
     }
     Ok(documents)
 }
@@ -231,7 +247,7 @@ fn json_stream<'a>(
 /// Parses one YAML document, in which a repeated key takes its last value. An error is the number
 /// of lines before the mistake, and the cause.
 pub fn parse_yaml<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, (usize, String)> {
-    Ok(repeated::keep_last(arena, yaml::parse(arena, text)?).0)
+    Ok(repeated::keep_last(arena, yaml::parse(arena, text, Booleans::OfYaml11)?).0)
 }
 
 fn unwrap_lists<'a>(

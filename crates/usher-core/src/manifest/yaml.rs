@@ -15,9 +15,18 @@ const MAX_ALIASED_BYTES: usize = 64 << 20;
 const VALUE_BYTES: usize = 256;
 const STANDARD_TAG: &str = "tag:yaml.org,2002:";
 
+/// The words that stand for a boolean.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Booleans {
+    /// Also `yes`, `no`, `on` and `off`, as Kubernetes reads them.
+    OfYaml11,
+    /// Only `true` and `false`.
+    OfYaml12,
+}
+
 /// The value of `text`. A map keeps each key that is written twice, as a parsed JSON object does.
-pub fn parse<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, Mistake> {
-    build(arena, text).map_err(|(line, cause)| (line, cause + hint(text, line)))
+pub fn parse<'a>(arena: &'a Arena, text: &str, booleans: Booleans) -> Result<Json<'a>, Mistake> {
+    build(arena, text, booleans).map_err(|(line, cause)| (line, cause + hint(text, line)))
 }
 
 /// Names what is hard to see in the line of a mistake, or in the one before.
@@ -35,10 +44,11 @@ fn hint(text: &str, line: usize) -> &'static str {
     }
 }
 
-fn build<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, Mistake> {
+fn build<'a>(arena: &'a Arena, text: &str, booleans: Booleans) -> Result<Json<'a>, Mistake> {
     let mut builder = Builder {
         arena,
         events: Events::new(text.trim_start_matches('\u{feff}'))?,
+        booleans,
         line: 0,
         anchors: HashMap::default(),
         values: 0,
@@ -64,6 +74,7 @@ fn build<'a>(arena: &'a Arena, text: &str) -> Result<Json<'a>, Mistake> {
 struct Builder<'a> {
     arena: &'a Arena,
     events: Events,
+    booleans: Booleans,
     /// The number of lines before the last event.
     line: usize,
     anchors: HashMap<String, Json<'a>>,
@@ -111,7 +122,12 @@ impl<'a> Builder<'a> {
             EventData::Scalar { anchor, tag, value, style, .. } => {
                 self.count(depth, value.len())?;
                 let tag = tag.as_deref().map(|tag| tag.strip_prefix(STANDARD_TAG).unwrap_or("str"));
-                let node = scalar::resolve(self.arena, &value, tag, style == ScalarStyle::Plain);
+                let is_word = self.booleans == Booleans::OfYaml12
+                    && ["y", "n", "yes", "no", "on", "off"]
+                        .iter()
+                        .any(|it| it.eq_ignore_ascii_case(&value));
+                let is_plain = style == ScalarStyle::Plain && !is_word;
+                let node = scalar::resolve(self.arena, &value, tag, is_plain);
                 (anchor, node.map_err(|cause| self.mistake(cause))?)
             }
             EventData::SequenceStart { anchor, .. } => (anchor, self.list(depth + 1)?),

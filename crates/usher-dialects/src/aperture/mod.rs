@@ -43,10 +43,8 @@ static ID: LazyLock<Arc<PolicyId>> =
     LazyLock::new(|| PolicyId::new(&INFO, "Aperture", "", "policy-validator"));
 
 static HOOK: OwnHook = OwnHook {
-    name: "aperture",
-    path: "/validate/policy",
     object_label: Some(("fluxninja.com/validate", "true")),
-    timeout_seconds: None,
+    ..OwnHook::new("aperture", "/validate/policy")
 };
 
 fn denial(_: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
@@ -100,6 +98,7 @@ impl Dialect for Aperture {
             namespace: None,
             targets: [Target::writes(POLICY.group, POLICY.name)].into(),
             guard: None,
+            timeout_seconds: None,
             companions: Box::default(),
             action: Action::Deny,
             evaluator: Box::new(Validator { namespace: self.namespace.clone() }),

@@ -79,6 +79,7 @@ impl Dialect for Fleet {
                 namespace: Some(Arc::clone(&first.id.namespace)),
                 targets: Arc::clone(&targets),
                 guard: None,
+                timeout_seconds: None,
                 companions: members.iter().skip(1).map(|it| Arc::clone(&it.id)).collect(),
                 action: Action::Deny,
                 evaluator,

@@ -66,18 +66,14 @@ static INFO: DialectInfo = DialectInfo {
 
 static HOOKS: [OwnHook; 2] = [
     OwnHook {
-        name: "hncconfigurations",
-        path: "/validate-hnc-x-k8s-io-v1alpha2-hncconfigurations",
-        object_label: None,
         // It may list every object of a type.
         timeout_seconds: Some(30),
+        ..OwnHook::new("hncconfigurations", "/validate-hnc-x-k8s-io-v1alpha2-hncconfigurations")
     },
-    OwnHook {
-        name: "hierarchyconfigurations",
-        path: "/validate-hnc-x-k8s-io-v1alpha2-hierarchyconfigurations",
-        object_label: None,
-        timeout_seconds: None,
-    },
+    OwnHook::new(
+        "hierarchyconfigurations",
+        "/validate-hnc-x-k8s-io-v1alpha2-hierarchyconfigurations",
+    ),
 ];
 
 /// The settings, compiled.
@@ -130,6 +126,7 @@ impl Dialect for Hnc {
                 namespace: None,
                 targets: [target].into(),
                 guard: None,
+                timeout_seconds: None,
                 companions: Box::default(),
                 action: Action::Deny,
                 evaluator: match installation.clone() {

@@ -7,6 +7,8 @@ use usher_expr::cel_policy::{Body, Matching, ParamKind, ParamRef, Reader, Style,
 
 /// A ValidatingAdmissionPolicy or a MutatingAdmissionPolicy.
 pub struct Definition {
+    /// Whether scans run it also without a binding.
+    pub asks_for_reports: bool,
     pub matching: Matching,
     pub failure_policy: FailurePolicy,
     pub reinvocation: Reinvocation,
@@ -17,7 +19,9 @@ pub struct Definition {
 impl Definition {
     pub fn read(spec: &Field<'_>, phase: Phase) -> Self {
         let own = match phase {
-            Phase::Validate | Phase::Background => ["validations", "auditAnnotations"],
+            Phase::Validate | Phase::Background | Phase::Cleanup => {
+                ["validations", "auditAnnotations"]
+            }
             Phase::Mutate => ["mutations", "reinvocationPolicy"],
         };
         spec.only(
@@ -34,6 +38,7 @@ impl Definition {
         );
         let body = Body::read(&mut reader, spec);
         let definition = Self {
+            asks_for_reports: false,
             matching: Matching::read_constraints(&spec.get("matchConstraints")),
             failure_policy: FailurePolicy::read(spec),
             reinvocation: Reinvocation::read(spec, phase),

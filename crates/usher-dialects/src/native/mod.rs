@@ -16,7 +16,7 @@ use usher_core::lookup::Lookup;
 use usher_core::outcome::{Action, Outcome};
 use usher_core::policy::{Body, DialectInfo, Policy, PolicyId};
 use usher_core::policy_kind::{Enforcer, KindRole, PolicyKind};
-use usher_core::profile::Reporting;
+use usher_core::profile::{REPORTED, Reporting};
 use usher_core::program::{FailurePolicy, HookClass, Phase, Program};
 use usher_core::request::Request;
 use usher_core::spec::{Diagnostic, Field, Severity};
@@ -63,6 +63,10 @@ fn warning(outcome: &Outcome<'_>) -> String {
     format!("Validation failed for {}: {}", origin(outcome), outcome.message)
 }
 
+fn asks_for_reports(document: Json<'_>) -> bool {
+    document.at_path(&["metadata", "labels", REPORTED]).text() == "true"
+}
+
 fn phase_of(id: &PolicyId) -> Phase {
     if id.kind.starts_with("Mutating") { Phase::Mutate } else { Phase::Validate }
 }
@@ -87,12 +91,13 @@ impl Dialect for Native {
         ]
     }
 
-    fn reporting(&self, kind: &str, _: Json<'_>) -> Reporting {
-        Reporting::of_validations(if kind.starts_with("Mutating") {
-            "MutatingAdmissionPolicy"
+    fn reporting(&self, kind: &str, document: Json<'_>) -> Reporting {
+        if kind.starts_with("Mutating") {
+            let reporting = Reporting::of_validations("MutatingAdmissionPolicy");
+            Reporting { scanned: asks_for_reports(document).then_some(Phase::Mutate), ..reporting }
         } else {
-            "ValidatingAdmissionPolicy"
-        })
+            Reporting::of_validations("ValidatingAdmissionPolicy")
+        }
     }
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
@@ -100,7 +105,10 @@ impl Dialect for Native {
         if id.kind.ends_with("Binding") {
             Arc::new(Binding::read(&id.name, &spec, phase_of(id)))
         } else {
-            Arc::new(Definition::read(&spec, phase_of(id)))
+            Arc::new(Definition {
+                asks_for_reports: asks_for_reports(document.json),
+                ..Definition::read(&spec, phase_of(id))
+            })
         }
     }
 
@@ -122,7 +130,10 @@ impl Dialect for Native {
             let mut bindings = Vec::from_iter(
                 named.iter().map(|(it, binding)| (Arc::clone(binding), it.breakage())),
             );
-            if bindings.is_empty() && linking.mode == Mode::Test {
+            // A scan of a file previews its policy.
+            let is_scanned = linking.mode == Mode::Scan
+                && (definition.asks_for_reports || policy.origin.is_some());
+            if bindings.is_empty() && (linking.mode == Mode::Test || is_scanned) {
                 bindings.push((Arc::default(), None));
             }
             let action = bindings.iter().map(|(binding, _)| binding.action).max()?;
@@ -136,6 +147,7 @@ impl Dialect for Native {
                 namespace: None,
                 targets: targets.filter_map(|target| target.in_phase(phase)).collect(),
                 guard: None,
+                timeout_seconds: None,
                 companions: named.iter().map(|(it, _)| Arc::clone(&it.id)).collect(),
                 action: if definition.failure_policy == FailurePolicy::Fail {
                     action

@@ -194,6 +194,9 @@ fn run_programs<'a>(
         if phase == Phase::Mutate && cx.budget.policy_is_costly() {
             ended = ended.and(oversize::drop_mutations(&mut outcomes, first));
         }
+        if ended == Err(Halt::Suspended) {
+            cx.budget.note_wait(program.timeout_seconds);
+        }
         match ended {
             Ok(()) => {}
             // What the program found before it ran out still counts.

@@ -9,8 +9,10 @@ use usher_core::kinds::Scope;
 use usher_core::manifest::Document;
 use usher_core::outcome::{Action, Outcome, Status};
 use usher_core::policy::{DialectInfo, Policy, PolicyId};
-use usher_core::policy_kind::{Enforcer, PolicyKind};
-use usher_core::program::{Context, Evaluate, FailurePolicy, HookClass, Phase, Program, Target};
+use usher_core::policy_kind::PolicyKind;
+use usher_core::program::{
+    Context, Evaluate, FailurePolicy, HookClass, OwnHook, Phase, Program, Target,
+};
 use usher_core::request::Request;
 use usher_core::spec::{Diagnostic, Severity};
 use usher_core::text::one_line;
@@ -22,6 +24,8 @@ static INFO: DialectInfo =
     DialectInfo { name: "usher", code: 422, reason: "Invalid", denial, warning };
 static ID: LazyLock<Arc<PolicyId>> =
     LazyLock::new(|| PolicyId::new(&INFO, "usher", "", "policy-check"));
+static TYPES_ID: LazyLock<Arc<PolicyId>> =
+    LazyLock::new(|| PolicyId::new(&INFO, "usher", "", "policy-types"));
 
 fn mistake(outcome: &Outcome<'_>) -> String {
     format!("{}: {}", outcome.path, outcome.message)
@@ -37,6 +41,81 @@ fn denial(_: Phase, request: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String 
     one_line(&format!("{request} is invalid: {}", mistakes.join("; "))).into_owned()
 }
 
+/// An API server holds a policy against the schema of its kind before it calls a validating webhook.
+/// This one is called earlier, so that a value of the wrong type is named with the other mistakes.
+pub(super) static TYPES_HOOK: OwnHook = OwnHook {
+    phase: Phase::Mutate,
+    failure_policy: FailurePolicy::Ignore,
+    sees_excluded_namespaces: false,
+    ..OwnHook::new("policy-types", "/policy-types")
+};
+
+/// The program of [`TYPES_HOOK`], if a kind with a schema is checked.
+pub fn types_program(kinds: &[Arc<PolicyKind>], settings: &Settings) -> Option<Program> {
+    let is_checked = |kind: &&Arc<PolicyKind>| {
+        let declared = settings.dialects.find(kind.group, &kind.kind);
+        kind.is_watched
+            && kind.has_schema
+            && declared.is_some_and(|(dialect, _)| dialect.checks_applied_policies())
+    };
+    let checked = kinds.iter().filter(is_checked);
+    let targets: Arc<[_]> = checked.map(|kind| Target::writes(kind.group, &kind.kind)).collect();
+    (settings.checks_authors && !targets.is_empty()).then(|| Program {
+        policy: Arc::clone(&TYPES_ID),
+        class: TYPES_HOOK.class(),
+        namespace: None,
+        targets,
+        guard: None,
+        timeout_seconds: None,
+        companions: Box::default(),
+        action: Action::Deny,
+        evaluator: Box::new(TypesCheck(settings.clone())),
+    })
+}
+
+struct TypesCheck(Settings);
+
+impl Evaluate for TypesCheck {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        let Some(document) = changed_policy(&self.0, cx)? else { return Ok(()) };
+        let mut found =
+            self.0.dialects.compile(&document).map(|it| it.diagnostics).unwrap_or_default();
+        found.retain(|it| it.severity != Severity::Warning);
+        if found.iter().any(Diagnostic::is_of_wrong_type) {
+            outcomes.extend(found.iter().map(|it| outcome(cx, it)));
+        }
+        Ok(())
+    }
+}
+
+/// The policy of a request, unless it does what it did or is left to another engine.
+fn changed_policy<'a>(settings: &Settings, cx: &Context<'a>) -> Result<Option<Document<'a>>, Halt> {
+    // A broken policy that is already stored must be able to lose its finalizer.
+    let old = cx.request.old_object;
+    let left = &settings.left_policies;
+    let is_unchanged = !old.is_null() && rules(old).eq(rules(cx.object)) && !left.contains(old);
+    if is_unchanged || left.contains(cx.object) {
+        return Ok(None);
+    }
+    cx.budget.require(Lane::Compile)?;
+    let namespace = Json::String(cx.request.namespace);
+    let json = cx.object.with_path(cx.arena, &["metadata", "namespace"], namespace);
+    Ok(Some(Document::unplaced(json)))
+}
+
+fn outcome<'a>(cx: &Context<'a>, diagnostic: &Diagnostic) -> Outcome<'a> {
+    Outcome {
+        action: if diagnostic.severity == Severity::Warning { Action::Warn } else { Action::Deny },
+        message: cx.arena.alloc_str(&diagnostic.message),
+        path: cx.arena.alloc_str(&diagnostic.path),
+        ..Outcome::new(&ID, "", Status::Fail)
+    }
+}
+
 /// The program that checks the writes of those `kinds` that are watched.
 pub fn program(
     policies: &Arc<[Arc<Policy>]>,
@@ -47,8 +126,7 @@ pub fn program(
         let declared = settings.dialects.find(kind.group, &kind.kind);
         let checks_mistakes =
             declared.is_some_and(|(dialect, _)| dialect.checks_applied_policies());
-        let checks_author =
-            settings.checks_authors && kind.is_required() && kind.scope == Scope::Namespaced;
+        let checks_author = settings.checks_authors && kind.scope == Scope::Namespaced;
         kind.is_watched && (checks_mistakes || checks_author)
     };
     let checked = kinds.iter().filter(is_checked);
@@ -58,6 +136,7 @@ pub fn program(
         namespace: None,
         targets: checked.map(|kind| Target::writes(kind.group, &kind.kind)).collect(),
         guard: None,
+        timeout_seconds: None,
         companions: Box::default(),
         action: Action::Deny,
         evaluator: Box::new(PolicyCheck {
@@ -83,16 +162,19 @@ impl PolicyCheck {
         super::MemoryLeft::of(document, &self.settings, || others.map(|policy| policy.bytes).sum())
     }
 
-    /// What keeps this server from generating and changing the objects that `policy` asks for.
+    /// What keeps this server from generating, changing or deleting the objects that `policy` asks for.
     fn obstacles(&self, policy: &Policy, cx: &Context<'_>) -> Result<Vec<Diagnostic>, Halt> {
         let found = |severity, path, message| Diagnostic { severity, path, message, line: None };
         let dialects = &self.settings.dialects;
         let writes = |dialect: &&dyn Dialect| dialect.background_verbs(policy).is_some();
         let dialect = dialects.dialect_of(policy).filter(|_| self.settings.mode == Mode::Serve);
-        match dialect.filter(writes).map(Dialect::background_writer) {
+        match dialect.filter(writes).map(|it| it.background_writer(policy)) {
             None | Some(BackgroundWriter::Other) => return Ok(Vec::new()),
             Some(BackgroundWriter::Nobody(cause)) => {
                 return Ok(vec![found(Severity::Refused, "spec".to_owned(), cause.to_owned())]);
+            }
+            Some(BackgroundWriter::Off(cause)) => {
+                return Ok(vec![found(Severity::Warning, "spec".to_owned(), cause.to_owned())]);
             }
             Some(BackgroundWriter::Usher) => {}
         }
@@ -144,17 +226,7 @@ impl Evaluate for PolicyCheck {
         cx: &Context<'a>,
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
-        // A broken policy that is already stored must be able to lose its finalizer.
-        let old = cx.request.old_object;
-        let left = &self.settings.left_policies;
-        let is_unchanged = !old.is_null() && rules(old).eq(rules(cx.object)) && !left.contains(old);
-        if is_unchanged || left.contains(cx.object) {
-            return Ok(());
-        }
-        cx.budget.require(Lane::Compile)?;
-        let namespace = Json::String(cx.request.namespace);
-        let json = cx.object.with_path(cx.arena, &["metadata", "namespace"], namespace);
-        let document = Document::unplaced(json);
+        let Some(document) = changed_policy(&self.settings, cx)? else { return Ok(()) };
         let Some(mut policy) =
             self.settings.dialects.check(&document, self.room(&document), cx.arena, cx.lookup)?
         else {
@@ -168,22 +240,13 @@ impl Evaluate for PolicyCheck {
         {
             diagnostics = self.settings.dialects.diagnose(&policy, &self.policies);
             diagnostics.extend(self.obstacles(&policy, cx)?);
+            if self.settings.mode == Mode::Serve {
+                let dialects = &self.settings.dialects;
+                diagnostics.extend(dialects.check_use(&policy, &self.policies, document.json));
+            }
         }
         diagnostics.extend(self.borrowed_rights(&policy, cx)?);
-        for diagnostic in diagnostics {
-            outcomes.push(Outcome {
-                action: if diagnostic.severity == Severity::Warning
-                    || policy.kind.enforcer == Enforcer::Nobody
-                {
-                    Action::Warn
-                } else {
-                    Action::Deny
-                },
-                message: cx.arena.alloc_str(&diagnostic.message),
-                path: cx.arena.alloc_str(&diagnostic.path),
-                ..Outcome::new(&ID, "", Status::Fail)
-            });
-        }
+        outcomes.extend(diagnostics.iter().map(|it| outcome(cx, it)));
         Ok(())
     }
 }

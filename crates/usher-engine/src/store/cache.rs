@@ -9,7 +9,7 @@ use usher_core::compile_budget;
 use usher_core::json::{Json, OwnedJson};
 use usher_core::manifest::Document;
 use usher_core::policy::Policy;
-use usher_core::profile::UNREPORTED;
+use usher_core::profile::{REPORTED, TTL_LABEL, UNREPORTED};
 use usher_core::reference::Reference;
 
 use super::{MemoryLeft, Registry};
@@ -157,9 +157,10 @@ impl PolicyCache {
 
     /// What to keep of an object, and whether its policy had to be compiled.
     fn read(&self, object: Json<'_>, room: MemoryLeft) -> Option<(StoredPolicy, bool)> {
-        let label = ("unreported", object.at_path(&["metadata", "labels", UNREPORTED]));
+        let labels = [UNREPORTED, REPORTED, TTL_LABEL]
+            .map(|key| (key, object.at_path(&["metadata", "labels", key])));
         let uid = ("uid", object.at_path(&["metadata", "uid"]));
-        let rules: Vec<_> = super::admission::rules(object).chain([label, uid]).collect();
+        let rules: Vec<_> = super::admission::rules(object).chain(labels).chain([uid]).collect();
         let hash = Json::Array(&[Json::Int(self.salt), Json::Object(&rules)]).digest();
         let known = self.store.current().and_then(|current| current.by_key.get(&key(object)));
         let fits =

@@ -83,6 +83,20 @@ impl Registry {
         diagnostics.into_vec()
     }
 
+    /// Why a server would make no use of `policy` beside the sorted `policies` of its snapshot.
+    pub(super) fn check_use(
+        &self,
+        policy: &Policy,
+        policies: &[Arc<Policy>],
+        json: Json<'_>,
+    ) -> Vec<Diagnostic> {
+        let diagnostics = Diagnostics::default();
+        let stored = span(policies, |other| other.dialect.name.cmp(policy.id.dialect.name));
+        self.dialect_of(policy)
+            .inspect(|it| it.check_use(policy, stored, &Field::root(json, &diagnostics)));
+        diagnostics.into_vec()
+    }
+
     /// All that is to be said about `candidate` among the sorted `policies` of a snapshot, where it
     /// takes the place of any with its name.
     pub fn diagnose(&self, candidate: &Policy, policies: &[Arc<Policy>]) -> Vec<Diagnostic> {
@@ -170,9 +184,11 @@ fn compile_content(
         diagnostics,
         lookups,
         body,
+        expires: None,
         bytes: 0,
         past_limit: None,
     };
+    policy.expires = dialect.expiry(&policy);
     policy.rule_names = dialect.rule_names(&policy);
     policy.id.profile.statistics.name_rules(policy.rule_names.clone());
     policy

@@ -86,7 +86,7 @@ fn why_unfinished(
 
 /// A policy with a mistake is for all requests if it does not say for which, and that does not count.
 fn has_targets(dialects: &Registry, policy: &Arc<Policy>) -> bool {
-    let phases = Some(&[Phase::Mutate, Phase::Validate, Phase::Background][..]);
+    let phases = Some(&[Phase::Mutate, Phase::Validate, Phase::Background, Phase::Cleanup][..]);
     let settings = Settings { dialects: dialects.clone(), phases, ..Settings::default() };
     let alone = super::link(vec![Arc::clone(policy)], LocalObjects::default(), &settings);
     let own = alone.programs().iter().filter(|it| Arc::ptr_eq(&it.policy, &policy.id));

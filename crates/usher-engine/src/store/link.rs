@@ -29,6 +29,7 @@ pub fn link(
             check.class.failure_policy = FailurePolicy::Ignore;
         }
         programs.push(check);
+        programs.extend(admission::types_program(&kinds, settings));
     }
     let config_maps = Vec::from_iter(local_objects.of_kind("ConfigMap"));
     let linking =

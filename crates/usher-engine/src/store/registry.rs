@@ -67,7 +67,12 @@ impl Registry {
 
     /// The webhooks of the built-in validators that are on.
     pub fn own_hooks(&self) -> impl Iterator<Item = &'static OwnHook> {
-        self.dialects().flat_map(Dialect::own_hooks)
+        self.dialects().flat_map(Dialect::own_hooks).chain([&super::admission::TYPES_HOOK])
+    }
+
+    /// The OpenAPI schema of a kind, if its dialect has one.
+    pub fn schema(&self, kind: &PolicyKind) -> Option<serde_json::Value> {
+        self.find(kind.group, &kind.kind)?.0.schema(kind)
     }
 
     /// The declaration that covers a kind of a group.

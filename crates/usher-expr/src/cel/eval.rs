@@ -30,6 +30,15 @@ pub trait Activation<'a> {
         Err(Error::Failed("there is no registry to ask here"))
     }
 
+    /// Takes the objects that a GeneratingPolicy asks for in a namespace.
+    fn generate(
+        &self,
+        _namespace: &'a str,
+        _objects: &'a [usher_core::json::Json<'a>],
+    ) -> Result<(), Error<'a>> {
+        Err(Error::Failed("nothing is generated here"))
+    }
+
     /// Whether a test suite makes up the answers of services.
     fn has_mocked_services(&self) -> bool {
         false

@@ -78,7 +78,7 @@ fn literal(node: Option<&Node>) -> Option<&str> {
     }
 }
 
-fn of_call(call: &Call) -> Option<Access> {
+pub(super) fn of_call(call: &Call) -> Option<Access> {
     let arguments = call.arguments.as_slice();
     let last = arguments.last();
     let before_last = arguments.split_last().map_or(arguments, |(_, others)| others);

@@ -18,6 +18,9 @@ use crate::pod_controller::as_named_pod;
 /// Gives a GlobalContextEntry by name and projection.
 pub type Globals<'g, 'a> = &'g dyn Fn(&str, &str) -> Evaluated<'a>;
 
+/// Takes a namespace, and the objects that are to be generated in it.
+pub type Generator<'g, 'a> = &'g dyn Fn(&'a str, &'a [Json<'a>]) -> Result<(), Error<'a>>;
+
 /// What a policy knows of images, which its dialect gives.
 pub trait Images<'a> {
     /// The variable `images`, `attestors` or `attestations`.
@@ -50,6 +53,8 @@ pub struct Inputs<'i, 'a> {
     pub globals: Option<Globals<'i, 'a>>,
     /// Present in Kyverno's kinds.
     pub images: Option<&'i dyn Images<'a>>,
+    /// Answers `generator.Apply`, in a policy that has it.
+    pub generator: Option<Generator<'i, 'a>>,
     /// The variable `ref`.
     pub image_reference: &'a str,
     /// Whether a test suite makes up the answers of services.
@@ -313,6 +318,11 @@ impl<'a> Activation<'a> for Frame<'_, 'a> {
 
     fn image(&self, call: ImageCall<'a>) -> Result<Json<'a>, Error<'a>> {
         self.images()?.call(self, call)
+    }
+
+    fn generate(&self, namespace: &'a str, objects: &'a [Json<'a>]) -> Result<(), Error<'a>> {
+        let generator = self.inputs.generator.ok_or(Error::Failed("nothing is generated here"))?;
+        generator(namespace, objects)
     }
 
     fn confined_to(&self) -> Option<&'a str> {

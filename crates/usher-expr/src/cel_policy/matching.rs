@@ -4,7 +4,7 @@ use std::fmt;
 
 use usher_core::budget::Halt;
 use usher_core::compile_budget;
-use usher_core::json::Json;
+use usher_core::json::{Arena, Json};
 use usher_core::kinds::{Scope, plural};
 use usher_core::lookup::LookupQuery;
 use usher_core::program::{Context, Name, Target};
@@ -63,6 +63,21 @@ impl Matching {
                 .one_of(&[("Exact", true), ("Equivalent", false)])
                 .unwrap_or(false),
         }
+    }
+
+    /// For stored objects, to which no operation applies. Its rules need name none.
+    pub fn read_for_stored(field: &Field<'_>) -> Self {
+        let arena = Arena::new();
+        let mut json = field.json;
+        for key in ["resourceRules", "excludeResourceRules"] {
+            if let Json::Array(rules) = json.at(key) {
+                let any = Json::Array(&[Json::String("*")]);
+                let rules =
+                    Vec::from_iter(rules.iter().map(|it| it.with(&arena, "operations", any)));
+                json = json.with(&arena, key, Json::array(&arena, &rules));
+            }
+        }
+        Self::read(&field.holding(json))
     }
 
     /// As a policy has it, which must name some resource.

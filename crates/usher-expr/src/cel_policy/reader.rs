@@ -10,8 +10,8 @@ use usher_core::access::{ObjectAccess, Usage};
 use usher_core::spec::Field;
 
 use crate::cel::{
-    AUTHORIZER, Environment, Flavor, Marked, OF_IMAGE_POLICIES, Program, RESOURCE_CHECK, Record,
-    Type,
+    AUTHORIZER, Environment, Flavor, Marked, OF_GENERATING_POLICIES, OF_IMAGE_POLICIES,
+    ObjectTypes, Program, RESOURCE_CHECK, Record, Type,
 };
 use crate::reads::Reads;
 
@@ -52,6 +52,8 @@ pub enum Style {
     Kyverno,
     /// An ImageValidatingPolicy, which also has `images`, `attestors` and `attestations`.
     KyvernoImages,
+    /// A GeneratingPolicy, which also has `generator`.
+    KyvernoGenerating,
 }
 
 /// One expression of a policy, whether or not it compiles.
@@ -85,6 +87,16 @@ impl Expression {
         self.program.as_ref().map(|program| program.reads(&NAMES)).unwrap_or_default()
     }
 
+    /// Whether it can ask the cluster, a service or a registry, be it through a variable.
+    pub fn may_look_up(&self, variables: &Variables) -> bool {
+        self.program.as_ref().is_ok_and(|program| {
+            let mut own = (slot::VARIABLES..).take(variables.0.len());
+            !program.accesses().is_empty()
+                || program.reads_variable(slot::NAMESPACE)
+                || own.any(|position| program.reads_variable(position))
+        })
+    }
+
     /// For an explanation. The types have been checked, so here every name is dynamic.
     pub(super) fn marked(&self, variables: &Variables) -> Option<&Marked> {
         let compile = || {
@@ -112,6 +124,28 @@ impl Variables {
         self.0.iter().map(|(_, expression)| expression)
     }
 
+    /// The types of the objects that these variables and `expressions` can hand to `generator.Apply`.
+    pub fn generated_types<'e>(
+        &self,
+        expressions: impl Iterator<Item = &'e Expression>,
+    ) -> ObjectTypes {
+        let mut values = Vec::<ObjectTypes>::new();
+        let mut walk = |expression: &Expression| {
+            let variable = |position: usize| {
+                let own = position.checked_sub(slot::VARIABLES).and_then(|it| values.get(it));
+                own.cloned().unwrap_or(ObjectTypes::ANY)
+            };
+            let [value, generated] = expression
+                .program
+                .as_ref()
+                .map_or([ObjectTypes::NONE; 2], |program| program.object_types(&variable));
+            values.push(value);
+            generated
+        };
+        let of_variables: ObjectTypes = self.expressions().map(&mut walk).collect();
+        expressions.map(walk).chain([of_variables]).collect()
+    }
+
     /// In the order of their declaration.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(name, _)| &**name)
@@ -124,6 +158,7 @@ pub static NO_VARIABLES: Variables = Variables(Vec::new());
 /// Compiles the expressions of one policy or rule.
 pub struct Reader {
     environment: Environment,
+    generates: bool,
     has_failed: Cell<bool>,
 }
 
@@ -194,7 +229,8 @@ impl Reader {
     /// With `mutation`, expressions may build `Object{}` and `JSONPatch{}`.
     pub fn new(style: Style, mutation: bool) -> Self {
         let has_images = style == Style::KyvernoImages;
-        let is_kyverno = style == Style::Kyverno || has_images;
+        let generates = style == Style::KyvernoGenerating;
+        let is_kyverno = style == Style::Kyverno || has_images || generates;
         let by_name = |value| has_images.then(|| Type::map(Type::String, value));
         let opaque = |name: &str| (!is_kyverno).then(|| Type::Opaque(name.into()));
         let exceptions =
@@ -229,8 +265,9 @@ impl Reader {
                 flavor,
                 variables,
                 mutation,
-                homogeneous: !(is_kyverno && mutation),
+                homogeneous: !(is_kyverno && mutation || generates),
             },
+            generates,
             has_failed: Cell::new(false),
         }
     }
@@ -255,7 +292,7 @@ impl Reader {
         field: &Field<'_>,
         results: &[Type],
     ) -> Expression {
-        let expression = compile(environment, field, results);
+        let expression = compile(environment, self.generates, field, results);
         self.has_failed.update(|failed| failed || expression.program.is_err());
         expression
     }
@@ -355,7 +392,12 @@ fn record_lookups(program: &Program, field: &Field<'_>) {
     }
 }
 
-fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Expression {
+fn compile(
+    environment: &Environment,
+    generates: bool,
+    field: &Field<'_>,
+    results: &[Type],
+) -> Expression {
     let source = field.required_string();
     let compiled = Program::compile(source, environment);
     let has_images = matches!(environment.variables.get(slot::IMAGES), Some((_, Some(_))));
@@ -365,6 +407,9 @@ fn compile(environment: &Environment, field: &Field<'_>, results: &[Type]) -> Ex
                 return Err(format!(
                     "compilation failed: only an ImageValidatingPolicy has {name}"
                 ));
+            }
+            if let Some(name) = program.calls_any(&OF_GENERATING_POLICIES).filter(|_| !generates) {
+                return Err(format!("compilation failed: only a GeneratingPolicy has {name}"));
             }
             let found = &program.result;
             match results {

@@ -53,12 +53,13 @@ impl GenerateOptions {
             synchronized: generation.synchronize,
             is_deleted_with_rule: generation.synchronize && !generation.orphans && !clones,
             server_side: policy.uses_server_side_apply,
+            is_computed: false,
         }
     }
 }
 
 /// Whether the existence of an object tells that there has been such a request.
-fn shows_in_stored_object(trigger: &Target) -> bool {
+pub fn shows_in_stored_object(trigger: &Target) -> bool {
     let has = |operation| trigger.operations.contains(operation);
     // Whatever selects Pods selects those too.
     let is_main = ["", "ephemeralcontainers"].iter().any(|it| trigger.subresource.admits(it));

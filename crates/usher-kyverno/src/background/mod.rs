@@ -10,6 +10,7 @@ use usher_core::access::{FieldAccess, RequiredVerbs, Usage};
 use usher_core::policy::Policy;
 use usher_core::program::Target;
 
+pub(crate) use self::compile::shows_in_stored_object;
 pub use self::orphaning::OrphaningRules;
 use crate::cel::CelPolicy;
 use crate::policy::Compiled;
@@ -25,7 +26,7 @@ pub fn rules_of(policy: &Policy) -> &[BackgroundRule] {
 
 /// What is known of one such rule without evaluating it.
 pub struct BackgroundRule {
-    /// Empty in a MutatingPolicy, which has no rules.
+    /// Empty in a MutatingPolicy or a GeneratingPolicy, which have no rules.
     pub name: Box<str>,
     /// Absent for a rule that changes existing objects.
     pub generate_options: Option<GenerateOptions>,
@@ -50,6 +51,9 @@ pub struct GenerateOptions {
     pub is_deleted_with_rule: bool,
     /// Whether they are written by server-side apply.
     pub server_side: bool,
+    /// Whether expressions decide which objects there are, as in a GeneratingPolicy. If those are
+    /// synchronized, one that is no longer asked for is deleted.
+    pub is_computed: bool,
 }
 
 /// What a rule may depend on, besides the trigger as it is stored.
@@ -106,7 +110,12 @@ impl BackgroundRule {
             {
                 verbs.required.push("patch");
             }
-            Some(watched(verbs, self.is_synchronized()))
+            let mut verbs = watched(verbs, self.is_synchronized());
+            // Rights in some namespaces may be enough.
+            if self.generate_options.is_some_and(|options| options.is_computed) {
+                verbs.optional.splice(..0, verbs.required.drain(..));
+            }
+            Some(verbs)
         });
         let usage = Usage::Trigger { for_existing: self.for_existing };
         let triggers = RequiredVerbs::for_stored(&self.triggers, usage);

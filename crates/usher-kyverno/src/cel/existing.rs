@@ -35,17 +35,8 @@ impl Existing {
         let field = spec.get("targetMatchConstraints");
         let arena = Arena::new();
         let source = field.get("expression");
-        // A target is written whatever the operations of its rule, which need have none.
-        let any = |rule: &Json<'_>| {
-            rule.copy_into(&arena).with(&arena, "operations", Json::Array(&[Json::String("*")]))
-        };
-        let rules: Vec<_> = field.json.at("resourceRules").items().iter().map(any).collect();
-        let listed = field.json.without(&arena, "expression").with(
-            &arena,
-            "resourceRules",
-            Json::Array(&rules),
-        );
-        let targets = Matching::read(&field.holding(listed));
+        let targets =
+            Matching::read_for_stored(&field.holding(field.json.without(&arena, "expression")));
         let expression = (!source.json.text().is_empty()).then(|| reader.expression(&source, &[]));
         if expression.is_none() && targets.targets().iter().any(|it| it.resource == Name::Any) {
             field.unsupported("a wildcard as the resource of a target");
@@ -152,7 +143,7 @@ impl Evaluate for ExistingRunner {
                 Stage::Trigger => Judged::deferred(),
                 Stage::Idle => Judged::new(Status::Error, NOT_RUN),
             };
-            let action = runner.policy.trigger_action(stage);
+            let action = runner.trigger_action(stage);
             // The name tells the leader what to run, and means nothing in a report.
             let rule = if stage == Stage::Work { "" } else { &*background_rule.name };
             outcomes.push(judged.outcome(&runner.id, rule, action));

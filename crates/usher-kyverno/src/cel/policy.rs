@@ -1,5 +1,4 @@
-//! A ValidatingPolicy, a MutatingPolicy or an ImageValidatingPolicy, or the namespaced form of one,
-//! compiled.
+//! A policy of `policies.kyverno.io`, compiled.
 
 use usher_core::kinds::plural;
 use usher_core::outcome::Action;
@@ -10,12 +9,13 @@ use usher_expr::cel_policy::{Atomics, Body, Matching, Reader, Style, read_action
 use usher_expr::pod_controller::POD_CONTROLLERS;
 
 use super::existing::Existing;
+use super::generating::Generating;
 use super::images::spec::{self as images, ImagePolicy};
 use crate::background::BackgroundRule;
-use crate::run::Stage;
-use crate::spec::audits_mutations;
+use crate::cleanup::{Deletion, names_ttl_label};
+use crate::spec::{audits_mutations, timeout_seconds};
 
-/// A ValidatingPolicy or a MutatingPolicy as it runs.
+/// A policy of `policies.kyverno.io` as it runs.
 pub struct CelPolicy {
     pub phase: Phase,
     pub action: Action,
@@ -31,8 +31,14 @@ pub struct CelPolicy {
     pub existing: Option<Existing>,
     /// Present in an ImageValidatingPolicy.
     pub images: Option<ImagePolicy>,
-    /// Empty unless it mutates existing objects.
+    /// Present in a GeneratingPolicy.
+    pub generating: Option<Generating>,
+    /// Present in a DeletingPolicy.
+    pub deletion: Option<Deletion>,
+    /// Empty unless it generates objects or mutates existing ones.
     pub background_rules: Vec<BackgroundRule>,
+    pub timeout_seconds: Option<u8>,
+    pub names_ttl_label: bool,
 }
 
 const FIELDS: [&str; 8] = [
@@ -47,12 +53,63 @@ const FIELDS: [&str; 8] = [
 ];
 
 pub fn style_of(kind: &str) -> Style {
-    if kind.ends_with("ImageValidatingPolicy") { Style::KyvernoImages } else { Style::Kyverno }
+    match kind.trim_start_matches("Namespaced") {
+        "ImageValidatingPolicy" => Style::KyvernoImages,
+        "GeneratingPolicy" => Style::KyvernoGenerating,
+        _ => Style::Kyverno,
+    }
+}
+
+/// Reads a switch such as `admission: {enabled: false}`.
+pub fn is_enabled(parent: &Field<'_>, key: &str) -> Option<bool> {
+    parent.get(key).only(&["enabled"]).get("enabled").boolean()
+}
+
+pub fn read_timeout(spec: &Field<'_>) -> Option<u8> {
+    timeout_seconds(
+        &spec.get("webhookConfiguration").only(&["timeoutSeconds"]).get("timeoutSeconds"),
+    )
 }
 
 impl CelPolicy {
     pub fn compile(kind: &str, document: &Field<'_>) -> Self {
         let spec = document.only(&["apiVersion", "kind", "metadata", "spec", "status"]).get("spec");
+        let policy = match kind.trim_start_matches("Namespaced") {
+            "GeneratingPolicy" => Self::compile_generating(&spec),
+            "DeletingPolicy" => Self::compile_deleting(document, &spec),
+            _ => Self::compile_admitting(kind, document, &spec),
+        };
+        Self { names_ttl_label: names_ttl_label(document), ..policy }
+    }
+
+    /// One that has no part in any verdict.
+    pub(super) fn after_admission(
+        phase: Phase,
+        variants: Vec<(Matching, &'static [&'static str])>,
+        body: Body,
+    ) -> Self {
+        Self {
+            phase,
+            action: Action::Audit,
+            failure_policy: FailurePolicy::Ignore,
+            reinvocation: Reinvocation::IfNeeded,
+            admission: false,
+            background: false,
+            variants,
+            body,
+            atomics: Atomics::Refused,
+            existing: None,
+            images: None,
+            generating: None,
+            deletion: None,
+            background_rules: Vec::new(),
+            timeout_seconds: None,
+            names_ttl_label: false,
+        }
+    }
+
+    /// A policy that validates or mutates.
+    fn compile_admitting(kind: &str, document: &Field<'_>, spec: &Field<'_>) -> Self {
         let (phase, own): (_, &[&str]) = if kind.ends_with("MutatingPolicy") {
             (
                 Phase::Mutate,
@@ -68,9 +125,7 @@ impl CelPolicy {
         };
         let style = style_of(kind);
         let of_images = if style == Style::KyvernoImages { &images::FIELDS[..] } else { &[] };
-        spec.only(&[&FIELDS[..], own, of_images].concat())
-            .get("webhookConfiguration")
-            .only(&["timeoutSeconds"]);
+        spec.only(&[&FIELDS[..], own, of_images].concat());
         let evaluation = spec.get("evaluation");
         evaluation.only(&[
             "admission",
@@ -80,31 +135,22 @@ impl CelPolicy {
             "skipBackgroundRequests",
             "useServerSideApply",
         ]);
-        let enabled =
-            |parent: &Field<'_>, key| parent.get(key).only(&["enabled"]).get("enabled").boolean();
-        let mutates_existing = enabled(&evaluation, "mutateExisting") == Some(true);
+        let mutates_existing = is_enabled(&evaluation, "mutateExisting") == Some(true);
         if phase == Phase::Mutate
             && !mutates_existing
-            && enabled(&evaluation, "admission") == Some(false)
+            && is_enabled(&evaluation, "admission") == Some(false)
         {
             evaluation.refuse(
                 "disabling both admission and mutateExisting evaluation modes is not allowed",
             );
         }
         let autogen = spec.get("autogen");
+        autogen.only(&["podControllers", "validatingAdmissionPolicy", "mutatingAdmissionPolicy"]);
         for key in ["validatingAdmissionPolicy", "mutatingAdmissionPolicy"] {
-            if enabled(
-                autogen.only(&[
-                    "podControllers",
-                    "validatingAdmissionPolicy",
-                    "mutatingAdmissionPolicy",
-                ]),
-                key,
-            ) == Some(true)
-            {
-                autogen
-                    .get(key)
-                    .refuse("usher does not support generating a native admission policy");
+            if is_enabled(&autogen, key) == Some(true) {
+                let message =
+                    "usher enforces the policy itself, and generates no native policy of it";
+                autogen.get(key).report(Severity::Warning, message);
             }
         }
         let variants = match evaluation.get("mode").string().unwrap_or("Kubernetes") {
@@ -120,7 +166,7 @@ impl CelPolicy {
         };
         let mut reader = Reader::new(style, phase == Phase::Mutate);
         let body = Body::read(&mut reader, &spec);
-        let existing = (phase == Phase::Mutate).then(|| Existing::compile(&spec, &reader));
+        let existing = (phase == Phase::Mutate).then(|| Existing::compile(spec, &reader));
         if !mutates_existing && existing.as_ref().is_some_and(Existing::has_targets) {
             let message = "the policy changes nothing without evaluation.mutateExisting.enabled";
             spec.get("targetMatchConstraints").report(Severity::Warning, message);
@@ -128,31 +174,28 @@ impl CelPolicy {
         let mut policy = Self {
             phase,
             action: match phase {
-                Phase::Validate | Phase::Background => {
-                    read_actions(&spec.get("validationActions")).unwrap_or(Action::Deny)
-                }
                 Phase::Mutate if audits_mutations(document) => Action::Warn,
                 Phase::Mutate => Action::Deny,
+                _ => read_actions(&spec.get("validationActions")).unwrap_or(Action::Deny),
             },
-            failure_policy: FailurePolicy::read(&spec),
-            reinvocation: Reinvocation::read(&spec, phase),
-            admission: enabled(&evaluation, "admission").unwrap_or(true),
-            background: enabled(&evaluation, "background").unwrap_or(true),
-            variants,
-            body,
+            failure_policy: FailurePolicy::read(spec),
+            reinvocation: Reinvocation::read(spec, phase),
+            admission: is_enabled(&evaluation, "admission").unwrap_or(true),
+            background: is_enabled(&evaluation, "background").unwrap_or(true),
             atomics: if evaluation.get("useServerSideApply").boolean() == Some(true) {
                 Atomics::Replaced
             } else {
                 Atomics::Refused
             },
             existing,
-            images: (style == Style::KyvernoImages).then(|| ImagePolicy::parse(&spec, &reader)),
-            background_rules: Vec::new(),
+            images: (style == Style::KyvernoImages).then(|| ImagePolicy::parse(spec, &reader)),
+            timeout_seconds: read_timeout(spec),
+            ..Self::after_admission(phase, variants, body)
         };
         if let Some(existing) = policy.existing.as_ref().filter(|_| mutates_existing) {
             let written = policy.variants.first().filter(|_| existing.has_targets());
             let triggers = written.map_or_else(|| policy.targets(), |(it, _)| it.targets());
-            policy.background_rules = existing.background_rules(&spec, &policy.body, triggers);
+            policy.background_rules = existing.background_rules(spec, &policy.body, triggers);
         }
         policy
     }
@@ -174,12 +217,6 @@ impl CelPolicy {
     pub fn pins_images(&self) -> bool {
         self.images.as_ref().is_some_and(|images| images.mutates_digest)
             && !self.variants.is_empty()
-    }
-
-    /// Whether a trigger that cannot be put on record fails its request.
-    pub fn trigger_action(&self, stage: Stage) -> Action {
-        let fails = stage == Stage::Trigger && self.failure_policy == FailurePolicy::Fail;
-        if fails { Action::Deny } else { Action::Audit }
     }
 
     pub fn targets(&self) -> Vec<Target> {

@@ -1,4 +1,4 @@
-//! Runs a ValidatingPolicy or a MutatingPolicy on one request. It has one result.
+//! Runs a policy of `policies.kyverno.io` on one request. It has one result.
 
 use std::sync::Arc;
 
@@ -19,14 +19,20 @@ use crate::config::Config;
 use crate::context::Globals;
 use crate::fault::{Explain, Fault, Result};
 use crate::judged::Judged;
-use crate::run::NOT_IN_ITSELF;
+use crate::run::{NOT_IN_ITSELF, Stage};
 use crate::variables::{Scope, Subject};
 
-/// Runs one ValidatingPolicy or MutatingPolicy with its exceptions.
+/// The variable `exceptions` where none applies.
+pub const NO_ALLOWANCES: Json<'static> =
+    Json::Object(&[("allowedImages", Json::Array(&[])), ("allowedValues", Json::Array(&[]))]);
+
+/// Runs one policy with its exceptions.
 #[derive(Clone)]
 pub struct Runner {
     pub id: Arc<PolicyId>,
     pub policy: Arc<CelPolicy>,
+    /// The policy's own, unless the operator has overridden it.
+    pub failure_policy: FailurePolicy,
     pub broken: Option<String>,
     pub exceptions: Vec<Arc<CelException>>,
     pub config: Arc<Config>,
@@ -51,6 +57,12 @@ impl Evaluate for Runner {
 }
 
 impl Runner {
+    /// Whether a trigger that cannot be put on record fails its request.
+    pub fn trigger_action(&self, stage: Stage) -> Action {
+        let fails = stage == Stage::Trigger && self.failure_policy == FailurePolicy::Fail;
+        if fails { Action::Deny } else { Action::Audit }
+    }
+
     /// A Namespace is not inside itself.
     pub fn governs(&self, request: &Request<'_>) -> bool {
         self.id.namespace.is_empty() || !request.is_about_a_namespace()
@@ -169,8 +181,15 @@ impl Runner {
                 Ok(allowances) => allowances,
                 Err(excepted) => return Ok(excepted),
             };
-            let judged =
+            let mut judged =
                 self.decide(cx, Inputs { exceptions, template, ..inputs }, conditions, body)?;
+            for exception in &self.exceptions {
+                if judged.status == Status::Fail
+                    && exception.has_lapsed_for(&self.frame_of_exceptions(cx, inputs))?
+                {
+                    judged = exception.expiry.noted_in(cx, &exception.id, judged)?;
+                }
+            }
             Ok(judged.eased_by(cx, &partial))
         })
     }
@@ -192,7 +211,7 @@ impl Runner {
         let frame = Frame::new(cx, &self.policy.body.variables, inputs);
         match frame.meets(conditions)? {
             Ok(true) => body(&frame, inputs),
-            Err(cause) if self.policy.failure_policy == FailurePolicy::Fail => {
+            Err(cause) if self.failure_policy == FailurePolicy::Fail => {
                 Err(format!("failed to load context: {cause}").into())
             }
             Ok(false) | Err(_) => Ok(Judged::new(Status::Skip, "skip")),
@@ -256,7 +275,7 @@ impl Runner {
     fn validate<'a>(&'a self, frame: &Frame<'_, 'a>) -> Result<Judged<'a>> {
         let mut failures = Validation::run_all(&self.policy.body.validations, frame)?;
         // An error that is ignored must not stand in for a validation that is false.
-        if self.policy.failure_policy == FailurePolicy::Ignore {
+        if self.failure_policy == FailurePolicy::Ignore {
             failures.sort_by_key(|failure| failure.is_error);
         }
         let mut messages = Vec::new();
@@ -282,6 +301,14 @@ impl Runner {
         Ok(Judged::new(status, message).with(frame.cx, |it| it.findings = findings))
     }
 
+    fn frame_of_exceptions<'f, 'a>(
+        &'a self,
+        cx: &'f Context<'a>,
+        inputs: Inputs<'f, 'a>,
+    ) -> Frame<'f, 'a> {
+        Frame::new(cx, &self.policy.body.variables, Inputs { exceptions: NO_ALLOWANCES, ..inputs })
+    }
+
     /// What partial exceptions allow, or the result if one lifts the whole policy. An exception
     /// sees the object as it is, and one that cannot be evaluated excuses nothing.
     fn excepted<'a>(
@@ -290,37 +317,13 @@ impl Runner {
         inputs: Inputs<'_, 'a>,
         partial: &mut Vec<&'a PolicyId>,
     ) -> Result<Result<Json<'a>, Judged<'a>>, Halt> {
-        const NOTHING: Json<'static> = Json::Object(&[
-            ("allowedImages", Json::Array(&[])),
-            ("allowedValues", Json::Array(&[])),
-        ]);
-        let mut allowances = NOTHING;
+        let mut allowances = NO_ALLOWANCES;
         for exception in &self.exceptions {
-            let mark = cx.trace.mark();
-            let is_valid = exception.expires.is_none_or(|at| cx.time_and_seed.now < at);
-            let inputs = Inputs { exceptions: NOTHING, ..inputs };
-            let applies = is_valid
-                && Frame::new(cx, &self.policy.body.variables, inputs)
-                    .meets(&exception.conditions)?
-                    == Ok(true);
-            cx.trace.record_parent(mark, || {
-                let state = if is_valid { "" } else { ", which has expired" };
-                let PolicyId { namespace, name, .. } = &*exception.id;
-                Step::new(Kind::Exception, format_args!("{namespace}/{name}{state}")).holds(applies)
-            });
-            if !applies {
+            if exception.applies(&self.frame_of_exceptions(cx, inputs))? != Ok(true) {
                 continue;
             }
             if exception.images.is_empty() && exception.values.is_empty() {
-                let verb = if exception.result == Status::Pass { "passed" } else { "skipped" };
-                let id = &exception.id;
-                let message = cx.format(format_args!(
-                    "rule is {verb} due to policy exception: {}/{}",
-                    id.namespace, id.name
-                ))?;
-                let lifted =
-                    Judged::new(exception.result, message).lifted_by(cx, [&**id].into_iter());
-                return Ok(Err(lifted));
+                return Ok(Err(exception.lift(cx, exception.result)?));
             }
             partial.push(&exception.id);
             for (key, more) in

@@ -7,6 +7,7 @@ use usher_core::json::Json;
 use usher_core::manifest::Document;
 use usher_core::outcome::{Status, Write};
 use usher_core::policy::PolicyId;
+use usher_core::program::Context;
 use usher_core::text::count;
 use usher_core::trace;
 use usher_expr::api_path::is_name;
@@ -67,19 +68,8 @@ impl Generation {
                 added.during(format_args!("failed to process {}", each.label(element)))?;
             }
         }
-        let trigger = cx.request.subject();
-        let kind = cx.request.kind;
-        let labels = [
-            ("app.kubernetes.io/managed-by", "kyverno"),
-            ("generate.kyverno.io/policy-name", &policy.name),
-            ("generate.kyverno.io/policy-namespace", &policy.namespace),
-            ("generate.kyverno.io/rule-name", rule),
-            ("generate.kyverno.io/trigger-group", kind.group),
-            ("generate.kyverno.io/trigger-version", kind.version),
-            ("generate.kyverno.io/trigger-kind", kind.name),
-            ("generate.kyverno.io/trigger-namespace", Document::unplaced(trigger).namespace()),
-            ("generate.kyverno.io/trigger-uid", trigger.at_path(&["metadata", "uid"]).text()),
-        ];
+        let labels =
+            [&trigger_labels(cx, policy)[..], &[("generate.kyverno.io/rule-name", rule)]].concat();
         let writes =
             made.writes.iter().map(|it| Write { after: labelled(scope, it.after, &labels), ..*it });
         let (status, message) = match made.missing {
@@ -95,7 +85,23 @@ impl Generation {
     }
 }
 
-fn labelled<'a>(
+/// The labels that tie a generated object to its policy and its trigger.
+pub fn trigger_labels<'a>(cx: &Context<'a>, policy: &'a PolicyId) -> [(&'a str, &'a str); 8] {
+    let trigger = cx.request.subject();
+    let kind = cx.request.kind;
+    [
+        ("app.kubernetes.io/managed-by", "kyverno"),
+        ("generate.kyverno.io/policy-name", &policy.name),
+        ("generate.kyverno.io/policy-namespace", &policy.namespace),
+        ("generate.kyverno.io/trigger-group", kind.group),
+        ("generate.kyverno.io/trigger-version", kind.version),
+        ("generate.kyverno.io/trigger-kind", kind.name),
+        ("generate.kyverno.io/trigger-namespace", Document::unplaced(trigger).namespace()),
+        ("generate.kyverno.io/trigger-uid", trigger.at_path(&["metadata", "uid"]).text()),
+    ]
+}
+
+pub fn labelled<'a>(
     scope: &Scope<'_, 'a>,
     object: Json<'a>,
     labels: &[(&'a str, &'a str)],
@@ -187,16 +193,26 @@ impl GeneratePattern {
     }
 }
 
-/// A source without what belongs to the original, and with labels that lead back to that.
-fn copy<'a>(scope: &Scope<'_, 'a>, source: Json<'a>, namespace: &str) -> Json<'a> {
+/// `source` without what belongs to the original, for an object in `namespace`.
+pub fn without_server_fields<'a>(
+    scope: &Scope<'_, 'a>,
+    source: Json<'a>,
+    namespace: &str,
+) -> Json<'a> {
     let arena = scope.cx().arena;
-    let document = Document::unplaced(source);
-    let (group, version) = document.group_and_version();
+    let home = Document::unplaced(source).namespace();
     // An owner in another namespace counts as gone, and the copy would be collected.
-    let owners = (document.namespace() != namespace).then_some("ownerReferences");
+    let owners = (!home.is_empty() && home != namespace).then_some("ownerReferences");
     let dropped = SERVER_FIELDS.into_iter().chain(owners);
     let metadata =
         dropped.fold(source.at("metadata"), |metadata, key| metadata.without(arena, key));
+    source.with(arena, "metadata", metadata)
+}
+
+/// The same with labels that lead back to the original.
+pub fn copy<'a>(scope: &Scope<'_, 'a>, source: Json<'a>, namespace: &str) -> Json<'a> {
+    let document = Document::unplaced(source);
+    let (group, version) = document.group_and_version();
     let labels = [
         ("generate.kyverno.io/source-group", group),
         ("generate.kyverno.io/source-version", version),
@@ -204,11 +220,11 @@ fn copy<'a>(scope: &Scope<'_, 'a>, source: Json<'a>, namespace: &str) -> Json<'a
         ("generate.kyverno.io/source-namespace", document.namespace()),
         ("generate.kyverno.io/source-uid", source.at_path(&["metadata", "uid"]).text()),
     ];
-    labelled(scope, source.with(arena, "metadata", metadata), &labels)
+    labelled(scope, without_server_fields(scope, source, namespace), &labels)
 }
 
 /// `body` under the type and the name that the pattern gives it, whatever it says itself.
-fn place<'a>(
+pub fn place<'a>(
     scope: &Scope<'_, 'a>,
     kind: &Kind<'a>,
     body: Json<'a>,

@@ -4,15 +4,11 @@ use usher_core::json::Json;
 use usher_core::spec::{Field, Severity};
 use usher_expr::wildcard::has_wildcard;
 
-use crate::TTL_LABEL;
 use crate::anchor::Anchor;
 
 pub fn check(rule: &Field<'_>) {
     let mutation = rule.get("mutate");
     let generation = rule.get("generate");
-    for body in [&mutation, &generation] {
-        body.visit("", &mut refuse_ttl);
-    }
     let blocks = with_loops(mutation);
     let patches = blocks.iter().filter_map(|it| at(it, &["patchStrategicMerge"]));
     for (position, patch) in patches.enumerate() {
@@ -40,14 +36,6 @@ fn with_loops(block: Field<'_>) -> Vec<Field<'_>> {
 fn at<'a>(field: &Field<'a>, path: &[&str]) -> Option<Field<'a>> {
     let below = || path.iter().fold(field.clone(), |field, key| field.get(key));
     (!field.json.at_path(path).is_null()).then(below)
-}
-
-fn refuse_ttl(key: &str, field: &Field<'_>) {
-    if Anchor::split(key).1 == TTL_LABEL
-        || field.json.text().contains(&TTL_LABEL.replace('/', "~1"))
-    {
-        field.refuse(format!("usher does not support the label {TTL_LABEL}"));
-    }
 }
 
 /// The API server would reject each object that is patched with one.

@@ -73,6 +73,8 @@ pub struct PolicySpec {
 /// What a policy says about all of its rules.
 pub struct PolicySettings {
     pub failure_policy: FailurePolicy,
+    pub timeout_seconds: Option<u8>,
+    pub names_ttl_label: bool,
     /// Whether the policy runs at admission, or in the background only.
     pub admission: bool,
     /// Whether it is for existing objects too.
@@ -115,16 +117,22 @@ impl PolicySpec {
     }
 }
 
+/// The time for which a policy lets the API server wait.
+pub fn timeout_seconds(field: &Field<'_>) -> Option<u8> {
+    let seconds = u8::try_from(field.integer()?).ok().filter(|seconds| (1..=30).contains(seconds));
+    if seconds.is_none() {
+        field.refuse("the timeout value must be between 1 and 30 seconds");
+    }
+    seconds
+}
+
 impl PolicySettings {
     fn parse(document: &Field<'_>, spec: &Field<'_>) -> Self {
         document.only(&["apiVersion", "kind", "metadata", "spec", "status"]);
         let webhook = spec.only(&SPEC_FIELDS).get("webhookConfiguration");
         webhook.only(&["failurePolicy", "matchConditions", "timeoutSeconds"]);
-        for timeout in [webhook.get("timeoutSeconds"), spec.get("webhookTimeoutSeconds")] {
-            if timeout.integer().is_some_and(|seconds| !(1..=30).contains(&seconds)) {
-                timeout.refuse("the timeout value must be between 1 and 30 seconds");
-            }
-        }
+        let timeouts = [webhook.get("timeoutSeconds"), spec.get("webhookTimeoutSeconds")];
+        let [timeout, old_timeout] = timeouts.each_ref().map(timeout_seconds);
         let flag = |key| spec.get(key).boolean();
         // These change nothing, but must be booleans.
         flag("generateExistingOnPolicyUpdate");
@@ -138,6 +146,8 @@ impl PolicySettings {
         let controllers = document.json.at_path(&["metadata", "annotations", AUTOGEN_CONTROLLERS]);
         Self {
             failure_policy: of_webhook.or(of_spec).unwrap_or(FailurePolicy::Fail),
+            timeout_seconds: timeout.or(old_timeout),
+            names_ttl_label: crate::cleanup::names_ttl_label(document),
             admission: flag("admission").unwrap_or(true),
             background: flag("background").unwrap_or(true),
             stops_at_first: spec

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use usher_core::budget::Budget;
 use usher_core::json::Arena;
-use usher_core::program::{Context, Phase, Target};
+use usher_core::program::{Context, Target};
 use usher_core::request::Operation;
 use usher_core::text::shorten;
 use usher_core::time_and_seed::TimeAndSeed;
@@ -165,8 +165,8 @@ impl Judge {
                     || is_kind(target.kind.spelt()))
         };
         let programs = self.snapshot.programs().iter().filter(|program| {
-            program.class.phase != Phase::Background
-                && !program.is_policy_check()
+            program.class.phase.is_of_admission()
+                && !program.is_ushers_own()
                 && (lost.operation != Operation::Delete
                     || self.policy_words.may_deny_deletions(program))
                 && program.namespace.as_deref().is_none_or(|only| only == lost.namespace)

@@ -274,7 +274,7 @@ fn empty_record(request: &Request<'_>, policy: &PolicyId) -> Record {
         _ => trigger.uid.clone(),
     };
     let mut record = Record::new(policy, trigger, &key);
-    let generated_by = GeneratedBy::of(&json!({"metadata": request.subject().at("metadata")}));
+    let generated_by = GeneratedBy::of(&json!({"metadata": request.subject().at("metadata")}), "");
     record.spec.parent = generated_by.map(|it| it.record()).unwrap_or_default();
     record.spec.once = is_once(request);
     record

@@ -34,6 +34,11 @@ pub fn managed_fields(object: &Value) -> &[Value] {
     object.pointer("/metadata/managedFields").and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
+/// Whether a generated object is the copy of a source.
+pub fn is_copy(object: &Value) -> bool {
+    object.pointer("/metadata/labels/generate.kyverno.io~1source-uid").is_some()
+}
+
 pub fn is_terminating(object: &Value) -> bool {
     !text_at(object, "/metadata/deletionTimestamp").is_empty()
 }
@@ -67,19 +72,28 @@ pub struct GeneratedBy {
 }
 
 impl GeneratedBy {
-    pub fn of(object: &Value) -> Option<Self> {
+    /// Only a GeneratingPolicy has no rule. Kyverno does not note the namespace of one, so its object may
+    /// be that of `asking`, which is such as [`Self::policy`].
+    pub fn of(object: &Value, asking: &str) -> Option<Self> {
         let labels = object.pointer("/metadata/labels")?;
         let label = |key| labels.get(format!("generate.kyverno.io/{key}"))?.as_str();
-        let policy = match (label("policy-namespace").unwrap_or_default(), label("policy-name")?) {
-            ("", name) => format!("ClusterPolicy {name}"),
-            (namespace, name) => format!("Policy {namespace}/{name}"),
+        let name = label("policy-name")?;
+        let namespaced = |namespace| format!("NamespacedGeneratingPolicy {namespace}/{name}");
+        let policy = match (label("rule-name"), label("policy-namespace")) {
+            (Some(_), None | Some("")) => format!("ClusterPolicy {name}"),
+            (Some(_), Some(namespace)) => format!("Policy {namespace}/{name}"),
+            (None, None) if asking == namespaced(text_at(object, "/metadata/namespace")) => {
+                asking.to_owned()
+            }
+            (None, None | Some("")) => format!("GeneratingPolicy {name}"),
+            (None, Some(namespace)) => namespaced(namespace),
         };
         let [rule, trigger] = ["rule-name", "trigger-uid"].map(|it| label(it).unwrap_or("").into());
         Some(Self { policy, rule, trigger })
     }
 
     /// As [`Self::of`], but only if Kyverno or usher has written those labels. Anybody can set them.
-    pub fn verified(object: &Value) -> Option<Self> {
+    pub fn verified(object: &Value, asking: &str) -> Option<Self> {
         let writes = managed_fields(object);
         let is_engine = |write: &&Value| {
             let manager = text_at(write, "/manager").to_lowercase();
@@ -97,7 +111,7 @@ impl GeneratedBy {
                 || engines.any(|write| has(write.pointer("/fieldsV1/f:metadata/f:labels"), "f:"))
         };
         let names = ["policy-name", "policy-namespace", "rule-name", "trigger-uid"];
-        Self::of(object).filter(|_| names.into_iter().all(is_verified))
+        Self::of(object, asking).filter(|_| names.into_iter().all(is_verified))
     }
 
     pub fn record(&self) -> String {

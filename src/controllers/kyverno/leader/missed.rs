@@ -48,7 +48,7 @@ pub fn trigger_resources<'d>(
 
 /// What has generated an object, unless a user has set the labels that say so.
 async fn generator_of(cx: &Context<'_>, object: &Value, served: &Served) -> Option<GeneratedBy> {
-    let generated_by = GeneratedBy::of(object)?;
+    let generated_by = GeneratedBy::of(object, "")?;
     let named = objects::reference(object);
     let record = cx.record_store.get(&generated_by.record());
     let entry = record.as_ref().and_then(|record| record.entry(&generated_by.rule));
@@ -56,10 +56,10 @@ async fn generator_of(cx: &Context<'_>, object: &Value, served: &Served) -> Opti
         return Some(generated_by);
     }
     if !objects::managed_fields(object).is_empty() {
-        return GeneratedBy::verified(object);
+        return GeneratedBy::verified(object, "");
     }
     match cx.install.cluster.find(&objects::resource(served, &named.namespace), &named.name).await {
-        Ok(Some(stored)) => GeneratedBy::verified(&stored),
+        Ok(Some(stored)) => GeneratedBy::verified(&stored, ""),
         // The next sweep looks again. A generated object that passed for a trigger could loop.
         Ok(None) | Err(_) => Some(generated_by),
     }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use usher_core::access::Usage;
 use usher_core::discovery::{Discovery, Served};
+use usher_core::program::Target;
 use usher_kyverno::background::BackgroundRule;
 
 use super::{gap, missed};
@@ -170,26 +171,15 @@ async fn adoptable(
 ) -> Result<HashMap<[String; 2], Vec<Object>>, ApiError> {
     let id = &tracked.policy.id;
     let mut found = HashMap::<_, Vec<_>>::default();
-    let kept = tracked.rules().iter().filter(|rule| rule.generate_options.is_some());
-    let accesses = kept.flat_map(|rule| &rule.accesses).filter_map(|it| it.access.objects());
-    let mut resources = foldhash::HashSet::default();
-    for access in accesses.filter(|it| matches!(it.usage, Usage::Generate { .. })) {
-        let resolved =
-            access.literal_type().and_then(|(group, name)| discovery.resolve(group, name));
-        let Some(served) = resolved.map(|it| it.served).filter(|_| id.name.len() < 64) else {
-            continue;
-        };
-        let namespace = if id.namespace.is_empty() { &access.namespace } else { &*id.namespace };
-        let resource = objects::resource(served, namespace);
-        if !resources.insert(resource.clone()) {
-            continue;
-        }
-        let listed = cx.install.cluster.list(resource, &served.kind);
+    for (served, namespace, is_named) in generated_resources(tracked, discovery) {
+        let listed = cx.install.cluster.list(objects::resource(served, namespace), &served.kind);
         let mut listed = listed.labelled(&format!("{POLICY_LABEL}={}", id.name));
-        while let Some(object) = listed.next_if_listable().await.or_else(unless_forbidden)? {
+        // A resource that the policy may have nothing to do with must not hold up its sweep.
+        let passed_over = |error| if is_named { unless_forbidden(error) } else { Ok(None) };
+        while let Some(object) = listed.next_if_listable().await.or_else(passed_over)? {
             let object = json!(object.get());
             let Some(generated_by) =
-                GeneratedBy::verified(&object).filter(|it| it.policy == tracked.key)
+                GeneratedBy::verified(&object, &tracked.key).filter(|it| it.policy == tracked.key)
             else {
                 continue;
             };
@@ -204,6 +194,37 @@ async fn adoptable(
         }
     }
     Ok(found)
+}
+
+/// Where the objects of a policy can be: each resource with a namespace, and whether the policy names it.
+fn generated_resources<'d>(
+    tracked: &'d TrackedPolicy,
+    discovery: &'d Discovery,
+) -> Vec<(&'d Served, &'d str, bool)> {
+    let id = &tracked.policy.id;
+    let mut found = Vec::new();
+    // A longer name is no value of a label.
+    for rule in tracked.rules().iter().filter(|_| id.name.len() < 64) {
+        let accesses = rule.accesses.iter().filter_map(|it| it.access.objects());
+        for access in accesses.filter(|it| matches!(it.usage, Usage::Generate { .. })) {
+            let namespace =
+                if id.namespace.is_empty() { &access.namespace } else { &*id.namespace };
+            let resources = match access.literal_type() {
+                Some((group, name)) => {
+                    Vec::from_iter(discovery.resolve(group, name).map(|it| it.served))
+                }
+                None if rule.is_synchronized() => {
+                    discovery.matched([&Target::writes(access.group.spelt(), "*")].into_iter())
+                }
+                None => Vec::new(),
+            };
+            for served in resources {
+                let place = (served, namespace, access.literal_type().is_some());
+                found.extend((!found.contains(&place)).then_some(place));
+            }
+        }
+    }
+    found
 }
 
 /// The policy's status names a missing permission, and its sweep is repeated when that is granted.

@@ -17,10 +17,23 @@ const HANDOVER: Duration = Duration::from_millis(50);
 /// Deletes the objects of a rule. An object that another trigger asks for too stays, and the entry
 /// waits until that has taken it over or is gone itself.
 pub async fn all(job: &mut Job<'_>, entry: &mut Entry) -> JobResult {
+    all_but(job, entry, |_| false).await
+}
+
+/// The same, but the objects that are `spared` stay.
+pub async fn all_but(
+    job: &mut Job<'_>,
+    entry: &mut Entry,
+    is_spared: impl Fn(&Value) -> bool,
+) -> JobResult {
     job.make_room_for(entry.objects.len())?;
     let mut done = Ok(());
     for object in &entry.objects {
-        let deleted = match (find_own(job, &entry.name, object).await, other_owner(job, object)) {
+        let own = find_own(job, &entry.name, object).await;
+        let deleted = match (
+            own.map(|own| own.filter(|(_, live)| !is_spared(live))),
+            other_owner(job, object),
+        ) {
             (Ok(Some(_)), Some(other)) => {
                 job.cx.jobs.add(other, HANDOVER);
                 entry.leaving = true;
@@ -43,7 +56,7 @@ pub async fn one(job: &Job<'_>, rule: &str, object: &Object) -> JobResult {
 }
 
 /// The key of another record that also keeps the object in sync.
-fn other_owner(job: &Job<'_>, object: &Object) -> Option<Key> {
+pub fn other_owner(job: &Job<'_>, object: &Object) -> Option<Key> {
     let key = objects::key(&object.reference);
     let keeps = |entry: &Entry| {
         let is_kept = entry.synchronized && !entry.idle && !entry.leaving;
@@ -76,10 +89,12 @@ async fn find_own(
     // The creation of one that is only planned may have been the last act of a leader.
     let is_planned = reference.uid.is_empty() && wanted.is_empty();
     let live = live.filter(|live| {
-        is_planned && GeneratedBy::verified(live).is_some()
+        is_planned && GeneratedBy::verified(live, &job.record.policy()).is_some()
             || reference.uid == text_at(live, "/metadata/uid")
     });
-    let live = live.filter(|live| GeneratedBy::of(live) == own && !objects::is_terminating(live));
+    let live = live.filter(|live| {
+        GeneratedBy::of(live, &job.record.policy()) == own && !objects::is_terminating(live)
+    });
     Ok(live.map(|live| (resource, live)))
 }
 

@@ -64,9 +64,9 @@ pub async fn run(
         }
     });
     let planned: Vec<_> = planned.collect();
-    // As upstream, what a changed policy no longer asks for is left to its users.
+    // As upstream, what a changed rule no longer asks for is left to its users.
     let is_same_policy = ["", &task.policy.tracked.version].contains(&&*entry.version);
-    let follows = options.synchronized && is_same_policy;
+    let follows = options.synchronized && (is_same_policy || options.is_computed);
     // One that only has the labels may be a user's copy.
     let is_stray = |it: &Object| it.wanted.is_empty() && !it.reference.uid.is_empty();
     entry.objects.retain(|it| follows && !is_stray(it) || !is_whole);
@@ -95,7 +95,13 @@ pub async fn run(
     };
     for index in (0..former).rev().filter(|_| options.synchronized) {
         let Some(object) = entry.objects.get(index) else { continue };
-        if (follows || is_still_copied(object)) && has_lost_source(job, object).await? {
+        // Not before the objects that take its place exist.
+        if options.is_computed && is_whole && done.is_ok() {
+            if delete::other_owner(job, object).is_none() {
+                delete::one(job, &entry.name, object).await?;
+            }
+            entry.objects.remove(index);
+        } else if (follows || is_still_copied(object)) && has_lost_source(job, object).await? {
             delete::one(job, &entry.name, object).await?;
             entry.objects.remove(index);
         }
@@ -134,11 +140,12 @@ async fn ensure(
             created => Some(created?),
         },
         Some(live) => {
-            let own = GeneratedBy::of(&wanted.object);
-            let found = GeneratedBy::of(live);
+            let policy = &job.record.policy();
+            let own = GeneratedBy::of(&wanted.object, policy);
+            let found = GeneratedBy::of(live, policy);
             let other = found.as_ref().filter(|_| found != own);
-            let is_ours = GeneratedBy::verified(live)
-                .is_some_and(|it| it.policy == job.record.policy())
+            let is_ours = GeneratedBy::verified(live, policy)
+                .is_some_and(|it| it.policy == *policy)
                 || text_at(live, "/metadata/uid") == named.uid;
             let is_claimed = other.is_some_and(|other| {
                 let record = job.cx.record_store.get(&other.record());
@@ -205,7 +212,11 @@ fn send_events(job: &Job<'_>, task: Task<'_>, made: &Reference) {
     let kind = &made.kind;
     let name = &made.name;
     let policy = &job.record.spec.policy;
-    let rule = &task.rule.name;
+    let rule = if task.rule.name.is_empty() {
+        &task.policy.tracked.policy.id.name
+    } else {
+        &task.rule.name
+    };
     job.cx.install.events.send(Event {
         regarding: made.clone(),
         related: None,

@@ -14,6 +14,7 @@ use crate::cluster::{Resource, text_at};
 use crate::controllers::kyverno::api::rule_removal::RuleRemoval;
 use crate::controllers::kyverno::api::{attachments, checkpoints};
 use crate::controllers::kyverno::context::Context;
+use crate::controllers::kyverno::decide::objects;
 use crate::controllers::kyverno::decide::policies::{ActivePolicy, TrackedPolicy};
 use crate::controllers::kyverno::decide::write_outcome::MAX_WRITE_TIME;
 use crate::controllers::kyverno::queue::{Key, Next};
@@ -151,7 +152,11 @@ async fn drop_rule(job: &mut Job<'_>, entry: &mut Entry) -> JobResult {
         {
             RuleRemoval::Unknown => return Err(JobError::NotReady),
             RuleRemoval::Orphaning => {}
-            RuleRemoval::Deleted => delete::all(job, entry).await?,
+            RuleRemoval::Deleted => {
+                // Upstream leaves the copies that a GeneratingPolicy has made.
+                let spares_copies = job.record.spec.policy_kind.ends_with("GeneratingPolicy");
+                delete::all_but(job, entry, |live| spares_copies && objects::is_copy(live)).await?;
+            }
             RuleRemoval::DefinitionDeleted => {
                 let spared = &job.cx.install.replica_state.spared_objects;
                 spared.fetch_add(entry.objects.len() as u64, Ordering::Relaxed);

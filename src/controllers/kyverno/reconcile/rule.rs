@@ -88,8 +88,22 @@ async fn apply(job: &mut Job<'_>, task: Task<'_>, entry: &mut Entry) -> Result<b
         (_, Some(options)) => generate::run(job, task, options, entry, &result).await,
         (_, None) => mutate::run(job, task, entry, &result).await,
     };
-    if let Some(finding) = result.finding.filter(|it| it.status == Status::Pass && done.is_ok()) {
-        report_success(job, task, entry, finding);
+    // Upstream reports only the successes of a rule, and any result of a GeneratingPolicy.
+    let reports_all = rule.generate_options.is_some_and(|options| options.is_computed);
+    match (result.finding, &done) {
+        (Some(finding), Ok(())) if finding.status == Status::Pass || reports_all => {
+            report(job, task, entry, finding);
+        }
+        (Some(finding), Err(JobError::Failed(cause))) if reports_all => {
+            let message = result.redactor.text(cause).into_owned();
+            report(
+                job,
+                task,
+                entry,
+                usher_engine::Finding { status: Status::Error, message, ..finding },
+            );
+        }
+        _ => {}
     }
     let done = if result.status == Some(Status::Error) {
         done.and(Err(JobError::Failed(result.message)))
@@ -121,7 +135,7 @@ fn check_chain(job: &Job<'_>) -> JobResult {
 }
 
 /// Adds a result to the statistics of the policy and to the report on the trigger.
-fn report_success(job: &Job<'_>, task: Task<'_>, entry: &Entry, finding: usher_engine::Finding) {
+fn report(job: &Job<'_>, task: Task<'_>, entry: &Entry, finding: usher_engine::Finding) {
     if entry.due {
         finding.policy.statistics.count(&finding.rule, finding.status, !entry.generates);
     }

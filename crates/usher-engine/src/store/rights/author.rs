@@ -11,8 +11,8 @@ use usher_core::policy::Policy;
 use usher_core::spec::{Diagnostic, Severity};
 
 use super::required::{Capability, Requirement, requirements, service_calls};
-use crate::permission::Permission;
 use crate::store::Registry;
+use usher_core::permission::Permission;
 
 /// For one write of a policy.
 const MAX_REVIEWS: usize = 128;

@@ -12,8 +12,8 @@ use usher_core::lookup::{ACCESS_REVIEWS, Call, Destination, Lookup, LookupQuery}
 use usher_core::policy::Policy;
 use usher_core::program::Target;
 
-use crate::permission::Permission;
 use crate::store::Registry;
+use usher_core::permission::Permission;
 
 const OWN_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
@@ -53,7 +53,7 @@ impl Registry {
         self.dialect_of(policy).and_then(|it| it.background_verbs(policy)).unwrap_or_default()
     }
 
-    /// What usher lacks to generate and change the objects that `policy` asks for.
+    /// What usher lacks to generate, change and delete the objects that `policy` asks for.
     pub fn missing_for_background_rules(
         &self,
         policy: &Policy,

@@ -12,8 +12,8 @@ use usher_core::program::Name;
 use usher_core::request::Operation;
 
 use super::resources::{Resource, Unresolved, resolve};
-use crate::permission::Permission;
 use crate::store::Registry;
+use usher_core::permission::Permission;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// The operations that a mutation can change, and the verb of each.
@@ -177,7 +177,7 @@ fn of_objects(
             _ => "",
         };
         let permissions = permissions(objects, &resource, namespace);
-        let writes = permissions.iter().any(|it| !matches!(it.verb, "get" | "list"));
+        let writes = permissions.iter().any(|it| !matches!(it.verb, "get" | "list" | "delete"));
         capabilities.extend(permissions.into_iter().map(Capability::Permission));
         if writes {
             let granting = for_granting(objects, &resource, namespace);
@@ -200,6 +200,7 @@ fn main_verbs(objects: &ObjectAccess) -> &'static [&'static str] {
         Usage::Get | Usage::Post | Usage::Review | Usage::Mutate(_) => &[],
         Usage::Watch | Usage::Clone | Usage::Update if is_named => &["get"],
         Usage::Watch | Usage::Clone | Usage::Update | Usage::List => &["list"],
+        Usage::Delete => &["list", "delete"],
         Usage::Generate { synchronized: false } => &["create"],
         Usage::Generate { synchronized: true } => &["create", "update", "delete"],
         Usage::Trigger { for_existing: true } => &["get", "list"],
@@ -221,6 +222,7 @@ fn subresource_verbs(usage: Usage) -> Vec<&'static str> {
         | Usage::Watch
         | Usage::Generate { .. }
         | Usage::Clone
+        | Usage::Delete
         | Usage::Trigger { .. }
         | Usage::Match => Vec::new(),
     }

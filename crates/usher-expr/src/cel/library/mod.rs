@@ -36,6 +36,7 @@ use std::sync::LazyLock;
 
 pub use authorizer::{AUTHORIZER, RESOURCE_CHECK};
 pub use interpolation::check_template;
+pub use kyverno::generator::OF_GENERATING_POLICIES;
 pub use kyverno::image::{ImageCall, OF_IMAGE_POLICIES};
 
 use super::site::CallSite;
@@ -106,6 +107,7 @@ static LIBRARIES: &[(&[Function], Option<Flavor>)] = &[
     (math::FUNCTIONS, Some(Flavor::Kyverno)),
     (regex::EXTENSION, Some(Flavor::Kyverno)),
     (kyverno::encoding::FUNCTIONS, Some(Flavor::Kyverno)),
+    (kyverno::generator::FUNCTIONS, Some(Flavor::Kyverno)),
     (kyverno::http::FUNCTIONS, Some(Flavor::Kyverno)),
     (kyverno::image::FUNCTIONS, Some(Flavor::Kyverno)),
     (kyverno::resource::FUNCTIONS, Some(Flavor::Kyverno)),

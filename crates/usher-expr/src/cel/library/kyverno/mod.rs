@@ -2,6 +2,7 @@
 //! here those are functions with dotted names.
 
 pub mod encoding;
+pub mod generator;
 pub mod http;
 pub mod image;
 pub mod resource;

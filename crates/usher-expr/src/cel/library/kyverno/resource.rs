@@ -4,6 +4,7 @@
 //! those with one. Both compile here, and every path is held against the policy's namespace.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use usher_core::json::Json;
 use usher_core::kinds::plural;
 use usher_core::lookup::{Call, Destination, Found, LookupQuery, failed_status};
 
@@ -148,9 +149,24 @@ fn list<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {
         path += if position == 0 { "?labelSelector=" } else { "%2C" };
         path.extend(utf8_percent_encode(&format!("{key}={value}"), NON_ALPHANUMERIC));
     }
-    send(site, &path, None)?
-        .map(Value::from)
-        .map_err(|cause| site.fail(format_args!("failed to list resource: {cause}")))
+    let list = send(site, &path, None)?
+        .map_err(|cause| site.fail(format_args!("failed to list resource: {cause}")))?;
+    with_typed_items(site, list).map(Value::from)
+}
+
+/// The API server leaves the type out of the items of a built-in kind, and client-go fills it in.
+fn with_typed_items<'a>(site: &CallSite<'_, 'a>, list: Json<'a>) -> Result<Json<'a>, Error<'a>> {
+    let items = list.at("items").items();
+    let kind = list.at("kind").text().strip_suffix("List").filter(|kind| !kind.is_empty());
+    let Some(kind) = kind.filter(|_| items.first().is_some_and(|it| it.get("kind").is_none()))
+    else {
+        return Ok(list);
+    };
+    site.work(8 * items.len())?;
+    let arena = site.arena();
+    let head = [("apiVersion", list.at("apiVersion")), ("kind", Json::String(kind))];
+    let typed = items.iter().map(|item| Json::object(arena, &[&head, item.members()].concat()));
+    Ok(list.with(arena, "items", Json::Array(arena.alloc_slice_fill_iter(typed))))
 }
 
 fn post<'a>(site: &CallSite<'_, 'a>, arguments: &[Value<'a>]) -> Evaluated<'a> {

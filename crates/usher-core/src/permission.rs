@@ -5,7 +5,8 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use serde_json::{Value, json};
-use usher_core::json::Json;
+
+use crate::json::Json;
 
 /// The attributes of a SubjectAccessReview.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
