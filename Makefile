@@ -16,7 +16,7 @@ IMAGE_ARCHIVE ?= $(TARGET_DIR)/usher-image.tar
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-upgrade e2e lint deny corpus conformance conformance-cluster conformance-sample differential bench bench-quick fuzz certs dev manifests image
+.PHONY: help build run test test-upgrade test-takeover e2e lint deny corpus conformance conformance-cluster conformance-sample differential bench bench-quick fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -46,6 +46,10 @@ $(RELEASED)/usher:
 test-upgrade: $(RELEASED)/usher ## Roll from the commit RELEASE to this build and back, under traffic
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" RELEASED="$(RELEASED)" \
 		$(CARGO) test --test it upgrade::
+
+test-takeover: ## Take each kind of policy over from the programs in KYVERNO_CONTROLLERS
+	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
+		$(CARGO) test --test it real_kyverno:: -- --ignored
 
 e2e: $(RELEASED)/usher ## Run the release's image and chart on a throwaway cluster with a real kubelet
 	@CARGO="$(CARGO)" RELEASED="$(RELEASED)" scripts/e2e.sh

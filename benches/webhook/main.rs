@@ -12,6 +12,7 @@
 
 mod api_server;
 mod changes;
+mod cleanup;
 mod contest;
 mod floor;
 mod forest;
@@ -38,7 +39,7 @@ use workloads::WORKLOADS;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const OTHERS: [&str; 10] = [
+const OTHERS: [&str; 11] = [
     api_server::NAME,
     growth::NAME,
     changes::NAME,
@@ -46,6 +47,7 @@ const OTHERS: [&str; 10] = [
     suites::NAME,
     forest::NAME,
     scan::NAME,
+    cleanup::NAME,
     generate::NAME,
     replay::NAME,
     images::NAME,
@@ -88,6 +90,7 @@ async fn run(name: &str) {
         suites::NAME => suites::run(),
         forest::NAME => forest::run().await,
         scan::NAME => scan::run().await,
+        cleanup::NAME => cleanup::run().await,
         generate::NAME => generate::run().await,
         images::NAME => images::run().await,
         replay::NAME => replay::run().await,

@@ -17,7 +17,7 @@ use crate::support::metrics::Metrics;
 pub const NAME: &str = "scan";
 
 /// A debug build only shows that the workload runs.
-const PODS: usize = if cfg!(debug_assertions) { 1000 } else { 20_000 };
+pub const PODS: usize = if cfg!(debug_assertions) { 1000 } else { 20_000 };
 const NAMESPACES: usize = 20;
 const PATIENCE: Duration = Duration::from_secs(1800);
 
@@ -59,7 +59,7 @@ pub async fn run() {
     }
 }
 
-async fn create_pods(plane: &ControlPlane) {
+pub async fn create_pods(plane: &ControlPlane) {
     for number in 0..NAMESPACES {
         plane.create_namespace(&format!("shop-{number}")).await;
     }

@@ -124,6 +124,8 @@ impl<'i> Cluster<'i> {
             .args(["test", "--no-color", "--skip-delete", "--test-dir", test])
             .args(["--apply-timeout", &patience, "--delete-timeout=60s", "--exec-timeout=60s"])
             .args(["--assert-timeout", &patience, "--error-timeout", &patience])
+            // Their CEL is in parentheses, which Chainsaw would take for a template of its own.
+            .args(test.starts_with("webhook-configurations/").then_some("--template=false"))
             .current_dir(corpus.root())
             .env_clear()
             .env("PATH", format!("{}:{path}", tools.display()))

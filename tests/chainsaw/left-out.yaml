@@ -3,13 +3,20 @@
 skipped:
   - reason: needs a kubelet to run a Pod
     tests:
+      - deleting-policies/cel-lib/http-lib
       - generate/clusterpolicy/standard/data/nosync-deprecated/generate-on-subresource-trigger
       - generate/clusterpolicy/standard/data/nosync/generate-on-eviction-subresource-trigger
       - generate/clusterpolicy/standard/data/nosync/generate-on-subresource-trigger
+      - generating-policies/context/api-call
+      - generating-policies/data/nosync/generate-on-eviction-subresource-trigger
+      - generating-policies/data/nosync/generate-on-subresource-trigger
       - mutating-policies/context/api-call/http-get
       - mutating-policies/context/api-call/http-post
       - mutating-policies/context/resource/get
       - reports/admission/update
+      - ttl/propagation-policy/background
+      - ttl/propagation-policy/foreground
+      - ttl/propagation-policy/orphan
       - validate/clusterpolicy/cornercases/external-metrics
       - validate/clusterpolicy/cornercases/external-metrics-deprecated
       - validating-policies/context/api-call/http-get
@@ -32,6 +39,16 @@ skipped:
       - validate/clusterpolicy/standard/enforce/enforce-validate-existing-allow-existing-violations
       - validate/clusterpolicy/standard/enforce/enforce-validate-existing-deny
       - validate/clusterpolicy/standard/enforce/enforce-validate-existing-deprecated
+  - reason: uses a step template by a path that does not exist
+    tests:
+      - cel/http
+      - namespaced-validating-policies/match-conditions/failure-policy/default
+  - reason: restarts a Deployment of Kyverno's
+    tests:
+      - generating-policies/existing/sync-generate-existing-restart-background-controller
+  - reason: needs an API server that serves MutatingAdmissionPolicy as v1alpha1
+    tests:
+      - mutating-admission-policy-reports/background/mutating-admission-policy-exclude
   - reason: needs a chart from an outside host
     tests:
       - validate/clusterpolicy/standard/psa/concurrent-policy-execution
@@ -55,6 +72,9 @@ skipped:
       - verify-images/clusterpolicy/standard/notary-image-verification-secret-from-policy
   - reason: is marked `skip`
     tests:
+      - generating-policies/clone/sync/sync-delete-one-source
+      - generating-policies/clone/sync/sync-delete-one-trigger
+      - generating-policies/clone/sync/sync-delete-policy
       - verify-images/clusterpolicy/standard/update-multi-containers
 
 # Each reason is a row of docs/reference/compatibility.md.
@@ -79,6 +99,13 @@ differences:
       - validating-policies/validation-checks/invalid-action
   - reason: the webhook configurations have one webhook for each hook class
     tests:
+      - force-failure-policy-ignore/cluster-policy/fail
+      - force-failure-policy-ignore/cluster-policy/fail-deprecated
+      - force-failure-policy-ignore/image-validating-policy/fail
+      - force-failure-policy-ignore/mutating-policy/fail
+      - force-failure-policy-ignore/validating-policy/fail
+      - generating-policies/webhook/match-conditions
+      - generating-policies/webhook/single
       - image-validating-policies/webhook-configuration/basic/single
       - image-validating-policies/webhook-configuration/combined
       - image-validating-policies/webhook-configuration/ephemeral-containers/single
@@ -93,3 +120,25 @@ differences:
       - validating-policies/webhook-configuration/fine-grained-tests/match-conditions
       - validating-policies/webhook-configuration/fine-grained-tests/match-constraints
       - validating-policies/webhook-configuration/fine-grained-tests/timeout
+      - webhook-configurations/webhook-registration
+      - webhooks/.chainsaw.yaml
+      - webhooks/all-scale
+      - webhooks/clusterpolicy
+      - webhooks/double-wildcard
+      - webhooks/dyn-op-mutate
+      - webhooks/dyn-op-mutate-multiple
+      - webhooks/dyn-op-validate
+      - webhooks/dyn-op-validate-and-mutate
+      - webhooks/dyn-op-validate-multiple
+      - webhooks/expected-webhooks
+      - webhooks/only-pod
+      - webhooks/pod-all-subresources
+      - webhooks/pod-exec-subresource
+      - webhooks/policy
+      - webhooks/policy-clusterpolicy-different-resource-group
+      - webhooks/policy-clusterpolicy-namespaced-clusterscoped-resources
+      - webhooks/policy-clusterpolicy-namespaced-resources
+      - webhooks/policy-clusterpolicy-same-resource
+      - webhooks/policy-clusterpolicy-wildcard-resource
+      - webhooks/policy-different-resource-group
+      - webhooks/policy-wildcard-resource

@@ -135,14 +135,15 @@ impl Form {
         json!({"name": finding.rule, "type": kind, "message": finding.message})
     }
 
-    /// The policy and the rule of an item, by which items are ordered.
-    pub fn key(self, item: &Value) -> [&str; 3] {
-        let keys = if self != Self::Violation {
-            ["policy", "rule", "source"]
+    /// The policy, the rule and any binding of an item, by which items are ordered.
+    pub fn key(self, item: &Value) -> [&str; 5] {
+        let [policy, rule, source] = if self != Self::Violation {
+            ["/policy", "/rule", "/source"]
         } else {
-            ["", "name", "type"]
+            ["/", "/name", "/type"]
         };
-        keys.map(|key| item.get(key).and_then(Value::as_str).unwrap_or_default())
+        [policy, rule, source, "/properties/binding", "/properties/mapBinding"]
+            .map(|key| text_at(item, key))
     }
 
     /// All but the metadata. A report counts `all` the items, and lists only `listed`.
@@ -191,7 +192,8 @@ fn result(finding: &Finding) -> Value {
     let is_exempted = finding.status == Status::Skip && !exceptions.is_empty();
     // The rule of a native policy's finding is its binding.
     let is_native_mutation = policy.reporting.source == "MutatingAdmissionPolicy";
-    if policy.dialect == "kubernetes" && !finding.rule.is_empty() {
+    let is_native = policy.dialect == "kubernetes";
+    if is_native && !finding.rule.is_empty() {
         let key = if is_native_mutation { "mapBinding" } else { "binding" };
         properties.insert(key.to_owned(), finding.rule.as_str().into());
     }
@@ -200,7 +202,7 @@ fn result(finding: &Finding) -> Value {
         _ => &finding.message,
     };
     let rule = match &*finding.rule {
-        _ if is_native_mutation => &policy.reference.name,
+        _ if is_native => &policy.reference.name,
         "" if is_exempted => "exception",
         "" if policy.reporting.is_its_own_rule => &policy.reference.name,
         rule => rule,

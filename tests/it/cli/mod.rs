@@ -5,6 +5,7 @@ mod background;
 mod cel;
 mod check;
 mod decoding;
+mod deleting;
 mod explain;
 mod kyverno_flags;
 mod mocks;

@@ -1,8 +1,10 @@
 //! Kyverno's decisions, through the webhook. Every policy and object here is written for the test.
 
 mod cel;
+mod failure_policy;
 mod mutation;
 mod refusals;
+mod schemas;
 mod selection;
 mod validation;
 

@@ -26,6 +26,13 @@ impl Program {
         })
     }
 
+    /// Whether it calls one of `names` with one argument alone.
+    pub(crate) fn calls_with_one_argument(&self, names: &[&str]) -> bool {
+        self.nodes().any(|node| {
+            matches!(node, Node::Call(call) if names.contains(&&*call.name) && call.arguments.len() == 1)
+        })
+    }
+
     /// Whether it reads the variable at this position of its environment.
     pub(crate) fn reads_variable(&self, position: usize) -> bool {
         self.nodes().any(|node| matches!(node, Node::Variable(read) if *read == position))

@@ -68,6 +68,11 @@ pub struct Expression {
 }
 
 impl Expression {
+    /// Whether it calls `generator.Apply` as only a namespaced policy may.
+    pub fn generates_without_namespace(&self) -> bool {
+        self.program.as_ref().is_ok_and(|it| it.calls_with_one_argument(&OF_GENERATING_POLICIES))
+    }
+
     /// What it reads, less the policy's own variables. One that does not compile reads nothing.
     pub fn reads(&self) -> Reads {
         const NAMES: [&str; slot::VARIABLES] = [
@@ -295,6 +300,11 @@ impl Reader {
         let expression = compile(environment, self.generates, field, results);
         self.has_failed.update(|failed| failed || expression.program.is_err());
         expression
+    }
+
+    /// What an audit annotation may give. That of a GeneratingPolicy is checked when it has its value.
+    pub(super) fn annotation_types(&self) -> &'static [Type] {
+        if self.generates { &[] } else { &[Type::String, Type::Null] }
     }
 
     pub(super) fn is_kyverno(&self) -> bool {

@@ -145,7 +145,7 @@ impl Annotation {
         let read = |item: &Field<'_>| Self {
             key: item.only(&["key", "valueExpression"]).get("key").required_string().into(),
             value: reader
-                .without_authorizer(&item.get("valueExpression"), &[Type::String, Type::Null]),
+                .without_authorizer(&item.get("valueExpression"), reader.annotation_types()),
         };
         field.items().iter().map(read).collect()
     }

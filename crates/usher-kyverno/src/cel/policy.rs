@@ -75,7 +75,7 @@ impl CelPolicy {
     pub fn compile(kind: &str, document: &Field<'_>) -> Self {
         let spec = document.only(&["apiVersion", "kind", "metadata", "spec", "status"]).get("spec");
         let policy = match kind.trim_start_matches("Namespaced") {
-            "GeneratingPolicy" => Self::compile_generating(&spec),
+            "GeneratingPolicy" => Self::compile_generating(&spec, kind.starts_with("Namespaced")),
             "DeletingPolicy" => Self::compile_deleting(document, &spec),
             _ => Self::compile_admitting(kind, document, &spec),
         };

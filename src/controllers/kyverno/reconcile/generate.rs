@@ -82,10 +82,13 @@ pub async fn run(
 
     let mut done = Ok(());
     let fresh = entry.due;
+    // As upstream, a GeneratingPolicy writes its objects again for each update that it matches.
+    let is_update = fresh && entry.request.as_ref().is_some_and(|it| it.operation == "UPDATE");
+    let claim = Claim { fresh, restores: options.synchronized || options.is_computed && is_update };
     for (object, wanted) in entry.objects.iter_mut().skip(former).zip(all_wanted) {
         // A later attempt does not bring back what a user has deleted since.
-        if options.synchronized || object.wanted.is_empty() {
-            done = done.and(ensure(job, task, options, fresh, object, wanted).await);
+        if claim.restores || object.wanted.is_empty() {
+            done = done.and(ensure(job, task, options, claim, object, wanted).await);
         }
     }
     // A changed policy may still ask for the copy of a source that has gone at the same time.
@@ -117,13 +120,21 @@ async fn has_lost_source(job: &Job<'_>, object: &Object) -> Result<bool, ApiErro
     Ok(job.cx.install.cluster.find(&resource, &source.name).await?.is_none())
 }
 
-/// A `fresh` request takes an object over from another trigger of the policy. Nothing else
-/// does, or the two would take turns for ever.
+/// What a job may do to an object that exists already.
+#[derive(Clone, Copy)]
+struct Claim {
+    /// A fresh request takes an object over from another trigger of the policy. Nothing else does, or
+    /// the two would take turns for ever.
+    fresh: bool,
+    /// Whether it undoes what others have changed.
+    restores: bool,
+}
+
 async fn ensure(
     job: &Job<'_>,
     task: Task<'_>,
     options: GenerateOptions,
-    fresh: bool,
+    Claim { fresh, restores }: Claim,
     object: &mut Object,
     wanted: &DesiredObject,
 ) -> JobResult {
@@ -156,7 +167,7 @@ async fn ensure(
                 return Err(JobError::Failed(cause));
             } else if !is_ours || is_claimed && !(fresh && options.synchronized) {
                 None
-            } else if !options.synchronized
+            } else if !restores
                 || objects::is_terminating(live)
                 || other.is_none()
                     && object.wanted == fingerprint

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{installed, matching, stamping};
+use super::{installed, matching, requiring_team, stamping};
 use crate::support::api::{collection, path};
 use crate::support::kyverno::{cluster_policy, config_map, yaml};
 use crate::support::wait;
@@ -125,41 +125,30 @@ async fn a_patch_that_appends_is_applied_once_while_its_failure_policy_changes()
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_policy_that_usher_does_not_run_is_told_of() {
-    let Some(it) = installed("").await else { return };
-    for (group, kind) in [("policies.kyverno.io", "Generating"), ("kyverno.io", "ClusterCleanup")] {
-        let plural = format!("{}policies", kind.to_lowercase());
-        it.create(&yaml(&format!(
-            "{{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {{name: {plural}.{group}}},
-              spec: {{group: {group}, scope: Cluster, names: {{kind: {kind}Policy, plural: {plural}}}, versions: [{{name: v2, served: true,
-                storage: true, schema: {{openAPIV3Schema: {{type: object, x-kubernetes-preserve-unknown-fields: true}}}}}}]}}}}"
-        )))
-        .await;
-    }
-    let generating = yaml(
-        "{apiVersion: policies.kyverno.io/v2, kind: GeneratingPolicy, metadata: {name: stored}, spec: {matchConstraints: {
-          resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]}}}",
-    );
-    let kubectl = &it.plane.kubectl;
-    wait::until_ok("the kind", async || kubectl.apply(&generating).await.into_result()).await;
-    let usher = it.replica().await;
-    usher.process.wait_for_line(&["GeneratingPolicy stored", "usher does not support"]).await;
-    let until_warned = async |object: &Value, kind: &str| {
-        wait::until_ok("the warning", async || {
-            let output = kubectl.dry_run(object).await;
-            let is_warned = output.stderr.contains(&format!("usher does not support {kind}"));
-            if output.success && is_warned { Ok(()) } else { Err(output.stderr) }
+async fn a_webhook_waits_as_long_as_the_longest_timeout_of_its_policies() {
+    let Some(it) = installed("--set dialects.kyverno.forceFailurePolicyIgnore=true").await else {
+        return;
+    };
+    let _usher = it.replica().await;
+    let until_webhook = async |expected: Value| {
+        wait::until_ok("the webhook", async || {
+            let all = it.configuration("validating").await["webhooks"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default();
+            let of_maps = all.iter().filter(|it| it["rules"].to_string().contains("configmaps"));
+            let found = Value::from_iter(
+                of_maps.map(|it| json!([it["failurePolicy"], it["timeoutSeconds"]])),
+            );
+            if found == expected { Ok(()) } else { Err(found.to_string()) }
         })
         .await;
     };
-    until_warned(&config_map("default", "a", json!({})), "GeneratingPolicy").await;
-    let cleanup = yaml(
-        "{apiVersion: kyverno.io/v2, kind: ClusterCleanupPolicy, metadata: {name: old}, spec: {}}",
-    );
-    until_warned(&cleanup, "ClusterCleanupPolicy").await;
-    kubectl.apply(&cleanup).await.succeeds();
-    wait::until("the metric", async || {
-        usher.metrics().await.count("usher_policies", &[("dialect", "unsupported")]) == 2
-    })
-    .await;
+    for (name, seconds, longest) in [("a", 3, 3), ("b", 20, 20), ("c", 5, 20)] {
+        let mut policy = requiring_team(name, &["ConfigMap"]);
+        policy["spec"]["webhookConfiguration"] =
+            json!({"timeoutSeconds": seconds, "failurePolicy": "Fail"});
+        it.enforce(&policy).await;
+        until_webhook(json!([["Ignore", longest]])).await;
+    }
 }

@@ -8,11 +8,14 @@ mod callers;
 mod certificates;
 mod chart;
 mod classes;
+mod cleanup;
 mod defined_kinds;
 mod disruptions;
+mod expiry;
 mod fairness;
 mod images;
 mod lockout;
+mod native_reports;
 mod oversize;
 mod preview;
 mod refusals;
@@ -66,8 +69,8 @@ async fn governed_traffic(installation: &Installation) -> Traffic {
     traffic
 }
 
-/// A line for each resource in each webhook, the policy kinds aside: the start of the webhook's
-/// name, its failure policy, `group/version/resource`, the operations and any scope.
+/// A line for each resource in each webhook, the policy kinds and the TTL label aside: the start of
+/// the webhook's name, its failure policy, `group/version/resource`, the operations and any scope.
 async fn rules(installation: &Installation) -> BTreeSet<String> {
     let (mut lines, list) =
         (BTreeSet::new(), |it: &Value| it.as_array().cloned().unwrap_or_default());
@@ -76,6 +79,9 @@ async fn rules(installation: &Installation) -> BTreeSet<String> {
     for phase in ["mutating", "validating"] {
         for webhook in list(&installation.configuration(phase).await["webhooks"]) {
             let name = webhook["name"].as_str().unwrap().strip_suffix(".usher.usher.svc").unwrap();
+            if name.starts_with("ttl") {
+                continue;
+            }
             let failure = webhook["failurePolicy"].as_str().unwrap();
             for rule in list(&webhook["rules"]) {
                 let [group, version, operations] =

@@ -64,7 +64,7 @@ impl GenerateStep {
 }
 
 impl CelPolicy {
-    pub(super) fn compile_generating(spec: &Field<'_>) -> Self {
+    pub(super) fn compile_generating(spec: &Field<'_>, is_namespaced: bool) -> Self {
         spec.only(&[
             "auditAnnotations",
             "evaluation",
@@ -91,9 +91,18 @@ impl CelPolicy {
         let steps =
             Vec::from_iter(field.items().iter().map(|it| GenerateStep::compile(it, &reader)));
         if steps.is_empty() {
-            field.fail("a value is required");
+            field.fail("Required value");
         }
         let of_steps = || steps.iter().flat_map(GenerateStep::expressions);
+        if !is_namespaced
+            && body
+                .variables
+                .expressions()
+                .chain(of_steps())
+                .any(Expression::generates_without_namespace)
+        {
+            field.fail("generator.Apply takes a namespace and a list of objects");
+        }
         let of_templates = steps.iter().filter_map(|step| match step {
             GenerateStep::Template(template) => Some(template.types.clone()),
             GenerateStep::Expression(_) => None,

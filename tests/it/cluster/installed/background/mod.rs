@@ -5,6 +5,7 @@
 mod encrypted_requests;
 mod existing;
 mod floods;
+mod generating_policies;
 mod safety;
 mod short_lived_triggers;
 mod subresources;

@@ -1,6 +1,7 @@
 //! The way of docs/guide/migrate-from-kyverno.md, in a cluster that is as Kyverno's chart leaves it.
 
 mod preparation;
+mod real_kyverno;
 mod round_trip;
 
 use std::fs;
