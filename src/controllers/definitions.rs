@@ -54,12 +54,13 @@ impl<'k> Defined<'k> {
         Some(Self { kind: kind.api(), presentation: kind.presentation?, policy_kind: Some(kind) })
     }
 
+    /// The records come first, so that no policy is in force before its work can be recorded.
     fn of_groups(groups: &[String]) -> Vec<Self> {
         let policies = UNCONFIGURED.kinds().filter_map(|kind| Self::of_policy(kind));
         let records =
             records().map(|&(kind, presentation)| Self { kind, presentation, policy_kind: None });
-        policies
-            .chain(records)
+        records
+            .chain(policies)
             .filter(|it| groups.iter().any(|group| group == it.kind.group))
             .collect()
     }

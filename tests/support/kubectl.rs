@@ -18,9 +18,15 @@ impl Kubectl {
         self.run_with_input(line, "").await
     }
 
-    /// Runs a command line that ends in `-f -`, with `object` as the input.
+    /// Runs a command line that ends in `-f -`, with `object` as the input. kubectl fetches no schema, which
+    /// costs an API server seconds.
     pub async fn submit(&self, line: &str, object: &Value) -> Output {
-        self.run_with_input(&format!("{line} -f -"), &object.to_string()).await
+        let flags = match line.split(' ').next() {
+            Some("apply") => "--validate=false --openapi-patch=false",
+            Some("create") => "--validate=false",
+            _ => "",
+        };
+        self.run_with_input(&format!("{line} {flags} -f -"), &object.to_string()).await
     }
 
     pub async fn apply(&self, object: &Value) -> Output {

@@ -113,6 +113,8 @@ pub enum Usage {
     Generate {
         /// Whether they are then also updated and deleted.
         synchronized: bool,
+        /// Whether an update of the trigger writes them again, also if they are not synchronized.
+        rewritten: bool,
     },
     /// They are the sources of generated objects.
     Clone,
@@ -244,8 +246,11 @@ impl RequiredVerbs {
             Usage::List => (&["list"], &[]),
             Usage::Watch => (&["list", "watch"], &[]),
             Usage::Post | Usage::Review => (&["create"], &[]),
-            Usage::Generate { synchronized: true } => (&["get", "create", "update", "delete"], &[]),
-            Usage::Generate { synchronized: false } => (&["get", "create"], &[]),
+            Usage::Generate { synchronized: true, .. } => {
+                (&["get", "create", "update", "delete"], &[])
+            }
+            Usage::Generate { rewritten: true, .. } => (&["get", "create", "update"], &[]),
+            Usage::Generate { .. } => (&["get", "create"], &[]),
             Usage::Clone => (&["get", "list"], &[]),
             Usage::Trigger { for_existing: false } => (&["get"], &["watch"]),
             Usage::Trigger { for_existing: true } => (&["get", "list"], &["watch"]),

@@ -3,7 +3,8 @@
 //! In the table, a line that starts at the margin names a type, and after `+` the types whose fields
 //! it has too. Each indented line has the name of a field, its type and its description. A type is
 //! `string`, `boolean`, `integer`, `any`, one of the table, `[]` before any of those for a list, or
-//! `{}` before one for a map. A `=` after it starts the field's default.
+//! `{}` before one for a map. A `?` before a type of the table admits other values too.
+//! A `=` after it starts the field's default.
 //!
 //! A schema prunes nothing and demands nothing, so that the compiler sees each mistake and names it.
 
@@ -32,10 +33,12 @@ impl Types {
     fn schema(self, name: &str, within: &[&str]) -> Value {
         // Without `nullable`, the API server would drop a null.
         if let Some(item) = name.strip_prefix("[]") {
-            json!({"type": "array", "nullable": true, "items": self.schema(item, within)})
+            json!({"type": "array", "nullable": true, PRESERVE: true, "items": self.schema(item, within)})
         } else if let Some(value) = name.strip_prefix("{}") {
             let values = self.schema(value, within);
             json!({"type": "object", "nullable": true, "additionalProperties": values})
+        } else if let Some(usual) = name.strip_prefix('?') {
+            json!({"nullable": true, PRESERVE: true, "properties": self.fields(usual, within)})
         } else if matches!(name, "string" | "boolean" | "integer") {
             json!({"type": name, "nullable": true})
         } else if name == "any" || within.contains(&name) {

@@ -187,13 +187,8 @@ impl Dialect for Kyverno {
 
     fn expiry(&self, policy: &Policy) -> Option<std::time::SystemTime> {
         let of_cel = || policy.body.downcast_ref().map(|it: &CelException| it.expiry);
-        policy
-            .body
-            .downcast_ref()
-            .map(|it: &Exception| it.expiry)
-            .or_else(of_cel)?
-            .0
-            .map(Into::into)
+        let expiry = policy.body.downcast_ref().map(|it: &Exception| it.expiry).or_else(of_cel)?;
+        expiry.0.filter(|_| self.counts_exceptions_of(policy)).map(Into::into)
     }
 
     fn own_hooks(&self) -> &'static [OwnHook] {

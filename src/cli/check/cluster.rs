@@ -16,6 +16,7 @@ use usher_core::reference::Reference;
 use usher_core::spec::{Diagnostic, Severity};
 use usher_engine::local_objects::LocalObjects;
 use usher_engine::store::{self, Account, Requirement, Settings};
+use usher_kyverno::cleanup::ttl;
 
 use crate::cli::live::Live;
 use crate::cli::simulation::{Policies, Source};
@@ -135,7 +136,17 @@ pub async fn check(
         });
         let Some(mut found) = found.await? else { continue };
         found.origin = policy.origin.clone();
-        found.diagnostics.extend(settings.dialects.check_against_settings(&found, *json));
+        let mut of_use = settings.dialects.check_against_settings(&found, *json);
+        if of_use.is_empty() && policy.origin.is_none() {
+            of_use = settings.dialects.check_use(&found, &others, *json);
+        }
+        found.diagnostics.extend(of_use);
+        found.diagnostics.extend(ttl::mistake(*json).map(|message| Diagnostic {
+            severity: Severity::Warning,
+            message,
+            path: "metadata.labels".to_owned(),
+            line: None,
+        }));
         let reach = lookups.resolve(&local_objects, LOOKUP_TIME, |_, _, lookup, _| {
             store::requirements(&settings.dialects, &found, &others, lookup)
         });

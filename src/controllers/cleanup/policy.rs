@@ -94,6 +94,12 @@ impl Follower<'_> {
         let programs = loaded.snapshot.programs().iter().filter(|it| Arc::ptr_eq(&it.policy, id));
         let mut matched = scan::matched(programs, &discovery);
         matched.retain(|served| id.namespace.is_empty() || served.scope == Scope::Namespaced);
+        matched.retain(|served| {
+            let first =
+                discovery.resources.iter().find(|it| it.kind == served.kind).unwrap_or(served);
+            let names = [&*served.group, &served.version, &served.kind, &served.plural];
+            self.deletion.lists(names, &first.group)
+        });
         let deletable = &install.options.deletable;
         let mut usable = Vec::new();
         let mut obstacles = Vec::new();

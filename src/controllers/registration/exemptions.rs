@@ -82,11 +82,19 @@ pub fn unless_sent_by(rules: &[Rule]) -> MatchCondition {
     unless("no-write-of-a-policy", &exempt)
 }
 
-/// The condition that sends only the writes which add a label or change its value.
-pub fn unless_label_is_unchanged(key: &str) -> MatchCondition {
+/// The conditions that send the writes which add a label or change its value. Recovering from an outage
+/// takes none of those, so hardly any is exempt.
+pub fn conditions_for_label(key: &str) -> Vec<MatchCondition> {
     let [new, old] =
         ["object", "oldObject"].map(|side| format!("{side}.?metadata.?labels[?'{key}']"));
-    unless("sets-the-label", &format!("!{new}.hasValue() || oldObject != null && {new} == {old}"))
+    vec![
+        unless(
+            "sets-the-label",
+            &format!("!{new}.hasValue() || oldObject != null && {new} == {old}"),
+        ),
+        unless("no-lease-or-review", LEASE_OR_REVIEW),
+        unless("not-the-cluster-starting", CLUSTER_STARTING),
+    ]
 }
 
 fn unless(name: &str, exempt: &str) -> MatchCondition {

@@ -130,7 +130,11 @@ impl Webhooks<'_> {
         let others = options.excluded_namespaces.iter().filter(|_| !sees_excluded);
         let excluded: BTreeSet<_> = others.chain([&options.namespace]).collect();
         let wanted = Wanted::new(rules);
-        let mut conditions = exemptions::conditions(class.phase, &options.name, self.policy_kinds);
+        let changed_label = class.own.and_then(|own| own.changed_label);
+        let mut conditions = match changed_label {
+            Some(key) => exemptions::conditions_for_label(key),
+            None => exemptions::conditions(class.phase, &options.name, self.policy_kinds),
+        };
         let mut selectors = Vec::from_iter(
             wanted.namespaces.as_ref().map(|names| requirement(NAME_LABEL, "In", names)),
         );
@@ -155,8 +159,6 @@ impl Webhooks<'_> {
                 conditions.push(exemptions::unless_sent_by(self.of_policy_check));
             }
         }
-        let changed_label = class.own.and_then(|own| own.changed_label);
-        conditions.splice(..0, changed_label.map(exemptions::unless_label_is_unchanged));
         let fails = class.failure_policy == FailurePolicy::Fail && !self.is_shadow;
         let mut webhook =
             self.base(name(options, class), &self.keyed(&moves.path(&class.path())), fails);

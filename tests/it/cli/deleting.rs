@@ -55,3 +55,57 @@ fn a_test_passes_for_an_object_that_would_be_deleted() {
     assert_eq!(test("pass").code, 0, "{:?}", test("pass"));
     assert_eq!(test("fail").code, 1);
 }
+
+/// The results are those of Kyverno's cleanup controller.
+#[test]
+fn nothing_is_deleted_that_kyverno_leaves() {
+    let objects = "[{apiVersion: v1, kind: Service, metadata: {namespace: a, name: core}},
+        {apiVersion: serving.example.dev/v1, kind: Service, metadata: {namespace: a, name: other}}]";
+    let cleanup = |kind: &str, rest: &str| {
+        format!("{{apiVersion: kyverno.io/v2, kind: ClusterCleanupPolicy, metadata: {{name: p}}, spec: {{
+          schedule: '@daily', match: {{any: [{{resources: {{kinds: ['{kind}']}}}}]}}, {rest}}}}}")
+    };
+    let deleting = |version: &str, resource: &str| {
+        format!("{{apiVersion: policies.kyverno.io/v1, kind: DeletingPolicy, metadata: {{name: p}}, spec: {{schedule: '@daily',
+          matchConstraints: {{resourceRules: [{{apiGroups: [''], apiVersions: ['{version}'], resources: ['{resource}']}}]}}}}}}")
+    };
+    let if_core = |key: &str| {
+        format!("conditions: {{all: [{{key: '{{{{ {key} }}}}', operator: Equals, value: core}}]}}")
+    };
+    for (policy, expected) in [
+        (cleanup("Service", ""), "a/core"),
+        (cleanup("serving.example.dev/v1/Service", ""), "a/other"),
+        (cleanup("*", ""), ""),
+        (cleanup("Serv*", ""), ""),
+        (cleanup("Service", "exclude: {}"), ""),
+        (cleanup("Service", "exclude: {any: []}"), ""),
+        (cleanup("Service", "exclude: null"), "a/core"),
+        (cleanup("Service", "exclude: {any: [{resources: {operations: [DELETE]}}]}"), ""),
+        (
+            cleanup(
+                "Service",
+                "exclude: {all: [{resources: {names: [core]}}, {resources: {operations: [DELETE]}}]}",
+            ),
+            "",
+        ),
+        (cleanup("Service", &if_core("target.metadata.name")), "a/core"),
+        (cleanup("Service", &if_core("request.object.metadata.name")), ""),
+        (cleanup("Service", &if_core("request.name")), ""),
+        (deleting("v1", "services"), "a/core"),
+        (deleting("*", "services"), ""),
+        (deleting("v1beta1", "services"), ""),
+        (deleting("v1", "*"), ""),
+        (deleting("v1", "*/*"), ""),
+    ] {
+        let applied = Scratch::new()
+            .file("p.yaml", &policy)
+            .file("o.yaml", objects)
+            .run("apply p.yaml -r o.yaml");
+        let deleted = applied
+            .stdout
+            .lines()
+            .filter_map(|line| line.strip_prefix("  deletes Service ")?.strip_suffix(" (p)"));
+        assert!(applied.stdout.contains("2 allowed"), "{policy}: {applied:?}");
+        assert_eq!(Vec::from_iter(deleted).join(" "), expected, "{policy}: {applied:?}");
+    }
+}

@@ -124,7 +124,10 @@ spec:
 
 async fn a_cel_policy_is_checked_and_enforced(plane: &ControlPlane) {
     let with = |expression: &str| {
-        let mut policy = yaml(&UNSUPPORTED.replace("ImageValidating", "Validating"));
+        let mut policy = yaml(
+            "{apiVersion: policies.kyverno.io/v1, kind: ValidatingPolicy, metadata: {name: cel}, spec: {matchConstraints: {
+              resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [pods], operations: [CREATE]}]}}}",
+        );
         policy["spec"]["validations"] = json!([{"expression": expression}]);
         policy
     };

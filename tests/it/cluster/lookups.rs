@@ -183,7 +183,10 @@ async fn a_service_gets_no_token(plane: &ControlPlane, service: &Service) {
     let context = format!("[{{name: reply, apiCall: {{service: {{url: '{}/hi'}}}}}}]", service.url);
     show(plane, "service", &context, "got {{ reply.word }}", "got hi").await;
     let headers = service.seen()[0]["headers"].clone();
-    assert_eq!(Vec::from_iter(headers.as_object().unwrap().keys()), ["accept", "host"]);
+    assert_eq!(
+        Vec::from_iter(headers.as_object().unwrap().keys()),
+        ["accept", "user-agent", "host"]
+    );
 }
 
 async fn cel_reads_the_same_sources(plane: &ControlPlane, service: &Service) {

@@ -11,12 +11,13 @@ use crate::cli::{Scratch, yaml};
 use crate::support::repo_path;
 
 /// The `sh` blocks of each guide. A command that a test can run belongs in a `console` block.
-const BLOCKS_NOT_RUN: [(&str, usize); 7] = [
+const BLOCKS_NOT_RUN: [(&str, usize); 8] = [
+    ("docs/guide/cleanup.md", 2),
     ("docs/guide/emergency.md", 1),
     ("docs/guide/exceptions.md", 1),
     ("docs/guide/images.md", 3),
     ("docs/guide/install.md", 3),
-    ("docs/guide/migrate-from-kyverno.md", 10),
+    ("docs/guide/migrate-from-kyverno.md", 11),
     ("docs/guide/roll-out.md", 1),
     ("docs/guide/run-without-the-chart.md", 2),
 ];

@@ -254,10 +254,13 @@ async fn no_other_image_turns_a_failure_into_an_error_that_is_ignored() {
     let down = crate::support::process::free_address();
     let many = Vec::from_iter((0..300).map(|index| format!("{down}/app{index}:v1")));
     let many = Vec::from_iter(many.iter().chain([unsigned]).map(String::as_str));
-    for policy in [signed_by_a(), signed_by_a_in_cel()] {
+    for (policy, denial) in [
+        (signed_by_a(), "past the limit of 256 calls"),
+        (signed_by_a_in_cel(), "unsigned:v1 does not have a digest"),
+    ] {
         let usher =
             world.usher(&[with_spec(policy, "failurePolicy", json!("Ignore"))]).start().await;
         assert_ne!(verdict(&usher, &["Not/A//Ref", unsigned]).await, "allowed");
-        assert_has(&verdict(&usher, &many).await, "past the limit of 256 calls");
+        assert_has(&verdict(&usher, &many).await, denial);
     }
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{policy, serve};
 use crate::cli::{Scratch, yaml};
 use crate::support::review::{Answer, Review};
+use crate::support::usher::Usher;
 
 #[derive(Debug)]
 enum Expected {
@@ -74,7 +75,8 @@ async fn a_rule_is_held_against_the_settings_of_its_policy() {
 
 #[tokio::test]
 async fn an_exception_for_scans_cannot_name_users() {
-    let usher = serve(&[]).await;
+    let launch = Usher::launch().args(["--exception-namespace", "a"]);
+    let usher = launch.policies(&policy("p", "validate: {deny: {}}").to_string()).start().await;
     for (background, expected) in [
         (Value::Null, Refused("spec.match.any[0].subjects: invalid variable used")),
         (json!(false), Silent),

@@ -36,8 +36,12 @@ pub fn apply(
     }
     let named = policies.iter().filter(|policy| merged && is_audit_only(&policy.id, entries));
     let namespaces: foldhash::HashSet<_> = named.map(|policy| &policy.id.namespace).collect();
+    // A label that passed unchecked would take effect once the switch is off, so its check must be named.
+    let by_name = Vec::from_iter(entries.iter().filter(|entry| *entry != ALL).cloned());
     let is_named = |program: &mut Program| {
-        is_audit_only(&program.policy, entries) || namespaces.contains(&program.policy.namespace)
+        let checks_label = program.class.own.is_some_and(|own| own.changed_label.is_some());
+        is_audit_only(&program.policy, if checks_label { &by_name } else { entries })
+            || namespaces.contains(&program.policy.namespace)
     };
     let audited = programs.extract_if(.., is_named).map(|mut program| {
         program.class.failure_policy = FailurePolicy::Ignore;

@@ -84,7 +84,7 @@ impl Registry {
     }
 
     /// Why a server would make no use of `policy` beside the sorted `policies` of its snapshot.
-    pub(super) fn check_use(
+    pub fn check_use(
         &self,
         policy: &Policy,
         policies: &[Arc<Policy>],

@@ -115,6 +115,21 @@ impl Matching {
         targets
     }
 
+    /// The group, version and name of each resource as they are written, without the subresources.
+    pub fn resources(&self) -> impl Iterator<Item = [&str; 3]> {
+        self.rules.iter().flat_map(|rule| {
+            let main = rule
+                .resources
+                .iter()
+                .filter(|(resource, below)| below.is_empty() || &**resource == "*");
+            main.flat_map(move |(resource, _)| {
+                rule.groups.iter().flat_map(move |group| {
+                    rule.versions.iter().map(move |version| [&**group, version, resource])
+                })
+            })
+        })
+    }
+
     /// The group, version and name of each resource, unless a wildcard or a subresource hides some.
     pub(crate) fn whole_resources(&self) -> Option<Vec<[&str; 3]>> {
         let mut named = Vec::new();

@@ -111,8 +111,10 @@ impl BackgroundRule {
                 verbs.required.push("patch");
             }
             let mut verbs = watched(verbs, self.is_synchronized());
-            // Rights in some namespaces may be enough.
-            if self.generate_options.is_some_and(|options| options.is_computed) {
+            // Nobody can tell which rights a computed kind takes.
+            if verbs.objects.literal_type().is_none()
+                && self.generate_options.is_some_and(|options| options.is_computed)
+            {
                 verbs.optional.splice(..0, verbs.required.drain(..));
             }
             Some(verbs)

@@ -20,11 +20,9 @@ static INFO: DialectInfo = DialectInfo {
     denial: |_, _, outcomes| outcomes.iter().map(|it| it.message).collect(),
     warning: |outcome| outcome.message.to_owned(),
 };
-/// Its key is the label, by which the break-glass switch names it.
-static ID: LazyLock<Arc<PolicyId>> = LazyLock::new(|| {
-    let (namespace, name) = TTL_LABEL.split_once('/').unwrap_or_default();
-    PolicyId::new(&INFO, "Label", namespace, name)
-});
+/// The break-glass switch names it apart from the deletions, which have the label itself for a key.
+static ID: LazyLock<Arc<PolicyId>> =
+    LazyLock::new(|| PolicyId::new(&INFO, "Label", "cleanup.kyverno.io", "ttl-right"));
 
 /// The first sees an object before any policy has changed it, so a label that a policy adds is not
 /// taken for the requester's. The second sees what is stored.

@@ -28,6 +28,9 @@ use crate::cel::CelPolicy;
 /// What a server says of a policy or a label that would delete objects, unless it has been told to.
 pub const OFF: &str = "usher deletes nothing without --cleanup";
 
+/// Said of a policy that has a wildcard for its resources.
+pub(crate) const WILDCARD: &str = "as in Kyverno, a wildcard deletes nothing; name each group, version and resource, or each kind";
+
 /// The values of a deletion's `propagationPolicy`.
 const PROPAGATIONS: [(&str, &str); 3] =
     [("Foreground", "Foreground"), ("Background", "Background"), ("Orphan", "Orphan")];
@@ -95,8 +98,10 @@ pub struct Deletion {
     pub schedule: Option<Schedule>,
     /// Absent for the default of each resource.
     pub propagation: Option<&'static str>,
-    /// The resources that it lists.
+    /// The resources that it lists. Upstream lists each by its exact name, so a wildcard names none.
     pub targets: Vec<Target>,
+    /// Those that it matches in a test, where nothing is listed.
+    matched: Vec<Target>,
     /// When a cluster stored it.
     pub created: Option<Timestamp>,
 }
@@ -114,17 +119,34 @@ pub fn deletion_of(policy: &Policy) -> Option<&Deletion> {
 }
 
 impl Deletion {
-    pub(crate) fn parse(document: &Field<'_>, syntax: Syntax, targets: Vec<Target>) -> Self {
+    pub(crate) fn parse(
+        document: &Field<'_>,
+        syntax: Syntax,
+        matched: Vec<Target>,
+        named: Vec<Target>,
+    ) -> Self {
         let spec = document.get("spec");
+        let as_stored = |it: Target| Target { operations: Operations::WRITES, ..it };
         Self {
             schedule: Schedule::parse(&spec.get("schedule"), syntax),
             propagation: spec.get("deletionPropagationPolicy").one_of(&PROPAGATIONS),
-            targets: targets
-                .into_iter()
-                .map(|it| Target { operations: Operations::WRITES, ..it })
-                .collect(),
+            targets: named.into_iter().map(as_stored).collect(),
+            matched: matched.into_iter().map(as_stored).collect(),
             created: document.json.at_path(&["metadata", "creationTimestamp"]).text().parse().ok(),
         }
+    }
+
+    /// Whether it lists this version of a resource. `first_group` is the first that serves its kind, which a
+    /// kind without a group stands for.
+    pub fn lists(&self, [group, version, kind, resource]: [&str; 4], first_group: &str) -> bool {
+        self.targets.iter().any(|it| {
+            it.subresource.admits("")
+                && it.version.admits(version)
+                && it.kind.admits(kind)
+                && it.resource.admits(resource)
+                && it.group.admits(group)
+                && (it.group != Name::Any || group == first_group)
+        })
     }
 
     pub(crate) fn required_verbs(&self) -> Vec<RequiredVerbs> {

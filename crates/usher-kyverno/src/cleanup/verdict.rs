@@ -28,6 +28,7 @@ pub enum Verdict<'a> {
 
 /// The part of a policy that is particular to its kind.
 pub trait Judge: Send + Sync + 'static {
+    fn deletion(&self) -> Option<&Deletion>;
     fn verdict<'a>(&'a self, cx: &Context<'a>) -> Result<Verdict<'a>>;
 }
 
@@ -78,12 +79,14 @@ impl<J: Judge> Deleter<J> {
             config: Arc::clone(&linker.config),
             mode: linker.linking.mode,
         };
+        let targets =
+            if deleter.mode == Mode::Test { &deletion.matched } else { &deletion.targets };
         Program {
             policy: Arc::clone(id),
             companions: Box::default(),
             class: HookClass::of(id, Phase::Cleanup, FailurePolicy::Ignore),
             namespace: (!id.namespace.is_empty()).then(|| Arc::clone(&id.namespace)),
-            targets: deletion.targets.as_slice().into(),
+            targets: targets.as_slice().into(),
             guard: None,
             action: Action::Audit,
             timeout_seconds: None,
@@ -91,9 +94,26 @@ impl<J: Judge> Deleter<J> {
         }
     }
 
+    fn is_listed(&self, cx: &Context<'_>) -> Result<bool> {
+        let (kind, resource) = (cx.request.kind, cx.request.resource.name);
+        let first = cx.lookup.get(&LookupQuery::Served { group: "", resource: kind.name })?;
+        let first =
+            first.map_err(|cause| format!("failed to find the kind {}: {cause}", kind.name))?;
+        let first_group = if first.at("kind").text() == kind.name {
+            first.at("group").text()
+        } else {
+            kind.group
+        };
+        let names = [kind.group, kind.version, kind.name, resource];
+        Ok(self.judge.deletion().is_some_and(|it| it.lists(names, first_group)))
+    }
+
     fn judge<'a>(&'a self, cx: &Context<'a>) -> Result<Option<Judged<'a>>> {
         if let Some(cause) = &self.mistake {
             return Ok(Some(Judged::new(Status::Error, cause)));
+        }
+        if self.mode != Mode::Test && !self.is_listed(cx)? {
+            return Ok(None);
         }
         let lookup =
             &*cx.arena.alloc(WatchedLookup { source: cx.lookup, failure: OnceCell::new() });

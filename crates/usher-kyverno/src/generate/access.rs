@@ -13,7 +13,8 @@ impl Generation {
     pub fn accesses(&self) -> Vec<FieldAccess> {
         let mut accesses = Vec::new();
         for (_, pattern) in &self.patterns {
-            let objects = pattern.accesses(Usage::Generate { synchronized: self.synchronize });
+            let objects = pattern
+                .accesses(Usage::Generate { synchronized: self.synchronize, rewritten: false });
             accesses.extend(objects.into_iter().map(|it| Access::from(it).at(&pattern.field)));
         }
         accesses

@@ -36,6 +36,8 @@ pub struct Subject<'a> {
     pub target: Cell<Json<'a>>,
     /// Those of a rule that verifies images.
     pub extractors: Option<&'a Extractors>,
+    /// False for a stored object, of whose `request` only the namespace is known.
+    pub has_request: bool,
     /// What a test has set.
     pub presets: Json<'a>,
     pub memo: Memo<'a>,
@@ -63,6 +65,7 @@ impl<'a> Subject<'a> {
             old_object,
             target: Cell::default(),
             extractors: None,
+            has_request: true,
             presets: Json::Null,
             memo: Memo::default(),
         }
@@ -278,6 +281,9 @@ impl<'s, 'a> Scope<'s, 'a> {
             Some(Json::String(if part == 0 { parts.0 } else { parts.1 }))
         };
         Ok(match name {
+            "request" if !self.subject.has_request => {
+                Some(Json::object(cx.arena, &[("namespace", Json::String(cx.request.namespace))]))
+            }
             "request" => Some(self.request(path_steps)?),
             "target" => Some(self.subject.target.get()).filter(|target| !target.is_null()),
             "serviceAccountNamespace" => account(0),

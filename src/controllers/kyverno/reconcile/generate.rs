@@ -168,6 +168,7 @@ async fn ensure(
             } else if !is_ours || is_claimed && !(fresh && options.synchronized) {
                 None
             } else if !restores
+                || other.is_some() && !options.synchronized
                 || objects::is_terminating(live)
                 || other.is_none()
                     && object.wanted == fingerprint

@@ -187,6 +187,6 @@ async fn through_helm(plane: &ControlPlane) {
     let of_kyverno = |it: &&Value| it["spec"]["group"].as_str().unwrap().ends_with("kyverno.io");
     let definitions: Vec<_> =
         definitions["items"].as_array().unwrap().iter().filter(of_kyverno).collect();
-    assert_eq!(definitions.len(), 12);
+    assert_eq!(definitions.len(), 20);
     assert_eq!(definitions[0]["spec"], theirs["spec"]);
 }

@@ -21,6 +21,7 @@ mod preview;
 mod refusals;
 mod registration;
 mod reports;
+mod schemas;
 mod secrets;
 mod takeover;
 mod upgrade;

@@ -158,6 +158,8 @@ async fn each_replica_reports_what_was_stored_and_adds_to_the_statistics() {
     let (plane, kubectl) = (&installation.plane, &installation.plane.kubectl);
     let _aggregator = plane.start_controllers("clusterrole-aggregation");
     plane.create_namespace("shop").await;
+    // A kind that comes later would have the policies linked again.
+    installation.plane.install_own_crds(&["kyverno.io", "policies.kyverno.io"]).await;
     let mut replicas = installation.two_replicas().await;
     for replica in &mut replicas {
         replica.webhook.ca = super::certificates::shared_ca(&installation).await;
@@ -272,10 +274,9 @@ async fn what_the_definitions_lack_is_said_once_and_done_without() {
     let kubectl = &installation.plane.kubectl;
     let definitions =
         crate::support::usher::command().args(["crds", "kyverno.io"]).output().unwrap();
-    let mut pruning: Value =
-        serde_saphyr::from_multiple(str::from_utf8(&definitions.stdout).unwrap())
-            .unwrap()
-            .remove(0);
+    let definitions: Vec<Value> = serde_saphyr::from_slice_multiple(&definitions.stdout).unwrap();
+    let mut pruning =
+        definitions.into_iter().find(|it| it["spec"]["names"]["kind"] == "ClusterPolicy").unwrap();
     let open = "{type: object, x-kubernetes-preserve-unknown-fields: true}";
     let status =
         format!("{{type: object, properties: {{conditions: {{type: array, items: {open}}}}}}}");

@@ -201,8 +201,9 @@ fn main_verbs(objects: &ObjectAccess) -> &'static [&'static str] {
         Usage::Watch | Usage::Clone | Usage::Update if is_named => &["get"],
         Usage::Watch | Usage::Clone | Usage::Update | Usage::List => &["list"],
         Usage::Delete => &["list", "delete"],
-        Usage::Generate { synchronized: false } => &["create"],
-        Usage::Generate { synchronized: true } => &["create", "update", "delete"],
+        Usage::Generate { synchronized: true, .. } => &["create", "update", "delete"],
+        Usage::Generate { rewritten: true, .. } => &["create", "update"],
+        Usage::Generate { .. } => &["create"],
         Usage::Trigger { for_existing: true } => &["get", "list"],
         Usage::Trigger { for_existing: false } | Usage::Match => &["get"],
     }

@@ -11,6 +11,7 @@ use usher_core::budget::Halt;
 use usher_core::json::Json;
 use usher_core::outcome::{Action, Outcome, Status};
 use usher_core::program::{Context, Evaluate, Phase};
+use usher_core::request::Operation;
 use usher_core::spec::Field;
 use usher_expr::cel::{Error, ObjectTypes};
 use usher_expr::cel_policy::{
@@ -116,7 +117,8 @@ impl CelPolicy {
         let mut reads = Reads::of(&expressions.map(Expression::reads).collect());
         reads.request |= !admission || !triggers.iter().all(shows_in_stored_object);
         let synchronized = is_on("synchronize");
-        let accesses = types.accesses(Usage::Generate { synchronized }).into_iter();
+        let rewritten = triggers.iter().any(|it| it.operations.contains(Operation::Update));
+        let accesses = types.accesses(Usage::Generate { synchronized, rewritten }).into_iter();
         let rule = BackgroundRule {
             name: Box::default(),
             generate_options: Some(GenerateOptions {
@@ -221,8 +223,9 @@ impl GeneratingRunner {
         let subject = runner.subject(cx);
         let scope = Scope::new(&subject);
         let made = RefCell::new(Generated::default());
-        let add =
-            |namespace, object| made.borrow_mut().add(&scope, &generating.types, namespace, object);
+        let add = |namespace, object| {
+            made.borrow_mut().add(&scope, (&runner.id, &generating.types), namespace, object)
+        };
         let generator = |namespace: &'a str, objects: &'a [Json<'a>]| {
             objects.iter().try_for_each(|object| add(namespace, *object)).map_err(|fault| {
                 match fault {

@@ -31,7 +31,7 @@ impl<'a> Generated<'a> {
     pub fn add(
         &mut self,
         scope: &Scope<'_, 'a>,
-        types: &ObjectTypes,
+        (policy, types): (&PolicyId, &ObjectTypes),
         namespace: &'a str,
         object: Json<'a>,
     ) -> Result<()> {
@@ -45,7 +45,7 @@ impl<'a> Generated<'a> {
             return items
                 .items()
                 .iter()
-                .try_for_each(|item| self.add(scope, types, namespace, *item));
+                .try_for_each(|item| self.add(scope, (policy, types), namespace, *item));
         }
         if document.api_version().is_empty() || document.kind().is_empty() {
             return Err("each object needs an apiVersion and a kind".to_owned().into());
@@ -59,9 +59,16 @@ impl<'a> Generated<'a> {
         let namespace = if kind.namespaced == Some(false) { "" } else { namespace };
         let is_stored =
             ["uid", "resourceVersion"].iter().all(|key| !object.at("metadata").at(key).is_null());
-        if is_stored && document.namespace() == namespace {
+        // An object is no copy of itself. One that the policy has generated for this trigger stays so.
+        let is_itself = is_stored && document.namespace() == namespace;
+        let label = |key| object.at_path(&["metadata", "labels", key]).text();
+        let is_own = label("generate.kyverno.io/policy-name") == &*policy.name
+            && label("generate.kyverno.io/trigger-uid")
+                == scope.cx().object.at_path(&["metadata", "uid"]).text();
+        if is_itself && !is_own {
             return Ok(());
         }
+        let is_stored = is_stored && !is_itself;
         // A source may have been generated itself.
         let labels = object.at_path(&["metadata", "labels"]).members();
         let is_others = |(key, _): &(&str, _)| !key.starts_with("generate.kyverno.io/");

@@ -85,12 +85,31 @@ async fn what_a_policy_generates_is_taken_over_kept_and_deleted() {
     it.until_gone(&map("mall", "settings")).await;
     assert!(it.get(&path(&source)).await.is_object());
 
+    // What a policy passes on unchanged stays. The second object shows that it has seen the first.
+    let mut keeping = for_teams();
+    keeping["spec"]["variables"] = yaml(
+        r#"[{name: found, expression: "resource.List('v1', 'configmaps', object.metadata.name).items.filter(it, it.metadata.name == 'kept')"},
+           {name: new, expression: "{'apiVersion': 'v1', 'kind': 'ConfigMap', 'metadata': {'name': variables.found.size() > 0 ? 'seen' : 'kept'}}"}]"#,
+    );
+    keeping["spec"]["generate"] = json!([{"expression": "generator.Apply(object.metadata.name, variables.found + [variables.new])"}]);
+    it.enforce(&keeping).await;
+    let kept = it.until_field(&map("mall", "kept"), "/metadata/name", "kept").await;
+    it.patch("/api/v1/namespaces/mall", json!({"metadata": {"labels": {"team": "b"}}})).await;
+    it.until_field(&map("mall", "seen"), "/metadata/name", "seen").await;
+    it.until_requests(&["mall Completed"]).await;
+    assert_eq!(it.get(&path(&kept)).await["metadata"]["uid"], kept["metadata"]["uid"]);
+
+    let mut of_secrets = for_teams();
+    of_secrets["spec"]["generate"] = json!([{"template": {"value": "{apiVersion: v1, kind: Secret, metadata: {namespace: a, name: a}}"}}]);
+    it.plane.kubectl.apply(&of_secrets).await.fails_with("secrets");
+
     // A namespaced policy has its author's rights.
     let kubectl = &it.plane.kubectl;
     let mut own = for_teams();
     (own["kind"], own["metadata"]["namespace"]) =
         ("NamespacedGeneratingPolicy".into(), "shop".into());
     own["spec"]["matchConstraints"]["resourceRules"][0]["resources"] = json!(["pods"]);
+    own["spec"]["evaluation"] = json!({});
     own["spec"]["generate"].as_array_mut().unwrap().remove(0);
     kubectl
         .run("create role author -n shop --verb=create --resource=namespacedgeneratingpolicies")
@@ -99,7 +118,7 @@ async fn what_a_policy_generates_is_taken_over_kept_and_deleted() {
     kubectl.run("create rolebinding author -n shop --role=author --user=ann").await.succeeds();
     wait::until_ok("the refusal", async || {
         match kubectl.submit("create --as=ann", &own).await.into_result() {
-            Err(said) if said.contains("ann may not") && said.contains("configmaps") => Ok(()),
+            Err(said) if said.contains("ann may not create, update configmaps") => Ok(()),
             other => Err(format!("{other:?}")),
         }
     })

@@ -7,6 +7,7 @@ use crate::cluster::installed::{installed, matching};
 use crate::support::api::{namespace, path};
 use crate::support::installation::Installation;
 use crate::support::kyverno::{cluster_policy, config_map, pod, policy};
+use crate::support::usher::Usher;
 use crate::support::wait;
 
 const TTL: &str = "cleanup.kyverno.io/ttl";
@@ -71,10 +72,10 @@ async fn an_object_goes_when_its_label_says_so() {
     until_names(&it, &["later", "renewed", "undecided", "unread"]).await;
     assert!(it.get(&path(&unnamed)).await.is_object());
 
-    setting_it_takes_the_right_to_delete(&it).await;
+    setting_it_takes_the_right_to_delete(&it, &usher).await;
 }
 
-async fn setting_it_takes_the_right_to_delete(it: &Installation) {
+async fn setting_it_takes_the_right_to_delete(it: &Installation, usher: &Usher) {
     let kubectl = &it.plane.kubectl;
     for line in [
         "create role writer -n shop --verb=get,list,create,update,patch --resource=configmaps,policies.kyverno.io",
@@ -94,6 +95,13 @@ async fn setting_it_takes_the_right_to_delete(it: &Installation) {
         kubectl.run(&format!("label --as=ann -n shop --overwrite configmap later {change}")).await
     };
     label(&format!("{TTL}=0s")).await.fails_with(refusal);
+    break_glass(it, usher, "*").await;
+    label(&format!("{TTL}=0s")).await.fails_with(refusal);
+    break_glass(it, usher, "").await;
+    let webhooks = it.configuration("mutating").await["webhooks"].take();
+    let of_label =
+        webhooks.as_array().unwrap().iter().find(|it| it["name"] == "ttl-right.usher.usher.svc");
+    assert!(!of_label.unwrap()["matchConditions"].to_string().contains("not-its-own"));
     label("team=a").await.succeeds();
     label(&format!("{TTL}-")).await.succeeds();
 

@@ -54,7 +54,16 @@ async fn until_hooks(it: &Installation, phase: &str, name: &str, expected: &[&st
     let path = format!("/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations/{name}");
     wait::until_ok("the webhooks", async || {
         let webhooks = it.get(&path).await["webhooks"].as_array().cloned().unwrap_or_default();
-        let found = Vec::from_iter(webhooks.iter().map(|it| it["failurePolicy"].as_str().unwrap()));
+        // Those of the TTL label and of a policy's types are about no policy of Kyverno's.
+        let is_own = |it: &&Value| {
+            ["ttl", "policy-types"].iter().any(|own| it["name"].as_str().unwrap().starts_with(own))
+        };
+        let found = Vec::from_iter(
+            webhooks
+                .iter()
+                .filter(|it| !is_own(it))
+                .map(|it| it["failurePolicy"].as_str().unwrap()),
+        );
         if found == expected { Ok(()) } else { Err(format!("{found:?}")) }
     })
     .await;
