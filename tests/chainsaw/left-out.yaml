@@ -121,7 +121,6 @@ differences:
       - validating-policies/webhook-configuration/fine-grained-tests/match-constraints
       - validating-policies/webhook-configuration/fine-grained-tests/timeout
       - webhook-configurations/webhook-registration
-      - webhooks/.chainsaw.yaml
       - webhooks/all-scale
       - webhooks/clusterpolicy
       - webhooks/double-wildcard
