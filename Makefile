@@ -16,7 +16,7 @@ IMAGE_ARCHIVE ?= $(TARGET_DIR)/usher-image.tar
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-upgrade test-takeover e2e lint deny corpus conformance conformance-cluster conformance-sample differential bench bench-quick fuzz certs dev manifests image
+.PHONY: help build run test test-upgrade test-takeover e2e lint deny corpus conformance conformance-cluster conformance-sample differential differential-rego bench bench-quick fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -83,6 +83,10 @@ conformance-sample: ## The same for a sample of those tests that takes minutes
 
 differential: ## Compare generated cases with KYVERNO_BINARY and kube-apiserver; CASES says how many
 	@CARGO="$(CARGO)" scripts/differential.sh
+
+differential-rego: ## Compare Rego's cases and each built-in function with opa
+	@prefix=$$(scripts/conda-prefix.sh opa=1.17) && OPA="$$prefix/bin/opa" \
+		$(CARGO) test -p usher-expr --lib rego::tests::opa -- --ignored --show-output
 
 bench: ## Measure a release build; WORKLOADS picks some by name
 	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)

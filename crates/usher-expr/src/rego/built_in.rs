@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
+use super::Language;
 use super::types::Type;
 
 /// Refused under `import rego.v1`.
@@ -48,22 +49,32 @@ pub struct Signature {
     pub result: Type,
 }
 
-static SIGNATURES: LazyLock<HashMap<&str, Signature>> = LazyLock::new(|| {
+/// Starts the functions that OPA 0.60 lacks.
+const LATER: &str = "# Later";
+
+/// Each with whether it is one of the later ones.
+static SIGNATURES: LazyLock<HashMap<&str, (Signature, bool)>> = LazyLock::new(|| {
     let mut signatures = HashMap::default();
-    let lines = include_str!("built_in.txt").lines().filter(|line| !line.starts_with('#'));
-    for (types, names) in lines.filter_map(|line| line.split_once(':')) {
+    let mut is_later = false;
+    for line in include_str!("built_in.txt").lines() {
+        is_later |= line.starts_with(LATER);
+        let Some((types, names)) = line.split_once(':').filter(|_| !line.starts_with('#')) else {
+            continue;
+        };
         let (parameters, result) = types.split_once("> ").unwrap_or_default();
         let parameters = parameters.split_whitespace().map(parse).collect();
         let signature = Signature { parameters, result: parse(result) };
-        signatures.extend(names.split_whitespace().map(|name| (name, signature.clone())));
+        signatures
+            .extend(names.split_whitespace().map(|name| (name, (signature.clone(), is_later))));
     }
     signatures
 });
 
-pub fn find(name: &str) -> Option<(&'static str, &'static Signature)> {
-    SIGNATURES.get_key_value(name).map(|(name, signature)| (*name, signature))
+pub fn find(name: &str, language: Language) -> Option<(&'static str, &'static Signature)> {
+    let (name, (signature, is_later)) = SIGNATURES.get_key_value(name)?;
+    (!is_later || language != Language::Opa060).then_some((*name, signature))
 }
 
-pub fn names() -> impl Iterator<Item = &'static str> {
-    SIGNATURES.keys().copied()
+pub fn names(language: Language) -> impl Iterator<Item = &'static str> {
+    SIGNATURES.keys().copied().filter(move |name| find(name, language).is_some())
 }

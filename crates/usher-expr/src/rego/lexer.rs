@@ -46,11 +46,10 @@ pub fn continues_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-/// The last token is always the end.
-pub fn tokens<'a>(arena: &'a Arena, source: &'a str) -> Checked<Vec<Token<'a>>> {
+/// The source starts at `line`. The last token is always the end.
+pub fn tokens<'a>(arena: &'a Arena, source: &'a str, mut line: u32) -> Checked<Vec<Token<'a>>> {
     let mut rest = source.strip_prefix('\u{feff}').unwrap_or(source);
     let mut tokens = Vec::new();
-    let mut line = 1;
     let mut gap = Gap::Line;
     while let Some(first) = rest.chars().next() {
         let (class, length) = match first {

@@ -1,15 +1,17 @@
-//! The documents that a module's rules define: which rules conflict, and which depend on which.
+//! The documents that the rules of some modules define: which rules conflict, and which depend on which.
+
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use usher_core::budget::Budget;
 
 use super::resolve::Resolved;
-use super::tree::{Kind, Module, Path, Shape};
+use super::tree::{Kind, Module, Path, Role, Shape};
 use super::{Checked, mistake};
 
 /// All the rules with one path.
 pub struct Document<'a> {
-    /// Below the package.
+    /// Below `data`.
     pub path: Path<'a>,
     pub shape: Shape,
     line: u32,
@@ -22,13 +24,13 @@ impl Document<'_> {
     }
 }
 
-/// The documents of one module, with an index by name.
+/// The documents of all modules, with an index by package and name.
+#[derive(Default)]
 pub struct Documents<'a> {
-    package: Vec<&'a str>,
     pub all: Vec<Document<'a>>,
-    /// The position in `all` for each rule of the module.
+    /// The position in `all` for each rule of each module in turn.
     pub of_rule: Vec<usize>,
-    by_name: HashMap<&'a str, Vec<usize>>,
+    packages: BTreeMap<Path<'a>, HashMap<&'a str, Vec<usize>>>,
 }
 
 /// Whether the shorter path could be the start of the longer.
@@ -37,28 +39,37 @@ fn overlap(a: &[Option<&str>], b: &[Option<&str>]) -> bool {
 }
 
 impl<'a> Documents<'a> {
-    pub fn new(module: &Module<'a>, budget: &Budget<'_>) -> Checked<Self> {
-        let (all, of_rule, by_name) = Default::default();
-        let mut documents = Self { package: module.package.clone(), all, of_rule, by_name };
+    pub fn new(modules: &[Module<'a>], budget: &Budget<'_>) -> Checked<Self> {
+        let mut documents = Self::default();
         let mut positions = HashMap::<Path<'a>, usize>::default();
-        for rule in &module.rules {
+        for (module, rule) in
+            modules.iter().flat_map(|module| module.rules.iter().map(move |rule| (module, rule)))
+        {
+            let package = || module.package.iter().copied().map(Some);
             let keys = rule.keys.iter().map(|key| match key.kind {
                 Kind::String(text) | Kind::Number(text) => Some(text),
                 _ => None,
             });
-            let path: Path<'a> = [Some(rule.name)].into_iter().chain(keys).collect();
+            let path: Path<'a> = package().chain([Some(rule.name)]).chain(keys).collect();
             budget.charge(path.iter().map(|key| 1 + key.map_or(0, str::len)).sum())?;
             let position = *positions.entry(path.clone()).or_insert(documents.all.len());
             if position == documents.all.len() {
                 let shape = rule.shape;
                 let line = rule.line;
                 documents.all.push(Document { path, shape, line, has_default: false });
-                documents.by_name.entry(rule.name).or_default().push(position);
+                documents
+                    .packages
+                    .entry(package().collect())
+                    .or_default()
+                    .entry(rule.name)
+                    .or_default()
+                    .push(position);
             }
             documents.of_rule.push(position);
             let Some(document) = documents.all.get_mut(position) else { continue };
-            let conflict = match std::mem::replace(&mut document.has_default, rule.is_default) {
-                true if rule.is_default => "multiple default rules",
+            let is_default = rule.role == Role::Default;
+            let conflict = match std::mem::replace(&mut document.has_default, is_default) {
+                true if is_default => "multiple default rules",
                 _ if document.shape != rule.shape => "conflicting rules",
                 had_default => {
                     document.has_default |= had_default;
@@ -101,28 +112,30 @@ impl<'a> Documents<'a> {
         Ok(documents)
     }
 
-    pub fn defines(&self, name: &str) -> bool {
-        self.by_name.contains_key(name)
+    /// The names that the rules of a package start with.
+    pub fn names_in(&self, package: &[&'a str]) -> impl Iterator<Item = &'a str> {
+        let names = self.packages.get(&Vec::from_iter(package.iter().copied().map(Some)));
+        names.into_iter().flat_map(HashMap::keys).copied()
     }
 
     pub fn title(&self, position: usize) -> String {
         let path = self.all.get(position).into_iter().flat_map(|document| &document.path);
-        let words = self.package.iter().copied().chain(path.map(|key| key.unwrap_or("_")));
-        ["data"].into_iter().chain(words).collect::<Vec<_>>().join(".")
+        ["data"].into_iter().chain(path.map(|key| key.unwrap_or("_"))).collect::<Vec<_>>().join(".")
     }
 
     /// The documents that a path below `data` may read, in whole or in part.
     pub fn reached_by(&self, path: &[Option<&str>], budget: &Budget<'_>) -> Checked<Vec<usize>> {
-        if self.package.iter().zip(path).any(|(word, key)| key.is_some_and(|key| key != *word)) {
-            return Ok(Vec::new());
+        let mut found = Vec::new();
+        for (package, by_name) in self.packages.iter().filter(|(package, _)| overlap(package, path))
+        {
+            match path.get(package.len()) {
+                Some(Some(name)) => found.extend(by_name.get(name).into_iter().flatten()),
+                _ => found.extend(by_name.values().flatten()),
+            }
         }
-        let path = path.get(self.package.len()..).unwrap_or_default();
-        let mut found = match path.first() {
-            Some(Some(name)) => self.by_name.get(name).cloned().unwrap_or_default(),
-            _ => (0..self.all.len()).collect(),
-        };
-        budget.charge(found.len() * (8 + path.len()))?;
-        found.retain(|at| self.all.get(*at).is_some_and(|one| overlap(&one.path, path)));
+        budget.charge((self.packages.len() + found.len()) * (8 + path.len()))?;
+        found.retain(|at: &usize| self.all.get(*at).is_some_and(|one| overlap(&one.path, path)));
+        found.sort_unstable();
         Ok(found)
     }
 

@@ -6,15 +6,18 @@ use super::built_in::Signature;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind<'a> {
     Null,
-    Bool,
+    Bool(bool),
     Number(&'a str),
     String(&'a str),
     /// Before names are resolved.
     Name(&'a str),
     /// A position in the names of its rule.
     Variable(usize),
-    /// `input`, or anything in `data` whose type is not known.
-    Document,
+    Input,
+    /// The root of the documents, for a reference that names no single rule.
+    Data,
+    /// Any value, in what is never evaluated.
+    Unknown,
     /// The value of the rules at this position among the module's documents.
     Rule(usize),
     /// Holds the head, and then each key.
@@ -39,8 +42,12 @@ pub enum Kind<'a> {
     SomeIn,
     /// Holds the domain, a body, and then one variable or two.
     Every,
-    /// Holds a statement, and then targets and values in turn. Once resolved it has no targets.
+    /// Holds a statement, and then targets and values in turn. Once resolved, each pair is one of the next two.
     With,
+    /// Holds the value for this path, which starts with `input` or `data`.
+    ReplaceDocument(&'a [&'a str]),
+    /// Holds the value or the function that takes the place of this one.
+    ReplaceFunction(Function<'a>),
 }
 
 /// What a call resolves to.
@@ -121,6 +128,16 @@ pub enum Shape {
     Function(usize),
 }
 
+/// When a rule counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    /// Only if the rule before it gives nothing.
+    Else,
+    /// Only if no other rule of its document gives anything.
+    Default,
+}
+
 /// One head with one body. Each `else` and each further body is a rule of its own.
 #[derive(Clone, Copy)]
 pub struct Rule<'a> {
@@ -128,7 +145,7 @@ pub struct Rule<'a> {
     pub name: &'a str,
     pub keys: &'a [Node<'a>],
     pub shape: Shape,
-    pub is_default: bool,
+    pub role: Role,
     pub parameters: &'a [Node<'a>],
     /// The value, or the member of a set.
     pub value: Node<'a>,
@@ -142,6 +159,6 @@ pub struct Module<'a> {
     /// The alias and the path of each import of `data` or `input`.
     pub imports: Vec<(&'a str, Vec<&'a str>)>,
     pub rules: Vec<Rule<'a>>,
-    /// Whether it imports `rego.v1`.
+    /// Whether it is of version 1, or imports `rego.v1`.
     pub strict: bool,
 }

@@ -54,7 +54,7 @@ fn check_rules(spec: &Spec<'_>, rules: &Field<'_>) -> Result<(), Halt> {
             )?;
         }
     }
-    match rego::compile(&module.source(), spec.budget)? {
+    match rego::check(&module.source(), spec.budget)? {
         Ok(()) => Ok(()),
         Err(error) => {
             let hint = "a label may have the name of something that extractors use";
@@ -92,9 +92,9 @@ fn check_rego(spec: &Spec<'_>, rego: &Field<'_>) -> Result<(), Halt> {
         return refuse(spec, &field, "failed to get package name from rego module");
     };
     let query = format!("package _query\n_result {{\ndata.{package}\n}}");
-    let cause = match rego::compile(source, spec.budget)? {
+    let cause = match rego::check(source, spec.budget)? {
         Err(error) => error.to_string(),
-        Ok(()) if rego::compile(&query, spec.budget)?.is_ok() => return Ok(()),
+        Ok(()) if rego::check(&query, spec.budget)?.is_ok() => return Ok(()),
         Ok(()) => format!("{package:?} follows the first `package`, and is no package name"),
     };
     let quoted = shorten(source, MAX_QUOTED_BYTES);

@@ -2,7 +2,7 @@
 
 use super::Parser;
 use crate::rego::lexer::Gap;
-use crate::rego::tree::{Kind, Node, Rule, Shape};
+use crate::rego::tree::{Kind, Node, Role, Rule, Shape};
 use crate::rego::{Checked, built_in, mistake};
 
 /// Whether a name stands in `node` outside any comprehension.
@@ -15,7 +15,7 @@ impl<'a> Parser<'a, '_> {
     pub fn rule(&mut self) -> Checked {
         let (mut rule, has_value) = self.head()?;
         let refuse = |message| mistake(rule.line, "parse", message);
-        if rule.is_default {
+        if rule.role == Role::Default {
             let is_name = |node: &Node<'_>| matches!(node.kind, Kind::Name(_));
             if has_names(&rule.value) || !rule.parameters.iter().all(is_name) {
                 return refuse("illegal default rule (value must be a constant)");
@@ -30,7 +30,8 @@ impl<'a> Parser<'a, '_> {
             return refuse("`if` keyword is required before rule body");
         }
         if !has_value && !has_body {
-            let is_built_in = rule.keys.is_empty() && built_in::find(rule.name).is_some();
+            let is_built_in =
+                rule.keys.is_empty() && built_in::find(rule.name, self.language).is_some();
             if is_built_in || rule.shape == Shape::Value && (strict || rule.keys.is_empty()) {
                 return self.unexpected("a value or a body");
             }
@@ -56,7 +57,7 @@ impl<'a> Parser<'a, '_> {
     /// Also tells whether the head gives a value or a member.
     fn head(&mut self) -> Checked<(Rule<'a>, bool)> {
         let line = self.peek().line;
-        let is_default = self.eat("default")?;
+        let role = if self.eat("default")? { Role::Default } else { Role::Plain };
         let name = Node::leaf(Kind::Name(self.name()?), line);
         // Only here may a space come before the first key or the parameters.
         if let Some(token) = self.tokens.get_mut(self.position) {
@@ -77,8 +78,8 @@ impl<'a> Parser<'a, '_> {
             shape = Shape::Set;
         }
         let has_value = shape == Shape::Set || self.eat(":=")? || self.eat("=")?;
-        let value = if has_value { self.expression()? } else { Node::leaf(Kind::Bool, line) };
-        let rule = Rule { line, name, keys, shape, is_default, parameters, value, body: &[] };
+        let value = if has_value { self.expression()? } else { Node::leaf(Kind::Bool(true), line) };
+        let rule = Rule { line, name, keys, shape, role, parameters, value, body: &[] };
         Ok((rule, has_value || head.kind == Kind::Call && self.at("{")))
     }
 
@@ -110,10 +111,17 @@ impl<'a> Parser<'a, '_> {
         while self.at("else") {
             let line = self.take()?.line;
             let has_value = self.eat(":=")? || self.eat("=")?;
-            let value = if has_value { self.expression()? } else { Node::leaf(Kind::Bool, line) };
+            let value =
+                if has_value { self.expression()? } else { Node::leaf(Kind::Bool(true), line) };
             if !self.eat("if")? {
                 if has_value && !self.at("{") {
-                    self.module.rules.push(Rule { line, value, body: &[], ..rule });
+                    self.module.rules.push(Rule {
+                        line,
+                        value,
+                        body: &[],
+                        role: Role::Else,
+                        ..rule
+                    });
                     break;
                 } else if self.module.strict || !self.at("{") {
                     return self.unexpected("a value or `if`");
@@ -124,7 +132,7 @@ impl<'a> Parser<'a, '_> {
             } else {
                 self.arena.alloc_slice_copy(&[self.statement()?])
             };
-            self.module.rules.push(Rule { line, value, body, ..rule });
+            self.module.rules.push(Rule { line, value, body, role: Role::Else, ..rule });
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Parses the syntax that Rego had before OPA 1.0, with its opt-in keywords.
+//! Parses both versions of Rego. In the first, some keywords must be imported.
 //!
 //! Where the grammar is ambiguous the parser tries one reading and goes back. Every token taken is
 //! charged, so the budget ends a module that is built to make it go back without end.
@@ -13,7 +13,7 @@ use usher_core::text::shorten;
 
 use super::lexer::{Class, KEYWORDS, Token};
 use super::tree::{Kind, Module, Node};
-use super::{Checked, Stop, mistake};
+use super::{Checked, Language, Stop, mistake};
 
 const MAX_DEPTH: u32 = 250;
 const TOO_DEEP: Halt = Halt::Limit("250 levels in a Rego module");
@@ -24,6 +24,7 @@ const FUTURE_KEYWORDS: [&str; 4] = ["contains", "every", "if", "in"];
 struct Parser<'a, 'b> {
     arena: &'a Arena,
     budget: &'b Budget<'b>,
+    language: Language,
     tokens: Vec<Token<'a>>,
     position: usize,
     depth: u32,
@@ -35,11 +36,14 @@ struct Parser<'a, 'b> {
 pub fn parse<'a>(
     arena: &'a Arena,
     tokens: Vec<Token<'a>>,
+    language: Language,
     budget: &Budget<'_>,
 ) -> Checked<Module<'a>> {
-    let keywords = Vec::new();
-    let module = Module::default();
-    let mut parser = Parser { arena, budget, tokens, position: 0, depth: 0, keywords, module };
+    let strict = language == Language::V1;
+    let keywords = if strict { FUTURE_KEYWORDS.to_vec() } else { Vec::new() };
+    let module = Module { strict, ..Module::default() };
+    let mut parser =
+        Parser { arena, budget, language, tokens, position: 0, depth: 0, keywords, module };
     parser.expect("package")?;
     parser.module.package = parser.path()?;
     while parser.peek().class != Class::End {
@@ -163,7 +167,9 @@ impl<'a> Parser<'a, '_> {
                 &FUTURE_KEYWORDS
             }
             (["rego", "v1"], None) => return mistake(line, "parse", EXCLUSIVE),
-            (["future", ..], _) if self.module.strict => return mistake(line, "parse", EXCLUSIVE),
+            (["future", ..], _) if self.module.strict && self.language != Language::V1 => {
+                return mistake(line, "parse", EXCLUSIVE);
+            }
             (["future", "keywords"], None) => &FUTURE_KEYWORDS,
             (["future", "keywords", "every"], None) => &["every", "in"],
             (["future", "keywords", word], None) if FUTURE_KEYWORDS.contains(word) => &[*word],

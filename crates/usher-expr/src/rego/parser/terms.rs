@@ -3,7 +3,7 @@
 use super::Parser;
 use crate::rego::lexer::{Class, Gap};
 use crate::rego::tree::{Function, Kind, Node};
-use crate::rego::{Checked, built_in, mistake};
+use crate::rego::{Checked, Language, built_in, mistake};
 
 /// Each with its precedence and the built-in function that it stands for.
 const OPERATORS: [(&str, u8, &str); 14] = [
@@ -60,7 +60,7 @@ impl<'a> Parser<'a, '_> {
     }
 
     fn operation(&self, name: &'static str, operands: &[Node<'a>]) -> Checked<Node<'a>> {
-        let callee = built_in::find(name)
+        let callee = built_in::find(name, self.language)
             .map_or(Kind::Name(name), |found| Kind::Function(Function::BuiltIn(name, found.1)));
         let callee = Node::leaf(callee, operands.first().map_or(0, |first| first.line));
         self.node(Kind::Call, &[&[callee], operands].concat())
@@ -78,7 +78,7 @@ impl<'a> Parser<'a, '_> {
         let kind = match (token.class, token.text) {
             (Class::String, text) => Kind::String(text),
             (Class::Word, "null") => Kind::Null,
-            (Class::Word, "true" | "false") => Kind::Bool,
+            (Class::Word, word @ ("true" | "false")) => Kind::Bool(word == "true"),
             (Class::Word, name) if name == "contains" || !self.is_keyword(name) => Kind::Name(name),
             (Class::Number, _) | (Class::Symbol, "-" | ".") => return self.number(),
             (Class::Symbol, "[") => return self.collection(Kind::Array, "]"),
@@ -95,7 +95,7 @@ impl<'a> Parser<'a, '_> {
     }
 
     fn number(&mut self) -> Checked<Node<'a>> {
-        self.eat("-")?;
+        let sign = if self.eat("-")? { "-" } else { "" };
         let is_fraction = self.eat(".")?;
         let token = self.peek();
         let is_malformed =
@@ -103,18 +103,22 @@ impl<'a> Parser<'a, '_> {
         if token.class != Class::Number || is_malformed {
             return self.unexpected("a number");
         }
-        Ok(Node::leaf(Kind::Number(self.take()?.text), token.line))
+        let written = [sign, if is_fraction { "0." } else { "" }, self.take()?.text].concat();
+        Ok(Node::leaf(Kind::Number(self.arena.alloc_str(&written)), token.line))
     }
 
     /// Keys and arguments follow their term without a space.
     pub fn suffixes(&mut self, head: Node<'a>) -> Checked<Node<'a>> {
         let mut parts = vec![head];
         while self.peek().gap == Gap::None && [".", "[", "("].iter().any(|open| self.at(open)) {
-            if matches!(head.kind, Kind::Null | Kind::Bool | Kind::Number(_) | Kind::String(_)) {
+            if matches!(head.kind, Kind::Null | Kind::Bool(_) | Kind::Number(_) | Kind::String(_)) {
                 return mistake(head.line, "parse", "illegal ref (head cannot be a scalar)");
             }
             match self.take()?.text {
                 "." if self.peek().gap != Gap::None => return self.unexpected("no space"),
+                "." if self.language != Language::Opa060 && self.peek().class == Class::Word => {
+                    parts.push(Node::leaf(Kind::String(self.take()?.text), head.line));
+                }
                 "." => parts.push(Node::leaf(Kind::String(self.name()?), head.line)),
                 "[" => {
                     parts.push(self.expression()?);

@@ -8,18 +8,12 @@ use crate::rego::{Checked, built_in, mistake};
 
 impl<'a> Resolver<'a, '_> {
     pub fn is_global(&self, name: &str) -> bool {
-        self.imports.contains_key(name) || self.documents.defines(name)
+        self.globals.contains_key(name)
     }
 
     /// The whole path of a reference, from `data` or `input`.
     fn expand(&self, name: &'a str, keys: &[Node<'a>]) -> Checked<Path<'a>> {
-        let start = match self.imports.get(name) {
-            Some(path) => path.to_vec(),
-            None if self.documents.defines(name) => {
-                [&["data"], self.module.package.as_slice(), &[name]].concat()
-            }
-            None => vec![name],
-        };
+        let start = self.globals.get(name).cloned().unwrap_or_else(|| vec![name]);
         self.budget.charge(start.iter().map(|word| 1 + word.len()).sum())?;
         let keys = keys.iter().map(|key| match key.kind {
             Kind::String(text) | Kind::Number(text) => Some(text),
@@ -35,8 +29,7 @@ impl<'a> Resolver<'a, '_> {
         self.reads.extend(&reached);
         let &[position] = reached.as_slice() else { return Ok(None) };
         Ok(self.documents.all.get(position).and_then(|document| {
-            let (own, rest) =
-                below.split_at_checked(self.module.package.len() + document.path.len())?;
+            let (own, rest) = below.split_at_checked(document.path.len())?;
             let is_exact = document.is_fixed() && own.iter().all(Option::is_some);
             is_exact.then_some((position, document.shape, rest.len()))
         }))
@@ -61,7 +54,14 @@ impl<'a> Resolver<'a, '_> {
             Some((position, _, left)) if left <= keys.len() => {
                 (Kind::Rule(position), keys.split_at(keys.len() - left).1)
             }
-            _ => (Kind::Document, keys),
+            _ => {
+                let start =
+                    self.globals.get(name).map_or(std::slice::from_ref(&name), Vec::as_slice);
+                let leading = start.iter().skip(1).map(|word| Node::leaf(Kind::String(word), line));
+                let keys = Vec::from_iter(leading.chain(keys.iter().copied()));
+                let root = if start.first() == Some(&"input") { Kind::Input } else { Kind::Data };
+                (root, &*self.arena.alloc_slice_copy(&keys))
+            }
         })
     }
 
@@ -74,7 +74,8 @@ impl<'a> Resolver<'a, '_> {
         };
         if !self.is_global(name) && name != "data" {
             let name = words.join(".");
-            let built_in = built_in::find(&name).map(|found| Function::BuiltIn(found.0, found.1));
+            let built_in = built_in::find(&name, self.language)
+                .map(|found| Function::BuiltIn(found.0, found.1));
             return Ok(built_in.or((name == "print").then_some(Function::Print)));
         }
         Ok(match self.read(&self.expand(name, keys)?)? {
@@ -91,7 +92,7 @@ impl<'a> Resolver<'a, '_> {
         let Some((callee, arguments)) = node.children.split_first() else { return Ok(*node) };
         if self.erased {
             self.each(arguments, Self::term)?;
-            return Ok(Node::leaf(Kind::Document, node.line));
+            return Ok(Node::leaf(Kind::Unknown, node.line));
         }
         // An operator is looked up by its function's name, as in `rem := a % b`.
         let callee = &match callee.kind {
@@ -110,8 +111,8 @@ impl<'a> Resolver<'a, '_> {
         let name =
             || callee.words().map_or("(a computed name)".to_owned(), |words| words.join("."));
         let Some(function) = self.function(callee)? else {
-            let hint =
-                nearest(&name(), built_in::names()).map(|it| format!("; did you mean {it}?"));
+            let hint = nearest(&name(), built_in::names(self.language))
+                .map(|it| format!("; did you mean {it}?"));
             let message = format!("undefined function {}{}", name(), hint.unwrap_or_default());
             return mistake(node.line, "type", message);
         };
@@ -152,12 +153,12 @@ impl<'a> Resolver<'a, '_> {
         let reached = self.documents.reached_by(below, self.budget)?;
         Ok(reached.iter().filter_map(|at| self.documents.all.get(*at)).any(|document| {
             let fixed = document.path.iter().take_while(|key| key.is_some()).count();
-            self.module.package.len() + fixed < below.len()
+            fixed < below.len()
         }))
     }
 
-    /// The value of `with target as value`, unless that is a function.
-    pub fn modifier(&mut self, target: &Node<'a>, value: &Node<'a>) -> Checked<Option<Node<'a>>> {
+    /// `with target as value`.
+    pub fn modifier(&mut self, target: &Node<'a>, value: &Node<'a>) -> Checked<Node<'a>> {
         let callable = |found: Option<Function<'a>>| {
             found.filter(|it| {
                 matches!(it, Function::BuiltIn(..) | Function::Defined { arity: 1.., .. })
@@ -183,6 +184,16 @@ impl<'a> Resolver<'a, '_> {
             let message = "with keyword cannot partially replace virtual document(s)";
             return mistake(target.line, "compile", message);
         }
+        let kind = match replaced {
+            Some(function) => Kind::ReplaceFunction(function),
+            None => {
+                let path = self.expand(name, target.named().map_or(&[], |(_, keys)| keys))?;
+                // One with a computed key has no path, and cannot be evaluated.
+                let path = path.into_iter().collect::<Option<Vec<_>>>().unwrap_or_default();
+                Kind::ReplaceDocument(self.arena.alloc_slice_copy(&path))
+            }
+        };
+        let modifier = Node::leaf(kind, target.line);
         let name = value.named().map_or("", |(name, _)| name);
         let is_local = self.scopes.iter().any(|scope| scope.variables.contains_key(name));
         if let Some(replaced) = replaced
@@ -190,11 +201,12 @@ impl<'a> Resolver<'a, '_> {
             && let Some(mock) = callable(self.function(value)?)
         {
             return if mock.arity() == replaced.arity() {
-                Ok(None)
+                Ok(self.rebuilt(&modifier, &[&[Node::leaf(Kind::Function(mock), value.line)]]))
             } else {
                 mistake(value.line, "type", "arity mismatch in the function after `as`")
             };
         }
-        self.term(value).map(Some)
+        let value = self.term(value)?;
+        Ok(self.rebuilt(&modifier, &[&[value]]))
     }
 }

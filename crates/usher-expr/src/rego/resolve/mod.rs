@@ -8,15 +8,19 @@ use usher_core::budget::Budget;
 use usher_core::json::Arena;
 
 use super::rules::Documents;
-use super::tree::{Kind, Module, Node, Shape};
-use super::{Checked, mistake};
+use super::tree::{Kind, Module, Node, Role, Rule, Shape};
+use super::{Checked, Language, mistake};
 
 const STEPS_PER_NODE: usize = 20;
 
 /// A rule whose nodes hold no names.
 pub struct Resolved<'a> {
     pub document: usize,
+    pub line: u32,
+    /// Its package, and the name that its head starts with.
+    pub path: Vec<&'a str>,
     pub shape: Shape,
+    pub role: Role,
     pub parameters: &'a [Node<'a>],
     /// How many variables the parameters have. Those come first.
     pub bound_by_parameters: usize,
@@ -50,7 +54,9 @@ struct Resolver<'a, 'r> {
     budget: &'r Budget<'r>,
     module: &'r Module<'a>,
     documents: &'r Documents<'a>,
-    imports: &'r HashMap<&'a str, &'r [&'a str]>,
+    language: Language,
+    /// The path that each import, and each rule of the package, stands for.
+    globals: &'r HashMap<&'a str, Vec<&'a str>>,
     scopes: Vec<Scope<'a>>,
     /// Variables without a declaration are one throughout their rule.
     undeclared: HashMap<&'a str, usize>,
@@ -64,44 +70,64 @@ struct Resolver<'a, 'r> {
 
 pub fn resolve<'a>(
     arena: &'a Arena,
-    module: &Module<'a>,
+    modules: &[Module<'a>],
     documents: &Documents<'a>,
+    language: Language,
     budget: &Budget<'_>,
 ) -> Checked<Vec<Resolved<'a>>> {
-    let imports = &module.imports.iter().map(|(alias, path)| (*alias, path.as_slice())).collect();
     let mut all = Vec::new();
-    for (rule, &document) in module.rules.iter().zip(&documents.of_rule) {
-        let (scopes, undeclared, unused, names, reads, erased) = Default::default();
-        #[rustfmt::skip]
-        let mut resolver = Resolver {
-            arena, budget, module, documents, imports, scopes, undeclared, unused, names, reads,
-            erased,
-        };
-        resolver.refuse_shadowing(rule.name, rule.line)?;
-        resolver.enter(rule.body);
-        let parameters = resolver.each(rule.parameters, |resolver, parameter| {
-            resolver.pattern(parameter, Origin::Parameter)
-        })?;
-        let bound_by_parameters = resolver.names.len();
-        let body = resolver.each(rule.body, Resolver::statement)?;
-        let head = resolver.each(&[rule.keys, &[rule.value]].concat(), Resolver::term)?;
-        let Resolver { names, reads, unused, .. } = resolver;
-        if let Some((variable, line)) = unused.into_iter().min() {
-            let name = names.get(variable).unwrap_or(&"_");
-            return mistake(line, "compile", format!("declared var {name} unused"));
+    let mut positions = documents.of_rule.iter();
+    for module in modules {
+        let mut globals = HashMap::default();
+        for name in documents.names_in(&module.package) {
+            budget.charge(STEPS_PER_NODE + module.package.len())?;
+            globals.insert(name, [&["data"], module.package.as_slice(), &[name]].concat());
         }
-        all.push(Resolved {
-            document,
-            shape: rule.shape,
-            parameters,
-            bound_by_parameters,
-            head,
-            body,
-            names,
-            reads,
-        });
+        globals.extend(module.imports.iter().cloned());
+        for (rule, &document) in module.rules.iter().zip(&mut positions) {
+            let (scopes, undeclared, unused, names, reads, erased) = Default::default();
+            #[rustfmt::skip]
+            let resolver = Resolver {
+                arena, budget, module, documents, language, globals: &globals, scopes, undeclared, unused,
+                names, reads, erased,
+            };
+            all.push(resolve_rule(resolver, rule, document)?);
+        }
     }
     Ok(all)
+}
+
+fn resolve_rule<'a>(
+    mut resolver: Resolver<'a, '_>,
+    rule: &Rule<'a>,
+    document: usize,
+) -> Checked<Resolved<'a>> {
+    resolver.refuse_shadowing(rule.name, rule.line)?;
+    resolver.enter(rule.body);
+    let parameters = resolver.each(rule.parameters, |resolver, parameter| {
+        resolver.pattern(parameter, Origin::Parameter)
+    })?;
+    let bound_by_parameters = resolver.names.len();
+    let body = resolver.each(rule.body, Resolver::statement)?;
+    let head = resolver.each(&[rule.keys, &[rule.value]].concat(), Resolver::term)?;
+    let Resolver { module, names, reads, unused, .. } = resolver;
+    if let Some((variable, line)) = unused.into_iter().min() {
+        let name = names.get(variable).unwrap_or(&"_");
+        return mistake(line, "compile", format!("declared var {name} unused"));
+    }
+    Ok(Resolved {
+        document,
+        line: rule.line,
+        path: [module.package.as_slice(), &[rule.name]].concat(),
+        role: rule.role,
+        shape: rule.shape,
+        parameters,
+        bound_by_parameters,
+        head,
+        body,
+        names,
+        reads,
+    })
 }
 
 /// The patterns that a statement declares.
@@ -288,7 +314,7 @@ impl<'a> Resolver<'a, '_> {
             (Kind::With, [inner, modifiers @ ..]) => {
                 let mut values = Vec::new();
                 for [target, value] in modifiers.as_chunks().0 {
-                    values.extend(self.modifier(target, value)?);
+                    values.push(self.modifier(target, value)?);
                 }
                 let inner = self.statement(inner)?;
                 self.rebuilt(node, &[&[inner], &values])
@@ -308,7 +334,12 @@ impl<'a> Resolver<'a, '_> {
             };
             let head = Node::leaf(head, node.line);
             let keys = self.each(keys, Self::term)?;
-            return Ok(if keys.is_empty() { head } else { self.rebuilt(node, &[&[head], keys]) });
+            let reference = Node { kind: Kind::Reference, ..*node };
+            return Ok(if keys.is_empty() {
+                head
+            } else {
+                self.rebuilt(&reference, &[&[head], keys])
+            });
         }
         match (node.kind, node.children) {
             (Kind::Call, _) => self.call(node, false),

@@ -148,7 +148,7 @@ impl Checker<'_> {
             }
             (Kind::Unify, [left, right]) => self.unify(left, right),
             (Kind::SomeIn, [domain, keys @ .., value]) => {
-                let any = [Node::leaf(Kind::Document, node.line)];
+                let any = [Node::leaf(Kind::Unknown, node.line)];
                 let item = self.reference(domain, if keys.is_empty() { &any } else { keys })?;
                 self.fit(value, &item)
             }
@@ -174,7 +174,7 @@ impl Checker<'_> {
     fn infer(&mut self, node: &Node<'_>) -> Checked<Type> {
         let found = match (node.kind, node.children) {
             (Kind::Null, _) => Type::Null,
-            (Kind::Bool, _) => Type::Boolean,
+            (Kind::Bool(_), _) => Type::Boolean,
             (Kind::Number(_), _) => Type::Number,
             (Kind::String(_), _) => Type::String,
             (Kind::Variable(variable), _) => {
@@ -182,6 +182,7 @@ impl Checker<'_> {
             }
             (Kind::Rule(position), _) => self.signature(position).pop().unwrap_or(Type::Any),
             (_, children) if is_literal(node) => literal(node, self.all(children)?),
+            (Kind::ReplaceDocument(_) | Kind::ReplaceFunction(_), [value]) => self.infer(value)?,
             (Kind::Comprehension, [head, body]) => self.comprehension(head, body)?,
             (Kind::Reference, [head, keys @ ..]) => self.reference(head, keys)?,
             (Kind::Call, [Node { kind: Kind::Function(function), .. }, arguments @ ..]) => {
@@ -238,7 +239,7 @@ impl Checker<'_> {
     /// Inside an argument that is written out OPA trusts only constants, and widens each variable.
     fn constants(&mut self, node: &Node<'_>) -> Checked<Type> {
         match node.kind {
-            Kind::Null | Kind::Bool | Kind::Number(_) | Kind::String(_) => self.infer(node),
+            Kind::Null | Kind::Bool(_) | Kind::Number(_) | Kind::String(_) => self.infer(node),
             _ if is_literal(node) => {
                 let parts = node.children.iter().map(|child| self.constants(child));
                 let whole = literal(node, parts.collect::<Checked<_>>()?);

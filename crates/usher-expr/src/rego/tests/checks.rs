@@ -1,7 +1,7 @@
-use super::*;
+use crate::rego::*;
 
 fn verdict(rules: &str) -> Result<Result<(), String>, Halt> {
-    let result = compile(&format!("package p\n{rules}"), &Budget::offline())?;
+    let result = check(&format!("package p\n{rules}"), &Budget::offline())?;
     Ok(result.map_err(|error| error.to_string()))
 }
 
@@ -180,10 +180,10 @@ fn a_stray_token_and_an_unbound_key_are_refused() {
 
 #[test]
 fn every_built_in_function_of_the_list_is_read() {
-    let lines = include_str!("built_in.txt").lines().filter(|line| !line.starts_with('#'));
+    let lines = include_str!("../built_in.txt").lines().filter(|line| !line.starts_with('#'));
     let listed = lines.flat_map(|line| line.split(": ").skip(1)).flat_map(|names| names.split(' '));
-    assert_eq!(built_in::names().count(), listed.count());
-    assert!(built_in::DEPRECATED.iter().all(|name| built_in::find(name).is_some()));
+    assert_eq!(built_in::names(Language::V0).count(), listed.count());
+    assert!(built_in::DEPRECATED.iter().all(|name| built_in::find(name, Language::V0).is_some()));
 }
 
 /// On half the stack that usher's threads have.

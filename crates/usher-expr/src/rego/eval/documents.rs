@@ -1,0 +1,223 @@
+//! Evaluates the rules of a document or of a function.
+
+use super::Evaluator;
+use super::steps::{Found, Search};
+use super::terms::REPEATED_KEY;
+use crate::rego::library::deep_union;
+use crate::rego::plan::{Document, DocumentId, Form, Rule};
+use crate::rego::value::{Evaluated, Fault, OrUndefined, Value, if_defined};
+
+/// What a rule puts at a path within an object.
+#[derive(Clone, Copy)]
+enum Part<'a> {
+    Whole(Value<'a>),
+    Member(Value<'a>),
+    /// An object is there, even if nothing is put into it.
+    Object,
+}
+
+/// A [`Part`] with its path, and the line of its rule.
+#[derive(Clone, Copy)]
+struct Placed<'a> {
+    path: &'a [Value<'a>],
+    part: Part<'a>,
+    line: u32,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn document(&self, id: DocumentId) -> Evaluated<Value<'a>> {
+        let (document, known) =
+            self.program.documents.get(id.0).zip(self.known.get(id.0)).or_undefined()?;
+        if let Some(value) = known.get() {
+            return value.or_undefined();
+        }
+        let value = if_defined(match document.form {
+            _ if self.is_replaced(document)? => self.base_of(document),
+            Form::Value => {
+                self.one_value(document, &[], "complete rules must not produce multiple outputs")
+            }
+            Form::Set => self.set(document),
+            Form::Object => self.object(document),
+            Form::Function => Err(Fault::Undefined),
+        })?;
+        known.set(Some(value));
+        value.or_undefined()
+    }
+
+    pub fn function(&self, id: DocumentId, arguments: &[Value<'a>]) -> Evaluated<Value<'a>> {
+        let document = self.program.documents.get(id.0).or_undefined()?;
+        self.one_value(
+            document,
+            arguments,
+            "functions must not produce multiple outputs for same inputs",
+        )
+    }
+
+    fn is_replaced(&self, document: &Document) -> Evaluated<bool> {
+        self.work.budget.charge(self.replaced.len() * document.path.len())?;
+        let mut replaced = self.replaced.iter().filter_map(|id| self.program.documents.get(id.0));
+        Ok(replaced.any(|it| document.path.starts_with(&it.path)))
+    }
+
+    fn base_of(&self, document: &'a Document) -> Evaluated<Value<'a>> {
+        document
+            .path
+            .iter()
+            .try_fold(self.base_data, |value, key| self.work.get(value, Value::String(key)))
+    }
+
+    fn solve_rule(
+        &self,
+        rule: &'a Rule,
+        arguments: &[Value<'a>],
+        found: Found<'_, 'a>,
+    ) -> Evaluated<Search> {
+        self.with_slots(rule.slots, |slots| {
+            self.work.budget.charge(1 + rule.parameters.len())?;
+            let fits = rule
+                .parameters
+                .iter()
+                .zip(arguments)
+                .try_for_each(|(pattern, value)| self.unify(pattern, *value, slots));
+            if if_defined(fits)?.is_some() {
+                self.solve(&rule.body, slots, found)
+            } else {
+                Ok(Search::GoOn)
+            }
+        })
+    }
+
+    fn one_value(
+        &self,
+        document: &'a Document,
+        arguments: &[Value<'a>],
+        conflict: &'static str,
+    ) -> Evaluated<Value<'a>> {
+        let mut result = None;
+        let search = if document.has_one_result { Search::Stop } else { Search::GoOn };
+        let default = document.default.as_slice();
+        for (position, branches) in
+            document.rules.iter().map(Vec::as_slice).chain([default]).enumerate()
+        {
+            if result.is_some() && (search == Search::Stop || position == document.rules.len()) {
+                break;
+            }
+            let mut has_held = false;
+            for rule in branches {
+                self.solve_rule(rule, arguments, &mut |slots| {
+                    let value = self.term(&rule.value, slots)?;
+                    has_held = true;
+                    match result.replace(value) {
+                        Some(earlier) if !self.work.equal(earlier, value)? => {
+                            Err(Fault::Conflict(rule.line, conflict))
+                        }
+                        _ => Ok(search),
+                    }
+                })?;
+                if has_held {
+                    break;
+                }
+            }
+        }
+        result.or_undefined()
+    }
+
+    #[inline(never)]
+    fn set(&self, document: &'a Document) -> Evaluated<Value<'a>> {
+        let mut members = Vec::new();
+        for rule in document.rules.iter().flatten() {
+            self.solve_rule(rule, &[], &mut |slots| {
+                self.work.budget.charge(8)?;
+                members.push(self.term(&rule.value, slots)?);
+                Ok(Search::GoOn)
+            })?;
+        }
+        self.work.set(members)
+    }
+
+    #[inline(never)]
+    fn object(&self, document: &'a Document) -> Evaluated<Value<'a>> {
+        let mut parts = Vec::new();
+        self.gather(document, &[], &mut parts)?;
+        let object = self.assemble(parts)?;
+        match if_defined(self.base_of(document))? {
+            Some(base @ Value::Object(_)) => deep_union(self.work, base, object),
+            _ => Ok(object),
+        }
+    }
+
+    /// Adds what the rules of an object, and the documents below it, put at `prefix`.
+    fn gather(
+        &self,
+        document: &'a Document,
+        prefix: &'a [Value<'a>],
+        parts: &mut Vec<Placed<'a>>,
+    ) -> Evaluated<()> {
+        let below = |keys: &[Value<'a>]| -> Evaluated<&'a [Value<'a>]> {
+            self.work.budget.charge(8 * (prefix.len() + keys.len()))?;
+            Ok(self.work.arena.alloc_slice_copy(&[prefix, keys].concat()))
+        };
+        parts.push(Placed { path: prefix, part: Part::Object, line: 0 });
+        for branches in &document.rules {
+            let count = parts.len();
+            for rule in branches {
+                self.solve_rule(rule, &[], &mut |slots| {
+                    let (keys, value) =
+                        (self.terms(&rule.keys, slots)?, self.term(&rule.value, slots)?);
+                    let part =
+                        if rule.is_member { Part::Member(value) } else { Part::Whole(value) };
+                    parts.push(Placed { path: below(&keys)?, part, line: rule.line });
+                    Ok(Search::GoOn)
+                })?;
+                if parts.len() > count {
+                    break;
+                }
+            }
+        }
+        for (key, id) in &document.children {
+            let child = self.program.documents.get(id.0).or_undefined()?;
+            let path = below(&[Value::String(key)])?;
+            if child.form == Form::Object && !self.is_replaced(child)? {
+                self.deeper(|| self.gather(child, path, parts))?;
+            } else if let Some(value) = if_defined(self.deeper(|| self.document(*id)))? {
+                let line = child.rules.iter().flatten().next().map_or(0, |rule| rule.line);
+                parts.push(Placed { path, part: Part::Whole(value), line });
+            }
+        }
+        Ok(())
+    }
+
+    /// The one value that the parts make.
+    fn assemble(&self, parts: Vec<Placed<'a>>) -> Evaluated<Value<'a>> {
+        let conflict =
+            || Fault::Conflict(parts.iter().map(|it| it.line).max().unwrap_or(0), REPEATED_KEY);
+        let (mut wholes, mut members, mut entries) = (Vec::new(), Vec::new(), Vec::new());
+        for placed in &parts {
+            match (placed.path, placed.part) {
+                ([key, path @ ..], _) => entries.push((*key, Placed { path, ..*placed })),
+                ([], Part::Whole(value)) => wholes.push(value),
+                ([], Part::Member(value)) => members.push(value),
+                ([], Part::Object) => {}
+            }
+        }
+        if wholes.len() == parts.len() {
+            let [value] = self.work.set(wholes)?.members()? else { return Err(conflict()) };
+            return Ok(*value);
+        } else if members.len() == parts.len() {
+            return self.work.set(members);
+        } else if !wholes.is_empty() || !members.is_empty() {
+            return Err(conflict());
+        }
+        let entries = self.work.by_key(entries)?;
+        let mut object = Vec::new();
+        for group in entries.chunk_by(|a, b| a.0 == b.0) {
+            let value = match group {
+                [(_, Placed { path: [], part: Part::Whole(value), .. })] => *value,
+                _ => self
+                    .deeper(|| self.assemble(group.iter().map(|(_, placed)| *placed).collect()))?,
+            };
+            object.extend(group.first().map(|(key, _)| (*key, value)));
+        }
+        self.work.object(object)
+    }
+}

@@ -1,0 +1,141 @@
+//! Evaluates a [`Program`]. A body calls back for each of its solutions, and a rule is evaluated once.
+
+mod documents;
+mod steps;
+mod terms;
+
+use std::cell::Cell;
+use std::time::SystemTime;
+
+use usher_core::budget::{Budget, Halt};
+use usher_core::json::{Arena, Json};
+
+use super::plan::{Callee, DocumentId, Program};
+use super::value::{Evaluated, Fault, Value, Workspace};
+
+/// Of terms, iterations and calls within each other.
+const MAX_DEPTH: u32 = 400;
+
+/// What an evaluation reads.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    /// Holds what the rules build.
+    pub arena: &'a Arena,
+    /// All work is charged to it.
+    pub budget: &'a Budget<'a>,
+    /// The document `input`, if it is defined.
+    pub input: Option<Json<'a>>,
+    /// The part of `data` that no rule defines.
+    pub data: Json<'a>,
+    /// What `time.now_ns` gives.
+    pub now: SystemTime,
+}
+
+/// Rules that give different values where there can be only one.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: eval_conflict_error: {message}")]
+pub struct Conflict {
+    /// The position of the module of one of them.
+    pub module: usize,
+    /// In that module, from 1.
+    pub line: u32,
+    message: &'static str,
+}
+
+/// What a call gives in place of its function's result.
+#[derive(Clone, Copy)]
+enum Mock<'a> {
+    Value(Value<'a>),
+    Function(Callee),
+}
+
+/// What rules see. Each `with` makes a new one.
+#[derive(Clone)]
+struct Evaluator<'a> {
+    program: &'a Program,
+    work: Workspace<'a>,
+    now: SystemTime,
+    depth: &'a Cell<u32>,
+    input: Option<Value<'a>>,
+    base_data: Value<'a>,
+    /// The documents that are read from `base_data` instead, with all below them.
+    replaced: Vec<DocumentId>,
+    mocks: Vec<(Callee, Mock<'a>)>,
+    /// For each document that has been evaluated, its value if it has one.
+    known: Vec<Cell<Option<Option<Value<'a>>>>>,
+}
+
+impl Program {
+    /// The value of a document as JSON, in which a set is a sorted array. Nothing if it is undefined.
+    pub fn evaluate<'a>(
+        &'a self,
+        document: DocumentId,
+        inputs: Inputs<'a>,
+    ) -> Result<Result<Option<Json<'a>>, Conflict>, Halt> {
+        let Inputs { arena, budget, input, data, now } = inputs;
+        budget.charge(self.documents.len())?;
+        let work = Workspace { arena, budget };
+        let evaluator = Evaluator {
+            program: self,
+            work,
+            now,
+            depth: arena.alloc(Cell::new(0)),
+            input: input.map(Value::from),
+            base_data: data.into(),
+            replaced: Vec::new(),
+            mocks: Vec::new(),
+            known: vec![Cell::new(None); self.documents.len()],
+        };
+        match evaluator.document(document) {
+            Ok(value) => Ok(Ok(Some(work.json(value)?))),
+            Err(Fault::Undefined) => Ok(Ok(None)),
+            Err(Fault::Conflict(line, message)) => {
+                let (module, line) = self.first_lines.locate(line);
+                Ok(Err(Conflict { module, line, message }))
+            }
+            Err(Fault::Halt(halt)) => Err(halt),
+        }
+    }
+}
+
+impl Evaluator<'_> {
+    /// A copy that has evaluated no rule yet.
+    fn fresh(&self) -> Evaluated<Self> {
+        self.work.budget.charge(8 + self.known.len() + self.replaced.len() + self.mocks.len())?;
+        let copy = self.clone();
+        copy.known.iter().for_each(|known| known.set(None));
+        Ok(copy)
+    }
+
+    #[inline]
+    fn deeper<T>(&self, evaluate: impl FnOnce() -> Evaluated<T>) -> Evaluated<T> {
+        let depth = self.depth.get();
+        if depth == MAX_DEPTH {
+            return Err(Halt::Limit("400 levels in the evaluation of Rego").into());
+        }
+        self.work.budget.charge(2)?;
+        self.depth.set(depth + 1);
+        let result = evaluate();
+        self.depth.set(depth);
+        result
+    }
+
+    /// Gives `evaluate` room for so many values. Few need no allocation.
+    #[inline]
+    fn with_slots<'a, T>(
+        &self,
+        count: usize,
+        evaluate: impl FnOnce(&mut [Value<'a>]) -> Evaluated<T>,
+    ) -> Evaluated<T> {
+        self.work.budget.charge(count / 4)?;
+        let mut few = [Value::Null; 8];
+        let mut many;
+        evaluate(match few.get_mut(..count) {
+            Some(slots) => slots,
+            None => {
+                many = vec![Value::Null; count];
+                &mut many
+            }
+        })
+    }
+}

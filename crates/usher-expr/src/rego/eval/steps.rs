@@ -1,0 +1,178 @@
+//! Finds the solutions of a body.
+
+use super::{Evaluator, Mock};
+use crate::rego::plan::{Iteration, Pattern, Replacement, Step};
+use crate::rego::value::{Entry, Evaluated, Fault, OrUndefined, Value, if_defined};
+
+/// Whether to look for further solutions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    GoOn,
+    Stop,
+}
+
+/// Takes the slots of one solution. If it is undefined for those, the search goes on.
+pub type Found<'f, 'a> = &'f mut dyn FnMut(&mut [Value<'a>]) -> Evaluated<Search>;
+
+fn require(holds: bool) -> Evaluated<()> {
+    holds.then_some(()).or_undefined()
+}
+
+impl<'a> Evaluator<'a> {
+    /// It is never undefined.
+    pub fn solve(
+        &self,
+        steps: &'a [Step],
+        slots: &mut [Value<'a>],
+        found: Found<'_, 'a>,
+    ) -> Evaluated<Search> {
+        Ok(if_defined(self.deeper(|| self.take_steps(steps, slots, found)))?
+            .unwrap_or(Search::GoOn))
+    }
+
+    fn has_solution(&self, steps: &'a [Step], slots: &mut [Value<'a>]) -> Evaluated<bool> {
+        Ok(self.solve(steps, slots, &mut |_| Ok(Search::Stop))? == Search::Stop)
+    }
+
+    fn take_steps(
+        &self,
+        mut steps: &'a [Step],
+        slots: &mut [Value<'a>],
+        found: Found<'_, 'a>,
+    ) -> Evaluated<Search> {
+        while let [step, rest @ ..] = steps {
+            self.work.budget.charge(1)?;
+            match step {
+                Step::Test(term) => {
+                    require(!matches!(self.term(term, slots)?, Value::Bool(false)))?
+                }
+                Step::Match(pattern, term) => {
+                    self.unify(pattern, self.term(term, slots)?, slots)?
+                }
+                Step::Not(negated) => require(!self.has_solution(negated, slots)?)?,
+                Step::Every(iteration, body) => self.every(iteration, body, slots)?,
+                Step::Iterate(iteration) => return self.iterate(iteration, rest, slots, found),
+                Step::With(replacements, inner) => {
+                    let changed = self.replacing(replacements, slots)?;
+                    return changed
+                        .solve(inner, slots, &mut |slots| self.solve(rest, slots, found));
+                }
+            }
+            steps = rest;
+        }
+        found(slots)
+    }
+
+    fn iterate(
+        &self,
+        iteration: &'a Iteration,
+        rest: &'a [Step],
+        slots: &mut [Value<'a>],
+        found: Found<'_, 'a>,
+    ) -> Evaluated<Search> {
+        for entry in self.work.entries(self.term(&iteration.domain, slots)?)? {
+            if if_defined(self.unify_entry(iteration, entry, slots))?.is_some()
+                && self.solve(rest, slots, found)? == Search::Stop
+            {
+                return Ok(Search::Stop);
+            }
+        }
+        Ok(Search::GoOn)
+    }
+
+    fn every(
+        &self,
+        iteration: &'a Iteration,
+        body: &'a [Step],
+        slots: &mut [Value<'a>],
+    ) -> Evaluated<()> {
+        self.work.entries(self.term(&iteration.domain, slots)?)?.try_for_each(|entry| {
+            self.unify_entry(iteration, entry, slots)?;
+            require(self.has_solution(body, slots)?)
+        })
+    }
+
+    fn unify_entry(
+        &self,
+        iteration: &'a Iteration,
+        (key, value): Entry<'a>,
+        slots: &mut [Value<'a>],
+    ) -> Evaluated<()> {
+        self.work.budget.charge(1)?;
+        self.unify(&iteration.key, key, slots)?;
+        self.unify(&iteration.value, value, slots)
+    }
+
+    /// Undefined if `value` does not fit.
+    #[inline]
+    pub fn unify(
+        &self,
+        pattern: &'a Pattern,
+        value: Value<'a>,
+        slots: &mut [Value<'a>],
+    ) -> Evaluated<()> {
+        match pattern {
+            Pattern::Anything => Ok(()),
+            Pattern::Bind(slot) => slots.get_mut(*slot).map(|slot| *slot = value).or_undefined(),
+            Pattern::Equal(term) => require(self.work.equal(self.term(term, slots)?, value)?),
+            Pattern::Array(patterns) => self.deeper(|| {
+                let list = value.list()?;
+                require(list.len() == patterns.len())?;
+                self.work.budget.charge(patterns.len())?;
+                patterns
+                    .iter()
+                    .zip(list.iter())
+                    .try_for_each(|(pattern, item)| self.unify(pattern, item, slots))
+            }),
+            Pattern::Object(entries) => self.deeper(|| {
+                require(value.map()?.len() == entries.len())?;
+                entries.iter().try_for_each(|(key, pattern)| {
+                    self.unify(pattern, self.work.get(value, self.term(key, slots)?)?, slots)
+                })
+            }),
+        }
+    }
+
+    #[inline(never)]
+    fn replacing(
+        &self,
+        replacements: &'a [Replacement],
+        slots: &mut [Value<'a>],
+    ) -> Evaluated<Box<Self>> {
+        let mut changed = Box::new(self.fresh()?);
+        for replacement in replacements {
+            match replacement {
+                Replacement::Input(path, term) => {
+                    changed.input = Some(self.put(changed.input, path, self.term(term, slots)?)?)
+                }
+                Replacement::Data(path, document, term) => {
+                    changed.base_data =
+                        self.put(Some(changed.base_data), path, self.term(term, slots)?)?;
+                    changed.replaced.extend(document);
+                }
+                Replacement::FunctionByValue(callee, term) => {
+                    changed.mocks.push((*callee, Mock::Value(self.term(term, slots)?)))
+                }
+                Replacement::FunctionByFunction(callee, other) => {
+                    changed.mocks.push((*callee, Mock::Function(*other)))
+                }
+            }
+        }
+        Ok(changed)
+    }
+
+    /// `whole` with `value` at a path. What is no object on the way becomes one.
+    fn put(
+        &self,
+        whole: Option<Value<'a>>,
+        path: &'a [Box<str>],
+        value: Value<'a>,
+    ) -> Result<Value<'a>, Fault> {
+        let [key, rest @ ..] = path else { return Ok(value) };
+        let key = Value::String(key);
+        let whole = whole.filter(|it| it.map().is_ok()).unwrap_or(Value::EMPTY_OBJECT);
+        let below =
+            self.deeper(|| self.put(if_defined(self.work.get(whole, key))?, rest, value))?;
+        self.work.object(whole.map()?.unordered().chain([(key, below)]))
+    }
+}

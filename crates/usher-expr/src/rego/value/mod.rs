@@ -1,0 +1,236 @@
+//! Rego's values. JSON is read in place, and only what a rule builds is in the arena.
+
+mod number;
+mod text;
+mod workspace;
+
+use std::cmp::Ordering;
+
+use usher_core::budget::Halt;
+use usher_core::json::{Json, Member};
+
+pub use self::number::Number;
+pub use self::workspace::Workspace;
+
+/// Why there is no value.
+pub enum Fault {
+    Undefined,
+    /// Rules disagree: the line of one, and OPA's words.
+    Conflict(u32, &'static str),
+    Halt(Halt),
+}
+
+impl From<Halt> for Fault {
+    fn from(halt: Halt) -> Self {
+        Self::Halt(halt)
+    }
+}
+
+/// Mostly a value, unless it is undefined.
+pub type Evaluated<T> = Result<T, Fault>;
+
+/// Takes what is absent or has failed for undefined, as OPA takes the error of a built-in function.
+pub trait OrUndefined<T> {
+    fn or_undefined(self) -> Evaluated<T>;
+}
+
+impl<T> OrUndefined<T> for Option<T> {
+    fn or_undefined(self) -> Evaluated<T> {
+        self.ok_or(Fault::Undefined)
+    }
+}
+
+impl<T, E> OrUndefined<T> for Result<T, E> {
+    fn or_undefined(self) -> Evaluated<T> {
+        self.or(Err(Fault::Undefined))
+    }
+}
+
+/// The other way round.
+pub fn if_defined<T>(evaluated: Evaluated<T>) -> Evaluated<Option<T>> {
+    match evaluated {
+        Err(Fault::Undefined) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// A key and its value.
+pub type Entry<'a> = (Value<'a>, Value<'a>);
+
+/// Any value. Comparing or writing one visits all of it, so it is [weighed](Workspace::weigh) first.
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Null,
+    Bool(bool),
+    Number(Number),
+    String(&'a str),
+    Array(List<'a>),
+    Object(Map<'a>),
+    /// Sorted, and without repeats.
+    Set(&'a [Value<'a>]),
+}
+
+/// The items of an array.
+#[derive(Clone, Copy)]
+pub enum List<'a> {
+    Json(&'a [Json<'a>]),
+    Built(&'a [Value<'a>]),
+}
+
+/// The entries of an object.
+#[derive(Clone, Copy)]
+pub enum Map<'a> {
+    /// In any order.
+    Json(&'a [Member<'a>]),
+    /// Sorted by key.
+    Built(&'a [Entry<'a>]),
+}
+
+impl<'a> List<'a> {
+    pub fn len(self) -> usize {
+        match self {
+            Self::Json(items) => items.len(),
+            Self::Built(items) => items.len(),
+        }
+    }
+
+    pub fn get(self, index: usize) -> Option<Value<'a>> {
+        match self {
+            Self::Json(items) => items.get(index).copied().map(Value::from),
+            Self::Built(items) => items.get(index).copied(),
+        }
+    }
+
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = Value<'a>> + ExactSizeIterator + Clone {
+        (0..self.len()).map(move |index| self.get(index).unwrap_or(Value::Null))
+    }
+}
+
+impl<'a> Map<'a> {
+    pub fn len(self) -> usize {
+        match self {
+            Self::Json(members) => members.len(),
+            Self::Built(entries) => entries.len(),
+        }
+    }
+
+    /// In any order.
+    pub fn unordered(self) -> impl Iterator<Item = Entry<'a>> {
+        let (members, entries): (&[Member<'a>], &[Entry<'a>]) = match self {
+            Self::Json(members) => (members, &[]),
+            Self::Built(entries) => (&[], entries),
+        };
+        let members = members.iter().map(|(key, value)| (Value::String(key), Value::from(*value)));
+        members.chain(entries.iter().copied())
+    }
+
+    /// By key, which is the order in which Rego visits them.
+    pub fn sorted(self) -> Vec<Entry<'a>> {
+        let mut entries = Vec::from_iter(self.unordered());
+        if let Self::Json(_) = self {
+            entries.sort_by(|a, b| a.0.cmp(&b.0));
+        }
+        entries
+    }
+}
+
+impl<'a> From<Json<'a>> for Value<'a> {
+    #[inline]
+    fn from(json: Json<'a>) -> Self {
+        match json {
+            Json::Null => Self::Null,
+            Json::Bool(value) => Self::Bool(value),
+            Json::Int(value) => Self::Number(Number::Int(value.into())),
+            Json::Float(value) => Number::from_float(value).map_or(Self::Null, Self::Number),
+            Json::String(text) => Self::String(text),
+            Json::Array(items) => Self::Array(List::Json(items)),
+            Json::Object(members) => Self::Object(Map::Json(members)),
+        }
+    }
+}
+
+/// Each of the conversions is undefined for a value of another type.
+impl<'a> Value<'a> {
+    pub const EMPTY_OBJECT: Self = Self::Object(Map::Built(&[]));
+
+    pub fn int(value: impl TryInto<i128>) -> Self {
+        Self::Number(Number::Int(value.try_into().unwrap_or_default()))
+    }
+
+    pub fn string(self) -> Evaluated<&'a str> {
+        if let Self::String(text) = self { Ok(text) } else { Err(Fault::Undefined) }
+    }
+
+    pub fn number(self) -> Evaluated<Number> {
+        if let Self::Number(number) = self { Ok(number) } else { Err(Fault::Undefined) }
+    }
+
+    pub fn integer<T: TryFrom<i128>>(self) -> Evaluated<T> {
+        let Self::Number(Number::Int(value)) = self else { return Err(Fault::Undefined) };
+        T::try_from(value).or_undefined()
+    }
+
+    pub fn list(self) -> Evaluated<List<'a>> {
+        if let Self::Array(list) = self { Ok(list) } else { Err(Fault::Undefined) }
+    }
+
+    pub fn map(self) -> Evaluated<Map<'a>> {
+        if let Self::Object(map) = self { Ok(map) } else { Err(Fault::Undefined) }
+    }
+
+    pub fn members(self) -> Evaluated<&'a [Self]> {
+        if let Self::Set(members) = self { Ok(members) } else { Err(Fault::Undefined) }
+    }
+
+    /// Those of an array or of a set.
+    pub fn items(self) -> Evaluated<List<'a>> {
+        self.list().or_else(|_| self.members().map(List::Built))
+    }
+
+    /// Its place in the order of types, and the name of its type.
+    pub fn type_of(self) -> (u8, &'static str) {
+        match self {
+            Self::Null => (0, "null"),
+            Self::Bool(_) => (1, "boolean"),
+            Self::Number(_) => (2, "number"),
+            Self::String(_) => (3, "string"),
+            Self::Array(_) => (4, "array"),
+            Self::Object(_) => (5, "object"),
+            Self::Set(_) => (6, "set"),
+        }
+    }
+}
+
+impl Ord for Value<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (*self, *other) {
+            (Self::Bool(a), Self::Bool(b)) => a.cmp(&b),
+            (Self::Number(a), Self::Number(b)) => a.compare(b),
+            (Self::String(a), Self::String(b)) => a.cmp(b),
+            (Self::Array(a), Self::Array(b)) => a.iter().cmp(b.iter()),
+            (Self::Object(Map::Built(a)), Self::Object(Map::Built(b))) => a.cmp(b),
+            (Self::Object(a), Self::Object(b)) => a.sorted().cmp(&b.sorted()),
+            (Self::Set(a), Self::Set(b)) => a.cmp(b),
+            (a, b) => a.type_of().0.cmp(&b.type_of().0),
+        }
+    }
+}
+
+impl PartialOrd for Value<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Value<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::String(a), Self::String(b)) => a == b,
+            (Self::Object(a), Self::Object(b)) if a.len() != b.len() => false,
+            _ => self.cmp(other).is_eq(),
+        }
+    }
+}
+
+impl Eq for Value<'_> {}
