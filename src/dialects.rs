@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use usher_core::dialect::Dialect;
 use usher_dialects::{Aperture, Fleet, Hnc, Native, Unsupported};
 use usher_engine::store::Registry;
+use usher_gatekeeper::Gatekeeper;
 use usher_kyverno::Kyverno;
 
 /// The dialects without any setting. That is enough to recognize and compile a document, and not to
@@ -16,6 +17,7 @@ pub static UNCONFIGURED: LazyLock<Registry> = LazyLock::new(|| Dialects::default
 pub struct Dialects {
     pub aperture: Aperture,
     pub fleet: Fleet,
+    pub gatekeeper: Gatekeeper,
     pub hnc: Hnc,
     pub kyverno: Kyverno,
     pub native: Native,
@@ -28,6 +30,7 @@ impl Dialects {
         let built_in: [Arc<dyn Dialect>; _] = [
             Arc::new(self.aperture.clone()),
             Arc::new(self.fleet.clone()),
+            Arc::new(self.gatekeeper.clone()),
             Arc::new(self.hnc.clone()),
             Arc::new(self.kyverno.clone()),
             Arc::new(self.native.clone()),

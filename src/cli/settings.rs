@@ -5,6 +5,7 @@ use usher_core::dialect::Mode;
 use usher_dialects::{Aperture, Fleet, Hnc};
 use usher_engine::store::{LeftPolicies, Settings};
 use usher_expr::selector::Requirement;
+use usher_gatekeeper::Gatekeeper;
 use usher_kyverno::Kyverno;
 
 use super::hnc::HncArgs;
@@ -20,6 +21,9 @@ pub struct SettingsArgs {
     /// A user whose GitRepos, HelmOps and Bundles are neither defaulted nor checked (exact name)
     #[arg(long, value_name = "USERNAME", env = "USHER_FLEET_EXEMPT_USER", value_delimiter = ',')]
     fleet_exempt_user: Vec<String>,
+    /// Run the Rego of a ConstraintTemplate that also has CEL
+    #[arg(long, env = "USHER_GATEKEEPER_PREFER_REGO")]
+    gatekeeper_prefer_rego: bool,
     /// Kyverno's ConfigMap, for its filters and exclusions
     #[arg(long, value_name = "NS/NAME", env = "USHER_KYVERNO_CONFIG", default_value = "kyverno/kyverno", value_parser = namespaced_name)]
     kyverno_config: (String, String),
@@ -104,6 +108,10 @@ impl SettingsArgs {
                 namespace: aperture_namespace,
             },
             fleet: Fleet { is_watched: true, exempt_users: exempt_users.collect() },
+            gatekeeper: Gatekeeper {
+                prefers_rego: flags.gatekeeper_prefer_rego,
+                ..Gatekeeper::default()
+            },
             hnc: Hnc { settings: flags.hnc.into_settings(mode) },
             kyverno: Kyverno {
                 is_watched: true,

@@ -66,6 +66,7 @@ skipped:
   - reason: fails against Kyverno 1.19 too, where `required` denies an image that no policy verifies
     tests:
       - image-validating-policies/context/configmap
+      - image-validating-policies/context/globalreference
       - namespaced-image-validating-policies/context/image-data
   - reason: needs a token for a private image on ghcr.io
     tests:

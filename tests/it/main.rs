@@ -15,6 +15,7 @@ mod cluster;
 mod conformance;
 mod docs;
 mod fleet;
+mod gatekeeper;
 mod hnc;
 mod images;
 mod kyverno;

@@ -47,9 +47,9 @@ impl Dialect for Unsupported {
             ..PolicyKind::new(group, &[], kind, Cluster)
         };
         vec![
-            of_gatekeeper("constraints.gatekeeper.sh", ANY_KIND),
+            of_gatekeeper("config.gatekeeper.sh", ANY_KIND),
+            of_gatekeeper("expansion.gatekeeper.sh", ANY_KIND),
             of_gatekeeper("mutations.gatekeeper.sh", ANY_KIND),
-            of_gatekeeper("templates.gatekeeper.sh", "ConstraintTemplate"),
         ]
     }
 

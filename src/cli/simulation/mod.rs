@@ -123,6 +123,17 @@ impl<'s> Simulation<'s> {
         let test_values = Arc::new(test_values);
         let mut configuration = configuration.clone();
         configuration.dialects.kyverno.test_values = Some(Arc::clone(&test_values));
+        // Recorded requests come with no objects, and an empty inventory would pass for the cluster's.
+        if configuration.mode != Mode::Serve
+            && policies.sources.iter().any(|it| usher_gatekeeper::is_own(&it.policy))
+        {
+            let objects = beside.iter().chain(&tested).chain(&rest).map(|it| it.get());
+            configuration
+                .dialects
+                .gatekeeper
+                .inventory
+                .get_or_insert_with(|| Arc::new(usher_gatekeeper::inventory(objects)));
+        }
         let mut snapshot = store::link(compiled, trusted, &configuration.settings());
         snapshot.local_objects = LocalObjects::new([beside, tested, rest].concat());
         Self { snapshot, mode: configuration.mode, setup, test_values, namespace, decoder }

@@ -68,7 +68,7 @@ impl Judgement {
     }
 
     /// A skip, if `message` says that a feature is missing.
-    fn unsupported(message: &str) -> Option<Self> {
+    pub fn unsupported(message: &str) -> Option<Self> {
         let feature = message.split_once(UNSUPPORTED)?.1.split([';', '\n']).next()?;
         Some(Self::new(Grade::Skipped, format!("{UNSUPPORTED}{feature}")))
     }

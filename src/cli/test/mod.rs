@@ -1,5 +1,6 @@
-//! `usher test`: runs the suites that were written for `kyverno test`, on every core.
+//! `usher test`: runs the suites that were written for `kyverno test` or `gator verify`, on every core.
 
+mod gator;
 mod judge;
 mod report;
 mod run;
@@ -35,7 +36,7 @@ pub struct Test {
     /// Folders to search for suites, or files of suites
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
-    /// The name of the files that hold suites
+    /// The name of the files that hold Kyverno's suites
     #[arg(
         short,
         long,
@@ -104,6 +105,8 @@ impl Test {
 fn find_suites(folders: &[PathBuf], file_name: &str) -> anyhow::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for folder in folders {
+        // gator takes `folder/...` for all below a folder.
+        let folder = folder.parent().filter(|_| folder.ends_with("...")).unwrap_or(folder);
         let known = files.len();
         let shown = folder.display();
         anyhow::ensure!(
@@ -114,7 +117,8 @@ fn find_suites(folders: &[PathBuf], file_name: &str) -> anyhow::Result<Vec<PathB
         let walk = WalkDir::new(folder).sort_by_file_name().into_iter();
         for entry in walk.filter_entry(|entry: &DirEntry| entry.file_name() != ".git") {
             let entry = entry?;
-            if (entry.depth() == 0 || entry.file_name() == file_name) && entry.path().is_file() {
+            let is_named = entry.depth() == 0 || entry.file_name() == file_name;
+            if entry.path().is_file() && (is_named || gator::holds_suite(entry.path())) {
                 files.push(entry.into_path());
             }
         }

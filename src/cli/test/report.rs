@@ -6,7 +6,6 @@ use serde::Serialize;
 use usher_core::text::count;
 
 use super::judge::{Grade, Judgement};
-use super::suite::Expectation;
 use crate::cli::Verdict;
 use crate::cli::report::{Case, CaseResult, Page, Report};
 
@@ -70,7 +69,7 @@ pub struct CaseReport {
 impl CaseReport {
     /// Finding a line means parsing the suite again, so only a failure has one.
     pub fn new(
-        wanted: &Expectation<'_>,
+        (policy, rule, expected): (&str, &str, &'static str),
         kind: &str,
         resource: String,
         judgement: Judgement,
@@ -78,12 +77,12 @@ impl CaseReport {
     ) -> Self {
         let Judgement { grade: status, found, reason, message, diff } = judgement;
         Self {
-            policy: wanted.policy.to_owned(),
-            rule: wanted.rule.to_owned(),
+            policy: policy.to_owned(),
+            rule: rule.to_owned(),
             kind: kind.to_owned(),
             resource,
             status,
-            expected: wanted.result,
+            expected,
             found,
             reason,
             message,

@@ -11,6 +11,7 @@ use usher_core::manifest::Document;
 use usher_core::request::PAYLOAD_KIND;
 use usher_engine::input::Input;
 
+use super::gator;
 use super::judge::{Grade, Judgement, Target};
 use super::report::{CaseReport, SuiteReport};
 use super::selector::{Part, Selector};
@@ -37,11 +38,15 @@ pub fn file(path: &Path, selector: &Selector, shared: &Shared) -> Vec<SuiteRepor
     let unreadable = |error: String| vec![SuiteReport { error: Some(error), ..blank() }];
     let run = |document| {
         let mut report = blank();
-        let outcome = suite(&arena, document, folder, selector, shared, &mut report);
+        let run = if gator::is_suite(document) { gator::suite } else { suite };
+        let outcome = run(&arena, document, folder, selector, shared, &mut report);
         SuiteReport { error: outcome.err().map(|error| format!("{error:#}")), ..report }
     };
     match Input::named(path).read_any(&arena) {
         Ok(documents) if documents.is_empty() => unreadable("the file holds no suite".to_owned()),
+        Ok(documents) if documents.iter().any(gator::is_suite) => {
+            documents.iter().filter(|it| gator::is_suite(it)).map(run).collect()
+        }
         Ok(documents) => documents.iter().map(run).collect(),
         Err(error) => unreadable(error.to_string()),
     }
@@ -116,7 +121,7 @@ fn entries<'a>(
                 if selector.admits(Part::Resource, &reference.to_string()) {
                     let judgement = run.judge_targets(wanted, target, reference)?;
                     cases.push(CaseReport::new(
-                        wanted,
+                        (wanted.policy, wanted.rule, wanted.result),
                         reference.kind,
                         reference.to_string(),
                         judgement,
@@ -137,7 +142,13 @@ fn entries<'a>(
             };
             let kind =
                 position.and_then(|position| resources.get(position)).map_or("", Document::kind);
-            cases.push(CaseReport::new(wanted, kind, name, judgement, line));
+            cases.push(CaseReport::new(
+                (wanted.policy, wanted.rule, wanted.result),
+                kind,
+                name,
+                judgement,
+                line,
+            ));
         }
     }
     Ok(cases)

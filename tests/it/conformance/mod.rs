@@ -4,6 +4,7 @@
 mod admission_policy;
 mod aperture;
 mod definitions;
+mod gatekeeper;
 mod hnc;
 mod scenarios;
 mod sigstore;

@@ -46,12 +46,12 @@ fn run(name: &str, at_least: usize) {
 
 #[test]
 fn kyverno_library() {
-    run("kyverno-library", 4449);
+    run("kyverno-library", 4451);
 }
 
 #[test]
 fn kyverno_cli() {
-    run("kyverno-cli", 404);
+    run("kyverno-cli", 438);
 }
 
 /// Their suites need the internet, so [`kyverno_library`] skips those.

@@ -124,6 +124,12 @@ impl Expression {
 pub struct Variables(pub(super) Vec<(Box<str>, Expression)>);
 
 impl Variables {
+    /// These, and then those that the same reader has read next.
+    pub fn followed_by(mut self, later: Self) -> Self {
+        self.0.extend(later.0);
+        self
+    }
+
     /// The expression of each, in order.
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
         self.0.iter().map(|(_, expression)| expression)

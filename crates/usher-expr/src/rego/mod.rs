@@ -25,7 +25,7 @@ use usher_core::budget::{Budget, Halt};
 use usher_core::json::Arena;
 
 pub use self::eval::{Conflict, Inputs};
-pub use self::plan::{DocumentId, Program};
+pub use self::plan::{DataRead, DocumentId, Program};
 use self::resolve::Resolved;
 
 const MAX_MODULE_BYTES: usize = 1 << 20;
@@ -100,7 +100,7 @@ pub fn is_identifier(word: &str) -> bool {
 
 /// Checks the module in `source`. The inner error is the first mistake that OPA 0.60 would find.
 pub fn check(source: &str, budget: &Budget<'_>) -> Result<Result<(), Error>, Halt> {
-    checked(&[source], Language::Opa060, budget, |_| Ok(()))
+    checked(&[source], Language::Opa060, budget, |_, _| Ok(()))
 }
 
 impl Program {
@@ -110,8 +110,8 @@ impl Program {
         language: Language,
         budget: &Budget<'_>,
     ) -> Result<Result<Self, Error>, Halt> {
-        checked(sources, language, budget, |rules| {
-            plan::program(rules, FirstLines::of(sources), budget)
+        checked(sources, language, budget, |modules, rules| {
+            plan::program(modules, rules, FirstLines::of(sources), budget)
         })
     }
 }
@@ -121,7 +121,7 @@ fn checked<T>(
     sources: &[&str],
     language: Language,
     budget: &Budget<'_>,
-    finish: impl FnOnce(&[Resolved<'_>]) -> Checked<T>,
+    finish: impl FnOnce(&[tree::Module<'_>], &[Resolved<'_>]) -> Checked<T>,
 ) -> Result<Result<T, Error>, Halt> {
     for source in sources {
         if source.len() > MAX_MODULE_BYTES {
@@ -147,7 +147,7 @@ fn checked<T>(
             safety::check(rule, budget)?;
         }
         types::check(&resolved, &documents.order(&resolved, budget)?, budget)?;
-        finish(&resolved)
+        finish(&modules, &resolved)
     };
     match run_passes() {
         Ok(result) => Ok(Ok(result)),

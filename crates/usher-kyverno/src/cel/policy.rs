@@ -165,7 +165,7 @@ impl CelPolicy {
             }
         };
         let mut reader = Reader::new(style, phase == Phase::Mutate);
-        let body = Body::read(&mut reader, &spec);
+        let body = Body::read(&mut reader, spec);
         let existing = (phase == Phase::Mutate).then(|| Existing::compile(spec, &reader));
         if !mutates_existing && existing.as_ref().is_some_and(Existing::has_targets) {
             let message = "the policy changes nothing without evaluation.mutateExisting.enabled";

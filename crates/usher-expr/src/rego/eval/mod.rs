@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use usher_core::budget::{Budget, Halt};
 use usher_core::json::{Arena, Json};
+use usher_core::redact::Redactor;
 
 use super::plan::{Callee, DocumentId, Program};
 use super::value::{Evaluated, Fault, Value, Workspace};
@@ -27,6 +28,8 @@ pub struct Inputs<'a> {
     pub input: Option<Json<'a>>,
     /// The part of `data` that no rule defines.
     pub data: Json<'a>,
+    /// It is told what functions compute from Secret data.
+    pub redactor: &'a Redactor,
     /// What `time.now_ns` gives.
     pub now: SystemTime,
 }
@@ -54,6 +57,7 @@ enum Mock<'a> {
 struct Evaluator<'a> {
     program: &'a Program,
     work: Workspace<'a>,
+    redactor: &'a Redactor,
     now: SystemTime,
     depth: &'a Cell<u32>,
     input: Option<Value<'a>>,
@@ -72,12 +76,13 @@ impl Program {
         document: DocumentId,
         inputs: Inputs<'a>,
     ) -> Result<Result<Option<Json<'a>>, Conflict>, Halt> {
-        let Inputs { arena, budget, input, data, now } = inputs;
+        let Inputs { arena, budget, input, data, redactor, now } = inputs;
         budget.charge(self.documents.len())?;
         let work = Workspace { arena, budget };
         let evaluator = Evaluator {
             program: self,
             work,
+            redactor,
             now,
             depth: arena.alloc(Cell::new(0)),
             input: input.map(Value::from),

@@ -123,10 +123,12 @@ impl<'a> Evaluator<'a> {
             Callee::Defined(function) => self.function(function, arguments),
             Callee::BuiltIn(built_in) => {
                 let regex = call.regex.as_ref().filter(|_| callee == call.callee);
-                (built_in.run)(
-                    &Site { work: self.work, regex, now: self.now },
-                    *arguments.first_chunk().or_undefined()?,
-                )
+                let site = Site { work: self.work, regex, redactor: self.redactor, now: self.now };
+                let result = (built_in.run)(&site, *arguments.first_chunk().or_undefined()?)?;
+                if self.redactor.is_active() && built_in.derives_result(arguments) {
+                    self.redactor.derive(arguments, result);
+                }
+                Ok(result)
             }
         }
     }

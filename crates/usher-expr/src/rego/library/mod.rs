@@ -13,6 +13,8 @@ mod types;
 
 use std::time::SystemTime;
 
+use usher_core::redact::Redactor;
+
 pub use self::objects::deep_union;
 use super::value::{Evaluated, Value, Workspace};
 use crate::regex::Regex;
@@ -32,6 +34,14 @@ pub struct BuiltIn {
     pub pattern: Option<usize>,
 }
 
+impl BuiltIn {
+    /// Whether its result is secret if an argument is. `sprintf` tells the redactor itself, piece by piece.
+    pub fn derives_result(&self, arguments: &[Value<'_>]) -> bool {
+        let counts_items = self.name == "count" && !matches!(arguments, [Value::String(_), ..]);
+        !counts_items && self.name != "sprintf"
+    }
+}
+
 const fn function(name: &'static str, run: Run) -> BuiltIn {
     BuiltIn { name, run, pattern: None }
 }
@@ -41,6 +51,7 @@ pub struct Site<'a> {
     pub work: Workspace<'a>,
     /// The argument at [`BuiltIn::pattern`], if that is a constant.
     pub regex: Option<&'a Regex>,
+    pub redactor: &'a Redactor,
     pub now: SystemTime,
 }
 

@@ -4,11 +4,13 @@
 use std::borrow::Cow;
 
 use usher_core::json::Json;
+use usher_core::redact::Concatenation;
 use usher_core::text::split_digits;
 
+use super::Site;
 use crate::encoding::hex;
 use crate::golang::{self, Quoted};
-use crate::rego::value::{Evaluated, List, Number, Value, Workspace};
+use crate::rego::value::{Evaluated, List, Number, Value};
 
 /// Go refuses a wider one too.
 const MAX_WIDTH: usize = 1_000_000;
@@ -29,7 +31,8 @@ struct Options<'f> {
     precision: Option<usize>,
 }
 
-pub fn sprintf(work: Workspace<'_>, format: &str, values: List<'_>) -> Evaluated<String> {
+pub fn sprintf<'a>(site: &Site<'a>, format: &'a str, values: List<'a>) -> Evaluated<Value<'a>> {
+    let work = site.work;
     work.weigh(Value::Array(values), 16)?;
     let arguments = Vec::from_iter(values.iter().map(|value| match value {
         Value::Number(Number::Int(value)) => Argument::Int(value),
@@ -37,12 +40,18 @@ pub fn sprintf(work: Workspace<'_>, format: &str, values: List<'_>) -> Evaluated
         Value::String(text) => Argument::Text(text.into()),
         other => Argument::Text(other.to_string().into()),
     }));
-    let mut written = String::new();
+    let mut pieces = Vec::new();
+    // A piece is secret if the format or the argument that it shows is.
+    let mut add = |piece: &str, shown: Option<Value<'a>>| {
+        let piece = work.text(piece)?;
+        site.redactor.derive(&[Value::String(format), shown.unwrap_or(Value::Null)], piece);
+        piece.string().map(|text| pieces.push(text))
+    };
     let mut next = 0;
     let mut has_indexes = false;
     let mut rest = format;
     while let Some((before, after)) = rest.split_once('%') {
-        written.push_str(before);
+        add(before, None)?;
         let (options, after) = Options::read(after);
         work.budget.charge(8 + options.width + options.precision.unwrap_or(0))?;
         let indexed = after.strip_prefix('[').and_then(|it| it.split_once(']'));
@@ -52,6 +61,7 @@ pub fn sprintf(work: Workspace<'_>, format: &str, values: List<'_>) -> Evaluated
         has_indexes |= indexed.is_some();
         next = index.flatten().map_or(next, |index| index - 1);
         let mut characters = indexed.map_or(after, |(_, after)| after).chars();
+        let position = next;
         let piece = match (characters.next(), arguments.get(next)) {
             (None, _) => "%!(NOVERB)".to_owned(),
             (Some('%'), _) => "%".to_owned(),
@@ -64,16 +74,21 @@ pub fn sprintf(work: Workspace<'_>, format: &str, values: List<'_>) -> Evaluated
                 })
             }
         };
-        work.budget.charge(piece.len())?;
-        written.push_str(&piece);
+        add(&piece, values.get(position).filter(|_| next > position))?;
         rest = characters.as_str();
     }
-    written.push_str(rest);
+    add(rest, None)?;
     if let Some(extra) = arguments.get(next..).filter(|extra| !extra.is_empty() && !has_indexes) {
         let extra = Vec::from_iter(extra.iter().map(|argument| Options::default().typed(argument)));
-        written.extend(["%!(EXTRA ", &extra.join(", "), ")"]);
+        add(&format!("%!(EXTRA {})", extra.join(", ")), Some(Value::Array(values)))?;
     }
-    Ok(written)
+    let whole = work.text(&pieces.concat())?;
+    if site.redactor.is_active() {
+        let mut concatenation = Concatenation::new(site.redactor, "");
+        pieces.iter().for_each(|piece| concatenation.push(piece));
+        concatenation.finish(whole.string()?);
+    }
+    Ok(whole)
 }
 
 impl Argument<'_> {

@@ -6,7 +6,7 @@ use crate::rego::value::{Evaluated, OrUndefined, Value};
 
 pub const FUNCTIONS: &[BuiltIn] = &[
     function("sprintf", |site, [format, arguments, ..]| {
-        site.text(&sprintf(site.work, site.read(format)?, arguments.list()?)?)
+        sprintf(site, site.read(format)?, arguments.list()?)
     }),
     function("concat", |site, [separator, parts, ..]| {
         let (separator, parts) = (separator.string()?, strings(site, parts)?);

@@ -4,20 +4,30 @@ use foldhash::HashMap;
 use usher_core::budget::Budget;
 
 use super::statements::Planner;
-use super::{Document, DocumentId, Form, Program, Rule, Term};
+use super::{DataRead, Document, DocumentId, Form, Program, Rule, Term};
 use crate::rego::resolve::Resolved;
-use crate::rego::tree::{Node, Role, Shape};
+use crate::rego::tree::{Kind, Module, Node, Role, Shape};
 use crate::rego::{Checked, FirstLines};
 
 /// Where the resolver's documents are in the tree, each with the keys that lead on to it.
 pub type Places<'a> = HashMap<usize, (DocumentId, &'a [Node<'a>])>;
 
 pub fn program(
+    modules: &[Module<'_>],
     rules: &[Resolved<'_>],
     first_lines: FirstLines,
     budget: &Budget<'_>,
 ) -> Checked<Program> {
-    let mut program = Program { documents: vec![Document::default()], first_lines };
+    let packages =
+        modules.iter().map(|it| it.package.iter().copied().map(Box::from).collect()).collect();
+    let mut data_reads = Vec::new();
+    for node in
+        rules.iter().flat_map(|rule| rule.parameters.iter().chain(rule.head).chain(rule.body))
+    {
+        find_data_reads(node, &first_lines, &mut data_reads);
+    }
+    let mut program =
+        Program { documents: vec![Document::default()], first_lines, packages, data_reads };
     let mut places = Places::default();
     let mut own_places = Vec::new();
     for rule in rules {
@@ -50,6 +60,22 @@ pub fn program(
             all.iter().all(|rule| all.first().is_some_and(|first| give_one_constant(first, rule)));
     }
     Ok(program)
+}
+
+fn find_data_reads(node: &Node<'_>, first_lines: &FirstLines, found: &mut Vec<DataRead>) {
+    let (keys, is_read) = match (node.kind, node.children) {
+        (Kind::Reference, [Node { kind: Kind::Data, .. }, keys @ ..]) => (keys, true),
+        (kind, children) => (children, kind == Kind::Data),
+    };
+    if is_read {
+        let (module, line) = first_lines.locate(node.line);
+        found.push(DataRead {
+            key: keys.first().and_then(Node::string).map(Box::from),
+            module,
+            line,
+        });
+    }
+    keys.iter().for_each(|child| find_data_reads(child, first_lines, found));
 }
 
 /// The document at `path`, which is made with its parents if it is missing.

@@ -18,6 +18,20 @@ pub struct Program {
     /// The first is `data`.
     pub(super) documents: Vec<Document>,
     pub(super) first_lines: FirstLines,
+    /// The package of each module.
+    pub packages: Vec<Vec<Box<str>>>,
+    /// Where the rules read `data` other than by the name of one rule.
+    pub data_reads: Vec<DataRead>,
+}
+
+/// One reference that starts with `data`.
+pub struct DataRead {
+    /// Its first key, if that is a constant.
+    pub key: Option<Box<str>>,
+    /// The position of its module.
+    pub module: usize,
+    /// In that module, from 1.
+    pub line: u32,
 }
 
 /// One package or rule of a [`Program`].
@@ -30,15 +44,6 @@ impl Program {
         path.iter().try_fold(DocumentId(0), |parent, key| {
             self.documents.get(parent.0)?.children.get(*key).copied()
         })
-    }
-
-    /// The names of the rules and packages right below a document.
-    pub fn names_below(&self, document: DocumentId) -> impl Iterator<Item = &str> {
-        self.documents
-            .get(document.0)
-            .into_iter()
-            .flat_map(|it| it.children.keys())
-            .map(|name| &**name)
     }
 }
 

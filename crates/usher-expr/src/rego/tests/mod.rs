@@ -15,7 +15,14 @@ pub fn outcome(program: &Program, path: &[&str], input: &str) -> Result<String, 
     let arena = &Arena::new();
     let budget = &Budget::offline();
     let input = (!input.is_empty()).then(|| json::parse(arena, arena.alloc_str(input)).unwrap());
-    let inputs = Inputs { arena, budget, input, data: Json::Object(&[]), now: SystemTime::now() };
+    let inputs = Inputs {
+        arena,
+        budget,
+        input,
+        data: Json::Object(&[]),
+        redactor: &Default::default(),
+        now: SystemTime::now(),
+    };
     Ok(match program.evaluate(program.document(path).unwrap(), inputs)? {
         Ok(value) => value.map_or("undefined".to_owned(), |it| Marshal(it).to_string()),
         Err(conflict) => conflict.to_string().split_once(": ").unwrap().1.to_owned(),

@@ -8,6 +8,7 @@ use std::cmp::Ordering;
 
 use usher_core::budget::Halt;
 use usher_core::json::{Json, Member};
+use usher_core::redact::{Leaf, Traversable};
 
 pub use self::number::Number;
 pub use self::workspace::Workspace;
@@ -234,3 +235,24 @@ impl PartialEq for Value<'_> {
 }
 
 impl Eq for Value<'_> {}
+
+impl<'a> Traversable<'a> for Value<'a> {
+    fn split(self, leaves: &mut Vec<Leaf<'a>>, parts: &mut Vec<Self>) {
+        match self {
+            Self::Null | Self::Bool(_) => {}
+            Self::Number(number) => leaves.push(Leaf::Number(number.to_string())),
+            Self::String(text) => leaves.push(Leaf::Text(text)),
+            Self::Array(list) => parts.extend(list.iter()),
+            Self::Set(members) => parts.extend(members),
+            Self::Object(map) => {
+                for (key, value) in map.unordered() {
+                    match key {
+                        Self::String(key) => leaves.push(Leaf::Key(key)),
+                        other => parts.push(other),
+                    }
+                    parts.push(value);
+                }
+            }
+        }
+    }
+}

@@ -108,7 +108,8 @@ async fn check_every_kind(it: &Installation, engine: &str) {
     let reported = it.create(&map(&format!("reported-{engine}"))).await;
     let uid = reported["metadata"]["uid"].as_str().unwrap();
     let report = format!("/apis/wgpolicyk8s.io/v1alpha2/namespaces/shop/policyreports/{uid}");
-    wait::until("the report", async || it.get(&report).await["summary"]["pass"].as_u64() > Some(0)).await;
+    wait::until("the report", async || it.get(&report).await["summary"]["pass"].as_u64() > Some(0))
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -133,6 +134,7 @@ async fn every_kind_of_policy_works_before_and_after() {
     let mut it = plane.install(&stage(&format!("takeover.shadow=true {DELETING}"))).await;
     it.grant("configmaps,serviceaccounts").await;
 
+    it.create(&config_map("kyverno", "kyverno", json!({"updateRequestThreshold": "1000"}))).await;
     let admission = controller(&it.plane, "kyverno", Some("admission"));
     let cleanup = controller(&it.plane, "cleanup-controller", Some("cleanup"));
     let [background, reports] = ["background-controller", "reports-controller"]

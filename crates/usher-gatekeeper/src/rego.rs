@@ -1,0 +1,100 @@
+//! The Rego of a template.
+
+use usher_core::budget::{Budget, Halt};
+use usher_core::json::Json;
+use usher_core::program::Context;
+use usher_core::spec::Field;
+use usher_expr::rego::{DocumentId, Inputs, Language, Program};
+
+use crate::run::Verdict;
+
+/// A module and its libraries, compiled.
+pub struct RegoCode {
+    program: Program,
+    violations: DocumentId,
+    pub reads_inventory: bool,
+    /// Whether it can be after `input.review.namespaceObject`, which takes a lookup.
+    pub reads_namespace: bool,
+}
+
+impl RegoCode {
+    /// `source` has `rego`, `libs` and `version`. Nothing if the modules do not compile.
+    pub fn compile(source: &Field<'_>) -> Option<Self> {
+        let main = source.get("rego");
+        let fields = Vec::from_iter([main.clone()].into_iter().chain(source.get("libs").items()));
+        let texts = Vec::from_iter(fields.iter().map(Field::required_string));
+        let language =
+            if source.json.at("version").text() == "v1" { Language::V1 } else { Language::V0 };
+        let fail =
+            |module: usize, message: String| fields.get(module).unwrap_or(&main).fail(message);
+        let compiled = Program::compile(&texts, language, &Budget::offline());
+        let compiled = compiled.inspect_err(|halt| main.fail(halt.to_string())).ok()?;
+        let program = compiled.inspect_err(|error| fail(error.module, error.to_string())).ok()?;
+
+        let (package, libraries) = program.packages.split_first()?;
+        for (position, library) in libraries.iter().enumerate() {
+            if !matches!(library.as_slice(), [first, _, ..] if &**first == "lib") {
+                fail(position + 1, format!("the package {} must be below lib", library.join(".")));
+            }
+        }
+        for read in &program.data_reads {
+            let key = read.key.as_deref().unwrap_or("_");
+            if !["lib", "inventory"].contains(&key) && package.first() != read.key.as_ref() {
+                fail(read.module, format!("line {}: disallowed ref data.{key}", read.line));
+            }
+        }
+        let path = Vec::from_iter(package.iter().map(|key| &**key).chain(["violation"]));
+        let Some(violations) = program.document(&path) else {
+            main.fail("the module must define the rule violation");
+            return None;
+        };
+        Some(Self {
+            violations,
+            reads_inventory: program
+                .data_reads
+                .iter()
+                .any(|it| it.key.as_deref() == Some("inventory")),
+            reads_namespace: texts.iter().any(|text| text.contains("namespaceObject")),
+            program,
+        })
+    }
+
+    pub fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        input: Json<'a>,
+        inventory: Json<'a>,
+    ) -> Result<Verdict<'a>, Halt> {
+        let inputs = Inputs {
+            arena: cx.arena,
+            budget: cx.budget,
+            input: Some(input),
+            data: Json::object(cx.arena, &[("inventory", inventory)]),
+            redactor: cx.redactor,
+            now: cx.time_and_seed.now,
+        };
+        let found = match self.program.evaluate(self.violations, inputs)? {
+            Ok(found) => found.unwrap_or_default(),
+            Err(conflict) => return Ok(Err(cx.format(format_args!("{conflict}"))?)),
+        };
+        // With `if` and without `contains`, the rule is an object whose keys are the violations.
+        if !matches!(found, Json::Null | Json::Array(_) | Json::Object([])) {
+            return Ok(Err("violation must be a set; write `violation contains ... if`"));
+        }
+        // Two that differ only in other fields are one.
+        let mut distinct = Vec::new();
+        for violation in found.items() {
+            let Some(message) = violation.get("msg") else { continue };
+            let Some(message) = message.as_str() else {
+                return Ok(Err("the msg of a violation must be a string"));
+            };
+            cx.budget.charge(distinct.len())?;
+            let pair = (message, violation.at("details"));
+            distinct.extend((!distinct.contains(&pair)).then_some(pair));
+        }
+        Ok(Ok(distinct
+            .into_iter()
+            .map(|(message, _)| cx.redactor.message(cx.arena, message))
+            .collect()))
+    }
+}

@@ -1,0 +1,99 @@
+//! Runs one constraint on one request.
+
+use std::sync::Arc;
+
+use usher_core::budget::Halt;
+use usher_core::json::{Json, OwnedJson};
+use usher_core::outcome::{Action, Outcome, Status};
+use usher_core::policy::PolicyId;
+use usher_core::program::{Context, Evaluate};
+
+use crate::constraint::Constraint;
+use crate::review::{namespace_object, review};
+use crate::template::Code;
+
+/// The message of each violation, or why the code gave no answer.
+pub type Verdict<'a> = Result<Vec<&'a str>, &'a str>;
+
+/// A constraint with the code of its template.
+pub struct Runner {
+    pub id: Arc<PolicyId>,
+    pub constraint: Arc<Constraint>,
+    pub code: Code,
+    /// With their defaults, or null.
+    pub parameters: OwnedJson,
+    pub inventory: Option<Arc<OwnedJson>>,
+    pub action: Action,
+    /// See [`crate::Gatekeeper::reviews_objects`].
+    pub reviews_objects: bool,
+    /// False in a suite, where upstream gives Rego no Namespace.
+    pub has_namespaces: bool,
+}
+
+impl Runner {
+    fn verdict<'a>(&'a self, cx: &Context<'a>) -> Result<Verdict<'a>, Halt> {
+        let parameters = self.parameters.get();
+        let rego = match &self.code {
+            Code::Rego(rego) => rego,
+            Code::Cel(cel) => {
+                return cel.evaluate(
+                    cx,
+                    self.constraint.document.get().with_path(
+                        cx.arena,
+                        &["spec", "parameters"],
+                        parameters,
+                    ),
+                );
+            }
+        };
+        let namespace = if rego.reads_namespace && self.has_namespaces {
+            namespace_object(cx)?
+        } else {
+            Ok(Json::Null)
+        };
+        let review = match namespace {
+            Ok(namespace) => review(cx, !self.reviews_objects, namespace),
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let or_empty = |json: Json<'a>| if json.is_null() { Json::Object(&[]) } else { json };
+        let input =
+            Json::object(cx.arena, &[("review", review), ("parameters", or_empty(parameters))]);
+        rego.evaluate(
+            cx,
+            input,
+            or_empty(self.inventory.as_ref().map(|it| it.get()).unwrap_or_default()),
+        )
+    }
+}
+
+impl Evaluate for Runner {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        let verdict = match self.constraint.matching.matches(cx)? {
+            Ok(false) => return Ok(()),
+            Ok(true) => self.verdict(cx)?,
+            Err(cause) => Err(cause),
+        };
+        let outcome = |status, message| Outcome {
+            action: self.action,
+            message,
+            ..Outcome::new(&self.id, "", status)
+        };
+        match verdict {
+            Ok(messages) if messages.is_empty() => outcomes.push(outcome(Status::Pass, "")),
+            Ok(messages) => {
+                outcomes.extend(messages.into_iter().map(|message| outcome(Status::Fail, message)))
+            }
+            Err(cause) => outcomes.push(outcome(Status::Error, cause)),
+        }
+        Ok(())
+    }
+
+    /// As upstream, an error is a violation under the constraint's own action.
+    fn applies_failure_policy(&self) -> bool {
+        true
+    }
+}
