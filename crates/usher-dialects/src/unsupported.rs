@@ -46,11 +46,7 @@ impl Dialect for Unsupported {
             is_watched: false,
             ..PolicyKind::new(group, &[], kind, Cluster)
         };
-        vec![
-            of_gatekeeper("config.gatekeeper.sh", ANY_KIND),
-            of_gatekeeper("expansion.gatekeeper.sh", ANY_KIND),
-            of_gatekeeper("mutations.gatekeeper.sh", ANY_KIND),
-        ]
+        vec![of_gatekeeper("config.gatekeeper.sh", ANY_KIND)]
     }
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {

@@ -7,7 +7,7 @@ use usher_core::spec::Field;
 use crate::matching::Matching;
 
 const MAX_NAME_BYTES: usize = 63;
-const ACTIONS: [(&str, Action); 3] =
+pub const ACTIONS: [(&str, Action); 3] =
     [("deny", Action::Deny), ("warn", Action::Warn), ("dryrun", Action::Audit)];
 
 /// Where a constraint is evaluated.
@@ -39,7 +39,7 @@ pub struct Constraint {
 
 impl Constraint {
     pub fn compile(name: &str, document: &Field<'_>) -> Self {
-        let spec = document.only(&["apiVersion", "kind", "metadata", "spec", "status"]).get("spec");
+        let spec = document.get("spec");
         spec.only(&["enforcementAction", "match", "parameters", "scopedEnforcementActions"]);
         if name.len() > MAX_NAME_BYTES {
             document

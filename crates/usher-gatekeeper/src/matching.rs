@@ -1,4 +1,4 @@
-//! The `match` of a constraint.
+//! The `match` of a constraint or a mutator.
 
 use usher_core::budget::Halt;
 use usher_core::json::Json;
@@ -35,8 +35,16 @@ pub struct Matching {
     labels: Option<Selector>,
     namespace_labels: Option<Selector>,
     name: Box<str>,
-    /// Whether it is only for the results of expansion.
-    is_for_generated: bool,
+    source: Option<Source>,
+}
+
+/// Where an object comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// From the request.
+    Original,
+    /// From an ExpansionTemplate.
+    Generated,
 }
 
 /// A `*` counts only at the start and at the end.
@@ -74,7 +82,11 @@ impl Matching {
                 kinds.extend(of_entry.iter().map(|kind| (group.clone(), kind.clone())));
             }
         }
-        let sources = [("All", false), ("Original", false), ("Generated", true)];
+        let sources = [
+            ("All", None),
+            ("Original", Some(Source::Original)),
+            ("Generated", Some(Source::Generated)),
+        ];
         Self {
             kinds: if kinds.is_empty() { vec![(Name::Any, Name::Any)] } else { kinds },
             scope: match field.get("scope").string() {
@@ -87,7 +99,7 @@ impl Matching {
             labels: Selector::compile(&field.get("labelSelector")),
             namespace_labels: Selector::compile(&field.get("namespaceSelector")),
             name: field.get("name").string().unwrap_or_default().into(),
-            is_for_generated: field.get("source").one_of(&sources) == Some(true),
+            source: field.get("source").one_of(&sources).flatten(),
         }
     }
 
@@ -110,25 +122,37 @@ impl Matching {
     }
 
     /// Whether the object or the old object matches. The error is why that cannot be told.
-    pub fn matches<'a>(&self, cx: &Context<'a>) -> Result<Result<bool, &'a str>, Halt> {
-        for object in [cx.object, cx.request.old_object].into_iter().filter(|it| !it.is_null()) {
-            match self.unmet_part(cx, object)? {
-                Ok(Some(part)) => cx.trace.record(|| Step::new(Kind::Match, part).holds(false)),
-                Ok(None) => return Ok(Ok(true)),
-                Err(cause) => {
-                    return cx
-                        .format(format_args!("unable to match constraints: {cause}"))
-                        .map(Err);
-                }
+    pub fn matches<'a>(
+        &self,
+        cx: &Context<'a>,
+        source: Source,
+    ) -> Result<Result<bool, &'a str>, Halt> {
+        let objects = [cx.object, cx.request.old_object].into_iter().filter(|it| !it.is_null());
+        let mut answers = objects.map(|object| self.matches_object(cx, object, source));
+        answers.find(|answer| !matches!(answer, Ok(Ok(false)))).unwrap_or(Ok(Ok(false)))
+    }
+
+    pub fn matches_object<'a>(
+        &self,
+        cx: &Context<'a>,
+        object: Json<'a>,
+        source: Source,
+    ) -> Result<Result<bool, &'a str>, Halt> {
+        match self.unmet_part(cx, object, source)? {
+            Ok(None) => Ok(Ok(true)),
+            Ok(Some(part)) => {
+                cx.trace.record(|| Step::new(Kind::Match, part).holds(false));
+                Ok(Ok(false))
             }
+            Err(cause) => cx.format(format_args!("unable to match constraints: {cause}")).map(Err),
         }
-        Ok(Ok(false))
     }
 
     fn unmet_part<'a>(
         &self,
         cx: &Context<'a>,
         object: Json<'a>,
+        source: Source,
     ) -> Result<Result<Option<&'static str>, &'a str>, Halt> {
         cx.budget
             .charge(self.kinds.len() + self.namespaces.len() + self.excluded_namespaces.len())?;
@@ -146,7 +170,7 @@ impl Matching {
         let fits_generated_name =
             || self.name.ends_with('*') && fits(&self.name, metadata.at("generateName").text());
         let unmet = [
-            ("source", self.is_for_generated),
+            ("source", self.source.is_some_and(|own| own != source)),
             ("kinds", !self.has_kind(group, kind)),
             ("scope", self.scope.is_some_and(|own| own != scope)),
             (

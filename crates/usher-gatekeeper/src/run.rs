@@ -9,6 +9,8 @@ use usher_core::policy::PolicyId;
 use usher_core::program::{Context, Evaluate};
 
 use crate::constraint::Constraint;
+use crate::expansion::{Expander, Generated};
+use crate::matching::Source;
 use crate::review::{namespace_object, review};
 use crate::template::Code;
 
@@ -23,6 +25,7 @@ pub struct Runner {
     /// With their defaults, or null.
     pub parameters: OwnedJson,
     pub inventory: Option<Arc<OwnedJson>>,
+    pub expander: Arc<Expander>,
     pub action: Action,
     /// See [`crate::Gatekeeper::reviews_objects`].
     pub reviews_objects: bool,
@@ -64,6 +67,40 @@ impl Runner {
             or_empty(self.inventory.as_ref().map(|it| it.get()).unwrap_or_default()),
         )
     }
+
+    /// Adds the outcomes for the object of `cx`. `generated` is absent for that of the request.
+    fn review<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        generated: Option<&Generated<'a>>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        let source = generated.map_or(Source::Original, |_| Source::Generated);
+        let (status, messages) = match self
+            .constraint
+            .matching
+            .matches(cx, source)?
+            .map(|it| it.then(|| self.verdict(cx)))
+        {
+            Ok(None) => return Ok(()),
+            Ok(Some(verdict)) => verdict?
+                .map_or_else(|cause| (Status::Error, vec![cause]), |all| (Status::Fail, all)),
+            Err(cause) => (Status::Error, vec![cause]),
+        };
+        let action = generated.and_then(|it| it.action).unwrap_or(self.action);
+        outcomes.extend(
+            messages
+                .is_empty()
+                .then(|| Outcome { action, ..Outcome::new(&self.id, "", Status::Pass) }),
+        );
+        for message in messages {
+            let implied = generated
+                .map(|it| cx.format(format_args!("[Implied by {}] {message}", it.template.name)));
+            let message = implied.transpose()?.unwrap_or(message);
+            outcomes.push(Outcome { action, message, ..Outcome::new(&self.id, "", status) });
+        }
+        Ok(())
+    }
 }
 
 impl Evaluate for Runner {
@@ -72,22 +109,16 @@ impl Evaluate for Runner {
         cx: &Context<'a>,
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
-        let verdict = match self.constraint.matching.matches(cx)? {
-            Ok(false) => return Ok(()),
-            Ok(true) => self.verdict(cx)?,
-            Err(cause) => Err(cause),
-        };
-        let outcome = |status, message| Outcome {
-            action: self.action,
-            message,
-            ..Outcome::new(&self.id, "", status)
-        };
-        match verdict {
-            Ok(messages) if messages.is_empty() => outcomes.push(outcome(Status::Pass, "")),
-            Ok(messages) => {
-                outcomes.extend(messages.into_iter().map(|message| outcome(Status::Fail, message)))
-            }
-            Err(cause) => outcomes.push(outcome(Status::Error, cause)),
+        self.review(cx, None, outcomes)?;
+        match self.expander.expand(cx)? {
+            Ok(all) => all
+                .iter()
+                .try_for_each(|generated| self.review(&generated.cx, Some(generated), outcomes))?,
+            Err(message) => outcomes.push(Outcome {
+                action: self.action,
+                message,
+                ..Outcome::new(&self.id, "", Status::Error)
+            }),
         }
         Ok(())
     }

@@ -9,7 +9,6 @@ use crate::cel::CelCode;
 use crate::parameters::Schema;
 use crate::rego::RegoCode;
 
-pub const KIND: &str = "ConstraintTemplate";
 const TARGET: &str = "admission.k8s.gatekeeper.sh";
 
 /// A template, compiled.
@@ -32,7 +31,7 @@ pub enum Code {
 
 impl Template {
     pub fn compile(name: &str, document: &Field<'_>) -> Self {
-        let spec = document.only(&["apiVersion", "kind", "metadata", "spec", "status"]).get("spec");
+        let spec = document.get("spec");
         let definition =
             known(&known(&spec, &["crd", "targets"]).get("crd"), &["spec"]).get("spec");
         let names = known(&definition, &["names", "validation"]).get("names");

@@ -10,7 +10,7 @@ use usher_core::manifest::Document;
 use usher_core::outcome::Status;
 use usher_core::program::Phase;
 use usher_core::request::{Draft, Operation, Request};
-use usher_core::spec::{Field, Severity, UNSUPPORTED};
+use usher_core::spec::{Field, Severity};
 use usher_core::text::count;
 use usher_core::time_and_seed::TimeAndSeed;
 use usher_engine::input::Input;
@@ -29,11 +29,11 @@ const GROUP: &str = "test.gatekeeper.sh";
 struct Test<'a> {
     name: &'a str,
     path: String,
-    policies: [PathBuf; 2],
+    /// The template, the constraint, and any ExpansionTemplates.
+    policies: Vec<PathBuf>,
     /// Whether the constraint is expected not to fit the template's schema.
     is_invalid: bool,
-    /// Why none of its cases runs.
-    obstacle: Option<String>,
+    is_skipped: bool,
     cases: Vec<Case<'a>>,
 }
 
@@ -71,18 +71,14 @@ pub fn holds_suite(path: &Path) -> bool {
 impl<'a> Test<'a> {
     fn read(field: &Field<'a>, folder: &Path, is_skipped: bool) -> Self {
         field.only(&["cases", "constraint", "expansion", "invalid", "name", "skip", "template"]);
-        let obstacle = if is_skipped || field.get("skip").boolean() == Some(true) {
-            Some(SKIPPED.to_owned())
-        } else {
-            field.get("expansion").is_set().then(|| format!("{UNSUPPORTED}ExpansionTemplate"))
-        };
+        let required = ["template", "constraint"].map(|key| field.get(key).required_string());
+        let files = required.into_iter().chain(field.get("expansion").string());
         Self {
             name: field.get("name").string().unwrap_or_default(),
             path: field.path().to_owned(),
-            policies: ["template", "constraint"]
-                .map(|key| folder.join(field.get(key).required_string())),
+            policies: files.map(|file| folder.join(file)).collect(),
             is_invalid: field.get("invalid").boolean() == Some(true),
-            obstacle,
+            is_skipped: is_skipped || field.get("skip").boolean() == Some(true),
             cases: field.get("cases").items().iter().map(|case| Case::read(case, folder)).collect(),
         }
     }
@@ -189,9 +185,10 @@ pub fn suite<'a>(
                 line,
             ));
         };
-        let loaded = match &test.obstacle {
-            Some(reason) => Err(Judgement::new(Grade::Skipped, reason)),
-            None => sound(Policies::read(arena, &test.policies)?, test.is_invalid),
+        let loaded = if test.is_skipped {
+            Err(Judgement::new(Grade::Skipped, SKIPPED))
+        } else {
+            sound(Policies::read(arena, &test.policies)?, test.is_invalid)
         };
         if test.is_invalid {
             add(
@@ -218,7 +215,7 @@ pub fn suite<'a>(
 /// The error is what becomes of the test if the template or the constraint has a mistake.
 fn sound(policies: Policies<'_>, expects_mistake: bool) -> Result<Policies<'_>, Judgement> {
     let mut all = Vec::from_iter(policies.sources.iter().map(|it| Arc::clone(&it.policy)));
-    if all.len() != 2 || !all.iter().all(|it| usher_gatekeeper::is_own(it)) {
+    if all.len() < 2 || !all.iter().all(|it| usher_gatekeeper::is_own(it)) {
         return Err(Judgement::failed("expected one ConstraintTemplate and one constraint"));
     }
     let in_order = all.clone();

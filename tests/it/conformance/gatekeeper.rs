@@ -30,6 +30,19 @@ fn gatekeeper_library() {
 }
 
 #[test]
+fn the_librarys_mutators_load() {
+    let Some(folder) = corpus::find("gatekeeper-library/mutation") else { return };
+    let mut tally = Tally::default();
+    for file in WalkDir::new(folder).into_iter().map(|entry| entry.unwrap().into_path()) {
+        if file.is_file() && read(&file).contains("apiVersion: mutations.gatekeeper.sh") {
+            let checked = Scratch::new().pipe(&read(&file), "check -");
+            tally.check(checked.code == 0, || format!("{}: {}", file.display(), checked.stdout));
+        }
+    }
+    tally.finish("gatekeeper-mutators", 5);
+}
+
+#[test]
 fn each_case_fails_with_the_opposite_assertions() {
     let Some(folder) = corpus::find("gatekeeper-library/library") else { return };
     let mut scratch = Scratch::new();

@@ -1,5 +1,7 @@
 //! Gatekeeper's templates and constraints. Every one here is written for the test.
 
+mod mutation;
+
 use serde_json::{Value, json};
 
 use crate::cli::{Scratch, yaml};
@@ -204,8 +206,8 @@ fn check_names_each_mistake() {
         (constraint("c", "{enforcementAction: audit}"), "spec.enforcementAction"),
         (constraint("c", "{match: {namespace: a}}"), "did you mean namespaces?"),
         (
-            yaml("{apiVersion: mutations.gatekeeper.sh/v1, kind: Assign, metadata: {name: a}}"),
-            "usher does not support Assign",
+            yaml("{apiVersion: config.gatekeeper.sh/v1alpha1, kind: Config, metadata: {name: a}}"),
+            "usher does not support Config",
         ),
     ] {
         let checked = Scratch::new().pipe(&document.to_string(), "check -");
