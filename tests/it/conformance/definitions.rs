@@ -13,17 +13,24 @@ use crate::support::usher;
 
 const GROUPS: [&str; 3] = ["kyverno.io", "policies.kyverno.io", "fleet.cattle.io"];
 
-/// An API server writes 1.0 as 1.
-fn is_same(a: &Value, b: &Value) -> bool {
-    match (a, b) {
-        (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| is_same(a, b)))
+/// Whether `stored` has all of `sent`. An API server adds defaults, and writes 1.0 as 1.
+fn is_kept(sent: &Value, stored: &Value) -> bool {
+    match (sent, stored) {
+        (Value::Object(sent), Value::Object(stored)) => {
+            sent.iter().all(|(key, sent)| stored.get(key).is_some_and(|it| is_kept(sent, it)))
         }
-        (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+        (Value::Array(sent), Value::Array(stored)) => {
+            sent.len() == stored.len() && sent.iter().zip(stored).all(|(a, b)| is_kept(a, b))
         }
-        _ => a == b || a.is_number() && a.as_f64() == b.as_f64(),
+        _ => sent == stored || sent.is_number() && sent.as_f64() == stored.as_f64(),
     }
+}
+
+fn has_a_wrong_type(policy: &Value) -> bool {
+    let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+    std::fs::write(&file, policy.to_string()).unwrap();
+    let output = usher::command().arg("check").arg(file.path()).output().unwrap();
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap().contains(", found a ")
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -79,11 +86,18 @@ async fn no_field_of_a_policy_is_pruned() {
     };
     let mut results = futures::stream::iter(policies).map(create).buffer_unordered(4);
     while let Some((sent, stored)) = results.next().await {
+        if stored.is_err() && has_a_wrong_type(&sent) {
+            tally.skip("a value has the wrong type, for the schema and for `usher check` alike");
+            continue;
+        }
         let mut fields = sent.as_object().unwrap().iter().filter(|(key, _)| *key != "metadata");
         let is_whole = stored
             .as_ref()
-            .is_ok_and(|stored| fields.all(|(key, value)| is_same(&stored[key], value)));
-        tally.check(is_whole, || format!("{sent:.300} became {:.300}", format!("{stored:?}")));
+            .is_ok_and(|stored| fields.all(|(key, value)| is_kept(value, &stored[key])));
+        tally.check(is_whole, || match &stored {
+            Ok(stored) => format!("{} became {}", sent["spec"], stored["spec"]),
+            Err(error) => format!("{} was refused: {error:.300}", sent["spec"]),
+        });
     }
     tally.finish("definitions", 1000);
 }

@@ -132,6 +132,7 @@ const PLACES: &[(&str, &str, Option<&str>)] = &[
     ("", "generate: {namespace: a, cloneList: {namespace: b, kinds: [v1/Node]}}", Some("cloneList.namespace: namespace is forbidden")),
     ("", "generate: {namespace: a, cloneList: {namespace: b, kinds: [v1/Secret], selector: {matchLabels: {a: 'b*'}}}}", Some("selector.matchLabels.a: wildcard characters")),
     ("", "generate: {apiVersion: v1, kind: Secret, name: s, namespace: a, data: {+(type): a}}", Some("data.+(type): anchors not supported on generate resources")),
+    ("", "{match: {resources: {kinds: ['*']}}, verifyImages: [{imageReferences: ['*']}]}", Some("kinds[0]: wildcard policy does not support rule type")),
     ("a", "{match: {resources: {kinds: [Node]}}, validate: {deny: {}}}", Some("Cluster type resource 'Node' is not allowed in a Policy")),
     ("a", "generate: {apiVersion: v1, kind: Secret, name: s, namespace: a, clone: {namespace: a, name: t}}", None),
     ("a", "generate: {apiVersion: v1, kind: Secret, name: s, namespace: b, data: {}}", Some("cannot generate resources in other namespaces, expected: a, received: b")),

@@ -90,6 +90,9 @@ fn check_rule(rule: &Field<'_>, setting: &Setting) {
     if !conditions.json.items().is_empty() && rule.json.at_path(&["validate", "cel"]).is_null() {
         conditions.refuse("celPrecondition can only be used with validate.cel");
     }
+    if rule.get("verifyImages").is_set() {
+        rule.get("match").visit("", &mut refuse_any_kind);
+    }
     writes::check(rule);
     for key in ["match", "exclude"] {
         rule.get(key).visit("", &mut |name, field| selection(name, field, setting.namespaced));
@@ -119,6 +122,13 @@ pub fn check_scanned_users(selection: &Field<'_>) {
             field.refuse(not_in_background("invalid variable used", "user"));
         }
     });
+}
+
+/// usher finds images only in the kinds that it knows, so `*` would promise more than is verified.
+fn refuse_any_kind(key: &str, field: &Field<'_>) {
+    if let ("kinds", Json::String("*")) = (key, field.json) {
+        field.refuse("wildcard policy does not support rule type verifyImages; name the kinds");
+    }
 }
 
 fn scanned_kind(key: &str, field: &Field<'_>) {
