@@ -64,7 +64,8 @@ impl Schedule {
 
 /// The fields as croner reads them, the first being the second.
 fn with_seconds(text: &str, syntax: Syntax) -> Result<String, String> {
-    let mut fields = Vec::from_iter(text.split_whitespace().map(str::to_owned));
+    let fields = text.split_whitespace().map(|field| if field == "?" { "*" } else { field });
+    let mut fields = Vec::from_iter(fields.map(str::to_owned));
     match (fields.len(), syntax) {
         (5, _) | (6, Syntax::Extended) => fields.insert(0, "0".to_owned()),
         (7, Syntax::Extended) => {}
