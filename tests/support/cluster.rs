@@ -56,7 +56,10 @@ impl ControlPlane {
         let printed = command().arg("crds").args(groups).output().unwrap().stdout;
         let definitions = String::from_utf8(printed).unwrap();
         self.kubectl.run_with_input("create -f -", &definitions).await.succeeds();
-        self.kubectl.run("wait --for=condition=Established crds --all").await.succeeds();
+        // It fails on a definition that has no condition yet.
+        let established = "wait --for=condition=Established crds --all";
+        wait::until_ok("the new kinds", async || self.kubectl.run(established).await.into_result())
+            .await;
     }
 
     pub async fn create_namespace(&self, name: &str) {

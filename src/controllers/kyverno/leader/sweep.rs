@@ -188,7 +188,16 @@ async fn adoptable(
                 .get(&generated_by.record())
                 .is_none_or(|it| it.entry(&generated_by.rule).is_none())
             {
-                let object = Object { reference: objects::reference(&object), ..Object::default() };
+                let reference = objects::reference(&object);
+                // A job may have deleted the object, and then its record, since the page was read.
+                let resource = objects::resource(served, &reference.namespace);
+                let now = cx.install.cluster.find(&resource, &reference.name).await;
+                if now.is_ok_and(|now| {
+                    now.is_none_or(|it| text_at(&it, "/metadata/uid") != reference.uid)
+                }) {
+                    continue;
+                }
+                let object = Object { reference, ..Object::default() };
                 found.entry([generated_by.trigger, generated_by.rule]).or_default().push(object);
             }
         }

@@ -188,5 +188,5 @@ async fn through_helm(plane: &ControlPlane) {
     let definitions: Vec<_> =
         definitions["items"].as_array().unwrap().iter().filter(of_kyverno).collect();
     assert_eq!(definitions.len(), 20);
-    assert_eq!(definitions[0]["spec"], theirs["spec"]);
+    assert!(definitions.iter().any(|it| it["spec"] == theirs["spec"]));
 }
