@@ -16,7 +16,7 @@ IMAGE_ARCHIVE ?= $(TARGET_DIR)/usher-image.tar
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-upgrade test-takeover e2e lint deny corpus conformance conformance-cluster conformance-sample differential differential-rego bench bench-quick fuzz certs dev manifests image
+.PHONY: help build run test test-upgrade test-takeover test-takeover-gatekeeper e2e lint deny corpus conformance conformance-cluster conformance-sample differential differential-rego differential-gatekeeper bench bench-quick fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -51,6 +51,10 @@ test-takeover: ## Take each kind of policy over from the programs in KYVERNO_CON
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
 		$(CARGO) test --test it real_kyverno:: -- --ignored
 
+test-takeover-gatekeeper: ## Take a cluster over from GATEKEEPER_BINARY, and give it back
+	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
+		GATEKEEPER_CRDS="$(abspath $(CORPUS))/gatekeeper/charts/gatekeeper/crds" $(CARGO) test --test it real_gatekeeper:: -- --ignored
+
 e2e: $(RELEASED)/usher ## Run the release's image and chart on a throwaway cluster with a real kubelet
 	@CARGO="$(CARGO)" RELEASED="$(RELEASED)" scripts/e2e.sh
 
@@ -84,9 +88,12 @@ conformance-sample: ## The same for a sample of those tests that takes minutes
 differential: ## Compare generated cases with KYVERNO_BINARY and kube-apiserver; CASES says how many
 	@CARGO="$(CARGO)" scripts/differential.sh
 
-differential-rego: ## Compare Rego's cases and each built-in function with opa
+differential-rego: ## Compare Rego's cases, generated programs and each built-in function with opa
 	@prefix=$$(scripts/conda-prefix.sh opa=1.17) && OPA="$$prefix/bin/opa" \
-		$(CARGO) test -p usher-expr --lib rego::tests::opa -- --ignored --show-output
+		$(CARGO) test -p usher-expr --lib rego::tests -- --ignored --show-output
+
+differential-gatekeeper: ## Compare the messages of the library's templates with GATOR, on changed objects
+	@CORPUS="$(abspath $(CORPUS))" $(CARGO) test --test it gatekeeper::differential -- --ignored --show-output
 
 bench: ## Measure a release build; WORKLOADS picks some by name
 	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)

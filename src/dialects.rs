@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use usher_core::dialect::Dialect;
-use usher_dialects::{Aperture, Fleet, Hnc, Native, Unsupported};
+use usher_dialects::{Aperture, Fleet, Hnc, Native};
 use usher_engine::store::Registry;
 use usher_gatekeeper::Gatekeeper;
 use usher_kyverno::Kyverno;
@@ -34,7 +34,6 @@ impl Dialects {
             Arc::new(self.hnc.clone()),
             Arc::new(self.kyverno.clone()),
             Arc::new(self.native.clone()),
-            Arc::new(Unsupported),
         ];
         Registry::new(built_in.into_iter().chain(self.others.iter().cloned()))
     }

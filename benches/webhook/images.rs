@@ -94,7 +94,7 @@ impl Engine {
         let mut requests = requests(image);
         let (mutating, decisions) =
             Load::verified(&self.server, &self.paths[0], &requests, Verdicts::PatchesAll).await;
-        for (request, (_, object)) in requests.iter_mut().zip(decisions) {
+        for (request, (_, object, _)) in requests.iter_mut().zip(decisions) {
             request.review.0["request"]["object"] = object;
         }
         let (validating, _) =

@@ -33,8 +33,8 @@ pub struct Call {
     pub answer: Option<Bytes>,
 }
 
-/// Whether a request was allowed, and its object after any patch.
-pub type Decision = (bool, Value);
+/// Whether a request was allowed, its object after any patch, and the message.
+pub type Decision = (bool, Value, String);
 
 pub struct Round {
     pub requests_per_second: f64,
@@ -63,7 +63,7 @@ impl<'s> Load<'s> {
                 let answer = Answer::read(review, &reply);
                 let object = answer.patched(review.object());
                 let is_patched = object != *review.object();
-                decisions.push((answer.allowed(), object));
+                decisions.push((answer.allowed(), object, answer.message().to_owned()));
                 (answer.allowed(), is_patched)
             };
             let right = match verdicts {

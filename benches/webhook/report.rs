@@ -56,10 +56,10 @@ pub fn print(results: &[(&str, Figures)], targets: &[Target]) {
                 let text = format!("`{of}` takes {ratio:.2} times the CPU of `{to}`");
                 target(ratio <= at_most, format_args!("{text} (at most {at_most})"));
             }
-            Target::AheadOfRival { of, cpu } => {
+            Target::AheadOfRival { of, cpu, memory } => {
                 let (Some(rival), own) = (find(RIVAL), named(of)) else { continue };
                 less(of, "CPU", rival.cpu_micros / own.cpu_micros, cpu);
-                less(of, "memory", rival.peak_mib / own.peak_mib, 8.0);
+                less(of, "memory", rival.peak_mib / own.peak_mib, memory);
                 less(of, "time at p99", rival.p99_micros / own.p99_micros, 50.0);
             }
             Target::AheadOfApiServer { of, cpu } => {

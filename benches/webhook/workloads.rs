@@ -23,6 +23,8 @@ pub enum Rival {
     None,
     /// The server that `RIVAL` names, on this path or on `RIVAL_PATH`.
     Peer(&'static str),
+    /// The same, and its denials must have usher's words.
+    PeerWithSameMessages(&'static str),
     ApiServer,
 }
 
@@ -49,10 +51,11 @@ pub enum Target {
         to: &'static str,
         at_most: f64,
     },
-    /// With `cpu` times less CPU, an eighth of the memory and a fiftieth of the p99, if one runs.
+    /// With so many times less CPU and memory, and a fiftieth of the p99, if one runs.
     AheadOfRival {
         of: &'static str,
         cpu: f64,
+        memory: f64,
     },
     /// With `cpu` times less CPU than the policies add to it.
     AheadOfApiServer {
@@ -114,6 +117,11 @@ const NATIVE_CEL: Contender = Contender {
     server: Server::Usher { policies: || benchmark_policies("native-cel") },
     ..CEL_PSS
 };
+const GATEKEEPER_PSS: Contender = Contender {
+    name: "usher, 16 constraints",
+    server: Server::Usher { policies: || benchmark_policies("gatekeeper-pss") },
+    verdicts: Verdicts::DeniesViolations,
+};
 pub const RIVAL: &str = "rival";
 pub const API_SERVERS: [&str; 2] = ["kube-apiserver, no policy", "kube-apiserver, 16 policies"];
 
@@ -132,11 +140,18 @@ impl Workload {
             last = Some((*verdicts, decisions));
         }
         let (peer, (verdicts, own)) = (Running::rival(), last.unwrap());
-        if let (Rival::Peer(path), Some(peer)) = (&self.rival, &peer) {
+        if let (Rival::Peer(path) | Rival::PeerWithSameMessages(path), Some(peer)) =
+            (&self.rival, &peer)
+        {
             // Kyverno puts the names of its CEL policies in the path.
             let path = std::env::var("RIVAL_PATH").unwrap_or((*path).to_owned());
             let (mut load, theirs) = Load::verified(peer, &path, &requests, verdicts).await;
-            own.iter().zip(&theirs).for_each(|(own, theirs)| assert_eq!(own, theirs));
+            for (own, theirs) in own.iter().zip(&theirs) {
+                assert_eq!((own.0, &own.1), (theirs.0, &theirs.1));
+                if matches!(self.rival, Rival::PeerWithSameMessages(_)) {
+                    assert_eq!(own.2, theirs.2);
+                }
+            }
             println!("The rival agrees on all {} verdicts and patched objects.\n", theirs.len());
             // It lists rules in any order.
             load.accept_any_answer();
@@ -199,7 +214,7 @@ pub const WORKLOADS: &[Workload] = &[
         rival: Rival::Peer("/validate/fail"),
         targets: &[
             Target::CpuRatio { of: KYVERNO_PSS.name, to: PARSES.name, at_most: 1.5 },
-            Target::AheadOfRival { of: KYVERNO_PSS.name, cpu: 200.0 },
+            Target::AheadOfRival { of: KYVERNO_PSS.name, cpu: 200.0, memory: 8.0 },
         ],
     },
     Workload {
@@ -211,7 +226,7 @@ pub const WORKLOADS: &[Workload] = &[
         rival: Rival::Peer("/mutate/fail"),
         targets: &[
             Target::CpuRatio { of: KYVERNO_MUTATE.name, to: PARSES.name, at_most: 3.0 },
-            Target::AheadOfRival { of: KYVERNO_MUTATE.name, cpu: 1000.0 },
+            Target::AheadOfRival { of: KYVERNO_MUTATE.name, cpu: 1000.0, memory: 8.0 },
         ],
     },
     Workload {
@@ -223,8 +238,17 @@ pub const WORKLOADS: &[Workload] = &[
         rival: Rival::Peer("/vpol"),
         targets: &[
             Target::CpuRatio { of: CEL_PSS.name, to: PARSES.name, at_most: 1.5 },
-            Target::AheadOfRival { of: CEL_PSS.name, cpu: 125.0 },
+            Target::AheadOfRival { of: CEL_PSS.name, cpu: 125.0, memory: 8.0 },
         ],
+    },
+    Workload {
+        name: "gatekeeper-pss",
+        about: "Pod creations of 8.6 KB under the Pod Security templates in Rego, one in ten denied",
+        path: "/validate",
+        requests: inputs::pod_creations,
+        contenders: &[READS, PARSES, NO_POLICY, GATEKEEPER_PSS],
+        rival: Rival::PeerWithSameMessages("/v1/admit"),
+        targets: &[Target::AheadOfRival { of: GATEKEEPER_PSS.name, cpu: 100.0, memory: 4.0 }],
     },
     Workload {
         name: "native-cel",

@@ -52,6 +52,20 @@ dialects:
     exceptionNamespaces: []
     # Gives every policy the failure policy Ignore, as Kyverno's forceFailurePolicyIgnore does.
     forceFailurePolicyIgnore: false
+  # See docs/guide/migrate-from-gatekeeper.md. usher then gets the right to create and change any CustomResourceDefinition,
+  # since each template defines one.
+  gatekeeper:
+    enabled: false
+    # The namespace whose Config counts.
+    namespace: gatekeeper-system
+    # Those that may get the label admission.gatekeeper.sh/ignore. A name may start or end with *.
+    exemptNamespaces: []
+    # Fail denies while usher is down, or a constraint or mutator cannot run.
+    failurePolicy: Ignore
+    # DELETE and CONNECT, if constraints are to see them.
+    operations: []
+    # For the templates that have both Rego and CEL.
+    preferRego: false
   fleet:
     enabled: true
     exemptUsers: []
@@ -75,6 +89,7 @@ crds:
   kyverno.io: true
   policies.kyverno.io: true
   fleet.cattle.io: false
+  gatekeeper.sh: true
   wgpolicyk8s.io: true
   # Only if reports.forms has openreports.
   openreports.io: true
@@ -89,8 +104,8 @@ reports:
   # Of all reports and violations together.
   maxCount: 50000
   maxMiB: 256
-  # What scans and previews may read besides lookups.read, if the dialect kyverno or native is on. Policies can
-  # read it too.
+  # What scans and previews may read besides lookups.read, if the dialect kyverno, gatekeeper or native is on.
+  # Policies can read it too.
   read:
     - apiGroups: [""]
       resources: [configmaps, limitranges, namespaces, persistentvolumeclaims, pods, replicationcontrollers,

@@ -4,14 +4,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
+use foldhash::HashSet;
 use tokio::time::Instant;
 use usher_core::discovery::Discovery;
 use usher_core::json::{Arena, Json};
 use usher_core::manifest::Document;
-use usher_core::policy_kind::PolicyKind;
+use usher_core::policy::Policy;
+use usher_core::policy_kind::{Enforcer, KindRole, PolicyKind};
 use usher_engine::store::Settings;
 
-use super::simulation::Policies;
+use super::simulation::{Policies, Source};
 use crate::cluster::{Cluster, Resource};
 use crate::runtime::STACK_BYTES;
 
@@ -94,5 +96,66 @@ impl Live {
             list(kind, &mut policies).await?;
         }
         Ok(policies)
+    }
+
+    /// Adds the stored templates and configuration that go with Gatekeeper's policies in files. A template in a
+    /// file is tried with its stored constraints, unless a file has a constraint.
+    pub async fn add_gatekeeper_counterparts<'a>(
+        &self,
+        settings: &Settings,
+        arena: &'a Arena,
+        policies: &mut Policies<'a>,
+    ) -> anyhow::Result<()> {
+        let given = policies
+            .sources
+            .iter()
+            .map(|it| &it.policy)
+            .filter(|it| it.origin.is_some() && usher_gatekeeper::is_own(it));
+        let given = Vec::from_iter(given.cloned());
+        if given.is_empty() {
+            return Ok(());
+        }
+        let has_constraint = given.iter().any(|it| it.kind.group == usher_gatekeeper::CONSTRAINTS);
+        let is_wanted = |it: &Policy| {
+            let is_of_given_template =
+                || given.iter().any(|template| template.id.name.eq_ignore_ascii_case(&it.id.kind));
+            given.iter().all(|own| (&own.id.kind, &own.id.name) != (&it.id.kind, &it.id.name))
+                && (it.kind.role != KindRole::Policy || !has_constraint && is_of_given_template())
+        };
+        let stored = self
+            .policies(
+                |kind| kind.is_watched && kind.group.ends_with(".gatekeeper.sh"),
+                settings,
+                arena,
+            )
+            .await?;
+        policies.sources.extend(stored.sources.into_iter().filter(|it| is_wanted(&it.policy)));
+        Ok(())
+    }
+
+    /// A native policy in a file gets its bindings from the cluster, and a binding its policy.
+    pub async fn add_native_counterparts<'a>(
+        &self,
+        settings: &Settings,
+        arena: &'a Arena,
+        policies: &mut Policies<'a>,
+    ) -> anyhow::Result<()> {
+        let is_native = |kind: &PolicyKind| kind.enforcer == Enforcer::ApiServer;
+        // The kind and the name of the policy that a document is, or binds.
+        let subject = |it: &Source<'_>| {
+            let name =
+                it.json.at_path(&["spec", "policyName"]).as_str().unwrap_or(&it.policy.id.name);
+            format!("{} {name}", it.policy.id.kind.trim_end_matches("Binding"))
+        };
+        let given = policies.sources.iter().filter(|it| is_native(&it.policy.kind));
+        let (subjects, names): (HashSet<_>, HashSet<_>) =
+            given.map(|it| (subject(it), it.policy.id.to_string())).unzip();
+        if !subjects.is_empty() {
+            let stored = self.policies(is_native, settings, arena).await?.sources.into_iter();
+            policies.sources.extend(stored.filter(|it| {
+                subjects.contains(&subject(it)) && !names.contains(&it.policy.id.to_string())
+            }));
+        }
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ mod cleanup;
 mod decision_log;
 mod explain;
 mod explanation;
+mod gatekeeper;
 mod grading;
 mod handover;
 mod hnc;

@@ -105,6 +105,12 @@ impl RegisterArgs {
         self.namespace.clone().or_else(cluster::pod_namespace).unwrap_or_else(|| "usher".to_owned())
     }
 
+    /// The ServiceAccount that the chart makes for it.
+    pub fn user(&self) -> Option<String> {
+        self.register
+            .then(|| format!("system:serviceaccount:{}:{}", self.own_namespace(), self.name))
+    }
+
     /// The namespace and name of the break-glass switch. It is read only by a server that has been
     /// given a place of its own.
     pub fn switch(&self) -> Option<(String, String)> {

@@ -102,7 +102,7 @@ impl RegistryArgs {
                 (None, None) => OperatorTrust::BuiltIn,
             },
         };
-        Ok(Outside { http, registries })
+        Ok(Outside { http, registries: Some(registries) })
     }
 }
 
@@ -113,7 +113,7 @@ pub struct OptionalRegistryArgs {
     /// Read image registries, to verify images and for imageRegistry and image.GetMetadata
     #[arg(long, env = "USHER_REGISTRY")]
     registry: bool,
-    /// With --registry, a Rekor log, TUF mirror, KMS or revocation list that policies may name [default: none]
+    /// What Rego and Providers may call, and with --registry a Rekor log, TUF mirror, KMS or revocation list [default: none]
     #[arg(long, value_name = "URL-PREFIX", env = "USHER_ALLOW_SERVICE", value_delimiter = ',', value_parser = optional::<ServicePrefix>)]
     allow_service: Vec<Option<ServicePrefix>>,
     #[command(flatten)]
@@ -121,12 +121,14 @@ pub struct OptionalRegistryArgs {
 }
 
 impl OptionalRegistryArgs {
-    /// Nothing without `--registry`.
+    /// Nothing without `--registry` and `--allow-service`.
     pub fn outside(&self, settings: &super::SettingsArgs) -> anyhow::Result<Option<Outside>> {
-        let namespaced_services = self.allow_service.iter().flatten().cloned().collect();
+        let namespaced_services = Vec::from_iter(self.allow_service.iter().flatten().cloned());
+        if !self.registry && namespaced_services.is_empty() {
+            return Ok(None);
+        }
         let http = HttpSettings { namespaced_services, ..HttpSettings::default() };
-        self.registry
-            .then(|| self.registries.clone().into_outside(http, settings.kyverno_namespace()))
-            .transpose()
+        let outside = self.registries.clone().into_outside(http, settings.kyverno_namespace())?;
+        Ok(Some(Outside { registries: outside.registries.filter(|_| self.registry), ..outside }))
     }
 }

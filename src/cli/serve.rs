@@ -14,6 +14,7 @@ use super::decision_log::DecisionLogArgs;
 use super::preview::PreviewArgs;
 use super::register::RegisterArgs;
 use super::registry::{RegistryArgs, optional};
+use super::settings::STORED_DIALECTS;
 use super::takeover::TakeoverArgs;
 use super::{Configuration, SettingsArgs, Verdict};
 use crate::cluster;
@@ -56,8 +57,8 @@ pub struct Serve {
     /// Accept only callers with a client certificate from a CA in this PEM file
     #[arg(long, value_name = "FILE", env = "USHER_CLIENT_CA")]
     client_ca: Option<PathBuf>,
-    /// The dialects whose policies are read from the cluster; '' for none
-    #[arg(long, value_name = "DIALECT", env = "USHER_WATCH", value_delimiter = ',', default_value = "fleet,kyverno", value_parser = ["fleet", "kyverno", ""], hide_possible_values = true)]
+    /// The dialects whose policies are read from the cluster, of fleet, gatekeeper and kyverno; '' for none
+    #[arg(long, value_name = "DIALECT", env = "USHER_WATCH", value_delimiter = ',', default_value = "fleet,kyverno", value_parser = STORED_DIALECTS, hide_possible_values = true)]
     watch: Vec<String>,
     /// Evaluations that may run at once [default: the cores available, and at least 3]
     #[arg(long, value_name = "N", env = "USHER_MAX_CONCURRENCY")]
@@ -106,11 +107,9 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 
 impl Serve {
     fn configuration(&self) -> Configuration {
-        let mut configuration = self.settings.for_mode(Mode::Serve);
-        let is_watched = |name| self.watch.iter().any(|dialect| dialect == name);
+        let mut configuration = self.settings.for_mode(Mode::Serve).watching(&self.watch);
         let dialects = &mut configuration.dialects;
-        dialects.fleet.is_watched = is_watched("fleet");
-        dialects.kyverno.is_watched = is_watched("kyverno");
+        dialects.gatekeeper.own_user = self.register.user().unwrap_or_default();
         dialects.kyverno.runs_background = self.register.register || self.takeover.shadow;
         dialects.kyverno.deletable = self.register.cleanup.deletable();
         dialects.kyverno.takeover = self.takeover.takeover();

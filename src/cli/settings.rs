@@ -5,9 +5,9 @@ use usher_core::dialect::Mode;
 use usher_dialects::{Aperture, Fleet, Hnc};
 use usher_engine::store::{LeftPolicies, Settings};
 use usher_expr::selector::Requirement;
-use usher_gatekeeper::Gatekeeper;
 use usher_kyverno::Kyverno;
 
+use super::gatekeeper::GatekeeperArgs;
 use super::hnc::HncArgs;
 use crate::dialects::Dialects;
 
@@ -21,9 +21,6 @@ pub struct SettingsArgs {
     /// A user whose GitRepos, HelmOps and Bundles are neither defaulted nor checked (exact name)
     #[arg(long, value_name = "USERNAME", env = "USHER_FLEET_EXEMPT_USER", value_delimiter = ',')]
     fleet_exempt_user: Vec<String>,
-    /// Run the Rego of a ConstraintTemplate that also has CEL
-    #[arg(long, env = "USHER_GATEKEEPER_PREFER_REGO")]
-    gatekeeper_prefer_rego: bool,
     /// Kyverno's ConfigMap, for its filters and exclusions
     #[arg(long, value_name = "NS/NAME", env = "USHER_KYVERNO_CONFIG", default_value = "kyverno/kyverno", value_parser = namespaced_name)]
     kyverno_config: (String, String),
@@ -36,6 +33,8 @@ pub struct SettingsArgs {
     /// Leave the stored policies and exceptions with these labels to another engine
     #[arg(long, value_name = "SELECTOR", env = "USHER_LEAVE_POLICIES", value_parser = left_policies)]
     leave_policies: Option<LeftPolicies>,
+    #[command(flatten)]
+    gatekeeper: GatekeeperArgs,
     #[command(flatten)]
     hnc: HncArgs,
 }
@@ -62,7 +61,27 @@ pub struct Configuration {
     pub dialects: Dialects,
 }
 
+/// The dialects whose policies a cluster can store, and the word for none.
+pub const STORED_DIALECTS: [&str; 4] = ["fleet", "gatekeeper", "kyverno", ""];
+
+/// The flag by which a command that reads a cluster leaves out a dialect.
+#[derive(Args)]
+pub struct DialectArgs {
+    /// The dialects whose policies are read from the cluster
+    #[arg(long, value_name = "DIALECT", env = "USHER_DIALECT", value_delimiter = ',', default_value = "fleet,gatekeeper,kyverno", value_parser = STORED_DIALECTS, hide_possible_values = true)]
+    pub dialect: Vec<String>,
+}
+
 impl Configuration {
+    /// `dialects` are among [`STORED_DIALECTS`].
+    pub fn watching(mut self, dialects: &[String]) -> Self {
+        let is_watched = |name| dialects.iter().any(|dialect| dialect == name);
+        self.dialects.fleet.is_watched = is_watched("fleet");
+        self.dialects.gatekeeper.is_watched = is_watched("gatekeeper");
+        self.dialects.kyverno.is_watched = is_watched("kyverno");
+        self
+    }
+
     pub fn settings(&self) -> Settings {
         Settings {
             dialects: self.dialects.registry(),
@@ -108,10 +127,7 @@ impl SettingsArgs {
                 namespace: aperture_namespace,
             },
             fleet: Fleet { is_watched: true, exempt_users: exempt_users.collect() },
-            gatekeeper: Gatekeeper {
-                prefers_rego: flags.gatekeeper_prefer_rego,
-                ..Gatekeeper::default()
-            },
+            gatekeeper: flags.gatekeeper.into_dialect(),
             hnc: Hnc { settings: flags.hnc.into_settings(mode) },
             kyverno: Kyverno {
                 is_watched: true,

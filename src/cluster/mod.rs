@@ -21,7 +21,7 @@ pub use backoff::{Backoff, KeyedBackoff};
 pub use connect::{inside_pod, pod_namespace};
 pub use definitions::Definitions;
 pub use list_watch::Selection;
-pub use lookup::{Lookups, RequestLookups, Resource, provider};
+pub use lookup::{Lookups, RequestLookups, Resource, Revisions, Services, provider};
 pub use objects::text_at;
 pub use request::ApiError;
 pub use usher_engine::reflector::Change;

@@ -117,6 +117,16 @@ impl Cluster {
         self.watch_for_ever(&selection, REDISCOVER, report).await;
     }
 
+    /// As [`Self::watch_selection`], for objects that no request depends on. A failure is tried again rarely.
+    pub async fn watch_all<F: Future<Output = ()>>(
+        &self,
+        of: Resource,
+        kind: &str,
+        report: impl Fn(Change) -> F,
+    ) {
+        self.watch_for_ever(&Selection::all(of, kind), REDISCOVER, report).await;
+    }
+
     async fn watch_for_ever<F: Future<Output = ()>>(
         &self,
         selection: &Selection,

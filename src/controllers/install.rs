@@ -13,6 +13,7 @@ use usher_engine::store::{LeftPolicies, Registry, StoredPolicy};
 use usher_kyverno::cleanup::Deletable;
 use usher_kyverno::takeover::Takeover;
 
+use super::definitions::Installed;
 use super::events::Events;
 use super::{Inputs, Latest};
 use crate::cluster::{ApiError, Cluster, Lookups, Resource, Selection, text_at};
@@ -78,6 +79,8 @@ pub struct Install {
     pub resigned: watch::Sender<bool>,
     /// The permissions that usher lacks, by the kind and name of each policy.
     pub rights: watch::Sender<BTreeMap<String, MissingPermissions>>,
+    /// On the leader, the kinds of templates whose definitions are served or refused.
+    pub installed: watch::Sender<Vec<Installed>>,
 }
 
 /// Tells one version of a stored policy from all others.
@@ -128,7 +131,7 @@ impl Install {
         let host = if options.pod.is_empty() { "usher" } else { &options.pod };
         let random = getrandom::u32().unwrap_or_else(|_| std::process::id());
         let identity = format!("{host}_{random:08x}");
-        let (leads_until, is_leader, last_led, resigned, rights) = Default::default();
+        let (leads_until, is_leader, last_led, resigned, rights, installed) = Default::default();
         Self {
             options,
             is_shadow: inputs.is_shadow,
@@ -148,6 +151,7 @@ impl Install {
             last_led,
             resigned,
             rights,
+            installed,
         }
     }
 

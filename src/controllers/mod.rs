@@ -12,6 +12,7 @@ pub mod definitions;
 mod discovery;
 mod election;
 mod events;
+mod gatekeeper;
 mod install;
 mod kyverno;
 mod lease;
@@ -110,6 +111,7 @@ pub fn start(mut options: Options, inputs: Inputs, tasks: &mut JoinSet<()>) -> C
     });
     cleanup::start(&install, loaded.clone(), discovery.clone(), tasks);
     tasks.spawn(statistics::run(Arc::clone(&install), loaded.clone(), discovery.clone()));
+    gatekeeper::start(&install, &settings, loaded.clone(), discovery.clone(), tasks);
     let inputs = reports::Inputs {
         settings,
         loaded: loaded.clone(),

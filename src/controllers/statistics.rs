@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 use usher_core::discovery::Discovery;
 use usher_core::json::Json;
+use usher_core::policy_kind::Readiness;
 use usher_core::statistics::{Counts, Statistics, Tally};
 use usher_engine::store::StoredPolicy;
 use usher_expr::duration;
@@ -69,8 +70,10 @@ pub async fn run(install: Arc<Install>, loaded: Latest<Loaded>, discovery: Lates
         let Some(loaded) = latest(&loaded).filter(|_| writer.install.writes_status()) else {
             continue;
         };
-        let all =
-            Vec::from_iter(loaded.stored.iter().flat_map(|(_, stored)| stored).map(|it| &**it));
+        let kinds = loaded.stored.iter().filter(|(kind, _)| {
+            kind.presentation.and_then(|it| it.readiness) != Some(Readiness::ByPod)
+        });
+        let all = Vec::from_iter(kinds.flat_map(|(_, stored)| stored).map(|it| &**it));
         let uids: HashSet<_> = all.iter().map(|stored| &*stored.uid).collect();
         writer.unwritten.retain(|uid, _| uids.contains(&**uid));
         writer.summaries.retain(|uid, _| uids.contains(&**uid));

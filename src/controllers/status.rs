@@ -11,11 +11,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use usher_core::json::Json;
+use usher_core::kinds::split_api_version;
 use usher_core::policy_kind::{PolicyKind, Readiness};
+use usher_core::spec::breakage;
 use usher_core::text::shorten;
 use usher_engine::store::{self, StoredPolicy};
 
-use super::install::{Install, MissingPermissions};
+use super::gatekeeper::by_pod::ByPod;
+use super::install::{Install, MissingPermissions, overlay};
 use super::rate_limiter::RateLimiter;
 use super::registration::Registered;
 use super::replicas::{Peer, Peers};
@@ -47,6 +50,8 @@ struct DesiredStatus {
     admits: bool,
     /// Whether usher may read what the policy is scanned on, and the message, once that is known.
     permissions: Option<(bool, String)>,
+    /// Present for [`Readiness::ByPod`].
+    by_pod: Option<ByPod>,
 }
 
 /// A policy whose status is to be written.
@@ -72,6 +77,7 @@ pub async fn run(
         .on(&peers)
         .on(&permissions)
         .on(&install.rights.subscribe())
+        .on(&install.installed.subscribe())
         .on(&install.is_leader.subscribe());
     // When a status may come true without a change of any input.
     let mut recheck = None;
@@ -80,13 +86,13 @@ pub async fn run(
         let deadline = pause_ends.chain(recheck.take()).min();
         wakeup.wait(deadline).await;
         paused.retain(|_, (_, until)| Instant::now() < *until);
-        if !install.writes_status() {
-            recheck = install.may_write_status().then(Instant::now);
-            continue;
-        }
+        recheck = (install.may_write_status() && !install.writes_status()).then(Instant::now);
         let known = latest(&registered).zip(latest(&peers));
-        let Some((registered, peers)) = known.filter(|_| install.leads()) else { continue };
-        recheck = registered.next_settled();
+        let Some((registered, peers)) = known.filter(|_| install.leads() && !install.is_shadow)
+        else {
+            continue;
+        };
+        recheck = recheck.or(registered.next_settled());
         let is_unpaused = |due: &StatusUpdate<'_>| {
             paused.get(&due.stored.uid).is_none_or(|(last, _)| *last != due.desired)
         };
@@ -122,12 +128,24 @@ impl StatusUpdate<'_> {
     /// Whether the status is true already.
     fn is_true(&self, registered: &Registered, peers: &Peers) -> bool {
         let has_it = |peer: &Peer| peer.report.has_loaded(self.kind, self.stored.resource_version);
-        !self.desired.ready || registered.sends(&self.stored.policy.id) && peers.iter().all(has_it)
+        let id = &self.stored.policy.id;
+        // One of Gatekeeper's policies may be a part of programs that others lead.
+        let programs = registered
+            .loaded
+            .snapshot
+            .programs()
+            .iter()
+            .take_while(|_| self.readiness == Readiness::ByPod);
+        let shaped = programs.filter(|it| it.companions.iter().any(|other| Arc::ptr_eq(other, id)));
+        let mut leaders = shaped.map(|it| &it.policy).chain([id]);
+        !self.desired.ready || leaders.all(|it| registered.sends(it)) && peers.iter().all(has_it)
     }
 
     async fn write(&self, install: &Install) -> Result<Value, ApiError> {
         let StoredPolicy { policy, api_version, resource_version, .. } = self.stored;
-        let resource = Resource::of_kind(api_version, &self.kind.kind, &policy.id.namespace);
+        let (group, version) = split_api_version(api_version);
+        let resource =
+            Resource::new(group, version, &self.kind.api().resource(), &policy.id.namespace);
         let patch = json!({
             "metadata": {"name": policy.id.name, "resourceVersion": resource_version.to_string()},
             "status": self.desired.status(self.stored, self.readiness),
@@ -146,14 +164,18 @@ fn outdated<'d>(
         .loaded
         .stored
         .iter()
-        .filter_map(|(kind, stored)| Some((&**kind, kind.presentation?.readiness?, stored)));
+        .filter_map(|(kind, stored)| Some((&**kind, kind.presentation?.readiness?, stored)))
+        .filter(|(_, readiness, _)| *readiness == Readiness::ByPod || install.writes_status());
     let all = kinds.flat_map(move |(kind, readiness, policies)| {
         let is_checked = |it: &&Arc<StoredPolicy>| {
             usher_kyverno::background::rules_of(&it.policy).is_empty()
                 && usher_kyverno::cleanup::deletion_of(&it.policy).is_none()
                 || rights(install, it).is_some()
         };
-        policies.iter().filter(is_checked).map(move |stored| StatusUpdate {
+        let is_decided = move |it: &&Arc<StoredPolicy>| {
+            readiness != Readiness::ByPod || definition_of(install, it).is_some()
+        };
+        policies.iter().filter(is_checked).filter(is_decided).map(move |stored| StatusUpdate {
             kind,
             readiness,
             stored,
@@ -161,6 +183,7 @@ fn outdated<'d>(
                 permissions: permissions
                     .filter(|_| readiness == Readiness::ConditionStatus)
                     .and_then(|known| known.of(&stored.policy.id)),
+                by_pod: (readiness == Readiness::ByPod).then(|| ByPod::new(install, peers)),
                 ..DesiredStatus::new(
                     not_ready_reason(install, registered, peers, kind, stored),
                     install,
@@ -178,6 +201,15 @@ fn outdated<'d>(
 fn rights(install: &Install, stored: &StoredPolicy) -> Option<MissingPermissions> {
     let all = install.rights.borrow();
     all.get(&stored.policy.id.to_string()).filter(|rights| rights.is_of(stored)).cloned()
+}
+
+/// Whether the API server serves the kinds that a policy defines, once that is known. The error is why not.
+fn definition_of(install: &Install, stored: &StoredPolicy) -> Option<Result<(), String>> {
+    let installed = install.installed.borrow();
+    let outcome = |kind: &Arc<PolicyKind>| {
+        Some(installed.iter().find(|it| it.kind == *kind)?.refusal.clone().map_or(Ok(()), Err))
+    };
+    install.dialects.kinds_defined_by([&stored.policy]).iter().map(outcome).collect()
 }
 
 /// Why a policy will not be in force, unless something is done.
@@ -203,11 +235,17 @@ fn not_ready_reason(
             && !peer.report.pod.is_empty()
             && !peer.report.has_loaded(kind, stored.resource_version)
     });
-    if let Some(cause) = stored.policy.why_not_running() {
+    let is_by_pod = kind.presentation.and_then(|it| it.readiness) == Some(Readiness::ByPod);
+    let among_others = || {
+        breakage(&install.dialects.diagnose(&stored.policy, &registered.loaded.snapshot.policies))
+    };
+    if let Some(cause) = stored.policy.why_not_running().or_else(|| is_by_pod.then(among_others)?) {
         Some(cause)
+    } else if let Some(Err(cause)) = is_by_pod.then(|| definition_of(install, stored)).flatten() {
+        Some(format!("the API server refuses its CustomResourceDefinition: {cause}"))
     } else if store::is_audit_only(id, &registered.loaded.audit_only) {
         Some("the break-glass switch has made the policy audit-only".to_owned())
-    } else if excluded.any(|namespace| **namespace == *id.namespace) {
+    } else if !is_by_pod && excluded.any(|namespace| **namespace == *id.namespace) {
         Some(format!("no policy governs the namespace {}", id.namespace))
     } else if let Some(rights) = rights(install, stored).filter(|it| !it.required.is_empty()) {
         Some(rights.required.join("; "))
@@ -216,6 +254,7 @@ fn not_ready_reason(
             .iter()
             .any(|background_rule| background_rule.for_existing)
         && id.profile.reporting.admits
+        && !is_by_pod
     {
         Some("the policy matches no write that is sent to usher".to_owned())
     } else if let Some(cause) = registered.refusal_of(id).or_else(|| registered.failure_of(id)) {
@@ -232,7 +271,7 @@ fn not_ready_reason(
 fn conditions(stored: &StoredPolicy, readiness: Readiness) -> (&[Json<'_>], &'static str) {
     let status = stored.status.as_ref().map_or(Json::Null, |status| status.get());
     match readiness {
-        Readiness::Condition => (status.at("conditions").items(), "Ready"),
+        Readiness::Condition | Readiness::ByPod => (status.at("conditions").items(), "Ready"),
         Readiness::ConditionStatus => {
             (status.at_path(&["conditionStatus", "conditions"]).items(), "WebhookConfigured")
         }
@@ -272,7 +311,18 @@ impl DesiredStatus {
         });
         let message = shorten(&message, MAX_MESSAGE_BYTES).into_owned();
         let admits = stored.policy.id.profile.reporting.admits;
-        Self { ready, message, generation: stored.generation, admits, permissions: None }
+        Self {
+            ready,
+            message,
+            generation: stored.generation,
+            admits,
+            permissions: None,
+            by_pod: None,
+        }
+    }
+
+    fn error(&self) -> Option<&str> {
+        (!self.ready).then_some(&self.message)
     }
 
     /// A policy in CEL that needs no webhook says nothing of one.
@@ -293,6 +343,13 @@ impl DesiredStatus {
 
     fn is_in(&self, stored: &StoredPolicy, readiness: Readiness) -> bool {
         let (conditions, own) = conditions(stored, readiness);
+        if let Some(by_pod) = &self.by_pod {
+            // Gatekeeper's own definitions drop the conditions.
+            let is_listed = by_pod.is_in(stored, self.error());
+            if !is_listed || conditions.is_empty() {
+                return is_listed;
+            }
+        }
         let has_own = conditions.iter().any(|condition| condition.at("type").text() == own);
         has_own == self.needs_own()
             && self.conditions(own).all(|wanted| {
@@ -304,8 +361,8 @@ impl DesiredStatus {
     }
 
     /// The conditions of others stay.
-    fn status(&self, stored: &StoredPolicy, readiness: Readiness) -> Value {
-        let (stored, own) = conditions(stored, readiness);
+    fn status(&self, policy: &StoredPolicy, readiness: Readiness) -> Value {
+        let (stored, own) = conditions(policy, readiness);
         let condition = |[name, word, message]: [&str; 3]| {
             let is_same =
                 |old: &&Json<'_>| [old.at("type").text(), old.at("status").text()] == [name, word];
@@ -327,7 +384,12 @@ impl DesiredStatus {
         let others = stored.iter().filter(is_other).map(|other| json!(other));
         let conditions = Vec::from_iter(self.conditions(own).map(condition).chain(others));
         match readiness {
-            Readiness::Condition => json!({"conditions": conditions}),
+            Readiness::Condition | Readiness::ByPod => {
+                let mut status =
+                    self.by_pod.as_ref().map_or(json!({}), |it| it.status(policy, self.error()));
+                overlay(&mut status, json!({"conditions": conditions}));
+                status
+            }
             Readiness::ConditionStatus | Readiness::ConditionStatusWithoutWebhook => {
                 let message = if self.ready { "" } else { &self.message };
                 let own =

@@ -51,6 +51,31 @@ impl Wakeup {
     }
 }
 
+/// Runs `work` on what is `wanted`, and again whenever that changes.
+pub async fn restart_on_change<T: PartialEq>(
+    mut wakeup: Wakeup,
+    wanted: impl Fn() -> T,
+    work: impl AsyncFn(&T),
+) {
+    let mut present = wanted();
+    loop {
+        let other = async {
+            loop {
+                wakeup.wait(None).await;
+                let now = wanted();
+                if now != present {
+                    break now;
+                }
+            }
+        };
+        let working = async {
+            work(&present).await;
+            std::future::pending().await
+        };
+        present = tokio::select! { now = other => now, now = working => now };
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

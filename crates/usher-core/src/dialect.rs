@@ -47,6 +47,8 @@ pub struct Linking<'l> {
     pub phases: Option<&'l [Phase]>,
     /// The ConfigMaps that may configure a dialect.
     pub config_maps: &'l [Json<'l>],
+    /// Whether the break-glass switch names a policy. It takes effect on the programs that the policy leads.
+    pub is_audit_only: &'l dyn Fn(&PolicyId) -> bool,
 }
 
 impl Linking<'_> {
@@ -110,8 +112,8 @@ pub trait Dialect: Send + Sync {
         None
     }
 
-    /// The OpenAPI schema of a kind, for its CustomResourceDefinition.
-    fn schema(&self, _kind: &PolicyKind) -> Option<serde_json::Value> {
+    /// The OpenAPI schema of one version of a kind, for its CustomResourceDefinition.
+    fn schema(&self, _kind: &PolicyKind, _version: &str) -> Option<serde_json::Value> {
         None
     }
 

@@ -24,6 +24,8 @@ pub struct Served {
     pub kind: String,
     /// Whether its objects live in namespaces.
     pub scope: Scope,
+    /// Whether it has the verbs `list` and `watch`.
+    pub is_watchable: bool,
     /// The name of each, and the kind of its body.
     pub subresources: Vec<(String, String)>,
 }
@@ -155,6 +157,10 @@ impl Discovery {
                             "Cluster" => Scope::Cluster,
                             _ => Scope::Namespaced,
                         },
+                        is_watchable: ["list", "watch"]
+                            .map(Json::String)
+                            .iter()
+                            .all(|verb| resource.at("verbs").items().contains(verb)),
                         subresources: subresources.collect(),
                     });
                 }

@@ -25,14 +25,21 @@ pub struct ApiKind<'k> {
     pub versions: &'k [&'k str],
     /// The name of the kind.
     pub kind: &'k str,
+    /// The name of its resource, where that is not the [`plural`] of the kind.
+    pub irregular_resource: Option<&'k str>,
     /// Whether its objects have a namespace.
     pub scope: Scope,
 }
 
 impl ApiKind<'_> {
+    /// Its name in URLs and RBAC rules.
+    pub fn resource(self) -> String {
+        self.irregular_resource.map_or_else(|| plural(self.kind), str::to_owned)
+    }
+
     /// `plural.group`, which is the name of its CustomResourceDefinition.
     pub fn qualified_resource(self) -> String {
-        format!("{}.{}", plural(self.kind), self.group)
+        format!("{}.{}", self.resource(), self.group)
     }
 }
 

@@ -21,8 +21,10 @@ pub mod redact;
 pub mod reference;
 pub mod request;
 pub mod schema;
+pub mod service;
 pub mod spec;
 pub mod statistics;
+pub mod synced;
 pub mod table;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use super::budget::Halt;
 use super::json::Json;
+use super::kinds::split_api_version;
+use super::synced::SyncedQuery;
 use super::table::{Selection, Table};
 use super::text::digest;
 
@@ -19,6 +21,13 @@ pub const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessrev
 pub enum LookupQuery<'n> {
     /// The labels of a Namespace, as a map.
     NamespaceLabels(&'n str),
+    /// Whether a Namespace has a label that exempts it. A source that cannot tell says that it has not.
+    Exemption {
+        /// Its name.
+        namespace: &'n str,
+        /// The key of the label, whose value plays no part.
+        label: &'n str,
+    },
     /// A whole ConfigMap. A `templated` name comes from a request, so nothing may be kept for it.
     ConfigMap {
         /// The namespace that it is in.
@@ -92,6 +101,8 @@ pub enum LookupQuery<'n> {
         /// The object's `metadata.name`.
         name: &'n str,
     },
+    /// A list of whole objects, as a watch last saw them. A kind that is not served has none.
+    Synced(SyncedQuery<'n>),
     /// The JSON that a call answers.
     Call(Call<'n>),
     /// What the cluster keeps at hand under a name for all policies.
@@ -172,8 +183,13 @@ impl<'n> LookupQuery<'n> {
                     _ => AnswerContents::Objects,
                 }
             }
+            Self::Synced(query) => of(
+                split_api_version(query.api_version).0,
+                if query.kind == "Secret" { "secrets" } else { "" },
+            ),
             Self::Provider(_) => AnswerContents::Anything,
             Self::NamespaceLabels(_)
+            | Self::Exemption { .. }
             | Self::ConfigMap { .. }
             | Self::Roles { .. }
             | Self::KindOf { .. }
@@ -202,6 +218,8 @@ impl fmt::Display for LookupQuery<'_> {
         };
         match *self {
             Self::NamespaceLabels(name) => write!(f, "labels of Namespace {name}"),
+            Self::Exemption { namespace, label } => write!(f, "{label} on Namespace {namespace}"),
+            Self::Synced(query) => query.fmt(f),
             Self::ConfigMap { namespace, name, .. } => write!(f, "ConfigMap {namespace}/{name}"),
             Self::Roles { username, groups, namespace } => {
                 write!(f, "roles of {username} [{}] in {namespace:?}", groups.join(", "))

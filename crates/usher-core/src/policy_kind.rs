@@ -4,6 +4,9 @@
 //! and the exemption of its deletion all follow from this one declaration.
 
 use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde_json::Value;
 
 use super::kinds::{ApiKind, Scope};
 
@@ -19,6 +22,8 @@ pub struct PolicyKind {
     pub versions: &'static [&'static str],
     /// The name, or [`ANY_KIND`]. That only recognizes documents, and is never watched.
     pub kind: Cow<'static, str>,
+    /// See [`ApiKind::irregular_resource`].
+    pub irregular_resource: Option<String>,
     /// Whether its objects have a namespace.
     pub scope: Scope,
     /// What its documents are for.
@@ -33,6 +38,24 @@ pub struct PolicyKind {
     pub acts_after_admission: bool,
     /// Absent for a kind that usher has no CustomResourceDefinition for.
     pub presentation: Option<Presentation>,
+    /// The name by which the operator asks for that definition: its group, or the end of its group.
+    pub definition_group: &'static str,
+    /// Present for a kind whose template shapes that definition.
+    pub from_template: Option<Arc<TemplateDefinition>>,
+}
+
+/// What a template puts into the CustomResourceDefinition of the kind that it defines.
+#[derive(Debug, PartialEq, Eq)]
+pub struct TemplateDefinition {
+    /// Its labels. An owner reference lets usher update a definition that another controller has made
+    /// for the same template.
+    pub metadata: Value,
+    /// Further fields of `spec.names`.
+    pub names: Value,
+    /// The OpenAPI schema of each version.
+    pub schema: Value,
+    /// The name, the type and the path of each column for `kubectl get`.
+    pub columns: &'static [[&'static str; 3]],
 }
 
 /// What the documents of a kind are for.
@@ -81,6 +104,8 @@ pub enum Readiness {
     ConditionStatus,
     /// The same with the condition `Ready`, for a policy that has no webhook.
     ConditionStatusWithoutWebhook,
+    /// An entry in `byPod` for each replica, and the condition `Ready` where the definition keeps it.
+    ByPod,
 }
 
 impl PolicyKind {
@@ -102,12 +127,21 @@ impl PolicyKind {
             has_schema: false,
             acts_after_admission: false,
             presentation: None,
+            irregular_resource: None,
+            definition_group: group,
+            from_template: None,
         }
     }
 
     /// Its names in the API.
     pub fn api(&self) -> ApiKind<'_> {
-        ApiKind { group: self.group, versions: self.versions, kind: &self.kind, scope: self.scope }
+        ApiKind {
+            group: self.group,
+            versions: self.versions,
+            kind: &self.kind,
+            irregular_resource: self.irregular_resource.as_deref(),
+            scope: self.scope,
+        }
     }
 
     /// Whether a server must have read the stored objects before it answers a request.

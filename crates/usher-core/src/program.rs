@@ -428,10 +428,29 @@ pub trait Evaluate: Send + Sync {
         false
     }
 
+    /// Makes the lookups whose caches take long to fill, so that no request waits for them.
+    fn warm_up(&self, _lookup: &dyn Lookup) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    /// What can change its result for an object that stays as it is. Only audits ask.
+    fn dependencies(&self) -> Dependencies {
+        Dependencies::default()
+    }
+
     /// The requests that each rule is for, if its rules differ in that.
     fn targets_by_rule(&self) -> Vec<(&str, Vec<Target>)> {
         Vec::new()
     }
+}
+
+/// The stored objects that a program reads besides that of the request.
+#[derive(Clone, Copy, Default)]
+pub struct Dependencies {
+    /// Whether it reads the object's Namespace.
+    pub namespaces: bool,
+    /// Whether it reads [synced](super::synced) objects.
+    pub synced: bool,
 }
 
 /// A test that many programs share. A request takes it once for all that run in a row.

@@ -28,6 +28,7 @@ pub struct CelCode {
     validations: Vec<Validation>,
     /// With `Fail`, an error is a violation.
     failure_policy: FailurePolicy,
+    pub reads_namespace: bool,
 }
 
 impl CelCode {
@@ -60,6 +61,7 @@ impl CelCode {
             conditions: reader.conditions(&source.get("matchCondition")),
             validations: Validation::read_all(&reader, &source.get("validations")),
             failure_policy: FailurePolicy::read(source),
+            reads_namespace: source.json.to_string().contains("namespaceObject"),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::outcome::Action;
+use usher_core::policy::Policy;
 use usher_core::spec::Field;
 
 use crate::matching::Matching;
@@ -33,6 +34,7 @@ pub struct Constraint {
     pub matching: Matching,
     /// Each with the name of an enforcement point, or `*`.
     actions: Vec<(Box<str>, Action)>,
+    is_scoped: bool,
     /// Its kind, name and parameters.
     pub document: OwnedJson,
 }
@@ -60,14 +62,33 @@ impl Constraint {
         Self {
             matching: Matching::read(&spec.get("match")),
             actions,
+            is_scoped: action.json.text() == "scoped",
             document: OwnedJson::new(kept),
         }
     }
 
     /// The strictest of its actions there. Nothing if it is not enforced there.
     pub fn action_at(&self, point: EnforcementPoint) -> Option<Action> {
-        let named = self.actions.iter().filter(|(name, _)| ["*", point.name()].contains(&&**name));
-        named.map(|(_, action)| *action).max()
+        self.actions_at(point).max()
+    }
+
+    fn actions_at(&self, point: EnforcementPoint) -> impl Iterator<Item = Action> {
+        let named =
+            self.actions.iter().filter(move |(name, _)| ["*", point.name()].contains(&&**name));
+        named.map(|(_, action)| *action)
+    }
+}
+
+/// The `enforcementAction` and the `enforcementActions` that an audit lists for a violation of `constraint`,
+/// whose outcome has `action`.
+pub fn audit_actions(constraint: &Policy, action: Action) -> (&'static str, Vec<&'static str>) {
+    let word =
+        |action| ACTIONS.iter().find(|(_, own)| *own == action).map_or("", |(word, _)| *word);
+    match constraint.body::<Constraint>().filter(|it| it.is_scoped) {
+        Some(scoped) if scoped.action_at(EnforcementPoint::Audit) == Some(action) => {
+            ("scoped", scoped.actions_at(EnforcementPoint::Audit).map(word).collect())
+        }
+        _ => (word(action), Vec::new()),
     }
 }
 

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use usher_core::budget::Halt;
 use usher_core::json::Json;
-use usher_core::outcome::Action;
+use usher_core::outcome::{Action, Outcome, Status, Write};
 use usher_core::policy::PolicyId;
-use usher_core::program::Context;
+use usher_core::program::{Context, Evaluate};
 use usher_core::request::{self, Request};
 use usher_core::spec::Field;
 
 use crate::apply_to::{ApplyTo, TypeName, type_of};
 use crate::constraint::ACTIONS;
-use crate::matching::Source;
+use crate::matching::{Matching, Source};
 use crate::mutation::Mutators;
 
 const MAX_DEPTH: usize = 30;
@@ -127,7 +127,55 @@ impl Expansion {
     }
 }
 
+/// The program that gives what the object of a request expands to, as objects that would be generated.
+pub struct ExpansionRunner(pub Arc<Expander>);
+
+impl Evaluate for ExpansionRunner {
+    fn evaluate<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        outcomes: &mut Vec<Outcome<'a>>,
+    ) -> Result<(), Halt> {
+        match self.0.expand(cx)? {
+            Ok(all) => outcomes.extend(all.iter().map(|it| {
+                let write = Write {
+                    before: Json::Null,
+                    after: it.cx.object,
+                    origin: Json::Null,
+                    subresource: "",
+                };
+                Outcome {
+                    writes: cx.arena.alloc([write]),
+                    ..Outcome::new(it.template, "", Status::Pass)
+                }
+            })),
+            Err(message) => outcomes.extend(
+                self.0
+                    .templates
+                    .first()
+                    .map(|(id, _)| Outcome { message, ..Outcome::new(id, "", Status::Error) }),
+            ),
+        }
+        Ok(())
+    }
+}
+
 impl Expander {
+    /// The templates that lead to a kind which `matching` has.
+    pub fn leading_to(&self, matching: &Matching) -> Vec<&(Arc<PolicyId>, Arc<Expansion>)> {
+        let is_matched = |[group, _, kind]: TypeName<'_>| matching.has_kind(group, kind);
+        let (mut found, mut others): (Vec<_>, Vec<_>) =
+            self.templates.iter().partition(|(_, it)| is_matched(it.generated()));
+        let mut position = 0;
+        while let Some(&(_, child)) = found.get(position) {
+            found.extend(
+                others.extract_if(.., |(_, it)| child.apply_to.admits(it.generated(), None)),
+            );
+            position += 1;
+        }
+        found
+    }
+
     /// All that the object of the request leads to, each parent first. The error is why expansion has failed.
     pub fn expand<'a>(
         &'a self,

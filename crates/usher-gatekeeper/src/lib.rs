@@ -1,57 +1,82 @@
-//! Gatekeeper's ConstraintTemplates, constraints, mutators and ExpansionTemplates, from files.
+//! Gatekeeper's ConstraintTemplates, constraints, mutators, ExpansionTemplates, Config, SyncSets and Providers.
 //!
 //! Each document is compiled alone. Linking gives each constraint its template's code, and its parameters
 //! as the template's schema completes them. All mutators are one program.
 
+mod advice;
 mod apply_to;
 mod cel;
+mod config;
 mod constraint;
+mod exemptions;
 mod expansion;
+mod host;
 mod inventory;
+mod kinds;
 mod link;
 mod matching;
 mod mutation;
 mod parameters;
+mod provider;
 mod rego;
 mod review;
 mod run;
+mod service;
 mod template;
 
 use std::sync::Arc;
 
 use usher_core::dialect::{Dialect, Linking};
-use usher_core::json::OwnedJson;
-use usher_core::kinds::{Scope, split_api_version};
+use usher_core::kinds::split_api_version;
 use usher_core::outcome::Outcome;
 use usher_core::policy::{Body, DialectInfo, Policy, PolicyId};
-use usher_core::policy_kind::{ANY_KIND, Enforcer, KindRole, PolicyKind};
-use usher_core::program::Program;
+use usher_core::policy_kind::PolicyKind;
+use usher_core::program::{OwnHook, Program};
+use usher_core::request::Operations;
 use usher_core::spec::{Diagnostic, Field};
 
+use self::config::Config;
 use self::constraint::Constraint;
+pub use self::constraint::audit_actions;
 use self::expansion::Expansion;
-pub use self::inventory::inventory;
+pub use self::inventory::GivenObjects;
+use self::kinds::{CONFIG, EXPANSION, EXTERNAL_DATA, MUTATIONS, SYNC_SET};
+pub use self::kinds::{CONSTRAINTS, TEMPLATES};
 use self::link::Linker;
 use self::mutation::Mutator;
+use self::provider::Provider;
 use self::template::Template;
-
-const TEMPLATES: &str = "templates.gatekeeper.sh";
-const MUTATIONS: &str = "mutations.gatekeeper.sh";
-const EXPANSION: &str = "expansion.gatekeeper.sh";
 
 /// Gatekeeper's policies.
 #[derive(Clone, Default)]
 pub struct Gatekeeper {
+    /// Whether the policies that a cluster stores are read.
+    pub is_watched: bool,
+    /// Where Gatekeeper is or was installed. Only the Config there counts.
+    pub namespace: String,
+    /// Patterns for the namespaces that may be given the label that exempts them.
+    pub exempt_namespaces: Vec<String>,
+    /// The user that usher is in the cluster, or empty.
+    pub own_user: String,
+    /// Those that the webhook asks constraints about, besides CREATE and UPDATE.
+    pub further_operations: Operations,
+    /// Whether a request is denied if usher is down, or a policy for it cannot run.
+    pub fails_closed: bool,
     /// Whether a template with both engines runs its Rego, and not its CEL.
     pub prefers_rego: bool,
     /// Whether Rego sees objects without a request, as it does in an audit and in most cases of a suite.
     pub reviews_objects: bool,
-    /// What [`inventory`] has made, where a command has all objects at hand.
-    pub inventory: Option<Arc<OwnedJson>>,
+    /// Whether the background phase gives what each object expands to.
+    pub shows_expansions: bool,
+    /// The inventory, where a command has all objects at hand.
+    pub inventory: Option<GivenObjects>,
 }
 
+/// The name of the dialect in metrics and reports.
+pub const NAME: &str = "gatekeeper";
+
 static INFO: DialectInfo = DialectInfo {
-    name: "gatekeeper",
+    name: NAME,
     code: 403,
     reason: "Forbidden",
     denial: |_, _, outcomes| {
@@ -68,7 +93,7 @@ fn with_constraint(outcome: &Outcome<'_>) -> String {
 
 /// Whether a policy is of this dialect.
 pub fn is_own(policy: &Policy) -> bool {
-    policy.id.dialect.name == INFO.name
+    policy.id.dialect.name == NAME
 }
 
 impl Dialect for Gatekeeper {
@@ -77,41 +102,48 @@ impl Dialect for Gatekeeper {
     }
 
     fn kinds(&self) -> Vec<PolicyKind> {
-        // In a cluster, Gatekeeper answers for them.
-        let from_files = |group, versions, kind, role| PolicyKind {
-            enforcer: Enforcer::Other,
-            is_watched: false,
-            role,
-            ..PolicyKind::new(group, versions, kind, Scope::Cluster)
-        };
-        let all_versions: &[_] = &["v1", "v1beta1", "v1alpha1"];
-        let [from_beta, only_alpha]: [&[_]; 2] = [&["v1beta1", "v1alpha1"], &["v1alpha1"]];
-        vec![
-            from_files(TEMPLATES, all_versions, "ConstraintTemplate", KindRole::Template),
-            from_files("constraints.gatekeeper.sh", from_beta, ANY_KIND, KindRole::Policy),
-            from_files(MUTATIONS, all_versions, "Assign", KindRole::Policy),
-            from_files(MUTATIONS, only_alpha, "AssignImage", KindRole::Policy),
-            from_files(MUTATIONS, all_versions, "AssignMetadata", KindRole::Policy),
-            from_files(MUTATIONS, all_versions, "ModifySet", KindRole::Policy),
-            from_files(EXPANSION, from_beta, "ExpansionTemplate", KindRole::Template),
-        ]
+        kinds::fixed(self.is_watched)
+    }
+
+    fn kinds_defined_by(&self, template: &Policy) -> Vec<PolicyKind> {
+        let template = template.body::<Template>().filter(|_| self.is_watched);
+        Vec::from_iter(template.and_then(|it| kinds::of_constraints(&it)))
+    }
+
+    fn schema(&self, kind: &PolicyKind, version: &str) -> Option<serde_json::Value> {
+        (kind.group == TEMPLATES).then(|| kinds::template_schema(version))
+    }
+
+    fn own_hooks(&self) -> &'static [OwnHook] {
+        std::slice::from_ref(&exemptions::LABEL_HOOK)
     }
 
     fn compile(&self, id: &Arc<PolicyId>, document: &Field<'_>) -> Body {
         document.only(&["apiVersion", "kind", "metadata", "spec", "status"]);
+        let spec = document.get("spec");
         match split_api_version(document.json.at("apiVersion").text()).0 {
             TEMPLATES => Arc::new(Template::compile(&id.name, document)),
-            MUTATIONS => Arc::new(Mutator::compile(&id.kind, &document.get("spec"))),
-            EXPANSION => Arc::new(Expansion::compile(&document.get("spec"))),
+            MUTATIONS => Arc::new(Mutator::compile(&id.kind, &spec)),
+            EXPANSION => Arc::new(Expansion::compile(&spec)),
+            CONFIG => Arc::new(Config::compile(&id.name, document)),
+            SYNC_SET => Arc::new(Config::of_sync_set(&spec)),
+            EXTERNAL_DATA => Arc::new(Provider::compile(&spec)),
             _ => Arc::new(Constraint::compile(&id.name, document)),
         }
     }
 
     fn advise(&self, candidate: &Policy, peers: &[&Policy]) -> Vec<Diagnostic> {
-        link::mistakes_among(candidate, peers)
+        advice::mistakes_among(candidate, peers, self.prefers_rego)
+    }
+
+    fn check_use(&self, policy: &Policy, stored: &[Arc<Policy>], document: &Field<'_>) {
+        advice::check_use(policy, stored, &self.namespace, document);
     }
 
     fn link(&self, policies: &[Arc<Policy>], linking: &Linking<'_>) -> Vec<Program> {
+        if policies.is_empty() && !self.is_watched {
+            return Vec::new();
+        }
         Linker::new(self, policies, linking).programs()
     }
 }

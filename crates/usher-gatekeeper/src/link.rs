@@ -1,68 +1,31 @@
-//! Makes programs of the documents, and finds the mistakes that lie between them.
+//! Makes programs of the documents.
 
 use std::sync::Arc;
 
 use usher_core::dialect::{Linking, Mode};
-use usher_core::json::{Json, OwnedJson};
 use usher_core::outcome::Action;
 use usher_core::policy::{Policy, PolicyId};
-use usher_core::program::{Broken, Evaluate, FailurePolicy, HookClass, Phase, Program, Target};
-use usher_core::request::Operations;
-use usher_core::spec::{Diagnostic, Diagnostics, Field, UNSUPPORTED, breakage};
+use usher_core::program::{
+    Broken, Evaluate, FailurePolicy, Guard, HookClass, Phase, Program, Reinvocation, Target,
+};
+use usher_core::request::{Operation, Operations};
+use usher_core::spec::{Diagnostics, breakage};
 
 use crate::Gatekeeper;
+use crate::advice::{code_of, mistakes_among, template_of};
+use crate::config::{Config, Process};
 use crate::constraint::{Constraint, EnforcementPoint};
-use crate::expansion::{Expander, Expansion};
+use crate::exemptions::{Exemptions, label_check};
+use crate::expansion::{Expander, Expansion, ExpansionRunner};
+use crate::host::Sources;
+use crate::inventory::Inventory;
 use crate::mutation::{MutationRunner, Mutator, Mutators};
+use crate::provider::{Provider, Providers};
 use crate::run::Runner;
-use crate::template::{Code, Template};
+use crate::template::Template;
 
-/// The mistakes of `policy` that depend on the other documents.
-pub fn mistakes_among(policy: &Policy, others: &[&Policy]) -> Vec<Diagnostic> {
-    let diagnostics = Diagnostics::default();
-    let root = Field::root(Json::Null, &diagnostics);
-    let sound = || others.iter().filter(|it| it.breakage().is_none());
-    if let Some(constraint) = policy.body::<Constraint>() {
-        match template_of(policy, others) {
-            Some((_, template)) => return completed(&constraint, &template).1,
-            None => root.get("kind").fail(no_template(policy)),
-        }
-    } else if let Some(mutator) = policy.body::<Mutator>() {
-        let conflicts = |it: &&&Policy| {
-            it.body::<Mutator>().is_some_and(|other| mutator.conflicts_with(&other))
-        };
-        if let Some(other) = sound().find(conflicts) {
-            let message =
-                format!("{} takes a part of this path for another type, so neither runs", other.id);
-            root.get("spec").get("location").fail(message);
-        }
-    } else if let Some(expansion) = policy.body::<Expansion>() {
-        let all = Vec::from_iter(sound().filter_map(|it| it.body::<Expansion>()));
-        if expansion.leads_back(&all) {
-            root.get("spec")
-                .get("generatedGVK")
-                .fail("this kind is expanded to one that the template applies to");
-        }
-    }
-    diagnostics.into_vec()
-}
-
-fn template_of<'p>(constraint: &Policy, all: &[&'p Policy]) -> Option<(&'p Policy, Arc<Template>)> {
-    all.iter().find_map(|it| {
-        Some((*it, it.body::<Template>().filter(|template| *template.kind == *constraint.id.kind)?))
-    })
-}
-
-fn no_template(constraint: &Policy) -> String {
-    format!("no ConstraintTemplate defines the kind {}", constraint.id.kind)
-}
-
-/// The parameters of a constraint with their defaults, and their mistakes.
-fn completed(constraint: &Constraint, template: &Template) -> (OwnedJson, Vec<Diagnostic>) {
-    let diagnostics = Diagnostics::default();
-    let field = Field::root(constraint.document.get(), &diagnostics).get("spec").get("parameters");
-    (template.schema.completed(&field), diagnostics.into_vec())
-}
+/// Documents of one type, each with its identity.
+type Bodies<T> = Vec<(Arc<PolicyId>, Arc<T>)>;
 
 /// Links all documents of the dialect once.
 pub struct Linker<'l> {
@@ -70,6 +33,29 @@ pub struct Linker<'l> {
     linking: &'l Linking<'l>,
     all: Vec<&'l Policy>,
     point: EnforcementPoint,
+    /// Those that constraints see.
+    operations: Operations,
+    failure_policy: FailurePolicy,
+    /// The Config that counts, and the SyncSets.
+    configs: Bodies<Config>,
+    sources: Arc<Sources>,
+    mutation_guard: Arc<dyn Guard>,
+    validation_guard: Arc<dyn Guard>,
+}
+
+fn excluded_from(configs: &Bodies<Config>, process: Process) -> Vec<Box<str>> {
+    configs.iter().flat_map(|(_, it)| it.excluded_from(process)).collect()
+}
+
+fn inventory(settings: &Gatekeeper, all: &[&Policy], configs: &Bodies<Config>) -> Inventory {
+    let Some(mut given) = settings.inventory.clone() else {
+        let types = configs.iter().flat_map(|(_, it)| it.synced.clone()).collect();
+        return Inventory::Synced { types, excluded: excluded_from(configs, Process::Sync) };
+    };
+    for template in all.iter().filter_map(|it| it.body::<Template>()) {
+        template.rego().inspect(|code| given.add_indexes(code));
+    }
+    Inventory::Given(given)
 }
 
 impl<'l> Linker<'l> {
@@ -78,42 +64,83 @@ impl<'l> Linker<'l> {
         policies: &'l [Arc<Policy>],
         linking: &'l Linking<'l>,
     ) -> Self {
-        let point = match linking.mode {
-            Mode::Serve => EnforcementPoint::Webhook,
-            Mode::Scan => EnforcementPoint::Audit,
-            Mode::Offline | Mode::Test => EnforcementPoint::Gator,
+        let all = Vec::from_iter(policies.iter().map(|it| &**it));
+        let is_sent = |it: Operation| {
+            Operations::WRITES.contains(it) || settings.further_operations.contains(it)
         };
-        Self { settings, linking, all: policies.iter().map(|it| &**it).collect(), point }
+        let (point, operations, process) = match linking.mode {
+            Mode::Serve => {
+                (EnforcementPoint::Webhook, Operations::ALL.filter(is_sent), Process::Webhook)
+            }
+            Mode::Scan => (EnforcementPoint::Audit, Operations::WRITES, Process::Audit),
+            Mode::Offline | Mode::Test => {
+                (EnforcementPoint::Gator, Operations::ALL, Process::Webhook)
+            }
+        };
+        let configs = Vec::from_iter(
+            all.iter()
+                .filter_map(|it| Some((Arc::clone(&it.id), Config::of(it, &settings.namespace)?))),
+        );
+        let guard = |process| {
+            let gatekeeper =
+                format!("system:serviceaccount:{}:gatekeeper-admin", settings.namespace);
+            let engines = [gatekeeper, settings.own_user.clone()]
+                .into_iter()
+                .filter(|it| !it.is_empty())
+                .collect();
+            let heeds_label = point == EnforcementPoint::Webhook;
+            Arc::new(Exemptions {
+                namespaces: excluded_from(&configs, process),
+                heeds_label,
+                engines,
+            })
+        };
+        // A command has no outage, and must not pass over an error.
+        let fails_closed = settings.fails_closed || point == EnforcementPoint::Gator;
+        Self {
+            failure_policy: if fails_closed { FailurePolicy::Fail } else { FailurePolicy::Ignore },
+            sources: Arc::new(Sources {
+                inventory: inventory(settings, &all, &configs),
+                providers: Providers::among(&all),
+            }),
+            mutation_guard: guard(Process::MutationWebhook),
+            validation_guard: guard(process),
+            settings,
+            linking,
+            all,
+            point,
+            operations,
+            configs,
+        }
     }
 
     pub fn programs(&self) -> Vec<Program> {
         let mut programs = Vec::new();
-        let mutators = self.sound(Phase::Mutate, |it: &Mutator| it.targets(), &mut programs);
-        let mutators = Arc::new(Mutators::new(mutators));
-        if let Some((first, others)) = mutators.ids().split_first() {
-            let program = self.program(
-                first,
-                Phase::Mutate,
-                Action::Deny,
-                mutators.targets(),
-                Box::new(MutationRunner(Arc::clone(&mutators))),
-            );
-            programs.push(Program { companions: others.into(), ..program });
+        let mut mutators = self.sound(Phase::Mutate, |it: &Mutator| it.targets(), &mut programs);
+        // The break-glass switch acts on whole programs.
+        for alone in mutators.extract_if(.., |(id, _)| (self.linking.is_audit_only)(id)) {
+            programs.extend(self.of_mutators(&self.mutators(vec![alone])));
         }
-        let operations = if self.point == EnforcementPoint::Gator {
-            Operations::ALL
-        } else {
-            Operations::WRITES
-        };
-        let templates = self.sound(
-            Phase::Validate,
-            |it: &Expansion| it.apply_to.targets(operations),
-            &mut programs,
-        );
+        let mutators = self.mutators(mutators);
+        programs.extend(self.of_mutators(&mutators));
+        let targets = |it: &Expansion| it.apply_to.targets(self.operations);
+        let mut templates = self.sound(Phase::Validate, targets, &mut programs);
+        templates.retain(|(id, _)| !(self.linking.is_audit_only)(id));
         let expander = Arc::new(Expander { templates, mutators });
-        programs.extend(
-            self.all.iter().filter_map(|policy| self.of_constraint(policy, operations, &expander)),
-        );
+        programs.extend(self.all.iter().filter_map(|policy| self.of_constraint(policy, &expander)));
+        if let Some((first, _)) =
+            expander.templates.first().filter(|_| self.settings.shows_expansions)
+        {
+            let targets = expander.templates.iter().flat_map(|(_, it)| targets(it)).collect();
+            let runner = Box::new(ExpansionRunner(Arc::clone(&expander)));
+            programs.push(Program {
+                guard: None,
+                ..self.program(first, Phase::Background, Action::Deny, targets, runner)
+            });
+        }
+        if self.point == EnforcementPoint::Webhook {
+            programs.push(label_check(&self.settings.exempt_namespaces));
+        }
         programs.retain(|program| self.linking.includes(program.class.phase, false));
         programs
     }
@@ -124,10 +151,11 @@ impl<'l> Linker<'l> {
         phase: Phase,
         targets: impl Fn(&T) -> Vec<Target>,
         programs: &mut Vec<Program>,
-    ) -> Vec<(Arc<PolicyId>, Arc<T>)> {
+    ) -> Bodies<T> {
         let mut sound = Vec::new();
         for (policy, body) in self.all.iter().filter_map(|it| Some((it, it.body::<T>()?))) {
-            match policy.breakage().or_else(|| breakage(&mistakes_among(policy, &self.all))) {
+            match policy.breakage().or_else(|| breakage(&mistakes_among(policy, &self.all, false)))
+            {
                 None => sound.push((Arc::clone(&policy.id), body)),
                 Some(cause) => {
                     let broken =
@@ -145,6 +173,7 @@ impl<'l> Linker<'l> {
         sound
     }
 
+    /// Its companions are the Config and the SyncSets.
     fn program(
         &self,
         id: &Arc<PolicyId>,
@@ -153,86 +182,95 @@ impl<'l> Linker<'l> {
         targets: Vec<Target>,
         evaluator: Box<dyn Evaluate>,
     ) -> Program {
-        // Upstream's webhooks fail open. A command has no outage, and must not pass over an error.
-        let is_command = self.point == EnforcementPoint::Gator;
-        let failure_policy = if is_command { FailurePolicy::Fail } else { FailurePolicy::Ignore };
+        let class = HookClass::new(phase, self.failure_policy.unless_audited(action));
+        let (class, guard) = match phase {
+            Phase::Mutate => {
+                (HookClass { reinvocation: Reinvocation::Never, ..class }, &self.mutation_guard)
+            }
+            _ => (class, &self.validation_guard),
+        };
         Program {
             policy: Arc::clone(id),
-            companions: Box::default(),
-            class: HookClass::new(phase, failure_policy.unless_audited(action)),
+            companions: self.configs.iter().map(|(id, _)| Arc::clone(id)).collect(),
+            class,
             namespace: None,
             targets: targets.into(),
-            guard: None,
+            guard: Some(Arc::clone(guard)),
             timeout_seconds: None,
             action,
             evaluator,
         }
     }
 
-    fn of_constraint(
-        &self,
-        policy: &Policy,
-        mut operations: Operations,
-        expander: &Arc<Expander>,
-    ) -> Option<Program> {
+    fn mutators(&self, all: Bodies<Mutator>) -> Arc<Mutators> {
+        Arc::new(Mutators::new(all, self.sources.providers.clone()))
+    }
+
+    fn of_mutators(&self, mutators: &Arc<Mutators>) -> Option<Program> {
+        let ids = mutators.ids();
+        let (first, others) = ids.split_first()?;
+        let runner = Box::new(MutationRunner(Arc::clone(mutators)));
+        Some(with_companions(
+            self.program(first, Phase::Mutate, Action::Deny, mutators.targets(), runner),
+            others,
+        ))
+    }
+
+    fn of_constraint(&self, policy: &Policy, expander: &Arc<Expander>) -> Option<Program> {
         let constraint = policy.body::<Constraint>()?;
         let action = constraint.action_at(self.point)?;
         let template = template_of(policy, &self.all);
-        if let (EnforcementPoint::Webhook, Some((_, template))) = (self.point, &template) {
-            operations = operations.filter(|it| template.operations.contains(it));
-        }
+        let operations = match &template {
+            Some((_, template)) if self.point == EnforcementPoint::Webhook => {
+                self.operations.filter(|it| template.operations.contains(it))
+            }
+            _ => self.operations,
+        };
         let mut targets = constraint.matching.targets(operations);
-        let (evaluator, action): (Box<dyn Evaluate>, _) =
-            match self.code(policy, &constraint, template) {
-                Err(cause) => {
-                    (Box::new(Broken { policy: Arc::clone(&policy.id), action, cause }), action)
-                }
-                Ok((code, parameters)) => {
-                    let expansions = expander.templates.iter().map(|(_, it)| it);
-                    targets
-                        .extend(expansions.clone().flat_map(|it| it.apply_to.targets(operations)));
-                    let runner = Runner {
-                        id: Arc::clone(&policy.id),
-                        constraint,
-                        code,
-                        parameters,
-                        inventory: self.settings.inventory.clone(),
-                        expander: Arc::clone(expander),
-                        action,
-                        reviews_objects: self.settings.reviews_objects
-                            || self.linking.mode == Mode::Scan,
-                        has_namespaces: self.linking.mode != Mode::Test,
-                    };
-                    (
-                        Box::new(runner),
-                        expansions.filter_map(|it| it.action).fold(action, Action::max),
-                    )
-                }
-            };
-        Some(self.program(&policy.id, Phase::Validate, action, targets, evaluator))
+        let mut companions = Vec::from_iter(template.iter().map(|(it, _)| &it.id));
+        let diagnostics = Diagnostics::default();
+        let code = code_of(policy, &self.all, self.settings.prefers_rego, &diagnostics);
+        let cause = policy.breakage().or_else(|| breakage(&diagnostics.into_vec()));
+        let Some((code, parameters)) = code.filter(|_| cause.is_none()) else {
+            let broken =
+                Broken { policy: Arc::clone(&policy.id), action, cause: cause.unwrap_or_default() };
+            return Some(with_companions(
+                self.program(&policy.id, Phase::Validate, action, targets, Box::new(broken)),
+                companions,
+            ));
+        };
+        let expansions = expander.leading_to(&constraint.matching);
+        targets.extend(expansions.iter().flat_map(|(_, it)| it.apply_to.targets(operations)));
+        companions.extend(expansions.iter().map(|(id, _)| id));
+        if template.as_ref().and_then(|(_, it)| it.rego()).is_some_and(|it| it.calls_services) {
+            companions.extend(
+                self.all.iter().filter(|it| it.body::<Provider>().is_some()).map(|it| &it.id),
+            );
+        }
+        let strongest = expansions.iter().filter_map(|(_, it)| it.action).fold(action, Action::max);
+        let templates = expansions.into_iter().cloned().collect();
+        let runner = Runner {
+            id: Arc::clone(&policy.id),
+            constraint,
+            code,
+            parameters,
+            sources: Arc::clone(&self.sources),
+            expander: Expander { templates, mutators: Arc::clone(&expander.mutators) },
+            action,
+            failure_policy: self.failure_policy,
+            reviews_objects: self.settings.reviews_objects || self.linking.mode == Mode::Scan,
+            has_namespaces: self.linking.mode != Mode::Test,
+        };
+        Some(with_companions(
+            self.program(&policy.id, Phase::Validate, strongest, targets, Box::new(runner)),
+            companions,
+        ))
     }
+}
 
-    /// What a constraint runs, and with which parameters. The error is why it cannot run.
-    fn code(
-        &self,
-        policy: &Policy,
-        constraint: &Constraint,
-        template: Option<(&Policy, Arc<Template>)>,
-    ) -> Result<(Code, OwnedJson), String> {
-        let (of_template, template) = template.ok_or_else(|| no_template(policy))?;
-        let (parameters, mistakes) = completed(constraint, &template);
-        let in_template = |cause| format!("{}: {cause}", of_template.id);
-        if let Some(cause) =
-            policy.breakage().or(of_template.breakage().map(in_template)).or(breakage(&mistakes))
-        {
-            return Err(cause);
-        }
-        let code = template.code(self.settings.prefers_rego).map_err(in_template)?;
-        if self.settings.inventory.is_none()
-            && matches!(&code, Code::Rego(rego) if rego.reads_inventory)
-        {
-            return Err(format!("{UNSUPPORTED}data.inventory outside apply, explain and test"));
-        }
-        Ok((code, parameters))
-    }
+fn with_companions<'c>(
+    program: Program,
+    more: impl IntoIterator<Item = &'c Arc<PolicyId>>,
+) -> Program {
+    Program { companions: more.into_iter().cloned().chain(program.companions).collect(), ..program }
 }

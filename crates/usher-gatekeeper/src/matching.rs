@@ -4,7 +4,7 @@ use usher_core::budget::Halt;
 use usher_core::json::Json;
 use usher_core::kinds::{Scope, split_api_version};
 use usher_core::program::{Context, Name, Target};
-use usher_core::request::Operations;
+use usher_core::request::{Operation, Operations};
 use usher_core::spec::Field;
 use usher_core::trace::{Kind, Step};
 use usher_expr::selector::Selector;
@@ -13,7 +13,13 @@ use crate::review::namespace_object;
 
 /// The subresources that Gatekeeper's webhook is sent: the group and kind of the body, and then the group,
 /// the resource and the subresource of the request.
-const SUBRESOURCES: [[&str; 5]; 9] = [
+const SUBRESOURCES: [[&str; 5]; 15] = [
+    ["", "PodExecOptions", "", "pods", "exec"],
+    ["", "PodAttachOptions", "", "pods", "attach"],
+    ["", "PodPortForwardOptions", "", "pods", "portforward"],
+    ["", "PodProxyOptions", "", "pods", "proxy"],
+    ["", "ServiceProxyOptions", "", "services", "proxy"],
+    ["", "NodeProxyOptions", "", "nodes", "proxy"],
     ["", "Pod", "", "pods", "ephemeralcontainers"],
     ["", "Pod", "", "pods", "resize"],
     ["", "Binding", "", "pods", "binding"],
@@ -48,7 +54,7 @@ pub enum Source {
 }
 
 /// A `*` counts only at the start and at the end.
-fn fits(pattern: &str, name: &str) -> bool {
+pub fn fits(pattern: &str, name: &str) -> bool {
     let (has_any_start, rest) =
         pattern.strip_prefix('*').map_or((false, pattern), |rest| (true, rest));
     match (has_any_start, rest.strip_suffix('*')) {
@@ -103,7 +109,11 @@ impl Matching {
         }
     }
 
-    fn has_kind(&self, group: &str, kind: &str) -> bool {
+    pub fn reads_namespace(&self) -> bool {
+        self.namespace_labels.is_some()
+    }
+
+    pub fn has_kind(&self, group: &str, kind: &str) -> bool {
         self.kinds
             .iter()
             .any(|(own_group, own_kind)| own_group.admits(group) && own_kind.admits(kind))
@@ -113,12 +123,21 @@ impl Matching {
         let main =
             self.kinds.iter().map(|(group, kind)| Target::writes(group.spelt(), kind.spelt()));
         let below = SUBRESOURCES.iter().filter(|[group, kind, ..]| self.has_kind(group, kind));
-        let below = below.map(|[_, kind, group, resource, subresource]| Target {
-            resource: Name::new(resource),
-            subresource: Name::new(subresource),
-            ..Target::writes(group, kind)
+        let below = below.filter_map(|[_, kind, group, resource, subresource]| {
+            let (resource, subresource) = (Name::new(resource), Name::new(subresource));
+            let target = Target {
+                resource,
+                subresource,
+                operations,
+                parent: Name::Any,
+                ..Target::writes(group, kind)
+            };
+            // Options are the body of a CONNECT, and of nothing else.
+            target.narrowed(|it| {
+                it != Operation::Delete && (it == Operation::Connect) == kind.ends_with("Options")
+            })
         });
-        main.chain(below).map(|target| Target { operations, ..target }).collect()
+        main.map(|target| Target { operations, ..target }).chain(below).collect()
     }
 
     /// Whether the object or the old object matches. The error is why that cannot be told.

@@ -1,5 +1,6 @@
 //! The schema that a template has for the parameters of its constraints.
 
+use serde_json::{Map, Value, json};
 use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::spec::{Field, nearest};
 use usher_expr::regex::Regex;
@@ -13,6 +14,26 @@ const BOUNDS: [[&str; 2]; 4] = [
     ["minLength", "maxLength"],
     ["minItems", "maxItems"],
     ["minProperties", "maxProperties"],
+];
+
+const PRESERVES: &str = "x-kubernetes-preserve-unknown-fields";
+/// The keywords that an API server knows and that hold no schema, besides [`BOUNDS`] and its extensions.
+const OTHER_KEYWORDS: [&str; 15] = [
+    "default",
+    "description",
+    "enum",
+    "example",
+    "exclusiveMaximum",
+    "exclusiveMinimum",
+    "externalDocs",
+    "format",
+    "multipleOf",
+    "nullable",
+    "pattern",
+    "required",
+    "title",
+    "type",
+    "uniqueItems",
 ];
 
 /// `openAPIV3Schema`, and how it is read.
@@ -46,11 +67,19 @@ impl Schema {
         Self { root: OwnedJson::new(root.json), is_legacy }
     }
 
-    /// The parameters at `field` with their defaults. Their mistakes are recorded there.
+    /// As a CustomResourceDefinition has it. Nothing if the constraints have no parameters.
+    pub fn structural(&self) -> Option<Value> {
+        let root = self.root.get();
+        (self.is_legacy || !root.is_null()).then(|| structural(root, self.is_legacy))
+    }
+
+    /// The parameters at `field` with their defaults. Their mistakes are recorded there. An unknown field is
+    /// left out, so that a constraint goes on running when its template drops a parameter.
     pub fn completed(&self, field: &Field<'_>) -> OwnedJson {
         let root = self.root.get();
         if field.is_set() && root.is_null() && !self.is_legacy {
-            field.fail("unknown field; the template has no schema for parameters");
+            field.refuse("unknown field; the template has no schema for parameters");
+            return OwnedJson::new(Json::Null);
         }
         let arena = Arena::new();
         let given = Some(field.json).filter(|it| !it.is_null()).or(root.get("default"));
@@ -82,7 +111,7 @@ impl Schema {
     fn complete_map<'a>(&self, arena: &'a Arena, schema: Json<'a>, field: &Field<'a>) -> Json<'a> {
         let named = schema.at("properties");
         let of_others = schema.get("additionalProperties").filter(|it| *it != Json::Bool(false));
-        let keeps_others = self.is_legacy || is_set(schema, "x-kubernetes-preserve-unknown-fields");
+        let keeps_others = self.is_legacy || is_set(schema, PRESERVES);
         let mut members = Vec::new();
         for (key, member) in field.members() {
             match named.get(key).or(of_others) {
@@ -91,8 +120,8 @@ impl Schema {
                 Some(own) => members.push((key, self.complete(arena, own, &member))),
                 None if keeps_others => members.push((key, member.json)),
                 None => match nearest(key, named.members().iter().map(|(name, _)| *name)) {
-                    Some(name) => member.fail(format!("unknown field; did you mean {name}?")),
-                    None => member.fail("unknown field"),
+                    Some(name) => member.refuse(format!("unknown field; did you mean {name}?")),
+                    None => member.refuse("unknown field"),
                 },
             }
         }
@@ -113,17 +142,72 @@ impl Schema {
     }
 }
 
+/// Without the keywords that an API server would drop. A legacy schema keeps the fields that it does not name.
+fn structural(schema: Json<'_>, is_legacy: bool) -> Value {
+    let below = |schema| structural(schema, is_legacy);
+    let condition = |schema| structural(schema, false);
+    let mut kept = Map::from_iter(schema.members().iter().filter_map(|&(key, value)| {
+        let value = match (key, value) {
+            (_, Json::Null) => return None,
+            ("properties", _) => {
+                value.members().iter().map(|(name, own)| (*name, below(*own))).collect()
+            }
+            ("items" | "additionalProperties", Json::Object(_)) => below(value),
+            ("allOf" | "anyOf" | "oneOf", _) => {
+                value.items().iter().copied().map(condition).collect()
+            }
+            ("not", _) => condition(value),
+            ("additionalProperties", Json::Bool(_)) => json!(value),
+            _ if OTHER_KEYWORDS.contains(&key)
+                || BOUNDS.as_flattened().contains(&key)
+                || key.starts_with("x-kubernetes-") =>
+            {
+                json!(value)
+            }
+            _ => return None,
+        };
+        Some((key.to_owned(), value))
+    }));
+    match schema.at("type").text() {
+        "" | "object" if is_legacy && !is_set(schema, "x-kubernetes-int-or-string") => {
+            drop(kept.insert(PRESERVES.to_owned(), true.into()))
+        }
+        "array" if is_legacy => drop(kept.entry("items").or_insert(json!({PRESERVES: true}))),
+        _ => {}
+    }
+    kept.into()
+}
+
 /// Records what keeps an API server from taking the schema.
 fn check(schema: &Field<'_>, is_legacy: bool) {
     let of_type = schema.get("type").one_of(&TYPES.map(|name| (name, name)));
-    let is_open = ["x-kubernetes-preserve-unknown-fields", "x-kubernetes-int-or-string"]
-        .iter()
-        .any(|flag| is_set(schema.json, flag));
+    let is_open =
+        [PRESERVES, "x-kubernetes-int-or-string"].iter().any(|flag| is_set(schema.json, flag));
     if !is_legacy && !is_open && !schema.get("type").is_set() {
         schema.get("type").fail("a value is required, unless legacySchema is true");
     }
     if !is_legacy && of_type == Some("array") && !schema.get("items").is_set() {
         schema.get("items").fail("a value is required, unless legacySchema is true");
+    }
+    if let Some(Ok(Err(error))) =
+        schema.get("pattern").string().map(|it| Regex::new(it, &|_| Ok(())))
+    {
+        schema.get("pattern").fail(error.to_string());
+    }
+    if let Some(message) =
+        schema.json.get("default").and_then(|it| mistake(schema.json, it).filter(|_| !it.is_null()))
+    {
+        schema.get("default").fail(message);
+    }
+    let has_both = !schema.json.at("properties").members().is_empty()
+        && !matches!(schema.json.at("additionalProperties"), Json::Null | Json::Bool(true));
+    if has_both {
+        schema.get("additionalProperties").refuse("an API server takes it only without properties");
+    }
+    if is_set(schema.json, "uniqueItems") {
+        schema
+            .get("uniqueItems")
+            .refuse("an API server does not take it; write x-kubernetes-list-type: set");
     }
     let below = ["items", "additionalProperties"].map(|key| schema.get(key)).into_iter();
     let named = schema.get("properties").members().into_iter().map(|(_, it)| it);

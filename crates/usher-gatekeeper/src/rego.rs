@@ -1,18 +1,25 @@
 //! The Rego of a template.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use usher_core::budget::{Budget, Halt};
 use usher_core::json::Json;
 use usher_core::program::Context;
 use usher_core::spec::Field;
-use usher_expr::rego::{DocumentId, Inputs, Language, Program};
+use usher_core::synced::Index;
+use usher_core::text::digest;
+use usher_expr::rego::{DocumentId, Host, Inputs, Language, Program};
 
 use crate::run::Verdict;
 
 /// A module and its libraries, compiled.
 pub struct RegoCode {
-    program: Program,
+    program: Arc<Program>,
+    /// By their numbers in the program.
+    pub indexes: BTreeMap<usize, Arc<Index>>,
     violations: DocumentId,
-    pub reads_inventory: bool,
+    pub calls_services: bool,
     /// Whether it can be after `input.review.namespaceObject`, which takes a lookup.
     pub reads_namespace: bool,
 }
@@ -48,28 +55,58 @@ impl RegoCode {
             main.fail("the module must define the rule violation");
             return None;
         };
+        let (program, text) = (Arc::new(program), texts.concat());
+        let index = |number: usize| {
+            let program = Arc::clone(&program);
+            let keys_of = Box::new(move |object: Json<'_>| program.keys_of(number, object));
+            (
+                number,
+                Arc::new(Index {
+                    keys_of,
+                    fingerprint: digest(format!("{number} {text}").as_bytes()),
+                }),
+            )
+        };
         Some(Self {
             violations,
-            reads_inventory: program
-                .data_reads
-                .iter()
-                .any(|it| it.key.as_deref() == Some("inventory")),
-            reads_namespace: texts.iter().any(|text| text.contains("namespaceObject")),
+            indexes: program.inventory_uses.iter().filter_map(|it| it.index).map(index).collect(),
+            calls_services: text.contains("http.send(") || text.contains("external_data("),
+            reads_namespace: text.contains("namespaceObject"),
             program,
         })
+    }
+
+    pub fn reads_inventory(&self) -> bool {
+        !self.program.inventory_uses.is_empty()
+    }
+
+    /// For each reference that can reach the objects of `kind`, the index that it searches by, if it has one.
+    pub fn searches_of(&self, kind: &str) -> impl Iterator<Item = Option<&Arc<Index>>> {
+        let uses = self
+            .program
+            .inventory_uses
+            .iter()
+            .filter(move |it| it.kind.as_deref().is_none_or(|own| own == kind));
+        uses.map(|it| self.indexes.get(&it.index?))
+    }
+
+    /// The kinds that it names where it reads the inventory.
+    pub fn named_kinds(&self) -> impl Iterator<Item = &str> {
+        self.program.inventory_uses.iter().filter_map(|it| it.kind.as_deref())
     }
 
     pub fn evaluate<'a>(
         &'a self,
         cx: &Context<'a>,
         input: Json<'a>,
-        inventory: Json<'a>,
+        host: &'a dyn Host,
     ) -> Result<Verdict<'a>, Halt> {
         let inputs = Inputs {
             arena: cx.arena,
             budget: cx.budget,
             input: Some(input),
-            data: Json::object(cx.arena, &[("inventory", inventory)]),
+            host: Some(host),
+            trace: cx.trace,
             redactor: cx.redactor,
             now: cx.time_and_seed.now,
         };

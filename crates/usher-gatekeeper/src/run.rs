@@ -1,15 +1,18 @@
 //! Runs one constraint on one request.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use usher_core::budget::Halt;
 use usher_core::json::{Json, OwnedJson};
+use usher_core::lookup::Lookup;
 use usher_core::outcome::{Action, Outcome, Status};
 use usher_core::policy::PolicyId;
-use usher_core::program::{Context, Evaluate};
+use usher_core::program::{Context, Dependencies, Evaluate, FailurePolicy};
 
 use crate::constraint::Constraint;
 use crate::expansion::{Expander, Generated};
+use crate::host::{RegoHost, Sources};
 use crate::matching::Source;
 use crate::review::{namespace_object, review};
 use crate::template::Code;
@@ -24,9 +27,12 @@ pub struct Runner {
     pub code: Code,
     /// With their defaults, or null.
     pub parameters: OwnedJson,
-    pub inventory: Option<Arc<OwnedJson>>,
-    pub expander: Arc<Expander>,
+    pub sources: Arc<Sources>,
+    /// With the templates that lead to a kind which it matches.
+    pub expander: Expander,
     pub action: Action,
+    /// For a request whose inventory or service usher cannot give.
+    pub failure_policy: FailurePolicy,
     /// See [`crate::Gatekeeper::reviews_objects`].
     pub reviews_objects: bool,
     /// False in a suite, where upstream gives Rego no Namespace.
@@ -34,7 +40,8 @@ pub struct Runner {
 }
 
 impl Runner {
-    fn verdict<'a>(&'a self, cx: &Context<'a>) -> Result<Verdict<'a>, Halt> {
+    /// It lowers `action` for an error that the failure policy ignores.
+    fn verdict<'a>(&'a self, cx: &Context<'a>, action: &mut Action) -> Result<Verdict<'a>, Halt> {
         let parameters = self.parameters.get();
         let rego = match &self.code {
             Code::Rego(rego) => rego,
@@ -61,11 +68,18 @@ impl Runner {
         let or_empty = |json: Json<'a>| if json.is_null() { Json::Object(&[]) } else { json };
         let input =
             Json::object(cx.arena, &[("review", review), ("parameters", or_empty(parameters))]);
-        rego.evaluate(
-            cx,
-            input,
-            or_empty(self.inventory.as_ref().map(|it| it.get()).unwrap_or_default()),
-        )
+        let host = &*cx.arena.alloc(RegoHost {
+            cx: *cx,
+            code: rego,
+            sources: &self.sources,
+            failure: Cell::new(None),
+        });
+        let verdict = rego.evaluate(cx, input, host)?;
+        let Some(cause) = host.failure.get() else { return Ok(verdict) };
+        if self.failure_policy == FailurePolicy::Ignore {
+            *action = Action::Warn.min(*action);
+        }
+        Ok(Err(cause))
     }
 
     /// Adds the outcomes for the object of `cx`. `generated` is absent for that of the request.
@@ -76,18 +90,18 @@ impl Runner {
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
         let source = generated.map_or(Source::Original, |_| Source::Generated);
+        let mut action = generated.and_then(|it| it.action).unwrap_or(self.action);
         let (status, messages) = match self
             .constraint
             .matching
             .matches(cx, source)?
-            .map(|it| it.then(|| self.verdict(cx)))
+            .map(|it| it.then(|| self.verdict(cx, &mut action)))
         {
             Ok(None) => return Ok(()),
             Ok(Some(verdict)) => verdict?
                 .map_or_else(|cause| (Status::Error, vec![cause]), |all| (Status::Fail, all)),
             Err(cause) => (Status::Error, vec![cause]),
         };
-        let action = generated.and_then(|it| it.action).unwrap_or(self.action);
         outcomes.extend(
             messages
                 .is_empty()
@@ -121,6 +135,22 @@ impl Evaluate for Runner {
             }),
         }
         Ok(())
+    }
+
+    fn warm_up(&self, lookup: &dyn Lookup) -> Result<(), Halt> {
+        let Code::Rego(rego) = &self.code else { return Ok(()) };
+        self.sources.inventory.warm_up(rego, lookup)
+    }
+
+    fn dependencies(&self) -> Dependencies {
+        let (namespaces, synced) = match &self.code {
+            Code::Rego(rego) => (rego.reads_namespace, rego.reads_inventory()),
+            Code::Cel(cel) => (cel.reads_namespace, false),
+        };
+        Dependencies {
+            namespaces: namespaces || self.constraint.matching.reads_namespace(),
+            synced,
+        }
     }
 
     /// As upstream, an error is a violation under the constraint's own action.

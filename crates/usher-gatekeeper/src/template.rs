@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
+use usher_core::policy_kind::TemplateDefinition;
 use usher_core::request::{Operation, Operations};
 use usher_core::spec::{Diagnostics, Field, Severity, breakage};
 
+use usher_expr::names;
+
 use crate::cel::CelCode;
+use crate::kinds;
 use crate::parameters::Schema;
 use crate::rego::RegoCode;
 
@@ -16,6 +20,8 @@ pub struct Template {
     /// That of its constraints.
     pub kind: Box<str>,
     pub schema: Schema,
+    /// Absent if the kind does not go with the name.
+    pub definition: Option<Arc<TemplateDefinition>>,
     /// Those that the webhook asks it about.
     pub operations: Operations,
     /// The error is why it does not compile.
@@ -36,7 +42,10 @@ impl Template {
             known(&known(&spec, &["crd", "targets"]).get("crd"), &["spec"]).get("spec");
         let names = known(&definition, &["names", "validation"]).get("names");
         let kind = names.get("kind").required_string();
-        if name != kind.to_lowercase() {
+        let has_sound_names = name == kind.to_lowercase() && names::label(name).is_empty();
+        if name == kind.to_lowercase() && !has_sound_names {
+            names.get("kind").fail("a kind has at most 63 letters, digits and inner hyphens");
+        } else if !has_sound_names {
             document
                 .get("metadata")
                 .get("name")
@@ -44,8 +53,15 @@ impl Template {
         }
         let is_legacy = !document.json.at("apiVersion").text().ends_with("/v1");
         let schema = Schema::read(&definition.get("validation"), is_legacy);
-        let mut template =
-            Self { kind: kind.into(), schema, operations: Operations::ALL, rego: None, cel: None };
+        let definition = has_sound_names.then(|| kinds::definition(document.json, &schema).into());
+        let mut template = Self {
+            kind: kind.into(),
+            schema,
+            definition,
+            operations: Operations::ALL,
+            rego: None,
+            cel: None,
+        };
         match spec.get("targets").items().as_slice() {
             [target] => template.read_target(target),
             _ => spec.get("targets").fail("exactly one target is required"),
@@ -94,6 +110,11 @@ impl Template {
             (Some(code), None) => Ok(Arc::new(code)),
             (_, cause) => Err(cause.unwrap_or_default()),
         }
+    }
+
+    /// Also where CEL wins.
+    pub fn rego(&self) -> Option<&RegoCode> {
+        self.rego.as_ref()?.as_deref().ok()
     }
 
     /// As upstream, CEL wins where it has both.

@@ -179,7 +179,11 @@ impl Dialect for Kyverno {
         summary::status(policy, document)
     }
 
-    fn schema(&self, kind: &PolicyKind) -> Option<serde_json::Value> {
+    fn schema(&self, kind: &PolicyKind, version: &str) -> Option<serde_json::Value> {
+        // That version has other fields. And with it, the definition would be too large for `kubectl apply`.
+        if (kind.group, version) == ("kyverno.io", "v1alpha1") {
+            return None;
+        }
         let name = kind.kind.trim_start_matches("Namespaced").trim_start_matches("Cluster");
         let is_cel_exception = kind.group == cel::GROUP && kind.role == KindRole::Exception;
         Some(TYPES.document(if is_cel_exception { "CelException" } else { name }))

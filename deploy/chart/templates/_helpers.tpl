@@ -37,6 +37,7 @@ metadata:
 {{- $dialect := ternary $.Values.dialects.fleet $.Values.dialects.kyverno (eq $group "fleet.cattle.io") }}
 {{- $feature := ternary $.Values.reports $dialect (eq $group "wgpolicyk8s.io") }}
 {{- if eq $group "openreports.io" }}{{ $feature = dict "enabled" (and $.Values.reports.enabled (has "openreports" $.Values.reports.forms)) }}{{ end }}
+{{- if eq $group "gatekeeper.sh" }}{{ $feature = $.Values.dialects.gatekeeper | default dict }}{{ end }}
 {{- if and $wanted $feature.enabled }}{{ $groups = append $groups $group }}{{ end }}
 {{- end }}
 {{- toJson $groups }}
@@ -89,6 +90,7 @@ webhook configurations, and usher all others: a field that both write would fail
 {{- $dialects := .Values.dialects }}
 {{- $watched := list }}
 {{- if $dialects.fleet.enabled }}{{ $watched = append $watched "fleet" }}{{ end }}
+{{- if ($dialects.gatekeeper).enabled }}{{ $watched = append $watched "gatekeeper" }}{{ end }}
 {{- if $dialects.kyverno.enabled }}{{ $watched = append $watched "kyverno" }}{{ end }}
 {{- $args := list "serve" "--register"
   (print "--name=" (include "usher.name" .))
@@ -172,6 +174,15 @@ webhook configurations, and usher all others: a field that both write would fail
 {{- $args = append $args (print "--certificate-lifetime=" .Values.certificates.lifetime) }}
 {{- end }}
 {{- if $dialects.kyverno.enabled }}{{ $args = append $args (print "--kyverno-config=" $dialects.kyverno.config) }}{{ end }}
+{{- if ($dialects.gatekeeper).enabled }}
+{{- with $dialects.gatekeeper }}
+{{- with .namespace }}{{ $args = append $args (print "--gatekeeper-namespace=" .) }}{{ end }}
+{{- with .failurePolicy }}{{ $args = append $args (print "--gatekeeper-failure-policy=" .) }}{{ end }}
+{{- range .exemptNamespaces }}{{ $args = append $args (print "--gatekeeper-exempt-namespace=" .) }}{{ end }}
+{{- range .operations }}{{ $args = append $args (print "--gatekeeper-operation=" .) }}{{ end }}
+{{- if .preferRego }}{{ $args = append $args "--gatekeeper-prefer-rego" }}{{ end }}
+{{- end }}
+{{- end }}
 {{- if $dialects.native.enabled }}{{ $args = append $args "--enforce-native-policies" }}{{ end }}
 {{- if $dialects.hnc.enabled }}{{ $args = append $args (print "--hnc-namespace=" $dialects.hnc.namespace) }}{{ end }}
 {{- if $dialects.aperture.enabled }}{{ $args = append $args (print "--aperture-namespace=" $dialects.aperture.namespace) }}{{ end }}

@@ -2,7 +2,8 @@
 {{- $dialects := .Values.dialects }}
 {{- $resources := include "usher.resources" . | fromYaml }}
 {{- $findings := include "usher.findings" . | fromYaml }}
-{{- $runsCel := or $dialects.kyverno.enabled $dialects.native.enabled -}}
+{{- $runsGatekeeper := ($dialects.gatekeeper).enabled }}
+{{- $runsCel := or $dialects.kyverno.enabled $runsGatekeeper $dialects.native.enabled -}}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "usher.metadata" (dict "root" .) }}
@@ -40,11 +41,29 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
-  {{- with include "usher.crdGroups" . | fromJsonArray }}
+  {{- if $runsGatekeeper }}
+  {{- $groups := list }}
+  {{- range list "config" "constraints" "expansion" "externaldata" "mutations" "syncset" "templates" }}
+  {{- $groups = append $groups (print . ".gatekeeper.sh") }}
+  {{- end }}
+  - {apiGroups: {{ toJson $groups }}, resources: ["*"], verbs: [get, list, watch]}
+  {{- if not .Values.takeover.shadow }}
+  - {apiGroups: {{ toJson $groups }}, resources: ["*/status"], verbs: [patch]}
+  # Each template defines a kind, and RBAC cannot confine a right to the definitions of one group.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [create, patch]}
+  {{- end }}
+  {{- if not .Values.reports.enabled }}
+  # For the audit and the inventory.
+  {{- range .Values.reports.read }}
+  - {{ merge (dict "verbs" (list "list" "watch")) . | toJson }}
+  {{- end }}
+  {{- end }}
+  {{- end }}
+  {{- if without (include "usher.crdGroups" . | fromJsonArray) "gatekeeper.sh" }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
-      {{- range $group := . }}
+      {{- range $group := include "usher.crdGroups" . | fromJsonArray }}
       {{- range concat (get $resources $group | default list) (get $findings $group | default list) }}
       - {{ . }}.{{ $group }}
       {{- end }}

@@ -65,6 +65,9 @@ pub struct Apply {
     /// Print the allowed manifests with their mutations, and send the report to standard error
     #[arg(short = 'i', long, env = "USHER_STDIN")]
     pub stdin: bool,
+    /// Print only what ExpansionTemplates and mutators make of the manifests, as gator expand does
+    #[arg(long, env = "USHER_EXPAND", conflicts_with_all = ["stdin", "table", "policy_report"])]
+    pub expand: bool,
     #[command(flatten)]
     pub settings: SettingsArgs,
     #[command(flatten)]

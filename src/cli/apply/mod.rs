@@ -1,6 +1,7 @@
 //! `usher apply`: what would happen to these manifests. Each is mutated and then validated, as a
 //! cluster would do when it is created.
 
+mod expand;
 mod flags;
 mod manifests;
 mod policy_report;
@@ -29,10 +30,16 @@ impl Apply {
         let (policies, manifests) =
             self.inputs.read_documents(&arena, &self.policies, &self.resource, &self.json)?;
         let context = read_context_files(&arena, &self.inputs.context_file)?;
-        let configuration = self.settings.for_mode(Mode::Offline);
+        let mut configuration = self.settings.for_mode(Mode::Offline);
+        configuration.dialects.gatekeeper.shows_expansions = self.expand;
         let providers = BlockingProviders::start(self.registry.outside(&self.settings)?)?;
-        let setup =
-            Setup { explains: self.form() == Form::Html, providers, ..self.inputs.setup(&arena)? };
+        let setup = self.inputs.setup(&arena)?;
+        let setup = Setup {
+            explains: self.form() == Form::Html,
+            decodes: setup.decodes && !self.expand,
+            providers,
+            ..setup
+        };
         let cluster = Simulation::new(
             &policies,
             &manifests,
@@ -45,6 +52,9 @@ impl Apply {
         let built_in = manifests.iter().filter(|manifest| cluster.is_built_in(manifest)).count();
         require_policies(policies.sources.len() + built_in, &self.policies)?;
 
+        if self.expand {
+            return expand::print(&arena, &cluster, &policies, &manifests);
+        }
         let grading = Grading::new(&policies, self.audit_warn);
         let keeps_objects = self.stdin || matches!(self.output, Output::Path(_));
         let admit = |manifest: &Document<'_>| {

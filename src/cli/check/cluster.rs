@@ -25,37 +25,53 @@ use crate::cluster::{Lookups, Resource};
 const LOOKUP_TIME: Duration = Duration::from_secs(60);
 const NATIVE: &str = "admissionregistration.k8s.io";
 
-/// An admission policy that Kyverno has generated. The API server enforces it with or without Kyverno.
+/// An admission policy that another engine has generated. The API server enforces it with or without that engine.
 #[derive(Serialize)]
 pub struct Leftover {
     kind: String,
     name: String,
     /// The policy that it was generated from.
     owner: String,
+    #[serde(skip)]
+    engine: &'static str,
 }
 
 impl std::fmt::Display for Leftover {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { kind, name, owner } = self;
+        let Self { kind, name, owner, engine } = self;
         let effect = if kind.starts_with("Validating") { "deny" } else { "mutate" };
-        write!(f, "{kind} {name}: Kyverno has generated it from {owner}, ")?;
-        write!(f, "and it would still {effect} when Kyverno is gone")
+        write!(f, "{kind} {name}: {engine} has generated it from {owner}, ")?;
+        write!(f, "and it would still {effect} when {engine} is gone")
     }
 }
 
-pub async fn leftovers(live: &Live) -> anyhow::Result<Vec<Leftover>> {
+/// Of the engines whose `dialects` are read.
+pub async fn leftovers(live: &Live, dialects: &[String]) -> anyhow::Result<Vec<Leftover>> {
     let mut found = Vec::new();
     for kind in ["ValidatingAdmissionPolicy", "MutatingAdmissionPolicy"] {
-        live.each((NATIVE, &[], kind), ["", "app.kubernetes.io/managed-by=kyverno"], |object| {
-            let owner = object.at_path(&["metadata", "ownerReferences"]).items().first();
-            let owner =
-                owner.map(|it| format!("{} {}", it.at("kind").text(), it.at("name").text()));
-            let Reference { kind, name, .. } = Reference::of(object);
-            found.push(Leftover {
-                kind,
-                name,
-                owner: owner.unwrap_or_else(|| "a policy".to_owned()),
-            });
+        live.each((NATIVE, &[], kind), [""; 2], |object| {
+            let metadata = object.at("metadata");
+            let owner = metadata
+                .at("ownerReferences")
+                .items()
+                .first()
+                .copied()
+                .map(|it| (it.at("kind").text(), it.at("name").text()));
+            let engine = match owner {
+                Some(("ConstraintTemplate", _)) => "Gatekeeper",
+                _ if metadata.at_path(&["labels", "app.kubernetes.io/managed-by"]).text()
+                    == "kyverno" =>
+                {
+                    "Kyverno"
+                }
+                _ => return,
+            };
+            if dialects.contains(&engine.to_lowercase()) {
+                let Reference { kind, name, .. } = Reference::of(object);
+                let owner = owner
+                    .map_or_else(|| "a policy".to_owned(), |(kind, name)| format!("{kind} {name}"));
+                found.push(Leftover { kind, name, owner, engine });
+            }
         })
         .await?;
     }
@@ -108,7 +124,8 @@ pub async fn check(
     let local_objects = LocalObjects::default();
     let mut checked = Vec::new();
     let others = policies.sources.iter().chain(&stored.sources);
-    let others: Vec<_> = others.map(|source| Arc::clone(&source.policy)).collect();
+    let mut others: Vec<_> = others.map(|source| Arc::clone(&source.policy)).collect();
+    others.sort_by(|a, b| a.id.key().cmp(&b.id.key()));
     for Source { policy, json, .. } in &policies.sources {
         let scan = Settings { mode: Mode::Scan, ..settings.clone() };
         let scanned = store::link(vec![Arc::clone(policy)], LocalObjects::default(), &scan);

@@ -21,6 +21,7 @@ use usher_kyverno::cleanup::ttl;
 use self::cluster::Leftover;
 use super::live::{Live, block_on};
 use super::report::{Case, CaseResult, Format, Page, Report};
+use super::settings::DialectArgs;
 use super::simulation::{Policies, read_manifests};
 use super::{SettingsArgs, Verdict, namespaced_name};
 use crate::dialects::UNCONFIGURED;
@@ -52,6 +53,8 @@ pub struct Check {
     #[arg(short, long, value_name = "FORMAT", env = "USHER_OUTPUT", default_value = "text")]
     output: Format,
     #[command(flatten)]
+    dialects: DialectArgs,
+    #[command(flatten)]
     settings: SettingsArgs,
 }
 
@@ -67,20 +70,24 @@ impl Check {
 
     async fn in_cluster(&self, kubeconfig: Option<&Path>) -> anyhow::Result<CheckReport> {
         let arena = Arena::new();
-        let settings = self.settings.for_mode(Mode::Serve).settings();
+        let settings =
+            self.settings.for_mode(Mode::Serve).watching(&self.dialects.dialect).settings();
         let mut policies = Policies::read(&arena, &self.paths)?;
         let live = Live::connect(kubeconfig, self.context.clone()).await?;
         let mut leftovers = Vec::new();
         let mut entries = Policies::default();
         if self.paths.is_empty() {
             policies = cluster::stored(&live, &settings, &arena).await?;
-            leftovers = cluster::leftovers(&live).await?;
+            leftovers = cluster::leftovers(&live, &self.dialects.dialect).await?;
         } else {
             require_policies(policies.sources.len(), &self.paths)?;
             if policies.sources.iter().any(|source| reads_global_entry(&source.policy)) {
                 entries = cluster::global_entries(&live, &settings, &arena).await?;
             }
         }
+        let given = policies.sources.len();
+        live.add_gatekeeper_counterparts(&settings, &arena, &mut policies).await?;
+        entries.sources.extend(policies.sources.drain(given..));
         let (namespace, name) = &self.service_account;
         let account = Account::Named { namespace, name };
         let checked = cluster::check(
@@ -93,8 +100,10 @@ impl Check {
         )
         .await?;
         let compiled = checked.iter().map(|it| Arc::clone(&it.policy)).collect();
-        let mut report =
-            CheckReport { leftovers, ..CheckReport::new(compiled, policies.others.len()) };
+        let mut report = CheckReport {
+            leftovers,
+            ..CheckReport::new(compiled, &entries, policies.others.len())
+        };
         for (policy, checked) in report.policies.iter_mut().zip(checked) {
             policy.reach = checked.reach;
         }
@@ -131,7 +140,7 @@ impl Check {
         notes.iter().for_each(|note| super::complain(format_args!("{note}")));
         require_policies(policies.len(), &self.paths)?;
         let others = documents.len() - policies.len();
-        Ok(CheckReport::new(policies, others))
+        Ok(CheckReport::new(policies, &Policies::default(), others))
     }
 }
 
@@ -140,8 +149,11 @@ fn reads_global_entry(policy: &Policy) -> bool {
 }
 
 impl CheckReport {
-    fn new(policies: Vec<Arc<Policy>>, other_documents: usize) -> Self {
-        let snapshot = store::link(policies.clone(), Default::default(), &Settings::default());
+    /// The policies may refer to the `stored` ones.
+    fn new(policies: Vec<Arc<Policy>>, stored: &Policies<'_>, other_documents: usize) -> Self {
+        let all = policies.iter().chain(stored.sources.iter().map(|it| &it.policy));
+        let snapshot =
+            store::link(all.cloned().collect(), Default::default(), &Settings::default());
         let policies: Vec<_> =
             policies.iter().map(|policy| CheckedPolicy::new(policy, &snapshot)).collect();
         let valid = policies.iter().filter(|policy| policy.valid).count();

@@ -1,6 +1,7 @@
 //! `usher scan`: what violates the policies in a live cluster. It writes nothing.
 
 mod compare;
+mod compare_audit;
 mod policy_report;
 mod report;
 mod sarif;
@@ -10,16 +11,15 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
-use foldhash::HashSet;
 use usher_core::dialect::Mode;
 use usher_core::json::{Arena, Json, OwnedJson};
-use usher_core::policy_kind::{Enforcer, PolicyKind};
 use usher_core::program::{Phase, Program};
 use usher_engine::local_objects::LocalObjects;
 use usher_engine::snapshot::Snapshot;
 use usher_engine::store::{self, Settings};
 
 use self::compare::Comparison;
+use self::compare_audit::AuditComparison;
 use self::report::{Description, ScanReport};
 use self::sarif::Sarif;
 use self::walk::Walk;
@@ -27,7 +27,8 @@ use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
 use super::live::{Live, block_on};
 use super::registry::OptionalRegistryArgs;
-use super::simulation::{Policies, Source};
+use super::settings::DialectArgs;
+use super::simulation::Policies;
 use super::{SettingsArgs, Verdict};
 use crate::cluster::{Lookups, Resource};
 
@@ -61,6 +62,11 @@ pub struct Scan {
     /// List where usher disagrees with the PolicyReports in the cluster, as a table or as JSON
     #[arg(long, env = "USHER_COMPARE_REPORTS")]
     compare_reports: bool,
+    /// The same for what an audit has written into the status of Gatekeeper's constraints
+    #[arg(long, env = "USHER_COMPARE_AUDIT", conflicts_with_all = ["compare_reports", "namespace", "policies"])]
+    compare_audit: bool,
+    #[command(flatten)]
+    dialects: DialectArgs,
     #[command(flatten)]
     settings: SettingsArgs,
     #[command(flatten)]
@@ -80,17 +86,19 @@ impl Scan {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let is_plain = matches!(self.output, Output::Table | Output::Json);
         anyhow::ensure!(
-            is_plain || !self.compare_reports,
-            "--compare-reports gives a table or json"
+            is_plain || !self.compare_reports && !self.compare_audit,
+            "a comparison gives a table or json"
         );
         let report = block_on(self.scan())?;
         if self.output != Output::Json {
             report.problem_lines().for_each(|line| super::complain(format_args!("{line}")));
         }
         super::print(&match self.output {
-            Output::Table => {
-                report.comparison.as_ref().map_or_else(|| report.table(), Comparison::table)
-            }
+            Output::Table => match (&report.comparison, &report.audit_comparison) {
+                (Some(comparison), _) => comparison.table(),
+                (_, Some(comparison)) => comparison.table(),
+                _ => report.table(),
+            },
             Output::Json => serde_json::to_string_pretty(&report)? + "\n",
             Output::Sarif => {
                 let sarif = Sarif::new(&report);
@@ -113,7 +121,7 @@ impl Scan {
     async fn scan(&self) -> anyhow::Result<ScanReport> {
         let arena = Arena::new();
         let mut policies = Policies::read(&arena, &self.policies)?;
-        let mut configuration = self.settings.for_mode(Mode::Scan);
+        let mut configuration = self.settings.for_mode(Mode::Scan).watching(&self.dialects.dialect);
         configuration.dialects.native.is_watched = true;
         let settings = configuration.settings();
         let live = Live::connect(self.kubeconfig.as_deref(), self.context.clone()).await?;
@@ -121,7 +129,8 @@ impl Scan {
             policies = live.policies(|kind| kind.is_watched, &settings, &arena).await?;
         } else {
             require_policies(policies.sources.len(), &self.policies)?;
-            add_native_counterparts(&live, &settings, &arena, &mut policies).await?;
+            live.add_native_counterparts(&settings, &arena, &mut policies).await?;
+            live.add_gatekeeper_counterparts(&settings, &arena, &mut policies).await?;
         }
         let others = policies.others.iter().map(|document| OwnedJson::new(document.json).into());
         let compiled = policies.sources.iter().map(|source| source.policy.clone()).collect();
@@ -163,6 +172,9 @@ impl Scan {
             walk.run(pass, &live.discovery, &mut report).await;
         }
         report.comparison.iter_mut().for_each(Comparison::finish);
+        if self.compare_audit {
+            report.audit_comparison = Some(AuditComparison::new(&policies, &report.resources)?);
+        }
         Ok(report)
     }
 
@@ -187,29 +199,4 @@ impl Scan {
         snapshot.local_objects = scanned.local_objects.clone();
         Ok(snapshot)
     }
-}
-
-/// A native policy in a file gets its bindings from the cluster, and a binding its policy.
-async fn add_native_counterparts<'a>(
-    live: &Live,
-    settings: &Settings,
-    arena: &'a Arena,
-    policies: &mut Policies<'a>,
-) -> anyhow::Result<()> {
-    let is_native = |kind: &PolicyKind| kind.enforcer == Enforcer::ApiServer;
-    // The kind and the name of the policy that a document is, or binds.
-    let subject = |it: &Source<'_>| {
-        let name = it.json.at_path(&["spec", "policyName"]).as_str().unwrap_or(&it.policy.id.name);
-        format!("{} {name}", it.policy.id.kind.trim_end_matches("Binding"))
-    };
-    let given = policies.sources.iter().filter(|it| is_native(&it.policy.kind));
-    let (subjects, names): (HashSet<_>, HashSet<_>) =
-        given.map(|it| (subject(it), it.policy.id.to_string())).unzip();
-    if !subjects.is_empty() {
-        let stored = live.policies(is_native, settings, arena).await?.sources.into_iter();
-        policies.sources.extend(stored.filter(|it| {
-            subjects.contains(&subject(it)) && !names.contains(&it.policy.id.to_string())
-        }));
-    }
-    Ok(())
 }

@@ -11,6 +11,7 @@ use usher_core::reference::Reference;
 use usher_core::text::{count, digest, shorten};
 
 use super::compare::Comparison;
+use super::compare_audit::AuditComparison;
 use crate::cli::check::CheckedPolicy;
 use crate::cli::grading::{Counts, PolicyName, RuleResult};
 use crate::cli::report::{Page, RULE_RESULTS, Table, Tone};
@@ -35,6 +36,8 @@ pub struct ScanReport {
     seen: HashSet<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit_comparison: Option<AuditComparison>,
     /// By the policy's kind, a space, and its name after any namespace.
     #[serde(skip)]
     pub descriptions: BTreeMap<String, Description>,
@@ -102,6 +105,7 @@ impl ScanReport {
             unread: Vec::new(),
             summary,
             comparison: None,
+            audit_comparison: None,
             descriptions: BTreeMap::new(),
         }
     }
@@ -140,6 +144,7 @@ impl ScanReport {
 
     pub fn has_failures(&self) -> bool {
         let failures = self.summary.results.fail + self.summary.results.error;
+        let failures = self.audit_comparison.as_ref().map_or(failures, |it| it.disagreements.len());
         self.comparison.as_ref().map_or(failures, |it| it.disagreements.len())
             + self.policy_problems.len()
             > 0

@@ -128,11 +128,7 @@ impl<'s> Simulation<'s> {
             && policies.sources.iter().any(|it| usher_gatekeeper::is_own(&it.policy))
         {
             let objects = beside.iter().chain(&tested).chain(&rest).map(|it| it.get());
-            configuration
-                .dialects
-                .gatekeeper
-                .inventory
-                .get_or_insert_with(|| Arc::new(usher_gatekeeper::inventory(objects)));
+            configuration.dialects.gatekeeper.inventory.get_or_insert_with(|| objects.collect());
         }
         let mut snapshot = store::link(compiled, trusted, &configuration.settings());
         snapshot.local_objects = LocalObjects::new([beside, tested, rest].concat());

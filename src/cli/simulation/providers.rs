@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use tokio::runtime::Runtime;
 use usher_core::json::{Arena, Json};
-use usher_core::lookup::{Found, ProviderQuery};
+use usher_core::lookup::{Found, ProviderQuery, not_asked};
 use usher_engine::local_objects::LocalObjects;
 
 use crate::cluster::Lookups;
@@ -34,6 +34,9 @@ impl BlockingProviders {
         query: &ProviderQuery<'_>,
         documents: &LocalObjects,
     ) -> Found<'a> {
+        if !self.lookups.providers.has(query.provider) {
+            return Err(arena.alloc_str(&not_asked(query)));
+        }
         let pending = Pending::new(query, documents);
         let fetch =
             || self.runtime.block_on(self.lookups.providers.fetch(&pending, Flow::new("", "")));

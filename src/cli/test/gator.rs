@@ -222,7 +222,7 @@ fn sound(policies: Policies<'_>, expects_mistake: bool) -> Result<Policies<'_>, 
     all.sort_by(|a, b| a.id.key().cmp(&b.id.key()));
     for (position, policy) in in_order.iter().enumerate() {
         let mistakes = UNCONFIGURED.diagnose(policy, &all);
-        if let Some(mistake) = mistakes.iter().find(|it| it.severity == Severity::Broken) {
+        if let Some(mistake) = mistakes.iter().find(|it| it.severity != Severity::Warning) {
             let said = format!("{}: {mistake}", policy.id);
             let passed =
                 || (expects_mistake && position == 1).then(|| Judgement::new(Grade::Passed, ""));
@@ -249,8 +249,7 @@ fn judge(policies: &Policies<'_>, case: &Case<'_>, shared: &Shared) -> anyhow::R
     let review = (object.kind() == "AdmissionReview").then(|| object.json.at("request"));
     let mut configuration = shared.configuration.clone();
     configuration.dialects.gatekeeper.reviews_objects = review.is_none();
-    configuration.dialects.gatekeeper.inventory =
-        Some(Arc::new(usher_gatekeeper::inventory(inventory.iter().copied())));
+    configuration.dialects.gatekeeper.inventory = Some(inventory.iter().copied().collect());
     let simulation =
         Simulation::new(policies, &[], &inventory, Setup::default(), "default", &configuration);
     let request =

@@ -124,6 +124,13 @@ impl HttpRequest {
         self.with(AUTHORIZATION.as_str(), &format!("Bearer {token}"))
     }
 
+    fn outgoing(&self) -> reqwest::Request {
+        let mut outgoing = reqwest::Request::new(self.method.clone(), self.url.clone());
+        *outgoing.headers_mut() = self.headers.clone();
+        *outgoing.body_mut() = (!self.body.is_empty()).then(|| self.body.clone().into());
+        outgoing
+    }
+
     /// The request to make for a redirect. Another server gets no credential and no body.
     fn redirected(mut self, to: Url) -> Option<Self> {
         if to.origin() != self.url.origin() {
@@ -173,6 +180,25 @@ impl Http {
     /// The client for such a service. It uses no proxy.
     pub async fn service_client(&self, ca_bundle: &str) -> Result<reqwest::Client, String> {
         self.clients.trusting(ca_bundle).await
+    }
+
+    /// One attempt at a URL that [`Self::service_url`] has given. It follows no redirect.
+    pub async fn send_to_service(
+        &self,
+        request: HttpRequest,
+        ca_bundle: &str,
+        bytes: &Claim,
+    ) -> Result<HttpResponse, HttpError> {
+        let client = self.service_client(ca_bundle).await.map_err(HttpError::Refused)?;
+        self.sent.fetch_add(1, Ordering::Relaxed);
+        let mut response =
+            client.execute(request.outgoing()).await.map_err(|error| classify(&error))?;
+        Ok(HttpResponse {
+            status: response.status(),
+            headers: std::mem::take(response.headers_mut()),
+            is_from_elsewhere: false,
+            body: read(response, request.limit, bytes).await?,
+        })
     }
 
     pub fn is_allowed_registry(&self, url: &Url) -> bool {
@@ -266,10 +292,7 @@ impl Http {
         loop {
             attempt += 1;
             self.sent.fetch_add(1, Ordering::Relaxed);
-            let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
-            *outgoing.headers_mut() = request.headers.clone();
-            *outgoing.body_mut() = (!request.body.is_empty()).then(|| request.body.clone().into());
-            let result = client.execute(outgoing).await;
+            let result = client.execute(request.outgoing()).await;
             let pause = match &result {
                 Ok(response)
                     if matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504) =>

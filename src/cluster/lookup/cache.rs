@@ -42,6 +42,13 @@ impl Published {
     }
 }
 
+/// Numbers that grow with each new view of the whole Namespaces, and of any synced kind.
+#[derive(Clone, Copy, Default)]
+pub struct Revisions {
+    pub namespaces: u64,
+    pub synced: u64,
+}
+
 struct Running {
     used: Arc<AtomicBool>,
     settled: watch::Receiver<bool>,
@@ -54,13 +61,19 @@ pub struct Caches {
     places: Quota,
     views: ArcSwap<Views>,
     running: Mutex<HashMap<Source, Running>>,
+    revisions: Mutex<Revisions>,
 }
 
 impl Caches {
     pub fn new(caller: Arc<LookupClient>) -> Self {
         let bytes = Quota::new(256 << 20, "256 MiB for all caches");
         let places = Quota::new(MAX_CACHES, "128 caches");
-        Self { caller, bytes, places, views: ArcSwap::default(), running: Mutex::default() }
+        let (views, running, revisions) = Default::default();
+        Self { caller, bytes, places, views, running, revisions }
+    }
+
+    pub fn revisions(&self) -> Revisions {
+        *lock(&self.revisions)
     }
 
     pub fn views(&self) -> Arc<Views> {
@@ -119,6 +132,13 @@ impl CacheHandle {
             };
             views
         });
+        match &self.source {
+            Source::Synced { .. } => lock(&self.caches.revisions).synced += 1,
+            Source::Objects(it) if it.plural == "namespaces" => {
+                lock(&self.caches.revisions).namespaces += 1
+            }
+            _ => {}
+        }
         self.settled.send_replace(true);
     }
 

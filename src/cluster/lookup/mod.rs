@@ -13,13 +13,17 @@ mod refresh;
 mod request;
 mod resolver;
 mod roles;
+mod service;
 mod source;
+mod synced;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+pub use cache::Revisions;
 pub use request::RequestLookups;
+pub use service::Services;
 pub use source::Resource;
 use tokio::time::Instant;
 use usher_core::budget::{Budget, Halt};
@@ -134,6 +138,10 @@ impl Lookups {
         let arena = Arena::new();
         let budget = Budget::offline().watching(&arena);
         run(&arena, &budget, &request_lookups.lookup(self, local_objects, &arena))
+    }
+
+    pub fn revisions(&self) -> Revisions {
+        self.caches.revisions()
     }
 
     /// The requests that wait for a lookup.

@@ -16,6 +16,7 @@ use super::call::{LookupClient, NO_CLUSTER, Outgoing};
 use super::past_the_limit;
 use super::quota::{Quota, Reservation};
 use super::source::{self, Objects, RBAC, Resource, Source, View, kind_in};
+use super::synced::Syncer;
 use crate::cluster::backoff::Backoff;
 use crate::cluster::list_watch::ListWatch;
 use crate::cluster::{Change, Cluster, Selection};
@@ -25,10 +26,10 @@ const CALL_TIME: Duration = Duration::from_secs(30);
 const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
 const REDISCOVER: Duration = Duration::from_secs(10 * 60);
 /// The least time between two views, each of which costs a pass over the objects.
-const MIN_INTERVAL: Duration = Duration::from_millis(20);
+pub const MIN_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The changes that may wait, and that one view may take in.
-const BATCH: usize = 256;
+pub const BATCH: usize = 256;
 
 /// Keeps one cache current for ever.
 pub async fn run(handle: &CacheHandle, caller: &LookupClient, bytes: &Quota) {
@@ -66,6 +67,7 @@ fn name(source: &Source) -> String {
         Source::ConfigMap { namespace, name } => format!("configmap {namespace}/{name}"),
         Source::Objects(resource) | Source::Table { resource, .. } => resource.plural.clone(),
         Source::Discovery(_) | Source::Served => "discovery".to_owned(),
+        Source::Synced { kind, .. } => kind.clone(),
         Source::Call(..) => "shared call".to_owned(),
     }
 }
@@ -98,6 +100,9 @@ impl Refresher<'_> {
                 self.watch(resource, kind.text(), "").await
             }
             Source::Table { resource, kind, .. } => self.watch(resource, kind, "").await,
+            Source::Synced { api_version, kind } => {
+                match Syncer::new(self.handle, self.caller, self.bytes).run(api_version, kind).await {}
+            }
             Source::Served => loop {
                 let discovery = self.caller.discover(Instant::now() + CALL_TIME).await?;
                 self.handle.publish(Some(View::Served(discovery)));

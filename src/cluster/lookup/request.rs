@@ -209,7 +209,8 @@ async fn fetch_one(
         && let Some(mut settled) = lookups.caches.start(source)
         && source.is_whole()
     {
-        drop(timeout(time / 2, settled.wait_for(|settled| *settled)).await);
+        let wait = if matches!(source, Source::Synced { .. }) { time } else { time / 2 };
+        drop(timeout(wait, settled.wait_for(|settled| *settled)).await);
         if let Some(published) = lookups.caches.views().get(source) {
             return Ok(Arc::clone(published.read()));
         }
@@ -217,6 +218,7 @@ async fn fetch_one(
     let caller = &lookups.caller;
     Ok(Arc::new(match (cache, columns) {
         (Some(Source::Served), _) => View::Served(caller.discover(deadline).await?),
+        (Some(Source::Synced { .. }), _) => return Err("the objects are not listed yet".to_owned()),
         (_, Some(columns)) => {
             let pages =
                 pages::list(caller, call, columns, &lookups.listed_bytes, bytes.listed, deadline)

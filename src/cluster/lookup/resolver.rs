@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use usher_core::budget::Halt;
 use usher_core::json::{Arena, Json};
+use usher_core::kinds::split_api_version;
 use usher_core::lookup::{Found, Lookup, LookupQuery, Shared, not_asked};
+use usher_core::synced::SyncedQuery;
 use usher_core::table::{Selection, Table};
 use usher_engine::local_objects::LocalObjects;
 
@@ -53,6 +55,13 @@ impl<'l> Resolver<'l> {
             }
             (_, Some(found)) => Ok(found),
             (LookupQuery::NamespaceLabels(name), _) => self.namespace_labels(name),
+            (LookupQuery::Exemption { namespace, label }, _) if self.has_cluster() => {
+                match self.namespace_labels(namespace) {
+                    Err(Miss::Failed(_)) => Ok(Json::Bool(false)),
+                    labels => Ok(Json::Bool(labels?.get(label).is_some())),
+                }
+            }
+            (LookupQuery::Exemption { .. }, _) => Ok(Json::Bool(false)),
             (LookupQuery::ConfigMap { namespace, name, templated }, _) => {
                 self.config_map(namespace, name, templated)
             }
@@ -76,6 +85,7 @@ impl<'l> Resolver<'l> {
                 | LookupQuery::Served { .. }
                 | LookupQuery::Listed(..)
                 | LookupQuery::Watched(_)
+                | LookupQuery::Synced(_)
                 | LookupQuery::WatchedRow { .. },
                 _,
             ) if !self.has_cluster() => {
@@ -103,6 +113,7 @@ impl<'l> Resolver<'l> {
             (LookupQuery::WatchedRow { table, namespace, name }, _) => {
                 Ok(self.watched(table)?.object(&key(namespace, name)).unwrap_or_default())
             }
+            (LookupQuery::Synced(query), _) => self.synced(&query),
             (LookupQuery::Call(call), _) => {
                 Ok(self.fetched(Outgoing::new(&call), None)?.json(arena))
             }
@@ -224,6 +235,18 @@ impl<'l> Resolver<'l> {
         };
         self.cached(&source)
             .map_or_else(|| self.listed(table, Selection::default(), Some(source)), Ok)
+    }
+
+    fn synced(&self, query: &SyncedQuery<'_>) -> Result<Json<'l>, Miss> {
+        let (group, version) = split_api_version(query.api_version);
+        let resource = checked(group, version, "any", "")?;
+        let source =
+            Source::Synced { api_version: query.api_version.into(), kind: query.kind.into() };
+        match self.whole(source, || resource.discovery())? {
+            View::Synced(view) => Ok(Json::array(self.arena, &view.select(query))),
+            View::Failed(cause) => Err(Miss::Failed(cause.clone())),
+            _ => Err(Miss::Failed("the answer is no list".to_owned())),
+        }
     }
 
     fn listed(

@@ -12,6 +12,7 @@ use usher_core::text::qualified;
 
 use super::call::Outgoing;
 use super::roles::Bindings;
+use super::synced::SyncedView;
 use crate::cluster::list_watch::without_managed_fields;
 use crate::cluster::objects::segment;
 use crate::fair::Flow;
@@ -32,6 +33,11 @@ pub enum Source {
         resource: Resource,
         kind: String,
         columns: Columns,
+    },
+    /// Whole objects, with indexes.
+    Synced {
+        api_version: String,
+        kind: String,
     },
     /// The resources of all groups.
     Served,
@@ -65,6 +71,9 @@ pub enum View {
     Served(Discovery),
     /// Lists of rows.
     Pages(Vec<OwnedJson>),
+    Synced(SyncedView),
+    /// Why a cache that no call stands in for has no objects.
+    Failed(String),
 }
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
@@ -212,7 +221,7 @@ impl View {
                 let rows: Vec<_> = pages.iter().map(|page| page.get().items()).collect();
                 Json::array(arena, &rows.concat())
             }
-            Self::Bindings(_) | Self::Served(_) => Json::Null,
+            Self::Bindings(_) | Self::Served(_) | Self::Synced(_) | Self::Failed(_) => Json::Null,
         }
     }
 

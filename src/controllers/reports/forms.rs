@@ -39,7 +39,7 @@ const fn record(
         Form::Violation => ("kyverno.io", &["v1"]),
     };
     let presentation = Presentation { category: "usher", short_name, readiness: None };
-    (ApiKind { group, versions, kind, scope }, presentation)
+    (ApiKind { group, versions, kind, irregular_resource: None, scope }, presentation)
 }
 
 pub static RECORDS: [(ApiKind<'static>, Presentation); 6] = [

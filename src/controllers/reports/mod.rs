@@ -31,7 +31,7 @@ use usher_core::reference::Reference;
 use usher_engine::store::Settings;
 use usher_engine::{AdmissionRecord, Evaluation, Finding};
 
-pub use self::forms::{Form, RECORDS, columns};
+pub use self::forms::{Form, RECORDS, columns, may_be_about};
 use self::index::ReportIndex;
 use self::permissions::Permissions;
 use self::plan::Plan;

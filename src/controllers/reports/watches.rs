@@ -17,32 +17,7 @@ use super::{MIN_INTERVAL, Reporter, forms};
 use crate::cluster::{Change, Resource};
 use crate::controllers::install::INSTANCE;
 use crate::controllers::latest;
-use crate::controllers::wakeup::Wakeup;
-
-/// Runs `work` on what is `wanted`, and again whenever that changes.
-async fn restart_on_change<T: PartialEq>(
-    mut wakeup: Wakeup,
-    wanted: impl Fn() -> T,
-    work: impl AsyncFn(&T),
-) {
-    let mut present = wanted();
-    loop {
-        let other = async {
-            loop {
-                wakeup.wait(None).await;
-                let now = wanted();
-                if now != present {
-                    break now;
-                }
-            }
-        };
-        let working = async {
-            work(&present).await;
-            std::future::pending().await
-        };
-        present = tokio::select! { now = other => now, now = working => now };
-    }
-}
+use crate::controllers::wakeup::{Wakeup, restart_on_change};
 
 impl Reporter {
     pub(super) async fn follow_reports(&self) {

@@ -5,9 +5,13 @@ use std::cell::RefCell;
 
 use usher_core::budget::Halt;
 use usher_core::json::Json;
+use usher_core::kinds::{plural, split_api_version};
 use usher_core::lookup::{ACCESS_REVIEWS, Call, Destination, Found, Lookup, LookupQuery, Shared};
+use usher_core::service;
 
 use super::access::{Access, AccessReviewer};
+
+const NO_SERVICE: &str = "a preview calls no service";
 
 /// Why an evaluation has stopped. It is kept apart, since a policy can absorb a failed lookup.
 pub enum BlockedLookup {
@@ -33,7 +37,14 @@ impl Lookup for AuthorizedLookup<'_> {
             }
             // The user of a preview has no roles.
             LookupQuery::Roles { .. } => return Ok(Ok(Json::Object(&[]))),
-            LookupQuery::NamespaceLabels(name) => Ok(Access::get("", "namespaces", "", name)),
+            LookupQuery::NamespaceLabels(name) | LookupQuery::Exemption { namespace: name, .. } => {
+                Ok(Access::get("", "namespaces", "", name))
+            }
+            LookupQuery::Synced(query) => {
+                let group = split_api_version(query.api_version).0;
+                Ok(Access::list(group, &plural(query.kind), query.namespace.unwrap_or_default()))
+            }
+            LookupQuery::Provider(query) if query.provider == service::PROVIDER => Err(NO_SERVICE),
             LookupQuery::ConfigMap { namespace, name, .. } => {
                 Ok(Access::get("", "configmaps", namespace, name))
             }
@@ -66,7 +77,7 @@ impl Lookup for AuthorizedLookup<'_> {
 
 fn of_call(call: Call<'_>) -> Result<Access, &'static str> {
     match (call.destination, call.body) {
-        (Destination::Service { .. }, _) => Err("a preview calls no service"),
+        (Destination::Service { .. }, _) => Err(NO_SERVICE),
         (Destination::ApiServer(address), None) => {
             Access::of_address(address).ok_or("a preview reads only objects and lists")
         }

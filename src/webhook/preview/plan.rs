@@ -96,8 +96,9 @@ impl Candidate {
         let is_shaped = |it: &&Program| it.documents().any(is_it);
         let shaped = before.programs().iter().chain(after.programs()).filter(is_shaped);
         let members = shaped.flat_map(|it| {
-            // Which of a namespace's merged policies leads their program depends on their names.
-            let merged = it.companions.iter().filter(|_| is_merged);
+            // Which of several merged policies leads their program depends on their names.
+            let merged =
+                it.companions.iter().filter(|_| is_merged || it.class.phase == Phase::Mutate);
             merged.chain([&it.policy]).cloned()
         });
         let members = Vec::from_iter(members);

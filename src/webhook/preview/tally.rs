@@ -339,7 +339,7 @@ mod tests {
         let plural = plural(kind);
         let kind = kind.to_owned();
         let scope = Scope::Namespaced;
-        Served { group, version, plural, singular, kind, scope, subresources }
+        Served { group, version, plural, singular, kind, scope, is_watchable: true, subresources }
     }
 
     #[test]

@@ -1,6 +1,10 @@
 //! Gatekeeper's templates and constraints. Every one here is written for the test.
 
+mod differential;
+mod exemptions;
+mod inventory;
 mod mutation;
+mod services;
 
 use serde_json::{Value, json};
 
@@ -12,7 +16,7 @@ use crate::support::usher::Usher;
 const ALWAYS: &str = r#"violation[{"msg": "refused"}] { true }"#;
 
 /// It defines the kind `Check`, which takes any parameters.
-fn template(target: Value) -> Value {
+pub fn template(target: Value) -> Value {
     let mut template = yaml(
         "{apiVersion: templates.gatekeeper.sh/v1beta1, kind: ConstraintTemplate, metadata: {name: check},
           spec: {crd: {spec: {names: {kind: Check}}}}}",
@@ -22,11 +26,11 @@ fn template(target: Value) -> Value {
     template
 }
 
-fn in_rego(rules: &str) -> Value {
+pub fn in_rego(rules: &str) -> Value {
     template(json!({"rego": format!("package check\n{rules}")}))
 }
 
-fn constraint(name: &str, spec: &str) -> Value {
+pub fn constraint(name: &str, spec: &str) -> Value {
     json!({"apiVersion": "constraints.gatekeeper.sh/v1beta1", "kind": "Check", "metadata": {"name": name}, "spec": yaml(spec)})
 }
 
@@ -114,26 +118,6 @@ async fn a_message_shows_no_secret_data() {
 }
 
 #[tokio::test]
-async fn the_inventory_is_what_a_command_was_given_and_is_never_taken_for_empty() {
-    let rules = r#"violation[{"msg": other}] { data.inventory.namespace[other].v1.Pod[input.review.name]; other != input.review.namespace }"#;
-    let documents = [in_rego(rules), constraint("unique", "{}")];
-    let pods = json!([pod("shop", "a"), pod("bank", "a"), pod("bank", "b")]);
-    let scratch = Scratch::new()
-        .file("p.json", json!(documents).to_string())
-        .file("pods.json", pods.to_string());
-    let applied = scratch.run("apply p.json -r pods.json").stdout;
-    assert!(
-        applied.contains("[unique] bank") && applied.ends_with("1 allowed (0 patched), 2 denied\n"),
-        "{applied}"
-    );
-
-    let answer = serve(&documents).await.validate(&Review::create(pod("shop", "a"))).await;
-    assert!(
-        answer.allowed() && answer.warnings()[0].contains("usher does not support data.inventory")
-    );
-}
-
-#[tokio::test]
 async fn cel_wins_unless_rego_is_preferred() {
     let source = yaml(
         "{validations: [{expression: 'false', messageExpression: \"string(variables.anyObject.kind) + variables.params.end\"}]}",
@@ -196,8 +180,8 @@ fn check_names_each_mistake() {
         (in_rego("allow { true }"), "must define the rule violation"),
         (in_rego("violation[data.secrets[_]] { true }"), "line 2: disallowed ref data.secrets"),
         (
-            in_rego("violation[http.send({})] { true }"),
-            "usher does not support the function http.send",
+            in_rego("violation[opa.runtime()] { true }"),
+            "usher does not support the function opa.runtime",
         ),
         (with_library("package other"), "libs[0]: the package other must be below lib"),
         (with_library("package lib.a\nx := ("), "libs[0]: line 2: rego_parse_error"),
@@ -207,10 +191,51 @@ fn check_names_each_mistake() {
         (constraint("c", "{match: {namespace: a}}"), "did you mean namespaces?"),
         (
             yaml("{apiVersion: config.gatekeeper.sh/v1alpha1, kind: Config, metadata: {name: a}}"),
-            "usher does not support Config",
+            "config resource must have name 'config'",
+        ),
+        (
+            yaml(
+                "{apiVersion: externaldata.gatekeeper.sh/v1beta1, kind: Provider, metadata: {name: a}, spec: {url: 'http://127.0.0.1', caBundle: YQ==}}",
+            ),
+            "spec.url: only HTTPS is supported",
         ),
     ] {
         let checked = Scratch::new().pipe(&document.to_string(), "check -");
         assert!(checked.code == 1 && checked.stdout.contains(expected), "{expected}: {checked:?}");
+    }
+}
+
+#[test]
+fn explain_shows_how_far_each_rule_came_and_no_secret_data() {
+    let rules = "violation[{\"msg\": \"short\"}] {\n  value := base64.decode(input.review.object.data[key])\n  is_short(value)\n}\n\
+        is_short(text) {\n  count(text) < 3\n}";
+    let secret = yaml(
+        "{apiVersion: v1, kind: Secret, metadata: {namespace: shop, name: login}, data: {password: aHVudGVyMg==}}",
+    );
+    let scratch = Scratch::new()
+        .file("p.json", json!([in_rego(rules), constraint("c", "{}")]).to_string())
+        .file("s.json", secret.to_string());
+    let explained = scratch.run("explain p.json -r s.json").stdout;
+    for line in [
+        "rule line 2: violation[{\"msg\": \"short\"}]: false",
+        "variable key = \"password\"",
+        "variable value = \"[redacted]\"",
+        "condition line 4: is_short(value): false",
+        "condition line 7: count(text) < 3: false",
+    ] {
+        assert!(explained.contains(line), "{line} is not in {explained}");
+    }
+    assert!(!explained.contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_constraint_that_cannot_run_denies_only_if_the_failure_policy_says_so() {
+    let policies = json!([in_rego("violation[x] { y }"), constraint("c", "{}")]).to_string();
+    for (failure_policy, is_allowed) in [("Ignore", true), ("Fail", false)] {
+        let flags = ["--gatekeeper-failure-policy", failure_policy];
+        let usher = Usher::launch().args(flags).policies(&policies).start().await;
+        let answer = usher.validate(&Review::create(pod("shop", "a"))).await;
+        assert_eq!(answer.allowed(), is_allowed);
+        assert!((answer.warnings().concat() + answer.message()).contains("rego_unsafe_var_error"));
     }
 }

@@ -191,8 +191,8 @@ fn check_names_the_mistake_of_a_mutator() {
         (
             "Assign",
             "spec.a",
-            "{assign: {externalData: {provider: p}}}",
-            "usher does not support externalData",
+            "{assign: {externalData: {failurePolicy: UseDefault, provider: p}}}",
+            "externalData.default: a value is required",
         ),
         (
             "Assign",

@@ -52,8 +52,10 @@ fn is_to_secret_service(call: &Call<'_>) -> bool {
 pub fn secrets_in<'a>(query: Option<&LookupQuery<'_>>, json: Json<'a>) -> Vec<Json<'a>> {
     let holds = match query {
         Some(
-            query
-            @ (LookupQuery::Object { .. } | LookupQuery::Call(_) | LookupQuery::Shared { .. }),
+            query @ (LookupQuery::Object { .. }
+            | LookupQuery::Synced(_)
+            | LookupQuery::Call(_)
+            | LookupQuery::Shared { .. }),
         ) => query.holds(),
         // The others give ConfigMaps, metadata or discovery.
         Some(_) => return Vec::new(),

@@ -44,6 +44,8 @@ pub enum Kind {
     Anchor,
     /// A field of the object against what is asked of it.
     Field,
+    /// One rule or function of Rego.
+    Rule,
     /// One check that the object must pass.
     Validation,
     /// One change to the object.
@@ -55,7 +57,7 @@ pub enum Kind {
 impl Kind {
     /// Whether it can have variables of its own.
     pub(super) fn is_scope(self) -> bool {
-        matches!(self, Self::Element | Self::Exception | Self::Note)
+        matches!(self, Self::Element | Self::Exception | Self::Rule | Self::Note)
     }
 }
 

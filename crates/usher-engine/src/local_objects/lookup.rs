@@ -24,6 +24,10 @@ impl LocalObjects {
             LookupQuery::NamespaceLabels(name) => {
                 Some(self.get("Namespace", "", name)?.at_path(&["metadata", "labels"]))
             }
+            LookupQuery::Exemption { namespace, label } => {
+                let labels = self.get("Namespace", "", namespace)?.at_path(&["metadata", "labels"]);
+                Some(Json::Bool(labels.get(label).is_some()))
+            }
             LookupQuery::ConfigMap { namespace, name, .. } => {
                 self.get("ConfigMap", namespace, name)
             }
@@ -66,6 +70,7 @@ impl LocalObjects {
             | LookupQuery::Listed(..)
             | LookupQuery::Watched(_)
             | LookupQuery::WatchedRow { .. }
+            | LookupQuery::Synced(_)
             | LookupQuery::Provider(_) => None,
         }
     }
@@ -140,6 +145,12 @@ impl Lookup for Offline<'_> {
                 let object = self.local_objects.get(table.kind, namespace, name).filter(in_group);
                 Ok(object.map_or(Json::Null, |object| table.columns.row(arena, object)))
             }
+            LookupQuery::Synced(query) => {
+                let of_kind = self.local_objects.of_kind(query.kind);
+                let objects = of_kind.filter(|it| it.at("apiVersion").text() == query.api_version);
+                Ok(Json::array(arena, &Vec::from_iter(objects)))
+            }
+            LookupQuery::Exemption { .. } => Ok(Json::Bool(false)),
             LookupQuery::Roles { .. } => Ok(Json::Object(&[])),
             LookupQuery::Provider(query) => Err(arena.alloc_str(&not_asked(&query))),
             LookupQuery::ConfigMap { .. } | LookupQuery::KindOf { .. } => Err(ABSENT),

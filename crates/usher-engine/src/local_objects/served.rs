@@ -36,7 +36,16 @@ impl LocalObjects {
                 let (plural, scope) = self.kinds.resource(group, kind);
                 let [group, version, singular, kind] =
                     [group, version, singular, kind].map(str::to_owned);
-                Served { group, version, plural, singular, kind, scope, subresources: Vec::new() }
+                Served {
+                    group,
+                    version,
+                    plural,
+                    singular,
+                    kind,
+                    scope,
+                    is_watchable: true,
+                    subresources: Vec::new(),
+                }
             };
             let resources = built_in.chain(added).map(served).collect();
             Discovery { resources, stale_groups: Vec::new() }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use usher_core::budget::Halt;
 use usher_core::json::Json;
+use usher_core::lookup::Lookup;
 use usher_core::outcome::{Action, Outcome};
 use usher_core::policy::{Policy, PolicyId};
 use usher_core::program::{Context, Evaluate, FailurePolicy, Program};
@@ -68,6 +69,10 @@ impl Evaluate for Audited {
             outcomes.push(if is_quiet { outcome } else { cx.withhold(outcome)? });
         }
         ended
+    }
+
+    fn warm_up(&self, lookup: &dyn Lookup) -> Result<(), Halt> {
+        self.0.warm_up(lookup)
     }
 
     fn runs_last(&self) -> bool {

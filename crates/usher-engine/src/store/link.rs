@@ -32,8 +32,12 @@ pub fn link(
         programs.extend(admission::types_program(&kinds, settings));
     }
     let config_maps = Vec::from_iter(local_objects.of_kind("ConfigMap"));
-    let linking =
-        Linking { mode: settings.mode, phases: settings.phases, config_maps: &config_maps };
+    let linking = Linking {
+        mode: settings.mode,
+        phases: settings.phases,
+        config_maps: &config_maps,
+        is_audit_only: &|id| audit_only::is_audit_only(id, &settings.audit_only),
+    };
     for dialect in settings.dialects.dialects() {
         let own = span(&policies, |id| id.dialect.name.cmp(dialect.info().name));
         let mut linked = dialect.link(own, &linking);

@@ -71,8 +71,8 @@ impl Registry {
     }
 
     /// The OpenAPI schema of a kind, if its dialect has one.
-    pub fn schema(&self, kind: &PolicyKind) -> Option<serde_json::Value> {
-        self.find(kind.group, &kind.kind)?.0.schema(kind)
+    pub fn schema(&self, kind: &PolicyKind, version: &str) -> Option<serde_json::Value> {
+        self.find(kind.group, &kind.kind)?.0.schema(kind, version)
     }
 
     /// The declaration that covers a kind of a group.

@@ -2,7 +2,7 @@
 
 use usher_core::json::Arena;
 
-use super::{Checked, mistake};
+use super::{Checked, Language, mistake};
 
 pub const KEYWORDS: [&str; 11] =
     ["as", "default", "else", "false", "import", "not", "null", "package", "some", "true", "with"];
@@ -47,11 +47,48 @@ pub fn continues_word(c: char) -> bool {
 }
 
 /// The source starts at `line`. The last token is always the end.
-pub fn tokens<'a>(arena: &'a Arena, source: &'a str, mut line: u32) -> Checked<Vec<Token<'a>>> {
+///
+/// A template string gives the symbol `$`, a string, any number of expressions in braces with a string after
+/// each, and `$` again.
+pub fn tokens<'a>(
+    arena: &'a Arena,
+    source: &'a str,
+    mut line: u32,
+    language: Language,
+) -> Checked<Vec<Token<'a>>> {
     let mut rest = source.strip_prefix('\u{feff}').unwrap_or(source);
     let mut tokens = Vec::new();
     let mut gap = Gap::Line;
+    // For each open brace, the quote of the template string that it interrupts, if it does.
+    let mut braces = Vec::new();
     while let Some(first) = rest.chars().next() {
+        let template = match (first, rest.as_bytes().get(1)) {
+            ('$', Some(quote @ (b'"' | b'`'))) if language == Language::V1 => {
+                Some(("$", 2, *quote))
+            }
+            ('}', _) => braces.pop().flatten().map(|quote| ("}", 1, quote)),
+            ('{', _) => {
+                braces.push(None);
+                None
+            }
+            _ => None,
+        };
+        if let Some((start, length, quote)) = template {
+            let Some((text, end, after)) = template_part(arena, rest.split_at(length).1, quote)
+            else {
+                return mistake(line, "parse", "illegal template string");
+            };
+            let token = |class, text| Token { class, text, line, gap };
+            tokens.extend([
+                token(Class::Symbol, start),
+                token(Class::String, text),
+                token(Class::Symbol, end),
+            ]);
+            braces.extend((end == "{").then_some(Some(quote)));
+            line += rest.split_at(rest.len() - after.len()).0.matches('\n').count() as u32;
+            (rest, gap) = (after, Gap::None);
+            continue;
+        }
         let (class, length) = match first {
             '\n' | ' ' | '\t' | '\r' => (None, Some(1)),
             '#' => (None, Some(rest.find('\n').unwrap_or(rest.len()))),
@@ -92,6 +129,30 @@ pub fn tokens<'a>(arena: &'a Arena, source: &'a str, mut line: u32) -> Checked<V
     }
     tokens.push(Token { line, ..Token::default() });
     Ok(tokens)
+}
+
+/// The text up to the next expression or to the end of a template string, the symbol for that, and the rest.
+fn template_part<'a>(
+    arena: &'a Arena,
+    source: &'a str,
+    quote: u8,
+) -> Option<(&'a str, &'static str, &'a str)> {
+    let mut written = String::new();
+    let mut characters = source.chars();
+    let end = loop {
+        match characters.next()? {
+            '{' => break "{",
+            last if last == char::from(quote) => break "$",
+            '\\' if characters.as_str().starts_with('{') => written.extend(characters.next()),
+            '\\' if quote == b'"' => written.extend(['\\', characters.next()?]),
+            plain => written.push(plain),
+        }
+    };
+    let text = match quote {
+        b'"' => unescape(arena, arena.alloc_str(&format!("\"{written}\"")))?,
+        _ => arena.alloc_str(&written),
+    };
+    Some((text, end, characters.as_str()))
 }
 
 fn run(text: &str, admits: fn(char) -> bool) -> usize {

@@ -24,8 +24,8 @@ mod value;
 use usher_core::budget::{Budget, Halt};
 use usher_core::json::Arena;
 
-pub use self::eval::{Conflict, Inputs};
-pub use self::plan::{DataRead, DocumentId, Program};
+pub use self::eval::{Conflict, Host, Inputs, InventorySelection};
+pub use self::plan::{DataRead, DocumentId, InventoryUse, Program};
 use self::resolve::Resolved;
 
 const MAX_MODULE_BYTES: usize = 1 << 20;
@@ -111,7 +111,7 @@ impl Program {
         budget: &Budget<'_>,
     ) -> Result<Result<Self, Error>, Halt> {
         checked(sources, language, budget, |modules, rules| {
-            plan::program(modules, rules, FirstLines::of(sources), budget)
+            plan::program(modules, rules, sources, budget)
         })
     }
 }
@@ -135,7 +135,7 @@ fn checked<T>(
         let parse = |(source, line): (&&str, &u32)| {
             parser::parse(
                 arena,
-                lexer::tokens(arena, arena.alloc_str(source), *line)?,
+                lexer::tokens(arena, arena.alloc_str(source), *line, language)?,
                 language,
                 budget,
             )

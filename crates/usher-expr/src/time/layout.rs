@@ -1,4 +1,4 @@
-//! Reads a time by one of Go's layouts, which spell out the reference time `Jan 2 15:04:05 2006`.
+//! Reads and writes a time by one of Go's layouts, which spell out the reference time `Jan 2 15:04:05 2006`.
 //!
 //! Errors have the words of `time.Parse`. A zone's name is checked and has no effect on the
 //! instant, as in Go when the local zone is UTC.
@@ -73,6 +73,51 @@ fn next_element(layout: &str) -> (&str, &str, &str) {
         Some((literal, element, rest))
     });
     found.unwrap_or((layout, "", ""))
+}
+
+/// Go's `Time.Format`.
+pub fn format(mut layout: &str, time: &jiff::Zoned) -> String {
+    let mut text = String::new();
+    while !layout.is_empty() {
+        let (literal, element);
+        (literal, element, layout) = next_element(layout);
+        text += literal;
+        text += &formatted(element, time);
+    }
+    text
+}
+
+fn formatted(element: &str, time: &jiff::Zoned) -> String {
+    const DIRECTIVES: &str = "January %B Jan %b Monday %A Mon %a MST %Z 002 %j 01 %m 02 %d 03 %I 04 %M 05 %S 06 %y \
+        15 %H 1 %-m 2006 %Y 2 %-d __2 %_j _2 %e 3 %-I 4 %-M 5 %-S PM %p pm %P";
+    let words = Vec::from_iter(DIRECTIVES.split(' '));
+    if let Some([_, directive]) = words.as_chunks().0.iter().find(|[own, _]| *own == element) {
+        return time.strftime(*directive).to_string();
+    }
+    let offset = time.offset().seconds();
+    match element.split_at_checked(1) {
+        Some(("Z", _)) if offset == 0 => "Z".to_owned(),
+        Some(("Z" | "-", form)) => {
+            let parts = [offset.abs() / 3600, offset.abs() / 60 % 60, offset.abs() % 60]
+                .map(|it| format!("{it:02}"));
+            let shown = parts.get(..form.replace(':', "").len() / 2).unwrap_or_default();
+            format!(
+                "{}{}",
+                if offset < 0 { '-' } else { '+' },
+                shown.join(if form.contains(':') { ":" } else { "" })
+            )
+        }
+        Some((point, digits)) => {
+            let fraction =
+                format!("{point}{:.*}", digits.len(), format!("{:09}", time.subsec_nanosecond()));
+            if digits.starts_with('9') {
+                fraction.trim_end_matches('0').trim_end_matches(point).to_owned()
+            } else {
+                fraction
+            }
+        }
+        None => String::new(),
+    }
 }
 
 /// Go's quoting in these errors: every byte outside printable ASCII is an escape.

@@ -5,6 +5,8 @@ use usher_core::json::{Json, OwnedJson};
 use usher_core::program::Context;
 use usher_core::spec::Field;
 
+use super::external::ExternalData;
+
 /// The `parameters` of one of the four kinds.
 pub enum Change {
     Assign(Assigned),
@@ -21,6 +23,7 @@ pub enum Assigned {
     Value(OwnedJson),
     Name,
     Namespace,
+    External(ExternalData),
 }
 
 /// Why a mutator has no result.
@@ -37,12 +40,12 @@ impl From<Halt> for Fault {
 }
 
 impl Assigned {
-    fn read(field: &Field<'_>) -> Self {
+    fn read(field: &Field<'_>, is_for_metadata: bool) -> Self {
         if field.only(&["externalData", "fromMetadata", "value"]).members().len() != 1 {
             field.fail("exactly one of value, fromMetadata and externalData is required");
         }
         if field.get("externalData").is_set() {
-            field.get("externalData").unsupported("externalData");
+            return Self::External(ExternalData::read(&field.get("externalData"), is_for_metadata));
         }
         let of_metadata = field.get("fromMetadata");
         if !of_metadata.is_set() {
@@ -56,13 +59,19 @@ impl Assigned {
         }
     }
 
-    fn value<'a>(&'a self, cx: &Context<'a>, object: Json<'a>) -> Json<'a> {
-        match self {
+    fn value<'a>(
+        &'a self,
+        cx: &Context<'a>,
+        object: Json<'a>,
+        present: Json<'a>,
+    ) -> Result<Json<'a>, Fault> {
+        Ok(match self {
+            Self::External(data) => data.placeholder(cx, present)?,
             Self::Value(value) => value.get(),
             Self::Name => Json::String(object.at_path(&["metadata", "name"]).text()),
             Self::Namespace if cx.request.is_about_a_namespace() => Json::String(""),
             Self::Namespace => Json::String(cx.request.namespace),
-        }
+        })
     }
 }
 
@@ -79,11 +88,12 @@ impl Change {
         match kind {
             "Assign" => Self::Assign(Assigned::read(
                 &parameters.only(&["assign", "pathTests"]).get("assign"),
+                false,
             )),
             "AssignMetadata" => {
                 let assign = parameters.only(&["assign"]).get("assign");
                 assign.get("value").string();
-                Self::AssignMetadata(Assigned::read(&assign))
+                Self::AssignMetadata(Assigned::read(&assign, true))
             }
             "ModifySet" => {
                 let values = parameters
@@ -141,7 +151,9 @@ impl Change {
         Ok(Some(match self {
             Self::AssignMetadata(_) if !present.is_null() => return Ok(None),
             Self::Prune(_) if present.is_null() => return Ok(None),
-            Self::Assign(assigned) | Self::AssignMetadata(assigned) => assigned.value(cx, object),
+            Self::Assign(assigned) | Self::AssignMetadata(assigned) => {
+                assigned.value(cx, object, present)?
+            }
             Self::Merge(values) => {
                 let mut items = list(values)?;
                 for value in values.get().items() {

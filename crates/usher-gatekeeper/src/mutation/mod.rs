@@ -1,6 +1,7 @@
 //! Runs all mutators in passes, until a pass ends with the object that it began with.
 
 mod change;
+mod external;
 mod location;
 mod mutator;
 
@@ -15,10 +16,15 @@ use usher_core::program::{Context, Evaluate, Target};
 use self::change::Fault;
 pub use self::mutator::Mutator;
 use crate::apply_to::type_of;
+use crate::kinds::is_own_group;
 use crate::matching::Source;
+use crate::provider::Providers;
 
 /// Those that can run, by kind and then by name.
-pub struct Mutators(Vec<(Arc<PolicyId>, Arc<Mutator>)>);
+pub struct Mutators {
+    all: Vec<(Arc<PolicyId>, Arc<Mutator>)>,
+    providers: Providers,
+}
 
 /// An object after all passes.
 pub struct Mutated<'a> {
@@ -31,17 +37,17 @@ pub struct Mutated<'a> {
 type Failure<'a> = (&'a PolicyId, &'a str);
 
 impl Mutators {
-    pub fn new(mut all: Vec<(Arc<PolicyId>, Arc<Mutator>)>) -> Self {
+    pub fn new(mut all: Vec<(Arc<PolicyId>, Arc<Mutator>)>, providers: Providers) -> Self {
         all.sort_by(|(a, _), (b, _)| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
-        Self(all)
+        Self { all, providers }
     }
 
     pub fn ids(&self) -> Vec<Arc<PolicyId>> {
-        self.0.iter().map(|(id, _)| Arc::clone(id)).collect()
+        self.all.iter().map(|(id, _)| Arc::clone(id)).collect()
     }
 
     pub fn targets(&self) -> Vec<Target> {
-        self.0.iter().flat_map(|(_, mutator)| mutator.targets()).collect()
+        self.all.iter().flat_map(|(_, mutator)| mutator.targets()).collect()
     }
 
     pub fn converge<'a>(
@@ -51,12 +57,11 @@ impl Mutators {
         source: Source,
     ) -> Result<Result<Mutated<'a>, Failure<'a>>, Halt> {
         let operation = (source == Source::Original).then_some(cx.request.operation);
-        let is_of_gatekeeper =
-            type_of(object).first().is_some_and(|group| group.ends_with(".gatekeeper.sh"));
+        let is_of_gatekeeper = type_of(object).first().is_some_and(|group| is_own_group(group));
         let mut by = Vec::<&PolicyId>::new();
         for pass in 0.. {
             let before = object;
-            for (id, mutator) in self.0.iter().filter(|_| !is_of_gatekeeper) {
+            for (id, mutator) in self.all.iter().filter(|_| !is_of_gatekeeper) {
                 cx.budget.charge(8 + by.len())?;
                 let applies = mutator
                     .apply_to
@@ -91,11 +96,20 @@ impl Mutators {
             cx.budget.charge_for(object)?;
             if object == before {
                 break;
-            } else if pass == self.0.len() {
+            } else if pass == self.all.len() {
                 return Ok(Err((last, "mutation not converging")));
             }
         }
-        Ok(Ok(Mutated { object, by }))
+        let has_placed = |(id, it): &&(Arc<PolicyId>, Arc<Mutator>)| {
+            it.takes_external_data() && by.iter().any(|own| std::ptr::eq(*own, &**id))
+        };
+        Ok(match self.all.iter().find(has_placed) {
+            Some((id, _)) => match external::resolved(cx, object, &self.providers)? {
+                Ok(object) => Ok(Mutated { object, by }),
+                Err(cause) => Err((id, cause)),
+            },
+            None => Ok(Mutated { object, by }),
+        })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use usher_core::json::Json;
 use usher_core::program::{Context, Target};
-use usher_core::request::Operations;
-use usher_core::spec::Field;
+use usher_core::request::{Operation, Operations};
+use usher_core::spec::{Field, Severity};
 
 use super::change::{Assigned, Change, Fault};
 use super::location::{self, Segment};
@@ -63,6 +63,13 @@ impl Mutator {
             change: Change::read(kind, &spec.get("parameters")),
         };
         mutator.misplacement().into_iter().for_each(|message| spec.get("location").fail(message));
+        let entries = spec.json.at("applyTo").items();
+        if mutator.changes_spec_of_running_pods()
+            && entries.iter().all(|it| it.at("operations").is_null())
+        {
+            let advice = "it also runs on each UPDATE of a Pod, most of whose spec cannot change; set operations: [CREATE]";
+            spec.get("applyTo").report(Severity::Warning, advice);
+        }
         mutator
     }
 
@@ -95,6 +102,20 @@ impl Mutator {
         }
     }
 
+    pub fn takes_external_data(&self) -> bool {
+        matches!(
+            self.change,
+            Change::Assign(Assigned::External(_)) | Change::AssignMetadata(Assigned::External(_))
+        )
+    }
+
+    fn changes_spec_of_running_pods(&self) -> bool {
+        self.apply_to
+            .as_ref()
+            .is_some_and(|it| it.admits(["", "v1", "Pod"], Some(Operation::Update)))
+            && matches!(self.path.first(), Some(Segment::Field(name)) if &**name == "spec")
+    }
+
     pub fn targets(&self) -> Vec<Target> {
         self.apply_to.as_ref().map_or_else(
             || self.matching.targets(Operations::WRITES),
@@ -108,7 +129,9 @@ impl Mutator {
             (Some(Segment::Field(_)), _) => Some(Taken::Map),
             (Some(Segment::Items { key, .. }), _) => Some(Taken::List(key)),
             (None, Change::Merge(_) | Change::Prune(_)) => Some(Taken::Set),
-            (None, Change::AssignImage(_)) => Some(Taken::Text),
+            (None, Change::AssignImage(_) | Change::Assign(Assigned::External(_))) => {
+                Some(Taken::Text)
+            }
             (None, _) => None,
         }
     }

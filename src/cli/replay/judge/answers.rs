@@ -114,6 +114,16 @@ impl<'a> Answers<'a> {
                 self.local_objects.of_kind(table.kind).next()?;
                 offline.get(query).ok()?.ok()
             }
+            LookupQuery::Synced(synced) => {
+                self.local_objects.of_kind(synced.kind).next()?;
+                ask(*query)
+            }
+            LookupQuery::Exemption { namespace, label } => {
+                let of_labels = LookupQuery::NamespaceLabels(namespace);
+                let recorded = self.recorded(&of_labels).map(|entry| entry.at("value"));
+                let labels = recorded.or_else(|| self.infer(&of_labels)).unwrap_or_default();
+                Some(Json::Bool(labels.get(label).is_some()))
+            }
             _ => None,
         }
     }

@@ -26,6 +26,7 @@ use crate::controllers::install::{INSTANCE, overlay};
 use crate::controllers::kyverno::queue::Key;
 
 pub const KIND: ApiKind<'static> = ApiKind {
+    irregular_resource: None,
     group: "kyverno.io",
     versions: &["v1"],
     kind: "GenerateRequest",

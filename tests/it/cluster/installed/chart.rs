@@ -16,7 +16,7 @@ use crate::support::{repo_path, usher, wait};
 const EVERYTHING: &str = "--namespace kube-public --set name=other,hostNetwork=true,\
     priorityClassName=high,webhook.clientCAConfigMap=callers,certificates.certManager.enabled=true,\
     monitoring.serviceMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,\
-    dialects.native.enabled=true,dialects.hnc.enabled=true,dialects.aperture.enabled=true,\
+    dialects.native.enabled=true,dialects.gatekeeper.enabled=true,dialects.gatekeeper.operations={DELETE},dialects.hnc.enabled=true,dialects.aperture.enabled=true,\
     lookups.read[0].apiGroups={apps},lookups.read[0].resources={deployments},image.pullSecrets={pull},\
     decisionLog.output=file,\
     dialects.kyverno.exceptionNamespaces={*},lookups.allowServices={https://127.0.0.1/},crds.fleet\\.cattle\\.io=true";

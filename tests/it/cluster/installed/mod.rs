@@ -13,6 +13,7 @@ mod defined_kinds;
 mod disruptions;
 mod expiry;
 mod fairness;
+mod gatekeeper;
 mod images;
 mod lockout;
 mod native_reports;

@@ -79,10 +79,10 @@ impl<'a> Evaluator<'a> {
                 .iter()
                 .zip(arguments)
                 .try_for_each(|(pattern, value)| self.unify(pattern, *value, slots));
-            if if_defined(fits)?.is_some() {
-                self.solve(&rule.body, slots, found)
-            } else {
-                Ok(Search::GoOn)
+            match if_defined(fits)? {
+                Some(()) if self.trace.is_on() => self.solve_traced(rule, slots, found),
+                Some(()) => self.solve(&rule.body, slots, found),
+                None => Ok(Search::GoOn),
             }
         })
     }

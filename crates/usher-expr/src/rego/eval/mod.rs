@@ -1,8 +1,10 @@
 //! Evaluates a [`Program`]. A body calls back for each of its solutions, and a rule is evaluated once.
 
 mod documents;
+mod host;
 mod steps;
 mod terms;
+mod trace;
 
 use std::cell::Cell;
 use std::time::SystemTime;
@@ -10,7 +12,9 @@ use std::time::SystemTime;
 use usher_core::budget::{Budget, Halt};
 use usher_core::json::{Arena, Json};
 use usher_core::redact::Redactor;
+use usher_core::trace::Tracer;
 
+pub use self::host::{Host, InventorySelection};
 use super::plan::{Callee, DocumentId, Program};
 use super::value::{Evaluated, Fault, Value, Workspace};
 
@@ -26,8 +30,10 @@ pub struct Inputs<'a> {
     pub budget: &'a Budget<'a>,
     /// The document `input`, if it is defined.
     pub input: Option<Json<'a>>,
-    /// The part of `data` that no rule defines.
-    pub data: Json<'a>,
+    /// Without one, `data.inventory` and each call to a service are undefined.
+    pub host: Option<&'a dyn Host>,
+    /// It is told how far each rule came.
+    pub trace: Tracer<'a>,
     /// It is told what functions compute from Secret data.
     pub redactor: &'a Redactor,
     /// What `time.now_ns` gives.
@@ -61,7 +67,12 @@ struct Evaluator<'a> {
     now: SystemTime,
     depth: &'a Cell<u32>,
     input: Option<Value<'a>>,
+    host: Option<&'a dyn Host>,
+    trace: Tracer<'a>,
+    /// The part of `data` that no rule defines.
     base_data: Value<'a>,
+    /// True once a `with` has changed the inventory.
+    is_inventory_in_base_data: bool,
     /// The documents that are read from `base_data` instead, with all below them.
     replaced: Vec<DocumentId>,
     mocks: Vec<(Callee, Mock<'a>)>,
@@ -76,23 +87,10 @@ impl Program {
         document: DocumentId,
         inputs: Inputs<'a>,
     ) -> Result<Result<Option<Json<'a>>, Conflict>, Halt> {
-        let Inputs { arena, budget, input, data, redactor, now } = inputs;
-        budget.charge(self.documents.len())?;
-        let work = Workspace { arena, budget };
-        let evaluator = Evaluator {
-            program: self,
-            work,
-            redactor,
-            now,
-            depth: arena.alloc(Cell::new(0)),
-            input: input.map(Value::from),
-            base_data: data.into(),
-            replaced: Vec::new(),
-            mocks: Vec::new(),
-            known: vec![Cell::new(None); self.documents.len()],
-        };
+        inputs.budget.charge(self.documents.len())?;
+        let evaluator = Evaluator::new(self, inputs);
         match evaluator.document(document) {
-            Ok(value) => Ok(Ok(Some(work.json(value)?))),
+            Ok(value) => Ok(Ok(Some(evaluator.work.json(value)?))),
             Err(Fault::Undefined) => Ok(Ok(None)),
             Err(Fault::Conflict(line, message)) => {
                 let (module, line) = self.first_lines.locate(line);
@@ -103,7 +101,26 @@ impl Program {
     }
 }
 
-impl Evaluator<'_> {
+impl<'e> Evaluator<'e> {
+    fn new(program: &'e Program, inputs: Inputs<'e>) -> Self {
+        let Inputs { arena, budget, input, host, trace, redactor, now } = inputs;
+        Self {
+            program,
+            work: Workspace { arena, budget },
+            redactor,
+            now,
+            depth: arena.alloc(Cell::new(0)),
+            input: input.map(Value::from),
+            host,
+            trace,
+            base_data: Value::EMPTY_OBJECT,
+            is_inventory_in_base_data: false,
+            replaced: Vec::new(),
+            mocks: Vec::new(),
+            known: vec![Cell::new(None); program.documents.len()],
+        }
+    }
+
     /// A copy that has evaluated no rule yet.
     fn fresh(&self) -> Evaluated<Self> {
         self.work.budget.charge(8 + self.known.len() + self.replaced.len() + self.mocks.len())?;

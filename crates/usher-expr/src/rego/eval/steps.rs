@@ -1,6 +1,6 @@
 //! Finds the solutions of a body.
 
-use super::{Evaluator, Mock};
+use super::{Evaluator, InventorySelection, Mock};
 use crate::rego::plan::{Iteration, Pattern, Replacement, Step};
 use crate::rego::value::{Entry, Evaluated, Fault, OrUndefined, Value, if_defined};
 
@@ -146,6 +146,12 @@ impl<'a> Evaluator<'a> {
                     changed.input = Some(self.put(changed.input, path, self.term(term, slots)?)?)
                 }
                 Replacement::Data(path, document, term) => {
+                    if path.first().is_none_or(|key| &**key == "inventory") {
+                        if path.len() > 1 && !changed.is_inventory_in_base_data {
+                            changed.base_data = changed.data_with(InventorySelection::default())?;
+                        }
+                        changed.is_inventory_in_base_data = true;
+                    }
                     changed.base_data =
                         self.put(Some(changed.base_data), path, self.term(term, slots)?)?;
                     changed.replaced.extend(document);

@@ -26,6 +26,7 @@ impl<'a> Evaluator<'a> {
             Term::Bool(value) => Ok(Value::Bool(*value)),
             Term::Number(number) => Ok(Value::Number(*number)),
             Term::BaseData => Ok(self.base_data),
+            Term::Inventory(read) => self.data_for(read, slots),
             Term::Document(id) => self.document(*id),
             Term::Path(start, keys) => {
                 let start = self.term(start, slots)?;
@@ -122,8 +123,14 @@ impl<'a> Evaluator<'a> {
         match callee {
             Callee::Defined(function) => self.function(function, arguments),
             Callee::BuiltIn(built_in) => {
-                let regex = call.regex.as_ref().filter(|_| callee == call.callee);
-                let site = Site { work: self.work, regex, redactor: self.redactor, now: self.now };
+                let regex = call.regex.as_deref().filter(|_| callee == call.callee);
+                let site = Site {
+                    work: self.work,
+                    regex,
+                    host: self.host,
+                    redactor: self.redactor,
+                    now: self.now,
+                };
                 let result = (built_in.run)(&site, *arguments.first_chunk().or_undefined()?)?;
                 if self.redactor.is_active() && built_in.derives_result(arguments) {
                     self.redactor.derive(arguments, result);

@@ -97,6 +97,9 @@ pub const FUNCTIONS: &[BuiltIn] = &[
     function("crypto.sha256", |site, [text, ..]| {
         site.text(&Hash::Sha256.of(text.string()?, site.budget)?)
     }),
+    function("crypto.hmac.equal", |site, [a, b, ..]| {
+        Ok(Value::Bool(site.read(a)? == site.read(b)?))
+    }),
     function("crypto.hmac.sha1", |site, arguments| {
         signed(site, arguments, hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY)
     }),

@@ -5,10 +5,12 @@ mod encoding;
 mod network;
 mod numbers;
 mod objects;
+mod paths;
 mod patterns;
 mod sprintf;
 mod strings;
 mod time;
+mod tokens;
 mod types;
 
 use std::time::SystemTime;
@@ -16,7 +18,8 @@ use std::time::SystemTime;
 use usher_core::redact::Redactor;
 
 pub use self::objects::deep_union;
-use super::value::{Evaluated, Value, Workspace};
+use super::Host;
+use super::value::{Evaluated, OrUndefined, Value, Workspace};
 use crate::regex::Regex;
 
 /// No built-in function takes more.
@@ -34,7 +37,25 @@ pub struct BuiltIn {
     pub pattern: Option<usize>,
 }
 
+/// Those that the [`Host`] answers.
+const OF_HOST: &[BuiltIn] = &[
+    function("http.send", |site, [request, ..]| {
+        site.host.or_undefined()?.http_send(site.json(request)?)?.map(Value::from).or_undefined()
+    }),
+    function("external_data", |site, [request, ..]| {
+        site.host
+            .or_undefined()?
+            .external_data(site.json(request)?)?
+            .map(Value::from)
+            .or_undefined()
+    }),
+];
+
 impl BuiltIn {
+    pub fn is_of_host(&self) -> bool {
+        OF_HOST.iter().any(|it| it.name == self.name)
+    }
+
     /// Whether its result is secret if an argument is. `sprintf` tells the redactor itself, piece by piece.
     pub fn derives_result(&self, arguments: &[Value<'_>]) -> bool {
         let counts_items = self.name == "count" && !matches!(arguments, [Value::String(_), ..]);
@@ -51,6 +72,7 @@ pub struct Site<'a> {
     pub work: Workspace<'a>,
     /// The argument at [`BuiltIn::pattern`], if that is a constant.
     pub regex: Option<&'a Regex>,
+    pub host: Option<&'a dyn Host>,
     pub redactor: &'a Redactor,
     pub now: SystemTime,
 }
@@ -74,6 +96,9 @@ pub fn all() -> impl Iterator<Item = &'static BuiltIn> {
         encoding::FUNCTIONS,
         network::FUNCTIONS,
         time::FUNCTIONS,
+        paths::FUNCTIONS,
+        tokens::FUNCTIONS,
+        OF_HOST,
     ];
     groups.into_iter().flatten()
 }

@@ -8,6 +8,19 @@ pub const FUNCTIONS: &[BuiltIn] = &[
     function("sprintf", |site, [format, arguments, ..]| {
         sprintf(site, site.read(format)?, arguments.list()?)
     }),
+    // Each part is a text, or the list of the values that an expression has.
+    function("internal.template_string", |site, [parts, ..]| {
+        let mut text = String::new();
+        for part in parts.list()?.iter() {
+            site.weigh(part, 16)?;
+            match part.list().map_or(Some(part), |values| values.get(0)) {
+                Some(Value::String(piece)) => text += piece,
+                Some(value) => text += &value.to_string(),
+                None => text += "<undefined>",
+            }
+        }
+        site.text(&text)
+    }),
     function("concat", |site, [separator, parts, ..]| {
         let (separator, parts) = (separator.string()?, strings(site, parts)?);
         site.budget.charge(separator.len().saturating_mul(parts.len()))?;

@@ -21,19 +21,46 @@ const LAYOUTS: [(&str, &str); 10] = [
     ("RFC1123", "Mon, 02 Jan 2006 15:04:05 MST"),
     ("RFC1123Z", "Mon, 02 Jan 2006 15:04:05 -0700"),
     ("RFC3339", RFC_3339),
-    ("RFC3339Nano", RFC_3339),
+    ("RFC3339Nano", "2006-01-02T15:04:05.999999999Z07:00"),
 ];
 
 pub const FUNCTIONS: &[BuiltIn] = &[
     function("time.now_ns", |site, _| instant(Time::from(site.now).nanos)),
     function("time.parse_rfc3339_ns", |site, [text, ..]| parse(site, RFC_3339, text)),
     function("time.parse_ns", |site, [layout, text, ..]| {
-        let layout = site.read(layout)?;
-        parse(
-            site,
-            LAYOUTS.iter().find(|(name, _)| *name == layout).map_or(layout, |(_, named)| named),
-            text,
-        )
+        parse(site, layout_of(site, layout)?, text)
+    }),
+    function("time.format", |site, [time, ..]| {
+        let given =
+            time.list().ok().and_then(|parts| parts.get(2)).filter(|it| *it != Value::String(""));
+        let layout = layout_of(site, given.unwrap_or(Value::String("RFC3339Nano")))?;
+        site.budget.charge(16 * layout.len())?;
+        site.text(&layout::format(layout, &zoned(site, time)?))
+    }),
+    // Each unit that the later time has less of borrows from the next. A month has the days of the earlier time's.
+    function("time.diff", |site, [a, b, ..]| {
+        let a = zoned(site, a)?;
+        let b = zoned(site, b)?.with_time_zone(a.time_zone().clone());
+        let (earlier, later) = if a < b { (a, b) } else { (b, a) };
+        let [from, to] = [&earlier, &later].map(|it| {
+            [
+                it.second().into(),
+                it.minute().into(),
+                it.hour().into(),
+                it.day().into(),
+                it.month().into(),
+                it.year(),
+            ]
+        });
+        let sizes = [60, 60, 24, earlier.days_in_month().into(), 12, 0];
+        let mut borrowed = 0;
+        let units =
+            Vec::from_iter(from.into_iter().zip(to).zip(sizes).map(|((from, to), size)| {
+                let difference = to - from - borrowed;
+                borrowed = i16::from(difference < 0);
+                Value::int(difference + borrowed * size)
+            }));
+        site.array(units.into_iter().rev())
     }),
     function("time.parse_duration_ns", |site, [text, ..]| {
         site.budget.charge(8 * text.string()?.len())?;
@@ -91,6 +118,11 @@ fn in_hours(text: &str) -> Option<String> {
         ))
     };
     text.split_inclusive(['d', 'w', 'y']).map(part).collect()
+}
+
+fn layout_of<'a>(site: &Site<'a>, layout: Value<'a>) -> Evaluated<&'a str> {
+    let layout = site.read(layout)?;
+    Ok(LAYOUTS.iter().find(|(name, _)| *name == layout).map_or(layout, |(_, named)| named))
 }
 
 fn instant<'a>(nanos: i128) -> Evaluated<Value<'a>> {

@@ -81,6 +81,7 @@ impl<'a> Parser<'a, '_> {
             (Class::Word, word @ ("true" | "false")) => Kind::Bool(word == "true"),
             (Class::Word, name) if name == "contains" || !self.is_keyword(name) => Kind::Name(name),
             (Class::Number, _) | (Class::Symbol, "-" | ".") => return self.number(),
+            (Class::Symbol, "$") => return self.template_string(),
             (Class::Symbol, "[") => return self.collection(Kind::Array, "]"),
             (Class::Symbol, "{") => return self.collection(Kind::Set, "}"),
             (Class::Symbol, "(") => {
@@ -92,6 +93,21 @@ impl<'a> Parser<'a, '_> {
         };
         self.take()?;
         Ok(Node::leaf(kind, token.line))
+    }
+
+    /// Each expression is put into a comprehension, so that it may be undefined.
+    fn template_string(&mut self) -> Checked<Node<'a>> {
+        let line = self.take()?.line;
+        let mut parts = vec![Node::leaf(Kind::String(self.take()?.text), line)];
+        while self.eat("{")? {
+            let value = self.expression()?;
+            self.expect("}")?;
+            let body = self.node(Kind::Body, &[Node::leaf(Kind::Bool(true), line)])?;
+            parts.push(self.node(Kind::Comprehension, &[self.node(Kind::Array, &[value])?, body])?);
+            parts.push(Node::leaf(Kind::String(self.take()?.text), line));
+        }
+        self.expect("$")?;
+        self.operation("internal.template_string", &[self.node(Kind::Array, &parts)?])
     }
 
     fn number(&mut self) -> Checked<Node<'a>> {

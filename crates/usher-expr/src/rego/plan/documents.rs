@@ -15,19 +15,27 @@ pub type Places<'a> = HashMap<usize, (DocumentId, &'a [Node<'a>])>;
 pub fn program(
     modules: &[Module<'_>],
     rules: &[Resolved<'_>],
-    first_lines: FirstLines,
+    sources: &[&str],
     budget: &Budget<'_>,
 ) -> Checked<Program> {
     let packages =
         modules.iter().map(|it| it.package.iter().copied().map(Box::from).collect()).collect();
+    let first_lines = FirstLines::of(sources);
     let mut data_reads = Vec::new();
     for node in
         rules.iter().flat_map(|rule| rule.parameters.iter().chain(rule.head).chain(rule.body))
     {
         find_data_reads(node, &first_lines, &mut data_reads);
     }
-    let mut program =
-        Program { documents: vec![Document::default()], first_lines, packages, data_reads };
+    let mut program = Program {
+        documents: vec![Document::default()],
+        first_lines,
+        packages,
+        data_reads,
+        inventory_uses: Vec::new(),
+        indexes: Vec::new(),
+        source: sources.join("\n").into(),
+    };
     let mut places = Places::default();
     let mut own_places = Vec::new();
     for rule in rules {
@@ -59,6 +67,7 @@ pub fn program(
         document.has_one_result =
             all.iter().all(|rule| all.first().is_some_and(|first| give_one_constant(first, rule)));
     }
+    super::indexes::plan(&mut program, budget)?;
     Ok(program)
 }
 

@@ -4,10 +4,15 @@
 //! A [`Term`] has one value or none. Whatever has several, such as `items[_]`, is a [`Step`] before it.
 
 mod documents;
+mod indexes;
+mod parts;
 mod statements;
 mod terms;
 
+use std::sync::{Arc, OnceLock};
+
 pub(super) use self::documents::program;
+pub(super) use self::parts::bound_by;
 use super::FirstLines;
 use super::library::BuiltIn;
 use super::value::Number;
@@ -22,6 +27,19 @@ pub struct Program {
     pub packages: Vec<Vec<Box<str>>>,
     /// Where the rules read `data` other than by the name of one rule.
     pub data_reads: Vec<DataRead>,
+    /// Where they read `data.inventory`.
+    pub inventory_uses: Vec<InventoryUse>,
+    pub(super) indexes: Vec<Index>,
+    /// All modules one after the other, for traces.
+    pub(super) source: Box<str>,
+}
+
+/// One reference that starts with `data.inventory`.
+pub struct InventoryUse {
+    /// The kind that it reads, if that is a constant.
+    pub kind: Option<Box<str>>,
+    /// The index that it searches by, for [`Program::keys_of`].
+    pub index: Option<usize>,
 }
 
 /// One reference that starts with `data`.
@@ -77,6 +95,10 @@ pub struct Rule {
     pub slots: usize,
     pub parameters: Vec<Pattern>,
     pub body: Vec<Step>,
+    /// For each statement, in the order of the steps: how many steps there are up to its end, and its line.
+    pub statements: Vec<(usize, u32)>,
+    /// Of the variables, which have the first slots.
+    pub names: Vec<Box<str>>,
     /// Those below its document.
     pub keys: Vec<Term>,
     pub value: Term,
@@ -85,6 +107,7 @@ pub struct Rule {
 }
 
 /// One statement, or a part of one. It succeeds any number of times.
+#[derive(Clone)]
 pub enum Step {
     /// Once, unless the term is undefined or false.
     Test(Term),
@@ -98,6 +121,7 @@ pub enum Step {
 }
 
 /// A collection, and what its entries are matched with.
+#[derive(Clone)]
 pub struct Iteration {
     pub domain: Term,
     pub key: Pattern,
@@ -105,6 +129,7 @@ pub struct Iteration {
 }
 
 /// What a value is matched with.
+#[derive(Clone)]
 pub enum Pattern {
     Anything,
     Bind(usize),
@@ -114,6 +139,7 @@ pub enum Pattern {
 }
 
 /// An expression whose variables are bound.
+#[derive(Clone)]
 pub enum Term {
     Null,
     Bool(bool),
@@ -123,6 +149,8 @@ pub enum Term {
     Input,
     /// `data` without the rules.
     BaseData,
+    /// The same at the start of a reference into `data.inventory`.
+    Inventory(Box<InventoryRead>),
     Document(DocumentId),
     /// A value, and keys that lead into it.
     Path(Box<Term>, Vec<Term>),
@@ -135,12 +163,37 @@ pub enum Term {
     Call(Box<Call>),
 }
 
+/// What a reference can reach of `data.inventory`. The host need give no more.
+#[derive(Clone)]
+pub struct InventoryRead {
+    /// Those after `inventory`. One that is not known where the reference starts is absent.
+    pub keys: Vec<Option<Term>>,
+    /// An index, and its keys that can make the rest of the body hold.
+    pub search: OnceLock<(usize, Query)>,
+}
+
+/// A value for each solution of some steps.
+#[derive(Clone)]
+pub struct Query {
+    pub steps: Vec<Step>,
+    pub value: Term,
+}
+
+/// The values of an object of the inventory that a body compares with something.
+pub struct Index {
+    pub slots: usize,
+    /// The slot of the object.
+    pub object: usize,
+    pub keys: Query,
+}
+
 /// A function with its arguments.
+#[derive(Clone)]
 pub struct Call {
     pub callee: Callee,
     pub arguments: Vec<Term>,
     /// Compiled from an argument that is a constant.
-    pub regex: Option<Regex>,
+    pub regex: Option<Arc<Regex>>,
 }
 
 /// A function.
@@ -161,6 +214,7 @@ impl PartialEq for Callee {
 }
 
 /// One `with`.
+#[derive(Clone)]
 pub enum Replacement {
     Input(Vec<Box<str>>, Term),
     /// With the document that is at that path, if any is.

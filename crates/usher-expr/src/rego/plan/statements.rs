@@ -85,7 +85,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             let parameters =
                 rule.parameters.iter().map(|it| self.pattern(it)).collect::<Planned<_>>()?;
             let postponed = std::mem::take(&mut self.postponed);
-            self.body(rule.body)?;
+            let statements = self.body(rule.body)?;
             self.postponed = postponed;
             self.compare_postponed()?;
             let mut keys =
@@ -97,6 +97,8 @@ impl<'p, 'a> Planner<'p, 'a> {
                 slots: self.slots,
                 parameters,
                 body,
+                statements,
+                names: self.names.iter().copied().map(Box::from).collect(),
                 keys,
                 value,
                 is_member,
@@ -212,11 +214,19 @@ impl<'p, 'a> Planner<'p, 'a> {
         planned
     }
 
-    pub fn body(&mut self, statements: &[Node<'a>]) -> Planned {
+    /// Gives what [`Rule::statements`] has.
+    pub fn body(&mut self, statements: &[Node<'a>]) -> Planned<Vec<(usize, u32)>> {
         for statement in statements {
             each_variable(statement, false, &mut |variable, _| _ = self.outer.insert(variable));
         }
-        self.in_any_order(statements, Self::statement).map(drop)
+        let ends = self.in_any_order(statements, |planner, node| {
+            let start = planner.steps.len();
+            planner.statement(node)?;
+            Ok((planner.steps.len() > start).then_some((planner.steps.len(), node.line)))
+        })?;
+        let mut ends = Vec::from_iter(ends.into_iter().flatten());
+        ends.sort_unstable();
+        Ok(ends)
     }
 
     fn statement(&mut self, node: &Node<'a>) -> Planned {
@@ -235,7 +245,7 @@ impl<'p, 'a> Planner<'p, 'a> {
                 let domain = self.term(domain)?;
                 let (steps, iteration) = self.nested(body, |planner| {
                     let iteration = planner.iteration(domain, names)?;
-                    planner.body(body.children).map(|()| iteration)
+                    planner.body(body.children).map(|_| iteration)
                 })?;
                 Step::Every(iteration, steps)
             }

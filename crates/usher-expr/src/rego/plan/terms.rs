@@ -1,13 +1,17 @@
 //! Plans terms and patterns. A reference with a key that is not bound adds a step that iterates.
 
+use std::sync::{Arc, OnceLock};
+
 use super::statements::{Obstacle, Planned, Planner};
-use super::{Call, Callee, DocumentId, Form, Iteration, Pattern, Step, Term};
+use super::{Call, Callee, DocumentId, Form, InventoryRead, Iteration, Pattern, Step, Term};
 use crate::regex::Regex;
 use crate::rego::tree::{Function, Kind, Node};
 use crate::rego::value::Number;
 use crate::rego::{library, mistake};
 
 const STEPS_PER_NODE: usize = 20;
+/// So many lead to an object in a namespace.
+const MAX_INVENTORY_KEYS: usize = 5;
 
 /// `term[key]`.
 fn with_key(term: Term, key: Term) -> Term {
@@ -91,11 +95,38 @@ impl<'a> Planner<'_, 'a> {
             && let [Node { kind: Kind::String(key), .. }, later @ ..] = rest
         {
             let Some(child) = document.children.get(*key) else {
-                return self.follow(Term::BaseData, keys);
+                let start = match keys {
+                    [Node { kind: Kind::String("inventory"), .. }, below @ ..] => {
+                        self.inventory(below)?
+                    }
+                    _ => Term::BaseData,
+                };
+                return self.follow(start, keys);
             };
             (id, rest) = (*child, later);
         }
         self.follow(Term::Document(id), rest)
+    }
+
+    /// `keys` follow `data.inventory`.
+    fn inventory(&mut self, keys: &[Node<'a>]) -> Planned<Term> {
+        let mut known = Vec::new();
+        for key in keys.iter().take(MAX_INVENTORY_KEYS) {
+            let steps = self.steps.len();
+            let without_steps = self.attempt(|planner| {
+                let term = planner.term(key)?;
+                if planner.steps.len() == steps {
+                    Ok(term)
+                } else {
+                    Err(Obstacle::Unbound(0, key.line))
+                }
+            });
+            known.push(match without_steps {
+                Err(Obstacle::Unbound(..)) => None,
+                term => Some(term?),
+            });
+        }
+        Ok(Term::Inventory(InventoryRead { keys: known, search: OnceLock::new() }.into()))
     }
 
     fn follow(&mut self, mut term: Term, keys: &[Node<'a>]) -> Planned<Term> {
@@ -190,7 +221,7 @@ impl<'a> Planner<'_, 'a> {
             && let Some(Term::String(pattern)) =
                 built_in.pattern.and_then(|position| arguments.get(position))
         {
-            regex = Regex::new(pattern, &|steps| self.budget.charge(steps))?.ok();
+            regex = Regex::new(pattern, &|steps| self.budget.charge(steps))?.ok().map(Arc::new);
         }
         let call = Term::Call(Box::new(Call { callee, arguments, regex }));
         // The library gives all the results of `walk` as one array.

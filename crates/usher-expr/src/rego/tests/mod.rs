@@ -1,11 +1,13 @@
 mod checks;
 mod evaluation;
+mod generated;
+mod inventory;
 mod opa;
 
 use std::time::SystemTime;
 
 use usher_core::budget::{Budget, Halt};
-use usher_core::json::{self, Arena, Json};
+use usher_core::json::{self, Arena};
 
 use super::{Inputs, Language, Program};
 use crate::golang::Marshal;
@@ -19,7 +21,8 @@ pub fn outcome(program: &Program, path: &[&str], input: &str) -> Result<String, 
         arena,
         budget,
         input,
-        data: Json::Object(&[]),
+        host: None,
+        trace: Default::default(),
         redactor: &Default::default(),
         now: SystemTime::now(),
     };

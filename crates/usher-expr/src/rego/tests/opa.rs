@@ -10,7 +10,7 @@ use crate::golang::Marshal;
 use crate::rego::{Language, built_in, library};
 
 /// In the form of [`outcome`], and for a mistake in the module its code.
-fn opas_outcome(module: &str, language: Language, query: &str) -> String {
+pub fn opas_outcome(module: &str, language: Language, query: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("p.rego"), module).unwrap();
     std::fs::write(folder.path().join("input.json"), INPUT).unwrap();
@@ -58,7 +58,24 @@ const COMMON: &str = r#"null, true, 0, 1, -1, 2, 7, 2.5, -0.5, "", "a", "b", "ab
     set(), {1, 2}, {"a"}, {{1, 2}, {2}}, {}, {"a": 1}, {"a": {"b": ["a"]}, "b": "a"}, {1: 2}"#;
 
 /// Further ones, for the functions whose names start with one of the words.
-const PARTICULAR: [(&str, &str); 13] = [
+const PARTICULAR: [(&str, &str); 16] = [
+    (
+        "json.filter json.remove json.patch",
+        r#"{"a": [{"b": 1, "c": 2}, 3], "d/e": {"f", "g"}}, ["a/0/b", "/d~1e/f"], [["a", "1"], ["a", 0]], ["a/b/0"], [""],
+        [{"op": "add", "path": "/a/-", "value": 1}], [{"op": "add", "path": ["a", 0], "value": {}}], [{"op": "add", "path": "", "value": 1}],
+        [{"op": "remove", "path": "a/0"}], [{"op": "replace", "path": "/a", "value": 2}], [{"op": "remove", "path": "/d~1e/f"}],
+        [{"op": "move", "from": "/a", "path": "/b"}, {"op": "copy", "from": "/b", "path": "/c"}], [{"op": "test", "path": "/a", "value": 1}],
+        [{"op": "add", "path": "/01", "value": 1}], [{"op": "add", "path": "/b", "value": "b"}]"#,
+    ),
+    (
+        "time.format time.diff",
+        r#"1706702400120000000, 1711843199000000000, [1706745000000000000, "Asia/Kolkata"], [951782400000000000, "America/New_York", "RFC822Z"],
+        [1706702400120000000, "", "Monday Jan _2 __2 002 3:4:5 pm PM 06 1/2 .000 ,99 MST -07 Z0700 -07:00:00"], [0, "Asia/Kolkata", "RFC1123"]"#,
+    ),
+    (
+        "io.jwt",
+        r#""e30.eyJhIjoxfQ.YQ", "e30.e30.", "e30.MQ.", "e30.e30", "eyJhbGciOiJIUzI1NiJ9.e30.bEionjP7X5J_VkgbZPrgfmAbNskfY4eG97AIRGA5kGg""#,
+    ),
     (
         "plus minus mul div rem round ceil floor abs format_int lt",
         "0.1, 0.2, 3, 10, 16, -2.5, 1000, 9007199254740993, 0.001",
@@ -123,7 +140,11 @@ fn is_close(a: &Value, b: &Value) -> bool {
 fn each_function_gives_what_opas_gives() {
     const MOST_CALLS: usize = 4000;
     let (mut calls, mut wrong) = (0, Vec::new());
-    for name in library::all().map(|it| it.name).filter(|name| *name != "time.now_ns") {
+    for name in library::all().filter(|it| !it.is_of_host()).map(|it| it.name) {
+        // The cases have template strings.
+        if ["time.now_ns", "internal.template_string"].contains(&name) {
+            continue;
+        }
         let is_for_it =
             |(words, _): &&(&str, &str)| words.split(' ').any(|word| name.starts_with(word));
         let further = PARTICULAR.iter().filter(is_for_it).map(|(_, values)| *values);

@@ -55,6 +55,7 @@ struct Cluster {
 impl Cluster {
     fn answering(answer: Result<Json<'static>, &'static str>) -> Self {
         let served = |(group, kind, subresources): (&str, &str, &[&str])| Served {
+            is_watchable: true,
             group: group.to_owned(),
             version: "v1".to_owned(),
             plural: plural(kind.trim_end_matches("Metrics")),
