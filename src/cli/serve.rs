@@ -110,6 +110,9 @@ impl Serve {
         let mut configuration = self.settings.for_mode(Mode::Serve).watching(&self.watch);
         let dialects = &mut configuration.dialects;
         dialects.gatekeeper.own_user = self.register.user().unwrap_or_default();
+        let services = self.allow_service.iter().chain(&self.allow_namespaced_service);
+        dialects.gatekeeper.services =
+            Some(Arc::new(AllowedServices(services.flatten().cloned().collect())));
         dialects.kyverno.runs_background = self.register.register || self.takeover.shadow;
         dialects.kyverno.deletable = self.register.cleanup.deletable();
         dialects.kyverno.takeover = self.takeover.takeover();

@@ -321,6 +321,9 @@ pub enum Destination<'n> {
 pub trait AllowList: fmt::Debug + Send + Sync {
     /// Whether it has this URL, and so all below it.
     fn covers(&self, url: &str) -> bool;
+
+    /// Whether it has no URL at all.
+    fn is_empty(&self) -> bool;
 }
 
 /// The value, or why it could not be had.

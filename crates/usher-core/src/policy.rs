@@ -126,6 +126,8 @@ pub struct Policy {
     pub lookups: Vec<FieldAccess>,
     /// The compiled form, whose type only its dialect knows.
     pub body: Body,
+    /// The stored version before it, if this is a template that cannot run and that one could.
+    pub last_good: Option<Arc<Policy>>,
     /// When an exception stops counting.
     pub expires: Option<std::time::SystemTime>,
     /// An estimate of its memory. See [`super::compile_budget`].
@@ -145,6 +147,11 @@ pub struct PastLimit {
 }
 
 impl Policy {
+    /// The version whose body runs.
+    pub fn in_force(&self) -> &Self {
+        self.last_good.as_deref().unwrap_or(self)
+    }
+
     /// The compiled form, if it is a `T`.
     pub fn body<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         Arc::clone(&self.body).downcast().ok()

@@ -112,6 +112,9 @@ pub struct HookClass {
     /// Whether its rules are written by those who may have rights in one namespace only. They must
     /// not change what the API server sends for other policies, or from other namespaces.
     pub namespaced: bool,
+    /// Whether the guard of its programs exempts namespaces by a label. The API server must heed that
+    /// while usher is down, so they share no webhook with other programs.
+    pub is_selective: bool,
     /// Present for a built-in validator that has a webhook to itself.
     pub own: Option<&'static OwnHook>,
 }
@@ -124,6 +127,7 @@ impl HookClass {
             failure_policy,
             reinvocation: Reinvocation::IfNeeded,
             namespaced: false,
+            is_selective: false,
             own: None,
         }
     }
@@ -139,14 +143,21 @@ impl HookClass {
         let mutating = of_phase(Phase::Mutate)
             .map(|class| [class, Self { reinvocation: Reinvocation::Never, ..class }]);
         let classes = mutating.into_iter().flatten().chain(of_phase(Phase::Validate));
-        classes.flat_map(|class| [class, Self { namespaced: true, ..class }])
+        classes.flat_map(|class| {
+            [class, Self { is_selective: true, ..class }, Self { namespaced: true, ..class }]
+        })
+    }
+
+    /// The word for the namespaces whose requests it is sent, unless those are all.
+    pub fn scope(self) -> Option<&'static str> {
+        self.namespaced.then_some("namespaced").or(self.is_selective.then_some("selective"))
     }
 
     /// The URL path that the API server calls for this class.
     pub fn path(self) -> String {
         let phase = self.phase.as_str();
         let failure = self.failure_policy.as_str();
-        let scope = if self.namespaced { "namespaced" } else { "cluster" };
+        let scope = self.scope().unwrap_or("cluster");
         let once = if self.reinvocation == Reinvocation::Never { "/once" } else { "" };
         self.own
             .map_or_else(|| format!("/{phase}/{failure}/{scope}{once}"), |own| own.path.to_owned())

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use usher_core::json::{Json, OwnedJson};
+use usher_core::lookup::AllowList;
 use usher_core::policy::Policy;
 use usher_core::spec::{Diagnostic, Diagnostics, Field, Severity};
 
@@ -10,6 +11,7 @@ use crate::config::Config;
 use crate::constraint::Constraint;
 use crate::expansion::Expansion;
 use crate::mutation::Mutator;
+use crate::provider::Provider;
 use crate::template::{Code, Template};
 
 pub fn template_of<'p>(
@@ -19,7 +21,12 @@ pub fn template_of<'p>(
     let mut namesakes =
         all.iter().filter(|it| it.id.name.eq_ignore_ascii_case(&constraint.id.kind));
     namesakes.find_map(|it| {
-        Some((*it, it.body::<Template>().filter(|template| *template.kind == *constraint.id.kind)?))
+        Some((
+            *it,
+            it.in_force()
+                .body::<Template>()
+                .filter(|template| *template.kind == *constraint.id.kind)?,
+        ))
     })
 }
 
@@ -37,7 +44,7 @@ pub fn code_of(
         return None;
     };
     let parameters = template.schema.completed(&root.get("spec").get("parameters"));
-    let code = of_template.breakage().map_or_else(|| template.code(prefers_rego), Err);
+    let code = of_template.in_force().breakage().map_or_else(|| template.code(prefers_rego), Err);
     let code =
         code.inspect_err(|cause| root.get("kind").fail(format!("{}: {cause}", of_template.id)));
     Some((code.ok()?, parameters))
@@ -67,6 +74,20 @@ pub fn mistakes_among(policy: &Policy, others: &[&Policy], prefers_rego: bool) -
         code_of(policy, others, prefers_rego, &diagnostics);
     }
     diagnostics.into_vec()
+}
+
+/// Warns of the calls that `allowed` would stop. Without it, that may be any call.
+pub fn check_services(policy: &Policy, allowed: Option<&dyn AllowList>, document: &Field<'_>) {
+    let is_stopped = |url: &str| allowed.is_none_or(|it| !it.covers(url));
+    if policy.body::<Provider>().is_some_and(|it| is_stopped(&it.url)) {
+        let message = "usher does not call it, unless --allow-service names it";
+        document.get("spec").get("url").report(Severity::Warning, message);
+    }
+    let sends = |template: Arc<Template>| template.rego().is_some_and(|it| it.sends_requests);
+    if policy.body().is_some_and(sends) && allowed.is_none_or(AllowList::is_empty) {
+        let message = "http.send fails, unless --allow-service names the URL";
+        document.get("spec").get("targets").report(Severity::Warning, message);
+    }
 }
 
 /// Warns of a Config that does not count, and of a constraint that would find nothing in the inventory.

@@ -6,6 +6,8 @@ use usher_core::program::Target;
 use usher_core::request::{Operation, Operations};
 use usher_core::spec::Field;
 
+use crate::matching::subresources;
+
 /// A group, a version and a kind.
 pub type TypeName<'a> = [&'a str; 3];
 
@@ -71,10 +73,14 @@ impl ApplyTo {
     }
 
     pub fn targets(&self, among: Operations) -> Vec<Target> {
-        let target = |([group, _, kind], own): (TypeName<'_>, Operations)| Target {
-            operations: among.filter(|it| own.contains(it)),
-            ..Target::writes(group, kind)
-        };
-        self.entries().map(target).collect()
+        let mut targets = Vec::new();
+        for ([group, _, kind], own) in self.entries() {
+            let operations = among.filter(|it| own.contains(it));
+            targets.push(Target { operations, ..Target::writes(group, kind) });
+            targets.extend(subresources(operations, |own_group, own_kind| {
+                (own_group, own_kind) == (group, kind)
+            }));
+        }
+        targets
     }
 }

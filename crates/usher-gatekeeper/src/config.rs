@@ -6,6 +6,8 @@ use usher_core::access::{ObjectAccess, Usage};
 use usher_core::policy::Policy;
 use usher_core::spec::Field;
 
+use crate::matching::read_patterns;
+
 /// What a Config can keep out of a namespace.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Process {
@@ -54,10 +56,8 @@ impl Config {
         let spec = document.get("spec");
         let mut exclusions = Vec::new();
         for entry in spec.only(&["match", "readiness", "sync", "validation"]).get("match").items() {
-            let patterns = entry
-                .only(&["excludedNamespaces", "processes"])
-                .get("excludedNamespaces")
-                .owned_strings();
+            entry.only(&["excludedNamespaces", "processes"]);
+            let patterns = read_patterns(entry.get("excludedNamespaces").items());
             for process in
                 entry.get("processes").items().iter().filter_map(|it| it.one_of(&PROCESSES))
             {

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use serde_json::{Value, json};
 use usher_core::budget::Halt;
 use usher_core::json::Json;
 use usher_core::lookup::LookupQuery;
@@ -36,6 +37,17 @@ pub struct Exemptions {
     /// The accounts of usher and of Gatekeeper. Only their work as engines is exempt, and not what
     /// a policy has them generate.
     pub engines: Vec<String>,
+    /// Present where the API server is to heed the label too.
+    pub narrowing: Option<Narrowing>,
+}
+
+/// Keeps the requests of the namespaces that have the label from a webhook.
+pub fn without_label() -> Narrowing {
+    Narrowing {
+        namespace_selector: json!({"matchExpressions": [{"key": LABEL, "operator": "DoesNotExist"}]}),
+        object_selector: Value::Null,
+        conditions: Vec::new(),
+    }
 }
 
 impl Exemptions {
@@ -78,7 +90,7 @@ impl Guard for Exemptions {
     }
 
     fn narrowing(&self) -> Option<&Narrowing> {
-        None
+        self.narrowing.as_ref()
     }
 }
 

@@ -27,13 +27,15 @@ mod template;
 use std::sync::Arc;
 
 use usher_core::dialect::{Dialect, Linking};
+use usher_core::json::Json;
 use usher_core::kinds::split_api_version;
+use usher_core::lookup::AllowList;
 use usher_core::outcome::Outcome;
 use usher_core::policy::{Body, DialectInfo, Policy, PolicyId};
 use usher_core::policy_kind::PolicyKind;
 use usher_core::program::{OwnHook, Program};
 use usher_core::request::Operations;
-use usher_core::spec::{Diagnostic, Field};
+use usher_core::spec::{Diagnostic, Field, Severity};
 
 use self::config::Config;
 use self::constraint::Constraint;
@@ -68,6 +70,8 @@ pub struct Gatekeeper {
     pub reviews_objects: bool,
     /// Whether the background phase gives what each object expands to.
     pub shows_expansions: bool,
+    /// What a server may call. A command does not know that.
+    pub services: Option<Arc<dyn AllowList>>,
     /// The inventory, where a command has all objects at hand.
     pub inventory: Option<GivenObjects>,
 }
@@ -106,7 +110,7 @@ impl Dialect for Gatekeeper {
     }
 
     fn kinds_defined_by(&self, template: &Policy) -> Vec<PolicyKind> {
-        let template = template.body::<Template>().filter(|_| self.is_watched);
+        let template = template.in_force().body::<Template>().filter(|_| self.is_watched);
         Vec::from_iter(template.and_then(|it| kinds::of_constraints(&it)))
     }
 
@@ -138,6 +142,26 @@ impl Dialect for Gatekeeper {
 
     fn check_use(&self, policy: &Policy, stored: &[Arc<Policy>], document: &Field<'_>) {
         advice::check_use(policy, stored, &self.namespace, document);
+        if let Some(allowed) = self.services.as_deref() {
+            advice::check_services(policy, Some(allowed), document);
+        }
+    }
+
+    fn check_against_settings(&self, policy: &Policy, document: &Field<'_>) {
+        advice::check_services(policy, self.services.as_deref(), document);
+    }
+
+    fn check_change(&self, old: Json<'_>, new: &Field<'_>) {
+        let path = ["spec", "crd", "spec", "names", "kind"];
+        let was = old.at_path(&path).text();
+        let is = new.json.at_path(&path).text();
+        if was != is && was.eq_ignore_ascii_case(is) {
+            new.report_at(
+                path.join("."),
+                Severity::Refused,
+                format!("the kind {was} cannot change"),
+            );
+        }
     }
 
     fn link(&self, policies: &[Arc<Policy>], linking: &Linking<'_>) -> Vec<Program> {

@@ -15,7 +15,7 @@ use crate::Gatekeeper;
 use crate::advice::{code_of, mistakes_among, template_of};
 use crate::config::{Config, Process};
 use crate::constraint::{Constraint, EnforcementPoint};
-use crate::exemptions::{Exemptions, label_check};
+use crate::exemptions::{Exemptions, label_check, without_label};
 use crate::expansion::{Expander, Expansion, ExpansionRunner};
 use crate::host::Sources;
 use crate::inventory::Inventory;
@@ -36,6 +36,8 @@ pub struct Linker<'l> {
     /// Those that constraints see.
     operations: Operations,
     failure_policy: FailurePolicy,
+    /// See [`HookClass::is_selective`].
+    is_selective: bool,
     /// The Config that counts, and the SyncSets.
     configs: Bodies<Config>,
     sources: Arc<Sources>,
@@ -81,6 +83,7 @@ impl<'l> Linker<'l> {
             all.iter()
                 .filter_map(|it| Some((Arc::clone(&it.id), Config::of(it, &settings.namespace)?))),
         );
+        let is_selective = settings.fails_closed && point == EnforcementPoint::Webhook;
         let guard = |process| {
             let gatekeeper =
                 format!("system:serviceaccount:{}:gatekeeper-admin", settings.namespace);
@@ -93,6 +96,7 @@ impl<'l> Linker<'l> {
                 namespaces: excluded_from(&configs, process),
                 heeds_label,
                 engines,
+                narrowing: is_selective.then(without_label),
             })
         };
         // A command has no outage, and must not pass over an error.
@@ -110,6 +114,7 @@ impl<'l> Linker<'l> {
             all,
             point,
             operations,
+            is_selective,
             configs,
         }
     }
@@ -183,6 +188,7 @@ impl<'l> Linker<'l> {
         evaluator: Box<dyn Evaluate>,
     ) -> Program {
         let class = HookClass::new(phase, self.failure_policy.unless_audited(action));
+        let class = HookClass { is_selective: self.is_selective, ..class };
         let (class, guard) = match phase {
             Phase::Mutate => {
                 (HookClass { reinvocation: Reinvocation::Never, ..class }, &self.mutation_guard)
@@ -242,7 +248,7 @@ impl<'l> Linker<'l> {
         let expansions = expander.leading_to(&constraint.matching);
         targets.extend(expansions.iter().flat_map(|(_, it)| it.apply_to.targets(operations)));
         companions.extend(expansions.iter().map(|(id, _)| id));
-        if template.as_ref().and_then(|(_, it)| it.rego()).is_some_and(|it| it.calls_services) {
+        if template.as_ref().and_then(|(_, it)| it.rego()).is_some_and(|it| it.asks_providers) {
             companions.extend(
                 self.all.iter().filter(|it| it.body::<Provider>().is_some()).map(|it| &it.id),
             );

@@ -5,7 +5,7 @@ use usher_core::json::Json;
 use usher_core::kinds::{Scope, split_api_version};
 use usher_core::program::{Context, Name, Target};
 use usher_core::request::{Operation, Operations};
-use usher_core::spec::Field;
+use usher_core::spec::{Field, Severity};
 use usher_core::trace::{Kind, Step};
 use usher_expr::selector::Selector;
 
@@ -65,6 +65,40 @@ pub fn fits(pattern: &str, name: &str) -> bool {
     }
 }
 
+/// Records each pattern that can fit no name, since it has a wildcard that does not count.
+pub fn read_patterns<'a>(fields: impl IntoIterator<Item = Field<'a>>) -> Vec<Box<str>> {
+    let read = |field: Field<'_>| {
+        let pattern = field.string().unwrap_or_default();
+        let rest = pattern.strip_prefix('*').unwrap_or(pattern);
+        if rest.strip_suffix('*').unwrap_or(rest).contains(['*', '?']) {
+            field.refuse("the only wildcard is a * at the start or at the end");
+        }
+        pattern.into()
+    };
+    fields.into_iter().map(read).collect()
+}
+
+/// The requests for subresources whose body has a group and a kind that are `wanted`.
+pub fn subresources(
+    operations: Operations,
+    wanted: impl Fn(&str, &str) -> bool,
+) -> impl Iterator<Item = Target> {
+    let below = SUBRESOURCES.iter().filter(move |[group, kind, ..]| wanted(group, kind));
+    below.filter_map(move |[_, kind, group, resource, subresource]| {
+        let target = Target {
+            resource: Name::new(resource),
+            subresource: Name::new(subresource),
+            operations,
+            parent: Name::Any,
+            ..Target::writes(group, kind)
+        };
+        // Options are the body of a CONNECT, and of nothing else.
+        target.narrowed(|it| {
+            it != Operation::Delete && (it == Operation::Connect) == kind.ends_with("Options")
+        })
+    })
+}
+
 impl Matching {
     pub fn read(field: &Field<'_>) -> Self {
         field.only(&[
@@ -88,6 +122,14 @@ impl Matching {
                 kinds.extend(of_entry.iter().map(|kind| (group.clone(), kind.clone())));
             }
         }
+        if kinds.iter().any(|(group, kind)| {
+            group.admits("coordination.k8s.io") && kind.only() == Some("Lease")
+        }) {
+            field.get("kinds").report(
+                Severity::Warning,
+                "usher is sent no write of a Lease, so only the audit sees those",
+            );
+        }
         let sources = [
             ("All", None),
             ("Original", Some(Source::Original)),
@@ -100,11 +142,11 @@ impl Matching {
                 Some("Namespaced") => Some(Scope::Namespaced),
                 _ => None,
             },
-            namespaces: field.get("namespaces").owned_strings(),
-            excluded_namespaces: field.get("excludedNamespaces").owned_strings(),
+            namespaces: read_patterns(field.get("namespaces").items()),
+            excluded_namespaces: read_patterns(field.get("excludedNamespaces").items()),
             labels: Selector::compile(&field.get("labelSelector")),
             namespace_labels: Selector::compile(&field.get("namespaceSelector")),
-            name: field.get("name").string().unwrap_or_default().into(),
+            name: read_patterns([field.get("name")]).concat().into(),
             source: field.get("source").one_of(&sources).flatten(),
         }
     }
@@ -122,21 +164,7 @@ impl Matching {
     pub fn targets(&self, operations: Operations) -> Vec<Target> {
         let main =
             self.kinds.iter().map(|(group, kind)| Target::writes(group.spelt(), kind.spelt()));
-        let below = SUBRESOURCES.iter().filter(|[group, kind, ..]| self.has_kind(group, kind));
-        let below = below.filter_map(|[_, kind, group, resource, subresource]| {
-            let (resource, subresource) = (Name::new(resource), Name::new(subresource));
-            let target = Target {
-                resource,
-                subresource,
-                operations,
-                parent: Name::Any,
-                ..Target::writes(group, kind)
-            };
-            // Options are the body of a CONNECT, and of nothing else.
-            target.narrowed(|it| {
-                it != Operation::Delete && (it == Operation::Connect) == kind.ends_with("Options")
-            })
-        });
+        let below = subresources(operations, |group, kind| self.has_kind(group, kind));
         main.map(|target| Target { operations, ..target }).chain(below).collect()
     }
 

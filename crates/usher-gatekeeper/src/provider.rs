@@ -19,7 +19,7 @@ use crate::service::{self, DEFAULT_TIMEOUT};
 
 /// A Provider, compiled.
 pub struct Provider {
-    url: String,
+    pub url: String,
     /// In PEM.
     ca_bundle: String,
     timeout: Duration,

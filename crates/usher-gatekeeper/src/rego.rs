@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use usher_core::budget::{Budget, Halt};
-use usher_core::json::Json;
+use usher_core::json::{self, Json};
 use usher_core::program::Context;
 use usher_core::spec::Field;
 use usher_core::synced::Index;
@@ -19,7 +19,10 @@ pub struct RegoCode {
     /// By their numbers in the program.
     pub indexes: BTreeMap<usize, Arc<Index>>,
     violations: DocumentId,
-    pub calls_services: bool,
+    /// Whether it can call `http.send`.
+    pub sends_requests: bool,
+    /// Whether it can call `external_data`.
+    pub asks_providers: bool,
     /// Whether it can be after `input.review.namespaceObject`, which takes a lookup.
     pub reads_namespace: bool,
 }
@@ -55,6 +58,9 @@ impl RegoCode {
             main.fail("the module must define the rule violation");
             return None;
         };
+        if let Some(line) = program.line_of_texts(violations) {
+            main.fail(format!("line {line}: rego_type_error: a violation must be an object with a msg, and this is a string"));
+        }
         let (program, text) = (Arc::new(program), texts.concat());
         let index = |number: usize| {
             let program = Arc::clone(&program);
@@ -70,7 +76,8 @@ impl RegoCode {
         Some(Self {
             violations,
             indexes: program.inventory_uses.iter().filter_map(|it| it.index).map(index).collect(),
-            calls_services: text.contains("http.send(") || text.contains("external_data("),
+            sends_requests: text.contains("http.send("),
+            asks_providers: text.contains("external_data("),
             reads_namespace: text.contains("namespaceObject"),
             program,
         })
@@ -114,13 +121,15 @@ impl RegoCode {
             Ok(found) => found.unwrap_or_default(),
             Err(conflict) => return Ok(Err(cx.format(format_args!("{conflict}"))?)),
         };
+        let keys = found.members().iter().filter(|(_, value)| *value != Json::Bool(false));
         // With `if` and without `contains`, the rule is an object whose keys are the violations.
-        if !matches!(found, Json::Null | Json::Array(_) | Json::Object([])) {
+        let keys = Vec::from_iter(keys.filter_map(|(key, _)| json::parse(cx.arena, key).ok()));
+        if !matches!(found, Json::Null | Json::Array(_) | Json::Object(_)) {
             return Ok(Err("violation must be a set; write `violation contains ... if`"));
         }
         // Two that differ only in other fields are one.
         let mut distinct = Vec::new();
-        for violation in found.items() {
+        for violation in found.items().iter().chain(&keys) {
             let Some(message) = violation.get("msg") else { continue };
             let Some(message) = message.as_str() else {
                 return Ok(Err("the msg of a violation must be a string"));

@@ -225,6 +225,7 @@ mod tests {
             expires: None,
             bytes: 0,
             past_limit: None,
+            last_good: None,
         };
         status(&policy, document).unwrap()
     }

@@ -87,6 +87,10 @@ impl AllowList for AllowedServices {
     fn covers(&self, url: &str) -> bool {
         check(&self.0, url).is_ok()
     }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 #[cfg(test)]

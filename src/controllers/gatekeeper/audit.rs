@@ -94,7 +94,12 @@ pub async fn run(
         let snapshot = store::link(policies.clone(), Default::default(), &settings);
         let snapshot = &snapshot.with_only(|it| it.policy.profile.reference.group() == CONSTRAINTS);
         let mut matched = scan::matched(snapshot.programs().iter(), discovery);
-        matched.retain(|it| it.is_watchable && may_be_about(&it.group, &it.kind));
+        let targets = snapshot.programs().iter().flat_map(|it| it.targets.iter());
+        // Events, Leases and reports change all the time, so a wildcard does not take them in.
+        let is_named = |kind: &str| targets.clone().any(|it| it.kind.only() == Some(kind));
+        matched.retain(|it| {
+            it.is_watchable && (may_be_about(&it.group, &it.kind) || is_named(&it.kind))
+        });
         matched.sort_by_key(|it| (&it.group, &it.version, &it.kind));
         let resources = matched
             .into_iter()

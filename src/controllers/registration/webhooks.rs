@@ -56,8 +56,8 @@ pub fn name(options: &Options, class: HookClass) -> String {
     let ignores = if class.failure_policy == FailurePolicy::Ignore { "-ignore" } else { "" };
     let once = if class.reinvocation == Reinvocation::Never { "-once" } else { "" };
     let first = class.own.map_or(class.phase.as_str(), |own| own.name);
-    let namespaced = if class.namespaced { "-namespaced" } else { "" };
-    format!("{first}{ignores}{once}{namespaced}.{}", options.service_host())
+    let scope = class.scope().map(|word| format!("-{word}")).unwrap_or_default();
+    format!("{first}{ignores}{once}{scope}.{}", options.service_host())
 }
 
 pub fn probe_name(options: &Options) -> String {

@@ -44,6 +44,8 @@ pub struct Plan {
     pub after: Snapshot,
     /// Whether the candidate is an exception, whose effect is what it lifts from other policies.
     pub is_exception: bool,
+    /// The candidate, if it is a policy whose programs run other policies' mutations too.
+    pub among_others: Option<Arc<PolicyId>>,
 }
 
 impl Candidate {
@@ -108,6 +110,8 @@ impl Candidate {
             before: before.with_only(is_member),
             after: after.with_only(is_member),
             is_exception: policy.kind.role == KindRole::Exception,
+            among_others: (policy.kind.role == KindRole::Policy && !is_merged)
+                .then(|| Arc::clone(id)),
         })
     }
 }

@@ -15,6 +15,7 @@ use usher_core::json::{Arena, Json};
 use usher_core::kinds::{Scope, is_never_sent};
 use usher_core::lookup::Lookup;
 use usher_core::outcome::{Action, Status};
+use usher_core::policy::PolicyId;
 use usher_core::program::{Context, Phase, Program, Target};
 use usher_core::request::{Draft, Operation};
 use usher_core::time_and_seed::TimeAndSeed;
@@ -213,8 +214,14 @@ impl<'w> Walk<'w> {
                     let lookup =
                         AuthorizedLookup { source, rights: &self.rights, blocked: &blocked };
                     let budget = Budget::new(Lane::Token, Some(self.abandoned)).watching(arena);
-                    let round =
-                        Round { arena, budget: &budget, lookup: &lookup, time_and_seed, served };
+                    let round = Round {
+                        arena,
+                        budget: &budget,
+                        lookup: &lookup,
+                        time_and_seed,
+                        served,
+                        plan: &self.plan,
+                    };
                     Ok([
                         round.effects(&self.plan.before, object)?,
                         round.effects(&self.plan.after, object)?,
@@ -241,6 +248,7 @@ struct Round<'a> {
     lookup: &'a dyn Lookup,
     time_and_seed: &'a TimeAndSeed,
     served: &'a Served,
+    plan: &'a Plan,
 }
 
 impl<'a> Round<'a> {
@@ -288,7 +296,14 @@ impl<'a> Round<'a> {
                 });
             }
             if evaluation.object != object {
-                effects.add(Effect::Change);
+                let is_own = |id: &PolicyId| {
+                    self.plan.among_others.as_ref().is_none_or(|own| own.key() == id.key())
+                };
+                let mut mutations =
+                    evaluation.outcomes.iter().filter(|it| it.mutated.is_some()).peekable();
+                if mutations.peek().is_none() || mutations.any(|it| is_own(it.policy)) {
+                    effects.add(Effect::Change);
+                }
                 object = evaluation.object;
             }
         }

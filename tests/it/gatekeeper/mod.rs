@@ -183,6 +183,14 @@ fn check_names_each_mistake() {
             in_rego("violation[opa.runtime()] { true }"),
             "usher does not support the function opa.runtime",
         ),
+        (
+            in_rego("violation[msg] { msg := sprintf(\"no %v\", [input.review.name]) }"),
+            "line 2: rego_type_error: a violation must be an object",
+        ),
+        (
+            constraint("c", "{match: {namespaces: [team-*-prod]}}"),
+            "the only wildcard is a * at the start",
+        ),
         (with_library("package other"), "libs[0]: the package other must be below lib"),
         (with_library("package lib.a\nx := ("), "libs[0]: line 2: rego_parse_error"),
         (misnamed, "the name must be the lowercase of the kind Check"),

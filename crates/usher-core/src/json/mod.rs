@@ -29,6 +29,12 @@ pub type Arena = bumpalo::Bump;
 /// A key and its value. Objects keep their members in document order.
 pub type Member<'a> = (&'a str, Json<'a>);
 
+/// The value of the last of `members` that is named `key`.
+#[inline]
+pub fn member<'m, 'a>(members: &'m [Member<'a>], key: &str) -> Option<&'m Json<'a>> {
+    members.iter().rev().find(|(name, _)| is_same(name, key)).map(|(_, value)| value)
+}
+
 /// A JSON value. Numbers are held as Kubernetes holds them: `int64` where it fits, else `float64`.
 ///
 /// The tag fills a word. A shorter one has the rest of its word copied in overlapping pieces, and
@@ -67,7 +73,7 @@ impl<'a> Json<'a> {
     /// The member named `key`. Of repeated keys the last counts, as in Go.
     #[inline]
     pub fn get(self, key: &str) -> Option<Json<'a>> {
-        self.members().iter().rev().find(|(name, _)| is_same(name, key)).map(|(_, value)| *value)
+        member(self.members(), key).copied()
     }
 
     /// The member named `key`, or null.

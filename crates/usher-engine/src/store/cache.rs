@@ -9,6 +9,7 @@ use usher_core::compile_budget;
 use usher_core::json::{Json, OwnedJson};
 use usher_core::manifest::Document;
 use usher_core::policy::Policy;
+use usher_core::policy_kind::KindRole;
 use usher_core::profile::{REPORTED, TTL_LABEL, UNREPORTED};
 use usher_core::reference::Reference;
 
@@ -69,6 +70,12 @@ impl StoredPolicy {
     /// Whether it is not loaded because the policies of its namespace are at their limit.
     pub fn lacks_room(&self) -> bool {
         self.policy.past_limit.is_some_and(|limit| limit.is_of_namespace)
+    }
+
+    /// Itself if it can run, or else the version that runs in its place.
+    fn last_good(&self) -> Option<Arc<Policy>> {
+        let policy = &self.policy;
+        policy.last_good.clone().or_else(|| policy.breakage().is_none().then(|| Arc::clone(policy)))
     }
 
     /// What names the stored object.
@@ -168,7 +175,14 @@ impl PolicyCache {
         let known = known.filter(|known| !self.is_relisting() || fits(known));
         let (policy, compiled) = match known.filter(|known| known.hash == hash) {
             Some(known) => (Arc::clone(&known.policy), false),
-            None => (Arc::new(self.dialects.compile_in(&Document::unplaced(object), room)?), true),
+            None => {
+                let mut policy = self.dialects.compile_in(&Document::unplaced(object), room)?;
+                if policy.kind.role == KindRole::Template && policy.breakage().is_some() {
+                    policy.last_good =
+                        known.filter(|it| *it.uid == *uid.1.text()).and_then(|it| it.last_good());
+                }
+                (Arc::new(policy), true)
+            }
         };
         let dialect = self.dialects.dialect_of(&policy).filter(|_| policy.past_limit.is_none());
         let summary = dialect.and_then(|dialect| dialect.summary(&policy, object));

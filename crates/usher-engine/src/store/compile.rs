@@ -184,6 +184,7 @@ fn compile_content(
         diagnostics,
         lookups,
         body,
+        last_good: None,
         expires: None,
         bytes: 0,
         past_limit: None,

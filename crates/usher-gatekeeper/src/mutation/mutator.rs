@@ -114,13 +114,17 @@ impl Mutator {
             .as_ref()
             .is_some_and(|it| it.admits(["", "v1", "Pod"], Some(Operation::Update)))
             && matches!(self.path.first(), Some(Segment::Field(name)) if &**name == "spec")
+            && !matches!(self.path.get(1), Some(Segment::Field(name)) if &**name == "ephemeralContainers")
     }
 
     pub fn targets(&self) -> Vec<Target> {
-        self.apply_to.as_ref().map_or_else(
+        let mut targets = self.apply_to.as_ref().map_or_else(
             || self.matching.targets(Operations::WRITES),
             |it| it.targets(Operations::WRITES),
-        )
+        );
+        // As upstream, a mutator does not undo a resize.
+        targets.retain(|it| it.subresource.only() != Some("resize"));
+        targets
     }
 
     /// What it takes the value for that the first `depth` segments lead to. Nothing for any type.

@@ -1,11 +1,13 @@
 //! Which rules and exceptions the records have matched. All threads note it in one table.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use foldhash::HashMap;
 use serde::Serialize;
 use usher_core::outcome::{Remarks, Status};
-use usher_core::policy::PolicyId;
+use usher_core::policy::{Policy, PolicyId};
+use usher_core::policy_kind::KindRole;
 use usher_core::program::Program;
 use usher_engine::Evaluation;
 use usher_engine::snapshot::Snapshot;
@@ -68,10 +70,12 @@ fn rules(names: Vec<String>) -> Vec<Rule> {
 
 impl Coverage {
     pub fn new(snapshot: &Snapshot) -> Self {
-        // These two are looked up or validated, and match nothing themselves.
-        let can_match =
-            |id: &PolicyId| &*id.kind != "GlobalContextEntry" && id.dialect.name != "aperture";
-        let policies = snapshot.policies.iter().filter(|policy| can_match(&policy.id));
+        // The others are looked up or validated, and match nothing themselves.
+        let can_match = |it: &&Arc<Policy>| {
+            !matches!(it.kind.role, KindRole::Configuration | KindRole::Template)
+                && it.id.dialect.name != "aperture"
+        };
+        let policies = snapshot.policies.iter().filter(can_match);
         Self(policies.map(|it| (it.id.address(), rules(it.rule_names.clone()))).collect())
     }
 

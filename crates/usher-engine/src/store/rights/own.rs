@@ -10,6 +10,7 @@ use usher_core::budget::Halt;
 use usher_core::json::Json;
 use usher_core::lookup::{ACCESS_REVIEWS, Call, Destination, Lookup, LookupQuery};
 use usher_core::policy::Policy;
+use usher_core::policy_kind::KindRole;
 use usher_core::program::Target;
 
 use crate::store::Registry;
@@ -92,7 +93,8 @@ fn missing(
     let mut missing = Vec::new();
     let mut halt = None;
     for mut needed in all {
-        if !policy.id.namespace.is_empty() {
+        // A configuration is for the whole cluster, wherever it is stored.
+        if !policy.id.namespace.is_empty() && policy.kind.role != KindRole::Configuration {
             needed.objects.namespace = policy.id.namespace.to_string();
         }
         for is_required in [true, false] {

@@ -2,10 +2,9 @@
 
 use super::Evaluator;
 use super::steps::{Found, Search};
-use super::terms::REPEATED_KEY;
 use crate::rego::library::deep_union;
 use crate::rego::plan::{Document, DocumentId, Form, Rule};
-use crate::rego::value::{Evaluated, Fault, OrUndefined, Value, if_defined};
+use crate::rego::value::{Disagreement, Evaluated, Fault, OrUndefined, Value, if_defined};
 
 /// What a rule puts at a path within an object.
 #[derive(Clone, Copy)]
@@ -33,9 +32,7 @@ impl<'a> Evaluator<'a> {
         }
         let value = if_defined(match document.form {
             _ if self.is_replaced(document)? => self.base_of(document),
-            Form::Value => {
-                self.one_value(document, &[], "complete rules must not produce multiple outputs")
-            }
+            Form::Value => self.one_value(document, &[], Disagreement::Value),
             Form::Set => self.set(document),
             Form::Object => self.object(document),
             Form::Function => Err(Fault::Undefined),
@@ -46,11 +43,7 @@ impl<'a> Evaluator<'a> {
 
     pub fn function(&self, id: DocumentId, arguments: &[Value<'a>]) -> Evaluated<Value<'a>> {
         let document = self.program.documents.get(id.0).or_undefined()?;
-        self.one_value(
-            document,
-            arguments,
-            "functions must not produce multiple outputs for same inputs",
-        )
+        self.one_value(document, arguments, Disagreement::Output)
     }
 
     fn is_replaced(&self, document: &Document) -> Evaluated<bool> {
@@ -66,6 +59,7 @@ impl<'a> Evaluator<'a> {
             .try_fold(self.base_data, |value, key| self.work.get(value, Value::String(key)))
     }
 
+    #[inline(always)]
     fn solve_rule(
         &self,
         rule: &'a Rule,
@@ -74,16 +68,15 @@ impl<'a> Evaluator<'a> {
     ) -> Evaluated<Search> {
         self.with_slots(rule.slots, |slots| {
             self.work.budget.charge(1 + rule.parameters.len())?;
-            let fits = rule
-                .parameters
-                .iter()
-                .zip(arguments)
-                .try_for_each(|(pattern, value)| self.unify(pattern, *value, slots));
-            match if_defined(fits)? {
-                Some(()) if self.trace.is_on() => self.solve_traced(rule, slots, found),
-                Some(()) => self.solve(&rule.body, slots, found),
-                None => Ok(Search::GoOn),
+            for (pattern, value) in rule.parameters.iter().zip(arguments) {
+                if if_defined(self.unify(pattern, *value, slots))?.is_none() {
+                    return Ok(Search::GoOn);
+                }
             }
+            if self.trace.is_on() {
+                return self.solve_traced(rule, slots, found);
+            }
+            self.solve(&rule.body, slots, found)
         })
     }
 
@@ -91,7 +84,7 @@ impl<'a> Evaluator<'a> {
         &self,
         document: &'a Document,
         arguments: &[Value<'a>],
-        conflict: &'static str,
+        conflict: Disagreement,
     ) -> Evaluated<Value<'a>> {
         let mut result = None;
         let search = if document.has_one_result { Search::Stop } else { Search::GoOn };
@@ -189,8 +182,9 @@ impl<'a> Evaluator<'a> {
 
     /// The one value that the parts make.
     fn assemble(&self, parts: Vec<Placed<'a>>) -> Evaluated<Value<'a>> {
-        let conflict =
-            || Fault::Conflict(parts.iter().map(|it| it.line).max().unwrap_or(0), REPEATED_KEY);
+        let conflict = || {
+            Fault::Conflict(parts.iter().map(|it| it.line).max().unwrap_or(0), Disagreement::Key)
+        };
         let (mut wholes, mut members, mut entries) = (Vec::new(), Vec::new(), Vec::new());
         for placed in &parts {
             match (placed.path, placed.part) {

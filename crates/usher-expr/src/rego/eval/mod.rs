@@ -16,7 +16,7 @@ use usher_core::trace::Tracer;
 
 pub use self::host::{Host, InventorySelection};
 use super::plan::{Callee, DocumentId, Program};
-use super::value::{Evaluated, Fault, Value, Workspace};
+use super::value::{Disagreement, Evaluated, Fault, Value, Workspace};
 
 /// Of terms, iterations and calls within each other.
 const MAX_DEPTH: u32 = 400;
@@ -48,7 +48,7 @@ pub struct Conflict {
     pub module: usize,
     /// In that module, from 1.
     pub line: u32,
-    message: &'static str,
+    message: Disagreement,
 }
 
 /// What a call gives in place of its function's result.
@@ -129,7 +129,7 @@ impl<'e> Evaluator<'e> {
         Ok(copy)
     }
 
-    #[inline]
+    #[inline(always)]
     fn deeper<T>(&self, evaluate: impl FnOnce() -> Evaluated<T>) -> Evaluated<T> {
         let depth = self.depth.get();
         if depth == MAX_DEPTH {
@@ -143,7 +143,7 @@ impl<'e> Evaluator<'e> {
     }
 
     /// Gives `evaluate` room for so many values. Few need no allocation.
-    #[inline]
+    #[inline(always)]
     fn with_slots<'a, T>(
         &self,
         count: usize,

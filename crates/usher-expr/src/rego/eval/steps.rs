@@ -49,7 +49,13 @@ impl<'a> Evaluator<'a> {
                 Step::Match(pattern, term) => {
                     self.unify(pattern, self.term(term, slots)?, slots)?
                 }
-                Step::Not(negated) => require(!self.has_solution(negated, slots)?)?,
+                Step::Not(negated) => require(match negated.as_slice() {
+                    [Step::Test(term)] => matches!(
+                        if_defined(self.term(term, slots))?,
+                        None | Some(Value::Bool(false))
+                    ),
+                    _ => !self.has_solution(negated, slots)?,
+                })?,
                 Step::Every(iteration, body) => self.every(iteration, body, slots)?,
                 Step::Iterate(iteration) => return self.iterate(iteration, rest, slots, found),
                 Step::With(replacements, inner) => {
@@ -63,6 +69,7 @@ impl<'a> Evaluator<'a> {
         found(slots)
     }
 
+    #[inline(never)]
     fn iterate(
         &self,
         iteration: &'a Iteration,
@@ -80,6 +87,7 @@ impl<'a> Evaluator<'a> {
         Ok(Search::GoOn)
     }
 
+    #[inline(never)]
     fn every(
         &self,
         iteration: &'a Iteration,
@@ -104,7 +112,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Undefined if `value` does not fit.
-    #[inline]
+    #[inline(always)]
     pub fn unify(
         &self,
         pattern: &'a Pattern,
@@ -114,6 +122,18 @@ impl<'a> Evaluator<'a> {
         match pattern {
             Pattern::Anything => Ok(()),
             Pattern::Bind(slot) => slots.get_mut(*slot).map(|slot| *slot = value).or_undefined(),
+            _ => self.compare(pattern, value, slots),
+        }
+    }
+
+    fn compare(
+        &self,
+        pattern: &'a Pattern,
+        value: Value<'a>,
+        slots: &mut [Value<'a>],
+    ) -> Evaluated<()> {
+        match pattern {
+            Pattern::Anything | Pattern::Bind(_) => self.unify(pattern, value, slots),
             Pattern::Equal(term) => require(self.work.equal(self.term(term, slots)?, value)?),
             Pattern::Array(patterns) => self.deeper(|| {
                 let list = value.list()?;

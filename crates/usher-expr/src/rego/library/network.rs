@@ -9,6 +9,18 @@ pub const FUNCTIONS: &[BuiltIn] = &[
     function("net.cidr_is_valid", |_, [text, ..]| Ok(Value::Bool(Network::of_cidr(text).is_ok()))),
     function("net.cidr_contains", contains),
     function("net.cidr_overlap", contains),
+    function("net.cidr_contains_matches", |site, [outer, inner, ..]| {
+        let mut pairs = Vec::new();
+        for (outer_key, outer) in by_key(site, outer)? {
+            for (inner_key, inner) in by_key(site, inner)? {
+                site.budget.charge(32)?;
+                if holds(outer, inner)? {
+                    pairs.push(site.array([outer_key, inner_key])?);
+                }
+            }
+        }
+        site.set(pairs)
+    }),
     function("net.cidr_intersects", |_, [a, b, ..]| {
         let (a, b) = (Network::of_cidr(a)?, Network::of_cidr(b)?);
         Ok(Value::Bool(a.holds(b) || b.holds(a)))
@@ -64,8 +76,26 @@ impl Network {
     }
 }
 
-fn contains<'a>(_: &Site<'a>, [cidr, inner, ..]: Arguments<'a>) -> Evaluated<Value<'a>> {
+fn holds(cidr: Value<'_>, inner: Value<'_>) -> Evaluated<bool> {
     let inner =
         Network::of_cidr(inner).or_else(|_| Network::new(inner.string()?, None).or_undefined())?;
-    Ok(Value::Bool(Network::of_cidr(cidr)?.holds(inner)))
+    Ok(Network::of_cidr(cidr)?.holds(inner))
+}
+
+fn contains<'a>(_: &Site<'a>, [cidr, inner, ..]: Arguments<'a>) -> Evaluated<Value<'a>> {
+    holds(cidr, inner).map(Value::Bool)
+}
+
+/// The addresses or ranges in a collection, with their keys. An array among them stands for its first item.
+fn by_key<'a>(site: &Site<'a>, given: Value<'a>) -> Evaluated<Vec<(Value<'a>, Value<'a>)>> {
+    match given {
+        Value::String(_) => return Ok(vec![(given, given)]),
+        Value::Null | Value::Bool(_) | Value::Number(_) => return Ok(Vec::new()),
+        _ => {}
+    }
+    let entries = site.entries(given)?.map(|(key, value)| match value {
+        Value::String(_) => Ok((key, value)),
+        _ => Ok((key, value.list()?.get(0).or_undefined()?)),
+    });
+    entries.collect()
 }

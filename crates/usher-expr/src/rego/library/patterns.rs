@@ -65,6 +65,14 @@ pub const FUNCTIONS: &[BuiltIn] = &[
         })?;
         site.text(&replaced)
     }),
+    function("regex.template_match", |site, [template, text, open, close]| {
+        let [open, close] = [open, close].map(|it| match it.string()?.as_bytes() {
+            [byte] => Ok(char::from(*byte)),
+            _ => Err(Fault::Undefined),
+        });
+        let pattern = template_to_regex(site.read(template)?, open?, close?).or_undefined()?;
+        Ok(Value::Bool(compile(site, &pattern)?.is_match(text.string()?, site.budget)?))
+    }),
     function("glob.match", |site, [glob, delimiters, text, _]| {
         let delimiters = match delimiters {
             Value::Null => Vec::new(),
@@ -116,9 +124,31 @@ fn find<'a>(
     })
 }
 
+fn literal(character: char) -> String {
+    format!("\\x{{{:x}}}", u32::from(character))
+}
+
+/// Only what is between `open` and `close` is a regular expression. Nothing if those are not balanced.
+fn template_to_regex(template: &str, open: char, close: char) -> Option<String> {
+    let (mut regex, mut depth) = ("^".to_owned(), 0usize);
+    for character in template.chars() {
+        if character == open {
+            regex.push(if depth == 0 { '(' } else { open });
+            depth += 1;
+        } else if character == close {
+            depth = depth.checked_sub(1)?;
+            regex.push(if depth == 0 { ')' } else { close });
+        } else if depth == 0 {
+            regex += &literal(character);
+        } else {
+            regex.push(character);
+        }
+    }
+    (depth == 0).then(|| regex + "$")
+}
+
 /// Nothing for a malformed glob. `*` and `?` match none of the `delimiters`.
 fn glob_to_regex(glob: &str, delimiters: &str) -> Option<String> {
-    let literal = |c: char| format!("\\x{{{:x}}}", u32::from(c));
     let one = if delimiters.is_empty() {
         ".".to_owned()
     } else {

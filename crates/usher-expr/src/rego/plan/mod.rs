@@ -63,6 +63,35 @@ impl Program {
             self.documents.get(parent.0)?.children.get(*key).copied()
         })
     }
+
+    /// The line of the first rule of a set, if all its members are plainly strings.
+    pub fn line_of_texts(&self, set: DocumentId) -> Option<u32> {
+        let document = self.documents.get(set.0).filter(|it| it.form == Form::Set)?;
+        let mut rules = document.rules.iter().flatten();
+        let first = rules.clone().next()?;
+        rules
+            .all(|rule| is_text(&rule.value, &rule.body))
+            .then(|| self.first_lines.locate(first.line).1)
+    }
+}
+
+/// Whether `term` is a string, whatever the input is. `body` binds its variables.
+fn is_text(term: &Term, mut body: &[Step]) -> bool {
+    let mut term = term;
+    while let (Term::Slot(slot), [earlier @ .., last]) = (term, body) {
+        if let Step::Match(Pattern::Bind(bound), value) = last
+            && bound == slot
+        {
+            term = value;
+        }
+        body = earlier;
+    }
+    match term {
+        Term::Call(call) => {
+            matches!(call.callee, Callee::BuiltIn(it) if ["concat", "sprintf"].contains(&it.name))
+        }
+        _ => matches!(term, Term::String(_)),
+    }
 }
 
 /// A place below `data` that the heads of rules name.

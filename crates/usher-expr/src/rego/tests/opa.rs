@@ -120,7 +120,9 @@ const PARTICULAR: [(&str, &str); 16] = [
 
 /// The starts of the calls for which OPA is wrong. It rounds -0.5 the wrong way, splits characters for an
 /// empty text to replace, and has two slips about what is empty.
-const WRONG_IN_OPA: [&str; 6] = [
+const WRONG_IN_OPA: [&str; 7] = [
+    // It caches a template without its delimiters.
+    "regex.template_match[\"ab a\"",
     "ceil[-0.5]",
     "floor[-0.5]",
     r#"replace["é", "","#,

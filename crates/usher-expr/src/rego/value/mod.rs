@@ -16,9 +16,24 @@ pub use self::workspace::Workspace;
 /// Why there is no value.
 pub enum Fault {
     Undefined,
-    /// Rules disagree: the line of one, and OPA's words.
-    Conflict(u32, &'static str),
+    /// With the line of one of the rules.
+    Conflict(u32, Disagreement),
     Halt(Halt),
+}
+
+// A larger result is copied at each return, which takes a third of the time of an evaluation.
+const _: () = assert!(size_of::<Evaluated<Value<'_>>>() == size_of::<Value<'_>>());
+
+/// What rules disagree on, in OPA's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[repr(u32)]
+pub enum Disagreement {
+    #[error("complete rules must not produce multiple outputs")]
+    Value,
+    #[error("functions must not produce multiple outputs for same inputs")]
+    Output,
+    #[error("object keys must be unique")]
+    Key,
 }
 
 impl From<Halt> for Fault {
@@ -36,6 +51,7 @@ pub trait OrUndefined<T> {
 }
 
 impl<T> OrUndefined<T> for Option<T> {
+    #[inline]
     fn or_undefined(self) -> Evaluated<T> {
         self.ok_or(Fault::Undefined)
     }
@@ -202,6 +218,18 @@ impl<'a> Value<'a> {
     }
 }
 
+/// The few members in Rego's order. Most comparisons end at one of the first, so they are not sorted ahead.
+fn by_key<'a>(members: &'a [Member<'a>]) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+    let order = |a: &Member<'_>, b: &Member<'_>| a.0.bytes().cmp(b.0.bytes());
+    let mut last = None;
+    std::iter::from_fn(move || {
+        let later = members.iter().filter(|it| last.is_none_or(|last| order(it, last).is_gt()));
+        let next @ (key, value) = later.min_by(|a, b| order(a, b))?;
+        last = Some(next);
+        Some((*key, Value::from(*value)))
+    })
+}
+
 impl Ord for Value<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
         match (*self, *other) {
@@ -210,6 +238,11 @@ impl Ord for Value<'_> {
             (Self::String(a), Self::String(b)) => a.cmp(b),
             (Self::Array(a), Self::Array(b)) => a.iter().cmp(b.iter()),
             (Self::Object(Map::Built(a)), Self::Object(Map::Built(b))) => a.cmp(b),
+            (Self::Object(Map::Json(a)), Self::Object(Map::Json(b)))
+                if a.len().max(b.len()) <= 16 =>
+            {
+                by_key(a).cmp(by_key(b))
+            }
             (Self::Object(a), Self::Object(b)) => a.sorted().cmp(&b.sorted()),
             (Self::Set(a), Self::Set(b)) => a.cmp(b),
             (a, b) => a.type_of().0.cmp(&b.type_of().0),

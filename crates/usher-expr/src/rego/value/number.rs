@@ -74,6 +74,25 @@ impl Number {
         Some((scaled(a)?, scaled(b)?, least))
     }
 
+    /// Whether it has so many digits that it has likely been rounded.
+    fn is_rounded(self) -> bool {
+        matches!(self, Self::Float(_))
+            && self.decimal().is_some_and(|(digits, _)| digits.abs() >= 10i128.pow(14))
+    }
+
+    /// The result of arithmetic on `operands`, less their rounding if it is within that of a short number.
+    /// So `1 / 3 * 3` is 1, as in OPA.
+    fn corrected(self, operands: [Self; 2]) -> Self {
+        let Self::Float(value) = self else { return self };
+        let is_near =
+            |short: &Self| (short.to_float() - value).abs() <= value.abs() * 4.0 * f64::EPSILON;
+        let short = operands
+            .into_iter()
+            .any(Self::is_rounded)
+            .then(|| Self::parse(&format!("{value:.9e}")));
+        short.flatten().filter(is_near).unwrap_or(self)
+    }
+
     pub fn negated(self) -> Option<Self> {
         self.times(Self::Int(-1))
     }
@@ -82,21 +101,26 @@ impl Number {
         let exact = self
             .aligned(other)
             .and_then(|(a, b, exponent)| Self::from_decimal((a.checked_add(b)?, exponent)));
-        exact.or_else(|| Self::from_float(self.to_float() + other.to_float()))
+        exact
+            .or_else(|| Self::from_float(self.to_float() + other.to_float()))
+            .map(|it| it.corrected([self, other]))
     }
 
     pub fn times(self, other: Self) -> Option<Self> {
         let both = self.decimal().zip(other.decimal());
         let exact = both.and_then(|(a, b)| Self::from_decimal((a.0.checked_mul(b.0)?, a.1 + b.1)));
-        exact.or_else(|| Self::from_float(self.to_float() * other.to_float()))
+        exact
+            .or_else(|| Self::from_float(self.to_float() * other.to_float()))
+            .map(|it| it.corrected([self, other]))
     }
 
     pub fn divided_by(self, other: Self) -> Option<Self> {
-        match self.aligned(other) {
+        let quotient = match self.aligned(other) {
             Some((a, b, _)) if a.checked_rem(b)? == 0 => Some(Self::Int(a / b)),
             Some((a, b, _)) => Self::from_float(a as f64 / b as f64),
             None => Self::from_float(self.to_float() / other.to_float()),
-        }
+        };
+        quotient.map(|it| it.corrected([self, other]))
     }
 
     /// `round` makes a whole number of a float.

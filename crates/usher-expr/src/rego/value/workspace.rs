@@ -1,7 +1,7 @@
 //! Builds, searches and compares values, and charges the budget for it.
 
 use usher_core::budget::{Budget, Halt};
-use usher_core::json::{Arena, Json};
+use usher_core::json::{Arena, Json, Member};
 
 use super::{Entry, Evaluated, Fault, List, Map, Number, OrUndefined, Value};
 use crate::encoding::last_wins;
@@ -24,20 +24,51 @@ fn comparisons(count: usize) -> usize {
     1 + count.checked_ilog2().unwrap_or(0) as usize
 }
 
+fn weight_of(text: &str) -> usize {
+    1 + text.len() / BYTES_PER_STEP
+}
+
+fn require_within_depth(depth: usize) -> Result<(), Halt> {
+    if depth > MAX_DEPTH { Err(Halt::Limit("300 levels in a Rego value")) } else { Ok(()) }
+}
+
 impl<'a> Workspace<'a> {
     /// Pays for visiting all of `value` so many times. It may hold one part very many times.
     #[inline]
     pub fn weigh(self, value: Value<'_>, times: usize) -> Result<(), Halt> {
-        self.weigh_below(value, times, 0)
+        match value {
+            Value::String(text) => self.budget.charge(times * weight_of(text)),
+            Value::Null | Value::Bool(_) | Value::Number(_) => self.budget.charge(times),
+            _ => self.weigh_below(value, times, 0),
+        }
+    }
+
+    /// As [`Self::weigh_below`], with one charge for all the scalars of a collection.
+    fn weigh_json(self, json: Json<'_>, times: usize, depth: usize) -> Result<(), Halt> {
+        require_within_depth(depth)?;
+        let below = |part: Json<'_>| match part {
+            Json::Array(_) | Json::Object(_) => self.weigh_json(part, times, depth + 1).map(|()| 0),
+            _ => Ok(weight_of(part.text())),
+        };
+        let members = json.members();
+        let mut weight = 1 + members.len() * comparisons(members.len());
+        for item in json.items() {
+            weight += below(*item)?;
+        }
+        for (key, value) in members {
+            weight += weight_of(key) + below(*value)?;
+        }
+        self.budget.charge(times * weight)
     }
 
     fn weigh_below(self, value: Value<'_>, times: usize, depth: usize) -> Result<(), Halt> {
-        if depth > MAX_DEPTH {
-            return Err(Halt::Limit("300 levels in a Rego value"));
-        }
+        require_within_depth(depth)?;
         let below = |part| self.weigh_below(part, times, depth + 1);
         match value {
-            Value::String(text) => self.budget.charge(times * (1 + text.len() / BYTES_PER_STEP)),
+            Value::String(text) => self.budget.charge(times * weight_of(text)),
+            Value::Object(Map::Json(members)) => {
+                self.weigh_json(Json::Object(members), times, depth)
+            }
             Value::Array(list) => list.iter().try_for_each(below).and(self.budget.charge(times)),
             Value::Set(members) => {
                 members.iter().copied().try_for_each(below).and(self.budget.charge(times))
@@ -122,13 +153,19 @@ impl<'a> Workspace<'a> {
         Ok(Value::Object(Map::Built(self.arena.alloc_slice_copy(&last))))
     }
 
+    /// The member of an object of JSON.
+    #[inline(always)]
+    pub fn member(self, members: &'a [Member<'a>], key: &str) -> Evaluated<&'a Json<'a>> {
+        self.budget.charge(1 + members.len() / 4 * (1 + key.len() / 64))?;
+        usher_core::json::member(members, key).or_undefined()
+    }
+
     /// What `collection[key]` is.
     #[inline]
     pub fn get(self, collection: Value<'a>, key: Value<'a>) -> Evaluated<Value<'a>> {
         match (collection, key) {
             (Value::Object(Map::Json(members)), Value::String(key)) => {
-                self.budget.charge(1 + members.len() / 4 * (1 + key.len() / 64))?;
-                Json::Object(members).get(key).map(Value::from).or_undefined()
+                self.member(members, key).map(|it| Value::from(*it))
             }
             (Value::Object(Map::Built(entries)), _) => {
                 self.weigh(key, comparisons(entries.len()))?;

@@ -94,6 +94,10 @@ async fn policies_come_into_force_change_and_go() {
         )
         .await;
     }
+    let mut elsewhere = labelling("third", "three");
+    elsewhere["spec"]["match"]["namespaces"] = json!(["other"]);
+    let preview = kubectl.dry_run(&elsewhere).await.stderr;
+    assert!(!preview.contains("would change 1"), "{preview}");
     let mut with_team = map("new");
     with_team["metadata"]["labels"] = json!({"team": "a"});
     let labels = async || kubectl.dry_run(&with_team).await.json()["metadata"]["labels"].clone();
@@ -128,6 +132,16 @@ async fn policies_come_into_force_change_and_go() {
         .await
         .fails_with("Only exempt namespace");
 
+    let mut renamed = requiring_label();
+    renamed["spec"]["crd"]["spec"]["names"]["kind"] = "CheCk".into();
+    kubectl.apply(&renamed).await.fails_with("the kind Check cannot change");
+    let calling = in_rego(
+        r#"violation[{"msg": "m"}] { http.send({"method": "get", "url": input.parameters.url}) }"#,
+    );
+    assert!(
+        kubectl.dry_run(&calling).await.stderr.contains("http.send fails, unless --allow-service")
+    );
+
     // The break-glass switch takes one mutator out.
     it.store(&config_map("usher", "usher-break-glass", json!({"policies": "first"}))).await;
     wait::until("the switch", async || labels().await == json!({"team": "a", "two": "true"})).await;
@@ -152,13 +166,14 @@ async fn policies_come_into_force_change_and_go() {
     let usher = it.replica().await;
     let (plane, kubectl) = (&it.plane, &it.plane.kubectl);
     wait::until("the new rule", async || {
-        rules(&it).await.contains("validate Fail /*/configmaps CREATE,UPDATE")
+        rules(&it).await.contains("validate-selective Fail /*/configmaps CREATE,UPDATE")
     })
     .await;
     it.store(&yaml("{apiVersion: v1, kind: Namespace, metadata: {name: shop-a, labels: {admission.gatekeeper.sh/ignore: ''}}}")).await;
     kubectl.dry_run(&config_map("shop-a", "a", json!({}))).await.succeeds();
     drop(usher);
     until_refused(plane, &map("new"), "failed calling webhook").await;
+    kubectl.dry_run(&config_map("shop-a", "a", json!({}))).await.succeeds();
     kubectl.run("delete check team --dry-run=server").await.succeeds();
 
     // A template takes its kind and its constraints along.
@@ -167,4 +182,37 @@ async fn policies_come_into_force_change_and_go() {
         "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/check.constraints.gatekeeper.sh",
     )
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_mutator_sees_an_ephemeral_container_and_a_template_keeps_its_last_good_version() {
+    let Some(it) = installed(ENABLED).await else { return };
+    let (_usher, kubectl) = (it.replica().await, &it.plane.kubectl);
+    it.plane.create_namespace("shop").await;
+    let mutator = "{apiVersion: mutations.gatekeeper.sh/v1, kind: Assign, metadata: {name: m}, spec: {
+        applyTo: [{groups: [''], versions: [v1], kinds: [Pod]}],
+        location: 'spec.ephemeralContainers[name:*].workingDir', parameters: {assign: {value: /debug}}}}";
+    it.store(&yaml(mutator)).await;
+    until_observed(&it, "/apis/mutations.gatekeeper.sh/v1/assign/m", &["usher"]).await;
+    kubectl.run("-n shop run web --image web").await.succeeds();
+    kubectl.run("-n shop debug web --image shell --profile baseline").await.succeeds();
+    let pod = it.get("/api/v1/namespaces/shop/pods/web").await;
+    assert_eq!(pod["spec"]["ephemeralContainers"][0]["workingDir"], "/debug");
+
+    it.store(&requiring_label()).await;
+    it.store(&constraint("team", &format!("{{{FOR_MAPS}}}"))).await;
+    until_refused(&it.plane, &map("new"), "[team] a team is required").await;
+    let mut broken = requiring_label();
+    broken["spec"]["targets"][0]["rego"] = "package p\nviolation[".into();
+    wait::until("a write that usher does not check", async || {
+        kubectl
+            .run("delete validatingwebhookconfiguration usher --ignore-not-found")
+            .await
+            .succeeds();
+        kubectl.apply(&broken).await.stdout.contains("configured")
+    })
+    .await;
+    let status = until_observed(&it, TEMPLATE, &["usher"]).await;
+    assert_eq!(status["byPod"][0]["errors"][0]["code"], "ingest_error");
+    until_refused(&it.plane, &map("new"), "[team] a team is required").await;
 }
