@@ -29,6 +29,12 @@ pub struct RuleResult {
     pub path: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<String>,
+    /// Whether the revision of `--baseline` has it too.
+    #[serde(rename = "baseline", skip_serializing_if = "std::ops::Not::not")]
+    pub in_baseline: bool,
+    /// That of `path` in the file of a manifest.
+    #[serde(skip)]
+    pub line: usize,
     /// Its lines, where one was asked for.
     #[serde(skip)]
     pub explanation: Vec<String>,
@@ -98,6 +104,8 @@ impl<'g> Grading<'g> {
             message: outcome.message.to_owned(),
             path: outcome.path.to_owned(),
             findings: outcome.findings.iter().map(ToString::to_string).collect(),
+            in_baseline: false,
+            line: 0,
             explanation: Vec::new(),
         }
     }
@@ -106,6 +114,11 @@ impl<'g> Grading<'g> {
 impl RuleResult {
     pub fn is_failure(&self) -> bool {
         matches!(self.result, "fail" | "error")
+    }
+
+    /// A failure or a warning.
+    pub fn is_violation(&self) -> bool {
+        !matches!(self.result, "pass" | "skip")
     }
 
     /// As an item of `results` in a policy report, about `subject` unless the report has a scope.

@@ -17,6 +17,7 @@ mod registry;
 mod replay;
 mod report;
 mod reporting;
+mod repository;
 mod scan;
 mod serve;
 mod settings;

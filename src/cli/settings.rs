@@ -30,7 +30,7 @@ pub struct SettingsArgs {
     /// Give each of Kyverno's policies the failure policy Ignore, whatever it says
     #[arg(long, env = "USHER_FORCE_FAILURE_POLICY_IGNORE")]
     force_failure_policy_ignore: bool,
-    /// Leave the stored policies and exceptions with these labels to another engine
+    /// Leave the policies and exceptions with these labels to another engine
     #[arg(long, value_name = "SELECTOR", env = "USHER_LEAVE_POLICIES", value_parser = left_policies)]
     leave_policies: Option<LeftPolicies>,
     #[command(flatten)]
@@ -96,6 +96,10 @@ impl SettingsArgs {
     /// Where Kyverno is or was installed, and so where its policies expect their Secrets.
     pub fn kyverno_namespace(&self) -> &str {
         &self.kyverno_config.0
+    }
+
+    pub fn left_policies(&self) -> LeftPolicies {
+        self.leave_policies.clone().unwrap_or_default()
     }
 
     /// The name of Kyverno's ConfigMap in that namespace.

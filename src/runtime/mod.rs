@@ -88,7 +88,11 @@ pub fn serve(options: Options) -> anyhow::Result<Exit> {
 
 async fn run(options: Options) -> anyhow::Result<Exit> {
     let mut signals = Signals::new()?;
-    let files = FileSource::open(options.policies, options.settings.dialects.clone())?;
+    let files = FileSource::open(
+        options.policies,
+        options.settings.dialects.clone(),
+        options.settings.left_policies.clone(),
+    )?;
     let cluster = Cluster::connect(options.kubeconfig.as_deref()).await?;
     let registration = options.registration;
     anyhow::ensure!(

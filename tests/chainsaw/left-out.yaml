@@ -98,6 +98,17 @@ differences:
       - globalcontext/validate-reference
       - image-validating-policies/validation-checks/invalid-action
       - validating-policies/validation-checks/invalid-action
+  - reason: a policy may name a kind before the cluster serves it
+    tests:
+      - webhooks/scale
+      - webhooks/unknown-kind
+  - reason: usher asks for no right to list a subresource, which cannot be listed
+    tests:
+      - validating-policies/subresources/block-ephemeral-containers
+  - reason: a step reads Kyverno's webhook configuration by its name
+    tests:
+      - webhook-configurations/cpol-match-conditions-block
+      - webhook-configurations/cpol-match-conditions-pass
   - reason: the webhook configurations have one webhook for each hook class
     tests:
       - force-failure-policy-ignore/cluster-policy/fail

@@ -19,7 +19,7 @@ use super::review::new_uid;
 use super::wait;
 
 /// The folder with the binaries: `KUBEBUILDER_ASSETS`, or where `make test` installs them.
-fn assets() -> Option<PathBuf> {
+pub fn assets() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     variable("KUBEBUILDER_ASSETS").or_else(|| {
         let cache = variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));

@@ -63,9 +63,26 @@ fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
-fn has_manifest_suffix(path: &Path) -> bool {
+/// Whether it is a file that a folder is searched for.
+pub fn has_manifest_suffix(path: &Path) -> bool {
     path.extension()
         .is_some_and(|found| ["yaml", "yml", "json"].iter().any(|s| found.eq_ignore_ascii_case(s)))
+}
+
+/// Each document must be a Kubernetes object. One that `is_strict` must repeat no key.
+pub fn require_manifests<'a>(
+    documents: &[Document<'a>],
+    is_strict: impl Fn(&Document<'a>) -> bool,
+) -> Result<(), ReadError> {
+    for document in documents {
+        if let (Some((path, cause)), Some(place)) = (document.defect(), &document.place) {
+            return Err(place.error(path, cause));
+        }
+        if let Some(error) = document.repeated_keys().next().filter(|_| is_strict(document)) {
+            return Err(error);
+        }
+    }
+    Ok(())
 }
 
 impl Input {
@@ -91,14 +108,7 @@ impl Input {
         if self.in_folder && !documents.iter().any(Document::resembles_a_manifest) {
             return Ok(Vec::new());
         }
-        for document in &documents {
-            if let (Some((path, cause)), Some(place)) = (document.defect(), &document.place) {
-                return Err(place.error(path, cause));
-            }
-            if let Some(error) = document.repeated_keys().next().filter(|_| is_strict(document)) {
-                return Err(error);
-            }
-        }
+        require_manifests(&documents, is_strict)?;
         Ok(documents)
     }
 

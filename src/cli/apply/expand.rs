@@ -21,8 +21,7 @@ pub fn print<'a>(
         Vec::from_iter(checked.filter(|it| it.broken).flat_map(|it| Vec::from_iter(it.lines())));
     let mut objects = Vec::<Json<'_>>::new();
     for manifest in manifests {
-        let admission = cluster
-            .admit(arena, Write { manifest: manifest.json, operation: None, policy: None })?;
+        let admission = cluster.admit(arena, Write::of(manifest.json))?;
         let outcomes = admission.mutation.outcomes.iter().chain(&admission.background.outcomes);
         for outcome in outcomes.filter(|it| it.policy.dialect.name == usher_gatekeeper::NAME) {
             let failure = (outcome.status == Status::Error).then_some(outcome.message);

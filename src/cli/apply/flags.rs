@@ -8,12 +8,14 @@ use usher_core::spec::nearest;
 use crate::cli::SettingsArgs;
 use crate::cli::registry::OptionalRegistryArgs;
 use crate::cli::report::Form;
+use crate::cli::repository::RepositoryArgs;
 use crate::cli::simulation::Inputs;
 
 const EXAMPLES: &str = "\
 Examples:
   usher apply policies/ --resource app.yaml
   helm template ./chart | usher apply policies/ --resource - --namespace shop
+  usher apply policies/ --resource . --baseline origin/main -o github
   usher apply policies/ --resource manifests/ --audit-warn -o junit > apply.xml
   usher apply policies/ --resource manifests/ -o html > report.html
   usher apply policies/ --resource app.yaml --stdin | kubectl apply -f -";
@@ -29,6 +31,12 @@ pub struct Apply {
     #[arg(short, long, alias = "resources", value_name = "FILE", env = "USHER_RESOURCE")]
     #[arg(required_unless_present_any = ["Foreign", "json"], num_args = 1.., value_delimiter = ',')]
     pub resource: Vec<PathBuf>,
+    /// The versions that the manifests replace. A manifest that has one is an UPDATE
+    #[arg(long, value_name = "FILE", env = "USHER_OLD_RESOURCE", value_delimiter = ',')]
+    pub old_resource: Vec<PathBuf>,
+    /// Fail only on the violations that this Git revision does not have
+    #[arg(long, value_name = "REV", env = "USHER_BASELINE", conflicts_with_all = ["expand", "json", "stdin"])]
+    pub baseline: Option<String>,
     /// Files of plain JSON, for policies in JSON mode
     #[arg(long, value_name = "FILE", env = "USHER_JSON", value_delimiter = ',')]
     pub json: Vec<PathBuf>,
@@ -46,19 +54,22 @@ pub struct Apply {
     /// Use that code also where no rule passed
     #[arg(long, env = "USHER_WARN_NO_PASS")]
     pub warn_no_pass: bool,
-    /// The form of the report (text, json, yaml, junit or html), or else a .yaml file or a folder to
+    /// The form of the report (text, json, yaml, junit, html, sarif or github), or else a .yaml file or a folder to
     /// write the mutated manifests to
     #[arg(short, long, value_name = "FORMAT|PATH", env = "USHER_OUTPUT", default_value = "text", value_parser = Output::parse)]
     pub output: Output,
     /// The form of the report, where -o is a path
     #[arg(long, value_name = "FORMAT", env = "USHER_OUTPUT_FORMAT")]
-    pub output_format: Option<Form>,
+    pub output_format: Option<ReportForm>,
     /// Print a ClusterReport of openreports.io, as YAML or JSON
     #[arg(short, long, env = "USHER_POLICY_REPORT", conflicts_with_all = ["stdin", "table"])]
     pub policy_report: bool,
     /// Print a table with a row for each rule and manifest
     #[arg(short, long, env = "USHER_TABLE")]
     pub table: bool,
+    /// List every manifest of a folder, and not only those that fail
+    #[arg(long, env = "USHER_ALL")]
+    pub all: bool,
     /// Show the message of every rule, also of those that pass
     #[arg(long, env = "USHER_DETAILED_RESULTS")]
     pub detailed_results: bool,
@@ -71,6 +82,8 @@ pub struct Apply {
     #[command(flatten)]
     pub settings: SettingsArgs,
     #[command(flatten)]
+    pub folders: RepositoryArgs,
+    #[command(flatten)]
     pub foreign: Foreign,
     #[command(flatten)]
     _implied: Implied,
@@ -78,20 +91,46 @@ pub struct Apply {
     pub registry: OptionalRegistryArgs,
 }
 
+/// The forms of the report.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ReportForm {
+    Text,
+    Json,
+    Yaml,
+    Junit,
+    Html,
+    Sarif,
+    Github,
+}
+
+impl ReportForm {
+    /// Absent for those that only this command has.
+    pub fn shared(self) -> Option<Form> {
+        match self {
+            Self::Text => Some(Form::Text),
+            Self::Json => Some(Form::Json),
+            Self::Yaml => Some(Form::Yaml),
+            Self::Junit => Some(Form::Junit),
+            Self::Html => Some(Form::Html),
+            Self::Sarif | Self::Github => None,
+        }
+    }
+}
+
 /// What `--output` names: a form of the report, or as in Kyverno's CLI a place for the objects.
 #[derive(Clone)]
 pub enum Output {
-    Format(Form),
+    Format(ReportForm),
     Path(PathBuf),
 }
 
 impl Output {
     /// A slip in the name of a format must not make a folder.
     fn parse(text: &str) -> Result<Self, String> {
-        if let Ok(format) = Form::from_str(text, true) {
+        if let Ok(format) = ReportForm::from_str(text, true) {
             return Ok(Self::Format(format));
         }
-        match nearest(text, ["text", "json", "yaml", "junit", "html"])
+        match nearest(text, ["text", "json", "yaml", "junit", "html", "sarif", "github"])
             .filter(|_| !text.contains(['/', '.']))
         {
             Some(name) => Err(format!("did you mean {name}? For a folder, write ./{text}")),

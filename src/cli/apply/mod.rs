@@ -1,103 +1,197 @@
 //! `usher apply`: what would happen to these manifests. Each is mutated and then validated, as a
 //! cluster would do when it is created.
 
+mod baseline;
 mod expand;
 mod flags;
 mod manifests;
 mod policy_report;
 mod report;
 mod resource;
+mod review;
+mod text;
+
+use std::path::PathBuf;
 
 pub use flags::Apply;
+use foldhash::HashMap;
 use usher_core::dialect::Mode;
-use usher_core::json::Arena;
+use usher_core::json::{Arena, Json};
 use usher_core::manifest::Document;
 
-use self::flags::Output;
+use self::baseline::Baseline;
+use self::flags::{Output, ReportForm};
 use self::policy_report::PolicyReport;
-use self::report::{ApplyReport, Layout};
+use self::report::ApplyReport;
 use self::resource::Resource;
+use self::text::Layout;
 use super::Verdict;
 use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
-use super::report::{Form, Format, render_data};
-use super::simulation::{BlockingProviders, Setup, Simulation, Write, read_context_files};
+use super::report::{Descriptions, Form, Format, descriptions, render_data};
+use super::repository::{Repository, Revision};
+use super::simulation::{
+    BlockingProviders, Policies, Setup, Simulation, Write, read_context_files, require_manifests,
+};
+
+/// What makes two manifests versions of one object.
+fn identity<'a>(arena: &'a Arena, cluster: &'a Simulation<'a>, manifest: Json<'a>) -> [String; 4] {
+    let object = Document::unplaced(cluster.as_sent(arena, manifest));
+    [object.group_and_version().0, object.kind(), object.namespace(), object.name()]
+        .map(str::to_owned)
+}
 
 impl Apply {
     pub fn run(self) -> anyhow::Result<Verdict> {
         self.foreign.refuse()?;
         let arena = Arena::new();
-        let (policies, manifests) =
-            self.inputs.read_documents(&arena, &self.policies, &self.resource, &self.json)?;
-        let context = read_context_files(&arena, &self.inputs.context_file)?;
-        let mut configuration = self.settings.for_mode(Mode::Offline);
-        configuration.dialects.gatekeeper.shows_expansions = self.expand;
-        let providers = BlockingProviders::start(self.registry.outside(&self.settings)?)?;
-        let setup = self.inputs.setup(&arena)?;
-        let setup = Setup {
-            explains: self.form() == Form::Html,
-            decodes: setup.decodes && !self.expand,
-            providers,
-            ..setup
-        };
-        let cluster = Simulation::new(
-            &policies,
-            &manifests,
-            &context,
-            setup,
-            &self.namespace,
-            &configuration,
+        let mut repository = Repository::new(&arena, &self.folders, &self.settings);
+        let (policies, manifests) = self.inputs.read_documents(
+            &arena,
+            &mut repository,
+            &self.policies,
+            &self.resource,
+            &self.json,
+        )?;
+        require_manifests(&manifests, &repository)?;
+        let old = repository.read(&self.old_resource)?;
+        // These must not pass on manifests that a policy has not seen.
+        anyhow::ensure!(
+            !(repository.has_errors() && self.keeps_objects()),
+            "no manifest is written while some input is unreadable"
         );
+        let cluster = self.simulation(&arena, &policies, &manifests)?;
         // A built-in validator needs no policy.
         let built_in = manifests.iter().filter(|manifest| cluster.is_built_in(manifest)).count();
-        require_policies(policies.sources.len() + built_in, &self.policies)?;
-
+        require_policies(policies.sources.len() + built_in, &self.policies)
+            .inspect_err(|_| repository.warn_of_unchecked())?;
         if self.expand {
-            return expand::print(&arena, &cluster, &policies, &manifests);
+            repository.warn_of_unchecked();
+            return Ok(repository.verdict(expand::print(&arena, &cluster, &policies, &manifests)?));
         }
-        let grading = Grading::new(&policies, self.audit_warn);
-        let keeps_objects = self.stdin || matches!(self.output, Output::Path(_));
-        let admit = |manifest: &Document<'_>| {
-            cluster.warn_of_fields(manifest);
-            let arena = Arena::new();
-            let admission = cluster
-                .admit(&arena, Write { manifest: manifest.json, operation: None, policy: None })?;
-            Resource::new(&arena, &cluster, manifest, &admission, &grading, keeps_objects)
-        };
-        let resources = manifests.iter().map(admit).collect::<anyhow::Result<_>>()?;
+
+        manifests.iter().for_each(|manifest| cluster.warn_of_fields(manifest));
+        let mut resources = self.admit_all(&cluster, &policies, &manifests, &old)?;
+        if let Some(revision) = &self.baseline {
+            let baseline = self.baseline_at(revision)?;
+            resources.iter_mut().for_each(|resource| baseline.mark(resource));
+        }
         let checked = policies
             .sources
             .iter()
             .map(|source| CheckedPolicy::new(&source.policy, &cluster.snapshot));
-        let layout = Layout { table: self.table, detailed: self.detailed_results };
-        let report = ApplyReport::new(checked, resources, layout);
-        self.print(&report)?;
-        Ok(if report.has_failures() {
+        let is_repository =
+            self.baseline.is_some() || self.resource.iter().any(|path| path.is_dir());
+        let layout = Layout {
+            table: self.table,
+            detailed: self.detailed_results,
+            has_only_failures: is_repository && !self.all && !self.detailed_results,
+        };
+        let report = ApplyReport::new(checked, resources, repository.gaps.clone(), layout);
+        self.print(&report, &descriptions(&policies))?;
+        Ok(repository.verdict(if report.has_failures() {
             Verdict::Failed
-        } else if report.count("warn") > 0 || self.warn_no_pass && report.count("pass") == 0 {
+        } else if report.has_warnings() || self.warn_no_pass && report.summary.results.pass == 0 {
             Verdict::Code(self.warn_exit_code)
         } else {
             Verdict::Well
-        })
+        }))
     }
 
-    fn form(&self) -> Form {
-        let named = if let Output::Format(form) = self.output { form } else { Form::Text };
+    fn keeps_objects(&self) -> bool {
+        self.stdin || matches!(self.output, Output::Path(_))
+    }
+
+    fn simulation<'a>(
+        &'a self,
+        arena: &'a Arena,
+        policies: &Policies<'_>,
+        manifests: &[Document<'_>],
+    ) -> anyhow::Result<Simulation<'a>> {
+        let context = read_context_files(arena, &self.inputs.context_file)?;
+        let mut configuration = self.settings.for_mode(Mode::Offline);
+        configuration.dialects.gatekeeper.shows_expansions = self.expand;
+        let providers = BlockingProviders::start(self.registry.outside(&self.settings)?)?;
+        let setup = self.inputs.setup(arena)?;
+        let setup = Setup {
+            explains: self.form() == ReportForm::Html,
+            decodes: setup.decodes && !self.expand,
+            providers,
+            ..setup
+        };
+        Ok(Simulation::new(policies, manifests, &context, setup, &self.namespace, &configuration))
+    }
+
+    fn admit_all(
+        &self,
+        cluster: &Simulation<'_>,
+        policies: &Policies<'_>,
+        manifests: &[Document<'_>],
+        old: &[Document<'_>],
+    ) -> anyhow::Result<Vec<Resource>> {
+        let grading = Grading::new(policies, self.audit_warn);
+        let old = HashMap::from_iter(
+            old.iter().map(|it| (identity(&Arena::new(), cluster, it.json), it.json)),
+        );
+        let admit = |manifest: &Document<'_>| {
+            let arena = Arena::new();
+            let old = if old.is_empty() {
+                None
+            } else {
+                old.get(&identity(&arena, cluster, manifest.json)).copied()
+            };
+            let admission = cluster.admit(&arena, Write { old, ..Write::of(manifest.json) })?;
+            Resource::new(&arena, cluster, manifest, &admission, &grading, self.keeps_objects())
+        };
+        manifests.iter().map(admit).collect()
+    }
+
+    /// What the same command finds at `revision`.
+    fn baseline_at(&self, revision: &str) -> anyhow::Result<Baseline> {
+        anyhow::ensure!(
+            self.resource.iter().chain(&self.policies).all(|it| it.exists()),
+            "--baseline takes files and folders, and not standard input"
+        );
+        let revision =
+            Revision::check_out(revision, self.resource.first().unwrap_or(&PathBuf::from(".")))?;
+        let arena = Arena::new();
+        let mut repository = Repository::new(&arena, &self.folders, &self.settings);
+        repository.is_quiet = true;
+        let [policies, resources] = [&self.policies, &self.resource].map(|it| revision.paths(it));
+        let (policies, manifests) =
+            self.inputs.read_documents(&arena, &mut repository, &policies, &resources, &[])?;
+        let cluster = self.simulation(&arena, &policies, &manifests)?;
+        Ok(Baseline::new(&self.admit_all(&cluster, &policies, &manifests, &[])?))
+    }
+
+    fn form(&self) -> ReportForm {
+        let named = if let Output::Format(form) = self.output { form } else { ReportForm::Text };
         self.output_format.unwrap_or(named)
     }
 
-    fn print(&self, report: &ApplyReport) -> anyhow::Result<()> {
+    fn print(&self, report: &ApplyReport, descriptions: &Descriptions) -> anyhow::Result<()> {
         if let Output::Path(path) = &self.output {
             manifests::write(path, &report.resources)?;
         }
-        let format = self.form().common();
-        let render = || self.form().render(report, ApplyReport::html_table);
+        let render = || match self.form().shared() {
+            Some(form) => form.render(report, ApplyReport::html_table),
+            None if self.form() == ReportForm::Sarif => review::sarif(report, descriptions),
+            None => Ok(review::annotations(report)),
+        };
         if self.policy_report {
-            let Some(format) = format.filter(|format| *format != Format::Junit) else {
+            let Some(format) = self
+                .form()
+                .shared()
+                .and_then(Form::common)
+                .filter(|format| *format != Format::Junit)
+            else {
                 anyhow::bail!("a policy report is YAML or JSON");
             };
             // The report has no place for these, and they decide the exit code.
-            report.problem_lines().for_each(|line| super::complain(format_args!("{line}")));
+            report
+                .problem_lines()
+                .chain(report.unchecked_lines())
+                .for_each(|line| super::complain(format_args!("{line}")));
             Ok(super::print(&render_data(&PolicyReport::new(report), format)?)?)
         } else if self.stdin {
             super::complain(format_args!("{}", render()?.trim_end()));

@@ -29,7 +29,9 @@ impl PolicyReport {
             metadata: json!({"name": "merged"}),
             results: results.collect(),
             summary: ["error", "fail", "pass", "skip", "warn"]
-                .map(|word| (word, report.count(word)))
+                .map(|word| {
+                    (word, report.rule_results().filter(|(_, it)| it.result == word).count())
+                })
                 .into(),
         }
     }

@@ -22,6 +22,9 @@ pub struct Resource {
     pub name: String,
     pub file: String,
     pub line: usize,
+    /// The kustomization, chart or release that has made it of what the file has.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub rendered_by: String,
     pub allowed: bool,
     /// The denial, as the API server would pass it on.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -63,6 +66,7 @@ impl Resource {
             name: request.object_name().to_owned(),
             file: place.map_or("", |place| place.file).to_owned(),
             line: place.map_or(0, |place| place.line_of("")),
+            rendered_by: place.map_or("", |place| place.rendered_by).to_owned(),
             title: request.to_string(),
             ..Self::default()
         };
@@ -106,11 +110,31 @@ impl Resource {
                 )?);
             }
         }
+        for result in resource.results.iter_mut().filter(|it| it.is_violation()) {
+            result.line = place.map_or(0, |place| place.line_of(&result.path));
+        }
         if keeps_object {
             let mutated = Some(admission.mutated).filter(|object| !object.is_null());
             let object = as_manifest(mutated.unwrap_or(request.subject()));
             resource.manifest = serde_saphyr::to_string(&object)?;
         }
         Ok(resource)
+    }
+
+    /// usher's own check of a policy is no rule.
+    pub fn has_met_a_rule(&self) -> bool {
+        self.results.iter().any(|it| it.result != "skip" && it.dialect != "usher")
+    }
+
+    /// Whether it is denied for a cause that the baseline lacks.
+    pub fn is_newly_denied(&self) -> bool {
+        let mut causes =
+            self.results.iter().filter(|it| it.is_violation() && it.action == "deny").peekable();
+        !self.allowed && (causes.peek().is_none() || causes.any(|it| !it.in_baseline))
+    }
+
+    /// Whether it has a violation that the baseline lacks.
+    pub fn has_news(&self) -> bool {
+        self.is_newly_denied() || self.results.iter().any(|it| it.is_violation() && !it.in_baseline)
     }
 }

@@ -10,6 +10,7 @@ use serde::Serialize;
 use usher_core::access::Access;
 use usher_core::dialect::Mode;
 use usher_core::json::{Arena, OwnedJson};
+use usher_core::manifest::Document;
 use usher_core::policy::Policy;
 use usher_core::spec::Severity;
 use usher_core::text::count;
@@ -20,9 +21,10 @@ use usher_kyverno::cleanup::ttl;
 
 use self::cluster::Leftover;
 use super::live::{Live, block_on};
-use super::report::{Case, CaseResult, Format, Page, Report};
+use super::report::{Annotation, Case, CaseResult, Format, Page, Report};
+use super::repository::{Gap, Repository, RepositoryArgs};
 use super::settings::DialectArgs;
-use super::simulation::{Policies, read_manifests};
+use super::simulation::Policies;
 use super::{SettingsArgs, Verdict, namespaced_name};
 use crate::dialects::UNCONFIGURED;
 
@@ -56,37 +58,52 @@ pub struct Check {
     dialects: DialectArgs,
     #[command(flatten)]
     settings: SettingsArgs,
+    #[command(flatten)]
+    folders: RepositoryArgs,
 }
 
 impl Check {
     pub fn run(self) -> anyhow::Result<Verdict> {
+        let arena = Arena::new();
+        let mut repository = Repository::new(&arena, &self.folders, &self.settings);
+        let documents = repository.read_for_policies(&self.paths)?;
         let report = match &self.kubeconfig {
-            Some(file) => block_on(self.in_cluster(file.as_deref()))?,
-            None => self.offline()?,
+            Some(file) => block_on(self.in_cluster(&arena, documents, file.as_deref())),
+            None => self.offline(&documents),
+        };
+        let report = CheckReport {
+            unchecked: repository.gaps.clone(),
+            ..report.inspect_err(|_| repository.warn_of_unchecked())?
         };
         report.print(self.output)?;
-        Ok(Verdict::failed_if(report.summary.invalid + report.leftovers.len() > 0))
+        Ok(repository
+            .verdict(Verdict::failed_if(report.summary.invalid + report.leftovers.len() > 0)))
     }
 
-    async fn in_cluster(&self, kubeconfig: Option<&Path>) -> anyhow::Result<CheckReport> {
-        let arena = Arena::new();
+    async fn in_cluster<'a>(
+        &self,
+        arena: &'a Arena,
+        documents: Vec<Document<'a>>,
+        kubeconfig: Option<&Path>,
+    ) -> anyhow::Result<CheckReport> {
         let settings =
             self.settings.for_mode(Mode::Serve).watching(&self.dialects.dialect).settings();
-        let mut policies = Policies::read(&arena, &self.paths)?;
+        let mut policies = Policies::default();
+        documents.into_iter().for_each(|document| policies.add(document));
         let live = Live::connect(kubeconfig, self.context.clone()).await?;
         let mut leftovers = Vec::new();
         let mut entries = Policies::default();
         if self.paths.is_empty() {
-            policies = cluster::stored(&live, &settings, &arena).await?;
+            policies = cluster::stored(&live, &settings, arena).await?;
             leftovers = cluster::leftovers(&live, &self.dialects.dialect).await?;
         } else {
             require_policies(policies.sources.len(), &self.paths)?;
             if policies.sources.iter().any(|source| reads_global_entry(&source.policy)) {
-                entries = cluster::global_entries(&live, &settings, &arena).await?;
+                entries = cluster::global_entries(&live, &settings, arena).await?;
             }
         }
         let given = policies.sources.len();
-        live.add_gatekeeper_counterparts(&settings, &arena, &mut policies).await?;
+        live.add_gatekeeper_counterparts(&settings, arena, &mut policies).await?;
         entries.sources.extend(policies.sources.drain(given..));
         let (namespace, name) = &self.service_account;
         let account = Account::Named { namespace, name };
@@ -110,16 +127,14 @@ impl Check {
         Ok(report)
     }
 
-    fn offline(&self) -> anyhow::Result<CheckReport> {
-        let arena = Arena::new();
-        let documents = read_manifests(&arena, &self.paths)?;
+    fn offline(&self, documents: &[Document<'_>]) -> anyhow::Result<CheckReport> {
         let definitions =
             documents.iter().filter(|document| document.kind() == "CustomResourceDefinition");
         let local_objects =
             LocalObjects::new(definitions.map(|document| Arc::new(OwnedJson::new(document.json))));
         let mut policies = Vec::new();
         let mut notes = Vec::new();
-        for document in &documents {
+        for document in documents {
             let arena = Arena::new();
             policies.extend(
                 UNCONFIGURED
@@ -158,7 +173,7 @@ impl CheckReport {
             policies.iter().map(|policy| CheckedPolicy::new(policy, &snapshot)).collect();
         let valid = policies.iter().filter(|policy| policy.valid).count();
         let summary = Summary { valid, invalid: policies.len() - valid, other_documents };
-        Self { policies, leftovers: Vec::new(), summary }
+        Self { policies, leftovers: Vec::new(), unchecked: Vec::new(), summary }
     }
 }
 
@@ -174,6 +189,8 @@ struct CheckReport {
     policies: Vec<CheckedPolicy>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     leftovers: Vec<Leftover>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unchecked: Vec<Gap>,
     summary: Summary,
 }
 
@@ -260,6 +277,21 @@ impl CheckedPolicy {
         })
     }
 
+    pub fn annotate(&self, page: &mut Page) {
+        for Problem { severity, line, path, message } in &self.problems {
+            let message = format!("{path}: {message}");
+            let is_error = *severity == "error";
+            Annotation {
+                is_error,
+                file: &self.file,
+                line: *line,
+                title: &self.title,
+                message: &message,
+            }
+            .add_to(page);
+        }
+    }
+
     fn reach_lines(&self) -> impl Iterator<Item = String> {
         let described = Requirement::describe_all(self.reach.as_deref().unwrap_or_default());
         described.map(|(requirement, action)| {
@@ -285,6 +317,7 @@ impl Report for CheckReport {
         self.policies.iter().flat_map(CheckedPolicy::lines).for_each(|line| page.line(line));
         self.policies.iter().flat_map(CheckedPolicy::reach_lines).for_each(|line| page.line(line));
         self.leftovers.iter().for_each(|leftover| page.line(format_args!("error: {leftover}")));
+        self.unchecked.iter().filter(|gap| !gap.is_error).for_each(|gap| page.line(gap));
         let total = count(self.policies.len(), "policy", "policies");
         page.line(format_args!("{} of {total} will run", self.summary.valid));
     }
@@ -296,6 +329,11 @@ impl Report for CheckReport {
             name: said.clone(),
             result: CaseResult::Failed(said),
         });
-        self.policies.iter().map(CheckedPolicy::case).chain(left).collect()
+        self.policies
+            .iter()
+            .map(CheckedPolicy::case)
+            .chain(left)
+            .chain(self.unchecked.iter().filter_map(Gap::case))
+            .collect()
     }
 }

@@ -18,8 +18,10 @@ use super::explanation::Explanation;
 use super::grading::Grading;
 use super::registry::OptionalRegistryArgs;
 use super::report::{Format, Page, render_data};
+use super::repository::{Repository, RepositoryArgs};
 use super::simulation::{
     Admission, BlockingProviders, Inputs, Setup, Simulation, Write, read_context_files,
+    require_manifests,
 };
 use super::{SettingsArgs, Verdict};
 
@@ -72,6 +74,8 @@ pub struct Explain {
     #[command(flatten)]
     settings: SettingsArgs,
     #[command(flatten)]
+    folders: RepositoryArgs,
+    #[command(flatten)]
     registry: OptionalRegistryArgs,
 }
 
@@ -121,8 +125,18 @@ impl Explain {
             "standard input can give the policies or the review, not both"
         );
         let arena = Arena::new();
-        let (policies, manifests) =
-            self.inputs.read_documents(&arena, &self.policies, &self.resource, &self.json)?;
+        let mut repository = Repository::new(&arena, &self.folders, &self.settings);
+        let (policies, manifests) = self.inputs.read_documents(
+            &arena,
+            &mut repository,
+            &self.policies,
+            &self.resource,
+            &self.json,
+        )?;
+        if self.review.is_none() {
+            require_manifests(&manifests, &repository)?;
+        }
+        repository.warn_of_unchecked();
         let configuration = match self.review {
             Some(_) => self.settings.for_recorded(),
             None => self.settings.for_mode(Mode::Offline),
@@ -149,8 +163,7 @@ impl Explain {
             cluster.warn_of_fields(manifest);
             let arena = Arena::new();
             let place = manifest.place.as_ref();
-            let admission = cluster
-                .admit(&arena, Write { manifest: manifest.json, operation: None, policy: None })?;
+            let admission = cluster.admit(&arena, Write::of(manifest.json))?;
             let place = place.map_or(("", 0), |place| (place.file, place.line_of("")));
             resources.push(Explained::new(&cluster.snapshot, &admission, &grading, place)?);
         }
@@ -173,7 +186,7 @@ impl Explain {
             Output::Json => render_data(&report, Format::Json)?,
             Output::Yaml => render_data(&report, Format::Yaml)?,
         })?;
-        Ok(Verdict::failed_if(report.has_failures()))
+        Ok(repository.verdict(Verdict::failed_if(report.has_failures())))
     }
 
     /// A slip in a name must not look like a rule that has nothing to say.

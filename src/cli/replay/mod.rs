@@ -25,6 +25,7 @@ use self::report::ReplayReport;
 use super::check::CheckedPolicy;
 use super::grading::Grading;
 use super::report::Form;
+use super::repository::{Repository, RepositoryArgs};
 use super::simulation::{Policies, read_context_files};
 use super::{SettingsArgs, Verdict};
 
@@ -64,6 +65,8 @@ pub struct Replay {
     output: Form,
     #[command(flatten)]
     settings: SettingsArgs,
+    #[command(flatten)]
+    folders: RepositoryArgs,
     /// A webhook or native policy that the policies replace, with wildcards [default: all]
     #[arg(long, value_name = "NAME", env = "USHER_WEBHOOK", value_delimiter = ',')]
     #[arg(help_heading = "Audit logs")]
@@ -85,7 +88,9 @@ impl Replay {
             anyhow::ensure!(!found.is_dir(), "{}: a folder; name the logs in it", path.display());
         }
         let arena = Arena::new();
-        let policies = Policies::read(&arena, &self.policies)?;
+        let mut repository = Repository::new(&arena, &self.folders, &self.settings);
+        let policies = repository.policies(&self.policies)?;
+        repository.warn_of_unchecked();
         let judge = self.judge(&arena, &policies)?;
         let grading = (self.output == Form::Html).then(|| Grading::new(&policies, false));
         let excluded = self.exclude_namespace.into_iter().filter(|name| !name.is_empty());
@@ -97,7 +102,7 @@ impl Replay {
         super::print(&self.output.render(&report, ReplayReport::html_table)?)?;
         // The wrong file must not look like a clean bill of health.
         anyhow::ensure!(report.summary.decisions > 0, "the logs hold nothing that can be replayed");
-        Ok(Verdict::failed_if(report.has_failures()))
+        Ok(repository.verdict(Verdict::failed_if(report.has_failures())))
     }
 
     fn judge(&self, arena: &Arena, policies: &Policies<'_>) -> anyhow::Result<Judge> {

@@ -1,12 +1,16 @@
 //! The output formats. JSON and YAML are a report's own fields; text and JUnit are views of them.
 
+mod findings;
 mod html;
 mod junit;
+mod sarif;
 
 use std::fmt::Write;
 
+pub use findings::{Annotation, Descriptions, Finding, descriptions, object_path};
 pub use html::{RULE_RESULTS, Row, Table, Tone};
 pub use junit::{Case, CaseResult};
+pub use sarif::Sarif;
 use serde::Serialize;
 use usher_core::text::one_line;
 

@@ -4,7 +4,6 @@ mod compare;
 mod compare_audit;
 mod policy_report;
 mod report;
-mod sarif;
 mod walk;
 
 use std::path::PathBuf;
@@ -20,13 +19,14 @@ use usher_engine::store::{self, Settings};
 
 use self::compare::Comparison;
 use self::compare_audit::AuditComparison;
-use self::report::{Description, ScanReport};
-use self::sarif::Sarif;
+use self::report::ScanReport;
 use self::walk::Walk;
 use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
 use super::live::{Live, block_on};
 use super::registry::OptionalRegistryArgs;
+use super::report::{Sarif, descriptions};
+use super::repository::{Repository, RepositoryArgs};
 use super::settings::DialectArgs;
 use super::simulation::Policies;
 use super::{SettingsArgs, Verdict};
@@ -70,6 +70,8 @@ pub struct Scan {
     #[command(flatten)]
     settings: SettingsArgs,
     #[command(flatten)]
+    folders: RepositoryArgs,
+    #[command(flatten)]
     registry: OptionalRegistryArgs,
 }
 
@@ -89,7 +91,11 @@ impl Scan {
             is_plain || !self.compare_reports && !self.compare_audit,
             "a comparison gives a table or json"
         );
-        let report = block_on(self.scan())?;
+        let arena = Arena::new();
+        let mut repository = Repository::new(&arena, &self.folders, &self.settings);
+        let policies = repository.policies(&self.policies)?;
+        repository.warn_of_unchecked();
+        let report = block_on(self.scan(&arena, policies))?;
         if self.output != Output::Json {
             report.problem_lines().for_each(|line| super::complain(format_args!("{line}")));
         }
@@ -100,37 +106,38 @@ impl Scan {
                 _ => report.table(),
             },
             Output::Json => serde_json::to_string_pretty(&report)? + "\n",
-            Output::Sarif => {
-                let sarif = Sarif::new(&report);
-                sarif
-                    .truncation_warning()
-                    .iter()
-                    .for_each(|line| super::complain(format_args!("{line}")));
-                serde_json::to_string_pretty(&sarif.document())? + "\n"
+            Output::Sarif => Sarif {
+                findings: report.findings(),
+                descriptions: &report.descriptions,
+                problems: report.problem_lines().collect(),
+                is_complete: report.unread.is_empty(),
             }
+            .render()?,
             Output::Html => report.html_table().render()?,
             Output::Policyreport => policy_report::render(&report)?,
         })?;
         Ok(if report.unread.is_empty() {
-            Verdict::failed_if(report.has_failures())
+            repository.verdict(Verdict::failed_if(report.has_failures()))
         } else {
             Verdict::Code(2)
         })
     }
 
-    async fn scan(&self) -> anyhow::Result<ScanReport> {
-        let arena = Arena::new();
-        let mut policies = Policies::read(&arena, &self.policies)?;
+    async fn scan<'a>(
+        &self,
+        arena: &'a Arena,
+        mut policies: Policies<'a>,
+    ) -> anyhow::Result<ScanReport> {
         let mut configuration = self.settings.for_mode(Mode::Scan).watching(&self.dialects.dialect);
         configuration.dialects.native.is_watched = true;
         let settings = configuration.settings();
         let live = Live::connect(self.kubeconfig.as_deref(), self.context.clone()).await?;
         if self.policies.is_empty() {
-            policies = live.policies(|kind| kind.is_watched, &settings, &arena).await?;
+            policies = live.policies(|kind| kind.is_watched, &settings, arena).await?;
         } else {
             require_policies(policies.sources.len(), &self.policies)?;
-            live.add_native_counterparts(&settings, &arena, &mut policies).await?;
-            live.add_gatekeeper_counterparts(&settings, &arena, &mut policies).await?;
+            live.add_native_counterparts(&settings, arena, &mut policies).await?;
+            live.add_gatekeeper_counterparts(&settings, arena, &mut policies).await?;
         }
         let others = policies.others.iter().map(|document| OwnedJson::new(document.json).into());
         let compiled = policies.sources.iter().map(|source| source.policy.clone()).collect();
@@ -147,11 +154,7 @@ impl Scan {
         let checked =
             policies.sources.iter().map(|source| CheckedPolicy::new(&source.policy, &snapshot));
         let mut report = ScanReport::new(checked);
-        for source in &policies.sources {
-            let title = source.annotation("title").to_owned();
-            let text = source.annotation("description").to_owned();
-            report.descriptions.insert(source.policy.id.to_string(), Description { title, text });
-        }
+        report.descriptions = descriptions(&policies);
         let namespace = self.namespace.as_deref().unwrap_or_default();
         if self.compare_reports {
             report.comparison = Some(Comparison::read(&live, &policies, namespace).await?);

@@ -1,10 +1,9 @@
 //! What a scan found. Objects without a finding are only counted, so memory mostly follows the findings.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashSet;
 use serde::Serialize;
 use usher_core::json::Json;
+use usher_core::kinds::split_api_version;
 use usher_core::manifest::Document;
 use usher_core::program::Phase;
 use usher_core::reference::Reference;
@@ -14,7 +13,7 @@ use super::compare::Comparison;
 use super::compare_audit::AuditComparison;
 use crate::cli::check::CheckedPolicy;
 use crate::cli::grading::{Counts, PolicyName, RuleResult};
-use crate::cli::report::{Page, RULE_RESULTS, Table, Tone};
+use crate::cli::report::{Descriptions, Finding, Page, RULE_RESULTS, Table, Tone, object_path};
 
 /// Of a message in the table.
 const MAX_CELL_BYTES: usize = 300;
@@ -38,16 +37,8 @@ pub struct ScanReport {
     pub comparison: Option<Comparison>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit_comparison: Option<AuditComparison>,
-    /// By the policy's kind, a space, and its name after any namespace.
     #[serde(skip)]
-    pub descriptions: BTreeMap<String, Description>,
-}
-
-/// What a policy says of itself in its annotations. Either may be empty.
-#[derive(Default)]
-pub struct Description {
-    pub title: String,
-    pub text: String,
+    pub descriptions: Descriptions,
 }
 
 /// An object with findings.
@@ -88,8 +79,7 @@ struct Summary {
 impl Scanned {
     /// `Kind/namespace/name`, or `Kind/name`.
     pub fn path(&self) -> String {
-        let parts = [&self.kind, &self.namespace, &self.name].map(String::as_str);
-        Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("/")
+        object_path(&self.kind, &self.namespace, &self.name)
     }
 }
 
@@ -106,7 +96,7 @@ impl ScanReport {
             summary,
             comparison: None,
             audit_comparison: None,
-            descriptions: BTreeMap::new(),
+            descriptions: Descriptions::new(),
         }
     }
 
@@ -140,6 +130,19 @@ impl ScanReport {
             Some(earlier) => earlier.results.append(&mut scanned.results),
             None => self.resources.push(scanned),
         }
+    }
+
+    pub fn findings(&self) -> Vec<Finding<'_>> {
+        let findings = self.resources.iter().flat_map(|object| {
+            let group = split_api_version(&object.api_version).0;
+            object.results.iter().map(move |result| Finding {
+                object: object.path(),
+                group,
+                place: None,
+                result,
+            })
+        });
+        findings.collect()
     }
 
     pub fn has_failures(&self) -> bool {

@@ -8,7 +8,8 @@ use usher_core::manifest::{Document, ReadError};
 use usher_engine::input::is_stdin;
 
 use super::values::parse_assignment;
-use super::{Policies, Setup, User, Values, read_manifests, read_payloads, read_settings};
+use super::{Policies, Setup, User, Values, read_payloads, read_settings};
+use crate::cli::repository::Repository;
 
 /// What stands in for the cluster.
 #[derive(Args)]
@@ -52,6 +53,7 @@ impl Inputs {
     pub fn read_documents<'a>(
         &self,
         arena: &'a Arena,
+        repository: &mut Repository<'a>,
         policies: &[PathBuf],
         resources: &[PathBuf],
         payloads: &[PathBuf],
@@ -61,16 +63,11 @@ impl Inputs {
             !(reads_stdin(policies) && reads_stdin(resources)),
             "standard input can give the policies or the resources, not both"
         );
-        let mut policies = Policies::read(arena, policies)?;
-        let mut exceptions = read_manifests(arena, &self.exception)?;
-        let mut manifests = read_manifests(arena, resources)?;
+        let mut policies = repository.policies(policies)?;
+        let mut exceptions = repository.read_for_policies(&self.exception)?;
+        let mut manifests = repository.read(resources)?;
         manifests.iter().try_for_each(require_possible_kind)?;
         manifests.extend(read_payloads(arena, payloads)?);
-        // An empty pipe usually means that the command before it failed.
-        anyhow::ensure!(
-            !manifests.is_empty() || resources.is_empty() && payloads.is_empty(),
-            "no manifest found in what --resource names"
-        );
         if self.exceptions_within_resources {
             exceptions
                 .extend(manifests.extract_if(.., |manifest| manifest.kind() == "PolicyException"));
@@ -107,4 +104,16 @@ fn require_possible_kind(manifest: &Document<'_>) -> Result<(), ReadError> {
         }
         _ => Ok(()),
     }
+}
+
+/// An empty pipe usually means that the command before it failed.
+pub fn require_manifests(
+    found: &[Document<'_>],
+    repository: &Repository<'_>,
+) -> anyhow::Result<()> {
+    if found.is_empty() {
+        repository.warn_of_unchecked();
+        anyhow::bail!("no manifest found in what --resource names");
+    }
+    Ok(())
 }

@@ -74,7 +74,7 @@ pub fn read_manifests<'a>(
     Ok(manifests)
 }
 
-fn warn_of_repeated_keys(document: &Document<'_>) {
+pub fn warn_of_repeated_keys(document: &Document<'_>) {
     for repeated in document.repeated_keys() {
         crate::cli::warn(format_args!("{repeated}; the last value counts"));
     }

@@ -12,10 +12,10 @@ mod values;
 
 use std::sync::Arc;
 
-pub use flags::Inputs;
+pub use flags::{Inputs, require_manifests};
 pub use input::{
     Policies, Source, read_context, read_context_files, read_fields, read_manifests, read_payloads,
-    read_settings, with_keys,
+    read_settings, warn_of_repeated_keys, with_keys,
 };
 pub use mocks::{Mocks, SimulatedLookup, User};
 pub use object::{diff_as_yaml, without_empty};
@@ -72,10 +72,18 @@ pub struct Simulation<'s> {
 #[derive(Clone, Copy)]
 pub struct Write<'a> {
     pub manifest: Json<'a>,
+    /// The version that it replaces, which makes it an UPDATE.
+    pub old: Option<Json<'a>>,
     /// Absent for the one that the values give, or else CREATE.
     pub operation: Option<Operation>,
     /// The policy whose values for this manifest shape the request. Absent for those of all.
     pub policy: Option<&'a str>,
+}
+
+impl<'a> Write<'a> {
+    pub fn of(manifest: Json<'a>) -> Self {
+        Self { manifest, old: None, operation: None, policy: None }
+    }
 }
 
 /// The phases of one write. Each runs even where an earlier one has denied it.
@@ -248,12 +256,14 @@ impl<'s> Simulation<'s> {
         let document = Document::unplaced(write.manifest);
         let set = self.test_values.for_resource(arena, write.policy, document.name()).at("request");
         let operation = write.operation.or(Operation::parse(set.at("operation").text()));
-        let operation = operation.unwrap_or(Operation::Create);
+        let operation =
+            operation.or(write.old.map(|_| Operation::Update)).unwrap_or(Operation::Create);
         let stored = self.as_sent(arena, write.manifest);
         let edited = |key, object: Json<'a>| {
             set.get(key).map_or(object, |edit| object.overlaid(arena, edit))
         };
         let existed = matches!(operation, Operation::Update | Operation::Delete);
+        let old = write.old.map_or(stored, |old| self.as_sent(arena, old));
         let kinds = self.snapshot.local_objects.kinds();
         let draft = Draft {
             operation,
@@ -265,7 +275,7 @@ impl<'s> Simulation<'s> {
             } else {
                 edited("object", stored)
             },
-            old_object: edited("oldObject", if existed { stored } else { Json::Null }),
+            old_object: edited("oldObject", if existed { old } else { Json::Null }),
         };
         let mut json = draft.into_request(arena)?.json;
         if let Some((parent, subresource)) = values.parent_of(&document) {

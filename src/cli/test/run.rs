@@ -246,6 +246,7 @@ impl<'r> Run<'r> {
             simulation.test_values.has_own_variables(Document::unplaced(manifest).name());
         let write = Write {
             manifest,
+            old: None,
             operation: wanted.operation,
             policy: singled_out.then(|| target.policy_name()),
         };

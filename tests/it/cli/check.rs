@@ -46,7 +46,7 @@ fn a_stray_separator_does_not_cut_a_policy_short() {
     let output = scratch.run("check all");
     assert_eq!(
         (output.code, output.stderr.as_str()),
-        (2, "error: all/p.yaml:5: the document has no apiVersion\n")
+        (2, "error: all/p.yaml:5: the document has no apiVersion\nerror: no policy found in all\n")
     );
 }
 
@@ -72,7 +72,7 @@ fn a_folder_is_read_however_its_files_were_saved() {
         .file("p/a.YML", format!("\u{feff}---\n{}---\n", policy("a")).replace('\n', "\r\n"))
         .file("p/b.yaml", utf16)
         .file("p/deep/c.json", format!(r#"{{"kind": "List", "items": [{}]}}"#, yaml(&policy("c"))))
-        .file("p/Chart.yaml", "apiVersion: v2\nname: chart\n")
+        .file("p/tool.yaml", "apiVersion: v2\nname: chart\n")
         .file("p/.hidden/d.yaml", "[")
         .file("p/notes.txt", "[");
     let output = scratch.run("check p p/b.yaml");

@@ -9,6 +9,7 @@ mod deleting;
 mod explain;
 mod kyverno_flags;
 mod mocks;
+mod repository;
 mod test;
 
 use std::io::Write;
@@ -57,6 +58,10 @@ impl Output {
 pub fn run_in<'a>(dir: &Path, arguments: impl IntoIterator<Item = &'a str>, input: &str) -> Output {
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_usher"));
     command.env_clear().current_dir(dir).args(arguments);
+    output_of(command, input)
+}
+
+fn output_of(mut command: std::process::Command, input: &str) -> Output {
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -17,7 +17,9 @@ const BLOCKS_NOT_RUN: [(&str, usize); 8] = [
     ("docs/guide/exceptions.md", 1),
     ("docs/guide/images.md", 3),
     ("docs/guide/install.md", 3),
+    ("docs/guide/migrate-from-gatekeeper.md", 6),
     ("docs/guide/migrate-from-kyverno.md", 11),
+    ("docs/guide/review.md", 3),
     ("docs/guide/roll-out.md", 1),
     ("docs/guide/run-without-the-chart.md", 2),
 ];

@@ -58,6 +58,8 @@ pub struct Document<'a> {
 pub struct Place<'a> {
     /// The path as the user gave it.
     pub file: &'a str,
+    /// The kustomization, chart or release that has made the object of what the file has. Empty for none.
+    pub rendered_by: &'a str,
     chunk: Rc<lines::Chunk<'a>>,
     /// The path from the top of the chunk, such as `items[3]`.
     within: &'a str,
@@ -65,7 +67,13 @@ pub struct Place<'a> {
     repeated_keys: Vec<String>,
 }
 
-impl Place<'_> {
+impl<'a> Place<'a> {
+    /// Of an object whose fields have no lines of their own.
+    pub fn at(file: &'a str, line: usize) -> Self {
+        let chunk = Rc::new(lines::Chunk::new("", line));
+        Self { file, rendered_by: "", chunk, within: "", repeated_keys: Vec::new() }
+    }
+
     /// The line of the field at `path`, or of its nearest parent that exists.
     pub fn line_of(&self, path: &str) -> usize {
         self.chunk.line_of(&format!("{}.{path}", self.within))
@@ -161,7 +169,12 @@ pub fn parse<'a>(
     let mut add = |json: Json<'a>, text: &'a str, line: usize| {
         let chunk = Rc::new(lines::Chunk::new(text, line));
         let (json, repeated_keys) = repeated::keep_last(arena, json);
-        unwrap_lists(arena, json, Place { file, chunk, within: "", repeated_keys }, &mut documents);
+        unwrap_lists(
+            arena,
+            json,
+            Place { file, rendered_by: "", chunk, within: "", repeated_keys },
+            &mut documents,
+        );
     };
     for (chunk, line) in split(text) {
         let refuse =

@@ -13,7 +13,7 @@ use usher_core::manifest::{Document, ReadError};
 use usher_core::policy::Policy;
 use usher_core::program::{Phase, Target};
 
-use super::{Registry, Settings};
+use super::{LeftPolicies, Registry, Settings};
 use crate::input::{Input, find_inputs};
 use crate::local_objects::LocalObjects;
 
@@ -28,15 +28,21 @@ struct Contents {
 /// not take its place.
 fn compile_file(
     dialects: &Registry,
+    left: &LeftPolicies,
     input: &Input,
     earlier: &Contents,
 ) -> Result<Contents, ReadError> {
     let arena = Arena::new();
     let mut contents = Contents::default();
     let mut last = None;
+    let mut has_left = false;
     for document in input.read(&arena, |document| dialects.is_policy(document))? {
         for repeat in document.repeated_keys() {
             tracing::warn!(cause = repeat.to_string(), "the last value of a repeated key counts");
+        }
+        if left.contains(document.json) && dialects.is_policy(&document) {
+            has_left = true;
+            continue;
         }
         let policy = dialects.compile(&document).map(Arc::new);
         last = Some((document.clone(), policy.clone()));
@@ -52,7 +58,7 @@ fn compile_file(
         return Err(error);
     }
     let has_lost_others = !earlier.others.is_empty() && contents.others.is_empty();
-    if contents.policies.is_empty() && (had_policies || has_lost_others) {
+    if contents.policies.is_empty() && !has_left && (had_policies || has_lost_others) {
         let cause = "the file has no policy any more; remove the file to remove what it had";
         let file = input.path.display().to_string();
         return Err(ReadError { file, line: None, cause: cause.to_owned() });
@@ -118,6 +124,7 @@ type Stamps = BTreeMap<Input, Stamp>;
 
 /// The documents of some files and folders, as they were last read.
 pub struct FileSource {
+    left: LeftPolicies,
     dialects: Registry,
     paths: Vec<PathBuf>,
     contents: BTreeMap<Input, Contents>,
@@ -142,14 +149,20 @@ pub struct Reload {
 
 impl FileSource {
     /// At the start there is no older version to fall back on, so every file must be readable.
-    pub fn open(paths: Vec<PathBuf>, dialects: Registry) -> Result<Self, ReadError> {
+    pub fn open(
+        paths: Vec<PathBuf>,
+        dialects: Registry,
+        left: LeftPolicies,
+    ) -> Result<Self, ReadError> {
         let seen = stamps(&paths)?;
         let none = Contents::default();
-        let compiled =
-            seen.keys().map(|input| Ok((input.clone(), compile_file(&dialects, input, &none)?)));
+        let compiled = seen
+            .keys()
+            .map(|input| Ok((input.clone(), compile_file(&dialects, &left, input, &none)?)));
         let contents = compiled.collect::<Result<_, ReadError>>()?;
         Ok(Self {
             dialects,
+            left,
             paths,
             contents,
             loaded: seen.clone(),
@@ -197,6 +210,7 @@ impl FileSource {
             self.loaded.insert(input.clone(), *stamp);
             match compile_file(
                 &self.dialects,
+                &self.left,
                 input,
                 self.contents.get(input).unwrap_or(&Contents::default()),
             ) {
@@ -264,7 +278,9 @@ mod tests {
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("a.yaml"), policy("one")).unwrap();
         fs::write(folder.join("values.yaml"), "replicas: 2").unwrap();
-        let mut source = FileSource::open(vec![folder.clone()], Registry::for_tests()).unwrap();
+        let mut source =
+            FileSource::open(vec![folder.clone()], Registry::for_tests(), LeftPolicies::default())
+                .unwrap();
 
         fs::write(folder.join("a.yaml"), "kind: [").unwrap();
         assert_eq!(settle(&mut source), (vec!["one".into()], 1));
@@ -291,9 +307,12 @@ mod tests {
                 let file = folder.path().join("a.yaml");
                 let whole = format!("{before}{head}{rest}");
                 fs::write(&file, &whole).unwrap();
-                let mut source =
-                    FileSource::open(vec![folder.path().to_owned()], Registry::for_tests())
-                        .unwrap();
+                let mut source = FileSource::open(
+                    vec![folder.path().to_owned()],
+                    Registry::for_tests(),
+                    LeftPolicies::default(),
+                )
+                .unwrap();
                 let (names, _) = settle(&mut source);
                 // A file that ends with a whole document may be meant so.
                 let first = if before.is_empty() { 0 } else { before.len() + 1 };
@@ -314,9 +333,13 @@ mod tests {
         {
             let folder = tempfile::tempdir().unwrap();
             fs::write(folder.path().join("a.yaml"), text).unwrap();
-            let error = FileSource::open(vec![folder.path().to_owned()], Registry::for_tests())
-                .err()
-                .unwrap();
+            let error = FileSource::open(
+                vec![folder.path().to_owned()],
+                Registry::for_tests(),
+                LeftPolicies::default(),
+            )
+            .err()
+            .unwrap();
             assert_eq!(error.cause, format!("the document has no {lacks}"));
         }
     }
@@ -326,8 +349,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("a.yaml"), "apiVersion: kyverno.io/v1\nkind: ClusterPo")
             .unwrap();
-        let source =
-            FileSource::open(vec![folder.path().to_owned()], Registry::for_tests()).unwrap();
+        let source = FileSource::open(
+            vec![folder.path().to_owned()],
+            Registry::for_tests(),
+            LeftPolicies::default(),
+        )
+        .unwrap();
         let cause = source.policies().next().unwrap().breakage().unwrap();
         assert!(cause.contains("unknown kind ClusterPo; did you mean ClusterPolicy?"), "{cause}");
     }

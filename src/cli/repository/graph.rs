@@ -1,0 +1,231 @@
+//! Finds what a folder deploys. Its roots are rendered, and then the releases among their objects. A source that a
+//! release names counts only as that release has it.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use foldhash::{HashMap, HashSet};
+use usher_core::manifest::{Document, Place, ReadError};
+
+use super::deployment::{Cache, Deployment, Rendered, Source};
+use super::folder::Folder;
+use super::helm::Release;
+use super::kustomization::References;
+use super::{Gap, argo, flux};
+
+/// Of releases that are among the objects of other releases.
+const MAX_DEPTH: usize = 8;
+
+struct Node<'a> {
+    deployment: Deployment,
+    rendered: Rc<Rendered<'a>>,
+    /// The first release that has led to it. Empty for a root.
+    release: &'a str,
+    depth: usize,
+    /// Those that its releases deploy.
+    children: Vec<usize>,
+    /// Those of its releases.
+    gaps: Vec<Gap>,
+}
+
+/// The deployments of one folder.
+pub struct Graph<'g, 'a> {
+    folder: &'g Folder<'a>,
+    cache: &'g mut Cache<'a>,
+    nodes: Vec<Node<'a>>,
+    positions: HashMap<Deployment, usize>,
+    /// How many nodes have been searched for releases.
+    searched: usize,
+}
+
+/// What the reader of one release can see.
+pub struct Surroundings<'s, 'a> {
+    pub folder: &'s Folder<'a>,
+    /// The objects beside the release come first.
+    objects: &'s [Rc<Rendered<'a>>],
+    /// Why the release is not rendered, or not in full.
+    pub causes: Vec<String>,
+}
+
+impl<'a> Surroundings<'_, 'a> {
+    /// An object of the repository. One that names no namespace may be in any.
+    pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<&Document<'a>> {
+        let mut all = self.objects.iter().flat_map(|it| &it.documents);
+        all.find(|it| {
+            (it.kind(), it.name()) == (kind, name)
+                && (namespace.is_empty() || ["", namespace].contains(&it.namespace()))
+        })
+    }
+}
+
+impl<'g, 'a> Graph<'g, 'a> {
+    pub fn new(folder: &'g Folder<'a>, cache: &'g mut Cache<'a>) -> Self {
+        let mut graph =
+            Self { folder, cache, nodes: Vec::new(), positions: HashMap::default(), searched: 0 };
+        let listing = &folder.listing;
+        let references = Vec::from_iter(
+            listing.kustomizations.iter().map(|it| References::of(folder.arena, it)),
+        );
+        let used = HashSet::from_iter(references.iter().flat_map(References::paths));
+        let roots =
+            listing.kustomizations.iter().zip(&references).filter(|(_, it)| !it.is_component);
+        let roots = roots.map(|(path, _)| Source::Kustomization(path.clone()));
+        let mut sources =
+            Vec::from_iter(listing.files.iter().cloned().map(Source::File).chain(roots));
+        sources.retain(|it| !used.contains(it.path()));
+        sources.sort_by_cached_key(|it| folder.shown(it.path()));
+        for source in sources {
+            graph.add(source.into(), "", 0);
+        }
+        graph.follow_releases();
+        for chart in listing.charts.iter().filter(|it| !used.contains(it.as_path())) {
+            if graph.nodes.iter().flat_map(|it| &it.deployment.sources).all(|it| it.path() != chart)
+            {
+                graph.add(Source::Chart(chart.clone(), Release::default()).into(), "", 0);
+                graph.follow_releases();
+            }
+        }
+        graph
+    }
+
+    fn add(&mut self, deployment: Deployment, release: &'a str, depth: usize) -> usize {
+        *self.positions.entry(deployment).or_insert_with_key(|deployment| {
+            let rendered = deployment.render(self.folder, self.cache);
+            let deployment = deployment.clone();
+            self.nodes.push(Node {
+                deployment,
+                rendered,
+                release,
+                depth,
+                children: Vec::new(),
+                gaps: Vec::new(),
+            });
+            self.nodes.len() - 1
+        })
+    }
+
+    fn follow_releases(&mut self) {
+        while let Some(Node { rendered, depth, .. }) = self.nodes.get(self.searched) {
+            let (rendered, depth) = (Rc::clone(rendered), *depth);
+            let (mut children, mut gaps) = (Vec::new(), Vec::new());
+            for release in &rendered.documents {
+                let read = match (release.group_and_version().0, release.kind()) {
+                    ("helm.toolkit.fluxcd.io", "HelmRelease") => flux::helm_release,
+                    ("kustomize.toolkit.fluxcd.io", "Kustomization") => flux::kustomization,
+                    ("argoproj.io", "Application") => argo::application,
+                    ("argoproj.io", "ApplicationSet") => argo::application_set,
+                    _ => continue,
+                };
+                let objects = Vec::from_iter(
+                    [&rendered]
+                        .into_iter()
+                        .chain(self.nodes.iter().map(|it| &it.rendered))
+                        .cloned(),
+                );
+                let mut surroundings =
+                    Surroundings { folder: self.folder, objects: &objects, causes: Vec::new() };
+                let mut deployments = Vec::new();
+                if depth < MAX_DEPTH {
+                    deployments = read(release, &mut surroundings);
+                } else {
+                    surroundings.causes.push(format!(
+                        "it is past the limit of {MAX_DEPTH} releases within each other"
+                    ));
+                }
+                let title = &*self.folder.arena.alloc_str(&format!(
+                    "{} {}",
+                    release.kind(),
+                    release.name()
+                ));
+                let placed = |cause| {
+                    Some(Gap::unchecked(
+                        release.place.as_ref()?.error("", format!("{title}: {cause}")),
+                    ))
+                };
+                gaps.extend(surroundings.causes.iter().filter_map(placed));
+                for mut deployment in deployments.into_iter().flat_map(Deployment::split) {
+                    deployment.sources.retain(|it| !self.folder.excludes(it.path()));
+                    children.push(self.add(deployment, title, depth + 1));
+                }
+            }
+            if let Some(node) = self.nodes.get_mut(self.searched) {
+                (node.children, node.gaps) = (children, gaps);
+            }
+            self.searched += 1;
+        }
+    }
+
+    /// Marks `start` and all that it deploys.
+    fn reach(&self, start: usize, reached: &mut HashSet<usize>) {
+        let mut pending = vec![start];
+        while let Some(position) = pending.pop() {
+            if reached.insert(position) {
+                pending.extend(self.nodes.get(position).into_iter().flat_map(|it| &it.children));
+            }
+        }
+    }
+
+    /// The positions of the nodes that count.
+    fn deployed(&self) -> HashSet<usize> {
+        let mut releases_of = HashMap::<&Path, Vec<usize>>::default();
+        for (position, node) in self.nodes.iter().enumerate().filter(|(_, it)| it.depth > 0) {
+            node.deployment
+                .sources
+                .iter()
+                .for_each(|it| releases_of.entry(it.path()).or_default().push(position));
+        }
+        let fragments = HashSet::from_iter(
+            self.nodes.iter().flat_map(|it| &it.rendered.fragments).map(PathBuf::as_path),
+        );
+        let roots = self.nodes.iter().enumerate().filter(|(_, it)| it.depth == 0);
+        let roots =
+            Vec::from_iter(roots.filter_map(|(position, it)| {
+                Some((position, it.deployment.sources.first()?.path()))
+            }));
+        let mut reached = HashSet::default();
+        for (position, _) in roots
+            .iter()
+            .filter(|(_, path)| !releases_of.contains_key(path) && !fragments.contains(path))
+        {
+            self.reach(*position, &mut reached);
+        }
+        // A release may be among its own objects, and then no root leads to it.
+        for releases in roots.iter().filter_map(|(_, path)| releases_of.get(path)) {
+            if let Some(first) =
+                releases.first().filter(|_| releases.iter().all(|it| !reached.contains(it)))
+            {
+                self.reach(*first, &mut reached);
+            }
+        }
+        reached
+    }
+
+    pub fn into_contents(self) -> (Vec<Document<'a>>, Vec<Gap>) {
+        let deployed = self.deployed();
+        let (mut documents, mut gaps) = (Vec::new(), self.folder.listing.gaps.clone());
+        for (_, node) in
+            self.nodes.iter().enumerate().filter(|(position, _)| deployed.contains(position))
+        {
+            let Node { rendered, release, .. } = node;
+            let of_release = |mut place: Place<'a>| {
+                place.rendered_by = if release.is_empty() { place.rendered_by } else { release };
+                place
+            };
+            documents.extend(
+                rendered
+                    .documents
+                    .iter()
+                    .map(|it| Document { json: it.json, place: it.place.clone().map(of_release) }),
+            );
+            let of_source = rendered.gaps.iter().map(|gap| match gap {
+                Gap { file, line: None, cause, is_error } if !release.is_empty() => Gap {
+                    is_error: *is_error,
+                    ..Gap::unchecked(ReadError::of_file(file, format!("for {release}: {cause}")))
+                },
+                _ => gap.clone(),
+            });
+            gaps.extend(of_source.chain(node.gaps.iter().cloned()));
+        }
+        (documents, gaps)
+    }
+}
