@@ -4,6 +4,7 @@ mod apply;
 mod check;
 mod cleanup;
 mod decision_log;
+mod diff;
 mod explain;
 mod explanation;
 mod gatekeeper;
@@ -67,6 +68,8 @@ enum Command {
     Test(Box<test::Test>),
     /// Tell whether policies will run, and if not, why
     Check(Box<check::Check>),
+    /// Search for requests on which two sets of policies differ
+    Diff(Box<diff::Diff>),
     /// Show what violates the policies in a live cluster
     Scan(Box<scan::Scan>),
     /// Show what other policies would have made of recorded traffic
@@ -131,6 +134,7 @@ fn run(command: Command, other_dialects: Vec<Arc<dyn Dialect>>) -> anyhow::Resul
         Command::Explain(explain) => explain.run(),
         Command::Test(test) => test.run(),
         Command::Check(check) => check.run(),
+        Command::Diff(diff) => diff.run(),
         Command::Scan(scan) => scan.run(),
         Command::Replay(replay) => replay.run(),
         Command::Handover(handover) => handover.run(),

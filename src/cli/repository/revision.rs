@@ -77,7 +77,8 @@ impl Revision {
     /// The same paths in the revision, less those that it lacks. One outside the repository stays.
     pub fn paths(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
         let in_revision = |path: &PathBuf| {
-            let real = path.canonicalize().ok()?;
+            // The work tree may have lost it.
+            let real = path.canonicalize().or_else(|_| std::path::absolute(path)).ok()?;
             Some(
                 real.strip_prefix(&self.top)
                     .map_or(real.clone(), |within| self.copy.path().join(within)),

@@ -12,6 +12,7 @@ mod values;
 
 use std::sync::Arc;
 
+pub use decode::types;
 pub use flags::{Inputs, require_manifests};
 pub use input::{
     Policies, Source, read_context, read_context_files, read_fields, read_manifests, read_payloads,
@@ -74,6 +75,10 @@ pub struct Write<'a> {
     pub manifest: Json<'a>,
     /// The version that it replaces, which makes it an UPDATE.
     pub old: Option<Json<'a>>,
+    /// The subresource of Pods that the manifest has the options for. Its metadata names the Pod.
+    pub connection: Option<&'static str>,
+    /// Absent for the one of the setup.
+    pub user: Option<Json<'a>>,
     /// Absent for the one that the values give, or else CREATE.
     pub operation: Option<Operation>,
     /// The policy whose values for this manifest shape the request. Absent for those of all.
@@ -82,7 +87,7 @@ pub struct Write<'a> {
 
 impl<'a> Write<'a> {
     pub fn of(manifest: Json<'a>) -> Self {
-        Self { manifest, old: None, operation: None, policy: None }
+        Self { manifest, old: None, connection: None, user: None, operation: None, policy: None }
     }
 }
 
@@ -208,10 +213,19 @@ impl<'s> Simulation<'s> {
     }
 
     pub fn lookup<'a>(&'a self, arena: &'a Arena) -> SimulatedLookup<'a> {
+        self.lookup_in(arena, &self.snapshot.local_objects)
+    }
+
+    /// One that has other objects.
+    pub fn lookup_in<'a>(
+        &'a self,
+        arena: &'a Arena,
+        local_objects: &'a LocalObjects,
+    ) -> SimulatedLookup<'a> {
         SimulatedLookup {
             arena,
-            local_objects: &self.snapshot.local_objects,
-            documents: self.snapshot.local_objects.offline(arena),
+            local_objects,
+            documents: local_objects.offline(arena),
             setup: &self.setup,
         }
     }
@@ -251,7 +265,11 @@ impl<'s> Simulation<'s> {
         Ok(Admission { mutation, mutated, validation, background, cleanup })
     }
 
-    fn request<'a>(&'a self, arena: &'a Arena, write: Write<'a>) -> anyhow::Result<Request<'a>> {
+    pub fn request<'a>(
+        &'a self,
+        arena: &'a Arena,
+        write: Write<'a>,
+    ) -> anyhow::Result<Request<'a>> {
         let values = &self.setup.values;
         let document = Document::unplaced(write.manifest);
         let set = self.test_values.for_resource(arena, write.policy, document.name()).at("request");
@@ -269,7 +287,7 @@ impl<'s> Simulation<'s> {
             operation,
             resource: arena
                 .alloc_str(&kinds.resource(document.group_and_version().0, document.kind()).0),
-            user_info: self.setup.user.info,
+            user_info: write.user.unwrap_or(self.setup.user.info),
             object: if operation == Operation::Delete {
                 Json::Null
             } else {
@@ -281,6 +299,19 @@ impl<'s> Simulation<'s> {
         if let Some((parent, subresource)) = values.parent_of(&document) {
             json = json.with(arena, "resource", parent);
             json = json.with(arena, "subResource", Json::String(subresource));
+        }
+        if let Some(subresource) = write.connection {
+            json = json.with_path(arena, &["resource", "resource"], Json::String("pods"));
+            json = json.with(arena, "subResource", Json::String(subresource));
+            json = json.with(arena, "object", stored.without(arena, "metadata"));
+        }
+        // An API server takes this change only through its subresource.
+        let ephemeral = |pod: Json<'a>| pod.at_path(&["spec", "ephemeralContainers"]);
+        if document.kind() == "Pod"
+            && operation == Operation::Update
+            && ephemeral(old) != ephemeral(stored)
+        {
+            json = json.with(arena, "subResource", Json::String("ephemeralcontainers"));
         }
         for (key, value) in [
             ("requestKind", json.at("kind")),

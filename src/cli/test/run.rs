@@ -245,10 +245,9 @@ impl<'r> Run<'r> {
         let singled_out =
             simulation.test_values.has_own_variables(Document::unplaced(manifest).name());
         let write = Write {
-            manifest,
-            old: None,
             operation: wanted.operation,
             policy: singled_out.then(|| target.policy_name()),
+            ..Write::of(manifest)
         };
         let key = (position, write.operation.map(|known| known.as_str()), write.policy);
         Ok(match self.admissions.entry(key) {

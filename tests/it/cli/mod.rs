@@ -6,6 +6,7 @@ mod cel;
 mod check;
 mod decoding;
 mod deleting;
+mod diff;
 mod explain;
 mod kyverno_flags;
 mod mocks;

@@ -59,13 +59,13 @@ fn command(scratch: &Scratch, program: &str) -> Option<Command> {
     Some(command)
 }
 
-fn rendering(scratch: &Scratch, line: &str) -> Option<Output> {
+pub fn rendering(scratch: &Scratch, line: &str) -> Option<Output> {
     let mut command = command(scratch, env!("CARGO_BIN_EXE_usher"))?;
     command.args(line.split_whitespace());
     Some(output_of(command, ""))
 }
 
-fn commit(scratch: &Scratch) {
+pub fn commit(scratch: &Scratch) {
     for line in
         ["init -q", "add -A", "-c user.name=test -c user.email=test@example.com commit -qm test"]
     {

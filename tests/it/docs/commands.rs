@@ -11,8 +11,9 @@ use crate::cli::{Scratch, yaml};
 use crate::support::repo_path;
 
 /// The `sh` blocks of each guide. A command that a test can run belongs in a `console` block.
-const BLOCKS_NOT_RUN: [(&str, usize); 8] = [
+const BLOCKS_NOT_RUN: [(&str, usize); 11] = [
     ("docs/guide/cleanup.md", 2),
+    ("docs/guide/diff.md", 2),
     ("docs/guide/emergency.md", 1),
     ("docs/guide/exceptions.md", 1),
     ("docs/guide/images.md", 3),

@@ -40,6 +40,7 @@ fn draw(page: &str) -> String {
             let label = match heading {
                 "Parse only" => "parsing alone",
                 "Upstream" if row[1] == "`native-cel`" => "kube-apiserver",
+                "Upstream" if row[1] == "`gatekeeper-pss`" => "Gatekeeper",
                 "Upstream" => "Kyverno",
                 own => own,
             };

@@ -4,7 +4,7 @@
 mod built_in;
 mod custom;
 mod defaults;
-mod types;
+pub mod types;
 
 use std::fmt;
 

@@ -71,3 +71,13 @@ pub fn of_kind(api_version: &str, kind: &str) -> Option<&'static str> {
 pub fn fields(name: &str) -> Option<&'static [Field]> {
     TABLE.types.get(name).map(Vec::as_slice)
 }
+
+/// The `apiVersion` and the name of each built-in kind, in any order.
+pub fn kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
+    TABLE.kinds.keys().filter_map(|name| name.rsplit_once('/'))
+}
+
+#[cfg(test)]
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TABLE.types.keys().copied()
+}
