@@ -108,12 +108,11 @@ impl Wrapper {
             }
             ProgramError::Failed(cause) => {
                 // What stands before this is about the temporary folder.
-                let own = cause
-                    .split_once("recursed accumulation of path")
-                    .and_then(|(_, rest)| rest.split_once("': "));
-                KustomizeError::Failed(
-                    own.map_or(cause.clone(), |(_, own)| format!("kustomize: {own}")),
-                )
+                let signs = ["couldn't make target for path '", "recursed accumulation of path '"];
+                let own = signs.iter().find_map(|sign| cause.split_once(sign)?.1.split_once("': "));
+                KustomizeError::Failed(own.map_or(cause.clone(), |(_, own)| {
+                    format!("kustomize: {}", own.trim_end_matches(['"', '>', ' ']))
+                }))
             }
         })?;
         let documents = manifest::parse(folder.arena, "kustomize", folder.arena.alloc_str(&output));

@@ -220,7 +220,7 @@ impl<'w> Walk<'w> {
                         lookup: &lookup,
                         time_and_seed,
                         served,
-                        plan: &self.plan,
+                        plan: self.plan,
                     };
                     Ok([
                         round.effects(&self.plan.before, object)?,

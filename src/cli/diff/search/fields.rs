@@ -132,7 +132,7 @@ pub fn fields_of(kind: &TriedKind, vocabulary: &Vocabulary) -> Vec<Field> {
     let is_controller = template_path(&kind.kind).is_some_and(|it| !it.is_empty());
     walk.found.retain(|Field { path, .. }| {
         let is_inner_name = matches!(&path[..], [_, _, .., parent, last] if *parent == key("metadata") && [key("name"), key("namespace")].contains(last));
-        !is_inner_name && !(is_controller && path.contains(&key("ephemeralContainers")))
+        !(is_inner_name || is_controller && path.contains(&key("ephemeralContainers")))
     });
     if kind.is_namespaced {
         for (word, field) in [
