@@ -44,7 +44,7 @@ pub struct RuleResult {
 #[derive(Serialize)]
 pub struct PolicyName {
     pub kind: String,
-    namespace: String,
+    pub namespace: String,
     pub name: String,
     #[serde(skip)]
     pub category: String,

@@ -3,6 +3,7 @@
 mod apply;
 mod check;
 mod cleanup;
+mod coverage;
 mod decision_log;
 mod diff;
 mod explain;

@@ -31,7 +31,8 @@ use super::grading::Grading;
 use super::report::{Descriptions, Form, Format, descriptions, render_data};
 use super::repository::{Repository, Revision};
 use super::simulation::{
-    BlockingProviders, Policies, Setup, Simulation, Write, read_context_files, require_manifests,
+    BlockingProviders, Inputs, Policies, Setup, Simulation, Write, read_context_files,
+    require_manifests,
 };
 
 /// What makes two manifests versions of one object.
@@ -157,9 +158,11 @@ impl Apply {
         let arena = Arena::new();
         let mut repository = Repository::new(&arena, &self.folders, &self.settings);
         repository.is_quiet = true;
+        let inputs =
+            Inputs { exception: revision.paths(&self.inputs.exception), ..self.inputs.clone() };
         let [policies, resources] = [&self.policies, &self.resource].map(|it| revision.paths(it));
         let (policies, manifests) =
-            self.inputs.read_documents(&arena, &mut repository, &policies, &resources, &[])?;
+            inputs.read_documents(&arena, &mut repository, &policies, &resources, &[])?;
         let cluster = self.simulation(&arena, &policies, &manifests)?;
         Ok(Baseline::new(&self.admit_all(&cluster, &policies, &manifests, &[])?))
     }

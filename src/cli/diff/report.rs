@@ -5,8 +5,9 @@ use serde_json::Value;
 use usher_core::json::{Arena, Json, diff};
 use usher_core::text::{count, one_line};
 
-use super::search::{Findings, Unreached, Witness};
+use super::search::{Findings, Witness};
 use super::side::{Change, Comparison, SideResult, Verdict};
+use crate::cli::coverage::Unreached;
 use crate::cli::report::Page;
 
 /// Of each list, the text and a comment show so many.
@@ -170,11 +171,7 @@ impl DiffReport {
     }
 
     fn unreached_lines(&self) -> Vec<String> {
-        let line = |Unreached { side, policy, rule, branch, missing }: &Unreached| {
-            let parts = [&**policy, rule, branch].into_iter().filter(|it| !it.is_empty());
-            format!("{missing}, in the {side} {}", Vec::from_iter(parts).join(": "))
-        };
-        abridged(self.unreached.iter().map(line).collect())
+        abridged(self.unreached.iter().map(ToString::to_string).collect())
     }
 
     fn conclusion(&self) -> Vec<String> {

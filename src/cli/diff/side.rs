@@ -21,6 +21,7 @@ use usher_engine::{Answer, Evaluation, store};
 use super::kinds::connection;
 use super::search::Witness;
 use crate::cli::Configuration;
+use crate::cli::coverage::rule_name;
 use crate::cli::simulation::{Admission, Policies, Setup, Simulation, Write};
 
 /// One of the two sets of policies.
@@ -107,15 +108,19 @@ pub struct Comparison {
     pub missing_config_maps: Vec<String>,
 }
 
-/// The name of the rule that a rule for controllers was generated from.
-pub fn rule_name(name: &str) -> &str {
-    name.strip_prefix("autogen-").map_or(name, |it| it.strip_prefix("cronjob-").unwrap_or(it))
-}
-
 fn digest(document: Json<'_>) -> u64 {
     let metadata = document.at("metadata");
     let name = ["name", "namespace"].map(|key| (key, metadata.at(key)));
     Json::Object(&Vec::from_iter(store::rules(document).chain(name))).digest()
+}
+
+/// The objects beside the policies whose names a policy has. A witness is made of their values, so no Secret is among them.
+fn parameters<'a>(policies: &Policies<'a>) -> Vec<Json<'a>> {
+    let specs = String::from_iter(policies.sources.iter().map(|it| it.json.at("spec").to_string()));
+    let texts = HashSet::from_iter(specs.split(['"', '\'']).filter(|it| !it.is_empty()));
+    let named =
+        policies.others.iter().filter(|it| it.kind() != "Secret" && texts.contains(it.name()));
+    named.map(|it| it.json).collect()
 }
 
 impl<'a> Side<'a> {
@@ -126,17 +131,6 @@ impl<'a> Side<'a> {
     ) -> [Self; 2] {
         let [old, new] = policies;
         let time_and_seed = TimeAndSeed { seed: [0; 32], ..TimeAndSeed::now() };
-        let parameters = |it: &Policies<'a>| {
-            Vec::from_iter(it.others.iter().map(|it| it.json).filter(|other| {
-                it.sources.iter().any(|source| {
-                    source
-                        .json
-                        .at("spec")
-                        .to_string()
-                        .contains(&format!("\"{}\"", other.at_path(&["metadata", "name"]).text()))
-                })
-            }))
-        };
         let have_same_parameters = parameters(old) == parameters(new);
         [("old", old, new), ("new", new, old)].map(|(name, own, other)| {
             let of_other = HashSet::from_iter(other.sources.iter().map(|it| digest(it.json)));

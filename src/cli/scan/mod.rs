@@ -4,6 +4,7 @@ mod compare;
 mod compare_audit;
 mod policy_report;
 mod report;
+mod view;
 mod walk;
 
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use anyhow::Context;
 use clap::Args;
 use usher_core::dialect::Mode;
 use usher_core::json::{Arena, Json, OwnedJson};
+use usher_core::policy_kind::KindRole;
 use usher_core::program::{Phase, Program};
 use usher_engine::local_objects::LocalObjects;
 use usher_engine::snapshot::Snapshot;
@@ -20,6 +22,7 @@ use usher_engine::store::{self, Settings};
 use self::compare::Comparison;
 use self::compare_audit::AuditComparison;
 use self::report::ScanReport;
+use self::view::{View, ViewArgs, is_named};
 use self::walk::Walk;
 use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
@@ -28,7 +31,7 @@ use super::registry::OptionalRegistryArgs;
 use super::report::{Sarif, descriptions};
 use super::repository::{Repository, RepositoryArgs};
 use super::settings::DialectArgs;
-use super::simulation::Policies;
+use super::simulation::{Policies, Source};
 use super::{SettingsArgs, Verdict};
 use crate::cluster::{Lookups, Resource};
 
@@ -36,6 +39,7 @@ const EXAMPLES: &str = "\
 Examples:
   usher scan
   usher scan policies/ --namespace shop
+  usher scan --by label=team --severity high,critical
   usher scan --compare-reports
   usher scan -o sarif > usher.sarif
   usher scan -o html > report.html";
@@ -73,6 +77,8 @@ pub struct Scan {
     folders: RepositoryArgs,
     #[command(flatten)]
     registry: OptionalRegistryArgs,
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -139,9 +145,46 @@ impl Scan {
             live.add_native_counterparts(&settings, arena, &mut policies).await?;
             live.add_gatekeeper_counterparts(&settings, arena, &mut policies).await?;
         }
+        for name in &self.view.policy {
+            let mut ids = policies.sources.iter().map(|it| &it.policy.id);
+            anyhow::ensure!(
+                ids.any(|id| is_named(name, &id.namespace, &id.name)),
+                "--policy: no policy is {name:?}"
+            );
+        }
+        let mut view =
+            View::read(&self.view, &live, self.namespace.as_deref().unwrap_or_default()).await?;
+        let mut unread = Vec::new();
+        if let Some(name) = &self.view.without_exception {
+            let is_it = |it: &Source<'_>| {
+                it.policy.kind.role == KindRole::Exception
+                    && is_named(name, &it.policy.id.namespace, &it.policy.id.name)
+            };
+            anyhow::ensure!(
+                policies.sources.iter().any(is_it),
+                "--without-exception: no PolicyException is {name:?}"
+            );
+            let before = self.evaluate(&live, &policies, &settings, view.clone()).await?;
+            view.hide(&before.resources);
+            unread = before.unread;
+            policies.sources.retain(|it| !is_it(it));
+        }
+        let mut report = self.evaluate(&live, &policies, &settings, view).await?;
+        unread.retain(|before| report.unread.iter().all(|it| it.resource != before.resource));
+        report.unread.append(&mut unread);
+        Ok(report)
+    }
+
+    async fn evaluate(
+        &self,
+        live: &Live,
+        policies: &Policies<'_>,
+        settings: &Settings,
+        view: View,
+    ) -> anyhow::Result<ScanReport> {
         let others = policies.others.iter().map(|document| OwnedJson::new(document.json).into());
         let compiled = policies.sources.iter().map(|source| source.policy.clone()).collect();
-        let snapshot = store::link(compiled, LocalObjects::new(others), &settings);
+        let snapshot = store::link(compiled, LocalObjects::new(others), settings);
         // Of the mutations, only the API server's own are scanned: those that are given, or ask for it.
         let is_scanned = |it: &Program| {
             it.class.phase != Phase::Mutate
@@ -149,24 +192,24 @@ impl Scan {
                     && (!self.policies.is_empty() || it.policy.profile.reporting.scanned.is_some())
         };
         let snapshot = snapshot.with_only(is_scanned);
-        let deleting = self.deleting(&live, &snapshot, &settings).await?;
+        let deleting = self.deleting(live, &snapshot, settings).await?;
 
         let checked =
             policies.sources.iter().map(|source| CheckedPolicy::new(&source.policy, &snapshot));
-        let mut report = ScanReport::new(checked);
-        report.descriptions = descriptions(&policies);
+        let mut report = ScanReport::new(checked, view);
+        report.descriptions = descriptions(policies);
         let namespace = self.namespace.as_deref().unwrap_or_default();
         if self.compare_reports {
-            report.comparison = Some(Comparison::read(&live, &policies, namespace).await?);
+            report.comparison = Some(Comparison::read(live, policies, namespace).await?);
         }
         let walk = Walk {
             lookups: match self.registry.outside(&self.settings)? {
                 Some(outside) => outside.into_lookups(Some(&live.cluster)),
                 None => Lookups::of_cluster(&live.cluster),
             },
-            grading: Grading::new(&policies, false),
+            grading: Grading::new(policies, false),
             namespace,
-            cluster: live.cluster,
+            cluster: live.cluster.clone(),
             explains: self.output == Output::Html,
         };
         for pass in
@@ -176,8 +219,9 @@ impl Scan {
         }
         report.comparison.iter_mut().for_each(Comparison::finish);
         if self.compare_audit {
-            report.audit_comparison = Some(AuditComparison::new(&policies, &report.resources)?);
+            report.audit_comparison = Some(AuditComparison::new(policies, &report.resources)?);
         }
+        report.groups = report.view.groups(&report.resources);
         Ok(report)
     }
 

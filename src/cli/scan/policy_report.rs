@@ -8,7 +8,7 @@ use crate::cli::grading::{Counts, without_blanks};
 /// A YAML stream with one report for each object that has findings, named by that object's uid.
 pub fn render(report: &ScanReport) -> anyhow::Result<String> {
     let mut stream = String::new();
-    for Scanned { api_version, kind, namespace, name, uid, results } in &report.resources {
+    for Scanned { api_version, kind, namespace, name, uid, results, .. } in &report.resources {
         let scope = json!({"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid});
         let mut summary = Counts::default();
         summary.add(results);

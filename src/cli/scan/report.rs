@@ -11,6 +11,7 @@ use usher_core::text::{count, digest, shorten};
 
 use super::compare::Comparison;
 use super::compare_audit::AuditComparison;
+use super::view::{Group, View};
 use crate::cli::check::CheckedPolicy;
 use crate::cli::grading::{Counts, PolicyName, RuleResult};
 use crate::cli::report::{Descriptions, Finding, Page, RULE_RESULTS, Table, Tone, object_path};
@@ -27,6 +28,10 @@ pub struct ScanReport {
     /// What the policies that delete would delete now.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     deletions: Vec<Deletion>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Group>>,
+    #[serde(skip)]
+    pub view: View,
     policy_problems: Vec<CheckedPolicy>,
     pub unread: Vec<Unread>,
     summary: Summary,
@@ -50,6 +55,9 @@ pub struct Scanned {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+    /// See [`View::group_of`].
+    #[serde(skip)]
+    pub group: String,
     pub results: Vec<RuleResult>,
 }
 
@@ -84,12 +92,14 @@ impl Scanned {
 }
 
 impl ScanReport {
-    pub fn new(policies: impl ExactSizeIterator<Item = CheckedPolicy>) -> Self {
+    pub fn new(policies: impl ExactSizeIterator<Item = CheckedPolicy>, view: View) -> Self {
         let summary = Summary { policies: policies.len(), ..Summary::default() };
         let policy_problems = policies.filter(|policy| policy.broken).collect();
         Self {
             resources: Vec::new(),
             deletions: Vec::new(),
+            groups: None,
+            view,
             seen: HashSet::default(),
             policy_problems,
             unread: Vec::new(),
@@ -101,6 +111,11 @@ impl ScanReport {
     }
 
     pub fn add(&mut self, phase: Phase, object: Json<'_>, mut results: Vec<RuleResult>) {
+        if !self.view.shows_object(object) {
+            return;
+        }
+        let uid = object.at_path(&["metadata", "uid"]).text();
+        results.retain(|it| self.view.shows_result(uid, it));
         if phase == Phase::Validate {
             self.comparison.iter_mut().for_each(|comparison| comparison.add(object, &results));
         }
@@ -116,11 +131,18 @@ impl ScanReport {
         }
         self.summary.results.add(&results);
         let document = Document::unplaced(object);
-        let uid = object.at_path(&["metadata", "uid"]).text();
         let [api_version, kind, namespace, name, uid] =
             [document.api_version(), document.kind(), document.namespace(), document.name(), uid]
                 .map(str::to_owned);
-        let mut scanned = Scanned { api_version, kind, namespace, name, uid, results };
+        let mut scanned = Scanned {
+            api_version,
+            kind,
+            namespace,
+            name,
+            uid,
+            group: self.view.group_of(object),
+            results,
+        };
         scanned.results.retain(|result| !matches!(result.result, "pass" | "skip"));
         if scanned.results.is_empty() {
             return;
@@ -183,7 +205,19 @@ impl ScanReport {
         table
     }
 
-    pub fn table(&self) -> String {
+    fn group_rows(groups: &[Group]) -> Vec<Vec<String>> {
+        let heading = ["GROUP", "OBJECTS", "FAIL", "WARN", "ERROR"].map(str::to_owned).into();
+        let row = |Group { name, objects, fail, warn, error }: &Group| {
+            let name = if name.is_empty() { "<none>" } else { name };
+            [name.to_owned()]
+                .into_iter()
+                .chain([objects, fail, warn, error].map(usize::to_string))
+                .collect()
+        };
+        [heading].into_iter().chain(groups.iter().map(row)).collect()
+    }
+
+    fn finding_rows(&self) -> Vec<Vec<String>> {
         let heading = ["RESOURCE", "POLICY", "RULE", "RESULT", "ACTION", "MESSAGE"];
         let mut rows = vec![Vec::from(heading.map(str::to_owned))];
         for resource in &self.resources {
@@ -201,6 +235,11 @@ impl ScanReport {
                 row.map(str::to_owned).into()
             }));
         }
+        rows
+    }
+
+    pub fn table(&self) -> String {
+        let rows = self.groups.as_deref().map_or_else(|| self.finding_rows(), Self::group_rows);
         let (mut page, Summary { policies, scanned, results }) = (Page::default(), &self.summary);
         if rows.len() > 1 {
             page.table(&rows);

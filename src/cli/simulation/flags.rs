@@ -12,7 +12,7 @@ use super::{Policies, Setup, User, Values, read_payloads, read_settings};
 use crate::cli::repository::Repository;
 
 /// What stands in for the cluster.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Inputs {
     /// A Values file of Kyverno's CLI: variables, namespace labels and subresources
     #[arg(short = 'f', long, value_name = "FILE", env = "USHER_VALUES_FILE")]

@@ -10,7 +10,7 @@ mod providers;
 mod rebase;
 mod values;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use decode::types;
 pub use flags::{Inputs, require_manifests};
@@ -41,6 +41,7 @@ use self::decode::Decoder;
 use self::object::{as_written, completed};
 use self::rebase::rebase;
 use crate::cli::Configuration;
+use crate::cli::coverage::Coverage;
 
 /// What stands in for the parts of a cluster that are no documents.
 #[derive(Default)]
@@ -52,8 +53,16 @@ pub struct Setup<'s> {
     pub explains: bool,
     /// Whether policies see objects as an API server decodes them, and not as they are written.
     pub decodes: bool,
+    /// It is told of each policy and each evaluation.
+    pub coverage: Option<Arc<Mutex<Coverage>>>,
     /// Absent where nothing is contacted.
     pub providers: Option<BlockingProviders>,
+}
+
+impl Setup<'_> {
+    fn coverage(&self) -> Option<MutexGuard<'_, Coverage>> {
+        self.coverage.as_ref()?.lock().ok()
+    }
 }
 
 /// Stands in for an API server with usher registered, for the commands on files.
@@ -131,6 +140,9 @@ impl<'s> Simulation<'s> {
         let inert = tested.iter().filter(|one| one.get().at("kind").text() != "ConfigMap");
         let trusted = LocalObjects::new(beside.iter().chain(inert).chain(&rest).cloned());
         let compiled = policies.sources.iter().map(|source| Arc::clone(&source.policy)).collect();
+        if let Some(mut coverage) = setup.coverage() {
+            policies.sources.iter().for_each(|source| coverage.expect("", &source.policy));
+        }
         let mut test_values = std::mem::take(&mut setup.values.variables);
         setup.mocks.add_to(&mut test_values);
         let test_values = Arc::new(test_values);
@@ -250,7 +262,11 @@ impl<'s> Simulation<'s> {
             {
                 return usher_engine::run(Vec::new(), phase, cx);
             }
-            let cx = if self.setup.explains { usher_engine::explained(cx) } else { cx };
+            let cx = if self.setup.explains || self.setup.coverage.is_some() {
+                usher_engine::explained(cx)
+            } else {
+                cx
+            };
             cx.redactor.inherit(earlier);
             usher_engine::evaluate(&self.snapshot, Hook::all(phase), cx)
         };
@@ -262,6 +278,11 @@ impl<'s> Simulation<'s> {
         let validation = run(Phase::Validate, stored, &mutation.redactor)?;
         let background = run(Phase::Background, stored, &validation.redactor)?;
         let cleanup = run(Phase::Cleanup, stored, &background.redactor)?;
+        if let Some(mut coverage) = self.setup.coverage() {
+            [&mutation, &validation, &background, &cleanup]
+                .into_iter()
+                .for_each(|it| coverage.add("", it));
+        }
         Ok(Admission { mutation, mutated, validation, background, cleanup })
     }
 

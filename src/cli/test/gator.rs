@@ -20,7 +20,7 @@ use super::judge::{Grade, Judgement};
 use super::report::{CaseReport, SuiteReport};
 use super::run::Shared;
 use super::selector::{Part, Selector};
-use crate::cli::simulation::{Policies, Setup, Simulation, read_fields};
+use crate::cli::simulation::{Policies, Simulation, read_fields};
 use crate::dialects::UNCONFIGURED;
 
 const GROUP: &str = "test.gatekeeper.sh";
@@ -251,7 +251,7 @@ fn judge(policies: &Policies<'_>, case: &Case<'_>, shared: &Shared) -> anyhow::R
     configuration.dialects.gatekeeper.reviews_objects = review.is_none();
     configuration.dialects.gatekeeper.inventory = Some(inventory.iter().copied().collect());
     let simulation =
-        Simulation::new(policies, &[], &inventory, Setup::default(), "default", &configuration);
+        Simulation::new(policies, &[], &inventory, shared.setup(), "default", &configuration);
     let request =
         request(arena, review.unwrap_or(Json::object(arena, &[("object", object.json)])))?;
     let lookup = simulation.lookup(arena);

@@ -51,6 +51,9 @@ pub struct Test {
     /// List every case with its message, not only those that fail
     #[arg(long, env = "USHER_DETAILED_RESULTS")]
     detailed_results: bool,
+    /// Name the rules and branches of the suites' policies that no case reaches
+    #[arg(long, env = "USHER_COVERAGE")]
+    coverage: bool,
     /// Fail if every case was skipped
     #[arg(long, env = "USHER_REQUIRE_TESTS")]
     require_tests: bool,
@@ -87,11 +90,15 @@ impl Test {
         let shared = run::Shared {
             configuration: self.settings.for_mode(Mode::Test),
             outside: self.registry.outside(&self.settings)?,
+            coverage: self.coverage.then(Default::default),
         };
         let selector = self.test_case_selector.unwrap_or_default();
         let suites = in_parallel(&files, |file| run::file(file, &selector, &shared))?;
-        let report = TestReport::new(suites.into_iter().flatten().collect(), self.detailed_results);
+        let mut report =
+            TestReport::new(suites.into_iter().flatten().collect(), self.detailed_results);
         anyhow::ensure!(!report.is_empty(), "no test case was found or selected");
+        report.unreached =
+            shared.coverage.and_then(|it| Some(std::mem::take(&mut *it.lock().ok()?).unreached()));
         report.print(self.output)?;
         if self.require_tests && report.is_all_skipped() {
             super::complain(format_args!("error: --require-tests: every case was skipped"));

@@ -7,12 +7,16 @@ use usher_core::text::count;
 
 use super::judge::{Grade, Judgement};
 use crate::cli::Verdict;
+use crate::cli::coverage::Unreached;
 use crate::cli::report::{Case, CaseResult, Page, Report};
 
 /// The results of all suites.
 #[derive(Serialize)]
 pub struct TestReport {
     suites: Vec<SuiteReport>,
+    /// Present with `--coverage`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreached: Option<Vec<Unreached>>,
     summary: Summary,
     #[serde(skip)]
     detailed: bool,
@@ -127,7 +131,7 @@ impl TestReport {
             failed: graded(Grade::Failed) + unreadable,
             skipped: graded(Grade::Skipped),
         };
-        Self { suites, summary, detailed }
+        Self { suites, unreached: None, summary, detailed }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -176,6 +180,10 @@ impl Report for TestReport {
         }
         for (reason, cases) in skips {
             page.line(format_args!("skipped {}: {reason}", count(cases, "case", "cases")));
+        }
+        if let Some(unreached) = &self.unreached {
+            unreached.iter().for_each(|it| page.line(it));
+            page.line(format_args!("{} not reached", count(unreached.len(), "branch", "branches")));
         }
         let Summary { passed, unmatched, failed, skipped } = self.summary;
         let note = if unmatched > 0 { format!(" ({unmatched} unmatched)") } else { String::new() };

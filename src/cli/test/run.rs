@@ -4,6 +4,7 @@
 use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use usher_core::json::{Arena, Json};
@@ -18,6 +19,7 @@ use super::selector::{Part, Selector};
 use super::suite::{Expectation, Reference, Suite};
 use super::written::{compare_all, identity, unlabelled};
 use crate::cli::Configuration;
+use crate::cli::coverage::Coverage;
 use crate::cli::simulation::{
     Admission, BlockingProviders, Policies, Setup, Simulation, User, Values, Write, read_context,
     read_fields, read_manifests, read_payloads, read_settings,
@@ -29,6 +31,13 @@ pub struct Shared {
     pub configuration: Configuration,
     /// Absent where nothing is contacted. Each suite has providers of its own, as it has Secrets.
     pub outside: Option<Outside>,
+    pub coverage: Option<Arc<Mutex<Coverage>>>,
+}
+
+impl Shared {
+    pub fn setup<'s>(&self) -> Setup<'s> {
+        Setup { coverage: self.coverage.clone(), ..Setup::default() }
+    }
 }
 
 pub fn file(path: &Path, selector: &Selector, shared: &Shared) -> Vec<SuiteReport> {
@@ -162,7 +171,7 @@ fn load<'a>(
     shared: &Shared,
 ) -> anyhow::Result<(Vec<Document<'a>>, Simulation<'a>)> {
     let providers = BlockingProviders::start(shared.outside.clone())?;
-    let mut setup = Setup { mocks: suite.mocks, providers, ..Setup::default() };
+    let mut setup = Setup { mocks: suite.mocks, providers, ..shared.setup() };
     match (suite.values, &suite.values_file) {
         (Some(values), _) => setup.values = values,
         (None, Some(path)) => {

@@ -166,3 +166,14 @@ async fn an_api_server_would_store_each_witness() {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": created});
     plane.kubectl.submit("create --dry-run=server", &list).await.succeeds();
 }
+
+#[test]
+fn no_witness_is_made_of_the_data_of_a_secret() {
+    let secret =
+        "{apiVersion: v1, kind: Secret, metadata: {name: login}, data: {password: aHVudGVyMjIy}}";
+    let long_label = "size(object.metadata.?labels[?'login'].orValue('')) != 12";
+    let new = format!("{}\n---\n{secret}", in_cel("configmaps", long_label));
+    let output =
+        pair(&in_cel("configmaps", "true"), &new).run("diff old.yaml new.yaml --requests 600");
+    assert!(output.code < 2 && !output.stdout.contains("aHVudGVy"), "{output:?}");
+}

@@ -223,3 +223,28 @@ fn policies_see_resources_as_they_are_written() {
     let output = one_case(&policy("Pod", rule), "result: pass").run("test .");
     assert_eq!(output.stdout, "1 passed, 0 failed, 0 skipped\n");
 }
+
+#[test]
+fn coverage_names_what_no_case_of_any_suite_reaches() {
+    let rule = "preconditions: {all: [{key: '{{ request.object.metadata.name }}', operator: NotEquals, value: none}]}, validate: {pattern: {metadata: {name: good}}}";
+    let suite = |name: &str, result: &str| {
+        format!(
+            "{{name: s, policies: [../p.yaml], resources: [pod.yaml], results: [{{policy: p, rule: r, kind: Pod, resources: [{name}], result: {result}}}]}}"
+        )
+    };
+    let pod = |name: &str| format!("{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}}}");
+    let scratch = Scratch::new()
+        .file("p.yaml", super::policy("Pod", rule))
+        .file("a/kyverno-test.yaml", suite("good", "pass"))
+        .file("a/pod.yaml", pod("good"))
+        .file("b/kyverno-test.yaml", suite("bad", "fail"))
+        .file("b/pod.yaml", pod("bad"));
+    let missing = |folder: &str| {
+        let report = scratch.run(&format!("test {folder} --coverage -o json")).json();
+        Vec::from_iter(
+            report["unreached"].as_array().unwrap().iter().map(|it| it["missing"].to_string()),
+        )
+    };
+    assert_eq!(missing("a"), [r#""never failed or changed anything""#, r#""never false""#]);
+    assert_eq!(missing("."), [r#""never false""#]);
+}

@@ -96,6 +96,32 @@ async fn a_scan_finds_what_every_dialect_objects_to_and_writes_nothing() {
     assert_eq!((output.code, found(&report)), (1, all.map(String::from).into()));
     assert_eq!(report["summary"]["pass"], MAPS - 1);
     assert_eq!(found(&scan("-o json -n shop").json()), [all[0], all[2], all[3]]);
+    let grouped = |flags: &str| {
+        let groups = scan(&format!("-o json {flags}")).json()["groups"].as_array().unwrap().clone();
+        Vec::from_iter(
+            groups.iter().map(|it| format!("{} {}", it["name"].as_str().unwrap(), it["objects"])),
+        )
+    };
+    assert_eq!(grouped("--by label=env"), ["prod 3", " 1"]);
+    assert_eq!(grouped("--by policy --policy data -l env=prod"), ["data 1"]);
+    assert_eq!((scan("--severity high").code, scan("--policy none").code), (0, 2));
+    let set = "{apiVersion: apps/v1, kind: ReplicaSet, metadata: {namespace: shop, name: web-1,
+        ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, uid: a, controller: true}]},
+        spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}}}";
+    let uid = kubectl.submit("create -o json", &yaml(set)).await.json()["metadata"]["uid"].clone();
+    let mut owned = pod("shop", "app");
+    owned["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-1", "uid": uid, "controller": true}]);
+    kubectl.apply(&owned).await.succeeds();
+    assert_eq!(grouped("--by workload --workload deployment/web"), ["Deployment/shop/web 1"]);
+    let exception = "{apiVersion: kyverno.io/v2, kind: PolicyException, metadata: {namespace: shop, name: maps},
+        spec: {exceptions: [{policyName: data, ruleNames: [owner]}], match: {any: [{resources: {kinds: [ConfigMap]}}]}}}";
+    let excepting = Scratch::new()
+        .file("all.json", json!([yaml(POLICIES)["items"][0], yaml(exception)]).to_string());
+    let line = format!(
+        "scan all.json --kubeconfig {} -o json --without-exception shop/maps",
+        kubectl.kubeconfig.display()
+    );
+    assert_eq!(found(&excepting.run(&line).json()), [all[0]]);
     let clean = scan("-n kube-public");
     assert_eq!(
         (clean.code, &*clean.stdout),

@@ -2,7 +2,6 @@
 //! and shrinks each one that shows a difference.
 
 mod constants;
-mod coverage;
 mod edits;
 mod fields;
 mod sketch;
@@ -12,8 +11,6 @@ use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 use usher_core::request::Operation;
 
-pub use self::coverage::Unreached;
-use self::coverage::{Coverage, hash};
 use self::edits::Editor;
 use self::sketch::Sketch;
 pub use self::sketch::Witness;
@@ -21,6 +18,7 @@ use self::vocabulary::Vocabulary;
 use super::kinds::{TriedKind, kinds_to_try};
 use super::side::{Change, Comparison, Side, compare};
 use super::storable::template_path;
+use crate::cli::coverage::{Coverage, Unreached, hash};
 
 /// Of the requests that look alike before they are shrunk, so many are shrunk.
 const SHRINKS_PER_LOOK: usize = 4;
@@ -91,6 +89,9 @@ pub fn run(sides: &[Side<'_>; 2], seed: u64, requests: usize) -> anyhow::Result<
         shrinks: 0,
         findings: Findings::default(),
     };
+    for side in sides {
+        side.changed_policies().for_each(|policy| search.coverage.expect(side.name, policy));
+    }
     for (position, kind) in kinds.iter().enumerate() {
         kind.operations
             .iter()
@@ -108,7 +109,7 @@ pub fn run(sides: &[Side<'_>; 2], seed: u64, requests: usize) -> anyhow::Result<
     });
     Ok(Findings {
         kinds: kinds.iter().map(|it| it.kind.clone()).collect(),
-        unreached: coverage.unreached(sides),
+        unreached: coverage.unreached(),
         ..findings
     })
 }

@@ -6,16 +6,17 @@ use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 use serde_json::Value;
 use usher_core::outcome::Status;
-use usher_core::policy::PolicyId;
+use usher_core::policy::{Policy, PolicyId};
+use usher_core::policy_kind::KindRole;
 use usher_core::text::{one_line, shorten};
 use usher_core::trace::{Kind, Step};
 use usher_engine::Evaluation;
 
-use crate::cli::diff::side::{Side, rule_name};
-
 /// A rule or a condition that has not gone each way.
 #[derive(Serialize)]
 pub struct Unreached {
+    /// `old` or `new` in a comparison.
+    #[serde(skip_serializing_if = "str::is_empty")]
     pub side: &'static str,
     pub policy: String,
     pub rule: String,
@@ -25,6 +26,21 @@ pub struct Unreached {
     pub missing: &'static str,
 }
 
+impl std::fmt::Display for Unreached {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { side, policy, rule, branch, missing } = self;
+        let parts =
+            [policy, rule, branch].into_iter().filter(|it| !it.is_empty()).map(String::as_str);
+        let side = if side.is_empty() { String::new() } else { format!("the {side} ") };
+        write!(f, "{missing}, in {side}{}", Vec::from_iter(parts).join(": "))
+    }
+}
+
+/// The name of the rule that a rule for controllers was generated from.
+pub fn rule_name(name: &str) -> &str {
+    name.strip_prefix("autogen-").map_or(name, |it| it.strip_prefix("cronjob-").unwrap_or(it))
+}
+
 /// What all requests so far have done.
 #[derive(Default)]
 pub struct Coverage {
@@ -32,6 +48,8 @@ pub struct Coverage {
     /// Each with whether it has been false, and whether true.
     conditions: Vec<(Unreached, [bool; 2])>,
     positions: HashMap<u64, usize>,
+    /// Those that are asked about, by their keys.
+    rules: HashMap<u64, Unreached>,
 }
 
 pub fn hash(value: impl Hash) -> u64 {
@@ -144,38 +162,42 @@ impl Coverage {
         step.steps.iter().for_each(|part| self.add_step(rule, rule_key, part));
     }
 
-    /// Of the policies that have changed.
-    pub fn unreached(self, sides: &[Side<'_>; 2]) -> Vec<Unreached> {
-        let mut all = Vec::new();
-        for (side, policy) in
-            sides.iter().flat_map(|side| side.changed_policies().map(move |it| (side.name, it)))
+    /// Has [`Self::unreached`] tell of `policy`, if it has results of its own.
+    pub fn expect(&mut self, side: &'static str, policy: &Policy) {
+        let own = policy.rule_names.iter().map(String::as_str).filter(|it| rule_name(it) == *it);
+        for name in own
+            .chain(policy.rule_names.is_empty().then_some(""))
+            .filter(|_| policy.kind.role == KindRole::Policy)
         {
-            let own =
-                policy.rule_names.iter().map(String::as_str).filter(|it| rule_name(it) == *it);
-            for name in own.chain(policy.rule_names.is_empty().then_some("")) {
-                let rule = Rule { side, policy: &policy.id, name };
-                let missing =
-                    match [false, true].map(|acts| self.seen.contains(&hash((rule.key(), acts)))) {
-                        [false, false] => "never matched",
-                        [true, false] => "never failed or changed anything",
-                        _ => continue,
-                    };
-                all.push(Unreached { missing, ..rule.branch(String::new()) });
-            }
+            let rule = Rule { side, policy: &policy.id, name };
+            self.rules.entry(rule.key()).or_insert_with(|| rule.branch(String::new()));
         }
-        let changed = HashSet::from_iter(
-            sides
-                .iter()
-                .flat_map(|side| side.changed_policies().map(|it| (side.name, it.id.to_string()))),
-        );
+    }
+
+    /// By side, policy and rule.
+    pub fn unreached(self) -> Vec<Unreached> {
+        let expected =
+            HashSet::from_iter(self.rules.values().map(|it| (it.side, it.policy.clone())));
+        let mut all = Vec::new();
+        for (key, rule) in self.rules {
+            let missing = match [false, true].map(|acts| self.seen.contains(&hash((key, acts)))) {
+                [false, false] => "never matched",
+                [true, false] => "never failed or changed anything",
+                _ => continue,
+            };
+            all.push(Unreached { missing, ..rule });
+        }
         for (branch, [was_false, was_true]) in self.conditions {
-            if was_false != was_true && changed.contains(&(branch.side, branch.policy.clone())) {
+            if was_false != was_true && expected.contains(&(branch.side, branch.policy.clone())) {
                 all.push(Unreached {
                     missing: if was_true { "never false" } else { "never true" },
                     ..branch
                 });
             }
         }
+        all.sort_by_cached_key(|it| {
+            (it.side, it.policy.clone(), it.rule.clone(), it.branch.clone())
+        });
         all
     }
 }
