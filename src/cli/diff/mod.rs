@@ -6,21 +6,19 @@ mod search;
 mod side;
 mod storable;
 mod suite;
+mod workloads;
 
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use serde_json::json;
 use usher_core::dialect::Mode;
 use usher_core::json::Arena;
-use usher_core::manifest::Document;
-use usher_core::request::Operation;
-use usher_core::text::qualified;
 
-use self::report::{DiffReport, Workload};
-use self::search::Witness;
-use self::side::{Side, compare};
+use self::report::DiffReport;
+use self::side::Side;
+use self::workloads::Workloads;
 use super::check::CheckedPolicy;
+use super::live::{self, Live};
 use super::report::{Format, render_data};
 use super::repository::{Repository, RepositoryArgs, Revision};
 use super::simulation::{Policies, read_context_files};
@@ -45,6 +43,12 @@ pub struct Diff {
     /// Also compare the results for these files or folders of manifests
     #[arg(short, long, value_name = "FILE", env = "USHER_RESOURCE", num_args = 1.., value_delimiter = ',')]
     resource: Vec<PathBuf>,
+    /// Also compare the results for the objects of this cluster. Without FILE it is kubectl's
+    #[arg(long, value_name = "FILE", env = "USHER_DIFF_KUBECONFIG")]
+    kubeconfig: Option<Option<PathBuf>>,
+    /// The context of the kubeconfig [default: its current one]
+    #[arg(long, value_name = "NAME", env = "USHER_CONTEXT")]
+    context: Option<String>,
     /// Objects that answer lookups, and CustomResourceDefinitions
     #[arg(long, value_name = "FILE", env = "USHER_CONTEXT_FILE", value_delimiter = ',')]
     context_file: Vec<PathBuf>,
@@ -103,28 +107,6 @@ fn read_side<'a>(
     Ok(repository.policies(&paths)?)
 }
 
-fn workloads(sides: &[Side<'_>; 2], manifests: &[Document<'_>]) -> anyhow::Result<Vec<Workload>> {
-    let mut changed = Vec::new();
-    for manifest in manifests {
-        let witness = Witness {
-            operation: Operation::Create,
-            object: json!(manifest.json),
-            old_object: None,
-            context: Vec::new(),
-            user_info: None,
-        };
-        let comparison = compare(sides, &witness, None)?;
-        if comparison.change.is_some() {
-            let (file, line) =
-                manifest.place.as_ref().map_or(("", 0), |it| (it.file, it.line_of("")));
-            let resource =
-                format!("{} {}", manifest.kind(), qualified(manifest.namespace(), manifest.name()));
-            changed.push(Workload { resource, file: file.to_owned(), line, comparison });
-        }
-    }
-    Ok(changed)
-}
-
 impl Diff {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let arena = Arena::new();
@@ -150,6 +132,16 @@ impl Diff {
                 .filter(|it| ["CustomResourceDefinition", "Namespace"].contains(&it.kind()))
                 .map(|it| it.json),
         );
+        let runtime = live::runtime()?;
+        let connect = |file: &Option<PathBuf>| {
+            runtime.block_on(Live::connect(file.as_deref(), self.context.clone()))
+        };
+        let live = self.kubeconfig.as_ref().map(connect).transpose()?;
+        if let Some(live) = &live {
+            runtime.block_on(
+                live.each(("", &[], "Namespace"), [""; 2], |it| context.push(it.copy_into(&arena))),
+            )?;
+        }
         let sides = Side::both([&old, &new], &context, &self.settings.for_mode(Mode::Offline));
         for (policies, side) in [&old, &new].into_iter().zip(&sides) {
             let checked = policies
@@ -163,8 +155,12 @@ impl Diff {
             anyhow::ensure!(mistakes.is_empty(), "one of the {} policies cannot run", side.name);
         }
         let findings = search::run(&sides, self.seed, self.requests)?;
-        let report =
-            DiffReport::new(findings, self.seed, workloads(&sides, &manifests)?, manifests.len());
+        let mut workloads = Workloads::default();
+        manifests.iter().try_for_each(|manifest| workloads.add(&sides, manifest))?;
+        if let Some(live) = &live {
+            runtime.block_on(workloads.add_stored(&sides, live))?;
+        }
+        let report = DiffReport::new(findings, self.seed, workloads);
         super::print(&match self.output {
             Output::Text => report.text(),
             Output::Markdown => report.markdown(),

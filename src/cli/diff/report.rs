@@ -7,6 +7,7 @@ use usher_core::text::{count, one_line};
 
 use super::search::{Findings, Witness};
 use super::side::{Change, Comparison, SideResult, Verdict};
+use super::workloads::{Workload, Workloads};
 use crate::cli::coverage::Unreached;
 use crate::cli::report::Page;
 
@@ -32,17 +33,8 @@ pub struct Difference {
     pub witness: Witness,
 }
 
-/// A manifest whose result changes.
 #[derive(Serialize)]
-pub struct Workload {
-    pub resource: String,
-    pub file: String,
-    pub line: usize,
-    #[serde(flatten)]
-    pub comparison: Comparison,
-}
-
-#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Summary {
     requests: usize,
     undecided: usize,
@@ -50,6 +42,7 @@ struct Summary {
     seed: u64,
     /// How many manifests were compared.
     manifests: usize,
+    undecided_manifests: usize,
 }
 
 fn heading(comparison: &Comparison) -> String {
@@ -149,7 +142,9 @@ impl Difference {
 }
 
 impl DiffReport {
-    pub fn new(findings: Findings, seed: u64, workloads: Vec<Workload>, manifests: usize) -> Self {
+    pub fn new(findings: Findings, seed: u64, workloads: Workloads) -> Self {
+        let Workloads { changed: workloads, compared: manifests, undecided: undecided_manifests } =
+            workloads;
         let Findings { differences, requests, undecided, kinds, unreached } = findings;
         let differences = differences
             .into_iter()
@@ -159,13 +154,18 @@ impl DiffReport {
             differences,
             workloads,
             unreached,
-            summary: Summary { requests, undecided, kinds, seed, manifests },
+            summary: Summary { requests, undecided, kinds, seed, manifests, undecided_manifests },
         }
     }
 
     fn workload_lines(&self) -> Vec<String> {
         let line = |it: &Workload| {
-            format!("{}: {} ({}:{})", heading(&it.comparison), it.resource, it.file, it.line)
+            let place = if it.file.is_empty() {
+                String::new()
+            } else {
+                format!(" ({}:{})", it.file, it.line)
+            };
+            format!("{}: {}{place}", heading(&it.comparison), it.resource)
         };
         self.workloads.iter().map(line).collect()
     }
@@ -175,7 +175,8 @@ impl DiffReport {
     }
 
     fn conclusion(&self) -> Vec<String> {
-        let Summary { requests, undecided, kinds, manifests, .. } = &self.summary;
+        let Summary { requests, undecided, kinds, manifests, undecided_manifests, .. } =
+            &self.summary;
         let mut lines = Vec::new();
         lines.extend((*undecided > 0).then(|| format!("{undecided} of the requests are undecided: a policy needs a registry, a service or an object")));
         lines.extend((*manifests > 0).then(|| {
@@ -184,6 +185,9 @@ impl DiffReport {
                 self.workloads.len(),
                 count(*manifests, "manifest", "manifests")
             )
+        }));
+        lines.extend((*undecided_manifests > 0).then(|| {
+            format!("{undecided_manifests} of them are undecided, since a lookup has failed")
         }));
         let tried = format!(
             "{} for {}",

@@ -1,13 +1,15 @@
 //! `usher explain`: how each rule came to its result for a manifest or a recorded request.
 
 mod recorded;
+mod workload;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use clap::Args;
 use serde::Serialize;
 use usher_core::dialect::Mode;
-use usher_core::json::Arena;
+use usher_core::json::{Arena, Json};
 use usher_core::manifest::Document;
 use usher_engine::Answer;
 use usher_engine::input::is_stdin;
@@ -16,35 +18,45 @@ use usher_engine::snapshot::Snapshot;
 use super::check::{CheckedPolicy, require_policies};
 use super::explanation::Explanation;
 use super::grading::Grading;
+use super::live::{Live, block_on};
 use super::registry::OptionalRegistryArgs;
 use super::report::{Format, Page, render_data};
 use super::repository::{Repository, RepositoryArgs};
+use super::settings::DialectArgs;
 use super::simulation::{
-    Admission, BlockingProviders, Inputs, Setup, Simulation, Write, read_context_files,
+    Admission, BlockingProviders, Inputs, Policies, Setup, Simulation, Write, read_context_files,
     require_manifests,
 };
 use super::{SettingsArgs, Verdict};
+use crate::cluster::Resource;
 
 const EXAMPLES: &str = "\
 Examples:
   usher explain policies/ --resource app.yaml
   usher explain policies/ --resource app.yaml --only require-team/check -o json
+  usher explain deploy/web -n shop --kubeconfig --matched
   usher explain policies/ --review decisions.jsonl --line 1432";
 
 /// The flags of `usher explain`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Explain {
-    /// Files or folders of policies, or - for standard input
+    /// Files or folders of policies, or - for standard input. With --kubeconfig, an object such as deploy/web comes first
     #[arg(value_name = "POLICY", required = true)]
     policies: Vec<PathBuf>,
     /// Files or folders of manifests, or - for standard input
     #[arg(short, long, value_name = "FILE", env = "USHER_RESOURCE")]
-    #[arg(required_unless_present_any = ["review", "json"], num_args = 1.., value_delimiter = ',')]
+    #[arg(required_unless_present_any = ["review", "json", "kubeconfig"], num_args = 1.., value_delimiter = ',')]
     resource: Vec<PathBuf>,
     /// An AdmissionReview, a decision log or a Kubernetes audit log
     #[arg(long, value_name = "FILE", env = "USHER_REVIEW", conflicts_with_all = ["resource", "json"])]
     review: Option<PathBuf>,
+    /// Explain an object of this cluster, by default under its policies. Without FILE it is kubectl's
+    #[arg(long, value_name = "FILE", env = "USHER_EXPLAIN_KUBECONFIG", conflicts_with_all = ["resource", "json", "review", "registry"])]
+    kubeconfig: Option<Option<PathBuf>>,
+    /// The context of the kubeconfig [default: its current one]
+    #[arg(long, value_name = "NAME", env = "USHER_CONTEXT")]
+    context: Option<String>,
     /// The line of the request in that log
     #[arg(long, value_name = "N", env = "USHER_LINE", requires = "review")]
     line: Option<usize>,
@@ -75,6 +87,8 @@ pub struct Explain {
     settings: SettingsArgs,
     #[command(flatten)]
     folders: RepositoryArgs,
+    #[command(flatten)]
+    dialects: DialectArgs,
     #[command(flatten)]
     registry: OptionalRegistryArgs,
 }
@@ -126,6 +140,10 @@ impl Explain {
         );
         let arena = Arena::new();
         let mut repository = Repository::new(&arena, &self.folders, &self.settings);
+        if let Some(file) = &self.kubeconfig {
+            let verdict = block_on(self.in_cluster(&arena, &mut repository, file.as_deref()))?;
+            return Ok(repository.verdict(verdict));
+        }
         let (policies, manifests) = self.inputs.read_documents(
             &arena,
             &mut repository,
@@ -176,6 +194,54 @@ impl Explain {
                 resources.push(Explained { notes, ..explained });
             }
         }
+        Ok(repository.verdict(self.print(resources, &policies, &cluster)?))
+    }
+
+    async fn in_cluster<'a>(
+        &'a self,
+        arena: &'a Arena,
+        repository: &mut Repository<'a>,
+        kubeconfig: Option<&Path>,
+    ) -> anyhow::Result<Verdict> {
+        let (given, files) = self.policies.split_first().context("an object is required")?;
+        let mut configuration = self.settings.for_recorded().watching(&self.dialects.dialect);
+        configuration.dialects.native.is_watched = true;
+        let settings = configuration.settings();
+        let live = Live::connect(kubeconfig, self.context.clone()).await?;
+        let objects =
+            workload::objects(&live, arena, &self.namespace, &given.to_string_lossy()).await?;
+        let mut policies = self.inputs.read_documents(arena, repository, files, &[], &[])?.0;
+        repository.warn_of_unchecked();
+        if files.is_empty() {
+            policies
+                .sources
+                .extend(live.policies(|kind| kind.is_watched, &settings, arena).await?.sources);
+        } else {
+            require_policies(policies.sources.len(), files)?;
+        }
+        let mut context = read_context_files(arena, &self.inputs.context_file)?;
+        let maps = Resource::new("", "v1", "configmaps", self.settings.kyverno_namespace());
+        match live.cluster.get(&maps, self.settings.kyverno_config_name()).await {
+            Ok(map) => context.extend(map.map(|it| Json::of(arena, &it))),
+            Err(error) => super::warn(format_args!("Kyverno's ConfigMap is not heeded: {error}")),
+        }
+        let setup = Setup { explains: true, ..self.inputs.setup(arena)? };
+        let cluster =
+            Simulation::new(&policies, &[], &context, setup, &self.namespace, &configuration);
+        let grading = Grading::new(&policies, false);
+        let mut resources = Vec::new();
+        for object in objects {
+            resources.push(workload::explain(&live, &cluster, &grading, object).await?);
+        }
+        self.print(resources, &policies, &cluster)
+    }
+
+    fn print(
+        &self,
+        mut resources: Vec<Explained>,
+        policies: &Policies<'_>,
+        cluster: &Simulation<'_>,
+    ) -> anyhow::Result<Verdict> {
         self.narrow(&mut resources)?;
         let checked =
             policies.sources.iter().map(|it| CheckedPolicy::new(&it.policy, &cluster.snapshot));
@@ -186,7 +252,7 @@ impl Explain {
             Output::Json => render_data(&report, Format::Json)?,
             Output::Yaml => render_data(&report, Format::Yaml)?,
         })?;
-        Ok(repository.verdict(Verdict::failed_if(report.has_failures())))
+        Ok(Verdict::failed_if(report.has_failures()))
     }
 
     /// A slip in a name must not look like a rule that has nothing to say.
@@ -274,7 +340,8 @@ impl Report {
             if position > 0 {
                 page.line("");
             }
-            page.line(format_args!("{verdict}: {operation} of {title}{by}{user} ({file}:{line})"));
+            let place = if file.is_empty() { String::new() } else { format!(" ({file}:{line})") };
+            page.line(format_args!("{verdict}: {operation} of {title}{by}{user}{place}"));
             resource.notes.iter().for_each(|note| page.line(format_args!("  note: {note}")));
             for rule in &resource.rules {
                 page.line("");

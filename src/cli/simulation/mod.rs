@@ -19,7 +19,7 @@ pub use input::{
     read_settings, warn_of_repeated_keys, with_keys,
 };
 pub use mocks::{Mocks, SimulatedLookup, User};
-pub use object::{diff_as_yaml, without_empty};
+pub use object::{diff_as_yaml, template_path, without_empty};
 pub use providers::BlockingProviders;
 use usher_core::budget::Budget;
 use usher_core::dialect::Mode;

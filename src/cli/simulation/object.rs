@@ -27,6 +27,21 @@ pub fn without_empty<'a>(arena: &'a Arena, json: Json<'a>) -> Json<'a> {
     pruned(arena, json, |value| !matches!(value, Json::Null | Json::Array([]) | Json::Object([])))
 }
 
+/// The keys that lead to the metadata and the spec of the Pods of a kind.
+pub fn template_path(kind: &str) -> Option<&'static [&'static str]> {
+    match kind {
+        "Pod" => Some(&[]),
+        "CronJob" => Some(&["spec", "jobTemplate", "spec", "template"]),
+        "DaemonSet"
+        | "Deployment"
+        | "Job"
+        | "ReplicaSet"
+        | "ReplicationController"
+        | "StatefulSet" => Some(&["spec", "template"]),
+        _ => None,
+    }
+}
+
 fn is_secret(object: Json<'_>) -> bool {
     (object.at("apiVersion").text(), object.at("kind").text()) == ("v1", "Secret")
 }

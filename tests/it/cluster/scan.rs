@@ -113,6 +113,22 @@ async fn a_scan_finds_what_every_dialect_objects_to_and_writes_nothing() {
     owned["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-1", "uid": uid, "controller": true}]);
     kubectl.apply(&owned).await.succeeds();
     assert_eq!(grouped("--by workload --workload deployment/web"), ["Deployment/shop/web 1"]);
+    let in_cluster = |line: &str| {
+        scratch.run(&format!("{line} --kubeconfig {} -o json", kubectl.kubeconfig.display())).json()
+    };
+    let explained = in_cluster("explain configmap/map-299 -n shop --matched");
+    assert_eq!(explained["resources"][0]["rules"][0]["result"], "fail", "{explained}");
+    let explained = in_cluster("explain rs/web-1 -n shop --only admission-only");
+    assert_eq!(
+        (&explained["resources"][1]["name"], &explained["resources"][1]["rules"][0]["result"]),
+        (&json!("web-1-pod"), &json!("fail"))
+    );
+    std::fs::write(scratch.path("old.yaml"), policy("Secret", "validate: {deny: {}}")).unwrap();
+    std::fs::write(scratch.path("new.json"), yaml(POLICIES)["items"][0].to_string()).unwrap();
+    let compared = in_cluster("diff old.yaml new.json --requests 1");
+    let changed =
+        Vec::from_iter(compared["workloads"].as_array().unwrap().iter().map(|it| &it["resource"]));
+    assert_eq!(changed, ["ConfigMap shop/map-299", "Namespace default"]);
     let exception = "{apiVersion: kyverno.io/v2, kind: PolicyException, metadata: {namespace: shop, name: maps},
         spec: {exceptions: [{policyName: data, ruleNames: [owner]}], match: {any: [{resources: {kinds: [ConfigMap]}}]}}}";
     let excepting = Scratch::new()

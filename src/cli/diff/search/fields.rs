@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::vocabulary::{Key, Vocabulary, distinct};
 use crate::cli::diff::kinds::{TriedKind, connection};
-use crate::cli::diff::storable::{Rule, rules_of, template_path};
-use crate::cli::simulation::types;
+use crate::cli::diff::storable::{Rule, rules_of};
+use crate::cli::simulation::{template_path, types};
 
 /// These lead to the others, whether or not a policy names them.
 const ALWAYS: [&str; 4] = ["jobTemplate", "metadata", "spec", "template"];

@@ -17,8 +17,8 @@ pub use self::sketch::Witness;
 use self::vocabulary::Vocabulary;
 use super::kinds::{TriedKind, kinds_to_try};
 use super::side::{Change, Comparison, Side, compare};
-use super::storable::template_path;
 use crate::cli::coverage::{Coverage, Unreached, hash};
+use crate::cli::simulation::template_path;
 
 /// Of the requests that look alike before they are shrunk, so many are shrunk.
 const SHRINKS_PER_LOOK: usize = 4;

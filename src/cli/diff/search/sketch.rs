@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use usher_core::request::Operation;
 
 use crate::cli::diff::kinds::{TriedKind, connection};
-use crate::cli::diff::storable::{completed, earlier_version, member, set, template_path};
+use crate::cli::diff::storable::{completed, earlier_version, member, set};
+use crate::cli::simulation::template_path;
 
 /// A request without the fields that an API server requires.
 #[derive(Clone, PartialEq)]

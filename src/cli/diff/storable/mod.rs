@@ -10,7 +10,6 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 use serde_json::{Map, Value, json};
 
-pub use self::pod::template_path;
 pub use self::update::earlier_version;
 use crate::cli::simulation::types::{self, Presence};
 

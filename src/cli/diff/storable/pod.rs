@@ -5,25 +5,11 @@ use serde_json::{Map, Value, json};
 
 use super::formats::amount;
 use super::{at, member, require, set, set_if_absent};
+use crate::cli::simulation::template_path;
 
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 const HANDLERS: [&str; 4] = ["lifecycle", "livenessProbe", "readinessProbe", "startupProbe"];
 const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
-
-/// The keys that lead to the metadata and the spec of the Pods of a kind.
-pub fn template_path(kind: &str) -> Option<&'static [&'static str]> {
-    match kind {
-        "Pod" => Some(&[]),
-        "CronJob" => Some(&["spec", "jobTemplate", "spec", "template"]),
-        "DaemonSet"
-        | "Deployment"
-        | "Job"
-        | "ReplicaSet"
-        | "ReplicationController"
-        | "StatefulSet" => Some(&["spec", "template"]),
-        _ => None,
-    }
-}
 
 fn items<'v>(value: &'v Value, key: &str) -> impl Iterator<Item = &'v Value> + Clone + use<'v> {
     value.get(key).and_then(Value::as_array).into_iter().flatten()
