@@ -3,6 +3,8 @@ CARGO ?= cargo
 CORPUS ?= $(or $(wildcard ../shared/corpus),corpus)
 # The tests against a control plane mostly wait, so more run at once than a small machine has cores.
 TEST_THREADS ?= 4
+# Each of these takes a minute or more, and `make test` leaves them to `make test-long`.
+LONG_TESTS := $(addprefix cluster::installed::,certificates:: disruptions:: fairness:: oversize:: takeover::round_trip::)
 WORKLOADS ?=
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/targets/*.rs)))
 FUZZ_SECONDS ?= 600
@@ -16,7 +18,7 @@ IMAGE_ARCHIVE ?= $(TARGET_DIR)/usher-image.tar
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-upgrade test-takeover test-takeover-gatekeeper e2e lint deny corpus conformance conformance-cluster conformance-sample differential differential-rego differential-gatekeeper bench bench-quick fuzz certs dev manifests image
+.PHONY: help build run test test-long test-upgrade test-takeover test-takeover-gatekeeper e2e lint deny corpus conformance conformance-cluster conformance-sample differential differential-rego differential-gatekeeper bench bench-quick fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,9 +36,13 @@ test: ## Run the tests, some against a throwaway etcd and kube-apiserver
 	$(CARGO) test --lib -- --skip conformance::
 	$(CARGO) build --example test-dialect
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
-		$(CARGO) test --test it -- --test-threads $(TEST_THREADS) --skip conformance:: --skip upgrade:: $$([ -n "$$assets" ] || echo --skip cluster::) \
+		$(CARGO) test --test it -- --test-threads $(TEST_THREADS) --skip conformance:: --skip upgrade:: $(addprefix --skip ,$(LONG_TESTS)) $$([ -n "$$assets" ] || echo --skip cluster::) \
 		$$(scripts/conda-prefix.sh crane=0.21 >/dev/null && scripts/conda-prefix.sh cosign=3.0.4 >/dev/null || { echo "skipping all that needs cosign and crane" >&2; [ "$$CI" = true ] || echo --skip images::; }) \
 		$$(command -v chromedriver >/dev/null || { echo "skipping all that needs a browser: install Chromium and chromedriver" >&2; echo --skip browser::; })
+
+test-long: ## Run the longest tests against a control plane: rotation, disruptions, floods, limits and the take-over
+	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" \
+		$(CARGO) test --test it -- --test-threads $(TEST_THREADS) $(LONG_TESTS)
 
 $(RELEASED)/usher:
 	mkdir -p "$(RELEASED)"

@@ -38,4 +38,5 @@ jobs:
       - name: Allow the user namespace that cuts the Chainsaw tests off the network
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+      - run: make test-long CI=true
       - run: make conformance-sample CI=true
