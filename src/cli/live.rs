@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use foldhash::HashSet;
+use serde_json::Value;
 use tokio::time::Instant;
 use usher_core::discovery::Discovery;
 use usher_core::json::{Arena, Json};
@@ -13,8 +14,9 @@ use usher_core::policy::Policy;
 use usher_core::policy_kind::{Enforcer, KindRole, PolicyKind};
 use usher_engine::store::Settings;
 
+use super::SettingsArgs;
 use super::simulation::{Policies, Source};
-use crate::cluster::{Cluster, Resource};
+use crate::cluster::{ApiError, Cluster, Resource};
 use crate::runtime::STACK_BYTES;
 
 const DISCOVERY_TIME: Duration = Duration::from_secs(60);
@@ -46,6 +48,12 @@ impl Live {
         let cluster = Cluster::of_user(kubeconfig, context).await?;
         let discovery = cluster.discover(Instant::now() + DISCOVERY_TIME).await;
         Ok(Self { discovery: discovery.context("cannot reach the cluster")?, cluster })
+    }
+
+    /// Kyverno's ConfigMap, if there is one.
+    pub async fn kyverno_config(&self, settings: &SettingsArgs) -> Result<Option<Value>, ApiError> {
+        let maps = Resource::new("", "v1", "configmaps", settings.kyverno_namespace());
+        self.cluster.get(&maps, settings.kyverno_config_name()).await
     }
 
     /// Visits the objects that a label selector selects, in the first of `versions` that is served,

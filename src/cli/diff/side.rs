@@ -11,7 +11,6 @@ use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::lookup::{Found, Lookup, LookupQuery};
 use usher_core::outcome::{Action, Status};
 use usher_core::policy::Policy;
-use usher_core::policy_kind::KindRole;
 use usher_core::program::{Phase, Program};
 use usher_core::request::Operation;
 use usher_core::time_and_seed::TimeAndSeed;
@@ -170,11 +169,10 @@ impl<'a> Side<'a> {
         programs.filter(|it| it.documents().any(|id| self.changed.contains(&id.address())))
     }
 
-    /// Those that have results of their own, and that a change has touched.
+    /// Those that a change has touched.
     pub fn changed_policies(&self) -> impl Iterator<Item = &Policy> {
         let touched = HashSet::from_iter(self.changed_programs().map(|it| it.policy.address()));
-        let policies =
-            self.simulation.snapshot.policies.iter().filter(|it| it.kind.role == KindRole::Policy);
+        let policies = self.simulation.snapshot.policies.iter();
         policies.map(|it| &**it).filter(move |it| {
             touched.contains(&it.id.address()) || self.changed.contains(&it.id.address())
         })
@@ -219,12 +217,7 @@ impl<'a> Side<'a> {
             self.time_and_seed,
         )?;
         if let Some(observe) = observe {
-            for evaluation in [
-                &admission.mutation,
-                &admission.validation,
-                &admission.background,
-                &admission.cleanup,
-            ] {
+            for evaluation in admission.evaluations() {
                 observe(self.name, evaluation);
             }
         }

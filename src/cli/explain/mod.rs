@@ -28,7 +28,6 @@ use super::simulation::{
     require_manifests,
 };
 use super::{SettingsArgs, Verdict};
-use crate::cluster::Resource;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -220,8 +219,7 @@ impl Explain {
             require_policies(policies.sources.len(), files)?;
         }
         let mut context = read_context_files(arena, &self.inputs.context_file)?;
-        let maps = Resource::new("", "v1", "configmaps", self.settings.kyverno_namespace());
-        match live.cluster.get(&maps, self.settings.kyverno_config_name()).await {
+        match live.kyverno_config(&self.settings).await {
             Ok(map) => context.extend(map.map(|it| Json::of(arena, &it))),
             Err(error) => super::warn(format_args!("Kyverno's ConfigMap is not heeded: {error}")),
         }
@@ -290,9 +288,7 @@ impl Explained {
     ) -> anyhow::Result<Self> {
         let mut rules = Vec::new();
         let mut message = None;
-        for evaluation in
-            [&admission.mutation, &admission.validation, &admission.background, &admission.cleanup]
-        {
+        for evaluation in admission.evaluations() {
             let phase = evaluation.phase;
             let request = evaluation.request;
             let unselected = usher_engine::unselected(snapshot, phase, request).into_iter();

@@ -24,7 +24,7 @@ use usher_core::json::Arena;
 use usher_core::manifest::{Document, ReadError};
 use usher_engine::store::LeftPolicies;
 
-use self::deployment::{Deployment, Rendered};
+use self::deployment::Cache;
 use self::folder::Folder;
 use self::graph::Graph;
 pub use self::revision::Revision;
@@ -87,7 +87,7 @@ pub struct Repository<'a> {
     arena: &'a Arena,
     args: RepositoryArgs,
     left_policies: LeftPolicies,
-    rendered: HashMap<Deployment, Rc<Rendered<'a>>>,
+    rendered: Cache<'a>,
     /// Each once. The errors among them have been printed.
     pub gaps: Vec<Gap>,
     known_gaps: HashSet<Gap>,

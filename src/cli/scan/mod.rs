@@ -33,7 +33,7 @@ use super::repository::{Repository, RepositoryArgs};
 use super::settings::DialectArgs;
 use super::simulation::{Policies, Source};
 use super::{SettingsArgs, Verdict};
-use crate::cluster::{Lookups, Resource};
+use crate::cluster::Lookups;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -234,8 +234,7 @@ impl Scan {
     ) -> anyhow::Result<Snapshot> {
         let mut config = None;
         if scanned.programs().iter().any(|it| it.class.phase == Phase::Cleanup) {
-            let maps = Resource::new("", "v1", "configmaps", self.settings.kyverno_namespace());
-            let found = live.cluster.get(&maps, self.settings.kyverno_config_name()).await;
+            let found = live.kyverno_config(&self.settings).await;
             config = found.context("cannot read Kyverno's ConfigMap")?;
         }
         let config = config.map(|map| OwnedJson::new(Json::view(&Arena::new(), &map)).into());

@@ -111,6 +111,13 @@ pub struct Admission<'a> {
     pub cleanup: Evaluation<'a>,
 }
 
+impl<'a> Admission<'a> {
+    /// In the order in which they have run.
+    pub fn evaluations(&self) -> [&Evaluation<'a>; 4] {
+        [&self.mutation, &self.validation, &self.background, &self.cleanup]
+    }
+}
+
 impl<'s> Simulation<'s> {
     /// `manifests` and `context` answer lookups. Of two with one name, the later counts.
     pub fn new(
@@ -278,12 +285,11 @@ impl<'s> Simulation<'s> {
         let validation = run(Phase::Validate, stored, &mutation.redactor)?;
         let background = run(Phase::Background, stored, &validation.redactor)?;
         let cleanup = run(Phase::Cleanup, stored, &background.redactor)?;
+        let admission = Admission { mutation, mutated, validation, background, cleanup };
         if let Some(mut coverage) = self.setup.coverage() {
-            [&mutation, &validation, &background, &cleanup]
-                .into_iter()
-                .for_each(|it| coverage.add("", it));
+            admission.evaluations().into_iter().for_each(|it| coverage.add("", it));
         }
-        Ok(Admission { mutation, mutated, validation, background, cleanup })
+        Ok(admission)
     }
 
     pub fn request<'a>(
