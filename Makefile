@@ -18,7 +18,7 @@ IMAGE_ARCHIVE ?= $(TARGET_DIR)/usher-image.tar
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-long test-upgrade test-takeover test-takeover-gatekeeper e2e lint deny corpus conformance conformance-cluster conformance-sample differential differential-rego differential-gatekeeper bench bench-quick fuzz certs dev manifests image
+.PHONY: help build run test test-long test-upgrade test-takeover test-takeover-gatekeeper e2e lint deny corpus conformance conformance-cluster conformance-sample differential differential-rego differential-gatekeeper measure-diff bench bench-quick fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -100,6 +100,11 @@ differential-rego: ## Compare Rego's cases, generated programs and each built-in
 
 differential-gatekeeper: ## Compare the messages of the library's templates with GATOR, on changed objects
 	@CORPUS="$(abspath $(CORPUS))" $(CARGO) test --test it gatekeeper::differential -- --ignored --show-output
+
+measure-diff: ## Run usher diff on the library's translations and on small changes; SEED picks the changes
+	$(CARGO) build --profile quick --bin usher
+	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" CORPUS="$(abspath $(CORPUS))" USHER_BINARY=$(TARGET_DIR)/quick/usher \
+		$(CARGO) test --test it library::diff -- --ignored --show-output --test-threads 1
 
 bench: ## Measure a release build; WORKLOADS picks some by name
 	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)

@@ -38,7 +38,7 @@ pub fn policies(input: &[u8]) -> String {
     let mut objects = vec![world::pod()];
     let mut findings = 0;
     for document in &documents {
-        match UNCONFIGURED.check(document, store::MemoryLeft::OfPolicy, &arena, &lookup) {
+        match UNCONFIGURED.check(document, store::MemoryLeft::OfPolicy, &[], &arena, &lookup) {
             Ok(Some(policy)) => {
                 findings += UNCONFIGURED.diagnose(&policy, &snapshot.policies).len()
             }

@@ -20,6 +20,7 @@ mod hnc;
 mod images;
 mod kyverno;
 mod kyverno_cli;
+mod library;
 mod regressions;
 mod replay;
 mod reviews;

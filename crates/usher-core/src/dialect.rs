@@ -75,6 +75,18 @@ pub enum BackgroundWriter {
     Off(&'static str),
 }
 
+/// A policy that is held against schemas, and where those are found.
+pub struct Checked<'c> {
+    /// It has compiled without a mistake.
+    pub policy: &'c Policy,
+    /// The policies of its dialect that it may refer to.
+    pub others: &'c [Arc<Policy>],
+    /// Holds what the check builds.
+    pub arena: &'c Arena,
+    /// Knows the served resources and their definitions.
+    pub lookup: &'c dyn Lookup,
+}
+
 /// A policy language. A value of it is built with the settings that the operator has given it.
 ///
 /// No setting may change what [`Self::compile`] gives.
@@ -142,12 +154,7 @@ pub trait Dialect: Send + Sync {
 
     /// Reports what does not fit the schemas and scopes of the objects that a sound policy is for.
     /// This is done when a policy is checked, and not when it is loaded.
-    fn check_types(
-        &self,
-        _document: &Field<'_>,
-        _arena: &Arena,
-        _lookup: &dyn Lookup,
-    ) -> Result<(), Halt> {
+    fn check_types(&self, _checked: &Checked<'_>, _document: &Field<'_>) -> Result<(), Halt> {
         Ok(())
     }
 

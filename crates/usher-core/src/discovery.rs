@@ -48,6 +48,19 @@ impl std::fmt::Display for Served {
 }
 
 impl Served {
+    fn json<'d>(&'d self, arena: &'d Arena) -> Json<'d> {
+        let mut members = vec![
+            ("group", Json::String(&self.group)),
+            ("version", Json::String(&self.version)),
+            ("resource", Json::String(&self.plural)),
+            ("kind", Json::String(&self.kind)),
+            ("namespaced", Json::Bool(self.scope == Scope::Namespaced)),
+        ];
+        let names = Vec::from_iter(self.subresources.iter().map(|(name, _)| Json::String(name)));
+        members.extend((!names.is_empty()).then(|| ("subresources", Json::array(arena, &names))));
+        Json::object(arena, &members)
+    }
+
     /// Whether `target` names it by group, kind and resource.
     pub fn is_among(&self, target: &Target) -> bool {
         target.group.admits(&self.group)
@@ -68,15 +81,6 @@ impl<'d> Resolved<'d> {
     /// The answer to [`super::lookup::LookupQuery::Served`].
     pub fn json(self, arena: &'d Arena) -> Json<'d> {
         let served = self.served;
-        let mut members = vec![
-            ("group", Json::String(&served.group)),
-            ("version", Json::String(&served.version)),
-            ("resource", Json::String(&served.plural)),
-            ("kind", Json::String(&served.kind)),
-            ("namespaced", Json::Bool(served.scope == Scope::Namespaced)),
-        ];
-        let subresources: Vec<_> =
-            served.subresources.iter().map(|(name, _)| Json::String(name)).collect();
         let namesakes = self.discovery.resources.iter().filter(|other| {
             (other.kind == served.kind || other.plural == served.plural)
                 && other.group != served.group
@@ -86,14 +90,26 @@ impl<'d> Resolved<'d> {
                 [("group", &other.group), ("resource", &other.plural), ("kind", &other.kind)];
             Json::object(arena, &names.map(|(key, name)| (key, Json::String(name))))
         });
-        for (key, items) in [("subresources", subresources), ("namesakes", namesakes.collect())] {
-            members.extend((!items.is_empty()).then(|| (key, Json::array(arena, &items))));
+        match Vec::from_iter(namesakes) {
+            none if none.is_empty() => served.json(arena),
+            namesakes => {
+                served.json(arena).with(arena, "namesakes", Json::array(arena, &namesakes))
+            }
         }
-        Json::object(arena, &members)
     }
 }
 
 impl Discovery {
+    /// The answer to [`super::lookup::LookupQuery::Resources`].
+    pub fn json<'d>(&'d self, arena: &'d Arena, is_of_cluster: bool) -> Json<'d> {
+        let resources = Vec::from_iter(self.resources.iter().map(|served| served.json(arena)));
+        let is_complete = is_of_cluster && self.stale_groups.is_empty();
+        Json::object(
+            arena,
+            &[("complete", Json::Bool(is_complete)), ("resources", Json::array(arena, &resources))],
+        )
+    }
+
     /// The first resource with this plural or singular name, in any case, whose group starts with
     /// `group`. That is how client-go reads a resource that a user has named.
     pub fn resolve(&self, group: &str, resource: &str) -> Option<Resolved<'_>> {

@@ -88,6 +88,12 @@ pub enum LookupQuery<'n> {
         /// The resource as the user wrote it.
         resource: &'n str,
     },
+    /// `{complete, resources}`: each resource in each version, as `{group, version, resource, kind,
+    /// subresources}`. It is complete if a cluster has listed them all.
+    Resources {
+        /// Whether an earlier listing will not do.
+        fresh: bool,
+    },
     /// The rows of the selected objects, as they are now.
     Listed(Table<'n>, Selection<'n>),
     /// The rows of all objects, as a watch last saw them.
@@ -194,7 +200,8 @@ impl<'n> LookupQuery<'n> {
             | Self::Roles { .. }
             | Self::KindOf { .. }
             | Self::ResourceOf { .. }
-            | Self::Served { .. } => AnswerContents::Objects,
+            | Self::Served { .. }
+            | Self::Resources { .. } => AnswerContents::Objects,
         }
     }
 }
@@ -234,6 +241,9 @@ impl fmt::Display for LookupQuery<'_> {
                 write!(f, "{} {}", join(&[group, version, resource]), join(&[namespace, name]))
             }
             Self::Served { group, resource } => write!(f, "served {}", join(&[group, resource])),
+            Self::Resources { fresh } => {
+                write!(f, "served resources{}", if fresh { " again" } else { "" })
+            }
             Self::Listed(table, selection) => write!(f, "rows of {}", table.address(selection)),
             Self::Watched(table) => write!(f, "watched {}", join(&[table.group, table.resource])),
             Self::WatchedRow { table, namespace, name } => {

@@ -218,10 +218,7 @@ impl<'a> Field<'a> {
     /// Requires every key to be one of `known`: a misspelt restriction must not vanish.
     pub fn only(&self, known: &[&str]) -> &Self {
         for (key, field) in self.members().into_iter().filter(|(key, _)| !known.contains(key)) {
-            match nearest(key, known.iter().copied()) {
-                Some(name) => field.fail(format!("unknown field; did you mean {name}?")),
-                None => field.fail("unknown field"),
-            }
+            field.fail(format!("unknown field{}", did_you_mean(key, known.iter().copied())));
         }
         self
     }
@@ -310,6 +307,11 @@ pub fn nearest<'n>(typed: &str, names: impl IntoIterator<Item = &'n str>) -> Opt
         .filter(|(distance, name)| *distance <= (name.len() / 4).clamp(1, 2))
         .min()
         .map(|(_, name)| name)
+}
+
+/// The end of a message that offers the [`nearest`] name. It is empty if there is none.
+pub fn did_you_mean<'n>(typed: &str, names: impl IntoIterator<Item = &'n str>) -> String {
+    nearest(typed, names).map(|name| format!("; did you mean {name}?")).unwrap_or_default()
 }
 
 #[cfg(test)]

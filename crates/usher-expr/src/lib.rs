@@ -18,6 +18,7 @@ pub mod quantity;
 pub mod reads;
 pub mod regex;
 pub mod rego;
+pub mod schema;
 pub mod selector;
 pub mod semver;
 pub mod time;

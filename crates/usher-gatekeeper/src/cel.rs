@@ -1,10 +1,11 @@
 //! The CEL of a template, whose engine is `K8sNativeValidation`.
 
 use usher_core::budget::Halt;
-use usher_core::json::Json;
+use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::program::{Context, FailurePolicy};
 use usher_core::spec::{Field, Severity};
 use usher_expr::cel_policy::{Expression, Frame, Inputs, Reader, Style, Validation, Variables};
+use usher_expr::schema::Schemas;
 
 use crate::run::Verdict;
 use crate::template::known;
@@ -29,6 +30,7 @@ pub struct CelCode {
     /// With `Fail`, an error is a violation.
     failure_policy: FailurePolicy,
     pub reads_namespace: bool,
+    source: OwnedJson,
 }
 
 impl CelCode {
@@ -62,7 +64,33 @@ impl CelCode {
             validations: Validation::read_all(&reader, &source.get("validations")),
             failure_policy: FailurePolicy::read(source),
             reads_namespace: source.json.to_string().contains("namespaceObject"),
+            source: OwnedJson::new(source.json),
         }
+    }
+
+    /// Whether it may do one thing for one kind of object, and another for another.
+    pub fn tells_kinds_apart(&self) -> bool {
+        self.source.get().to_string().contains(".kind")
+    }
+
+    /// Warns at `root` of what does not fit the schemas of `resources`.
+    pub fn check_types(
+        &self,
+        root: &Field<'_>,
+        resources: &[[&str; 3]],
+        schemas: Schemas<'_>,
+    ) -> Result<(), Halt> {
+        let arena = &Arena::new();
+        let source = self.source.get();
+        let variables =
+            Json::array(arena, &[RESERVED.items(), source.at("variables").items()].concat());
+        let block = root.holding(source.with(arena, "variables", variables));
+        schemas.check_cel(
+            &block,
+            &block.get("matchCondition"),
+            Style::Kubernetes { has_params: true },
+            resources,
+        )
     }
 
     /// `constraint` has `spec.parameters`, if only as null.

@@ -21,12 +21,14 @@ mod provider;
 mod rego;
 mod review;
 mod run;
+mod schemas;
 mod service;
 mod template;
 
 use std::sync::Arc;
 
-use usher_core::dialect::{Dialect, Linking};
+use usher_core::budget::Halt;
+use usher_core::dialect::{Checked, Dialect, Linking};
 use usher_core::json::Json;
 use usher_core::kinds::split_api_version;
 use usher_core::lookup::AllowList;
@@ -36,6 +38,7 @@ use usher_core::policy_kind::PolicyKind;
 use usher_core::program::{OwnHook, Program};
 use usher_core::request::Operations;
 use usher_core::spec::{Diagnostic, Field, Severity};
+use usher_expr::schema::Schemas;
 
 use self::config::Config;
 use self::constraint::Constraint;
@@ -138,6 +141,12 @@ impl Dialect for Gatekeeper {
 
     fn advise(&self, candidate: &Policy, peers: &[&Policy]) -> Vec<Diagnostic> {
         advice::mistakes_among(candidate, peers, self.prefers_rego)
+    }
+
+    fn check_types(&self, checked: &Checked<'_>, document: &Field<'_>) -> Result<(), Halt> {
+        Schemas::check(document, checked.arena, checked.lookup, |schemas, document| {
+            schemas::check(checked, document, schemas)
+        })
     }
 
     fn check_use(&self, policy: &Policy, stored: &[Arc<Policy>], document: &Field<'_>) {

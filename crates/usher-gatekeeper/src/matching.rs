@@ -2,7 +2,7 @@
 
 use usher_core::budget::Halt;
 use usher_core::json::Json;
-use usher_core::kinds::{Scope, split_api_version};
+use usher_core::kinds::{Scope, plural, split_api_version};
 use usher_core::program::{Context, Name, Target};
 use usher_core::request::{Operation, Operations};
 use usher_core::spec::{Field, Severity};
@@ -97,6 +97,10 @@ pub fn subresources(
             it != Operation::Delete && (it == Operation::Connect) == kind.ends_with("Options")
         })
     })
+}
+
+pub fn is_body_of_subresource(kind: &str) -> bool {
+    SUBRESOURCES.iter().any(|[_, body, _, resource, _]| *body == kind && plural(kind) != *resource)
 }
 
 impl Matching {

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::spec::{Field, nearest};
 use usher_expr::regex::Regex;
+use usher_expr::schema::Shape;
 
 use crate::template::known;
 
@@ -65,6 +66,15 @@ impl Schema {
             check(&root, is_legacy);
         }
         Self { root: OwnedJson::new(root.json), is_legacy }
+    }
+
+    /// That of the parameters.
+    pub fn shape(&self) -> Shape<'_> {
+        if self.is_legacy {
+            Shape::Unknown
+        } else {
+            Shape::of_schema("input.parameters", self.root.get())
+        }
     }
 
     /// As a CustomResourceDefinition has it. Nothing if the constraints have no parameters.

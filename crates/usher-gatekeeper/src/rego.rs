@@ -9,7 +9,8 @@ use usher_core::program::Context;
 use usher_core::spec::Field;
 use usher_core::synced::Index;
 use usher_core::text::digest;
-use usher_expr::rego::{DocumentId, Host, Inputs, Language, Program};
+use usher_expr::rego::{DocumentId, Host, Inputs, Language, Program, UnknownRead, unknown_reads};
+use usher_expr::schema::Shape;
 
 use crate::run::Verdict;
 
@@ -25,6 +26,10 @@ pub struct RegoCode {
     pub asks_providers: bool,
     /// Whether it can be after `input.review.namespaceObject`, which takes a lookup.
     pub reads_namespace: bool,
+    /// Whether it may do one thing for one kind of object, and another for another.
+    pub tells_kinds_apart: bool,
+    sources: Vec<Box<str>>,
+    language: Language,
 }
 
 impl RegoCode {
@@ -79,8 +84,18 @@ impl RegoCode {
             sends_requests: text.contains("http.send("),
             asks_providers: text.contains("external_data("),
             reads_namespace: text.contains("namespaceObject"),
+            tells_kinds_apart: ["review.kind", "object.kind", "obj.kind"]
+                .iter()
+                .any(|it| text.contains(it)),
+            sources: texts.into_iter().map(Box::from).collect(),
+            language,
             program,
         })
+    }
+
+    /// The keys that it reads in vain from an input of this shape.
+    pub fn unknown_reads(&self, input: &Shape<'_>) -> Vec<UnknownRead> {
+        unknown_reads(&Vec::from_iter(self.sources.iter().map(|it| &**it)), self.language, input)
     }
 
     pub fn reads_inventory(&self) -> bool {

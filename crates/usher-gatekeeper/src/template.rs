@@ -26,6 +26,8 @@ pub struct Template {
     pub operations: Operations,
     /// The error is why it does not compile.
     rego: Option<Result<Arc<RegoCode>, String>>,
+    /// Where the Rego stands in the document.
+    rego_field: Box<str>,
     cel: Option<Arc<CelCode>>,
 }
 
@@ -60,6 +62,7 @@ impl Template {
             definition,
             operations: Operations::ALL,
             rego: None,
+            rego_field: Box::default(),
             cel: None,
         };
         match spec.get("targets").items().as_slice() {
@@ -91,7 +94,10 @@ impl Template {
             source_of("K8sNativeValidation").map(|source| Arc::new(CelCode::compile(&source)));
         let of_target = Some(target.clone())
             .filter(|it| it.get("rego").string().is_some_and(|text| !text.is_empty()));
-        self.rego = of_target.or_else(|| source_of("Rego")).map(|source| self.read_rego(&source));
+        if let Some(source) = of_target.or_else(|| source_of("Rego")) {
+            self.rego = Some(self.read_rego(&source));
+            self.rego_field = source.path().into();
+        }
         if self.rego.is_none() && self.cel.is_none() {
             target.fail("the target has no code for Rego or K8sNativeValidation");
         }
@@ -115,6 +121,17 @@ impl Template {
     /// Also where CEL wins.
     pub fn rego(&self) -> Option<&RegoCode> {
         self.rego.as_ref()?.as_deref().ok()
+    }
+
+    pub fn cel(&self) -> Option<&CelCode> {
+        self.cel.as_deref()
+    }
+
+    /// The path in the document of the module at this position.
+    pub fn field_of_module(&self, module: usize) -> String {
+        let key =
+            module.checked_sub(1).map_or("rego".to_owned(), |library| format!("libs[{library}]"));
+        format!("{}.{key}", self.rego_field)
     }
 
     /// As upstream, CEL wins where it has both.

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use usher_core::policy::Policy;
 use usher_core::policy_kind::KindRole;
-use usher_core::spec::{Field, Severity, nearest};
+use usher_core::spec::{Field, Severity, did_you_mean};
 use usher_expr::wildcard;
 
 use crate::cel::CelException;
 use crate::exception::Exception;
 
-fn hint<'n>(typed: &str, names: impl IntoIterator<Item = &'n str>) -> String {
-    nearest(typed, names).map(|name| format!("; did you mean {name}?")).unwrap_or_default()
-}
-
 /// `stored` are the documents in force.
 pub fn check(exception: &Policy, stored: &[Arc<Policy>], document: &Field<'_>) {
     let spec = document.get("spec");
     let policies = || stored.iter().filter(|it| it.kind.role == KindRole::Policy);
+    let hint = |name: &str, known: Vec<&str>| match policies().find(|it| *it.id.name == *name) {
+        Some(namesake) => format!("; this exception does not count for {}", namesake.id),
+        None => did_you_mean(name, known),
+    };
     if let Some(end) = exception.expires.and_then(|it| Timestamp::try_from(it).ok())
         && end <= Timestamp::now()
     {
@@ -30,7 +30,7 @@ pub fn check(exception: &Policy, stored: &[Arc<Policy>], document: &Field<'_>) {
             if of_kind().all(|known| known != &**name) {
                 field.report(
                     Severity::Warning,
-                    format!("there is no {kind} {name}{}", hint(name, of_kind())),
+                    format!("there is no {kind} {name}{}", hint(name, of_kind().collect())),
                 );
             }
         }
@@ -41,13 +41,14 @@ pub fn check(exception: &Policy, stored: &[Arc<Policy>], document: &Field<'_>) {
         let Some(policy) = with_rules().find(|it| *it.id.profile.key() == **name) else {
             let kind = if name.contains('/') { "Policy" } else { "ClusterPolicy" };
             let known = with_rules().filter(|it| it.id.namespace.is_empty()).map(|it| &*it.id.name);
-            let message = format!("there is no {kind} {name}{}", hint(name, known));
+            let message = format!("there is no {kind} {name}{}", hint(name, known.collect()));
             field.get("policyName").report(Severity::Warning, message);
             continue;
         };
         let known = || policy.rule_names.iter().map(String::as_str);
         for rule in rules.iter().filter(|rule| !known().any(|it| wildcard::matches(rule, it))) {
-            let message = format!("{} has no rule {rule}{}", policy.id, hint(rule, known()));
+            let message =
+                format!("{} has no rule {rule}{}", policy.id, did_you_mean(rule, known()));
             field.get("ruleNames").report(Severity::Warning, message);
         }
     }

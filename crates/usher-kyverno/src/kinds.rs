@@ -6,6 +6,7 @@ use usher_core::kinds::plural;
 use usher_core::lookup::LookupQuery;
 use usher_core::program::{Context, Name, Target};
 use usher_core::request::Operations;
+use usher_expr::schema::TypeName;
 use usher_expr::wildcard::{has_wildcard, matches};
 
 use super::fault::{Explain, Result};
@@ -104,6 +105,13 @@ impl KindSelector {
             self.subresource.is_empty() || (&*self.kind, &*self.subresource) == ("*", "*");
         targets.extend(names_main.then_some(main));
         targets
+    }
+
+    pub fn type_name(&self) -> TypeName<'_> {
+        TypeName {
+            subresource: &self.subresource,
+            ..TypeName::of_kind(&self.group, &self.version, &self.kind)
+        }
     }
 
     /// The kind, if that is all that it names.

@@ -49,17 +49,16 @@ use std::sync::Arc;
 
 use usher_core::access::{Access, Reach, RequiredVerbs};
 use usher_core::budget::Halt;
-use usher_core::dialect::{BackgroundWriter, Dialect, Linking};
-use usher_core::json::{Arena, Json};
+use usher_core::dialect::{BackgroundWriter, Checked, Dialect, Linking};
+use usher_core::json::Json;
 use usher_core::kinds::Scope;
-use usher_core::lookup::Lookup;
 use usher_core::policy::{Body, DialectInfo, Policy, PolicyId};
 use usher_core::policy_kind::{KindRole, PolicyKind, Presentation, Readiness};
 use usher_core::profile::Reporting;
 use usher_core::program::{FailurePolicy, OwnHook, Phase, Program};
 use usher_core::schema::Types;
 use usher_core::spec::{Field, Severity};
-use usher_expr::cel_policy::Schemas;
+use usher_expr::schema::Schemas;
 use usher_expr::wildcard;
 
 use self::background::{BackgroundRule, NOT_RUN};
@@ -212,23 +211,23 @@ impl Dialect for Kyverno {
         }
     }
 
-    fn check_types(
-        &self,
-        document: &Field<'_>,
-        arena: &Arena,
-        lookup: &dyn Lookup,
-    ) -> Result<(), Halt> {
-        let schemas = Schemas::new(arena, lookup);
-        let spec = document.get("spec");
-        if document.json.at("kind").text().ends_with("DeletingPolicy") {
-            return Ok(());
-        }
-        spec.get("rules")
-            .items()
-            .iter()
-            .try_for_each(|rule| CelCheck::check_types(rule, &schemas))?;
-        lint::check_places(document, lookup)?;
-        schemas.check_policy(&spec, cel::style_of(document.json.at("kind").text()))
+    fn check_types(&self, checked: &Checked<'_>, document: &Field<'_>) -> Result<(), Halt> {
+        lint::check_places(document, checked.lookup)?;
+        Schemas::check(document, checked.arena, checked.lookup, |schemas, document| {
+            let spec = document.get("spec");
+            let kind = &*checked.policy.id.kind;
+            if kind.ends_with("DeletingPolicy") {
+                return schemas.check_resource_rules(&spec.get("matchConstraints"));
+            }
+            if spec.get("match").is_set() {
+                return lint::check_against_schemas(&spec, schemas);
+            }
+            for rule in spec.get("rules").items() {
+                lint::check_against_schemas(&rule, schemas)?;
+                CelCheck::check_types(&rule, schemas)?;
+            }
+            schemas.check_cel_policy(&spec, cel::style_of(kind))
+        })
     }
 
     fn check_change(&self, old: Json<'_>, new: &Field<'_>) {

@@ -7,10 +7,12 @@ use anyhow::{Context, anyhow};
 use k8s_openapi::api::authorization::v1::{NonResourceAttributes, SubjectAccessReview};
 use serde::Serialize;
 use serde_json::json;
+use usher_core::access::Access;
 use usher_core::dialect::Mode;
 use usher_core::json::Arena;
 use usher_core::manifest::Document;
 use usher_core::policy::Policy;
+use usher_core::policy_kind::{KindRole, PolicyKind};
 use usher_core::program::Phase;
 use usher_core::reference::Reference;
 use usher_core::spec::{Diagnostic, Severity};
@@ -87,13 +89,25 @@ pub async fn stored<'a>(
     live.policies(|kind| kind.is_watched, settings, arena).await
 }
 
-/// The stored GlobalContextEntries.
-pub async fn global_entries<'a>(
+/// The stored documents that the `given` ones may name, and do not replace: GlobalContextEntries, and the
+/// policies of exceptions.
+pub async fn referred_to<'a>(
     live: &Live,
+    given: &Policies<'_>,
     settings: &Settings,
     arena: &'a Arena,
 ) -> anyhow::Result<Policies<'a>> {
-    live.policies(|kind| kind.kind == "GlobalContextEntry", settings, arena).await
+    let given = || given.sources.iter().map(|source| &source.policy);
+    let reads_entries =
+        given().flat_map(|it| &it.lookups).any(|it| matches!(it.access, Access::GlobalEntry(_)));
+    let has_exceptions = given().any(|it| it.kind.role == KindRole::Exception);
+    let is_named = |kind: &PolicyKind| {
+        reads_entries && kind.kind == "GlobalContextEntry"
+            || has_exceptions && kind.role == KindRole::Policy && kind.group.ends_with("kyverno.io")
+    };
+    let mut stored = live.policies(is_named, settings, arena).await?;
+    stored.sources.retain(|it| given().all(|own| own.id.key() != it.policy.id.key()));
+    Ok(stored)
 }
 
 /// A policy with what is wrong with it, and with what usher's account may not do for it.
@@ -136,8 +150,13 @@ pub async fn check(
             .collect();
         let found = lookups.resolve(&local_objects, LOOKUP_TIME, |arena, _, lookup, _| {
             let document = Document::unplaced(json.copy_into(arena));
-            let Some(mut found) =
-                settings.dialects.check(&document, store::MemoryLeft::OfPolicy, arena, lookup)?
+            let Some(mut found) = settings.dialects.check(
+                &document,
+                store::MemoryLeft::OfPolicy,
+                &others,
+                arena,
+                lookup,
+            )?
             else {
                 return Ok(None);
             };
@@ -154,8 +173,9 @@ pub async fn check(
         let Some(mut found) = found.await? else { continue };
         found.origin = policy.origin.clone();
         let mut of_use = settings.dialects.check_against_settings(&found, *json);
-        if of_use.is_empty() && policy.origin.is_none() {
-            of_use = settings.dialects.check_use(&found, &others, *json);
+        if of_use.is_empty() && (policy.origin.is_none() || policy.kind.role == KindRole::Exception)
+        {
+            of_use = settings.dialects.check_use(&found, &others, &Document::unplaced(*json));
         }
         found.diagnostics.extend(of_use);
         found.diagnostics.extend(ttl::mistake(*json).map(|message| Diagnostic {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use clap::Args;
 use serde::Serialize;
-use usher_core::access::Access;
 use usher_core::dialect::Mode;
 use usher_core::json::{Arena, OwnedJson};
 use usher_core::manifest::Document;
 use usher_core::policy::Policy;
+use usher_core::policy_kind::KindRole;
 use usher_core::spec::Severity;
 use usher_core::text::count;
 use usher_engine::local_objects::LocalObjects;
@@ -98,9 +98,7 @@ impl Check {
             leftovers = cluster::leftovers(&live, &self.dialects.dialect).await?;
         } else {
             require_policies(policies.sources.len(), &self.paths)?;
-            if policies.sources.iter().any(|source| reads_global_entry(&source.policy)) {
-                entries = cluster::global_entries(&live, &settings, arena).await?;
-            }
+            entries = cluster::referred_to(&live, &policies, &settings, arena).await?;
         }
         let given = policies.sources.len();
         live.add_gatekeeper_counterparts(&settings, arena, &mut policies).await?;
@@ -132,20 +130,27 @@ impl Check {
             documents.iter().filter(|document| document.kind() == "CustomResourceDefinition");
         let local_objects =
             LocalObjects::new(definitions.map(|document| Arc::new(OwnedJson::new(document.json))));
+        let mut others = Vec::from_iter(
+            documents.iter().filter_map(|it| UNCONFIGURED.compile(it)).map(Arc::new),
+        );
+        others.sort_by(|a, b| a.id.key().cmp(&b.id.key()));
+        // The policies that exceptions name may all be elsewhere.
+        let has_policies = others.iter().any(|it| it.kind.role == KindRole::Policy);
+        let dialects = self.settings.for_mode(Mode::Offline).settings().dialects;
         let mut policies = Vec::new();
         let mut notes = Vec::new();
         for document in documents {
             let arena = Arena::new();
-            policies.extend(
-                UNCONFIGURED
-                    .check(
-                        document,
-                        store::MemoryLeft::OfPolicy,
-                        &arena,
-                        &local_objects.offline(&arena),
-                    )?
-                    .map(Arc::new),
-            );
+            let lookup = local_objects.offline(&arena);
+            let room = store::MemoryLeft::OfPolicy;
+            if let Some(mut policy) =
+                UNCONFIGURED.check(document, room, &others, &arena, &lookup)?
+            {
+                if policy.kind.role == KindRole::Exception && has_policies {
+                    policy.diagnostics.extend(dialects.check_use(&policy, &others, document));
+                }
+                policies.push(Arc::new(policy));
+            }
             if let Some(place) = &document.place
                 && let Some(mistake) = ttl::mistake(document.json)
             {
@@ -157,10 +162,6 @@ impl Check {
         let others = documents.len() - policies.len();
         Ok(CheckReport::new(policies, &Policies::default(), others))
     }
-}
-
-fn reads_global_entry(policy: &Policy) -> bool {
-    policy.lookups.iter().any(|lookup| matches!(lookup.access, Access::GlobalEntry(_)))
 }
 
 impl CheckReport {

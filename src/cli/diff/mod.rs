@@ -1,6 +1,9 @@
 //! `usher diff`: what a change of policies lets in, keeps out or patches differently.
 
+mod comparison;
 mod kinds;
+mod lookups;
+mod recorded;
 mod report;
 mod search;
 mod side;
@@ -43,6 +46,9 @@ pub struct Diff {
     /// Also compare the results for these files or folders of manifests
     #[arg(short, long, value_name = "FILE", env = "USHER_RESOURCE", num_args = 1.., value_delimiter = ',')]
     resource: Vec<PathBuf>,
+    /// Also compare the results for the requests in these decision logs or audit logs
+    #[arg(long, value_name = "FILE", env = "USHER_DIFF_LOG", num_args = 1.., value_delimiter = ',')]
+    log: Vec<PathBuf>,
     /// Also compare the results for the objects of this cluster. Without FILE it is kubectl's
     #[arg(long, value_name = "FILE", env = "USHER_DIFF_KUBECONFIG")]
     kubeconfig: Option<Option<PathBuf>>,
@@ -142,7 +148,8 @@ impl Diff {
                 live.each(("", &[], "Namespace"), [""; 2], |it| context.push(it.copy_into(&arena))),
             )?;
         }
-        let sides = Side::both([&old, &new], &context, &self.settings.for_mode(Mode::Offline));
+        let configuration = self.settings.for_mode(Mode::Offline);
+        let sides = Side::both([&old, &new], &context, &configuration);
         for (policies, side) in [&old, &new].into_iter().zip(&sides) {
             let checked = policies
                 .sources
@@ -160,6 +167,7 @@ impl Diff {
         if let Some(live) = &live {
             runtime.block_on(workloads.add_stored(&sides, live))?;
         }
+        self.log.iter().try_for_each(|log| recorded::add_log(&mut workloads, &sides, log))?;
         let report = DiffReport::new(findings, self.seed, workloads);
         super::print(&match self.output {
             Output::Text => report.text(),

@@ -5,8 +5,8 @@ use serde_json::Value;
 use usher_core::json::{Arena, Json, diff};
 use usher_core::text::{count, one_line};
 
+use super::comparison::{Change, Comparison, SideResult, Verdict};
 use super::search::{Findings, Witness};
-use super::side::{Change, Comparison, SideResult, Verdict};
 use super::workloads::{Workload, Workloads};
 use crate::cli::coverage::Unreached;
 use crate::cli::report::Page;
@@ -40,8 +40,9 @@ struct Summary {
     undecided: usize,
     kinds: Vec<String>,
     seed: u64,
-    /// How many manifests were compared.
+    /// How many manifests and recorded requests were compared.
     manifests: usize,
+    changed_manifests: usize,
     undecided_manifests: usize,
 }
 
@@ -143,8 +144,13 @@ impl Difference {
 
 impl DiffReport {
     pub fn new(findings: Findings, seed: u64, workloads: Workloads) -> Self {
-        let Workloads { changed: workloads, compared: manifests, undecided: undecided_manifests } =
-            workloads;
+        let Workloads {
+            changed: workloads,
+            compared: manifests,
+            undecided: undecided_manifests,
+            differing: changed_manifests,
+            ..
+        } = workloads;
         let Findings { differences, requests, undecided, kinds, unreached } = findings;
         let differences = differences
             .into_iter()
@@ -154,7 +160,15 @@ impl DiffReport {
             differences,
             workloads,
             unreached,
-            summary: Summary { requests, undecided, kinds, seed, manifests, undecided_manifests },
+            summary: Summary {
+                requests,
+                undecided,
+                kinds,
+                seed,
+                manifests,
+                changed_manifests,
+                undecided_manifests,
+            },
         }
     }
 
@@ -165,7 +179,12 @@ impl DiffReport {
             } else {
                 format!(" ({}:{})", it.file, it.line)
             };
-            format!("{}: {}{place}", heading(&it.comparison), it.resource)
+            let operation = if it.operation == "CREATE" {
+                String::new()
+            } else {
+                format!("{} of ", it.operation)
+            };
+            format!("{}: {operation}{}{place}", heading(&it.comparison), it.resource)
         };
         self.workloads.iter().map(line).collect()
     }
@@ -182,8 +201,8 @@ impl DiffReport {
         lines.extend((*manifests > 0).then(|| {
             format!(
                 "the result changes for {} of {}",
-                self.workloads.len(),
-                count(*manifests, "manifest", "manifests")
+                self.summary.changed_manifests,
+                count(*manifests, "real object", "real objects")
             )
         }));
         lines.extend((*undecided_manifests > 0).then(|| {
@@ -244,7 +263,7 @@ impl DiffReport {
         }
         text.extend(self.more().iter().map(|line| format!("{line}\n\n")));
         for (summary, lines) in [
-            ("Manifests whose result changes", abridged(self.workload_lines())),
+            ("Real objects whose result changes", abridged(self.workload_lines())),
             ("Branches not reached", self.unreached_lines()),
         ] {
             text.extend((!lines.is_empty()).then(|| folded(summary, &lines)));

@@ -1,5 +1,7 @@
 //! The real objects whose results change.
 
+use crate::cli::coverage::hash;
+use foldhash::HashSet;
 use serde::Serialize;
 use serde_json::json;
 use usher_core::kinds::split_api_version;
@@ -7,15 +9,17 @@ use usher_core::manifest::Document;
 use usher_core::request::Operation;
 use usher_core::text::qualified;
 
+use super::comparison::{Comparison, compare};
 use super::kinds::kinds_to_try;
 use super::search::Witness;
-use super::side::{Comparison, Side, compare};
+use super::side::Side;
 use crate::cli::live::Live;
 
-/// A manifest whose result changes.
+/// A manifest or a recorded request whose result changes.
 #[derive(Serialize)]
 pub struct Workload {
     pub resource: String,
+    pub operation: &'static str,
     /// Empty for an object of a cluster.
     pub file: String,
     pub line: usize,
@@ -23,11 +27,13 @@ pub struct Workload {
     pub comparison: Comparison,
 }
 
-/// What has come of creating each object under both sides.
+/// What has come of each real object under both sides.
 #[derive(Default)]
 pub struct Workloads {
     pub changed: Vec<Workload>,
+    listed: HashSet<u64>,
     pub compared: usize,
+    pub differing: usize,
     /// Those for which a lookup has failed.
     pub undecided: usize,
 }
@@ -41,18 +47,39 @@ impl Workloads {
             context: Vec::new(),
             user_info: None,
         };
+        let (file, line) = manifest.place.as_ref().map_or(("", 0), |it| (it.file, it.line_of("")));
+        let resource =
+            format!("{} {}", manifest.kind(), qualified(manifest.namespace(), manifest.name()));
         let comparison = compare(sides, &witness, None)?;
+        self.count(Workload {
+            resource,
+            operation: "CREATE",
+            file: file.to_owned(),
+            line,
+            comparison,
+        });
+        Ok(())
+    }
+
+    /// A request that is repeated with the same change is listed once.
+    pub fn count(&mut self, workload: Workload) {
+        let Workload { resource, operation, comparison, .. } = &workload;
         self.compared += 1;
         if comparison.is_undecided || !comparison.missing_config_maps.is_empty() {
             self.undecided += 1;
         } else if comparison.change.is_some() {
-            let (file, line) =
-                manifest.place.as_ref().map_or(("", 0), |it| (it.file, it.line_of("")));
-            let resource =
-                format!("{} {}", manifest.kind(), qualified(manifest.namespace(), manifest.name()));
-            self.changed.push(Workload { resource, file: file.to_owned(), line, comparison });
+            let changes = [&comparison.old.rules, &comparison.new.rules];
+            self.differing += 1;
+            if self.listed.insert(hash((
+                resource,
+                operation,
+                &workload.file,
+                comparison.change,
+                changes,
+            ))) {
+                self.changed.push(workload);
+            }
         }
-        Ok(())
     }
 
     /// Those of the kinds that the search tries.

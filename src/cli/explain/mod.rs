@@ -256,8 +256,7 @@ impl Explain {
     /// A slip in a name must not look like a rule that has nothing to say.
     fn narrow(&self, resources: &mut [Explained]) -> anyhow::Result<()> {
         let is_named = |name: &String, it: &Explanation| {
-            let rules =
-                [&it.rule, it.rule.trim_start_matches("autogen-").trim_start_matches("cronjob-")];
+            let rules = [&it.rule, super::coverage::rule_name(&it.rule)];
             [it.policy.to_string(), it.policy.name.clone()].iter().any(|policy| {
                 name == policy || rules.iter().any(|rule| *name == format!("{policy}/{rule}"))
             })

@@ -15,7 +15,7 @@ use usher_engine::input::Input;
 use crate::cli::replay::Answers;
 use crate::cli::replay::read::audit::Events;
 use crate::cli::replay::read::{self, Entry, Line, Log, Past, Record};
-use crate::cli::simulation::{Admission, SimulatedLookup, Simulation};
+use crate::cli::simulation::{Admission, Run, SimulatedLookup, Simulation};
 
 /// With the line on which it starts.
 pub struct Recorded<'a>(pub usize, Source<'a>);
@@ -140,7 +140,7 @@ impl<'a> Recorded<'a> {
             Source::Review(request) => {
                 let simulated = arena.alloc(cluster.lookup(arena));
                 let admission =
-                    cluster.run(arena, **request, Phase::Mutate, simulated, TimeAndSeed::now())?;
+                    cluster.run(arena, **request, Run::at(TimeAndSeed::now()), simulated)?;
                 return Ok((admission, Vec::new()));
             }
             Source::Logged(record) => record,
@@ -171,7 +171,8 @@ impl<'a> Recorded<'a> {
             missing: RefCell::default(),
         });
         let time_and_seed = TimeAndSeed { now: record.time, ..TimeAndSeed::now() };
-        let admission = cluster.run(arena, request, first, lookup, time_and_seed);
+        let admission =
+            cluster.run(arena, request, Run { first, ..Run::at(time_and_seed) }, lookup);
         let guessed = |what| format!("answered as for a manifest, since the log lacks it: {what}");
         notes.extend(lookup.missing.take().into_iter().map(guessed));
         Ok((admission?, notes))

@@ -7,12 +7,11 @@ use usher_core::budget::Halt;
 use usher_core::discovery::Served;
 use usher_core::json::{Arena, Json};
 use usher_core::kinds::Scope;
-use usher_core::program::Phase;
 
 use super::Explained;
 use crate::cli::grading::Grading;
 use crate::cli::live::Live;
-use crate::cli::simulation::{Simulation, Write, template_path};
+use crate::cli::simulation::{Run, Simulation, Write, template_path};
 use crate::cluster::{Lookups, Resource};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(60);
@@ -96,7 +95,7 @@ pub async fn explain(
         LOOKUP_TIME,
         |arena, _, lookup, time_and_seed| {
             let admission = simulation.request(arena, Write::of(object)).and_then(|request| {
-                simulation.run(arena, request, Phase::Mutate, lookup, *time_and_seed)
+                simulation.run(arena, request, Run::at(*time_and_seed), lookup)
             });
             match admission
                 .and_then(|it| Explained::new(&simulation.snapshot, &it, grading, ("", 0)))

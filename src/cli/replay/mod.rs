@@ -18,8 +18,8 @@ use usher_engine::input::is_stdin;
 use usher_engine::local_objects::LocalObjects;
 use usher_engine::store;
 
-pub(super) use self::judge::Answers;
 use self::judge::Judge;
+pub(super) use self::judge::{Answers, BlindSpot, PolicyWords};
 use self::read::audit::Events;
 use self::report::ReplayReport;
 use super::check::CheckedPolicy;

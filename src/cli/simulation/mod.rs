@@ -100,6 +100,22 @@ impl<'a> Write<'a> {
     }
 }
 
+/// How one request is evaluated.
+#[derive(Clone, Copy)]
+pub struct Run {
+    /// The phases before this one are left out.
+    pub first: Phase,
+    pub time_and_seed: TimeAndSeed,
+    /// Whether it has a trace, also where the setup asks for none.
+    pub explains: bool,
+}
+
+impl Run {
+    pub fn at(time_and_seed: TimeAndSeed) -> Self {
+        Self { first: Phase::Mutate, time_and_seed, explains: false }
+    }
+}
+
 /// The phases of one write. Each runs even where an earlier one has denied it.
 pub struct Admission<'a> {
     pub mutation: Evaluation<'a>,
@@ -228,7 +244,7 @@ impl<'s> Simulation<'s> {
         write: Write<'a>,
     ) -> anyhow::Result<Admission<'a>> {
         let lookup = arena.alloc(self.lookup(arena));
-        self.run(arena, self.request(arena, write)?, Phase::Mutate, lookup, TimeAndSeed::now())
+        self.run(arena, self.request(arena, write)?, Run::at(TimeAndSeed::now()), lookup)
     }
 
     pub fn lookup<'a>(&'a self, arena: &'a Arena) -> SimulatedLookup<'a> {
@@ -249,14 +265,13 @@ impl<'s> Simulation<'s> {
         }
     }
 
-    /// Runs the phases from `first` on.
+    /// Runs the phases of one request.
     pub fn run<'a>(
         &'a self,
         arena: &'a Arena,
         sent: Request<'a>,
-        first: Phase,
+        Run { first, time_and_seed, explains }: Run,
         lookup: &'a dyn Lookup,
-        time_and_seed: TimeAndSeed,
     ) -> anyhow::Result<Admission<'a>> {
         let budget = &*arena.alloc(Budget::offline().watching(arena));
         let time_and_seed = &*arena.alloc(time_and_seed);
@@ -269,7 +284,7 @@ impl<'s> Simulation<'s> {
             {
                 return usher_engine::run(Vec::new(), phase, cx);
             }
-            let cx = if self.setup.explains || self.setup.coverage.is_some() {
+            let cx = if explains || self.setup.explains || self.setup.coverage.is_some() {
                 usher_engine::explained(cx)
             } else {
                 cx

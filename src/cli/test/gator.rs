@@ -20,7 +20,7 @@ use super::judge::{Grade, Judgement};
 use super::report::{CaseReport, SuiteReport};
 use super::run::Shared;
 use super::selector::{Part, Selector};
-use crate::cli::simulation::{Policies, Simulation, read_fields};
+use crate::cli::simulation::{Policies, Run, Simulation, read_fields};
 use crate::dialects::UNCONFIGURED;
 
 const GROUP: &str = "test.gatekeeper.sh";
@@ -255,7 +255,12 @@ fn judge(policies: &Policies<'_>, case: &Case<'_>, shared: &Shared) -> anyhow::R
     let request =
         request(arena, review.unwrap_or(Json::object(arena, &[("object", object.json)])))?;
     let lookup = simulation.lookup(arena);
-    let admission = simulation.run(arena, request, Phase::Validate, &lookup, TimeAndSeed::now())?;
+    let admission = simulation.run(
+        arena,
+        request,
+        Run { first: Phase::Validate, ..Run::at(TimeAndSeed::now()) },
+        &lookup,
+    )?;
 
     let violations = admission
         .validation

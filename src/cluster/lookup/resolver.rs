@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use usher_core::budget::Halt;
+use usher_core::discovery::Discovery;
 use usher_core::json::{Arena, Json};
 use usher_core::kinds::split_api_version;
 use usher_core::lookup::{Found, Lookup, LookupQuery, Shared, not_asked};
@@ -83,6 +84,7 @@ impl<'l> Resolver<'l> {
                 LookupQuery::ResourceOf { .. }
                 | LookupQuery::Object { .. }
                 | LookupQuery::Served { .. }
+                | LookupQuery::Resources { .. }
                 | LookupQuery::Listed(..)
                 | LookupQuery::Watched(_)
                 | LookupQuery::Synced(_)
@@ -105,6 +107,10 @@ impl<'l> Resolver<'l> {
                 self.object(checked(group, version, resource, namespace)?, name)
             }
             (LookupQuery::Served { group, resource }, _) => self.served(group, resource),
+            (LookupQuery::Resources { fresh }, _) => Ok(match self.cached(&Source::Served) {
+                Some(View::Served(known)) if !fresh => known.json(self.arena, true),
+                _ => self.discover()?.json(self.arena, true),
+            }),
             (LookupQuery::Listed(table, selection), _) => {
                 checked(table.group, table.version, table.resource, "")?;
                 Ok(self.listed(table, selection, None)?.json(arena))
@@ -205,17 +211,20 @@ impl<'l> Resolver<'l> {
     }
 
     /// A name that the cache lacks may be that of a new definition, so discovery is read again.
+    fn discover(&self) -> Result<&'l Discovery, Miss> {
+        match self.fetched(Outgoing::get("/apis".to_owned()), Some(Source::Served))? {
+            View::Served(fresh) => Ok(fresh),
+            _ => Err(Miss::Failed("the answer is no discovery".to_owned())),
+        }
+    }
+
     fn served(&self, group: &str, resource: &str) -> Result<Json<'l>, Miss> {
         if let Some(View::Served(known)) = self.cached(&Source::Served)
             && let Some(served) = known.resolve(group, resource)
         {
             return Ok(served.json(self.arena));
         }
-        let View::Served(fresh) =
-            self.fetched(Outgoing::get("/apis".to_owned()), Some(Source::Served))?
-        else {
-            return Err(Miss::Failed("the answer is no discovery".to_owned()));
-        };
+        let fresh = self.discover()?;
         let stale =
             fresh.stale_groups.iter().find(|stale| !group.is_empty() && stale.starts_with(group));
         match (fresh.resolve(group, resource), stale) {

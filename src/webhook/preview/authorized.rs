@@ -32,7 +32,8 @@ impl Lookup for AuthorizedLookup<'_> {
             // Any user may read discovery.
             LookupQuery::KindOf { .. }
             | LookupQuery::ResourceOf { .. }
-            | LookupQuery::Served { .. } => {
+            | LookupQuery::Served { .. }
+            | LookupQuery::Resources { .. } => {
                 return self.source.get(query);
             }
             // The user of a preview has no roles.

@@ -73,7 +73,12 @@ fn check_holds_expressions_against_schemas() {
             .pipe(&(validating(group, resources, expression) + DEFINITION), "check -");
         assert_eq!(output.code, 0, "{}", output.stdout);
         assert!(output.stdout.contains(expected), "{}", output.stdout);
-        assert_eq!(output.stdout.contains("warning"), !expected.is_empty(), "{}", output.stdout);
+        assert_eq!(
+            output.stdout.contains("does not fit"),
+            !expected.is_empty(),
+            "{}",
+            output.stdout
+        );
     }
 }
 
@@ -124,5 +129,53 @@ spec: {policyName: p, validationActions: [Deny]}
             "{{apiVersion: admissionregistration.k8s.io/v1, kind: {kind}, metadata: {{name: x}}, spec: {{policyName: q, validationActions: [Deny]}}}}"
         );
         assert_eq!(scratch.pipe(&object, "apply p.yaml -r -").code == 1, denied, "{kind}");
+    }
+}
+
+#[test]
+fn a_denial_names_the_item_only_if_it_is_the_cause_and_part_of_the_object() {
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: a, labels: {x: z}},
+      spec: {containers: [{name: web, image: 'a:1'}], initContainers: [{name: one, image: 'a:1'}, {name: two, image: b}]}}";
+    let pinned = "all(c, c.image.contains(':'))";
+    for (expression, expected) in [
+        (
+            format!("(object.spec.containers + object.spec.initContainers).{pinned}"),
+            "at spec.initContainers[1] (two)",
+        ),
+        (
+            format!(
+                "(!has(object.spec.initContainers) || object.spec.initContainers.{pinned}) && object.kind != ''"
+            ),
+            "at spec.initContainers[1] (two)",
+        ),
+        (
+            "!object.spec.containers.exists(c, c.name == 'web')".to_owned(),
+            "at spec.containers[0] (web)",
+        ),
+        ("object.metadata.labels.all(key, key != 'x')".to_owned(), "at metadata.labels.x"),
+        (
+            format!(
+                "(object.spec.initContainers.{pinned} || object.kind == 'Pod') && object.kind == ''"
+            ),
+            "",
+        ),
+        ("object.spec.containers.exists(c, c.name == 'web') && object.kind == ''".to_owned(), ""),
+        ("[{'name': 'web'}].all(c, c.name == '')".to_owned(), ""),
+    ] {
+        let scratch = Scratch::new()
+            .file("p.yaml", super::diff::in_cel("pods", &expression))
+            .file("pod.yaml", pod);
+        let output = scratch.run("apply p.yaml -r pod.yaml");
+        let named = output
+            .stdout
+            .lines()
+            .filter_map(|line| line.split_once("failed: "))
+            .map(|(_, it)| it)
+            .find(|it| it.starts_with("at "));
+        assert_eq!(
+            (output.code, named.unwrap_or_default()),
+            (1, expected),
+            "{expression}: {output:?}"
+        );
     }
 }

@@ -5,11 +5,13 @@ use serde_json::{Value, json};
 use super::repository::{commit, rendering};
 use super::{Scratch, policy};
 use crate::gatekeeper::{constraint, in_rego};
+use crate::replay::{labelled, record, requiring};
 use crate::support::control_plane::ControlPlane;
+use crate::support::review::Review;
 
 const PINNED: &str = "validate: {pattern: {spec: {containers: [{image: '!*:latest'}], '=(initContainers)': [{image: '!*:latest'}]}}}";
 
-fn in_cel(resource: &str, expression: &str) -> String {
+pub fn in_cel(resource: &str, expression: &str) -> String {
     let group = if resource == "deployments" { "apps" } else { "" };
     let rule = json!({"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource]});
     let spec = json!({"validationActions": ["Deny"], "matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]});
@@ -26,7 +28,7 @@ fn differences(old: &str, new: &str) -> Vec<Value> {
     let output = scratch.run("diff old.yaml new.yaml --requests 600 -o json");
     let all = output.json()["differences"].as_array().unwrap().clone();
     assert_eq!(output.code, i32::from(!all.is_empty()), "{output:?}");
-    for it in all.iter().filter(|it| it["operation"] == "CREATE") {
+    for it in all.iter().filter(|it| it["operation"] == "CREATE" && it.get("userInfo").is_none()) {
         let context = it.get("context").unwrap_or(&json!([])).to_string();
         let scratch = pair(old, new)
             .file("object.json", it["object"].to_string())
@@ -56,10 +58,23 @@ fn each_kind_of_change_is_found_and_shrunk() {
             &format!("mutate: {{patchStrategicMerge: {{metadata: {{labels: {{'{key}': x}}}}}}}}"),
         )
     };
-    let in_rego = json!([
+    let on_host = json!([
         in_rego(r#"violation[{"msg": "m"}] { input.review.object.spec.hostPID }"#),
         constraint("c", "{match: {kinds: [{apiGroups: [''], kinds: [Pod]}]}}")
     ]);
+    let unique = json!([
+        in_rego(
+            r#"violation[{"msg": "m"}] { data.inventory.namespace[_].v1.Pod[name]; name != input.review.name }"#
+        ),
+        constraint("c", "{match: {kinds: [{apiGroups: [''], kinds: [Pod]}]}}")
+    ]);
+    let excluding = |role| {
+        policy("Secret", &format!("exclude: {{clusterRoles: [{role}]}}, validate: {{deny: {{}}}}"))
+            .replace("spec: {", "spec: {background: false, ")
+    };
+    let in_secret = |value| {
+        policy("Secret", &format!("mutate: {{patchStrategicMerge: {{data: {{key: '{value}'}}}}}}"))
+    };
     let custom = |bound| {
         policy(
             "example.com/v1/Widget",
@@ -83,10 +98,13 @@ fn each_kind_of_change_is_found_and_shrunk() {
         ),
         (
             in_cel("pods", "!object.spec.?hostIPC.orValue(false)"),
-            in_rego.to_string(),
+            on_host.to_string(),
             "newly denied",
             "/object/spec/hostPID",
         ),
+        (in_cel("pods", "true"), unique.to_string(), "newly denied", "/context/0/kind"),
+        (excluding("admin"), excluding("edit"), "newly allowed", "/context/0/roleRef/name"),
+        (in_secret("YQ=="), in_secret("Yg=="), "patched differently", "/new/patched/data/key"),
         (custom(10), custom(9), "newly denied", "/object/spec/parts/0/size"),
     ] {
         let found = differences(&old, &new);
@@ -176,4 +194,22 @@ fn no_witness_is_made_of_the_data_of_a_secret() {
     let output =
         pair(&in_cel("configmaps", "true"), &new).run("diff old.yaml new.yaml --requests 600");
     assert!(output.code < 2 && !output.stdout.contains("aHVudGVy"), "{output:?}");
+}
+
+#[tokio::test]
+async fn each_recorded_workload_whose_result_changes_is_listed_once() {
+    let writes = [("a", "{team: x}"), ("b", "{team: x, cost: y}"), ("a", "{team: x}")];
+    let writes = writes.map(|(name, labels)| Review::create(labelled("shop", name, labels)));
+    let log = record(&[requiring("team")], &[], &["/mutate", "/validate"], &writes).await;
+    let scratch =
+        pair(&requiring("team").to_string(), &requiring("cost").to_string()).file("log", log);
+    let report = scratch.run("diff old.yaml new.yaml --requests 0 --log log -o json").json();
+    let listed = report["workloads"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| json!([it["resource"], it["change"]]));
+    assert_eq!(Vec::from_iter(listed), [json!(["Pod shop/a", "newly denied"])], "{report}");
+    let broken = scratch.file("log", "{}\n").run("diff old.yaml new.yaml --requests 0 --log log");
+    assert!(broken.code == 2 && broken.stderr.contains("log:1: "), "{broken:?}");
 }

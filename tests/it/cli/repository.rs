@@ -1,5 +1,6 @@
 //! Folders that hold a GitOps repository, with the real kubectl, helm and git.
 
+use std::io::{BufRead, BufReader, Write};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -322,4 +323,40 @@ fn only_a_violation_that_the_baseline_lacks_fails_also_in_the_action() {
         "{changed:?}"
     );
     assert_eq!(rendering(&scratch, "apply policies -r . --baseline none").unwrap().code, 2);
+}
+
+#[test]
+fn each_hook_runs_as_pre_commit_would_run_it() {
+    let scratch = with_overlays(pinning());
+    commit(&scratch);
+    let hooks = super::yaml(&std::fs::read_to_string(repo_path(".pre-commit-hooks.yaml")).unwrap());
+    let codes = |scratch: &Scratch| {
+        let run = |hook: &Value| {
+            let arguments = Vec::from_iter(
+                hook["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()),
+            );
+            let entry = hook["entry"].as_str().unwrap().strip_prefix("usher ").unwrap();
+            Some(rendering(scratch, &format!("{entry} {}", arguments.join(" ")))?.code)
+        };
+        hooks.as_array().unwrap().iter().map(run).collect::<Option<Vec<_>>>()
+    };
+    let Some(unchanged) = codes(&scratch) else { return };
+    assert_eq!(unchanged, [0, 0]);
+    assert_eq!(codes(&scratch.file("prod/pin.yaml", POD)).unwrap(), [0, 1]);
+}
+
+#[test]
+fn fetch_downloads_what_a_kustomization_names() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let resources = format!("resources: ['http://{}/pod.yaml']", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in server.incoming().flatten() {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            write!(stream, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{POD}", POD.len())
+                .unwrap();
+        }
+    });
+    let scratch = pinning().file("app/kustomization.yaml", resources);
+    let Some(applied) = rendering(&scratch, "apply policies -r app --fetch") else { return };
+    assert!(applied.code == 1 && applied.stdout.contains("pin it"), "{applied:?}");
 }

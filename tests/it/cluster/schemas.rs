@@ -70,5 +70,5 @@ async fn the_built_in_schemas_are_the_api_servers() {
     }
     let lines: Vec<_> = table.iter().map(|(name, schema)| format!("{name:?}:{schema}")).collect();
     let text = format!("{{\n{}\n}}\n", lines.join(",\n"));
-    assert_generated("crates/usher-expr/src/cel_policy/built_in.json", &text);
+    assert_generated("crates/usher-expr/src/schema/built_in.json", &text);
 }

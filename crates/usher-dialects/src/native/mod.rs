@@ -9,10 +9,9 @@ mod run;
 use std::sync::Arc;
 
 use usher_core::budget::Halt;
-use usher_core::dialect::{Dialect, Linking, Mode};
-use usher_core::json::{Arena, Json};
+use usher_core::dialect::{Checked, Dialect, Linking, Mode};
+use usher_core::json::Json;
 use usher_core::kinds::Scope;
-use usher_core::lookup::Lookup;
 use usher_core::outcome::{Action, Outcome};
 use usher_core::policy::{Body, DialectInfo, Policy, PolicyId};
 use usher_core::policy_kind::{Enforcer, KindRole, PolicyKind};
@@ -21,7 +20,8 @@ use usher_core::program::{FailurePolicy, HookClass, Phase, Program};
 use usher_core::request::Request;
 use usher_core::spec::{Diagnostic, Field, Severity};
 use usher_core::text::one_line;
-use usher_expr::cel_policy::{Schemas, Style};
+use usher_expr::cel_policy::Style;
+use usher_expr::schema::Schemas;
 
 use self::definition::{Binding, Definition};
 use self::run::Runner;
@@ -54,7 +54,9 @@ fn origin(outcome: &Outcome<'_>) -> String {
 /// The first line is all that the API server would say.
 fn denial(_: Phase, _: &Request<'_>, outcomes: &[&Outcome<'_>]) -> String {
     let line = |outcome: &&Outcome<'_>| {
-        format!("{} denied request: {}", one_line(&origin(outcome)), outcome.message)
+        let findings =
+            String::from_iter(outcome.findings.iter().map(|it| format!("\n  {}", one_line(it))));
+        format!("{} denied request: {}{findings}", one_line(&origin(outcome)), outcome.message)
     };
     outcomes.iter().map(line).collect::<Vec<_>>().join("\n")
 }
@@ -165,15 +167,15 @@ impl Dialect for Native {
         policies.iter().filter_map(program).collect()
     }
 
-    fn check_types(
-        &self,
-        document: &Field<'_>,
-        arena: &Arena,
-        lookup: &dyn Lookup,
-    ) -> Result<(), Halt> {
-        let spec = document.get("spec");
-        Schemas::new(arena, lookup)
-            .check_policy(&spec, Style::Kubernetes { has_params: spec.get("paramKind").is_set() })
+    fn check_types(&self, checked: &Checked<'_>, document: &Field<'_>) -> Result<(), Halt> {
+        Schemas::check(document, checked.arena, checked.lookup, |schemas, document| {
+            let spec = document.get("spec");
+            schemas.check_resource_rules(&spec.get("matchResources"))?;
+            schemas.check_cel_policy(
+                &spec,
+                Style::Kubernetes { has_params: spec.get("paramKind").is_set() },
+            )
+        })
     }
 
     fn advise(&self, candidate: &Policy, peers: &[&Policy]) -> Vec<Diagnostic> {

@@ -168,7 +168,8 @@ impl Runner {
             outcomes.push(if failure.is_error {
                 self.error(name, binding.action, message)
             } else {
-                Outcome { message, reason: failure.reason, ..outcome(Status::Fail) }
+                let findings = cx.arena.alloc_slice_copy(failure.finding(&frame)?.as_slice());
+                Outcome { message, findings, reason: failure.reason, ..outcome(Status::Fail) }
             });
         }
         let annotations = Annotation::run_all(&definition.body.annotations, &frame)?;

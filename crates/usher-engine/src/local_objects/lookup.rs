@@ -67,6 +67,7 @@ impl LocalObjects {
             }
             // These are about a whole cluster, of which a few documents must not hide the rest.
             LookupQuery::Served { .. }
+            | LookupQuery::Resources { .. }
             | LookupQuery::Listed(..)
             | LookupQuery::Watched(_)
             | LookupQuery::WatchedRow { .. }
@@ -136,6 +137,7 @@ impl Lookup for Offline<'_> {
                 let served = self.local_objects.discovery().resolve(group, resource);
                 Ok(served.map_or(Json::Null, |served| served.json(arena)))
             }
+            LookupQuery::Resources { .. } => Ok(self.local_objects.discovery().json(arena, false)),
             LookupQuery::Listed(table, selection) => self.rows(table, selection),
             LookupQuery::Watched(table) => self.rows(table, Selection::default()),
             LookupQuery::WatchedRow { table, namespace, name } => {

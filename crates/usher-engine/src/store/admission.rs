@@ -227,8 +227,13 @@ impl Evaluate for PolicyCheck {
         outcomes: &mut Vec<Outcome<'a>>,
     ) -> Result<(), Halt> {
         let Some(document) = changed_policy(&self.settings, cx)? else { return Ok(()) };
-        let Some(mut policy) =
-            self.settings.dialects.check(&document, self.room(&document), cx.arena, cx.lookup)?
+        let Some(mut policy) = self.settings.dialects.check(
+            &document,
+            self.room(&document),
+            &self.policies,
+            cx.arena,
+            cx.lookup,
+        )?
         else {
             return Ok(());
         };
@@ -242,7 +247,7 @@ impl Evaluate for PolicyCheck {
             diagnostics.extend(self.obstacles(&policy, cx)?);
             if self.settings.mode == Mode::Serve {
                 let dialects = &self.settings.dialects;
-                diagnostics.extend(dialects.check_use(&policy, &self.policies, document.json));
+                diagnostics.extend(dialects.check_use(&policy, &self.policies, &document));
             }
         }
         diagnostics.extend(self.borrowed_rights(&policy, cx)?);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use usher_core::access::Reach;
 use usher_core::budget::Halt;
 use usher_core::compile_budget;
-use usher_core::dialect::Dialect;
+use usher_core::dialect::{Checked, Dialect};
 use usher_core::json::{Arena, Json};
 use usher_core::kinds::Scope;
 use usher_core::lookup::Lookup;
@@ -37,10 +37,12 @@ impl Registry {
     }
 
     /// As [`Self::compile`], and a sound policy is also held against the schemas that `lookup` knows.
+    /// It may refer to the sorted `policies`.
     pub fn check(
         &self,
         document: &Document<'_>,
         room: MemoryLeft,
+        policies: &[Arc<Policy>],
         arena: &Arena,
         lookup: &dyn Lookup,
     ) -> Result<Option<Policy>, Halt> {
@@ -51,8 +53,9 @@ impl Registry {
         };
         if policy.diagnostics.iter().all(|found| found.severity == Severity::Warning) {
             let diagnostics = Diagnostics::default();
-            let check =
-                || dialect.check_types(&Field::root(document.json, &diagnostics), arena, lookup);
+            let others = span(policies, |other| other.dialect.name.cmp(policy.id.dialect.name));
+            let checked = Checked { policy: &policy, others, arena, lookup };
+            let check = || dialect.check_types(&checked, &Field::root(document.json, &diagnostics));
             let (checked, bytes) = compile_budget::within(limits::POLICY_BYTES, check);
             checked?;
             if bytes.is_err() {
@@ -88,13 +91,13 @@ impl Registry {
         &self,
         policy: &Policy,
         policies: &[Arc<Policy>],
-        json: Json<'_>,
+        document: &Document<'_>,
     ) -> Vec<Diagnostic> {
         let diagnostics = Diagnostics::default();
         let stored = span(policies, |other| other.dialect.name.cmp(policy.id.dialect.name));
         self.dialect_of(policy)
-            .inspect(|it| it.check_use(policy, stored, &Field::root(json, &diagnostics)));
-        diagnostics.into_vec()
+            .inspect(|it| it.check_use(policy, stored, &Field::root(document.json, &diagnostics)));
+        placed(diagnostics, document)
     }
 
     /// All that is to be said about `candidate` among the sorted `policies` of a snapshot, where it

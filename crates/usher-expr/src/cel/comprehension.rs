@@ -4,7 +4,7 @@ use usher_core::text::REDACTED;
 
 use super::eval::{Evaluator, decide};
 use super::node::{Fold, Loop};
-use super::{Error, Evaluated, Value};
+use super::{DecidingItem, Error, Evaluated, Value};
 
 impl<'a> Evaluator<'_, 'a> {
     #[inline(never)]
@@ -32,6 +32,11 @@ impl<'a> Evaluator<'_, 'a> {
                 }
                 _ => decide(decisive, range.entries().map(test)),
             };
+            if answer == Ok(decisive)
+                && let Some(item) = self.locals.get(local + usize::from(*two_variables))
+            {
+                self.activation.note(DecidingItem { comprehension, value: item.get() });
+            }
             return answer.map(Value::Bool);
         }
         let mut results = Vec::new();

@@ -39,6 +39,9 @@ pub trait Activation<'a> {
         Err(Error::Failed("nothing is generated here"))
     }
 
+    /// Is told of each item that ends an `all` or an `exists`.
+    fn note(&self, _item: super::DecidingItem<'a>) {}
+
     /// Whether a test suite makes up the answers of services.
     fn has_mocked_services(&self) -> bool {
         false
@@ -49,7 +52,7 @@ pub trait Activation<'a> {
 pub struct Evaluator<'m, 'a> {
     pub cx: &'m Context<'a>,
     pub activation: &'m dyn Activation<'a>,
-    locals: &'a [Cell<Value<'a>>],
+    pub locals: &'a [Cell<Value<'a>>],
     pub cost: Cost,
 }
 

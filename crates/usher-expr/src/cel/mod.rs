@@ -8,6 +8,7 @@ mod compile;
 mod comprehension;
 #[cfg(test)]
 mod conformance;
+mod deciding;
 mod eval;
 mod explain;
 mod generated;
@@ -27,6 +28,7 @@ mod value;
 
 use std::fmt;
 
+pub use deciding::DecidingItem;
 pub use eval::{Activation, visit};
 pub(crate) use explain::{Marked, with_result};
 pub use generated::ObjectTypes;

@@ -10,8 +10,8 @@ use usher_core::trace::{Kind, Step};
 
 use super::reader::{Expression, Variables, slot};
 use crate::cel::{
-    AUTHORIZER, Activation, Error, Evaluated, ImageCall, Program, RESOURCE_CHECK, Value, visit,
-    with_result,
+    AUTHORIZER, Activation, DecidingItem, Error, Evaluated, ImageCall, Program, RESOURCE_CHECK,
+    Value, visit, with_result,
 };
 use crate::pod_controller::as_named_pod;
 
@@ -77,6 +77,7 @@ pub struct Frame<'f, 'a> {
     values: &'a [Cell<Option<Evaluated<'a>>>],
     request: OnceCell<Json<'a>>,
     spent: Cell<u64>,
+    deciding: Cell<Option<DecidingItem<'a>>>,
 }
 
 impl<'f, 'a> Frame<'f, 'a> {
@@ -88,7 +89,15 @@ impl<'f, 'a> Frame<'f, 'a> {
     /// Evaluates nothing yet: each of `variables` is computed when it is first read.
     pub fn new(cx: &'f Context<'a>, variables: &'a Variables, inputs: Inputs<'f, 'a>) -> Self {
         let values = cx.arena.alloc_slice_fill_with(variables.0.len(), |_| Cell::new(None));
-        Self { cx, inputs, variables, values, request: OnceCell::new(), spent: Cell::new(0) }
+        Self {
+            cx,
+            inputs,
+            variables,
+            values,
+            request: OnceCell::new(),
+            spent: Cell::new(0),
+            deciding: Cell::new(None),
+        }
     }
 
     /// What has been spent since this was last asked.
@@ -115,12 +124,26 @@ impl<'f, 'a> Frame<'f, 'a> {
             let is_plain = step.error.is_none()
                 && step.holds.is_none_or(|holds| holds && kind == Kind::Validation);
             let marked = Some(expression).filter(|_| !is_plain);
-            match marked.and_then(|it| it.marked(self.variables)?.explain(self.cx, draws, self)) {
+            let deciding = self.deciding.get();
+            let whole =
+                marked.and_then(|it| it.marked(self.variables)?.explain(self.cx, draws, self));
+            self.deciding.set(deciding);
+            match whole {
                 Some(whole) if whole.holds == step.holds => Step { kind, text: step.text, ..whole },
                 _ => step,
             }
         });
         value
+    }
+
+    pub(super) fn forget_item(&self) {
+        self.deciding.set(None);
+    }
+
+    /// The item that has just made `expression` false, if one has.
+    pub(super) fn failing_item(&self, expression: &Expression) -> Option<Value<'a>> {
+        let item = self.deciding.take()?;
+        expression.program.as_ref().ok()?.is_false_for(item).then_some(item.value)
     }
 
     pub(super) fn record_unread(&self) {
@@ -274,6 +297,10 @@ impl<'f, 'a> Frame<'f, 'a> {
 }
 
 impl<'a> Activation<'a> for Frame<'_, 'a> {
+    fn note(&self, item: DecidingItem<'a>) {
+        self.deciding.set(Some(item));
+    }
+
     fn variable(&self, position: usize) -> Evaluated<'a> {
         let arena = self.cx.arena;
         let request = self.cx.request;

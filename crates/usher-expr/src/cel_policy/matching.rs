@@ -131,7 +131,16 @@ impl Matching {
     }
 
     /// The group, version and name of each resource, unless a wildcard or a subresource hides some.
-    pub(crate) fn whole_resources(&self) -> Option<Vec<[&str; 3]>> {
+    fn whole_resources(&self) -> Option<Vec<[&str; 3]>> {
+        self.resources_with(&[""])
+    }
+
+    /// The same with those subresources whose requests hold the object itself.
+    pub(crate) fn resources_of_objects(&self) -> Option<Vec<[&str; 3]>> {
+        self.resources_with(&["", "ephemeralcontainers", "resize", "status"])
+    }
+
+    fn resources_with(&self, subresources: &[&str]) -> Option<Vec<[&str; 3]>> {
         let mut named = Vec::new();
         for rule in &self.rules {
             for (group, version) in rule
@@ -140,7 +149,7 @@ impl Matching {
                 .flat_map(|group| rule.versions.iter().map(move |version| (group, version)))
             {
                 for (resource, subresource) in &rule.resources {
-                    if &**resource == "*" || !subresource.is_empty() {
+                    if &**resource == "*" || !subresources.contains(&&**subresource) {
                         return None;
                     }
                     named.push([&**group, version, resource]);

@@ -8,7 +8,7 @@ mod matching;
 mod mutation;
 mod params;
 mod reader;
-mod schema;
+mod types;
 mod validation;
 
 pub use body::Body;
@@ -17,5 +17,4 @@ pub use matching::Matching;
 pub use mutation::{Atomics, Mutation};
 pub use params::{Misconfigured, ParamKind, ParamRef};
 pub use reader::{Expression, NO_VARIABLES, Reader, Style, Variables};
-pub use schema::Schemas;
 pub use validation::{Annotation, Validation, read_actions};

@@ -1,14 +1,18 @@
 //! Validations with their messages, and audit annotations.
 
 use usher_core::budget::Halt;
+use usher_core::json::Json;
 use usher_core::outcome::{Action, Reason};
 use usher_core::spec::Field;
+use usher_core::text::shorten;
 use usher_core::trace::Kind;
 
 use super::{Expression, Frame, Reader};
 use crate::cel::{Type, Value};
 
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
+
+const MAX_NAME_BYTES: usize = 256;
 
 const REASONS: [(&str, Reason); 4] = [
     ("Unauthorized", Reason { code: 401, name: "Unauthorized" }),
@@ -36,9 +40,44 @@ pub struct Failure<'a> {
     pub message: Option<&'a str>,
     pub(crate) source: &'a str,
     pub reason: Option<Reason>,
+    /// The item of a list for which it is false.
+    item: Option<Value<'a>>,
+}
+
+/// The keys and indexes that lead to `part` itself, and not to an equal value, from last to first.
+fn steps_to(json: Json<'_>, part: Json<'_>) -> Option<Vec<String>> {
+    if json.is(part) {
+        return Some(Vec::new());
+    }
+    let of_item =
+        |(index, item): (usize, &Json<'_>)| Some((format!("[{index}]"), steps_to(*item, part)?));
+    let of_member = |&(key, value): &(&str, Json<'_>)| {
+        let steps = Json::String(key).is(part).then(Vec::new).or_else(|| steps_to(value, part))?;
+        Some((format!(".{key}"), steps))
+    };
+    let of_items = json.items().iter().enumerate().find_map(of_item);
+    let (step, mut steps) = of_items.or_else(|| json.members().iter().find_map(of_member))?;
+    steps.push(step);
+    Some(steps)
 }
 
 impl<'a> Failure<'a> {
+    /// Names the item for which it is false. An item that is no part of the request's object may be of
+    /// another user's, and is never named.
+    pub fn finding(&self, frame: &Frame<'_, 'a>) -> Result<Option<&'a str>, Halt> {
+        let part = match self.item {
+            Some(Value::JsonMap(members @ [_, ..])) => Json::Object(members),
+            Some(Value::String(text)) if !text.is_empty() => Json::String(text),
+            _ => return Ok(None),
+        };
+        let Some(steps) = steps_to(frame.cx.object, part) else { return Ok(None) };
+        let path = String::from_iter(steps.into_iter().rev());
+        let name =
+            part.at("name").as_str().map(|name| format!(" ({})", shorten(name, MAX_NAME_BYTES)));
+        let path = shorten(path.trim_start_matches('.'), MAX_NAME_BYTES);
+        frame.cx.format(format_args!("at {path}{}", name.unwrap_or_default())).map(Some)
+    }
+
     /// The message, or what Kubernetes says for lack of one.
     pub fn text(&self, frame: &Frame<'_, 'a>) -> Result<&'a str, Halt> {
         self.message.map_or_else(
@@ -83,7 +122,9 @@ impl Validation {
                 message,
                 source: &validation.expression.source,
                 reason: validation.reason.filter(|_| !is_error),
+                item: None,
             };
+            frame.forget_item();
             let value = match frame.evaluate(&validation.expression, Kind::Validation) {
                 // The error could be ignored, and an earlier failure with it.
                 Err(Halt::Limit(_))
@@ -95,7 +136,10 @@ impl Validation {
             };
             match value {
                 Ok(Value::Bool(true)) => {}
-                Ok(_) => failures.push(failure(false, validation.message(frame)?)),
+                Ok(_) => {
+                    let item = frame.failing_item(&validation.expression);
+                    failures.push(Failure { item, ..failure(false, validation.message(frame)?) });
+                }
                 Err(cause) => failures.push(failure(true, Some(cause))),
             }
             spent += frame.take_spent();

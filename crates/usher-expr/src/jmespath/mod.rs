@@ -26,6 +26,7 @@ mod functions;
 mod lexer;
 mod parser;
 mod reads;
+mod shape;
 #[cfg(test)]
 mod tests;
 mod tree;

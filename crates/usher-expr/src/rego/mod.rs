@@ -8,6 +8,7 @@ mod built_in;
 #[cfg(test)]
 mod conformance;
 mod eval;
+mod input;
 mod lexer;
 mod library;
 mod parser;
@@ -25,6 +26,7 @@ use usher_core::budget::{Budget, Halt};
 use usher_core::json::Arena;
 
 pub use self::eval::{Conflict, Host, Inputs, InventorySelection};
+pub use self::input::{UnknownRead, unknown_reads};
 pub use self::plan::{DataRead, DocumentId, InventoryUse, Program};
 use self::resolve::Resolved;
 

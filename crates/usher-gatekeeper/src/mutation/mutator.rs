@@ -4,6 +4,7 @@ use usher_core::json::Json;
 use usher_core::program::{Context, Target};
 use usher_core::request::{Operation, Operations};
 use usher_core::spec::{Field, Severity};
+use usher_expr::schema::{Shape, UnknownField};
 
 use super::change::{Assigned, Change, Fault};
 use super::location::{self, Segment};
@@ -71,6 +72,15 @@ impl Mutator {
             spec.get("applyTo").report(Severity::Warning, advice);
         }
         mutator
+    }
+
+    /// The first key of its location that an `object` of this shape cannot have.
+    pub fn unknown_field<'s>(&self, object: Shape<'s>) -> Option<UnknownField> {
+        let step = |parent: Shape<'s>, segment: &Segment| match segment {
+            Segment::Field(name) => parent.field(name),
+            Segment::Items { key, .. } => parent.item().field(key).map(|_| parent.item()),
+        };
+        self.path.iter().try_fold(object, step).err()
     }
 
     /// Why its change cannot be made at its location.

@@ -8,11 +8,12 @@ use usher_core::request::Request;
 use usher_core::spec::Field;
 use usher_core::trace::{Kind, Step};
 use usher_expr::cel_policy::{
-    Annotation, Expression, Frame, Inputs, Misconfigured, ParamKind, ParamRef, Reader, Schemas,
-    Style, Validation, Variables,
+    Annotation, Expression, Frame, Inputs, Misconfigured, ParamKind, ParamRef, Reader, Style,
+    Validation, Variables,
 };
 use usher_expr::pod_controller::as_named_pod;
 use usher_expr::reads::Reads;
+use usher_expr::schema::Schemas;
 
 use crate::fault::Result;
 use crate::judged::Judged;
@@ -75,7 +76,7 @@ impl CelCheck {
         of_request.iter().any(|path| reads.includes(path)) || !reads.includes(&["object"])
     }
 
-    pub fn check_types(rule: &Field<'_>, schemas: &Schemas<'_>) -> Result<(), Halt> {
+    pub fn check_types(rule: &Field<'_>, schemas: Schemas<'_>) -> Result<(), Halt> {
         let cel = rule.get("validate").get("cel");
         let selection = rule.json.at("match");
         if !cel.is_set() {
@@ -102,7 +103,7 @@ impl CelCheck {
             });
         }
         let style = Style::KyvernoRule { has_params: cel.get("paramKind").is_set() };
-        schemas.check(&cel, &rule.get("celPreconditions"), style, &resources)
+        schemas.check_cel(&cel, &rule.get("celPreconditions"), style, &resources)
     }
 
     /// The message is that of the first validation that fails, and the others are findings.
@@ -160,6 +161,7 @@ impl CelCheck {
                 } else {
                     failure.text(&frame)?
                 });
+                messages.extend(failure.finding(&frame)?);
             }
             if let [message, others @ ..] = messages.as_slice() {
                 let others: Vec<_> =

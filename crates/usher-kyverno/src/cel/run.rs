@@ -292,6 +292,7 @@ impl Runner {
                 (!messages.contains(&message) && (messages.is_empty() || !failure.is_error))
                     .then_some(message),
             );
+            messages.extend(failure.finding(frame)?);
         }
         let (Some(first), [message, others @ ..]) = (failures.first(), messages.as_slice()) else {
             return Ok(Judged::new(Status::Pass, "success"));

@@ -2,11 +2,13 @@
 
 mod change;
 mod places;
+mod schemas;
 mod variables;
 mod writes;
 
 pub use change::check_change;
 pub use places::check_places;
+pub use schemas::check_against_schemas;
 use usher_core::json::Json;
 use usher_core::kinds::CLUSTER_SCOPED;
 use usher_core::spec::{Field, Severity};

@@ -83,6 +83,11 @@ impl Query {
         self.expression.as_ref().ok()
     }
 
+    /// Whether a quoted path in it reads a Pod controller, where others read its template.
+    pub fn reads_controller(&self) -> bool {
+        self.request_use.controller || self.request_use.has_both
+    }
+
     pub fn reads(&self) -> Reads {
         let mut reads = self.expression().map(Expression::reads).unwrap_or_default();
         let roots = reads.paths.iter_mut().filter_map(|path| path.first_mut());

@@ -6,7 +6,7 @@ use usher_core::json::{Arena, Json, OwnedJson};
 use usher_core::spec::Field;
 use usher_expr::reads::Reads;
 
-use super::{Query, Scope, Template, reference, yaml};
+use super::{Fragment, Query, Scope, Template, reference, yaml};
 use crate::fault::Result;
 
 /// A value of a policy whose keys and strings are parsed for variables.
@@ -56,6 +56,30 @@ impl Tree {
     /// The same as text, which is empty for any other value.
     pub fn literal_at(&self, keys: &[&str]) -> Option<&str> {
         self.constant_at(keys).map(Json::text)
+    }
+
+    /// The text under `key` in each item of a list, with `{}` for each variable.
+    pub fn item_texts(&self, key: &str) -> Vec<String> {
+        let outline = |item: &Self| {
+            let Self::Map(members) = item else {
+                return item.literal_at(&[key]).map(str::to_owned);
+            };
+            match &members.iter().find(|(name, _)| name.literal() == Some(key))?.1 {
+                Self::Text(text) | Self::Quoted(text) | Self::Bare(text) => Some(
+                    text.fragments()
+                        .map(|it| if let Fragment::Text(text) = it { text } else { "{}" })
+                        .collect(),
+                ),
+                other => other.literal_at(&[]).map(str::to_owned),
+            }
+        };
+        match self {
+            Self::Constant(list) => {
+                list.get().items().iter().map(|it| it.at(key).text().to_owned()).collect()
+            }
+            Self::List(items) => items.iter().filter_map(outline).collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// What its variables can read.

@@ -87,7 +87,7 @@ impl<'e> Editor<'e> {
     pub fn edited(&mut self, sketch: &Sketch) -> Option<Sketch> {
         let mut random = self.random.fork();
         let mut edited = sketch.clone();
-        let lists_objects = self.vocabulary.has("items");
+        let lists_objects = ["items", "inventory"].iter().any(|it| self.vocabulary.has(it));
         match random.u8(..100) {
             0..6 => return sketch.moved_to(random.usize(..self.kinds.len()), self.kinds),
             6..10 => {

@@ -167,6 +167,9 @@ pub fn fields_of(kind: &TriedKind, vocabulary: &Vocabulary) -> Vec<Field> {
                     .extend(vocabulary.values_near("userInfo").into_iter().filter(Value::is_string))
             });
         }
+        for name in ["roles", "clusterRoles"].into_iter().filter(|it| vocabulary.has(it)) {
+            walk.add(vec![key(name)], "text", usual);
+        }
     }
     walk.found
 }

@@ -15,8 +15,9 @@ use self::edits::Editor;
 use self::sketch::Sketch;
 pub use self::sketch::Witness;
 use self::vocabulary::Vocabulary;
+use super::comparison::{Change, Comparison, compare};
 use super::kinds::{TriedKind, kinds_to_try};
-use super::side::{Change, Comparison, Side, compare};
+use super::side::Side;
 use crate::cli::coverage::{Coverage, Unreached, hash};
 use crate::cli::simulation::template_path;
 

@@ -14,7 +14,7 @@ pub struct Sketch {
     /// The position of its kind among those that are tried.
     pub kind: usize,
     pub operation: Operation,
-    /// A map of any of `object`, `old`, `stored` (another object, or the Pod of a CONNECT), `namespace` (its metadata), `user`, and `configMaps` (data by `NAMESPACE/NAME`).
+    /// A map of any of `object`, `old`, `stored` (another object, or the Pod of a CONNECT), `namespace` (its metadata), `user`, `roles` and `clusterRoles` (one of the user's), and `configMaps` (data by `NAMESPACE/NAME`).
     pub parts: Value,
 }
 
@@ -97,13 +97,36 @@ impl Sketch {
             let (namespace, name) = path.split_once('/')?;
             context.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name}, "data": data}));
         }
-        Some(Witness {
-            operation,
-            object,
-            old_object,
-            context,
-            user_info: self.parts.get("user").cloned(),
-        })
+        let bindings = self.bindings()?;
+        let user = self
+            .parts
+            .get("user")
+            .cloned()
+            .or((!bindings.is_empty()).then(|| json!({"username": "a"})));
+        context.extend(bindings);
+        Some(Witness { operation, object, old_object, context, user_info: user })
+    }
+
+    /// Those that give the user its roles.
+    fn bindings(&self) -> Option<Vec<Value>> {
+        const GROUP: &str = "rbac.authorization.k8s.io";
+        let mut bindings = Vec::new();
+        for (part, kind) in [("roles", "Role"), ("clusterRoles", "ClusterRole")] {
+            let Some(role) = self.parts.get(part).and_then(Value::as_str) else { continue };
+            let (metadata, name) = match role.split_once(':') {
+                Some((namespace, name)) if kind == "Role" => {
+                    (json!({"namespace": namespace}), name)
+                }
+                _ if kind == "Role" => return None,
+                _ => (json!({}), role),
+            };
+            let user =
+                self.parts.get("user").map_or(Some("a"), |it| it.get("username")?.as_str())?;
+            let subjects = json!([{"apiGroup": GROUP, "kind": "User", "name": user}]);
+            let binding = json!({"metadata": metadata, "roleRef": {"apiGroup": GROUP, "kind": kind, "name": name}, "subjects": subjects});
+            bindings.push(completed(&format!("{GROUP}/v1"), &format!("{kind}Binding"), binding)?);
+        }
+        Some(bindings)
     }
 
     /// The same Pods in an object of another kind, or else only the same metadata.

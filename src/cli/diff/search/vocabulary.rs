@@ -16,7 +16,10 @@ const IMPLIED: [(&[&str], &str); 6] = [
     (&["names", "resourceNames"], "name"),
     (&["selector", "objectSelector", "labelSelector"], "labels"),
     (&["images", "verifyImages", "imageReferences", "matchImageReferences"], "containers image"),
-    (&["subjects", "username", "groups"], "userInfo"),
+    (
+        &["subjects", "username", "groups", "roles", "clusterRoles", "serviceAccountName"],
+        "userInfo",
+    ),
     (
         &["podSecurity"],
         "containers initContainers ephemeralContainers securityContext privileged allowPrivilegeEscalation runAsNonRoot \
@@ -136,6 +139,10 @@ impl Vocabulary {
                 && ["message", "messageExpression", "description", "operations"].contains(&key) => {
             }
             Json::Object(members) => {
+                if value.at("kind").text() == "ServiceAccount" {
+                    let [namespace, name] = ["namespace", "name"].map(|key| value.at(key).text());
+                    self.add_constant(&format!("system:serviceaccount:{namespace}:{name}"));
+                }
                 for (key, member) in members {
                     let bare = key
                         .strip_suffix(')')
@@ -146,7 +153,9 @@ impl Vocabulary {
                     let start = || PATTERNS.contains(key).then(Vec::new);
                     match below(Key::Field(bare.to_owned())) {
                         Some(_) => self.add_constant(bare),
-                        None if *key == "annotations" => self.push(key, Vec::new()),
+                        None if ["annotations", "roles", "clusterRoles"].contains(key) => {
+                            self.push(key, Vec::new())
+                        }
                         None => {}
                     }
                     let found = self.paths.len();

@@ -107,7 +107,7 @@ impl<'a> Answers<'a> {
             LookupQuery::KindOf { group, resource, .. } => {
                 ask(LookupQuery::Served { group, resource })?.get("kind")
             }
-            LookupQuery::Served { .. } => ask(*query),
+            LookupQuery::Served { .. } | LookupQuery::Resources { .. } => ask(*query),
             LookupQuery::Listed(table, _)
             | LookupQuery::Watched(table)
             | LookupQuery::WatchedRow { table, .. } => {

@@ -23,7 +23,7 @@ use usher_engine::snapshot::Snapshot;
 pub use self::answers::Answers;
 use self::coverage::Coverage;
 pub use self::coverage::NeverMatched;
-use self::policy_words::PolicyWords;
+pub use self::policy_words::{BlindSpot, PolicyWords};
 use self::reasons::Reasons;
 use self::trial::Trial;
 use super::read::audit::Lost;

@@ -245,6 +245,7 @@ impl Lookup for AsRecorded<'_> {
             LookupQuery::KindOf { .. }
                 | LookupQuery::ResourceOf { .. }
                 | LookupQuery::Served { .. }
+                | LookupQuery::Resources { .. }
         ) {
             let answer = found.unwrap_or_default();
             let query = Json::String(&format!("{query:?}")).hex_digest();

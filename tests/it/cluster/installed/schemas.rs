@@ -30,3 +30,24 @@ async fn kubectl_explains_a_field_and_usher_names_a_mistake() {
         kubectl.run_with_input("create -f -", &mistaken.to_string()).await.fails_with(expected);
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_policy_that_can_never_work_is_admitted_with_a_warning() {
+    let Some(it) = installed("").await else { return };
+    let _usher = it.replica().await;
+    it.enforce(&requiring_team("team", &["ConfigMap"])).await;
+    let kubectl = &it.plane.kubectl;
+    let mut misspelt = requiring_team("dead", &["Pod"]);
+    misspelt["spec"]["rules"][0]["validate"]["pattern"] =
+        json!({"spec": {"=(hostNetwrok)": false}});
+    for (policy, expected) in [
+        (misspelt, "Pod has no field spec.hostNetwrok; did you mean hostNetwork?"),
+        (requiring_team("dead", &["HelmRelease"]), "the cluster serves no kind HelmRelease"),
+        (requiring_team("dead", &["ClusterPolicey"]), "did you mean ClusterPolicy?"),
+        (requiring_team("dead", &["apps/v2/Deployment"]), "as v1, and not as v2"),
+        (requiring_team("dead", &["Pod/exce"]), "Pod has no subresource exce; did you mean exec?"),
+    ] {
+        let said = kubectl.dry_run(&policy).await;
+        assert!(said.success && said.stderr.contains(expected), "{said:?}");
+    }
+}
