@@ -11,6 +11,10 @@ pub fn readings(text: &str) -> Vec<Value> {
     if text.contains(['^', '$', '\\', '[', '(', '+']) || text.contains(".*") {
         all.extend(regex_syntax::parse(text).iter().flat_map(samples).map(Value::from));
     }
+    // It is likely to be the start of a name.
+    if text.ends_with(['/', '-', ':']) {
+        all.extend(["", "a"].map(|before| json!(format!("{before}{text}a"))));
+    }
     for part in text.split(['|', '&', ',']).take(MAX_SAMPLES) {
         let part = part.trim().trim_start_matches(['!', '<', '>', '=']).trim();
         if part.contains(['*', '?']) {

@@ -129,6 +129,17 @@ impl<'e> Editor<'e> {
             32..36 if lists_objects => {
                 *member(&mut edited.parts, "stored")? = sketch.parts.get("object")?.clone()
             }
+            // A rule may select by several of these at once.
+            36..39 => {
+                let selecting = self
+                    .fields
+                    .get(sketch.kind)?
+                    .iter()
+                    .filter(|it| !it.path.contains(&key("spec")));
+                for field in selecting.filter(|it| !it.values.is_empty()) {
+                    self.set(&mut edited.parts, &field.path, field, &mut random)?;
+                }
+            }
             _ => {
                 let field = random.choice(self.fields.get(sketch.kind)?)?;
                 let mut path = field.path.clone();

@@ -163,8 +163,10 @@ pub fn fields_of(kind: &TriedKind, vocabulary: &Vocabulary) -> Vec<Field> {
         {
             walk.add(path, "text", usual);
             walk.found.last_mut().into_iter().for_each(|it| {
-                it.values
-                    .extend(vocabulary.values_near("userInfo").into_iter().filter(Value::is_string))
+                it.values.extend(
+                    vocabulary.values_near("userInfo").into_iter().filter(Value::is_string),
+                );
+                it.values.push("system:serviceaccount:default:b".into());
             });
         }
         for name in ["roles", "clusterRoles"].into_iter().filter(|it| vocabulary.has(it)) {

@@ -4,8 +4,11 @@
 mod constants;
 mod edits;
 mod fields;
+mod neighbours;
 mod sketch;
 mod vocabulary;
+
+use std::collections::VecDeque;
 
 use foldhash::{HashMap, HashSet};
 use serde_json::Value;
@@ -53,6 +56,8 @@ struct Search<'s, 'a> {
     editor: Editor<'s>,
     coverage: Coverage,
     kept: Vec<Kept>,
+    /// The neighbours of kept requests that are yet to be tried, each with whether its origin differs.
+    pending: VecDeque<(Sketch, bool)>,
     tried: HashSet<u64>,
     looks: HashMap<u64, usize>,
     causes: HashSet<u64>,
@@ -84,6 +89,7 @@ pub fn run(sides: &[Side<'_>; 2], seed: u64, requests: usize) -> anyhow::Result<
         editor: Editor::new(seed, kinds, vocabulary, changed),
         coverage: Coverage::default(),
         kept: Vec::new(),
+        pending: VecDeque::new(),
         tried: HashSet::default(),
         looks: HashMap::default(),
         causes: HashSet::default(),
@@ -118,6 +124,9 @@ pub fn run(sides: &[Side<'_>; 2], seed: u64, requests: usize) -> anyhow::Result<
 impl Search<'_, '_> {
     fn step(&mut self) -> anyhow::Result<()> {
         let random = &mut self.editor.random;
+        if let Some((neighbour, differs)) = self.pending.pop_front_if(|_| random.bool()) {
+            return self.attempt(neighbour, differs);
+        }
         // Mostly an object that is created, and of several the one that is nearest to being allowed.
         let rivals =
             Vec::from_iter((0..random.usize(1..=3)).filter_map(|_| random.choice(&self.kept)));
@@ -134,7 +143,9 @@ impl Search<'_, '_> {
             )
         };
         let Some(parent) = rivals.into_iter().min_by_key(rank) else { return Ok(()) };
-        let (mut sketch, differed) = (parent.sketch.clone(), parent.differs);
+        let original = parent.sketch.clone();
+        let differed = parent.differs;
+        let mut sketch = original.clone();
         for _ in 0..random.choice([1, 1, 1, 2, 2, 3, 5, 9]).unwrap_or(1) {
             // One edit that an API server would refuse must not spoil the others.
             sketch = self
@@ -143,7 +154,12 @@ impl Search<'_, '_> {
                 .filter(|it| it.witness(self.kinds).is_some())
                 .unwrap_or(sketch);
         }
-        self.attempt(sketch, differed)
+        let known = self.kept.len();
+        self.attempt(sketch, differed)?;
+        if let Some(Kept { sketch, differs, .. }) = self.kept.get(known) {
+            self.pending.extend(sketch.neighbours(&original).into_iter().map(|it| (it, *differs)));
+        }
+        Ok(())
     }
 
     fn attempt(&mut self, sketch: Sketch, parent_differs: bool) -> anyhow::Result<()> {

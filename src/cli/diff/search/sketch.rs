@@ -69,6 +69,11 @@ impl Sketch {
             self.operation
         };
         let old_object = match operation {
+            Operation::Update if self.operation == Operation::Create => {
+                let mut old = object.clone();
+                old.get_mut("spec")?.as_object_mut()?.remove("ephemeralContainers");
+                Some(old)
+            }
             Operation::Update => Some(earlier_version(&object, complete("old")?)),
             _ => None,
         };
@@ -95,7 +100,11 @@ impl Sketch {
             self.parts.get("configMaps").and_then(Value::as_object).into_iter().flatten()
         {
             let (namespace, name) = path.split_once('/')?;
-            context.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name}, "data": data}));
+            context.push(completed(
+                "v1",
+                "ConfigMap",
+                json!({"metadata": {"namespace": namespace, "name": name}, "data": data}),
+            )?);
         }
         let bindings = self.bindings()?;
         let user = self

@@ -17,7 +17,15 @@ const IMPLIED: [(&[&str], &str); 6] = [
     (&["selector", "objectSelector", "labelSelector"], "labels"),
     (&["images", "verifyImages", "imageReferences", "matchImageReferences"], "containers image"),
     (
-        &["subjects", "username", "groups", "roles", "clusterRoles", "serviceAccountName"],
+        &[
+            "subjects",
+            "username",
+            "groups",
+            "roles",
+            "clusterRoles",
+            "serviceAccountName",
+            "serviceAccountNamespace",
+        ],
         "userInfo",
     ),
     (

@@ -234,5 +234,9 @@ pub fn complete_workload(kind: &str, object: &mut Value) -> Option<()> {
     } else {
         json!({"matchLabels": labels})
     };
+    let claims = object.pointer_mut("/spec/volumeClaimTemplates").and_then(Value::as_array_mut);
+    for (position, claim) in claims.into_iter().flatten().enumerate() {
+        set(member(claim, "metadata")?, "name", format!("claim-{position}"))?;
+    }
     set(member(object, "spec")?, "selector", selector)
 }

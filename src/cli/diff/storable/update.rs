@@ -8,7 +8,7 @@ use super::{at, member};
 const FROZEN_KINDS: [&str; 6] =
     ["Job", "PersistentVolume", "PersistentVolumeClaim", "Pod", "PriorityClass", "StorageClass"];
 /// Of the other kinds, these never change.
-const IMMUTABLE: [&[&str]; 9] = [
+const IMMUTABLE: [&[&str]; 10] = [
     &["metadata", "name"],
     &["metadata", "namespace"],
     &["roleRef"],
@@ -17,6 +17,7 @@ const IMMUTABLE: [&[&str]; 9] = [
     &["spec", "serviceName"],
     &["spec", "template", "metadata", "labels"],
     &["spec", "volumeClaimTemplates"],
+    &["status"],
     &["type"],
 ];
 
@@ -42,12 +43,6 @@ pub fn earlier_version(new: &Value, mut wanted: Value) -> Value {
         return wanted;
     }
     let mut old = new.clone();
-    let had_none = wanted.pointer("/spec/ephemeralContainers").is_none();
-    let spec = old.get_mut("spec").and_then(Value::as_object_mut).filter(|_| had_none);
-    // An update that adds these changes nothing else.
-    if spec.and_then(|it| it.remove("ephemeralContainers")).is_some() {
-        return old;
-    }
     for key in ["labels", "annotations"] {
         copy(&["metadata", key], &wanted, &mut old);
     }
