@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints src/cli/simulation/decode/types.txt: how each field of the built-in kinds is written as JSON.
+"""Prints crates/usher-core/src/built_in_types.txt: how each field of the built-in kinds is written as JSON.
 
 OpenAPI does not say which fields are left out when they are zero, so this reads the Go types.
 
@@ -103,7 +103,7 @@ while needed:
         lines[struct] = " ".join([struct, *map("".join, fields)])
         needed += [shape.lstrip("[{") for _, _, shape in fields]
 
-print("# Written by scripts/built-in-types.py. types.rs explains the notation.")
+print("# Written by scripts/built-in-types.py. built_in_types.rs explains the notation.")
 for kind, struct in sorted(kinds.items()):
     print(kind, struct)
 for _, line in sorted(lines.items()):

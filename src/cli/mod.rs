@@ -3,6 +3,7 @@
 mod apply;
 mod check;
 mod cleanup;
+mod convert;
 mod coverage;
 mod decision_log;
 mod diff;
@@ -13,6 +14,7 @@ mod grading;
 mod handover;
 mod hnc;
 mod live;
+mod parallel;
 mod preview;
 mod register;
 mod registry;
@@ -71,6 +73,8 @@ enum Command {
     Check(Box<check::Check>),
     /// Search for requests on which two sets of policies differ
     Diff(Box<diff::Diff>),
+    /// Convert ClusterPolicies to policies in CEL, and check each against its original
+    Convert(Box<convert::Convert>),
     /// Show what violates the policies in a live cluster
     Scan(Box<scan::Scan>),
     /// Show what other policies would have made of recorded traffic
@@ -136,6 +140,7 @@ fn run(command: Command, other_dialects: Vec<Arc<dyn Dialect>>) -> anyhow::Resul
         Command::Test(test) => test.run(),
         Command::Check(check) => check.run(),
         Command::Diff(diff) => diff.run(),
+        Command::Convert(convert) => convert.run(),
         Command::Scan(scan) => scan.run(),
         Command::Replay(replay) => replay.run(),
         Command::Handover(handover) => handover.run(),

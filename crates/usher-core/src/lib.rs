@@ -4,6 +4,7 @@
 
 pub mod access;
 pub mod budget;
+pub mod built_in_types;
 pub mod compile_budget;
 pub mod dialect;
 pub mod discovery;

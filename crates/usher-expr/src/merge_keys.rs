@@ -48,6 +48,11 @@ impl<'a> Position<'a> {
         Self { kind: object.at("kind").as_str().filter(|_| built_in), ..self }
     }
 
+    /// An object of a built-in kind.
+    pub fn built_in(kind: &'a str) -> Self {
+        Self { kind: Some(kind), ..Self::default() }
+    }
+
     /// A Pod template, which merges alike in a built-in controller and in a custom one.
     pub fn pod_template() -> Self {
         Self { kind: Some(""), parent: "spec", field: "template" }

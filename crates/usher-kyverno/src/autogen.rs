@@ -13,8 +13,8 @@ const MAX_NAME_BYTES: usize = 63;
 
 /// A kind that gets the rules for Pods.
 pub struct Controller {
-    kind: KindSelector,
-    template: &'static [&'static str],
+    pub kind: KindSelector,
+    pub template: &'static [&'static str],
 }
 
 fn names_pods(filter: &Filter) -> bool {

@@ -27,8 +27,8 @@ const PARENTS: [(&str, &str, &str); 9] = [
 /// Each part may hold wildcards.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KindSelector {
-    group: Box<str>,
-    version: Box<str>,
+    pub group: Box<str>,
+    pub version: Box<str>,
     pub kind: Box<str>,
     pub subresource: Box<str>,
 }

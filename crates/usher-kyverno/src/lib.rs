@@ -14,6 +14,7 @@ pub mod cleanup;
 mod conditions;
 mod config;
 mod context;
+pub mod convert;
 mod exception;
 mod exception_use;
 mod expiry;

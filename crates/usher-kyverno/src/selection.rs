@@ -16,7 +16,7 @@ use super::kinds::KindSelector;
 use crate::spec::{Filter, Role, Selection};
 
 /// The subresources that are requested with CONNECT.
-const CONNECTED: [&str; 4] = ["attach", "exec", "portforward", "proxy"];
+pub const CONNECTED: [&str; 4] = ["attach", "exec", "portforward", "proxy"];
 
 /// What a selection is held against.
 #[derive(Clone, Copy)]

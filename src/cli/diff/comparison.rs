@@ -103,7 +103,7 @@ impl SideResult {
         let failed =
             outcomes.clone().filter(|it| matches!(it.status, Status::Fail | Status::Error));
         let audits = validation.outcomes.iter().find(|it| {
-            it.status == Status::Fail
+            matches!(it.status, Status::Fail | Status::Error)
                 && it.action != Action::Deny
                 && it.policy.dialect.name != "usher"
         });

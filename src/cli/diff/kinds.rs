@@ -5,7 +5,7 @@ use usher_core::program::{Name, Target};
 use usher_core::request::Operation;
 
 use super::side::Side;
-use crate::cli::simulation::types;
+use usher_core::built_in_types as types;
 
 /// These stand for a wildcard. A witness is moved to the first kind where it can be, so Pod comes first.
 const USUAL: [&str; 5] = ["Pod", "Deployment", "ConfigMap", "Service", "Namespace"];

@@ -17,10 +17,12 @@ use clap::Args;
 use usher_core::dialect::Mode;
 use usher_core::json::Arena;
 
+pub use self::comparison::compare;
 use self::report::DiffReport;
-use self::side::Side;
+pub use self::report::Difference;
+pub use self::search::{Witness, run as search};
+pub use self::side::Side;
 use self::workloads::Workloads;
-use super::check::CheckedPolicy;
 use super::live::{self, Live};
 use super::report::{Format, render_data};
 use super::repository::{Repository, RepositoryArgs, Revision};
@@ -150,18 +152,12 @@ impl Diff {
         }
         let configuration = self.settings.for_mode(Mode::Offline);
         let sides = Side::both([&old, &new], &context, &configuration);
-        for (policies, side) in [&old, &new].into_iter().zip(&sides) {
-            let checked = policies
-                .sources
-                .iter()
-                .map(|it| CheckedPolicy::new(&it.policy, &side.simulation.snapshot));
-            let mistakes = Vec::from_iter(
-                checked.filter(|it| it.broken).flat_map(|it| Vec::from_iter(it.lines())),
-            );
+        for side in &sides {
+            let mistakes = side.mistakes();
             mistakes.iter().for_each(|line| super::complain(format_args!("{line}")));
             anyhow::ensure!(mistakes.is_empty(), "one of the {} policies cannot run", side.name);
         }
-        let findings = search::run(&sides, self.seed, self.requests)?;
+        let findings = search(&sides, self.seed, self.requests)?;
         let mut workloads = Workloads::default();
         manifests.iter().try_for_each(|manifest| workloads.add(&sides, manifest))?;
         if let Some(live) = &live {

@@ -114,12 +114,12 @@ fn result_lines(
 }
 
 impl Difference {
-    fn title(&self) -> String {
+    pub fn title(&self) -> String {
         let kind = self.witness.object.get("kind").and_then(Value::as_str).unwrap_or_default();
         format!("{}: {} of {kind}", heading(&self.comparison), self.witness.operation.as_str())
     }
 
-    fn lines(&self) -> Vec<String> {
+    pub fn lines(&self) -> Vec<String> {
         let Witness { object, old_object, context, user_info, .. } = &self.witness;
         let Comparison { old, new, sent, .. } = &self.comparison;
         let mut lines = [

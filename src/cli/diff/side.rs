@@ -17,6 +17,7 @@ use super::kinds::connection;
 use super::lookups::{Failures, Recording};
 use super::search::Witness;
 use crate::cli::Configuration;
+use crate::cli::check::CheckedPolicy;
 use crate::cli::simulation::{Policies, Run, Setup, Simulation, Write};
 
 /// One of the two sets of policies.
@@ -105,6 +106,16 @@ impl<'a> Side<'a> {
                 time_and_seed,
             }
         })
+    }
+
+    /// A line for each problem of the policies that cannot run.
+    pub fn mistakes(&self) -> Vec<String> {
+        let checked = self
+            .policies
+            .sources
+            .iter()
+            .map(|it| CheckedPolicy::new(&it.policy, &self.simulation.snapshot));
+        checked.filter(|it| it.broken).flat_map(|it| Vec::from_iter(it.lines())).collect()
     }
 
     pub fn changed_programs(&self) -> impl Iterator<Item = &Program> {

@@ -6,7 +6,6 @@ use serde::Serialize;
 use serde_json::json;
 use usher_core::kinds::split_api_version;
 use usher_core::manifest::Document;
-use usher_core::request::Operation;
 use usher_core::text::qualified;
 
 use super::comparison::{Comparison, compare};
@@ -40,13 +39,7 @@ pub struct Workloads {
 
 impl Workloads {
     pub fn add(&mut self, sides: &[Side<'_>; 2], manifest: &Document<'_>) -> anyhow::Result<()> {
-        let witness = Witness {
-            operation: Operation::Create,
-            object: json!(manifest.json),
-            old_object: None,
-            context: Vec::new(),
-            user_info: None,
-        };
+        let witness = Witness::created(json!(manifest.json));
         let (file, line) = manifest.place.as_ref().map_or(("", 0), |it| (it.file, it.line_of("")));
         let resource =
             format!("{} {}", manifest.kind(), qualified(manifest.namespace(), manifest.name()));

@@ -12,7 +12,6 @@ mod values;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use decode::types;
 pub use flags::{Inputs, require_manifests};
 pub use input::{
     Policies, Source, read_context, read_context_files, read_fields, read_manifests, read_payloads,

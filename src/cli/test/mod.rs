@@ -8,20 +8,23 @@ mod selector;
 mod suite;
 mod written;
 
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
 use usher_core::dialect::Mode;
 use walkdir::{DirEntry, WalkDir};
 
+pub use self::judge::Grade;
+pub use self::report::CaseReport;
 use self::report::TestReport;
+pub use self::run::cases_of;
 use self::selector::Selector;
+pub use self::suite::{FILE_NAME, Suite};
+use super::parallel::in_parallel;
 use super::registry::OptionalRegistryArgs;
 use super::report::{Format, Report};
 use super::{SettingsArgs, Verdict};
-use crate::runtime::STACK_BYTES;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,7 +45,7 @@ pub struct Test {
         long,
         value_name = "NAME",
         env = "USHER_FILE_NAME",
-        default_value = "kyverno-test.yaml"
+        default_value = FILE_NAME
     )]
     file_name: String,
     /// Run only some cases: policy=P,rule=R,resource=N, each with wildcards
@@ -134,29 +137,4 @@ fn find_suites(folders: &[PathBuf], file_name: &str) -> anyhow::Result<Vec<PathB
     let mut seen = foldhash::HashSet::default();
     files.retain(|file| seen.insert(file.canonicalize().unwrap_or(file.clone())));
     Ok(files)
-}
-
-/// The results are in the order of `files`.
-fn in_parallel<T: Send>(
-    files: &[PathBuf],
-    run: impl Fn(&Path) -> T + Sync,
-) -> anyhow::Result<Vec<T>> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        claims.map_while(|index| Some((index, run(files.get(index)?)))).collect::<Vec<_>>()
-    };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut done = std::thread::scope(|scope| {
-        let spawn =
-            |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let helpers = (1..cores.min(files.len())).map(spawn).collect::<Result<Vec<_>, _>>()?;
-        let mut done = work();
-        for helper in helpers {
-            done.extend(helper.join().ok().context("a suite stopped unexpectedly")?);
-        }
-        anyhow::Ok(done)
-    })?;
-    done.sort_by_key(|(index, _)| *index);
-    Ok(done.into_iter().map(|(_, result)| result).collect())
 }

@@ -51,17 +51,17 @@ pub struct SuiteReport {
 /// One expected result, and what was found instead.
 #[derive(Serialize)]
 pub struct CaseReport {
-    policy: String,
-    rule: String,
+    pub policy: String,
+    pub rule: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     kind: String,
-    resource: String,
-    status: Grade,
-    expected: &'static str,
+    pub resource: String,
+    pub status: Grade,
+    pub expected: &'static str,
     #[serde(skip_serializing_if = "str::is_empty")]
-    found: &'static str,
+    pub found: &'static str,
     #[serde(skip_serializing_if = "String::is_empty")]
-    reason: String,
+    pub reason: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     message: String,
     #[serde(skip_serializing_if = "String::is_empty")]

@@ -61,6 +61,26 @@ pub fn file(path: &Path, selector: &Selector, shared: &Shared) -> Vec<SuiteRepor
     }
 }
 
+/// The cases of a Kyverno suite that names its files from `folder`. Nothing is contacted.
+pub fn cases_of(
+    document: &serde_json::Value,
+    folder: &Path,
+    configuration: &Configuration,
+) -> anyhow::Result<Vec<CaseReport>> {
+    let arena = &Arena::new();
+    let shared = Shared { configuration: configuration.clone(), outside: None, coverage: None };
+    let mut report = SuiteReport::default();
+    suite(
+        arena,
+        &Document::unplaced(Json::view(arena, document)),
+        folder,
+        &Selector::default(),
+        &shared,
+        &mut report,
+    )?;
+    Ok(report.cases)
+}
+
 fn suite<'a>(
     arena: &'a Arena,
     document: &Document<'a>,

@@ -9,6 +9,9 @@ use usher_core::text::qualified;
 
 use crate::cli::simulation::{Mocks, Values, with_keys};
 
+/// What the file of a suite is usually called.
+pub const FILE_NAME: &str = "kyverno-test.yaml";
+
 /// One `kyverno-test.yaml`: its files and its expected results.
 pub struct Suite<'a> {
     pub name: &'a str,

@@ -29,7 +29,7 @@ mod reads;
 mod shape;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub mod tree;
 mod value;
 
 use std::cell::Cell;
@@ -150,6 +150,11 @@ impl Expression {
     pub fn compile(text: &str) -> Result<Self, SyntaxError> {
         compile_budget::charge(BYTES_PER_CHARACTER * text.len()).map_err(SyntaxError::new)?;
         parser::parse(text).map(Self)
+    }
+
+    /// Its parsed form.
+    pub fn tree(&self) -> &Node {
+        &self.0
     }
 
     /// Runs it on variables, and loads only those that it reads.

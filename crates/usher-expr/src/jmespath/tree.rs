@@ -1,5 +1,7 @@
 //! The compiled form of an expression.
 
+#![allow(missing_docs, reason = "the grammar of JMESPath names each part")]
+
 use usher_core::json::{Json, OwnedJson};
 
 use super::functions::Call;

@@ -19,6 +19,9 @@ mod pod;
 mod tests;
 mod violation;
 
+pub use checks::capabilities::DEFAULT_CAPABILITIES;
+pub use checks::host::SAFE_SYSCTLS;
+pub use checks::volumes::RESTRICTED_VOLUMES;
 use checks::{CHECKS, Level};
 pub use exclusion::Exclusion;
 use pod::Pod;

@@ -15,7 +15,8 @@ use usher_core::spec::Field;
 pub struct Selector {
     /// The keys and values of `matchLabels`.
     pub labels: Vec<(Box<str>, Box<str>)>,
-    expressions: Vec<Requirement>,
+    /// `matchExpressions`
+    pub expressions: Vec<Requirement>,
 }
 
 /// A test of one label, or of one field in a field selector.

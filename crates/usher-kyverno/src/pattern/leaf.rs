@@ -31,12 +31,12 @@ pub enum Test {
 
 /// An operator and its operand, parsed in each way that it may be meant.
 pub struct Comparison {
-    operator: Operator,
-    text: Box<str>,
-    duration: Option<i64>,
-    quantity: Option<Quantity>,
+    pub operator: Operator,
+    pub text: Box<str>,
+    pub duration: Option<i64>,
+    pub quantity: Option<Quantity>,
     /// Where the text is just that, so that an integer need not be written out and read back.
-    integer: Option<i32>,
+    pub integer: Option<i32>,
 }
 
 /// How a value must relate to the operand of a comparison.

@@ -12,5 +12,5 @@ mod tree;
 mod yaml;
 
 pub use scope::{Element, Scope, Subject};
-pub use template::{Fragment, Query, Template};
+pub use template::{Fragment, Query, Segment, Template};
 pub use tree::Tree;

@@ -83,6 +83,11 @@ impl Query {
         self.expression.as_ref().ok()
     }
 
+    /// Whether each path in it reads a Pod controller, and none its template.
+    pub fn reads_only_controller(&self) -> bool {
+        self.request_use.controller
+    }
+
     /// Whether a quoted path in it reads a Pod controller, where others read its template.
     pub fn reads_controller(&self) -> bool {
         self.request_use.controller || self.request_use.has_both
@@ -166,6 +171,13 @@ pub enum Fragment<'t> {
     Variable(Option<&'t str>),
 }
 
+/// A part of a [`Template`], parsed as far as that is possible before a request.
+pub enum Segment<'t> {
+    Text(&'t str),
+    Query(&'t Query),
+    Nested(&'t Template),
+}
+
 enum Source {
     Fixed(Query),
     /// The text of the expression holds variables itself.
@@ -240,6 +252,15 @@ impl Template {
                 Fragment::Variable(Some(&query.source))
             }
             Part::Variable { expression: Source::Nested(_), .. } => Fragment::Variable(None),
+        })
+    }
+
+    /// Its parts, with the text of each expression that holds variables itself.
+    pub fn segments(&self) -> impl Iterator<Item = Segment<'_>> {
+        self.parts.iter().map(|part| match part {
+            Part::Text(text) => Segment::Text(text),
+            Part::Variable { expression: Source::Fixed(query), .. } => Segment::Query(query),
+            Part::Variable { expression: Source::Nested(inner), .. } => Segment::Nested(inner),
         })
     }
 

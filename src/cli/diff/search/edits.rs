@@ -6,12 +6,12 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use usher_core::request::Operation;
 
-use super::fields::{Field, fields_of, key};
+use super::fields::{EMPTY_LIST, EMPTY_MAP, Field, fields_of, key};
 use super::sketch::Sketch;
 use super::vocabulary::{Key, Vocabulary};
 use crate::cli::diff::kinds::TriedKind;
 use crate::cli::diff::storable::{Rule, member};
-use crate::cli::simulation::types;
+use usher_core::built_in_types as types;
 
 const MAX_ITEMS: usize = 3;
 /// What is put before and after a constant.
@@ -215,8 +215,10 @@ impl<'e> Editor<'e> {
 
     /// `entry` is the key of the map that the value is for.
     fn value(&self, field: &Field, entry: Option<&str>, random: &mut Rng) -> Option<Value> {
-        if types::fields(field.shape).is_some() {
+        if types::fields(field.shape).is_some() || field.shape == EMPTY_MAP {
             return Some(json!({}));
+        } else if field.shape == EMPTY_LIST {
+            return Some(json!([]));
         } else if field.shape == "bool" {
             return Some(random.bool().into());
         } else if let Rule::OneOf(values) = field.rule {

@@ -5,10 +5,14 @@ use serde_json::Value;
 use super::vocabulary::{Key, Vocabulary, distinct};
 use crate::cli::diff::kinds::{TriedKind, connection};
 use crate::cli::diff::storable::{Rule, rules_of};
-use crate::cli::simulation::{template_path, types};
+use crate::cli::simulation::template_path;
+use usher_core::built_in_types as types;
 
 /// These lead to the others, whether or not a policy names them.
 const ALWAYS: [&str; 4] = ["jobTemplate", "metadata", "spec", "template"];
+/// The shapes of fields without a schema that other fields lie in.
+pub const EMPTY_LIST: &str = "empty-list";
+pub const EMPTY_MAP: &str = "empty-map";
 const MAX_DEPTH: usize = 16;
 
 /// One place, and what it can hold.
@@ -124,7 +128,12 @@ pub fn fields_of(kind: &TriedKind, vocabulary: &Vocabulary) -> Vec<Field> {
             walk.shape(vec![key("object"), key("metadata")], "meta.v1.ObjectMeta", usual);
             let is_free = |path: &&Vec<Key>| matches!(path.first(), Some(Key::Field(it)) if !["metadata", "kind", "apiVersion"].contains(&&**it));
             for path in distinct(vocabulary.paths.iter().filter(is_free)) {
-                walk.add([&[key("object")], &path[..]].concat(), "any", usual);
+                // A CRD would give a field the type that a longer path shows.
+                let next =
+                    vocabulary.paths.iter().find_map(|it| it.strip_prefix(&path[..])?.first());
+                let shape =
+                    next.map_or("any", |it| if *it == Key::Item { EMPTY_LIST } else { EMPTY_MAP });
+                walk.add([&[key("object")], &path[..]].concat(), shape, usual);
             }
         }
     }

@@ -34,6 +34,19 @@ pub struct Witness {
     pub user_info: Option<Value>,
 }
 
+impl Witness {
+    /// The CREATE of `object`, with nothing else.
+    pub fn created(object: Value) -> Self {
+        Self {
+            operation: Operation::Create,
+            object,
+            old_object: None,
+            context: Vec::new(),
+            user_info: None,
+        }
+    }
+}
+
 fn operation_word<S: serde::Serializer>(
     operation: &Operation,
     serializer: S,

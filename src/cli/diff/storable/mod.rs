@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use serde_json::{Map, Value, json};
 
 pub use self::update::earlier_version;
-use crate::cli::simulation::types::{self, Presence};
+use usher_core::built_in_types::{self as types, Presence};
 
 /// What a field may hold.
 #[derive(Default)]

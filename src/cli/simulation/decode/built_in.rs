@@ -4,8 +4,8 @@ use usher_core::json::Json;
 use usher_core::text::split_digits;
 use usher_expr::quantity::Quantity;
 
-use super::types::{self, Field, Presence};
 use super::{Decoding, defaults};
+use usher_core::built_in_types::{self as types, Field, Presence};
 
 impl<'a> Decoding<'a> {
     /// `object` as a value of the type `name`, with its defaults.

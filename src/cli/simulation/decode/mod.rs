@@ -4,7 +4,6 @@
 mod built_in;
 mod custom;
 mod defaults;
-pub mod types;
 
 use std::fmt;
 
@@ -104,7 +103,7 @@ impl Decoder {
         let api_version = object.at("apiVersion").text();
         let kind = object.at("kind").text();
         let mut decoding = Decoding { arena, path: String::new(), problems: Vec::new() };
-        let decoded = match types::of_kind(api_version, kind) {
+        let decoded = match usher_core::built_in_types::of_kind(api_version, kind) {
             Some(name) => decoding.structure(name, object),
             None => {
                 let schema = self.schemas.get(&(api_version.to_owned(), kind.to_owned()))?;

@@ -4,7 +4,7 @@ use super::super::pod::{Part, Pod};
 use super::super::violation::{Findings, Found};
 
 /// What container runtimes grant by default, less `NET_RAW`.
-const DEFAULTS: [&str; 13] = [
+pub const DEFAULT_CAPABILITIES: [&str; 13] = [
     "AUDIT_WRITE",
     "CHOWN",
     "DAC_OVERRIDE",
@@ -42,7 +42,7 @@ fn add_only(allowed: &[&str], pod: &Pod<'_>, findings: &mut Findings) {
 
 /// `capabilities.add` holds defaults only.
 pub fn baseline(pod: &Pod<'_>, findings: &mut Findings) {
-    add_only(&DEFAULTS, pod, findings);
+    add_only(&DEFAULT_CAPABILITIES, pod, findings);
 }
 
 /// `capabilities.drop` holds `ALL`, and `capabilities.add` holds `NET_BIND_SERVICE` at most.

@@ -6,7 +6,7 @@ use super::super::violation::Findings;
 pub const PROBE_REASON: &str = "probe or lifecycle host";
 
 /// The sysctls that are confined to a Pod, and the version that allows each.
-const SAFE_SYSCTLS: [(&str, u32); 12] = [
+pub const SAFE_SYSCTLS: [(&str, u32); 12] = [
     ("kernel.shm_rmid_forced", 0),
     ("net.ipv4.ip_local_port_range", 0),
     ("net.ipv4.ip_unprivileged_port_start", 0),

@@ -1,10 +1,10 @@
 //! The registry of checks. Each says in its own comment what it reads and what it allows.
 
-mod capabilities;
-mod host;
+pub(super) mod capabilities;
+pub(super) mod host;
 mod privileges;
 mod profiles;
-mod volumes;
+pub(super) mod volumes;
 
 use super::pod::Pod;
 use super::violation::{Findings, Violation};

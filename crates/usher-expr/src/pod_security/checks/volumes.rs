@@ -3,7 +3,8 @@
 use super::super::pod::Pod;
 use super::super::violation::Findings;
 
-const ALLOWED: [&str; 9] = [
+/// The kinds of volume that the restricted level allows.
+pub const RESTRICTED_VOLUMES: [&str; 9] = [
     "configMap",
     "csi",
     "downwardAPI",
@@ -55,7 +56,7 @@ pub fn host_paths(pod: &Pod<'_>, findings: &mut Findings) {
 pub fn types(pod: &Pod<'_>, findings: &mut Findings) {
     for (index, volume) in pod.list(pod.spec.json, "volumes").iter().enumerate() {
         let has = |source: &&str| !pod.map(*volume, source).is_null();
-        if !ALLOWED.iter().any(has) {
+        if !RESTRICTED_VOLUMES.iter().any(has) {
             let source = NAMED.into_iter().find(has).unwrap_or("unknown");
             findings.forbid(&pod.spec, format_args!("volumes[{index}].{source}"), "");
         }

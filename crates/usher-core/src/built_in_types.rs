@@ -1,6 +1,6 @@
 //! The table of built-in types, which says how an API server writes each field as JSON.
 //!
-//! A line of `types.txt` is a kind with the name of its type, or a type with its fields. A field is
+//! A line of `built_in_types.txt` is a kind with the name of its type, or a type with its fields. A field is
 //! its name, the sign of its [`Presence`], and its shape. A shape is a scalar or a type, after a `[`
 //! for each list and a `{` for each map around it.
 
@@ -23,8 +23,11 @@ pub enum Presence {
 
 /// One field of a built-in type.
 pub struct Field {
+    /// As JSON has it.
     pub name: &'static str,
+    /// What is written if it has no value.
     pub presence: Presence,
+    /// Such as `text` or `[core.v1.Container`.
     pub shape: &'static str,
 }
 
@@ -36,7 +39,7 @@ struct Table {
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table::default();
-    for line in include_str!("types.txt").lines().filter(|line| !line.starts_with('#')) {
+    for line in include_str!("built_in_types.txt").lines().filter(|line| !line.starts_with('#')) {
         let (name, rest) = line.split_once(' ').unwrap_or((line, ""));
         if name.contains('/') {
             table.kinds.insert(name, rest);
@@ -77,7 +80,7 @@ pub fn kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
     TABLE.kinds.keys().filter_map(|name| name.rsplit_once('/'))
 }
 
-#[cfg(test)]
+/// The name of each type, in any order.
 pub fn names() -> impl Iterator<Item = &'static str> {
     TABLE.types.keys().copied()
 }
