@@ -18,7 +18,7 @@ IMAGE_ARCHIVE ?= $(TARGET_DIR)/usher-image.tar
 USHER := $(TARGET_DIR)/debug/usher
 RELEASED := $(abspath $(TARGET_DIR))/released-$(RELEASE)
 
-.PHONY: help build run test test-long test-upgrade test-takeover test-takeover-gatekeeper e2e lint deny corpus conformance conformance-cluster conformance-sample differential differential-rego differential-gatekeeper measure-diff bench bench-quick fuzz certs dev manifests image
+.PHONY: help build run test test-long test-upgrade test-takeover test-takeover-gatekeeper e2e lint deny corpus conformance conformance-cluster conformance-sample differential differential-rego differential-gatekeeper measure-diff measure-convert bench bench-quick fuzz certs dev manifests image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -105,6 +105,11 @@ measure-diff: ## Run usher diff on the library's translations and on small chang
 	$(CARGO) build --profile quick --bin usher
 	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" CORPUS="$(abspath $(CORPUS))" USHER_BINARY=$(TARGET_DIR)/quick/usher \
 		$(CARGO) test --test it library::diff -- --ignored --show-output --test-threads 1
+
+measure-convert: ## Convert the library, and run the results in KYVERNO_CLI and in kube-apiserver
+	$(CARGO) build --profile quick --bin usher
+	@assets=$$(scripts/control-plane.sh) && KUBEBUILDER_ASSETS="$$assets" CORPUS="$(abspath $(CORPUS))" USHER_BINARY=$(TARGET_DIR)/quick/usher \
+		$(CARGO) test --test it library::convert -- --ignored --show-output --test-threads 1
 
 bench: ## Measure a release build; WORKLOADS picks some by name
 	CORPUS="$(CORPUS)" $(CARGO) bench --bench webhook -- $(WORKLOADS)

@@ -317,3 +317,7 @@ impl Kyverno {
         if self.ignores_failures { FailurePolicy::Ignore } else { own }
     }
 }
+
+/// Why a rule is skipped for an update of an object that violates it already.
+pub const EXISTING_VIOLATION: &str =
+    "skipping the rule evaluation as pre-existing violations are allowed";

@@ -491,7 +491,7 @@ impl Runner {
                 && rule.action.enforces
                 && self.failed_before(rule, validation, variant, cx, &excused)?
             {
-                let message = "skipping the rule evaluation as pre-existing violations are allowed";
+                let message = crate::EXISTING_VIOLATION;
                 return Ok(Some(Judged::new(Status::Skip, message)));
             }
         }

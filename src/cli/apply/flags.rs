@@ -130,6 +130,9 @@ impl Output {
         if let Ok(format) = ReportForm::from_str(text, true) {
             return Ok(Self::Format(format));
         }
+        if ["markdown", "md"].contains(&text) {
+            return Err(format!("only usher diff writes Markdown. For a folder, write ./{text}"));
+        }
         match nearest(text, ["text", "json", "yaml", "junit", "html", "sarif", "github"])
             .filter(|_| !text.contains(['/', '.']))
         {

@@ -19,7 +19,7 @@ use usher_core::dialect::Mode;
 use usher_core::json::{Arena, Json};
 use usher_core::manifest::Document;
 
-use self::baseline::Baseline;
+use self::baseline::{Violations, with_later_validations};
 use self::flags::{Output, ReportForm};
 use self::policy_report::PolicyReport;
 use self::report::ApplyReport;
@@ -75,7 +75,8 @@ impl Apply {
         let mut resources = self.admit_all(&cluster, &policies, &manifests, &old)?;
         if let Some(revision) = &self.baseline {
             let baseline = self.baseline_at(revision)?;
-            resources.iter_mut().for_each(|resource| baseline.mark(resource));
+            let present = self.violations(&arena, &policies, &manifests)?;
+            resources.iter_mut().for_each(|resource| present.mark(resource, &baseline));
         }
         let checked = policies
             .sources
@@ -141,14 +142,25 @@ impl Apply {
             } else {
                 old.get(&identity(&arena, cluster, manifest.json)).copied()
             };
-            let admission = cluster.admit(&arena, Write { old, ..Write::of(manifest.json) })?;
-            Resource::new(&arena, cluster, manifest, &admission, &grading, self.keeps_objects())
+            self.admit(cluster, &grading, manifest, old)
         };
         manifests.iter().map(admit).collect()
     }
 
+    fn admit(
+        &self,
+        cluster: &Simulation<'_>,
+        grading: &Grading<'_>,
+        manifest: &Document<'_>,
+        old: Option<Json<'_>>,
+    ) -> anyhow::Result<Resource> {
+        let arena = Arena::new();
+        let admission = cluster.admit(&arena, Write { old, ..Write::of(manifest.json) })?;
+        Resource::new(&arena, cluster, manifest, &admission, grading, self.keeps_objects())
+    }
+
     /// What the same command finds at `revision`.
-    fn baseline_at(&self, revision: &str) -> anyhow::Result<Baseline> {
+    fn baseline_at(&self, revision: &str) -> anyhow::Result<Violations> {
         anyhow::ensure!(
             self.resource.iter().chain(&self.policies).all(|it| it.exists()),
             "--baseline takes files and folders, and not standard input"
@@ -163,8 +175,30 @@ impl Apply {
         let [policies, resources] = [&self.policies, &self.resource].map(|it| revision.paths(it));
         let (policies, manifests) =
             inputs.read_documents(&arena, &mut repository, &policies, &resources, &[])?;
-        let cluster = self.simulation(&arena, &policies, &manifests)?;
-        Ok(Baseline::new(&self.admit_all(&cluster, &policies, &manifests, &[])?))
+        self.violations(&arena, &policies, &manifests)
+    }
+
+    fn violations<'a>(
+        &self,
+        arena: &'a Arena,
+        policies: &Policies<'a>,
+        manifests: &[Document<'_>],
+    ) -> anyhow::Result<Violations> {
+        let mut violations = Violations::default();
+        let mut violating = Vec::from_iter(manifests);
+        let later =
+            Vec::from_iter(std::iter::successors(with_later_validations(arena, policies), |it| {
+                with_later_validations(arena, it)
+            }));
+        for policies in [policies].into_iter().chain(&later) {
+            let cluster = self.simulation(arena, policies, manifests)?;
+            let grading = Grading::new(policies, self.audit_warn);
+            let admit = |manifest: &Document<'_>| self.admit(&cluster, &grading, manifest, None);
+            for manifest in std::mem::take(&mut violating) {
+                violating.extend(violations.add(manifest, &admit)?.then_some(manifest));
+            }
+        }
+        Ok(violations)
     }
 
     fn form(&self) -> ReportForm {

@@ -212,7 +212,7 @@ pub struct CheckedPolicy {
     name: String,
     file: String,
     line: usize,
-    valid: bool,
+    pub valid: bool,
     pub problems: Vec<Problem>,
     /// Only for a namespaced policy that is checked against a cluster.
     #[serde(skip_serializing_if = "Option::is_none")]

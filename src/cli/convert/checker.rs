@@ -64,8 +64,11 @@ impl Checker<'_> {
         let arena = &Arena::new();
         let [old, new] = [old, new].map(|it| compiled(arena, it));
         let sides @ [old, new] = &Side::both([&old, &new], self.context, self.configuration);
-        for (side, whose) in [(old, "the original"), (new, "the result")] {
-            if let Some(mistake) = side.mistakes().first() {
+        for (mistakes, whose) in [
+            (old.mistakes(|it| it.broken), "the original"),
+            (new.mistakes(|it| !it.valid), "the result"),
+        ] {
+            if let Some(mistake) = mistakes.first() {
                 return Err(Mismatch {
                     reason: format!(
                         "{whose} cannot run: {}",

@@ -38,6 +38,9 @@ pub struct SideResult {
     /// The other objects that are generated or changed, and `delete` if the object itself would be deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<Value>,
+    /// Whether a rule has let an update pass because the old object violates it too.
+    #[serde(skip)]
+    pub excuses_violation: bool,
     /// The policy, the rule, and the word of each result.
     #[serde(skip)]
     pub outcomes: Vec<[String; 3]>,
@@ -149,6 +152,9 @@ impl SideResult {
                 patched: is_patched.then(|| serde_json::json!(validation.object)),
                 writes: writes_as(&|[_, after]| after),
             },
+            excuses_violation: outcomes.clone().any(|it| {
+                it.status == Status::Skip && it.message == usher_kyverno::EXISTING_VIOLATION
+            }),
             outcomes: outcomes
                 .map(|it| [&it.policy.name, it.rule, it.status.as_str()].map(str::to_owned))
                 .collect(),
@@ -166,6 +172,11 @@ fn without_bookkeeping<'a>(arena: &'a Arena, object: Json<'a>) -> Json<'a> {
 }
 
 impl Comparison {
+    /// Whether only one side excuses what the old object has already.
+    pub fn is_of_existing_violation(&self) -> bool {
+        self.old.excuses_violation != self.new.excuses_violation
+    }
+
     /// `failures` are those of both results.
     pub fn new(old: SideResult, new: SideResult, failures: Failures) -> Self {
         let is_undecided = failures.has_outside.get();

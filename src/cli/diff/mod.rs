@@ -153,7 +153,7 @@ impl Diff {
         let configuration = self.settings.for_mode(Mode::Offline);
         let sides = Side::both([&old, &new], &context, &configuration);
         for side in &sides {
-            let mistakes = side.mistakes();
+            let mistakes = side.mistakes(|it| it.broken);
             mistakes.iter().for_each(|line| super::complain(format_args!("{line}")));
             anyhow::ensure!(mistakes.is_empty(), "one of the {} policies cannot run", side.name);
         }

@@ -50,7 +50,9 @@ fn heading(comparison: &Comparison) -> String {
     let Comparison { change, old, new, .. } = comparison;
     let is_of_verdict = matches!(change, Some(Change::NewlyAllowed | Change::NewlyDenied));
     let note = if is_of_verdict && old.allowed && new.allowed { " if enforced" } else { "" };
-    format!("{}{note}", change.map_or("", <&str>::from))
+    let cause =
+        if comparison.is_of_existing_violation() { ", for an existing violation" } else { "" };
+    format!("{}{note}{cause}", change.map_or("", <&str>::from))
 }
 
 fn yaml(value: &Value) -> Vec<String> {
@@ -215,7 +217,7 @@ impl DiffReport {
         );
         lines.push(match self.differences.len() {
             0 if kinds.is_empty() => {
-                "no difference found: no changed policy is for a kind that the search can make"
+                "no difference found: no policy has changed, or none for a kind that the search can make"
                     .to_owned()
             }
             0 => format!("no difference found in {tried}, which does not prove that there is none"),

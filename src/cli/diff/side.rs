@@ -108,14 +108,14 @@ impl<'a> Side<'a> {
         })
     }
 
-    /// A line for each problem of the policies that cannot run.
-    pub fn mistakes(&self) -> Vec<String> {
+    /// A line for each problem of the policies that are `unfit`.
+    pub fn mistakes(&self, unfit: fn(&CheckedPolicy) -> bool) -> Vec<String> {
         let checked = self
             .policies
             .sources
             .iter()
             .map(|it| CheckedPolicy::new(&it.policy, &self.simulation.snapshot));
-        checked.filter(|it| it.broken).flat_map(|it| Vec::from_iter(it.lines())).collect()
+        checked.filter(unfit).flat_map(|it| Vec::from_iter(it.lines())).collect()
     }
 
     pub fn changed_programs(&self) -> impl Iterator<Item = &Program> {

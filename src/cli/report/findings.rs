@@ -52,11 +52,17 @@ pub fn descriptions(policies: &Policies<'_>) -> Descriptions {
     described.collect()
 }
 
-/// The path of a file from the working folder, which in CI is the top of the repository.
+/// The path of a file from the top of the repository that the working folder lies in, or else from that folder.
 pub fn relative(file: &str) -> String {
-    let path = std::path::Path::new(file);
-    let within = std::env::current_dir().ok().and_then(|working| path.strip_prefix(working).ok());
-    within.or(path.strip_prefix(".").ok()).unwrap_or(path).to_string_lossy().into_owned()
+    let working = std::env::current_dir().unwrap_or_default();
+    let top = working.ancestors().find(|it| it.join(".git").exists()).unwrap_or(&working);
+    let whole = working.join(file);
+    let real = whole
+        .parent()
+        .and_then(|it| Some(it.canonicalize().ok()?.join(whole.file_name()?)))
+        .filter(|it| it.exists());
+    real.and_then(|it| Some(it.strip_prefix(top).ok()?.to_string_lossy().into_owned()))
+        .unwrap_or(file.trim_start_matches("./").to_owned())
 }
 
 /// One workflow command of GitHub Actions.

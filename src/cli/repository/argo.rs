@@ -54,7 +54,19 @@ fn of_source(
         vec![Source::Chart(path.clone(), Release { namespace: namespace.clone(), ..release })]
     } else {
         let recurses = source.at_path(&["directory", "recurse"]) == Json::Bool(true);
-        around.folder.sources_in(&path, (!recurses).then_some(1))
+        let mut sources = around.folder.sources_in(&path, (!recurses).then_some(1));
+        let matches = |key: &str, file: &Path| {
+            let glob = globset::Glob::new(
+                source.at("directory").at(key).as_str().filter(|it| !it.is_empty())?,
+            )
+            .ok()?;
+            Some(glob.compile_matcher().is_match(file.strip_prefix(&path).ok()?))
+        };
+        let is_left_out = |file: &Path| {
+            matches("exclude", file) == Some(true) || matches("include", file) == Some(false)
+        };
+        sources.retain(|it| !matches!(it, Source::File(file) if is_left_out(file)));
+        sources
     };
     let mut deployment = Deployment { sources, namespace, ..Deployment::default() };
     let options = source.at("kustomize");

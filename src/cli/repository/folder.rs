@@ -145,7 +145,32 @@ impl<'a> Folder<'a> {
                 Err(_) => {}
             }
         }
+        self.add_tracked(start, depth, &mut listing);
         listing
+    }
+
+    /// A file that Git tracks is deployed, whatever `.gitignore` says.
+    fn add_tracked(&self, start: &Path, depth: Option<usize>, listing: &mut Listing) {
+        let mut command = Command::new("git");
+        command.arg("-C").arg(start).args([
+            "ls-files",
+            "-z",
+            "--cached",
+            "--ignored",
+            "--exclude-standard",
+        ]);
+        let listed =
+            self.is_in_git.then(|| program::run(&mut command).ok()).flatten().unwrap_or_default();
+        for file in listed.split_terminator('\0') {
+            let mut path = start.to_owned();
+            for name in file.split('/').take(depth.unwrap_or(usize::MAX)) {
+                if name.starts_with('.') || OF_CHART.contains(&name) && is_chart(&path) {
+                    break;
+                }
+                path.push(name);
+                self.add(&path, listing);
+            }
+        }
     }
 
     fn add(&self, found: &Path, listing: &mut Listing) {

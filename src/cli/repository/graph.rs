@@ -36,6 +36,8 @@ pub struct Graph<'g, 'a> {
     positions: HashMap<Deployment, usize>,
     /// How many nodes have been searched for releases.
     searched: usize,
+    /// The Components that no kustomization names.
+    unused: Vec<&'g PathBuf>,
 }
 
 /// What the reader of one release can see.
@@ -60,8 +62,14 @@ impl<'a> Surroundings<'_, 'a> {
 
 impl<'g, 'a> Graph<'g, 'a> {
     pub fn new(folder: &'g Folder<'a>, cache: &'g mut Cache<'a>) -> Self {
-        let mut graph =
-            Self { folder, cache, nodes: Vec::new(), positions: HashMap::default(), searched: 0 };
+        let mut graph = Self {
+            folder,
+            cache,
+            nodes: Vec::new(),
+            positions: HashMap::default(),
+            searched: 0,
+            unused: Vec::new(),
+        };
         let listing = &folder.listing;
         let references = Vec::from_iter(
             listing.kustomizations.iter().map(|it| References::of(folder.arena, it)),
@@ -73,6 +81,28 @@ impl<'g, 'a> Graph<'g, 'a> {
         let mut sources =
             Vec::from_iter(listing.files.iter().cloned().map(Source::File).chain(roots));
         sources.retain(|it| !used.contains(it.path()));
+        let below = |path: &Path| {
+            References::of(folder.arena, path).with_all_below(folder.arena).kustomizations
+        };
+        let mut reached = HashSet::from_iter(
+            sources
+                .iter()
+                .filter(|it| matches!(it, Source::Kustomization(_)))
+                .flat_map(|it| below(it.path())),
+        );
+        // No root leads into a cycle, of which kustomize will tell.
+        for path in listing.kustomizations.iter().filter(|it| used.contains(it.as_path())) {
+            if !reached.contains(path) && below(path).contains(path) {
+                reached.extend(below(path));
+                sources.push(Source::Kustomization(path.clone()));
+            }
+        }
+        let components = listing
+            .kustomizations
+            .iter()
+            .zip(&references)
+            .filter(|(path, it)| it.is_component && !used.contains(path.as_path()));
+        graph.unused = components.map(|(path, _)| path).collect();
         sources.sort_by_cached_key(|it| folder.shown(it.path()));
         for source in sources {
             graph.add(source.into(), "", 0);
@@ -226,6 +256,22 @@ impl<'g, 'a> Graph<'g, 'a> {
             });
             gaps.extend(of_source.chain(node.gaps.iter().cloned()));
         }
+        let of_releases = self
+            .nodes
+            .iter()
+            .flat_map(|it| &it.deployment.overlays)
+            .filter_map(|it| it.get("components")?.as_array())
+            .flatten();
+        let of_releases = Vec::from_iter(
+            of_releases.filter_map(|it| Path::new(it.as_str()?).canonicalize().ok()),
+        );
+        let unused = self.unused.iter().filter(|it| !of_releases.contains(it));
+        gaps.extend(unused.map(|it| {
+            Gap::unchecked(ReadError::of_file(
+                self.folder.name_of(it),
+                "nothing uses this Component",
+            ))
+        }));
         (documents, gaps)
     }
 }

@@ -33,7 +33,7 @@ pub struct Release {
 fn run(chart: &Path, release: &Release, fetches: bool) -> Result<String, ProgramError> {
     let values = tempfile::tempdir()?;
     let mut command = Command::new("helm");
-    command.args(["template", "--include-crds", "--skip-tests"]);
+    command.args(["template", "--include-crds"]);
     // A schema can refer to others by URL.
     command.arg(if fetches { "--dependency-update" } else { "--skip-schema-validation" });
     command.arg(format!(
@@ -67,6 +67,7 @@ pub fn template<'a>(folder: &Folder<'a>, chart: &Path, release: &Release) -> Ren
         Err(error) => return gap(name, release, &error).into(),
     };
     let mut rendered = Rendered::default();
+    let mut kinds = Vec::new();
     for part in output.split(SOURCE).skip(1) {
         let (source, text) = part.split_once('\n').unwrap_or((part, ""));
         let template = chart.join(source.split_once('/').map_or(source, |(_, within)| within));
@@ -84,11 +85,18 @@ pub fn template<'a>(folder: &Folder<'a>, chart: &Path, release: &Release) -> Ren
         );
         match read {
             Ok(documents) => rendered.documents.extend(
-                documents.into_iter().filter(files::is_for_cluster).map(|document| {
-                    let mut place = Place::at(file, line_of(&template, document.kind()));
-                    place.rendered_by = name;
-                    Document { place: Some(place), ..document }
-                }),
+                documents
+                    .into_iter()
+                    .filter(|it| files::is_for_cluster(it) && !is_only_a_test(it))
+                    .map(|document| {
+                        let earlier =
+                            kinds.iter().filter(|it| **it == (file, document.kind())).count();
+                        kinds.push((file, document.kind()));
+                        let mut place =
+                            Place::at(file, line_of(&template, document.kind(), earlier));
+                        place.rendered_by = name;
+                        Document { place: Some(place), ..document }
+                    }),
             ),
             Err(error) => rendered.gaps.push(Gap::error(ReadError::of_file(
                 file,
@@ -99,13 +107,19 @@ pub fn template<'a>(folder: &Folder<'a>, chart: &Path, release: &Release) -> Ren
     rendered
 }
 
-/// The first line of a template that names the kind.
-fn line_of(template: &Path, kind: &str) -> usize {
+/// Helm's own `--skip-tests` also leaves out a hook that runs on other events too.
+fn is_only_a_test(document: &Document<'_>) -> bool {
+    let events = document.json.at_path(&["metadata", "annotations", "helm.sh/hook"]).text();
+    events.split(',').all(|it| it.trim().starts_with("test"))
+}
+
+/// The line of a template that names the kind, after `earlier` others if it has as many.
+fn line_of(template: &Path, kind: &str, earlier: usize) -> usize {
     let text = std::fs::read_to_string(template).unwrap_or_default();
-    1 + text
-        .lines()
-        .position(|line| line.strip_prefix("kind:").is_some_and(|rest| rest.trim() == kind))
-        .unwrap_or(0)
+    let naming = (1..)
+        .zip(text.lines())
+        .filter(|(_, line)| line.strip_prefix("kind:").is_some_and(|rest| rest.trim() == kind));
+    naming.take(earlier + 1).last().map_or(1, |(number, _)| number)
 }
 
 fn gap(chart: &str, release: &Release, error: &ProgramError) -> Gap {

@@ -144,7 +144,8 @@ impl References {
         while let Some(folder) = pending.pop() {
             if seen.insert(folder.clone()) {
                 let below = Self::of(arena, &folder);
-                pending.extend(below.kustomizations);
+                pending.extend(below.kustomizations.iter().cloned());
+                self.kustomizations.extend(below.kustomizations);
                 self.resources.extend(below.resources);
                 self.others.extend(below.others);
                 self.charts.extend(below.charts);

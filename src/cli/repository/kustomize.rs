@@ -28,6 +28,8 @@ pub enum KustomizeError {
     Plugin,
     #[error("it has a chart, and helm is not installed")]
     NoHelm,
+    #[error("it has a chart, and this kustomize needs helm 3; install kustomize 5.8 or later")]
+    NewerHelm,
     #[error("{0}")]
     Failed(String),
 }
@@ -106,6 +108,11 @@ impl Wrapper {
             {
                 KustomizeError::NoHelm
             }
+            ProgramError::Failed(cause) if cause.contains("unknown shorthand flag: 'c'") || cause.contains("requires helm V3") => KustomizeError::NewerHelm,
+            // kustomize repeats the entries, which may be a Secret's.
+            ProgramError::Failed(cause) if cause.contains("loading KV pairs") => {
+                KustomizeError::Failed("kustomize: a generator has a literal, a file or an env file that it cannot read; run kustomize to see which".to_owned())
+            }
             ProgramError::Failed(cause) => {
                 // What stands before this is about the temporary folder.
                 let signs = ["couldn't make target for path '", "recursed accumulation of path '"];
@@ -159,13 +166,7 @@ pub fn build<'a>(folder: &Folder<'a>, path: &Path) -> Rendered<'a> {
         ))
     });
     for resource in References::of(folder.arena, path).with_all_below(folder.arena).resources {
-        let plain = files::read(folder, &resource);
-        if is_fault(&error) {
-            // These have the line.
-            rendered.gaps.extend(plain.gaps);
-        } else {
-            rendered.add(&plain);
-        }
+        rendered.add(&files::read(folder, &resource));
     }
     rendered
 }

@@ -35,6 +35,14 @@ impl Revision {
             "--end-of-options",
             &format!("{revision}^{{tree}}"),
         ]));
+        // Before the first commit, HEAD has no files.
+        let tree = tree.or_else(|error| {
+            if revision == "HEAD" {
+                program::run(git(&top).args(["hash-object", "-t", "tree", "--stdin"]))
+            } else {
+                Err(error)
+            }
+        });
         let tree = tree.with_context(cannot)?;
         let copy = tempfile::tempdir()?;
         // With its own remotes, the copy is known for the same repository.

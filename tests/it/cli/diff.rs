@@ -213,3 +213,20 @@ async fn each_recorded_workload_whose_result_changes_is_listed_once() {
     let broken = scratch.file("log", "{}\n").run("diff old.yaml new.yaml --requests 0 --log log");
     assert!(broken.code == 2 && broken.stderr.contains("log:1: "), "{broken:?}");
 }
+
+#[test]
+fn a_bound_on_a_size_or_on_a_value_with_a_format_is_found() {
+    for (resource, expression, bounds) in [
+        ("pods", "size(object.spec.containers) <= #", ["5", "6"]),
+        ("configmaps", "!has(object.data) || size(object.data) <= #", ["10", "20"]),
+        ("namespaces", "size(object.metadata.name) <= #", ["40", "50"]),
+        ("services", "object.spec.ports.all(p, p.?nodePort.orValue(0) < #)", ["31000", "31500"]),
+    ] {
+        let [old, new] = bounds.map(|it| in_cel(resource, &expression.replace('#', it)));
+        assert_eq!(
+            differences(&old, &new).first().map(|it| it["change"].clone()),
+            Some(json!("newly allowed")),
+            "{expression}"
+        );
+    }
+}

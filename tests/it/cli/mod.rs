@@ -4,6 +4,7 @@ mod apply;
 mod background;
 mod cel;
 mod check;
+mod convert;
 mod dead_policies;
 mod decoding;
 mod deleting;

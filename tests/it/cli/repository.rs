@@ -360,3 +360,87 @@ fn fetch_downloads_what_a_kustomization_names() {
     let Some(applied) = rendering(&scratch, "apply policies -r app --fetch") else { return };
     assert!(applied.code == 1 && applied.stdout.contains("pin it"), "{applied:?}");
 }
+
+#[test]
+fn an_old_violation_of_a_policy_in_cel_hides_no_new_one() {
+    let policy = super::diff::in_cel("pods", "object.spec.containers.all(c, c.image != 'bad')")
+        .replace("}]}}", "}, {\"expression\": \"!has(object.spec.hostPID)\"}]}}");
+    let pod = |containers: &[(&str, &str)], other: Value| {
+        let containers = Vec::from_iter(
+            containers.iter().map(|(name, image)| json!({"name": name, "image": image})),
+        );
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": containers, "hostPID": other}}).to_string()
+    };
+    let mut scratch = Scratch::new()
+        .file("policies/p.yaml", policy)
+        .file("apps/pod.json", pod(&[("a", "bad")], Value::Null));
+    commit(&scratch);
+    for (changed, code) in [
+        (pod(&[("first", "good"), ("a", "bad")], Value::Null), 0),
+        (pod(&[("a", "bad"), ("b", "bad")], Value::Null), 1),
+        (pod(&[("a", "bad")], true.into()), 1),
+    ] {
+        scratch = scratch.file("apps/pod.json", &changed);
+        let output = scratch.run("apply policies -r apps --baseline HEAD");
+        assert_eq!(
+            (output.code, output.stdout.contains("new: ")),
+            (code, code == 1),
+            "{changed}: {output:?}"
+        );
+    }
+}
+
+#[test]
+fn nothing_is_left_unchecked_in_silence() {
+    let hook = TEMPLATE
+        .replace("metadata: {", "metadata: {annotations: {helm.sh/hook: 'pre-install,test'}, ");
+    let secret = "{secretGenerator: [{name: a, literals: [hunter2]}], resources: [pod.yaml]}";
+    for (scratch, expected) in [
+        (
+            pinning()
+                .file("a/kustomization.yaml", "resources: [../b]")
+                .file("b/kustomization.yaml", "resources: [../a]"),
+            "cycle",
+        ),
+        (
+            pinning()
+                .file("a/kustomization.yaml", "{kind: Component, resources: [pod.yaml]}")
+                .file("a/pod.yaml", POD),
+            "nothing uses this Component",
+        ),
+        (with_chart(pinning()).file("chart/templates/pod.yaml", hook), "1 denied"),
+        (pinning().file("a/kustomization.yaml", secret).file("a/pod.yaml", POD), "1 denied"),
+    ] {
+        let Some(output) = rendering(
+            &scratch.file("other.yaml", PATCH.replace("name: web}, spec", "name: other}, spec")),
+            "apply policies -r .",
+        ) else {
+            return;
+        };
+        let said = output.stdout + &output.stderr;
+        assert!(said.contains(expected) && !said.contains("hunter2"), "{expected}: {said}");
+    }
+    let tracked = pinning().file("pod.yaml", POD);
+    commit(&tracked);
+    assert_eq!(tracked.file(".gitignore", "pod.yaml").run("apply policies -r .").code, 1);
+}
+
+#[test]
+fn an_application_deploys_only_the_files_that_it_includes() {
+    let application = "{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}, spec: {destination: {namespace: shop},
+      source: {path: apps, directory: {exclude: '{old,draft}-*'}}}}";
+    let scratch = pinning()
+        .file("argo/a.yaml", application)
+        .file("apps/pod.yaml", POD)
+        .file("apps/old-pod.yaml", POD.replace("{name: web}", "{name: old}"));
+    let report = scratch.run("apply policies -r . -o json").json();
+    let placed = Vec::from_iter(
+        report["resources"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["kind"] == "Pod" && it["namespace"] == "shop")
+            .map(|it| &it["name"]),
+    );
+    assert_eq!(placed, ["web"]);
+}

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use hyper::{Method, Request};
+use hyper::Method;
 use regex_automata::meta::Regex;
 use serde_json::{Value, json};
-use usher_core::kinds::plural;
 
-use super::{files_below, on_all_cores, policies, report};
+use super::{collection, files_below, on_all_cores, policies, report, send};
 use crate::support::control_plane::ControlPlane;
 
 /// What is searched for on a line, and what takes its place. `$` stands for the first group, and `+` for its successor.
@@ -161,34 +160,6 @@ async fn of_small_changes() {
     )
     .await;
     assert!(counts["found"] >= 19 * counts.get("missed").unwrap_or(&0));
-}
-
-fn collection(object: &Value) -> String {
-    let api_version = object["apiVersion"].as_str().unwrap();
-    let root = if api_version.contains('/') { "apis" } else { "api" };
-    let scope = object["metadata"]["namespace"].as_str().map(|name| format!("namespaces/{name}/"));
-    format!(
-        "/{root}/{api_version}/{}{}",
-        scope.unwrap_or_default(),
-        plural(object["kind"].as_str().unwrap())
-    )
-}
-
-/// The answer, or the code and the message.
-async fn send(
-    client: &kube::Client,
-    method: Method,
-    path: &str,
-    body: &Value,
-) -> Result<Value, (u16, String)> {
-    let request =
-        Request::builder().method(method).uri(path).header("content-type", "application/json");
-    client.request(request.body(body.to_string().into_bytes()).unwrap()).await.map_err(|error| {
-        match error {
-            kube::Error::Api(status) => (status.code, status.message),
-            other => panic!("{other}"),
-        }
-    })
 }
 
 /// Stores the old object of an update under a new name, and sends the rest as dry runs.

@@ -1,10 +1,13 @@
 //! Measures commands on Kyverno's policy library. These tests take minutes, and `make` has a target for each.
 
+mod convert;
 mod diff;
 
 use std::path::{Path, PathBuf};
 
+use hyper::{Method, Request};
 use serde_json::Value;
+use usher_core::kinds::plural;
 use usher_core::testing::corpus;
 
 use crate::support::usher::command;
@@ -50,5 +53,33 @@ fn on_all_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) ->
             items.chunks(size).map(|chunk| scope.spawn(|| Vec::from_iter(chunk.iter().map(&work)))),
         );
         threads.into_iter().flat_map(|it| it.join().unwrap()).collect()
+    })
+}
+
+fn collection(object: &Value) -> String {
+    let api_version = object["apiVersion"].as_str().unwrap();
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    let scope = object["metadata"]["namespace"].as_str().map(|name| format!("namespaces/{name}/"));
+    format!(
+        "/{root}/{api_version}/{}{}",
+        scope.unwrap_or_default(),
+        plural(object["kind"].as_str().unwrap())
+    )
+}
+
+/// The answer, or the code and the message.
+async fn send(
+    client: &kube::Client,
+    method: Method,
+    path: &str,
+    body: &Value,
+) -> Result<Value, (u16, String)> {
+    let request =
+        Request::builder().method(method).uri(path).header("content-type", "application/json");
+    client.request(request.body(body.to_string().into_bytes()).unwrap()).await.map_err(|error| {
+        match error {
+            kube::Error::Api(status) => (status.code, status.message),
+            other => panic!("{other}"),
+        }
     })
 }

@@ -27,7 +27,15 @@ fn shape<'a>(node: &Node, data: &Shape<'a>, unknown: &mut Vec<UnknownField>) -> 
             let [first, next] = &**pair;
             shape(next, &shape(first, data, unknown), unknown)
         }
-        Node::Or(choices) => Shape::one_of(each(choices)),
+        Node::Or(choices) => {
+            let mut of_choices = Vec::new();
+            let shapes = Vec::from_iter(choices.iter().map(|it| shape(it, data, &mut of_choices)));
+            // A choice may be meant for another kind, as long as one path is for this one.
+            let paths = choices.iter().filter(|it| matches!(it, Node::Path(_))).count();
+            let has_other = paths > of_choices.len();
+            unknown.extend(of_choices.into_iter().filter(|it| !has_other || it.is_misspelt()));
+            Shape::one_of(shapes)
+        }
         Node::And(pair) => each(&**pair).pop().unwrap_or_default(),
         Node::Not(inner) => {
             shape(inner, data, unknown);

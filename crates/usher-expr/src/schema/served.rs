@@ -240,7 +240,15 @@ impl Catalog<'_> {
         };
         let letters = |word: &str| std::collections::BTreeSet::from_iter(word.chars());
         let is_slip = |known: &&str| {
-            is_certain || known.len() >= MIN_MISSPELT_LENGTH || letters(known) == letters(name.name)
+            let differing = known.bytes().zip(name.name.bytes()).filter(|(a, b)| a != b).count();
+            // `ResourceClass` and `ServiceClass` are other kinds than `ResourceClaim` and `DeviceClass`.
+            let is_one_letter_off = match known.len().abs_diff(name.name.len()) {
+                0 => differing == 1,
+                difference => difference == 1 && known.bytes().next() == name.name.bytes().next(),
+            };
+            is_certain
+                || known.len() >= MIN_MISSPELT_LENGTH && is_one_letter_off
+                || letters(known) == letters(name.name)
         };
         let misspelt = || nearest(name.name, in_group().map(|it| name.name_of(it))).filter(is_slip);
         in_group().find(in_other_form).map(|it| name.name_of(it)).or_else(misspelt)

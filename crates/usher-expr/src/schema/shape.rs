@@ -118,13 +118,17 @@ impl<'a> Shape<'a> {
     /// That of an AdmissionRequest for objects of this shape, to which an engine has added `others`.
     pub fn in_request(&self, name: &'static str, others: &[&'static str]) -> Self {
         #[rustfmt::skip]
-        const PLAIN: [&str; 13] = [
+        const PLAIN: [&str; 12] = [
             "dryRun", "kind", "name", "namespace", "operation", "options", "requestKind", "requestResource",
-            "requestSubResource", "resource", "subResource", "uid", "userInfo",
+            "requestSubResource", "resource", "subResource", "uid",
         ];
         let plain = PLAIN.iter().chain(others).map(|key| (*key, Self::Unknown));
         let objects = ["object", "oldObject"].map(|key| (key, self.clone()));
-        Self::of_record(name, plain.chain(objects).collect())
+        let user = Self::of_record(
+            "userInfo",
+            ["extra", "groups", "uid", "username"].map(|key| (key, Self::Unknown)).into(),
+        );
+        Self::of_record(name, plain.chain(objects).chain([("userInfo", user)]).collect())
     }
 
     /// That of a list of such values.

@@ -138,7 +138,10 @@ impl<'s> Scope<'s> {
             whole.get.clone().field("data"),
             Type::map_of(Type::Text(Wildcards::Configured)),
         );
-        Ok(whole.with_members([("data", data)]))
+        Ok(whole.with_members([(
+            "data",
+            Value { present: literal("data").among(whole.get.clone()), ..data },
+        )]))
     }
 
     fn image_data(&self, reference: &Template) -> Converted<Value> {

@@ -101,9 +101,10 @@ fn plain(name: &str, arguments: &[Value]) -> Converted<Value> {
         ("to_boolean", [text]) => Value::flag(call("bool", [get(text).method("lowerAscii", [])])),
         ("to_string", [it]) => Value::text(it.as_text()),
         ("to_array", [it]) if it.of_type.is_list() => it.clone(),
-        ("to_array", [it]) if !it.of_type.is_unknown() || it.present.is(false) => {
-            Value::new(cel::list([get(it)]), Type::list_of(it.of_type.clone()))
-        }
+        ("to_array", [it]) if !it.of_type.is_unknown() || it.present.is(false) => Value::new(
+            cel::list([if it.present.is(false) { NULL.dynamic() } else { get(it) }]),
+            Type::list_of(it.of_type.clone()),
+        ),
         ("to_number", [it]) if it.of_type.is_number() || it.present.is(false) => it.clone(),
         ("to_number", [it])
             if let Some(number) = it.get.text().and_then(|it| it.parse::<f64>().ok()) =>

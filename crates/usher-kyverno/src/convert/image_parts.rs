@@ -5,7 +5,7 @@ use super::types::Type;
 use super::value::Value;
 use super::{BY_HAND, Converted, refuse};
 
-const REGISTRY: &str = "([^/]*[.:][^/]*|localhost)/";
+const REGISTRY: &str = "([^/]*[.:A-Z][^/]*|localhost)/";
 pub const LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
 /// `spec` is that of a Pod.

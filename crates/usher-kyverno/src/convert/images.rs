@@ -39,7 +39,7 @@ fn spellings(pattern: &str) -> Vec<String> {
 
 /// Whether `ref` matches one of the patterns.
 fn matches_reference(patterns: &[String]) -> Cel {
-    let has_registry = name("ref").method("matches", [literal("^([^/]*[.:][^/]*|localhost)/")]);
+    let has_registry = name("ref").method("matches", [literal("^([^/]*[.:A-Z][^/]*|localhost)/")]);
     let may_be_default = |it: &&String| {
         it.starts_with(DEFAULT_REGISTRY)
             || has_wildcard(it.split('/').next().unwrap_or_default()) && *it != "*"

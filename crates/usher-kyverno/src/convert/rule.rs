@@ -636,8 +636,14 @@ impl<'r> Rule<'r> {
             let skips_own = json!({"skipBackgroundRequests": (!self.spec.skips_background_requests && !validates).then_some(false)});
             let evaluation = json!({"evaluation": joined([switches, skips_own, draft.fields.get("evaluation").cloned().unwrap_or_default()])});
             let timeout = json!({"webhookConfiguration": settings.timeout_seconds.map(|it| json!({"timeoutSeconds": it}))});
+            // Kyverno would extend a policy that is only for Pods to their controllers.
+            let is_for_pods = constraints.pointer("/resourceRules/0/resources")
+                == Some(&json!(["pods"]))
+                && constraints.pointer("/resourceRules/1").is_none();
+            let autogen = json!({"autogen": (is_for_pods && admits).then(|| json!({"podControllers": {"controllers": []}}))});
             let spec = joined([
                 actions,
+                autogen,
                 failure_policy,
                 evaluation.clone(),
                 timeout,

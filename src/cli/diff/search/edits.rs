@@ -14,6 +14,8 @@ use crate::cli::diff::storable::{Rule, member};
 use usher_core::built_in_types as types;
 
 const MAX_ITEMS: usize = 3;
+/// Of a list, a map or a text that is made to have the size that a policy names.
+const MAX_SIZE: usize = 300;
 /// What is put before and after a constant.
 const AFFIXES: [(&str, &str); 8] = [
     ("", "a"),
@@ -39,6 +41,30 @@ pub struct Editor<'e> {
     usual: Vec<Value>,
     /// `NAMESPACE/NAME` of the ConfigMaps that policies have looked for.
     pub config_maps: Vec<String>,
+}
+
+/// Repeats the first item, value or letter.
+fn resize(value: &mut Value, size: usize) -> Option<()> {
+    match value {
+        Value::String(text) => {
+            *text = text.chars().chain(std::iter::repeat('a')).take(size).collect()
+        }
+        Value::Array(items) => {
+            let mut copy = items.first()?.clone();
+            // The names and ports of items must differ, and are added later.
+            copy.as_object_mut()
+                .into_iter()
+                .for_each(|it| it.retain(|key, _| key != "name" && key != "port"));
+            items.resize(size, copy);
+        }
+        Value::Object(members) => {
+            let first = members.values().next().filter(|it| it.is_string())?.clone();
+            members
+                .extend((members.len()..size).map(|number| (format!("a{number}"), first.clone())));
+        }
+        _ => return None,
+    }
+    Some(())
 }
 
 impl<'e> Editor<'e> {
@@ -140,6 +166,22 @@ impl<'e> Editor<'e> {
                     self.set(&mut edited.parts, &field.path, field, &mut random)?;
                 }
             }
+            39..45 if ["size", "length", "count"].iter().any(|it| self.vocabulary.has(it)) => {
+                let sizes =
+                    self.constants.iter().filter_map(|it| usize::try_from(it.as_u64()?).ok());
+                let size = random
+                    .choice(Vec::from_iter(sizes.filter(|it| (2..=MAX_SIZE).contains(it))))?;
+                resize(edited.parts.pointer_mut(&random.choice(sketch.pointers())?)?, size)?;
+            }
+            // Few random Pods would be one step from the restricted level.
+            45..48
+                if self.vocabulary.has("allowPrivilegeEscalation")
+                    && self.kinds.get(sketch.kind)?.kind == "Pod" =>
+            {
+                let context = json!({"allowPrivilegeEscalation": false, "runAsNonRoot": true, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});
+                *member(member(member(&mut edited.parts, "object")?, "spec")?, "containers")? =
+                    json!([{"securityContext": context}]);
+            }
             _ => {
                 let field = random.choice(self.fields.get(sketch.kind)?)?;
                 let mut path = field.path.clone();
@@ -223,6 +265,28 @@ impl<'e> Editor<'e> {
             return Some(random.bool().into());
         } else if let Rule::OneOf(values) = field.rule {
             return random.choice(values).cloned();
+        }
+        let number = random.choice(&self.constants).and_then(Value::as_u64).unwrap_or(1);
+        let of_format = match field.rule {
+            Rule::Format("cidr") => {
+                vec![json!(format!("0.0.0.0/{number}")), json!(format!("10.0.0.0/{number}"))]
+            }
+            Rule::Format("node-port") => vec![json!(30000), json!(32767)],
+            Rule::Format("percent") => {
+                vec![json!(format!("{number}%")), json!("0%"), json!("100%")]
+            }
+            Rule::Format("schedule") => vec![
+                json!("* * * * *"),
+                json!(format!("*/{number} * * * *")),
+                json!("0 * * * *"),
+                json!("0 0 * * *"),
+            ],
+            _ => Vec::new(),
+        };
+        if let Some(value) =
+            random.choice(of_format).filter(|it| field.rule.admits(it) && random.bool())
+        {
+            return Some(value);
         }
         let drawn = match (random.u8(..100), entry) {
             (0..40, Some(key)) => random.choice(self.vocabulary.values_near(key))?,

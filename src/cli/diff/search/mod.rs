@@ -112,7 +112,12 @@ pub fn run(sides: &[Side<'_>; 2], seed: u64, requests: usize) -> anyhow::Result<
     }
     let Search { mut findings, coverage, .. } = search;
     findings.differences.sort_by_key(|(witness, it)| {
-        (it.change, witness.operation != Operation::Create, witness.object.to_string().len())
+        (
+            it.is_of_existing_violation(),
+            it.change,
+            witness.operation != Operation::Create,
+            witness.object.to_string().len(),
+        )
     });
     Ok(Findings {
         kinds: kinds.iter().map(|it| it.kind.clone()).collect(),

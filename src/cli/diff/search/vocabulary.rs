@@ -32,7 +32,8 @@ const IMPLIED: [(&[&str], &str); 6] = [
         &["podSecurity"],
         "containers initContainers ephemeralContainers securityContext privileged allowPrivilegeEscalation runAsNonRoot \
          runAsUser capabilities add 'NET_BIND_SERVICE' 'CHOWN' 'SYS_ADMIN' drop 'ALL' seccompProfile type appArmorProfile \
-         seLinuxOptions user role procMount sysctls name 'kernel.shm_rmid_forced' hostNetwork hostPID hostIPC ports hostPort \
+         seLinuxOptions user role procMount sysctls name 'kernel.shm_rmid_forced' \
+         'net.ipv4.ip_local_reserved_ports' 'net.ipv4.tcp_keepalive_time' 'net.ipv4.tcp_rmem' hostNetwork hostPID hostIPC ports hostPort \
          volumes hostPath nfs windowsOptions hostProcess",
     ),
 ];

@@ -21,6 +21,7 @@ pub fn has_format(format: &str, value: &Value) -> bool {
         return match format {
             "port" => (1..=65535).contains(&number),
             "port-or-zero" => (0..=65535).contains(&number),
+            "node-port" => (30000..=32767).contains(&number),
             "positive" => (1..=i32::MAX.into()).contains(&number),
             _ => (0..=i32::MAX.into()).contains(&number),
         };
@@ -63,9 +64,27 @@ pub fn has_format(format: &str, value: &Value) -> bool {
         "ip" => text.parse::<Ipv4Addr>().is_ok_and(|it| {
             !it.is_loopback() && !it.is_link_local() && !it.is_unspecified() && !it.is_multicast()
         }),
-        "cidr" => {
-            text == "0.0.0.0/0"
-                || text.strip_suffix("/32").is_some_and(|it| it.parse::<Ipv4Addr>().is_ok())
+        "cidr" => text.split_once('/').is_some_and(|(address, length)| {
+            let parts = address.parse::<Ipv4Addr>().ok().zip(length.parse::<u32>().ok());
+            parts.is_some_and(|(address, bits)| {
+                bits <= 32
+                    && bits.to_string() == length
+                    && address.to_bits().unbounded_shl(bits) == 0
+            })
+        }),
+        "percent" => text
+            .strip_suffix('%')
+            .and_then(|it| it.parse::<u8>().ok())
+            .is_some_and(|it| it <= 100 && !text.starts_with('+')),
+        "schedule" => {
+            let is_number = |it: &str| it.parse::<u8>().is_ok_and(|it| (1..=6).contains(&it));
+            let is_field = |it: &str| it == "*" || is_number(it.strip_prefix("*/").unwrap_or(it));
+            ["@daily", "@hourly"].contains(&text)
+                || text.split(' ').count() == 5
+                    && text
+                        .split(' ')
+                        .enumerate()
+                        .all(|(position, it)| is_field(it) || it == "0" && position < 2)
         }
         "resource" => {
             ["cpu", "memory", "ephemeral-storage"].contains(&text)
@@ -77,7 +96,7 @@ pub fn has_format(format: &str, value: &Value) -> bool {
         "positive-quantity" => amount(value).is_some_and(|it| it > 0.0),
         // The built-in types need data or annotations of their own.
         "secret-type" => is_word && !text.starts_with("kubernetes.io/"),
-        "positive" | "count" | "port-or-zero" => false,
+        "positive" | "count" | "node-port" | "port-or-zero" => false,
         _ => !text.is_empty() && text.trim() == text,
     }
 }

@@ -52,7 +52,14 @@ impl Rule {
 
     /// For a field that is required.
     fn simplest(&self, shape: &str) -> Option<Value> {
-        let usual = [json!("a"), json!(1), json!("/a"), json!("192.0.2.1"), json!("0.0.0.0/0")];
+        let usual = [
+            json!("a"),
+            json!(1),
+            json!("/a"),
+            json!("192.0.2.1"),
+            json!("0.0.0.0/0"),
+            json!("@daily"),
+        ];
         let listed = if let Self::OneOf(values) = self { &values[..] } else { &usual };
         listed.iter().find(|it| self.admits_as(shape, it)).cloned()
     }
@@ -178,7 +185,9 @@ fn complete(of_type: &'static str, value: &mut Value) -> Option<()> {
         }
     }
     pod::name_items(name, members);
-    for field in types::fields(of_type)? {
+    let fields = types::fields(of_type)?;
+    require(members.keys().all(|key| fields.iter().any(|it| it.name == key)))?;
+    for field in fields {
         let is_required =
             field.presence == Presence::Always && !["status", "targetPort"].contains(&field.name);
         if !is_required && !members.contains_key(field.name) {

@@ -74,7 +74,11 @@ pub fn complete_type(of_type: &str, value: &mut Value) -> Option<()> {
         "ServiceSpec" => {
             are_distinct(items(value, "ports").map(|it| at(it, "/port")))?;
             are_distinct(items(value, "ports").map(|it| at(it, "/name")))?;
-            if at(value, "/type") == "ExternalName" {
+            are_distinct(items(value, "ports").filter_map(|it| it.get("nodePort")))?;
+            if items(value, "ports").any(|it| it.get("nodePort").is_some()) {
+                set_if_absent(value, "type", "NodePort")?;
+                require(at(value, "/type") == "NodePort" || at(value, "/type") == "LoadBalancer")
+            } else if at(value, "/type") == "ExternalName" {
                 set_if_absent(value, "externalName", "a")
             } else {
                 Some(())
