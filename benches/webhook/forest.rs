@@ -29,7 +29,7 @@ pub async fn run() {
     let whole = measure("a tree", &tree(NAMESPACES), true).await;
     let token = |at: &str| object("Secret", at, "token");
     let namesakes = measure("a chain, all in conflict", &chain(DEPTH, token), false).await;
-    // No two selectors are alike and none matches, so each object is held against all above it.
+    // No two selectors are alike, and none matches.
     let unreached = |at: &str| propagating(token(at), "treeSelect", &format!("!{at}"));
     let selectors =
         measure("a chain, each with its own selector", &chain(DEPTH, unreached), true).await;

@@ -5,6 +5,7 @@
 
 mod documents;
 mod expressions;
+mod gatekeeper;
 mod review;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ mod world;
 
 pub use documents::{patterns, policies, variables};
 pub use expressions::{cel, jmespath};
+pub use gatekeeper::{locations, rego};
 pub use review::review;
 pub use values::values;
 

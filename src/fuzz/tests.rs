@@ -8,7 +8,9 @@ use usher_core::text::{one_line, shorten};
 
 use super::*;
 
-const TARGETS: [(&str, Target); 7] = [
+const TARGETS: [(&str, Target); 9] = [
+    ("locations", locations),
+    ("rego", rego),
     ("cel", cel),
     ("jmespath", jmespath),
     ("patterns", patterns),

@@ -28,6 +28,7 @@ use self::text::Layout;
 use super::Verdict;
 use super::check::{CheckedPolicy, require_policies};
 use super::grading::Grading;
+use super::parallel::in_parallel;
 use super::report::{Descriptions, Form, Format, descriptions, render_data};
 use super::repository::{Repository, Revision};
 use super::simulation::{
@@ -144,7 +145,7 @@ impl Apply {
             };
             self.admit(cluster, &grading, manifest, old)
         };
-        manifests.iter().map(admit).collect()
+        in_parallel(manifests, admit)?.into_iter().collect()
     }
 
     fn admit(

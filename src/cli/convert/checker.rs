@@ -1,6 +1,6 @@
 //! Compares converted policies with their originals.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use usher_core::built_in_types;
 use usher_core::json::{Arena, Json};
 use usher_core::manifest::Document;
@@ -8,6 +8,7 @@ use usher_core::manifest::Document;
 use usher_core::request::Operation;
 use usher_kyverno::convert::Note;
 
+use super::stand_ins::stand_ins;
 use super::text;
 use crate::cli::Configuration;
 use crate::cli::diff::{Difference, Side, Witness, compare, search};
@@ -31,6 +32,12 @@ pub struct Tried {
     pub requests: usize,
     /// Those for which a policy needs a registry or a service.
     pub undecided: usize,
+}
+
+impl Tried {
+    pub fn is_all_undecided(&self) -> bool {
+        self.undecided > 0 && self.undecided == self.requests
+    }
 }
 
 /// Why converted policies are not to be used.
@@ -62,25 +69,38 @@ impl Checker<'_> {
         manifests: &[Json<'_>],
     ) -> Result<Tried, Mismatch> {
         let arena = &Arena::new();
+        let stand_ins = Vec::from_iter(old.iter().flat_map(|it| stand_ins(it)));
+        let context = &Vec::from_iter(
+            stand_ins.iter().map(|it| Json::view(arena, it)).chain(self.context.iter().copied()),
+        );
         let [old, new] = [old, new].map(|it| compiled(arena, it));
-        let sides @ [old, new] = &Side::both([&old, &new], self.context, self.configuration);
+        let sides @ [old, new] = &Side::both([&old, &new], context, self.configuration);
         for (mistakes, whose) in [
             (old.mistakes(|it| it.broken), "the original"),
             (new.mistakes(|it| !it.valid), "the result"),
         ] {
             if let Some(mistake) = mistakes.first() {
-                return Err(Mismatch {
-                    reason: format!(
+                let reason = match mistake
+                    .split_once("undeclared reference to '")
+                    .and_then(|(_, it)| it.split_once('\''))
+                {
+                    Some((name, _)) => format!(
+                        "{whose} needs {name}, which CEL does not have in that kind of policy"
+                    ),
+                    None => format!(
                         "{whose} cannot run: {}",
                         mistake.trim_start_matches([':', '0', ' '])
                     ),
-                    details: Vec::new(),
-                });
+                };
+                return Err(Mismatch { reason, details: Vec::new() });
             }
         }
         let mut notes = Vec::new();
         for manifest in manifests {
-            let witness = Witness::created(serde_json::json!(manifest));
+            let witness = Witness {
+                user_info: Some(json!({"username": "a"})),
+                ..Witness::created(json!(manifest))
+            };
             // A suite may hold an object that no API server takes.
             if let Ok(comparison) = compare(sides, &witness, None) {
                 notes.extend(self.require_same(&Difference { comparison, witness })?);

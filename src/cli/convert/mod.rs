@@ -4,6 +4,7 @@ mod checker;
 mod files;
 mod policy;
 mod report;
+mod stand_ins;
 mod suite;
 mod yaml;
 
@@ -118,9 +119,15 @@ impl Convert {
         let mut converted = in_parallel(&policies, |it| converter.policy(it, &manifests(it)))?;
         policy::refuse_namesakes(&mut converted);
         let configuration = &self.settings.for_mode(Mode::Test);
-        // A rule that fails a suite is withdrawn, and with it go its exceptions and its cases.
+        // A rule that would lose an exception or fails a suite is withdrawn, and with it go its exceptions and its cases.
         let (excepted, suites) = loop {
             let excepted = in_parallel(&exceptions, |it| converter.exception(it, &converted))?;
+            let withdrawn = converted
+                .iter_mut()
+                .map(|policy| excepted.iter().filter(|it| policy.withdraw_for(it)).count());
+            if withdrawn.sum::<usize>() > 0 {
+                continue;
+            }
             let all = Vec::from_iter(converted.iter().chain(&excepted));
             let suites = in_parallel(&suites, |it| it.convert(&all, configuration))?;
             let suites = suites.into_iter().collect::<anyhow::Result<Vec<_>>>()?;

@@ -8,8 +8,9 @@ use usher_core::json::Json;
 use usher_core::manifest::Document;
 use usher_core::text::qualified;
 use usher_kyverno::convert::{
-    Conversion, Converted, ConvertedRule, CornerCase, Destination, Note, Options, Refusal,
-    as_one_policy, convert_cleanup, convert_exception, convert_rule, names_policy,
+    Conversion, Converted, ConvertedRule, CornerCase, Destination, EXCUSES_NOTHING, Note, Options,
+    Refusal, as_one_policy, convert_cleanup, convert_exception, convert_rule, names_policy,
+    names_rule,
 };
 
 use super::checker::{Checker, Mismatch, Tried};
@@ -134,6 +135,30 @@ impl Results<'_> {
         {
             *unit = Err(Refusal { reason: reason.to_owned(), advice: KEEP }.into());
         }
+    }
+
+    /// Leaves the rules that would lose `exception`, if that is left. Tells whether there were any.
+    pub fn withdraw_for(&mut self, exception: &Results<'_>) -> bool {
+        let Some(Err(left)) = exception.units.first() else { return false };
+        let name = Document::unplaced(exception.original.json).name();
+        let mut has_any = false;
+        for (unit, result) in self
+            .original
+            .units
+            .iter()
+            .zip(&mut self.units)
+            .filter(|(_, it)| it.is_ok() && left.refusal.reason != EXCUSES_NOTHING)
+        {
+            if names_rule(exception.original.json, self.original.json, &unit.rule) {
+                let reason = format!("it would lose its exception {name}: {}", left.refusal.reason);
+                *result = Err(Left {
+                    refusal: Refusal { reason, ..left.refusal },
+                    details: left.details.clone(),
+                });
+                has_any = true;
+            }
+        }
+        has_any
     }
 
     /// The converted rules in one policy, as they were compared.

@@ -33,6 +33,9 @@ fn conversion_lines(unit: &Unit, accepted: &Accepted) -> Vec<String> {
     lines.extend(
         accepted.documents.is_empty().then(|| "  to conditions of its policies".to_owned()),
     );
+    lines.extend(accepted.tried.is_all_undecided().then(|| {
+        "  not checked: each request needs a registry, a service or a cluster".to_owned()
+    }));
     lines
 }
 
@@ -58,7 +61,11 @@ impl Report<'_> {
     fn summary(&self) -> String {
         let whole = self.converted.iter().filter(|it| it.units.iter().all(Result::is_ok)).count();
         let accepted = || self.units().filter_map(|(_, it)| it.as_ref().ok());
-        let requests = count(accepted().map(|it| it.tried.requests).sum(), "request", "requests");
+        let requests = count(
+            accepted().map(|it| it.tried.requests - it.tried.undecided).sum(),
+            "request",
+            "requests",
+        );
         let cases = count(self.suites.iter().map(|it| it.passed).sum(), "case", "cases");
         format!(
             "{whole} of {} converted in full; no difference on {requests} and {cases} of suites",

@@ -17,6 +17,11 @@ use crate::cli::Configuration;
 use crate::cli::simulation::{read_fields, read_manifests};
 use crate::cli::test::{CaseReport, FILE_NAME, Grade, Suite, cases_of};
 
+/// The keys of a suite's values that set variables.
+const MOCKS: [&str; 2] = ["globalValues", "policies"];
+/// Kyverno's CLI shows a GeneratingPolicy only the sources that the context of its suite has.
+const CONTEXT_FILE: &str = "clone-sources.yaml";
+
 /// One document of a file of suites.
 pub struct OriginalSuite<'a> {
     json: Json<'a>,
@@ -26,6 +31,9 @@ pub struct OriginalSuite<'a> {
     /// All other files that it names.
     inputs: Vec<PathBuf>,
     pub manifests: Vec<Json<'a>>,
+    /// From the suite or from its file of values.
+    values: Value,
+    clone_sources: Vec<Value>,
 }
 
 /// A suite for the new policies.
@@ -33,6 +41,8 @@ pub struct OriginalSuite<'a> {
 pub struct ConvertedSuite {
     /// Absent if it has no case.
     document: Option<Value>,
+    /// The content of [`CONTEXT_FILE`].
+    context: Option<Value>,
     file: PathBuf,
     /// The path as the user gave it.
     pub shown: String,
@@ -51,6 +61,19 @@ pub struct Failure {
 
 fn is_suite_file(path: &Path) -> bool {
     path.file_name().is_some_and(|it| it == FILE_NAME)
+}
+
+fn add_named_files(json: Json<'_>, folder: &Path, found: &mut Vec<PathBuf>) {
+    json.items()
+        .iter()
+        .chain(json.members().iter().map(|(_, it)| it))
+        .for_each(|it| add_named_files(*it, folder, found));
+    found.extend(
+        json.as_str()
+            .filter(|it| !it.is_empty() && !it.starts_with('/'))
+            .map(|it| folder.join(it))
+            .filter(|it| it.exists()),
+    );
 }
 
 /// The entry once for each resource that it names.
@@ -128,21 +151,33 @@ impl<'a> OriginalSuite<'a> {
     fn read(arena: &'a Arena, document: &Document<'a>, file: &Path) -> anyhow::Result<Self> {
         let folder = file.parent().unwrap_or(file);
         let suite = read_fields(arena, document, |root| Suite::read(arena, root, folder))?;
-        let expected = suite
-            .expectations
-            .iter()
-            .flat_map(|it| it.generated.iter().chain(&it.patched).chain(&it.clone_source));
-        let inputs = suite
-            .resources
-            .iter()
-            .chain(&suite.context)
-            .chain(&suite.user)
-            .chain(&suite.values_file)
-            .chain(expected);
+        let mut inputs = Vec::new();
+        add_named_files(
+            document
+                .json
+                .without(arena, "policies")
+                .without(arena, "exceptions")
+                .without(arena, "metadata"),
+            folder,
+            &mut inputs,
+        );
+        let values = match &suite.values_file {
+            Some(file) => {
+                Input::named(file).read_any(arena)?.first().map(|it| it.json).unwrap_or_default()
+            }
+            None => document.json.at("values"),
+        };
+        let sources =
+            Vec::from_iter(suite.expectations.iter().filter_map(|it| it.clone_source.clone()));
         Ok(Self {
+            values: json!(values),
+            clone_sources: read_manifests(arena, &sources)?
+                .iter()
+                .map(|it| json!(it.json))
+                .collect(),
             json: document.json,
             file: file.to_owned(),
-            inputs: inputs.filter(|it| it.exists()).cloned().collect(),
+            inputs,
             manifests: read_manifests(arena, &suite.resources)?.iter().map(|it| it.json).collect(),
             policies: suite.policies,
         })
@@ -159,13 +194,52 @@ impl<'a> OriginalSuite<'a> {
 
     /// Whether it gives variables values that no request has. CEL has nothing to take them.
     fn mocks_variables(&self) -> bool {
-        let file = self
-            .json
-            .at("variables")
-            .as_str()
-            .and_then(|it| std::fs::read_to_string(self.folder().join(it)).ok());
-        let values = file.unwrap_or_else(|| self.json.at("values").to_string());
-        ["globalValues", "policies"].iter().any(|it| values.contains(it))
+        MOCKS.iter().any(|it| self.values.get(it).is_some())
+    }
+
+    /// The suite without those values.
+    fn without_mocks(&self) -> Value {
+        let suite = json!(self.json);
+        if !self.mocks_variables() {
+            return suite;
+        }
+        let values = MOCKS
+            .iter()
+            .chain(&["apiVersion", "kind", "metadata"])
+            .fold(self.values.clone(), |values, key| with(&values, key, Value::Null));
+        with(
+            &with(&suite, "variables", Value::Null),
+            "values",
+            if values == json!({}) { Value::Null } else { values },
+        )
+    }
+
+    /// An entry can name the operation that the values give its resource.
+    fn with_operation(&self, entry: &Value) -> Value {
+        let named = |parent: &Value, key: &str, name: &str| {
+            parent
+                .get(key)?
+                .as_array()?
+                .iter()
+                .find(|it| text(it, "/name") == name.rsplit('/').next().unwrap_or(name))
+                .cloned()
+        };
+        let own = named(&self.values, "policies", text(entry, "/policy"))
+            .and_then(|it| named(&it, "resources", text(entry, "/resources/0")));
+        let operation = own
+            .as_ref()
+            .and_then(|it| it.pointer("/values/request.operation"))
+            .or(self.values.pointer("/globalValues/request.operation"));
+        with(
+            entry,
+            "operation",
+            entry
+                .get("operation")
+                .or(operation
+                    .filter(|it| ["UPDATE", "DELETE", "CONNECT"].iter().any(|known| it == known)))
+                .cloned()
+                .unwrap_or_default(),
+        )
     }
 
     pub fn convert(
@@ -184,8 +258,11 @@ impl<'a> OriginalSuite<'a> {
             tempfile::NamedTempFile::with_suffix(".yaml").context("a temporary file")?;
         policies.write_all(yaml::stream(own.iter().flat_map(|it| it.documents()))?.as_bytes())?;
         let old = json!(self.json);
-        let new =
-            with(&with(&old, "policies", json!([policies.path()])), "exceptions", Value::Null);
+        let new = with(
+            &with(&self.without_mocks(), "policies", json!([policies.path()])),
+            "exceptions",
+            Value::Null,
+        );
         let trial = Trial { folder: self.folder(), configuration, new: &new };
         let mut entries = Vec::new();
         for entry in
@@ -197,7 +274,9 @@ impl<'a> OriginalSuite<'a> {
                     .is_ok_and(|it| it.iter().all(|case| case.status == Grade::Passed))
             };
             for policies in rules {
-                let pointed = Vec::from_iter(policies.iter().map(|it| pointed_at(&entry, it)));
+                let pointed = Vec::from_iter(
+                    policies.iter().map(|it| pointed_at(&self.with_operation(&entry), it)),
+                );
                 let tried = Vec::from_iter(
                     pointed.iter().map(|it| trial.adapted(it, has_several_mutations)),
                 );
@@ -244,8 +323,13 @@ impl<'a> OriginalSuite<'a> {
                 self.json.at(key).items().iter().filter(has_output).map(|it| json!(it)).collect(),
             )
         };
+        let suite = [("policies", false), ("exceptions", true)]
+            .into_iter()
+            .fold(self.without_mocks(), with_files);
+        let needs_context = !self.clone_sources.is_empty() && suite.get("context").is_none();
+        converted.context = needs_context.then(|| json!({"apiVersion": "cli.kyverno.io/v1alpha1", "kind": "Context", "metadata": {"name": "clone-sources"}, "spec": {"resources": self.clone_sources}}));
         let suite =
-            [("policies", false), ("exceptions", true)].into_iter().fold(old.clone(), with_files);
+            if needs_context { with(&suite, "context", CONTEXT_FILE.into()) } else { suite };
         converted.document =
             (!entries.is_empty()).then(|| with(&suite, "results", grouped(entries).into()));
         Ok(converted)
@@ -347,6 +431,10 @@ impl Trial<'_> {
 impl ConvertedSuite {
     pub fn add_to(&self, files: &mut Files) -> anyhow::Result<()> {
         files.add_documents(&self.file, self.document.iter())?;
+        files.add_documents(
+            &self.file.with_file_name(CONTEXT_FILE),
+            self.context.iter().filter(|_| self.document.is_some()),
+        )?;
         self.inputs.iter().filter(|_| self.document.is_some()).try_for_each(|it| files.add_copy(it))
     }
 }

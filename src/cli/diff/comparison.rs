@@ -168,7 +168,19 @@ fn without_bookkeeping<'a>(arena: &'a Arena, object: Json<'a>) -> Json<'a> {
     let own = labels.filter(|(key, _)| {
         !key.starts_with("generate.kyverno.io/") && *key != "app.kubernetes.io/managed-by"
     });
-    object.with_path(arena, &["metadata", "labels"], Json::object(arena, &Vec::from_iter(own)))
+    // An API server stores no annotations and empty ones alike.
+    let annotations = Json::Object(object.at_path(&["metadata", "annotations"]).members());
+    let metadata =
+        object.at("metadata").with(arena, "labels", Json::object(arena, &Vec::from_iter(own)));
+    object.with(
+        arena,
+        "metadata",
+        if annotations.members().is_empty() {
+            metadata.without(arena, "annotations")
+        } else {
+            metadata
+        },
+    )
 }
 
 impl Comparison {

@@ -26,6 +26,8 @@ pub struct TriedKind {
     /// That of its objects, unless the search gives them another.
     pub namespace: String,
     pub operations: Vec<Operation>,
+    /// Whether a policy reads the user, who in a cluster always has a name.
+    pub needs_user: bool,
 }
 
 fn is_for(target: &Target, api_version: &str, kind: &str) -> bool {
@@ -70,6 +72,8 @@ pub fn kinds_to_try(sides: &[Side<'_>; 2]) -> Vec<TriedKind> {
         it.subresource.admits("") || it.subresource.only() == Some("ephemeralcontainers")
     }));
     let all = Vec::from_iter(targets.iter().map(|(it, _)| *it));
+    let needs_user =
+        sides.iter().flat_map(|it| &it.documents).any(|it| it.to_string().contains("userInfo"));
     let mut tried = Vec::<TriedKind>::new();
     for (target, namespace) in targets {
         let is_wildcard = target.kind.only().or(target.resource.only()).is_none();
@@ -95,7 +99,14 @@ pub fn kinds_to_try(sides: &[Side<'_>; 2]) -> Vec<TriedKind> {
                     .filter(|it| all.iter().any(|target| target.operations.contains(*it)))
                     .collect();
                 let namespace = namespace.unwrap_or("default").to_owned();
-                tried.push(TriedKind { api_version, kind, is_namespaced, namespace, operations });
+                tried.push(TriedKind {
+                    api_version,
+                    kind,
+                    is_namespaced,
+                    namespace,
+                    operations,
+                    needs_user,
+                });
             }
         }
     }
@@ -112,6 +123,7 @@ pub fn kinds_to_try(sides: &[Side<'_>; 2]) -> Vec<TriedKind> {
                 is_namespaced: true,
                 namespace,
                 operations: vec![Operation::Connect],
+                needs_user,
             });
         }
     }

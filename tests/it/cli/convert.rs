@@ -166,3 +166,41 @@ fn a_suite_is_converted_with_its_files_and_nothing_is_overwritten() {
     assert!(in_place.code == 2 && in_place.stderr.contains("nothing was written"), "{in_place:?}");
     assert_eq!(scratch.read("in/e.yaml"), EXCEPTION);
 }
+
+#[test]
+fn a_rule_is_left_with_an_exception_that_is_left() {
+    let by_namespace =
+        EXCEPTION.replace("names: ['debug-*']", "namespaceSelector: {matchLabels: {a: b}}");
+    let output = Scratch::new()
+        .file("p.yaml", format!("{}\n---\n{by_namespace}", policy("Pod", PINNED)))
+        .run("convert p.yaml --requests 100");
+    assert_eq!((output.code, &*output.stdout), (1, ""), "{output:?}");
+    assert!(output.stderr.contains("it would lose its exception e"), "{output:?}");
+}
+
+#[test]
+fn common_rules_convert_and_are_compared() {
+    let clone = "generate: {apiVersion: v1, kind: Secret, name: a, namespace: '{{ request.object.metadata.name }}', clone: {namespace: default, name: NAME}}";
+    for (kind, rule) in [
+        (
+            "Pod",
+            "validate: {deny: {conditions: {any: [{key: '{{ images.containers.*.registry }}', operator: AnyNotIn, value: [ghcr.io]}]}}}",
+        ),
+        (
+            "ConfigMap",
+            "mutate: {patchStrategicMerge: {metadata: {annotations: {+(by): '{{ request.userInfo.username }}'}}}}",
+        ),
+        ("Namespace", &clone.replace("NAME", "a")),
+        ("Namespace", &clone.replace("NAME", "other")),
+    ] {
+        let output =
+            Scratch::new().file("p.yaml", policy(kind, rule)).run("convert p.yaml --requests 300");
+        assert!(output.code == 0 && !output.stderr.contains("not compared"), "{output:?}");
+    }
+}
+
+#[test]
+fn a_policy_without_a_namespace_gets_none() {
+    let (_, documents) = convert(&policy("Pod", PINNED).replace("ClusterPolicy", "Policy"), "");
+    assert_eq!(documents[0]["metadata"], json!({"name": "p"}));
+}

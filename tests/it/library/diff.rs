@@ -95,7 +95,7 @@ fn changed(text: &str, random: &mut fastrand::Rng) -> Option<(String, String)> {
             .filter(|(_, it)| !it.contains("message") && !it.contains('#'))
         {
             for found in pattern.captures_iter(line) {
-                let group = found.get_group(1).map_or("", |it| &line[it.range()]);
+                let group = found.get_group(1).map_or("", |it| line.get(it.range()).unwrap());
                 let new = match replacement {
                     "$" => group.to_owned(),
                     "+" => (group.parse::<u64>().unwrap_or(0) + 1).to_string(),
@@ -104,7 +104,11 @@ fn changed(text: &str, random: &mut fastrand::Rng) -> Option<(String, String)> {
                 let whole = found.get_match().unwrap();
                 candidates.push((
                     number,
-                    format!("{}{new}{}", &line[..whole.start()], &line[whole.end()..]),
+                    format!(
+                        "{}{new}{}",
+                        line.split_at(whole.start()).0,
+                        line.split_at(whole.end()).1
+                    ),
                 ));
             }
         }

@@ -1,7 +1,7 @@
 //! Finds the line of a field. Positions are read only once something asks for one, so a file
 //! without mistakes is parsed once.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use libyaml_safer::EventData;
 
@@ -12,12 +12,12 @@ use crate::json::MAX_DEPTH;
 pub struct Chunk<'a> {
     text: &'a str,
     first_line: usize,
-    outline: OnceCell<Outline>,
+    outline: OnceLock<Outline>,
 }
 
 impl<'a> Chunk<'a> {
     pub fn new(text: &'a str, first_line: usize) -> Self {
-        Self { text, first_line, outline: OnceCell::new() }
+        Self { text, first_line, outline: OnceLock::new() }
     }
 
     /// The line of the deepest part of `path` that exists, such as `spec.rules[0].name`.

@@ -10,7 +10,7 @@ mod tests;
 mod yaml;
 
 use std::fmt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use self::yaml::Booleans;
 use super::json::{self, Arena, Json};
@@ -60,7 +60,7 @@ pub struct Place<'a> {
     pub file: &'a str,
     /// The kustomization, chart or release that has made the object of what the file has. Empty for none.
     pub rendered_by: &'a str,
-    chunk: Rc<lines::Chunk<'a>>,
+    chunk: Arc<lines::Chunk<'a>>,
     /// The path from the top of the chunk, such as `items[3]`.
     within: &'a str,
     /// The paths of the keys that the object has twice.
@@ -70,7 +70,7 @@ pub struct Place<'a> {
 impl<'a> Place<'a> {
     /// Of an object whose fields have no lines of their own.
     pub fn at(file: &'a str, line: usize) -> Self {
-        let chunk = Rc::new(lines::Chunk::new("", line));
+        let chunk = Arc::new(lines::Chunk::new("", line));
         Self { file, rendered_by: "", chunk, within: "", repeated_keys: Vec::new() }
     }
 
@@ -167,7 +167,7 @@ pub fn parse<'a>(
 ) -> Result<Vec<Document<'a>>, ReadError> {
     let mut documents = Vec::new();
     let mut add = |json: Json<'a>, text: &'a str, line: usize| {
-        let chunk = Rc::new(lines::Chunk::new(text, line));
+        let chunk = Arc::new(lines::Chunk::new(text, line));
         let (json, repeated_keys) = repeated::keep_last(arena, json);
         unwrap_lists(
             arena,

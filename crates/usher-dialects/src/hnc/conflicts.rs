@@ -1,8 +1,7 @@
 //! Finds the source objects that a copy from an ancestor would overwrite.
 //!
-//! One walk visits each namespace once, without recursion. It carries the objects of the ancestors
-//! by name and, for one name, by selector, so an object costs one test for each distinct selector
-//! among its namesakes above, however deep it lies. The walk ends when the list is full.
+//! One walk visits each namespace once, without recursion, and carries the objects of the ancestors.
+//! It ends when the list is full.
 
 use foldhash::HashMap;
 use usher_core::budget::{Budget, Halt};
@@ -10,6 +9,7 @@ use usher_core::budget::{Budget, Halt};
 use super::forest::{Forest, Node};
 use super::propagation::{Source, Sources};
 use super::selector::{Labels, tree_label};
+use super::senders::Senders;
 
 /// With the longest names, this many still fit into a denial.
 const MAX_LISTED: usize = 100;
@@ -29,12 +29,6 @@ pub struct Conflicts<'a> {
     pub more: bool,
 }
 
-/// The ancestors that would send an object of one name by one selector, each with its depth.
-struct Senders<'a> {
-    selector: usize,
-    namespaces: Vec<(i64, &'a str)>,
-}
-
 enum Step {
     Enter(usize, i64),
     Leave(usize),
@@ -42,7 +36,7 @@ enum Step {
 
 struct Walk<'w, 'a> {
     sources: &'w Sources<'a>,
-    above: HashMap<&'a str, Vec<Senders<'a>>>,
+    above: Senders<'w, 'a>,
     /// What the tree labels of the current namespace are computed from.
     ancestors: HashMap<&'a str, i64>,
     /// The entries of `ancestors` that an external root brings. They win over the others.
@@ -80,7 +74,8 @@ impl<'w, 'a> Walk<'w, 'a> {
     }
 
     fn enter(&mut self, node: &Node<'a>, depth: i64, budget: &Budget<'_>) -> Result<(), Halt> {
-        budget.charge(1)?;
+        budget.charge(1 + self.above.note_labels(node.place.labels))?;
+        self.above.note_ancestor(node.name);
         let objects = self.objects(node);
         if node.place.external_manager.is_some() {
             let labels = node.place.labels.members().iter().filter_map(|(key, value)| {
@@ -88,6 +83,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             });
             self.external = labels.collect();
             self.ancestors.extend(&self.external);
+            self.external.keys().for_each(|name| self.above.note_ancestor(name));
         }
         // A missing parent gives no label. One that holds objects is only too new for the watch.
         if node.place.exists || !objects.is_empty() {
@@ -96,11 +92,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         for object in objects {
             budget.charge(self.compare(object.name, node, depth))?;
             if let Some(selector) = object.reach.filter(|_| !node.children.is_empty()) {
-                let all = self.above.entry(object.name).or_default();
-                match all.iter_mut().find(|senders| senders.selector == selector) {
-                    Some(senders) => senders.namespaces.push((depth, node.name)),
-                    None => all.push(Senders { selector, namespaces: vec![(depth, node.name)] }),
-                }
+                self.above.add((object.name, selector), depth, node.name);
             }
         }
         Ok(())
@@ -108,16 +100,12 @@ impl<'w, 'a> Walk<'w, 'a> {
 
     /// Lists the ancestors that would overwrite `name` in `node`. Returns the steps that it took.
     fn compare(&mut self, name: &'a str, node: &Node<'a>, depth: i64) -> usize {
-        let Some(all) = self.above.get(name).filter(|_| !self.found.more) else { return 1 };
+        if self.found.more {
+            return 1;
+        }
         let labels = Labels { stored: node.place.labels, depth, ancestors: &self.ancestors };
         let mut steps = 1;
-        let mut reaching = Vec::<(i64, &str)>::new();
-        for senders in all {
-            let selector = self.sources.selectors.get(senders.selector);
-            if selector.is_some_and(|selector| selector.matches(&labels, &mut steps)) {
-                reaching.extend(&senders.namespaces);
-            }
-        }
+        let mut reaching = self.above.reaching(name, &self.sources.selectors, &labels, &mut steps);
         reaching.sort_unstable();
         let room = MAX_LISTED - self.found.listed.len();
         self.found.more = reaching.len() > room;
@@ -129,19 +117,16 @@ impl<'w, 'a> Walk<'w, 'a> {
 
     fn leave(&mut self, node: &Node<'a>) {
         for object in self.objects(node).iter().filter(|_| !node.children.is_empty()) {
-            let (Some(selector), Some(all)) = (object.reach, self.above.get_mut(object.name))
-            else {
-                continue;
-            };
-            if let Some(senders) = all.iter_mut().rfind(|senders| senders.selector == selector) {
-                senders.namespaces.pop();
-            }
-            // Whatever was added below has gone, so only the last entry can have become empty.
-            all.pop_if(|senders| senders.namespaces.is_empty());
+            object
+                .reach
+                .into_iter()
+                .for_each(|selector| self.above.remove((object.name, selector)));
         }
+        self.above.note_ancestor(node.name);
         if node.place.external_manager.is_some() {
             for name in std::mem::take(&mut self.external).into_keys() {
                 self.ancestors.remove(name);
+                self.above.note_ancestor(name);
             }
         }
         if !self.external.contains_key(node.name) {
@@ -152,12 +137,30 @@ impl<'w, 'a> Walk<'w, 'a> {
 
 #[cfg(test)]
 mod tests {
+    use usher_core::json::Json;
+
     use super::super::forest::ManagedNamespace;
     use super::super::selector::Selector;
     use super::*;
 
     const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
-    const TREES: [&str; 4] = ["", "a", "!b", "c,!d"];
+    const TREES: [&str; 8] = ["", "a", "!b", "c,!d", "", "", "!b", ""];
+    /// The `select` of each, with the values of the label `tier` that it takes.
+    const SELECTS: [(&str, &[&str]); 8] = [
+        ("", &["", "x", "y"]),
+        ("", &["", "x", "y"]),
+        ("", &["", "x", "y"]),
+        ("tier", &["x", "y"]),
+        ("tier=x", &["x"]),
+        ("!tier", &[""]),
+        ("tier in (x,y)", &["x", "y"]),
+        ("tier notin (y)", &["", "x"]),
+    ];
+    const LABELS: [Json<'_>; 3] = [
+        Json::Null,
+        Json::Object(&[("tier", Json::String("x"))]),
+        Json::Object(&[("tier", Json::String("y"))]),
+    ];
 
     /// The namespace and its ancestors. Nothing if they end in a cycle.
     fn ancestry<'a>(
@@ -177,7 +180,16 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let places = NAMES.map(|name| {
                 let configured = NAMES.get(rng.usize(..NAMES.len() + 3)).copied();
-                (name, ManagedNamespace { configured, exists: true, ..ManagedNamespace::default() })
+                let labels = LABELS[rng.usize(..LABELS.len())];
+                (
+                    name,
+                    ManagedNamespace {
+                        configured,
+                        labels,
+                        exists: true,
+                        ..ManagedNamespace::default()
+                    },
+                )
             });
             let held = NAMES.map(|namespace| {
                 let objects = ["x", "y"].into_iter().filter_map(|name| {
@@ -186,7 +198,11 @@ mod tests {
                 });
                 (namespace, objects.collect())
             });
-            let selectors = TREES.map(|tree| Selector::parse("", tree).unwrap()).into();
+            let selectors = SELECTS
+                .iter()
+                .zip(TREES)
+                .map(|((select, _), tree)| Selector::parse(select, tree).unwrap())
+                .collect();
             let sources = Sources { by_namespace: held.into_iter().collect(), selectors };
 
             let mut expected = Vec::new();
@@ -194,10 +210,20 @@ mod tests {
                 let holds = |item: &str| {
                     line.contains(&item.trim_start_matches('!')) != item.starts_with('!')
                 };
+                let tier = places
+                    .iter()
+                    .find(|(name, _)| *name == line[0])
+                    .unwrap()
+                    .1
+                    .labels
+                    .at("tier")
+                    .text();
                 for above in &line[1..] {
                     for Source { name, reach } in &sources.by_namespace[above] {
-                        let reaches =
-                            reach.is_some_and(|at| TREES[at].split_terminator(',').all(holds));
+                        let reaches = reach.is_some_and(|at| {
+                            SELECTS[at].1.contains(&tier)
+                                && TREES[at].split_terminator(',').all(holds)
+                        });
                         let is_there =
                             sources.by_namespace[line[0]].iter().any(|one| one.name == *name);
                         expected.extend((reaches && is_there).then_some([*name, *above, line[0]]));

@@ -8,6 +8,7 @@ mod hierarchy;
 mod modes;
 mod propagation;
 mod selector;
+mod senders;
 mod status;
 
 use std::sync::Arc;

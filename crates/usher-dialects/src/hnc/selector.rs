@@ -43,13 +43,13 @@ impl Selector {
         self.requirements.is_empty()
     }
 
-    /// Adds the work that it took to `steps`.
-    pub fn matches(&self, labels: &Labels<'_>, steps: &mut usize) -> bool {
-        self.requirements.iter().all(|requirement| {
+    /// The first requirement that `labels` do not meet. Adds the work that it took to `steps`.
+    pub fn unmet(&self, labels: &Labels<'_>, steps: &mut usize) -> Option<&Requirement> {
+        self.requirements.iter().find(|requirement| {
             *steps += 1 + requirement.values.len();
             let Some(ancestor) = tree_label(&requirement.key) else {
                 *steps += labels.stored.members().len() / 8;
-                return requirement.matches(labels.stored);
+                return !requirement.matches(labels.stored);
             };
             let distance = labels.ancestors.get(ancestor).map(|depth| {
                 // Most requirements ask only whether the label is there.
@@ -58,7 +58,7 @@ impl Selector {
                 }
                 labels.depth.saturating_sub(*depth).to_string()
             });
-            requirement.admits(distance.as_deref())
+            !requirement.admits(distance.as_deref())
         })
     }
 }
@@ -137,7 +137,8 @@ mod tests {
             ("", "! org", malformed),
             ("", "Org", malformed),
         ] {
-            let found = Selector::parse(select, tree).map(|one| one.matches(&labels, &mut 0));
+            let found =
+                Selector::parse(select, tree).map(|one| one.unmet(&labels, &mut 0).is_none());
             assert_eq!(found, expected, "{select:?} {tree:?}");
         }
     }

@@ -36,7 +36,9 @@ fn follows_from(node: &Node, value: bool, comprehension: &Loop, is_certain: bool
         // The last operand is reached only if no other has decided.
         Node::Logic(_, operands) => operands.last().is_some_and(|it| follows(it, value, false)),
         Node::Choose(parts) => parts.iter().skip(1).any(|it| follows(it, value, is_certain)),
-        Node::Bind { operands, .. } => follows(&operands[1], value, is_certain),
+        Node::Bind { operands, .. } => {
+            operands.last().is_some_and(|it| follows(it, value, is_certain))
+        }
         _ => false,
     }
 }

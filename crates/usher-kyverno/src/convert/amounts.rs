@@ -9,7 +9,7 @@ use super::types::Type;
 use super::value::Value;
 use crate::pattern::leaf::Operator;
 
-const DURATION: &str = "^-?([0-9.]+(ns|us|ms|s|m|h))+$";
+const DURATION: &str = "^(0|-?([0-9.]+(ns|us|ms|s|m|h))+)$";
 
 pub fn sign(operator: Operator) -> &'static str {
     match operator {

@@ -39,9 +39,8 @@ pub fn convert_cleanup(document: Document<'_>, options: &Options<'_>) -> Convert
     } else {
         "DeletingPolicy"
     };
-    let namespace = kind
-        .starts_with("Namespaced")
-        .then(|| document.at_path(&["metadata", "namespace"]).as_str().unwrap_or("default"));
+    let namespace =
+        kind.starts_with("Namespaced").then(|| document.at_path(&["metadata", "namespace"]).text());
     let shared = Shared {
         corner_cases: options.corner_cases,
         ignores_errors: true,

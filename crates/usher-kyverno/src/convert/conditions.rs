@@ -179,7 +179,14 @@ impl Scope<'_> {
             value.clone()
         };
         let is_member = |key: &Value| self.is_member(key, value);
-        let fits = self.is_list_or_word(key, value);
+        // NotIn is false for a text that is no JSON list.
+        let needs_list =
+            matches!(set, Set::NotIn) && value.of_type.is_text() && value.get.text().is_none();
+        let fits = if needs_list {
+            value.get.clone().method("startsWith", [literal("[")])
+        } else {
+            self.is_list_or_word(key, value)
+        };
         let for_list = |keys: Cel| {
             let quantifier = if matches!(set, Set::AnyIn | Set::AnyNotIn | Set::NotIn) {
                 "exists"

@@ -72,6 +72,14 @@ impl<'s> Scope<'s> {
                 );
             }
         };
+        // It is read twice, and a POST must be sent once.
+        let data = data.map(|it| {
+            if default.is_some() && matches!(entry.source, EntrySource::Call(_)) {
+                self.named("response", it)
+            } else {
+                it
+            }
+        });
         let value = match &entry.path {
             Some(EntryPath::Fixed(query)) => {
                 self.query(query, &Nested::default(), data.as_ref())?
@@ -81,6 +89,11 @@ impl<'s> Scope<'s> {
         };
         let value = match (&entry.source, default) {
             (EntrySource::Variable(_), Some(default)) => {
+                let default = if value.of_type.is_like(&default.of_type) {
+                    default
+                } else {
+                    Value { get: default.get.dynamic(), ..default }
+                };
                 let is_set = value.defined.clone() & value.present.clone();
                 let get = match (&value.total, value.defined.is(true)) {
                     (Total::Optional(_), true) if value.otherwise.is_none() => {

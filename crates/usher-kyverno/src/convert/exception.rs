@@ -16,6 +16,9 @@ use super::selection::Resolved;
 use super::{BY_HAND, Converted, Options, refuse};
 use crate::spec::{Conditions, Role, Selection};
 
+/// Why an exception is left that none of the new policies needs.
+pub const EXCUSES_NOTHING: &str = "it excuses no rule that was converted";
+
 /// A rule, and what it has become.
 #[derive(Clone, Copy)]
 pub struct ConvertedRule<'c> {
@@ -42,6 +45,14 @@ fn rule_patterns<'e>(exception: Document<'e>, policy: Document<'_>) -> Vec<&'e s
 /// Whether `exception` names any rule of `policy`.
 pub fn names_policy(exception: Document<'_>, policy: Document<'_>) -> bool {
     !rule_patterns(exception, policy).is_empty()
+}
+
+/// Whether `exception` names the `rule` of `policy`, or one that is generated from it.
+pub fn names_rule(exception: Document<'_>, policy: Document<'_>, rule: &str) -> bool {
+    let names = ["", "autogen-", "autogen-cronjob-"].map(|prefix| format!("{prefix}{rule}"));
+    rule_patterns(exception, policy)
+        .iter()
+        .any(|pattern| names.iter().any(|it| matches(pattern, it)))
 }
 
 /// Whether `exception` lifts `rule` for a request.
@@ -142,10 +153,7 @@ pub fn convert_exception(
         }
     }
     if groups.is_empty() {
-        return refuse(
-            "it excuses no rule that was converted",
-            "Pass its policies too, or keep it for those that stay.",
-        );
+        return refuse(EXCUSES_NOTHING, "Pass its policies too, or keep it for those that stay.");
     }
     let [namespace, name] =
         ["namespace", "name"].map(|key| exception.at("metadata").at(key).as_str());

@@ -91,6 +91,13 @@ fn plain(name: &str, arguments: &[Value]) -> Converted<Value> {
             get(map).each("map", |key| get(map).at(key, false)),
             Type::list_of(map.of_type.item()),
         ),
+        ("items", [map, key_name, value_name]) if !map.of_type.is_list() => {
+            let pair = |key: Cel| {
+                cel::map([(get(key_name), key.clone()), (get(value_name), get(map).at(key, false))])
+            };
+            let keys = get(map).each("map", |key| key).method("sort", []).dynamic();
+            Value::new(keys.each("map", pair), Type::list_of(Type::map_of(map.of_type.item())))
+        }
         ("starts_with", [text, part]) => Value::flag(get(text).method("startsWith", [get(part)])),
         ("ends_with", [text, part]) => Value::flag(get(text).method("endsWith", [get(part)])),
         ("to_upper", [text]) => Value::text(get(text).method("upperAscii", [])),

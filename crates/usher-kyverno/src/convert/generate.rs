@@ -33,11 +33,18 @@ impl Scope<'_> {
         let mut calls = Vec::new();
         for (each, pattern) in &generation.patterns {
             calls.push(match each {
-                None => self.generated(pattern, definitions)?,
+                None => self.generated(pattern, generation.synchronize, definitions)?,
                 Some(each) => {
                     let elements = self.elements(each)?;
                     let applies = elements.scope.conditions(&each.preconditions)?.get;
-                    elements.all(!applies | elements.scope.generated(pattern, definitions)?)
+                    elements.all(
+                        !applies
+                            | elements.scope.generated(
+                                pattern,
+                                generation.synchronize,
+                                definitions,
+                            )?,
+                    )
                 }
             });
         }
@@ -66,7 +73,36 @@ impl Scope<'_> {
         }
     }
 
-    fn generated(&self, pattern: &GeneratePattern, definitions: &[Document<'_>]) -> Converted<Cel> {
+    /// A copy of `source` with another name.
+    fn renamed(&self, source: Cel, name: Cel) -> Cel {
+        let source = if source.is_in_loop() {
+            source.dynamic()
+        } else {
+            self.shared.variable("source", source.dynamic())
+        };
+        let kept = |key| {
+            (
+                literal(key),
+                source
+                    .clone()
+                    .field("metadata")
+                    .at(literal(key), true)
+                    .method("orValue", [EMPTY_MAP]),
+            )
+        };
+        let metadata = cel::map([(literal("name"), name), kept("labels"), kept("annotations")]);
+        let [key, value] = [Cel::item(), Cel::item()];
+        let member =
+            cel::choose(key.clone().equals(literal("metadata")), metadata.dynamic(), value.clone());
+        source.bound("transformMap", &[&key, &value], vec![member])
+    }
+
+    fn generated(
+        &self,
+        pattern: &GeneratePattern,
+        synchronizes: bool,
+        definitions: &[Document<'_>],
+    ) -> Converted<Cel> {
         let [api_version, kind, namespace, name] =
             [&pattern.api_version, &pattern.kind, &pattern.namespace, &pattern.name]
                 .map(|it| self.text(it));
@@ -120,7 +156,8 @@ impl Scope<'_> {
                 else {
                     return refuse("a variable gives the kind to clone", BY_HAND);
                 };
-                if source.field("name").get != name.get {
+                let source_name = source.field("name").as_text();
+                if source_name != name.get && synchronizes {
                     return refuse(
                         "a GeneratingPolicy cannot give a synchronized copy another name",
                         "Give the source the copy's name, or keep this rule as it is.",
@@ -132,7 +169,8 @@ impl Scope<'_> {
                     source.field("namespace").or(literal("")),
                     definitions,
                 )?;
-                Ok(one(call("resource.Get", [collection, vec![name.get]].concat())))
+                let found = call("resource.Get", [collection, vec![source_name.clone()]].concat());
+                Ok(one(if source_name == name.get { found } else { self.renamed(found, name.get) }))
             }
             GenerateSource::CloneList(source) => {
                 let source = self.tree(source)?;

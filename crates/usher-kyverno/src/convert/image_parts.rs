@@ -2,15 +2,21 @@
 
 use super::cel::{Cel, call, choose, concatenation, literal};
 use super::types::Type;
-use super::value::Value;
+use super::value::{Total, Value};
 use super::{BY_HAND, Converted, refuse};
 
 const REGISTRY: &str = "([^/]*[.:A-Z][^/]*|localhost)/";
 pub const LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
 /// `spec` is that of a Pod.
-pub fn of_pod(spec: &Value) -> Value {
-    let lists = LISTS.map(|key| (key.to_owned(), spec.field(key).with_type(Type::Images)));
+pub fn of_pod(spec: &Value, has_images: &Cel) -> Value {
+    let list = |key| match spec.field(key).with_type(Type::Images) {
+        list if has_images.is(true) => list,
+        list => {
+            Value { present: has_images.clone() & list.present.clone(), total: Total::None, ..list }
+        }
+    };
+    let lists = LISTS.map(|key| (key.to_owned(), list(key)));
     Value::new(spec.get.clone(), Type::Record(lists.into(), None))
 }
 

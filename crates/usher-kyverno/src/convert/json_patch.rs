@@ -2,7 +2,7 @@
 //! a `remove` of nothing. CEL does neither.
 
 use super::cel::{Cel, EMPTY_LIST, EMPTY_MAP, call, choose, concatenation, literal};
-use super::scope::{Scope, split};
+use super::scope::{Scope, Shared, split};
 use super::value::{Missing, Value};
 use super::{BY_HAND, Converted, CornerCase, refuse};
 use crate::variables::Tree;
@@ -45,21 +45,56 @@ pub fn at_index(path: &Cel, index: Cel) -> Cel {
     ])
 }
 
+/// Each operation of `patches` with the condition for it, unless a loop gives some.
+fn singly(condition: Cel, patches: Cel) -> Option<Vec<(Cel, Cel)>> {
+    let parts = match patches {
+        Cel::List(all) => return Some(all.into_iter().map(|it| (condition.clone(), it)).collect()),
+        Cel::Chain("+", parts) => {
+            Vec::from_iter(parts.into_iter().map(|it| singly(condition.clone(), it)))
+        }
+        Cel::Choose(parts) => {
+            let [own, yes, no] = *parts;
+            vec![singly(condition.clone() & own.clone(), yes), singly(condition & !own, no)]
+        }
+        _ => return None,
+    };
+    parts.into_iter().collect::<Option<Vec<_>>>().map(|it| it.concat())
+}
+
 /// The operations that `patches` gives for each item of `list` that meets `condition`.
 pub fn for_items(
+    shared: &Shared,
     list: Cel,
     [index, item]: [&Cel; 2],
     condition: Cel,
     patches: Cel,
     is_backwards: bool,
 ) -> Cel {
+    if shared.is_for_api_server
+        && let Some(singles) = singly(condition.clone(), patches.clone())
+    {
+        let last = Cel::Chain("-", vec![list.clone().size(), literal(1), index.clone()]);
+        let mirrored = |it: Cel| {
+            if is_backwards {
+                it.replace(index, &last).replace(item, &list.clone().at(last.clone(), false))
+            } else {
+                it
+            }
+        };
+        let each = |(condition, patch): (Cel, Cel)| {
+            let bodies = Some(condition).filter(|it| !it.is(true)).into_iter().chain([patch]);
+            list.clone().bound("transformList", &[index, item], bodies.map(mirrored).collect())
+        };
+        return concatenation(
+            singles.into_iter().filter(|(it, _)| !it.is(false) && list != EMPTY_LIST).map(each),
+        );
+    }
     let (condition, patches) = match patches {
-        Cel::Choose(parts) if parts[1] == EMPTY_LIST => {
-            (condition & !parts[0].clone(), parts[2].clone())
-        }
-        Cel::Choose(parts) if parts[2] == EMPTY_LIST => {
-            (condition & parts[0].clone(), parts[1].clone())
-        }
+        Cel::Choose(parts) => match *parts {
+            [own, yes, no] if yes == EMPTY_LIST => (condition & !own, no),
+            [own, yes, no] if no == EMPTY_LIST => (condition & own, yes),
+            parts => (condition, Cel::Choose(Box::new(parts))),
+        },
         patches => (condition, patches),
     };
     let (body, is_nested) = match patches {

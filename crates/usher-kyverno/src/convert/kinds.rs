@@ -94,7 +94,10 @@ pub fn resolve(
         let (group, only) = split_api_version(api_version);
         found.push(Resource {
             group: group.to_owned(),
-            version: if has_wildcard(version) && versions.len() == 1 {
+            version: if has_wildcard(version)
+                && has_wildcard(&selector.group)
+                && versions.len() == 1
+            {
                 only.to_owned()
             } else {
                 written.version.clone()

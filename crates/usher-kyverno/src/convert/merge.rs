@@ -260,6 +260,7 @@ impl Merger<'_> {
         });
         let removes = entry.directive() == "delete";
         Ok(for_items(
+            self.scope.shared,
             list,
             [&index, &item.get],
             own.present & has_key & !of_item.is_unmet,

@@ -10,6 +10,7 @@ mod cleanup;
 mod conditions;
 mod context;
 mod document;
+mod draft;
 mod exception;
 mod functions;
 mod generate;
@@ -21,6 +22,7 @@ mod merge;
 mod mutate;
 mod pattern;
 mod pod_security;
+mod policy;
 mod query;
 mod request;
 mod rule;
@@ -34,7 +36,9 @@ mod wildcard;
 use usher_core::json::Json;
 
 pub use self::cleanup::convert_cleanup;
-pub use self::exception::{ConvertedRule, convert_exception, names_policy};
+pub use self::exception::{
+    ConvertedRule, EXCUSES_NOTHING, convert_exception, names_policy, names_rule,
+};
 pub use self::rule::{as_one_policy, convert_rule};
 
 const BY_HAND: &str =
@@ -130,7 +134,7 @@ pub enum Note {
     )]
     Results,
     #[error(
-        "a * or ? in the request's own text is plain text, except in a host and as a whole word of a role's rule"
+        "Kyverno can take a * or ? in an object's own text for a wildcard; now it mostly matches only itself"
     )]
     Wildcards,
     #[error(

@@ -34,7 +34,7 @@ pub fn root<'p>(value: Value, resources: &'p [Resource], path: Cel) -> Place<'p>
 /// Whether it only makes an empty parent where there is none.
 fn makes_parent(patches: &Cel) -> bool {
     let is_empty = |it: &Cel| matches!(it, Cel::Map("JSONPatch", fields) if fields.last().is_some_and(|(_, it)| [EMPTY_LIST, EMPTY_MAP].contains(it)));
-    matches!(patches, Cel::Choose(parts) if matches!(&parts[2], Cel::List(only) if matches!(&only[..], [it] if is_empty(it))))
+    matches!(patches, Cel::Choose(parts) if matches!(&**parts, [_, _, Cel::List(only)] if matches!(&only[..], [it] if is_empty(it))))
 }
 
 /// `patches` where the rule `applies`.
@@ -96,6 +96,7 @@ impl Scope<'_> {
             elements.list.clone().over("exists", item, applies.clone())
         };
         let each = for_items(
+            self.shared,
             elements.list.clone(),
             [index, item],
             applies,

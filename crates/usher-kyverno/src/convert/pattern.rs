@@ -19,6 +19,7 @@ use crate::pattern::leaf::{Comparison, Leaf, Operator, Test};
 use crate::variables::Tree;
 
 /// A part of a pattern or of a patch, with the values of its variables.
+#[expect(clippy::large_enum_variant, reason = "most parts are leaves")]
 pub enum Part {
     Leaf(Value),
     List(Vec<Part>),

@@ -102,28 +102,33 @@ impl Translator<'_> {
             Node::Literal(json, _) => Value::constant(&json!(json.get())),
             Node::Text(text) => self.nested.text(text)?,
             Node::Chain(pair) => {
-                let parent = self.node(&pair[0], data, missing)?;
-                match &pair[1] {
+                let [left, right] = &**pair;
+                let parent = self.node(left, data, missing)?;
+                match right {
                     // A function after a dot is not called on null.
                     Node::Call(_) => parent.cases(&|it| {
                         if it.present.is(false) {
                             Ok(Value::null())
                         } else {
-                            self.node(&pair[1], Some(it), missing)
+                            self.node(right, Some(it), missing)
                         }
                     })?,
                     next => self.node(next, Some(&parent), missing)?,
                 }
             }
-            Node::Pipe(pair) => self.lenient(&pair[1], Some(&self.lenient(&pair[0], data)?))?,
+            Node::Pipe(pair) => {
+                let [left, right] = &**pair;
+                self.lenient(right, Some(&self.lenient(left, data)?))?
+            }
             Node::Or(choices) => self
                 .each(choices, data)?
                 .into_iter()
                 .reduce(|a, b| a.or_else(&b))
                 .unwrap_or_else(Value::null),
             Node::And(pair) => {
-                let first = self.lenient(&pair[0], data)?;
-                let next = self.node(&pair[1], data, missing)?;
+                let [left, right] = &**pair;
+                let first = self.lenient(left, data)?;
+                let next = self.node(right, data, missing)?;
                 let defined = first.defined.clone() & (!first.is_true() | next.defined.clone());
                 if matches!(first.of_type, Type::Bool) && matches!(next.of_type, Type::Bool) {
                     Value::flag(first.is_true() & next.is_true()).defined_if(defined)
@@ -143,7 +148,8 @@ impl Translator<'_> {
                 Value::flag(!inner.is_true()).defined_if(inner.defined)
             }
             Node::Compare(comparison, pair) => {
-                compare(*comparison, &self.lenient(&pair[0], data)?, &self.lenient(&pair[1], data)?)
+                let [left, right] = &**pair;
+                compare(*comparison, &self.lenient(left, data)?, &self.lenient(right, data)?)
             }
             Node::Project(projection) => self.project(projection, data)?,
             Node::Select(selection) => {
@@ -199,7 +205,10 @@ impl Translator<'_> {
     fn source(&self, projection: &Projection, data: Option<&Value>) -> Converted<(Value, bool)> {
         // `parent.[a, b][]` joins two lists.
         let (parent, selection) = match &projection.source {
-            Node::Chain(pair) => (Some(&pair[0]), &pair[1]),
+            Node::Chain(pair) => {
+                let [left, right] = &**pair;
+                (Some(left), right)
+            }
             other => (None, other),
         };
         if let (Node::Select(selection), Items::Flattened) = (selection, &projection.items)

@@ -89,6 +89,14 @@ impl Requests<'_> {
         ])
     }
 
+    /// `object` as one of any kind.
+    fn with_name(object: &Value) -> Value {
+        object
+            .clone()
+            .with_type(Type::Unknown)
+            .with_members(["kind", "metadata"].map(|key| (key, object.field(key))))
+    }
+
     /// The object, or in a deletion the old one.
     pub fn subject(&self, shared: &Shared) -> Value {
         let [new, old] = self.names.map(name);
@@ -194,16 +202,25 @@ impl Requests<'_> {
             .next()
             .flatten()
             .filter(|first| self.have_controllers() || templates.all(|it| it == Some(first)));
+        // A deletion has none.
+        let has_images = match self.operations.contains(Operation::Delete) {
+            true if !self.are_all(&[Operation::Delete]) => name(self.names[0]).compare("!=", NULL),
+            is_deleted => literal(!is_deleted),
+        };
         let images = own_template.map_or_else(
             || super::refuse("the variable images is read for kinds that keep their containers in different places", "Split the rule by kind."),
-            |keys| Ok(image_parts::of_pod(&seen.path(if self.have_controllers() { &[] } else { keys }).field("spec"))),
+            |keys| Ok(image_parts::of_pod(&seen.path(if self.have_controllers() { &[] } else { keys }).field("spec"), &has_images)),
         );
         Scope::new(shared)
             .with("request", Ok(request(seen, old_seen.clone())))
             .with(OF_LIST, Ok(request(listed, old_seen)))
             .with(
                 OF_CONTROLLER,
-                Ok(request(subject.with_type(Type::Unknown), old.with_type(Type::Unknown))),
+                Ok(if self.have_controllers() {
+                    request(Self::with_name(&subject), old.with_type(Type::Unknown))
+                } else {
+                    request(subject, old)
+                }),
             )
             .with("images", images)
             .with("serviceAccountNamespace", account(2))

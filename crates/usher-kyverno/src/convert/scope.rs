@@ -17,6 +17,8 @@ use crate::variables::{Query, Segment, Template, Tree};
 pub struct Shared {
     /// Those to spell out.
     pub corner_cases: &'static [CornerCase],
+    /// Kubernetes 1.34 takes no new expression that flattens, reverses or sorts a list.
+    pub is_for_api_server: bool,
     /// Whether errors let a request pass, so that none may turn into a failure.
     pub ignores_errors: bool,
     /// The namespace of a namespaced policy.

@@ -3,7 +3,7 @@
 use super::cel::{Cel, TRUE, all, any, literal};
 use super::conditions::{both, negated};
 use super::pattern::Verdict;
-use super::scope::Scope;
+use super::scope::{OF_CONTROLLER, Scope};
 use super::value::Value;
 use super::{BY_HAND, Converted, Note, refuse};
 use crate::spec::{CheckSpec, Loop};
@@ -79,7 +79,13 @@ impl Scope<'_> {
         } else {
             message
         };
-        let text = self.text(own).map(|it| it.get).unwrap_or_else(|_| {
+        // A template has no name, and its author means that of the controller.
+        let written = own.to_string();
+        let reads_only_names = written.contains("object.metadata.name")
+            && ![".spec", ".labels", ".annotations"].iter().any(|it| written.contains(it));
+        let scope = self
+            .with("request", self.get(if reads_only_names { OF_CONTROLLER } else { "request" }));
+        let text = scope.text(own).map(|it| it.get).unwrap_or_else(|_| {
             self.shared.note(Note::Message);
             literal(own.to_string())
         });

@@ -61,7 +61,8 @@ impl Sketch {
 
     /// Nothing if an API server would not take it.
     pub fn witness(&self, kinds: &[TriedKind]) -> Option<Witness> {
-        let TriedKind { api_version, kind, is_namespaced, namespace, .. } = kinds.get(self.kind)?;
+        let TriedKind { api_version, kind, is_namespaced, namespace, needs_user, .. } =
+            kinds.get(self.kind)?;
         let complete = |part: &str| {
             let mut object =
                 completed(api_version, kind, self.parts.get(part).cloned().unwrap_or_default())?;
@@ -120,11 +121,14 @@ impl Sketch {
             )?);
         }
         let bindings = self.bindings()?;
-        let user = self
+        let mut user = self
             .parts
             .get("user")
             .cloned()
-            .or((!bindings.is_empty()).then(|| json!({"username": "a"})));
+            .or((*needs_user || !bindings.is_empty()).then(|| json!({})));
+        if let Some(user) = user.as_mut().filter(|it| it.get("username").is_none()) {
+            set(user, "username", "a")?;
+        }
         context.extend(bindings);
         Some(Witness { operation, object, old_object, context, user_info: user })
     }

@@ -67,7 +67,7 @@ impl Cel {
             Self::Call(Some(_), "map", arguments) => arguments.last()?.list_name(),
             Self::Call(Some(part), ..) => part.list_name(),
             Self::Chain("+", operands) => operands.last()?.list_name(),
-            Self::Choose(parts) => parts[1].list_name(),
+            Self::Choose(parts) => parts.get(1)?.list_name(),
             _ => None,
         }
     }
@@ -143,10 +143,9 @@ impl Cel {
     fn quantified(self, name: &'static str, item: &Self, body: Self) -> Self {
         match (name, &body) {
             ("exists", Self::Compare("==", operands)) | ("all", Self::Compare("!=", operands))
-                if let Some(other) =
-                    [[&operands[0], &operands[1]], [&operands[1], &operands[0]]]
-                        .into_iter()
-                        .find_map(|[own, other]| {
+                if let [left, right] = &**operands
+                    && let Some(other) =
+                        [[left, right], [right, left]].into_iter().find_map(|[own, other]| {
                             (own == item && !other.mentions(item)).then_some(other)
                         }) =>
             {

@@ -138,21 +138,22 @@ impl Layout {
             }
             Cel::Not(part) => format!("!{}", operand(part)),
             Cel::Compare(sign, parts) => {
+                let [first, second] = &**parts;
                 let [left, right] = parts
                     .each_ref()
                     .map(|it| Self { breaks: false, ..self }.operand(it, expression));
                 if self.fits(&left)
                     && self.fits(&right)
-                    && !matches!(parts[1], Cel::List(_) | Cel::Literal(_))
+                    && !matches!(second, Cel::List(_) | Cel::Literal(_))
                 {
                     return format!("{left} {sign}{}{right}", inner.gap(" "));
                 }
-                let right = if matches!(parts[1], Cel::List(_)) {
-                    self.parts(&parts[1])
+                let right = if matches!(second, Cel::List(_)) {
+                    self.parts(second)
                 } else {
-                    operand(&parts[1])
+                    operand(second)
                 };
-                format!("{} {sign} {right}", operand(&parts[0]))
+                format!("{} {sign} {right}", operand(first))
             }
             Cel::Chain(sign, parts) => {
                 Vec::from_iter(parts.iter().map(operand)).join(&format!(" {sign}{}", self.gap(" ")))
