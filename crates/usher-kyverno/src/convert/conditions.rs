@@ -16,6 +16,9 @@ use crate::operators::{Operator, Set};
 use crate::pattern::leaf::{Operator as Order, Test};
 use crate::spec::{Condition, Conditions};
 
+/// A list of strings.
+const JSON_LIST: &str = r#"^\s*\[\s*("([^"\\]|\\.)*"\s*,?\s*)*\]\s*$"#;
+
 /// `first && next`, in which an error in `first` counts whatever `next` is.
 pub fn both(first: Value, next: Value) -> Value {
     let defined = first.defined.clone() & (!first.get.clone() | next.defined.clone());
@@ -236,8 +239,12 @@ impl Scope<'_> {
             }),
             (_, Type::Text(Wildcards::Configured)) => {
                 let is_listed = key.as_text().among(call("json.unmarshal", [value.get.clone()]));
-                Glob::of(value, true).matches(key.as_text())
-                    | value.get.clone().method("startsWith", [literal("[")]) & is_listed
+                let is_list = if self.shared.spells(CornerCase::Errors) {
+                    value.get.clone().method("matches", [literal(JSON_LIST)])
+                } else {
+                    value.get.clone().method("startsWith", [literal("[")])
+                };
+                Glob::of(value, true).matches(key.as_text()) | is_list & is_listed
             }
             _ => Glob::of(value, self.is_pattern(value)).matches(key.as_text()),
         }

@@ -258,12 +258,24 @@ impl Merger<'_> {
                 own.get.clone().equals(it.get.clone())
             }
         });
+        // Variables may repeat a name. An entry without anchors is merged into the first item that has its key.
+        let is_first = match named.filter(|_| {
+            self.scope.shared.spells(CornerCase::Order)
+                && !entry.has_anchor(&|it| it != Anchor::None)
+        }) {
+            Some(name) => list
+                .clone()
+                .each("map", |it| Value::new(it, item.of_type.clone()).field(key).or(literal("")))
+                .method("indexOf", [name.get.clone()])
+                .equals(index.clone()),
+            None => TRUE,
+        };
         let removes = entry.directive() == "delete";
         Ok(for_items(
             self.scope.shared,
             list,
             [&index, &item.get],
-            own.present & has_key & !of_item.is_unmet,
+            own.present & has_key & is_first & !of_item.is_unmet,
             of_item.patches,
             removes,
         )

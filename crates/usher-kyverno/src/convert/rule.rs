@@ -188,14 +188,15 @@ impl<'r> Rule<'r> {
     fn forced_differences(&self) -> Vec<Note> {
         let spec = self.spec;
         let allows_existing = matches!(&spec.effect, EffectSpec::Validate(it) if it.allows_existing_violations && spec.preconditions.is_none());
-        let has_sets =
-            ["AnyIn", "AllIn", "NotIn"].iter().any(|it| self.written().to_string().contains(it));
+        let compares_texts = ["AnyIn", "AllIn", "NotIn", r#""value":"{{"#]
+            .iter()
+            .any(|it| self.written().to_string().contains(it));
         let notes = [
             (Note::Results, true),
             (Note::ExistingViolations, allows_existing),
             (
                 Note::Wildcards,
-                has_sets && !self.options.corner_cases.contains(&CornerCase::Wildcards),
+                compares_texts && !self.options.corner_cases.contains(&CornerCase::Wildcards),
             ),
             (
                 Note::MutationOrder,

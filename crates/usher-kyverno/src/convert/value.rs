@@ -179,6 +179,13 @@ impl Value {
             (Some(own), _) => Self { otherwise: Some(Rc::new(own.or_else(other))), ..self.clone() },
             _ if self.is_true().is(true) => self.clone(),
             _ if self.is_true().is(false) => other.clone(),
+            _ if fits
+                && matches!(self.of_type, Type::Bool)
+                && other.present.is(true)
+                && other.otherwise.is_none() =>
+            {
+                Self::flag(self.is_true() | other.get.clone())
+            }
             (_, Some(default)) if is_empty(&default) && (fits || self.of_type.is_unknown()) => {
                 self.or_constant(&default)
             }
