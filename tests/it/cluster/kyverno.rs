@@ -27,10 +27,12 @@ async fn a_policy_denies(plane: &ControlPlane, usher: &Usher) {
     let policy = cluster_policy("named", showing("denied", "[]", "not this name"));
     plane.kubectl.apply(&policy).await.succeeds();
     until_refused(plane, &pod("default", "denied"), "not this name").await;
+    let calls = usher.metrics().await.count("usher_lookup_calls_total", &[]);
     plane.kubectl.apply(&pod("default", "other")).await.succeeds();
     let metrics = usher.metrics().await;
-    assert_eq!(metrics.count("usher_lookup_caches", &[]), 0);
-    assert_eq!(metrics.count("usher_lookup_calls_total", &[]), 0);
+    // The check of the policy has asked which kinds are served.
+    assert_eq!(metrics.count("usher_lookup_caches", &[]), 1);
+    assert_eq!(metrics.count("usher_lookup_calls_total", &[]), calls);
 }
 
 async fn a_broken_or_unsupported_policy_is_refused(plane: &ControlPlane) {

@@ -83,7 +83,8 @@ async fn a_config_map_is_followed(plane: &ControlPlane, usher: &Usher) {
     let context = "[{name: map, configMap: {name: words, namespace: '{{ request.namespace }}'}}]";
     show(plane, "templated", context, "got {{ map.data.word }}", "got two").await;
     plane.kubectl.dry_run(&pod("prod-1", "templated")).await.fails_with("not found");
-    assert_eq!(usher.metrics().await.count("usher_lookup_caches", &[]), 2);
+    // Namespaces, the ConfigMap, and the kinds that are served.
+    assert_eq!(usher.metrics().await.count("usher_lookup_caches", &[]), 3);
 }
 
 async fn the_api_server_is_called(plane: &ControlPlane) {
@@ -215,7 +216,8 @@ async fn cel_reads_the_same_sources(plane: &ControlPlane, service: &Service) {
 
 async fn a_failing_cache_does_not_answer(plane: &mut ControlPlane, usher: &Usher) {
     plane.stop_api_server();
-    usher.wait_for_metric("usher_lookup_caches", 0).await;
+    // The kinds that are served stay known.
+    usher.wait_for_metric("usher_lookup_caches", 1).await;
     let answer = usher.validate(&Review::create(pod("default", "map"))).await;
     assert!(answer.message().contains("failed to get configmap default/words"), "{answer:?}");
     plane.start_api_server().await;

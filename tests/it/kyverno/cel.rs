@@ -33,10 +33,10 @@ async fn a_policy_for_pods_covers_their_controllers_within_its_namespace() {
     let usher = serve(&[of_kind("NamespacedValidatingPolicy", PINNED)]).await;
     let bad = pod("shop", LATEST);
     for object in [controller("Deployment", &bad), controller("CronJob", &bad), bad] {
-        assert_eq!(
-            usher.validate(&Review::create(object)).await.message(),
-            "Policy p failed: pin it"
-        );
+        let answer = usher.validate(&Review::create(object)).await;
+        let (first, second) = answer.message().split_once('\n').unwrap();
+        assert_eq!(first, "Policy p failed: pin it");
+        assert!(second.ends_with("spec.containers[0] (a)"), "{second}");
     }
     assert!(usher.validate(&Review::create(pod("other", LATEST))).await.allowed());
 }
