@@ -9,10 +9,10 @@ use usher_core::request::Operation;
 use usher_kyverno::convert::Note;
 
 use super::stand_ins::stand_ins;
-use super::text;
 use crate::cli::Configuration;
 use crate::cli::diff::{Difference, Side, Witness, compare, search};
 use crate::cli::simulation::Policies;
+use crate::cluster::text_at;
 
 /// What the engine says of a reference that it cannot parse.
 const INVALID_IMAGE: [&str; 2] = ["invalid image", "could not parse reference"];
@@ -140,7 +140,7 @@ impl Checker<'_> {
     /// Without a schema the search gives fields any type, where the CRD would allow one. A note says so.
     fn is_mistyped(&self, difference: &Difference) -> bool {
         let [api_version, kind] =
-            ["/apiVersion", "/kind"].map(|it| text(&difference.witness.object, it));
+            ["/apiVersion", "/kind"].map(|it| text_at(&difference.witness.object, it));
         let is_defined =
             self.context.iter().any(|it| it.at_path(&["spec", "names", "kind"]).text() == kind);
         let has_error =

@@ -11,7 +11,6 @@ mod yaml;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use serde_json::Value;
 use usher_core::dialect::Mode;
 use usher_core::json::Arena;
 use usher_core::manifest::Document;
@@ -167,10 +166,6 @@ impl Convert {
             .for_each(|line| super::complain(format_args!("{line}")));
         Ok(repository.verdict(Verdict::failed_if(report.is_any_left())))
     }
-}
-
-fn text<'v>(document: &'v Value, pointer: &str) -> &'v str {
-    document.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
 /// One spelling for each file. Standard input has a name in the working folder.

@@ -14,7 +14,8 @@ use usher_kyverno::convert::{
 };
 
 use super::checker::{Checker, Mismatch, Tried};
-use super::{real_path, text};
+use super::real_path;
+use crate::cluster::text_at;
 
 const KEEP: &str =
     "Keep it as it is, or write it in CEL yourself and compare the two with usher diff.";
@@ -177,7 +178,7 @@ pub fn refuse_namesakes(all: &mut [Results<'_>]) {
         for result in units {
             let mut names = result.iter().flat_map(|it| &it.documents).map(|it| {
                 ["/kind", "/metadata/namespace", "/metadata/name"]
-                    .map(|key| text(it, key).to_owned())
+                    .map(|key| text_at(it, key).to_owned())
             });
             if let Some([kind, _, name]) = names.find(|it| {
                 *owners.entry(it.clone()).or_insert(owner) != owner || !own.insert(it.clone())
@@ -251,7 +252,7 @@ impl Converter<'_> {
             Results { original, units: (0..original.units.len()).map(unit).collect() };
         // A rule sees what the mutations before it have made.
         let is_mutating =
-            |it: &Accepted| it.documents.iter().any(|it| text(it, "/kind").contains("Mutating"));
+            |it: &Accepted| it.documents.iter().any(|it| text_at(it, "/kind").contains("Mutating"));
         if results.units.iter().flatten().count() > 1
             && results.units.iter().flatten().any(is_mutating)
             && let Err(mismatch) = check(&results.compared(), &Vec::from_iter(results.documents()))

@@ -6,7 +6,7 @@ use usher_core::text::{count, one_line};
 
 use super::policy::{Accepted, Left, Results, Unit};
 use super::suite::ConvertedSuite;
-use super::text;
+use crate::cluster::text_at;
 
 /// All results of one run.
 pub struct Report<'r> {
@@ -28,7 +28,7 @@ fn conversion_lines(unit: &Unit, accepted: &Accepted) -> Vec<String> {
         accepted
             .documents
             .iter()
-            .map(|it| format!("  to {} {}", text(it, "/kind"), text(it, "/metadata/name"))),
+            .map(|it| format!("  to {} {}", text_at(it, "/kind"), text_at(it, "/metadata/name"))),
     );
     lines.extend(
         accepted.documents.is_empty().then(|| "  to conditions of its policies".to_owned()),

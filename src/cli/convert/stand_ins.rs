@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::text;
+use crate::cluster::text_at;
 
 /// The name that `written` can stand for. The search gives its objects the name and the namespace `usual`.
 fn named(written: &str, usual: &str) -> String {
@@ -16,7 +16,7 @@ fn named(written: &str, usual: &str) -> String {
 /// `place` has a `namespace`, and a `name` or a `selector`.
 fn object(api_version: &str, kind: &str, place: &Value) -> Value {
     let labels = place.pointer("/selector/matchLabels").cloned().unwrap_or(json!({"a": "a"}));
-    let metadata = json!({"name": named(text(place, "/name"), "a"), "namespace": named(text(place, "/namespace"), "default"), "labels": labels, "uid": "a", "resourceVersion": "1"});
+    let metadata = json!({"name": named(text_at(place, "/name"), "a"), "namespace": named(text_at(place, "/namespace"), "default"), "labels": labels, "uid": "a", "resourceVersion": "1"});
     let (key, content) = match kind {
         "ConfigMap" | "Secret" => ("data", json!({"a": "YQ=="})),
         "DaemonSet" | "Deployment" | "StatefulSet" => {
@@ -36,7 +36,7 @@ fn items<'v>(parent: &'v Value, pointer: &str) -> impl Iterator<Item = &'v Value
 pub fn stand_ins(policy: &Value) -> Vec<Value> {
     let mut objects = Vec::new();
     let typed = |of_type: &Value, place: &Value| {
-        object(text(of_type, "/apiVersion"), text(of_type, "/kind"), place)
+        object(text_at(of_type, "/apiVersion"), text_at(of_type, "/kind"), place)
     };
     for rule in items(policy, "/spec/rules") {
         objects.extend(items(rule, "/mutate/targets").map(|it| typed(it, it)));

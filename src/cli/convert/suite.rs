@@ -12,10 +12,11 @@ use walkdir::WalkDir;
 
 use super::files::Files;
 use super::policy::{Results, Role};
-use super::{real_path, text, yaml};
+use super::{real_path, yaml};
 use crate::cli::Configuration;
 use crate::cli::simulation::{read_fields, read_manifests};
 use crate::cli::test::{CaseReport, FILE_NAME, Grade, Suite, cases_of};
+use crate::cluster::text_at;
 
 /// The keys of a suite's values that set variables.
 const MOCKS: [&str; 2] = ["globalValues", "policies"];
@@ -221,11 +222,11 @@ impl<'a> OriginalSuite<'a> {
                 .get(key)?
                 .as_array()?
                 .iter()
-                .find(|it| text(it, "/name") == name.rsplit('/').next().unwrap_or(name))
+                .find(|it| text_at(it, "/name") == name.rsplit('/').next().unwrap_or(name))
                 .cloned()
         };
-        let own = named(&self.values, "policies", text(entry, "/policy"))
-            .and_then(|it| named(&it, "resources", text(entry, "/resources/0")));
+        let own = named(&self.values, "policies", text_at(entry, "/policy"))
+            .and_then(|it| named(&it, "resources", text_at(entry, "/resources/0")));
         let operation = own
             .as_ref()
             .and_then(|it| it.pointer("/values/request.operation"))
@@ -284,8 +285,8 @@ impl<'a> OriginalSuite<'a> {
                     (false, Some(Err(reason)), Some(policy)) if holds() => {
                         let case = format!(
                             "the case of {} for {}",
-                            text(&entry, "/policy"),
-                            text(&entry, "/resources/0")
+                            text_at(&entry, "/policy"),
+                            text_at(&entry, "/resources/0")
                         );
                         if self.mocks_variables() {
                             converted.left.push(format!("{case} sets variables, which CEL cannot take; give the objects behind them as clusterResources"));
@@ -338,13 +339,13 @@ impl<'a> OriginalSuite<'a> {
 
 /// The new policies of each rule that `entry` is about, and whether its policy has several mutations.
 fn policies_for<'r>(entry: &Value, all: &[&'r Results<'_>]) -> (Vec<Vec<&'r Value>>, bool) {
-    let name = text(entry, "/policy").rsplit('/').next().unwrap_or_default();
+    let name = text_at(entry, "/policy").rsplit('/').next().unwrap_or_default();
     let Some(results) = all.iter().find(|it| {
         it.original.role != Role::Exception && Document::unplaced(it.original.json).name() == name
     }) else {
         return (Vec::new(), false);
     };
-    let wanted = text(entry, "/rule");
+    let wanted = text_at(entry, "/rule");
     let is_wanted = |rule: &str| {
         wanted.is_empty()
             || rule.is_empty()
@@ -360,7 +361,7 @@ fn policies_for<'r>(entry: &Value, all: &[&'r Results<'_>]) -> (Vec<Vec<&'r Valu
         .filter(|(unit, _)| is_wanted(&unit.rule))
         .flat_map(|(_, it)| it);
     let policies = accepted.map(|it| {
-        it.documents.iter().filter(|it| !text(it, "/kind").ends_with("Binding")).collect()
+        it.documents.iter().filter(|it| !text_at(it, "/kind").ends_with("Binding")).collect()
     });
     (
         policies.collect(),
@@ -377,9 +378,9 @@ fn policies_for<'r>(entry: &Value, all: &[&'r Results<'_>]) -> (Vec<Vec<&'r Valu
 }
 
 fn pointed_at(entry: &Value, policy: &Value) -> Value {
-    let flag = format!("is{}", text(policy, "/kind").trim_start_matches("Namespaced"));
+    let flag = format!("is{}", text_at(policy, "/kind").trim_start_matches("Namespaced"));
     let entry =
-        with(&with(entry, "rule", Value::Null), "policy", text(policy, "/metadata/name").into());
+        with(&with(entry, "rule", Value::Null), "policy", text_at(policy, "/metadata/name").into());
     with(&entry, &flag, true.into())
 }
 
@@ -412,7 +413,7 @@ impl Trial<'_> {
             ["warn", "fail"],
         ]
         .into_iter()
-        .find(|[own, _]| *own == text(entry, "/result"));
+        .find(|[own, _]| *own == text_at(entry, "/result"));
         let mut candidates = vec![entry.clone()];
         candidates.extend(other.map(|[_, it]| with(entry, "result", it.into())));
         // The file shows the object after all rules, and a policy now has one.

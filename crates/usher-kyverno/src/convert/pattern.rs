@@ -351,20 +351,10 @@ impl Scope<'_> {
         if value.present.is(false) {
             return Ok(FALSE);
         }
-        let signs = [
-            (">=", Operator::MoreOrEqual),
-            ("<=", Operator::LessOrEqual),
-            (">", Operator::More),
-            ("<", Operator::Less),
-            ("!", Operator::NotEqual),
-        ];
         let start = pieces.first().and_then(Cel::text).unwrap_or_default().to_owned();
-        let signed = signs
-            .into_iter()
-            .find_map(|(sign, operator)| Some((operator, start.strip_prefix(sign)?.trim_start())));
-        let (operator, operand) = match signed {
+        let (operator, operand) = match Operator::split(&start) {
             Some((operator, rest)) => {
-                pieces.splice(..1, [literal(rest)]);
+                pieces.splice(..1, [literal(rest.trim_start())]);
                 (operator, Value::text(concatenation(pieces)))
             }
             None => (Operator::Equal, pattern.clone()),

@@ -119,19 +119,23 @@ impl Leaf {
     }
 }
 
+impl Operator {
+    /// The one that `text` starts with, and the text after its sign.
+    pub fn split(text: &str) -> Option<(Self, &str)> {
+        let signs = [
+            (">=", Self::MoreOrEqual),
+            ("<=", Self::LessOrEqual),
+            (">", Self::More),
+            ("<", Self::Less),
+            ("!", Self::NotEqual),
+        ];
+        signs.into_iter().find_map(|(sign, operator)| Some((operator, text.strip_prefix(sign)?)))
+    }
+}
+
 impl Test {
     fn new(text: &str) -> Self {
-        let signs = [
-            (">=", Operator::MoreOrEqual),
-            ("<=", Operator::LessOrEqual),
-            (">", Operator::More),
-            ("<", Operator::Less),
-            ("!", Operator::NotEqual),
-        ];
-        let signed = signs
-            .into_iter()
-            .find_map(|(sign, operator)| Some((operator, text.strip_prefix(sign)?)));
-        if let Some((operator, rest)) = signed.filter(|_| text.len() > 1) {
+        if let Some((operator, rest)) = Operator::split(text).filter(|_| text.len() > 1) {
             return Self::Compare(Comparison::new(operator, rest));
         }
         if let Some((low, high)) = bounds(text, "!-") {
